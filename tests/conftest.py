@@ -22,6 +22,10 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left to `scripts/test --slow`")
+
+
 @pytest.fixture(autouse=True)
 def laptop_home(tmp_path_factory, monkeypatch):
     """Give each test a laptop of its own, with no config, journal, agent or SSH settings."""

@@ -15,8 +15,9 @@ from support.pool import Pool
 from support.software import share_software_cache
 from support.workflow import Project
 
-# A shell starts background commands with SIGINT ignored, and our programs would inherit that.
+# Under `&` or nohup these are ignored, and our programs would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

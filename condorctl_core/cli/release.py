@@ -17,6 +17,7 @@ def release(job_id: IdArgument, config: JobConfigOption = None) -> None:
     from condorctl_core.jobs.tracking import track
 
     with track(job_id, config) as tracker:
+        control.release(tracker.context, tracker.dagmen)
         if released := control.release(tracker.context, tracker.jobs):
             say(f"Released {counted(len(released), 'job')} of {job_id}.")
         else:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 from condorctl_core.condor.events import Event
 from condorctl_core.condor.progress import ABORT, SUBMIT, Progress, State
-from condorctl_core.condor.schedd import JobId
+from condorctl_core.condor.schedd import Ad, JobId
 
-_NODE = re.compile(r"DAG Node: \w*_([0-9a-f]{16})$", re.MULTILINE)
+# From HTCondor 25.11 on, a submit event has the second form.
+_NODE = re.compile(r'(?:DAG Node: |\bDAGNodeName = ")\w*_([0-9a-f]{16})\b')
 _IS_OVER = re.compile(r"condorssh: ([0-9a-f]{16}) is over after (\d{1,9}) retries")
 
 
@@ -19,37 +20,30 @@ class Node:
     latest: Progress | None = None
     has_left: bool = False
     is_over: bool = False
-
-    def progress(self, dag_has_ended: bool) -> Progress:
-        """A job's end is the node's only once DAGMan is sure to try no more."""
-        if self.latest is None:
-            return Progress(State.SKIPPED if self.is_over or dag_has_ended else State.BLOCKED)
-        if self.is_over or dag_has_ended:
-            unheard = State.LOST if self.is_over else State.REMOVED
-            return self.latest if self.has_left else replace(self.latest, state=unheard)
-        return Progress(State.BLOCKED) if self.has_left else self.latest
+    retries: int = 0
+    was_looked_up: bool = False
 
 
 class DagLog:
-    """`nodes` are by submission id."""
+    """`nodes` are by submission id. Only a log that is whole can show that a node never ran."""
 
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
+        self.has_gaps = False
         self._names: dict[JobId, str] = {}
-        self._handed_over: float | None = None
+        self._dagman: Event | None = None
 
     def apply(self, event: Event) -> str | None:
         """Gives the node that the event is about."""
         if over := _IS_OVER.fullmatch(event.title):
-            node = self.nodes.setdefault(over[1], Node())
-            node.is_over = True
-            if node.latest:
-                node.latest.retries = int(over[2])
+            node = self.node(over[1])
+            node.is_over, node.retries = True, int(over[2])
             return over[1]
         if event.code == SUBMIT:
             self._note_submission(event)
         name = self._names.get(event.job_id)
         if name is None:
+            self.has_gaps |= self._dagman is None or event.job_id != self._dagman.job_id
             return None
         node = self.nodes[name]
         if node.latest and node.job_id == event.job_id and not node.has_left:
@@ -60,10 +54,55 @@ class DagLog:
             node.has_left = event.code == ABORT or node.latest.state.is_final
         return name
 
+    def learn(self, name: str, ad: Ad, so_far: Progress | None) -> None:
+        """Take from the queue or the history what the log has not told of a node.
+
+        `so_far` follows from the job's events, if the log has some that named no node.
+        """
+        node, job_id = self.node(name), JobId.of(ad)
+        if node.job_id is None or node.job_id < job_id:
+            self._begin_job(name, job_id, so_far or Progress())
+        if node.latest and node.job_id == job_id:
+            # The events of a job that is under way may be newer than its ad.
+            if not node.latest.changes or (node.was_looked_up and not node.has_left):
+                node.latest.reconcile(ad)
+            node.has_left |= node.latest.state.is_final
+
+    def node(self, name: str) -> Node:
+        return self.nodes.setdefault(name, Node())
+
+    def is_in_doubt(self, name: str, dag_has_ended: bool) -> bool:
+        """Whether the node is over, and only the queue or the history can tell how."""
+        node = self.node(name)
+        return self._may_have_ended_unseen(node, dag_has_ended) and not node.was_looked_up
+
+    def progress(self, name: str, dag_has_ended: bool) -> Progress:
+        """A job's end is the node's only once DAGMan is sure to try no more."""
+        node = self.node(name)
+        if self.is_in_doubt(name, dag_has_ended):
+            return Progress(State.BLOCKED)
+        if not (node.is_over or dag_has_ended):
+            return node.latest if node.latest and not node.has_left else Progress(State.BLOCKED)
+        latest = replace(node.latest or Progress(), retries=node.retries)
+        if node.has_left:
+            return latest
+        if self._may_have_ended_unseen(node, dag_has_ended):
+            return replace(latest, state=State.LOST)
+        return replace(latest, state=State.REMOVED if node.latest else State.SKIPPED)
+
+    def _may_have_ended_unseen(self, node: Node, dag_has_ended: bool) -> bool:
+        is_whole = self._dagman is not None and not self.has_gaps
+        return not node.has_left and (node.is_over or (dag_has_ended and not is_whole))
+
     def _note_submission(self, event: Event) -> None:
         if not (match := _NODE.search(event.text)):
-            self._handed_over = event.time
+            self._dagman = self._dagman or event
         elif event.job_id not in self._names:
-            self._names[event.job_id] = match[1]
-            moments = {"handed over": self._handed_over} if self._handed_over else {}
-            self.nodes[match[1]] = Node(event.job_id, Progress(moments=moments))
+            self._begin_job(match[1], event.job_id, Progress())
+
+    def _begin_job(self, name: str, job_id: JobId, progress: Progress) -> None:
+        if self._dagman and self._dagman.time:
+            progress.moments["handed over"] = self._dagman.time
+        self._names[job_id] = name
+        node = self.node(name)
+        node.job_id, node.latest, node.has_left = job_id, progress, progress.state.is_final

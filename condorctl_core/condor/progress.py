@@ -4,6 +4,7 @@ import enum
 import re
 from dataclasses import dataclass, field
 
+from condorctl_core.condor import holds
 from condorctl_core.condor.events import Event
 from condorctl_core.condor.holds import Cause, Hold
 from condorctl_core.condor.schedd import Ad
@@ -27,7 +28,7 @@ class State(enum.Enum):
 
 
 SUBMIT, EXECUTE, EVICT, TERMINATE, IMAGE_SIZE, SHADOW_EXCEPTION = 0, 1, 4, 5, 6, 7
-ABORT, HOLD, RELEASE, RECONNECT_FAILED, TRANSFER = 9, 12, 13, 24, 40
+ABORT, HOLD, RELEASE, REMOTE_ERROR, RECONNECT_FAILED, TRANSFER = 9, 12, 13, 21, 24, 40
 
 _STATE_AFTER = {
     EXECUTE: State.RUNNING,
@@ -39,16 +40,24 @@ _STATE_AFTER = {
     TERMINATE: State.EXITED,
     ABORT: State.REMOVED,
 }
-_STATE_OF_STATUS = {1: State.IDLE, 3: State.REMOVED, 4: State.EXITED, 5: State.HELD}
+# A job in any other status, such as one that waits for shared files, is yet to start.
+_STATE_OF_STATUS = {3: State.REMOVED, 4: State.EXITED, 5: State.HELD}
+_STATE_OF_STATUS |= dict.fromkeys((2, 6, 7), State.RUNNING)
 AD_ATTRIBUTES = (
     *("JobStatus", "HoldReason", "HoldReasonCode", "HoldReasonSubCode", "RemoveReason"),
     *("ExitCode", "ExitSignal", "RemoteHost", "LastRemoteHost"),
+    *("VacateReason", "VacateReasonCode", "VacateReasonSubCode"),
 )
 
 _NODE = re.compile(r"SlotName: \S+@(\S+)")
 _ALIAS = re.compile(r"host: <(?:[^>]*alias=([\w.-]+)|\[?([\w.:]+?)\]?:\d+[?>])")
 _EXIT = re.compile(r"\((return value|signal) (\d{1,5})\)")
-_HOLD_CODES = re.compile(r"Code (\d{1,6}) Subcode (-?\d{1,10})")
+_CODES = re.compile(r"Code (\d{1,6}) Subcode (-?\d{1,10})$")
+_NO_REASON = re.compile(rf"\s*({_CODES.pattern}|\d+ +- +Run Bytes)")
+_EVICTION_REASON = re.compile(
+    r"Run Bytes Received By Job\n\t(?:Reason: )?(?!Partitionable)(.*?)(?:\n\tPartitionable|\Z)",
+    re.DOTALL,
+)
 _CLOCK = r"(\d{1,6}) (\d\d):(\d\d):(\d\d)"
 _CPU_TIMES = re.compile(rf"Usr {_CLOCK}, Sys {_CLOCK} +- +Run Remote Usage")
 _MEMORY = re.compile(r"(\d{1,15}) +- +MemoryUsage of job")
@@ -57,53 +66,75 @@ _MEMORY = re.compile(r"(\d{1,15}) +- +MemoryUsage of job")
 @dataclass
 class Progress:
     """`moments` holds when it was submitted, matched, started, stopped and ended. `usage` holds
-    the rows of HTCondor's resource table, such as "Memory" in MB and "Disk" in KB."""
+    the rows of HTCondor's resource table, such as "Memory" in MB and "Disk" in KB.
+
+    `evictions` counts how often it was put back in the queue since its last hold, and `requeue`
+    says why that last happened. `reason` says why it was removed.
+    """
 
     state: State = State.IDLE
     node: str | None = None
     exit_code: int | None = None
     signal: int | None = None
     hold: Hold | None = None
+    requeue: Hold | None = None
     reason: str = ""
     evictions: int = 0
+    # The count when it last sent files back, as it does for a checkpoint.
+    evictions_when_saved: int | None = None
     changes: int = 0
     # How often DAGMan had tried the job again after a failure.
     retries: int = 0
     moments: dict[str, float] = field(default_factory=dict)
     usage: dict[str, float] = field(default_factory=dict)
+    _previous: Event | None = field(default=None, repr=False, compare=False)
 
     @property
     def is_held_by_user(self) -> bool:
         return self.state is State.HELD and self.hold is not None and self.hold.cause is Cause.USER
 
+    @property
+    def stop(self) -> Hold | None:
+        """What keeps it from running, if it is held or was put back in the queue."""
+        return {State.HELD: self.hold, State.IDLE: self.requeue}.get(self.state)
+
     def apply(self, event: Event) -> None:
-        if self.state.is_final:
+        # The history tells of an end that cannot be read here.
+        if self.state.is_final or (event.code == TERMINATE and not _EXIT.search(event.text)):
             return
-        was_running = self.state is State.RUNNING
         self.state = _STATE_AFTER.get(event.code, self.state)
         self.changes += event.code in _STATE_AFTER
         if event.time is not None and (moment := _moment(event)):
             self.moments[moment] = event.time
         if event.code in (EXECUTE, TRANSFER):
             self._note_node(event)
+            if event.title.startswith("Finished transferring output"):
+                self.evictions_when_saved = self.evictions
         elif event.code in (EVICT, SHADOW_EXCEPTION, RECONNECT_FAILED):
-            # An exit that the job's own policy repeats is logged as an eviction too.
-            self.evictions += "was requeued" not in event.text and (
-                was_running or event.code == SHADOW_EXCEPTION
-            )
-            self.reason = _reason(event) if event.code != EVICT else ""
+            self._note_eviction(event)
         elif event.code == TERMINATE and (ending := _EXIT.search(event.text)):
             number = int(ending[2])
             self.exit_code, self.signal = (
                 (None, number) if ending[1] == "signal" else (number, None)
             )
         elif event.code == HOLD:
-            codes = _HOLD_CODES.search(event.text)
-            self.hold = Hold(_reason(event), *map(int, codes.groups() if codes else ()))
-            self.evictions = 0
+            self.hold = Hold(_reason(event), *_codes(event))
+            self.requeue, self.evictions = None, 0
+            if self.evictions_when_saved is not None:
+                self.evictions_when_saved = 0
         elif event.code == ABORT:
             self.reason = _reason(event)
         self._note_usage(event)
+        self._previous = event if event.code in (REMOTE_ERROR, RECONNECT_FAILED) else None
+
+    def _note_eviction(self, event: Event) -> None:
+        previous = self._previous
+        is_counted = event.code == EVICT and previous and previous.code == RECONNECT_FAILED
+        # An exit that the job's own policy repeats is logged as an eviction too.
+        if is_counted or "terminated and was requeued" in event.text:
+            return
+        self.evictions += 1
+        self.requeue = _why_evicted(event, previous)
 
     def _note_usage(self, event: Event) -> None:
         if event.code == IMAGE_SIZE and (memory := _MEMORY.search(event.text)):
@@ -116,16 +147,18 @@ class Progress:
 
     def reconcile(self, ad: Ad) -> None:
         """Take the state from the queue or the history, for when the log has missed an event."""
-        self.state = _STATE_OF_STATUS.get(ad.get("JobStatus", 0), State.RUNNING)
+        self.state = _STATE_OF_STATUS.get(_number(ad, "JobStatus") or 0, State.IDLE)
         if slot := ad.get("RemoteHost") or ad.get("LastRemoteHost"):
             self.node = printable(str(slot).rpartition("@")[2])
         if self.state is State.HELD:
-            reason = printable(str(ad.get("HoldReason", "")))
-            self.hold = Hold(reason, ad.get("HoldReasonCode", 0), ad.get("HoldReasonSubCode", 0))
+            self.hold = _reason_in_ad(ad, "HoldReason")
         elif self.state is State.REMOVED:
             self.reason = printable(str(ad.get("RemoveReason", "")))
         elif self.state is State.EXITED:
-            self.exit_code, self.signal = ad.get("ExitCode"), ad.get("ExitSignal")
+            self.exit_code, self.signal = _number(ad, "ExitCode"), _number(ad, "ExitSignal")
+        elif (why := _reason_in_ad(ad, "VacateReason")).is_requeue:
+            # A node that turns a job away leaves no event.
+            self.requeue = why
 
     def _note_node(self, event: Event) -> None:
         if slot := _NODE.search(event.text):
@@ -146,7 +179,38 @@ def _moment(event: Event) -> str | None:
 
 
 def _reason(event: Event) -> str:
-    return printable(event.body[0].strip()) if event.body else ""
+    lines = (line.strip() for line in event.body if not _NO_REASON.match(line))
+    return printable(" ".join(lines))
+
+
+def _codes(event: Event) -> tuple[int, ...]:
+    # A reason may quote other codes, and HTCondor's own stand in the title or at the very end.
+    found = _CODES.search(event.title) or _CODES.search(event.body[-1] if event.body else "")
+    return tuple(map(int, found.groups())) if found else ()
+
+
+def _why_evicted(event: Event, previous: Event | None) -> Hold:
+    if event.code != EVICT:
+        is_shadows = event.code == SHADOW_EXCEPTION
+        return Hold(_reason(event), holds.SHADOW_ERROR if is_shadows else holds.NOT_RECONNECTED)
+    found = _EVICTION_REASON.search(event.text)
+    reason = printable(" ".join(found[1].split())) if found else ""
+    if codes := _codes(event):
+        return Hold(reason, *codes)
+    # Before HTCondor 24.3, only the node's error has codes.
+    if previous and previous.title.startswith("Error"):
+        return Hold(reason or _reason(previous), *(_codes(previous) or [holds.STARTER_ERROR]))
+    return Hold(reason, holds.VACATED)
+
+
+def _number(ad: Ad, name: str) -> int | None:
+    """An attribute may hold an expression, or anything else."""
+    return value if isinstance(value := ad.get(name), int) else None
+
+
+def _reason_in_ad(ad: Ad, name: str) -> Hold:
+    codes = (_number(ad, f"{name}{part}") or 0 for part in ("Code", "SubCode"))
+    return Hold(printable(str(ad.get(name, ""))), *codes)
 
 
 def _usage_table(event: Event) -> dict[str, float]:

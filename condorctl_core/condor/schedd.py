@@ -54,7 +54,8 @@ class Receipt:
 
     job_ids: list[JobId]
     message: str
-    is_certain: bool
+    was_cut_off: bool
+    claims_success: bool
 
     @classmethod
     def parse(cls, reply: bytes) -> "Receipt":
@@ -67,8 +68,12 @@ class Receipt:
         was_cut_off = status in ("", _KILLED) or bool(
             _UNAVAILABLE.search(output) or _NO_REASON.search(output)
         )
-        is_certain = bool(job_ids) or not was_cut_off
-        return cls(job_ids, _TERSE.sub("", output).strip(), is_certain)
+        return cls(job_ids, _TERSE.sub("", output).strip(), was_cut_off, status == "0")
+
+    @property
+    def is_certain(self) -> bool:
+        """Success with no ids that we can read, as from a site's wrapper, is no refusal."""
+        return bool(self.job_ids) or not (self.was_cut_off or self.claims_success)
 
 
 def read_defaults(access_point: AccessPoint) -> Defaults:
@@ -157,8 +162,15 @@ class Schedd:
         projection = ",".join(("ClusterId", "ProcId", *attributes))
         arguments = (*options, "-constraint", constraint, "-json", "-attributes", projection)
         output = self.run(self.command(tool, *arguments)).decode(errors="replace")
-        # No match gives no output at all.
-        ads: list[Ad] = json.loads(output.strip() or "[]", strict=False)
+        try:
+            # No match gives no output at all.
+            ads: list[Ad] = json.loads(output.strip() or "[]", strict=False)
+        except ValueError:
+            raise RemoteError(
+                f"`{tool} -json` gave an answer that is not JSON. If the site wraps that tool, "
+                "put the real one first on the PATH with `setup_command`. It begins:\n"
+                f"{printable(output[:300])}"
+            ) from None
         return ads
 
     def _act(self, tool: str, constraint: str) -> None:

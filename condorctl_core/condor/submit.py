@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from condorctl_core.condor import commands
+from condorctl_core.condor import commands, policy
 from condorctl_core.condor.classad import all_of, literal
 from condorctl_core.condor.gpus import require_gpus
+from condorctl_core.condor.holds import FOLDER_IS_GONE
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.task import Request
@@ -21,7 +22,6 @@ _NOT_THE_EVICTING_NODE = (
 )
 # A node that failed a task is shunned for this long, in case no other node will have it.
 _AVOID_SECONDS = 300
-_FOLDER_IS_GONE = 14
 _SAME_IN_A_CLUSTER = (
     *("universe", "container_image", "docker_image", "grid_resource", "getenv", "notification"),
     *("max_idle", "max_materialize", "accounting_group", "accounting_group_user"),
@@ -51,17 +51,20 @@ def plain_name(name: str) -> str:
 def job_commands(job: Submission, config: Config) -> dict[str, str]:
     """The commands that may differ from job to job."""
     request = job.request
-    return commands.merge(
+    own = commands.merge(
         {"universe": "vanilla", "batch_name": plain_name(job.name)},
         _lifecycle(job, config),
         commands.site_commands(config),
         _resources(request),
         _time_limit(request, config),
-        _time_limit_backstop(job, config),
         _requirements(job, config),
-        {"universe": "container", "container_image": job.image} if job.image else {},
+        _container(job.image) if job.image else {},
         commands.user_commands(request.attributes, request.submit_commands),
     )
+    own = policy.with_hold_rule(own, policy.requeue_limit(config.node_retries))
+    if request.runtime_seconds and not job.checkpoint_exit_code:
+        return policy.with_hold_rule(own, policy.TIME_LIMIT_BACKSTOP)
+    return own
 
 
 def cluster_kind(job: Submission, config: Config) -> tuple[object, ...]:
@@ -115,7 +118,7 @@ def runner_commands(run_id: str, job: str, files: str, log: str) -> dict[str, st
         "transfer_output_files": "out",
         # A schedd that is killed can forget that a job ended, and start it again. By then we have
         # its result and have deleted its folder, and nobody would remove it.
-        "periodic_remove": f"JobStatus == 5 && HoldReasonCode == {_FOLDER_IS_GONE}",
+        "periodic_remove": f"JobStatus == 5 && HoldReasonCode == {FOLDER_IS_GONE}",
     } | tags(run_id, job)
 
 
@@ -168,16 +171,14 @@ def _time_limit(request: Request, config: Config) -> dict[str, str]:
     return limit | {f"+{attribute.name}": literal(enough)}
 
 
-def _time_limit_backstop(job: Submission, config: Config) -> dict[str, str]:
-    """HTCondor 23.9 overlooks the limit of a job that starts in the same second as its shadow."""
-    own = commands.user_command_names(job.request, config)
-    has_own_policy = any(name.startswith("periodic_hold") for name in own)
-    if not job.request.runtime_seconds or job.checkpoint_exit_code or has_own_policy:
-        return {}
+def _container(image: str) -> dict[str, str]:
     return {
-        "periodic_hold": "JobStatus == 2 && JobCurrentStartExecutingDate =?= ShadowBday "
-        "&& time() - ShadowBday > AllowedExecuteDuration",
-        "periodic_hold_reason": '"The job exceeded its allowed execute duration"',
+        "universe": "container",
+        "container_image": image,
+        # A site may make images common to a cluster, and then only its first job would start.
+        "container_is_common": "false",
+        # Versions that lack that command warn of it, unless something uses its value.
+        "+ContainerIsCommon": "$(container_is_common)",
     }
 
 

@@ -67,7 +67,7 @@ after() {
     echo "$failures $faults" >"$folder/counts" && exit "$RETRY"
   fi
   [ "$keep_going" = yes ] || : >"$dag/workflow.dag.halt"
-  announce "$earlier"
+  [ "$returned" = "$SUBMIT_FAILED" ] || announce "$earlier"
   exit "$GIVE_UP"
 }
 

@@ -106,7 +106,7 @@ def submit_file(context: Context, job: Job, file: str, options: Sequence[str]) -
     )
     receipt = Receipt.parse(context.access_point.call(script))
     jobs = record_receipt(context, job, receipt)
-    if not jobs and not receipt.is_certain:
+    if not jobs and receipt.was_cut_off:
         raise ScheddUnavailableError(
             f"The schedd {run.schedd} does not answer, so nothing was submitted. Try again later. "
             f"HTCondor said: {receipt.message}"

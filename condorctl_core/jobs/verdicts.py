@@ -1,13 +1,13 @@
 """A job's state in plain words, with the next step."""
 
 import math
-import re
 import textwrap
 import time
 from contextlib import suppress
 from dataclasses import replace
 
 from condorctl_core.access_point import in_workdir, words
+from condorctl_core.condor.analysis import Analysis, read_analysis
 from condorctl_core.condor.holds import Cause
 from condorctl_core.condor.matching import unmet_condition
 from condorctl_core.condor.progress import State
@@ -19,18 +19,21 @@ from condorctl_core.files.results import MAX_RESULT_BYTES, Result, parse_result
 from condorctl_core.jobs.control import read_orders
 from condorctl_core.jobs.streams import remote_files
 from condorctl_core.pipeline.context import Context
-from condorctl_core.pipeline.job import Job
-from condorctl_core.pipeline.retries import Attempt, End, Ending, judge
+from condorctl_core.pipeline.job import Job, how_to_release
+from condorctl_core.pipeline.retries import NO_REASON, Attempt, End, Ending, judge, removal
 from condorctl_core.task import GpuRequest, Request
-from condorctl_core.text import printable
+from condorctl_core.text import counted, printable
 from condorctl_core.units import format_seconds
 
 _STDERR_BYTES = 4096
 _STDERR_LINES = 15
 _NOT_FOUND = 127
-_UNMATCHED = re.compile(r"^\[\d+\] +0 +(\S.*)$", re.MULTILINE)
-_REFUSING = re.compile(r"(\d+) (?:slots )?reject your job because of their own")
-_WILLING = re.compile(r"[1-9]\d* (?:slots )?(?:match|are able|would match)")
+_MOST_CONDITIONS = 5
+_HOW_TO_CHANGE = {
+    "command": "run `condorctl-core rm {}`, and submit it anew",
+    "existing": "run `condorctl-core rm {}`, correct the submit file, and submit it anew",
+    "workflow": "correct the rule's resources, stop Snakemake, and run the same command again",
+}
 
 
 def title(job: Job) -> str:
@@ -50,14 +53,14 @@ def state_word(job: Job) -> str:
 
 def verdict(context: Context, job: Job) -> str:
     """What became of a job. For one that went wrong, with the end of its stderr."""
-    progress, job_id = job.progress, job.record.job_id
+    progress, job_id = job.progress, job.shown_id
     place = f" on {progress.node}" if progress.node else ""
     if state_word(job) == "done":
         return f"{title(job)} succeeded{place} (job {job_id})."
     if progress.state is State.RUNNING:
-        return f"{title(job)} is running{place} (job {job_id})."
+        return "\n".join([f"{title(job)} is running{place} (job {job_id}).", *_requeues(job)])
     if progress.state is State.IDLE:
-        return f"{title(job)} is waiting (job {job_id})."
+        return "\n".join([f"{title(job)} is waiting (job {job_id}).", *_requeues(job)])
     if progress.state is State.BLOCKED:
         return (
             f"{title(job)} waits for DAGMan: for an earlier job, or for room within --jobs. After "
@@ -76,32 +79,44 @@ def why(context: Context, job: Job) -> str:
         return verdict(context, job)
     waited = format_seconds(max(0, time.time() - job.record.details["created"]))
     lines = [f"{title(job)} is waiting (job {job.record.job_id}), submitted {waited} ago."]
-    if job.progress.evictions:
-        lines.append(f"It lost its node {job.progress.evictions} times. {job.progress.reason}")
-    return "\n".join([*lines, _obstacle(context, job)])
+    lines += _requeues(job)
+    is_explained = job.progress.requeue and job.progress.requeue.is_fault
+    return "\n".join(lines if is_explained else [*lines, _obstacle(context, job)])
+
+
+def _requeues(job: Job) -> list[str]:
+    if not (requeue := job.progress.requeue):
+        return []
+    times = counted(max(job.progress.evictions, 1), "time")
+    story = f"It was put back in the queue {times}, last for this: {requeue.reason or NO_REASON}"
+    return [story, requeue.advice] if requeue.is_fault else [story]
 
 
 def _skipped(context: Context, job: Job) -> str:
-    log = f"{dag_folder(job.record.run)}/workflow.dag.dagman.out"
     return (
         f"{title(job)} was not started, since an earlier job failed, the DAG was removed, or "
-        f"HTCondor refused it. DAGMan's log is {context.config.remote_workdir}/{log}. "
-        "Run `snakemake` again to go on."
+        f"HTCondor refused it. {_how_to_go_on_with_dag(context, job)}"
     )
 
 
+def _how_to_go_on_with_dag(context: Context, job: Job) -> str:
+    log = f"{context.config.remote_workdir}/{dag_folder(job.record.run)}/workflow.dag.dagman.out"
+    return f"DAGMan's log is {log}. Run `snakemake` again to go on."
+
+
 def _failure(context: Context, job: Job, place: str) -> End:
-    progress, job_id = job.progress, str(job.record.job_id)
+    progress, job_id = job.progress, job.shown_id
     if recorded := next(
         (t.details["failure"] for t in job.tasks if t.details.get("failure")), None
     ):
         return End(recorded)
     if progress.state is State.REMOVED:
-        return End(f"was removed from the queue (job {job_id}). {progress.reason}".strip())
+        return removal(job_id, progress)
     if progress.state is State.LOST:
+        fetch = f"`condorctl-core pull {job_id}` fetches what it left."
         return End(
-            f"has left the queue, and neither its log nor the history says how (job {job_id}).",
-            f"`condorctl-core pull {job_id}` fetches what it left.",
+            f"is not in the queue, and neither the log nor the history says why (job {job_id}).",
+            _how_to_go_on_with_dag(context, job) if job.dagman else fetch,
         )
     how = f"signal {progress.signal}" if progress.signal else f"exit code {progress.exit_code}"
     end = End(f"failed{place} with {how} (job {job_id}).")
@@ -125,12 +140,14 @@ def _result(context: Context, job: Job) -> Result:
 
 
 def _hold(context: Context, job: Job) -> End:
-    hold, job_id, details = job.progress.hold, job.record.job_id, job.record.details
+    hold, job_id, details = job.progress.hold, job.shown_id, job.record.details
     assert hold
-    cause = "" if hold.cause is Cause.PERMANENT else f", {hold.cause.value}"
+    cause = "" if hold.cause in (Cause.USER, Cause.UNKNOWN) else f", {hold.cause.value}"
     how = "was stopped" if job.left_the_queue else "is on hold"
     failure = f"{how}{cause} (job {job_id}): {hold.reason}"
-    if context.run.kind != "command" or hold.cause is Cause.USER:
+    if hold.cause is Cause.USER:
+        return End(failure, f"{hold.advice} {how_to_release(job)}")
+    if context.run.kind != "command":
         is_fixed_by_flags = hold.cause in (Cause.MEMORY, Cause.DISK, Cause.TIME)
         if context.run.kind == "existing" and is_fixed_by_flags:
             return End(failure, "Ask for more in the submit file, and submit it again.")
@@ -145,7 +162,13 @@ def _hold(context: Context, job: Job) -> End:
     if hold.cause is Cause.TIME:
         minutes = math.ceil(2 * (details["runtime"] or 12 * 3600) / 60)
         return End(failure, f"Give it more time: {again} --runtime {minutes}m`")
-    return End(failure, f"{hold.advice} `condorctl-core release {job_id}` or {again}` tries again.")
+    if hold.cause in (Cause.NODE, Cause.CONTACT, Cause.REFUSED, Cause.ACCESS_POINT_FULL):
+        return End(failure, f"{hold.advice} `condorctl-core release {job_id}` tries again.")
+    return End(
+        failure,
+        f"{hold.advice} `condorctl-core release {job_id}` tries the job again as it is. To change "
+        f"it, run `condorctl-core rm {job_id}` and submit it anew.",
+    )
 
 
 def _stderr(context: Context, job: Job) -> str:
@@ -167,23 +190,23 @@ def _obstacle(context: Context, job: Job) -> str:
     arch = context.arch or read_defaults(context.access_point).arch
     if (request := _request(context, job)) and (unmet := unmet_condition(machines, request, arch)):
         return f"{unmet} {fix}"
-    analysis = ""
+    analysis = Analysis()
     with suppress(RemoteError):
         command = context.schedd.command("condor_q", "-better-analyze", job.record.job_id)
-        analysis = printable(context.schedd.run(command))
-    # A step that only joins others, such as `[0] && [1]`, explains nothing.
-    unmatched = [text for text in _UNMATCHED.findall(analysis) if not re.match(r"!? ?\[\d", text)]
-    if not _WILLING.search(analysis) and (refusing := _REFUSING.search(analysis)):
-        if unmatched:
-            return (
-                f"No slot meets this condition at the moment: {'; '.join(unmatched[:3])}\n"
-                "If it is one of your own requirements, correct it and submit again."
-            )
-        if int(refusing[1]):
-            return (
-                "The machines that fit refuse the job by their own policy. The site may want an "
-                "attribute or a project name: see its documentation."
-            )
+        analysis = read_analysis(printable(context.schedd.run(command)), request is not None)
+    if conditions := analysis.unmet or analysis.unmet_together:
+        what = "this condition" if analysis.unmet else "these conditions together"
+        return (
+            f"No slot meets {what} at the moment: {'; '.join(conditions[:_MOST_CONDITIONS])}\n"
+            "Some pools get other machines once jobs wait. Otherwise, to change what it asks "
+            f"for, {_HOW_TO_CHANGE[context.run.kind].format(job.record.job_id)}. Requirements may "
+            "also come from `submit_commands` in the pool's config."
+        )
+    if analysis.is_refused_by_machines:
+        return (
+            "The machines that fit refuse the job by their own policy. The site may want an "
+            "attribute or a project name: see its documentation."
+        )
     return (
         "Machines that fit are busy, or it is not your turn yet. Nothing needs correcting, though "
         "a smaller request may start sooner. `condorctl-core check` shows what is idle."

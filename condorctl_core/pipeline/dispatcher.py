@@ -19,7 +19,7 @@ from condorctl_core.outcome import Outcome
 from condorctl_core.pipeline.collector import Arrival, Collector
 from condorctl_core.pipeline.context import Context
 from condorctl_core.pipeline.janitor import Closing, close_tasks
-from condorctl_core.pipeline.job import Job, Ticket, event_log
+from condorctl_core.pipeline.job import Job, Ticket, event_log, how_to_release
 from condorctl_core.pipeline.keeper import StoreKeeper
 from condorctl_core.pipeline.lane import Lane
 from condorctl_core.pipeline.orphans import Orphans
@@ -171,7 +171,7 @@ class Dispatcher:
                     is_adopted, replaced = self.orphans.claim(ticket)
                 outdated += replaced
                 if is_adopted and ticket.job:
-                    job_id = ticket.job.record.job_id or "of the DAG, which is yet to start"
+                    job_id = ticket.job.shown_id
                     _log.info("%s adopts job %s.", printable(ticket.task.title), job_id)
                     adopted.append(ticket.job)
                 else:
@@ -199,11 +199,11 @@ class Dispatcher:
                     job.final = job.final or copy.copy(job.progress)
                     over += job.waiting.values()
                     job.waiting.clear()
-                elif job.progress.is_held_by_user:
+                elif job.progress.is_held_by_user and (hold := job.progress.hold):
                     self._context.warn_once(
-                        (job.id, "held"),
-                        f"Job {job.record.job_id} of {printable(job.tasks[0].name)} is on hold at "
-                        "your request. It goes on when you release it.",
+                        (job.id, hold),
+                        f"{printable(job.tasks[0].name)} is on hold (job {job.shown_id}): "
+                        f"{hold.reason}\n{hold.advice} {how_to_release(job)}",
                     )
         self._collect.put(over)
 

@@ -72,6 +72,11 @@ class Job:
         return self.record.id
 
     @property
+    def shown_id(self) -> str:
+        """Follows the word "job". A node has no id before DAGMan submits it."""
+        return str(self.record.job_id or "of the DAG")
+
+    @property
     def log(self) -> str:
         return str(self.record.details.get("log") or event_log(self.record.run))
 
@@ -92,3 +97,9 @@ class Job:
     @property
     def is_queued(self) -> bool:
         return self.was_submitted and not (self.left_the_queue or self.progress.state.is_final)
+
+
+def how_to_release(job: Job) -> str:
+    # A DAG's run id includes DAGMan's own job.
+    name = job.record.run if job.dagman else job.record.job_id
+    return f"`condorctl-core release {name}` releases it."

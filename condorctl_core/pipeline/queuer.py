@@ -55,7 +55,7 @@ def submit_batch(
         if receipt.job_ids and receipt.message:
             context.warn_once(receipt.message, f"condor_submit says: {receipt.message}")
         return None
-    if not receipt.is_certain:
+    if receipt.was_cut_off:
         raise ScheddUnavailableError(
             f"The schedd {context.schedd.name} does not answer, so nothing was submitted. "
             f"Try again later. HTCondor said: {receipt.message}"

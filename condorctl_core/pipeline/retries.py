@@ -1,22 +1,24 @@
 """Decides whether a job's end is its task's end. Pure functions."""
 
+import errno
 import math
 import signal
 from dataclasses import dataclass, replace
 
 from condorctl_core.condor.commands import user_command_names
-from condorctl_core.condor.holds import ADVICE, Cause
+from condorctl_core.condor.holds import ADVICE, Cause, Hold
+from condorctl_core.condor.policy import MAX_EVICTIONS
 from condorctl_core.condor.progress import Progress, State
 from condorctl_core.config import Config
 from condorctl_core.files.results import Result
 from condorctl_core.task import Request
 
-MAX_EVICTIONS = 10
-
 # Without `max_memory` or `max_disk`, a request may grow this many times, or to this many MB.
 _DEFAULT_GROWTH = 4
 _ALWAYS_ALLOWED = {"memory": 8 * 1024, "disk": 20 * 1024}
 _STEP_MB = 128
+
+NO_REASON = "HTCondor gave no reason"
 
 
 @dataclass(frozen=True)
@@ -69,10 +71,14 @@ class Ending:
 
 
 def needs_attention(progress: Progress, checkpoints: bool) -> bool:
-    """Whether the job is over for us. Evictions are what a checkpointing job is made for."""
+    """Whether the job is over for us. A new job would lack the checkpoint that this one saved."""
+    if (stop := progress.stop) is None:
+        return progress.state.is_final
     if progress.state is State.HELD:
-        return progress.hold is not None and progress.hold.cause is not Cause.USER
-    return progress.state.is_final or (progress.evictions >= MAX_EVICTIONS and not checkpoints)
+        return stop.cause is not Cause.USER
+    if checkpoints and progress.evictions_when_saved is not None:
+        return progress.evictions - progress.evictions_when_saved >= MAX_EVICTIONS
+    return (stop.is_fault and stop.is_requeue) or progress.evictions >= MAX_EVICTIONS
 
 
 def ceiling(resource: str, asked: Request, config: Config) -> int:
@@ -96,32 +102,36 @@ def judge(ending: Ending, attempt: Attempt, config: Config) -> Retry | End:
     if result.fault:
         return retry_elsewhere(ending, attempt, config, result.fault)
     # A transfer that fails halfway may have brought the result, but not all its files.
-    is_cut_short = progress.state is State.HELD and progress.hold and progress.hold.is_in_output
+    is_cut_short = progress.stop and progress.stop.is_in_output
     is_complete = result.exit_code is not None and not result.was_stopped and not is_cut_short
     if is_complete and (result.exit_code == 0 or progress.state in (State.EXITED, State.LOST)):
         return _exit(ending)
     if progress.state is State.REMOVED:
-        reason = progress.reason or "HTCondor gave no reason"
-        return End(f"was removed from the queue (job {ending.job_id}): {reason}")
+        return removal(ending.job_id, progress)
     return _cut_short(ending, attempt, config)
+
+
+def removal(job_id: str, progress: Progress) -> End:
+    """A site may remove jobs that are held, and the hold is then the real cause."""
+    end = End(f"was removed from the queue (job {job_id}): {progress.reason or NO_REASON}")
+    if (hold := progress.hold) and hold.cause is not Cause.USER:
+        return replace(end, advice=f"It had been held: {hold.reason}\n{hold.advice}")
+    return end
 
 
 def _cut_short(ending: Ending, attempt: Attempt, config: Config) -> Retry | End:
     progress = ending.progress
     if ending.is_packed:
         cause = "its pack ended early"
-        return Retry(replace(attempt, is_alone=True, cause=cause), f"runs again alone: {cause}.")
-    if progress.state is State.HELD:
-        return _hold(ending, attempt, config)
-    if progress.state is State.LOST:
-        return retry_elsewhere(ending, attempt, config, "vanished from the queue", shun=False)
+        why = f" ({progress.stop.reason})" if progress.stop and progress.stop.reason else ""
+        notice = f"runs again alone: {cause}{why}."
+        return Retry(replace(attempt, is_alone=True, cause=cause), notice)
+    if progress.stop:
+        return _stopped(ending, progress.stop, attempt, config)
     if progress.state is State.EXITED:
         how = f"signal {progress.signal}" if progress.signal else f"exit code {progress.exit_code}"
         return retry_elsewhere(ending, attempt, config, f"ended with {how} and no result")
-    return End(
-        f"was evicted {progress.evictions} times, last{ending.place} (job {ending.job_id}).",
-        "Make the job shorter, or let it save checkpoints (`checkpoint_exit_code`).",
-    )
+    return retry_elsewhere(ending, attempt, config, "vanished from the queue", shun=False)
 
 
 def retry_elsewhere(
@@ -133,7 +143,7 @@ def retry_elsewhere(
         return End(f"{story}, on try {attempt.node_failures + 1}.", ADVICE[Cause.NODE])
     avoid = attempt.avoid + ((ending.node,) if shun and ending.node else ())
     retry = replace(attempt, avoid=avoid, node_failures=attempt.node_failures + 1, cause=what)
-    return Retry(retry, f"{story}. Trying again{' elsewhere' if avoid else ''}.")
+    return Retry(retry, f"{story}. Trying again{', elsewhere if possible' if avoid else ''}.")
 
 
 def _exit(ending: Ending) -> End:
@@ -151,14 +161,19 @@ def _exit(ending: Ending) -> End:
     )
 
 
-def _hold(ending: Ending, attempt: Attempt, config: Config) -> Retry | End:
-    hold = ending.progress.hold
-    assert hold
-    held = End(f"was held{ending.place} (job {ending.job_id}): {hold.reason}", hold.advice)
-    if hold.cause in (Cause.NODE, Cause.INPUT):
+def _stopped(ending: Ending, hold: Hold, attempt: Attempt, config: Config) -> Retry | End:
+    reason, where = hold.reason or NO_REASON, f"{ending.place} (job {ending.job_id})"
+    if ending.progress.state is State.HELD:
+        held = End(f"was held{where}: {reason}", hold.advice)
+    elif hold.is_fault:
+        held = End(f"could not run{where}: {reason}", hold.advice)
+    else:
+        count = ending.progress.evictions
+        held = End(f"was put back in the queue {count} times, last{where}: {reason}", hold.advice)
+    if hold.is_fault:
         # Only the access point can lack an input, so the node is then not to blame.
-        shun = hold.cause is Cause.NODE or hold.subcode != 2
-        verdict = retry_elsewhere(ending, attempt, config, f"could not run ({hold.reason})", shun)
+        shun = hold.cause is not Cause.INPUT or hold.subcode != errno.ENOENT
+        verdict = retry_elsewhere(ending, attempt, config, f"could not run ({reason})", shun)
         return verdict if isinstance(verdict, Retry) else held
     if hold.cause not in (Cause.MEMORY, Cause.DISK):
         return held

@@ -36,7 +36,7 @@ class Targeting:
     def pin(self, batch: Sequence[tuple[Job, Submission]]) -> list[Submission]:
         """Pin GPU jobs to the best free machines, and warn of requests that nothing can meet."""
         with self._lock:
-            submissions = [submission for _, submission in batch]
+            submissions = [self._with_somewhere_to_go(submission) for _, submission in batch]
             if any(_is_targeted(submission.request) for submission in submissions):
                 submissions = self._placed(submissions)
             for (job, _), submission in zip(batch, submissions, strict=True):
@@ -44,6 +44,15 @@ class Targeting:
                 if submission.request.gpus.count:
                     self._gpu_jobs.append((job, submission))
             return submissions
+
+    def _with_somewhere_to_go(self, submission: Submission) -> Submission:
+        """If only the nodes that failed a task could run it, avoiding them would be a mere wait."""
+        if not submission.avoid or not (machines := self._look(fresh=True)):
+            return submission
+        others = [machine for machine in machines if machine.name not in submission.avoid]
+        if others and not unmet_condition(others, submission.request, self._context.arch):
+            return submission
+        return replace(submission, avoid=())
 
     def _placed(self, submissions: list[Submission]) -> list[Submission]:
         context = self._context

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from condorctl_core.access_point import in_workdir, words
-from condorctl_core.condor.dag_log import DagLog, Node
+from condorctl_core.condor.dag_log import DagLog
 from condorctl_core.condor.events import Event, EventReader
+from condorctl_core.condor.holds import BY_HAND, Hold
 from condorctl_core.condor.progress import AD_ATTRIBUTES, Progress, State
 from condorctl_core.condor.schedd import Ad, JobId, Schedd, any_of
 from condorctl_core.condor.submit import JOB_ATTRIBUTE, RUN_ATTRIBUTE
@@ -25,6 +26,7 @@ _SHORT_WINDOW_SECONDS = 0.5
 # Used for an earlier run's log, while this run has no job of its own in the queue.
 _ADOPTED_WINDOW_SECONDS = 3
 _IDS_PER_QUERY = 1000
+_MOST_JOBS_OF_A_NODE = 100
 # A user's own submit file can turn every log of its jobs into XML or JSON, which we do not read.
 _UNREAD_ENDING = re.compile(rb"Job(Terminated|Held|Aborted)Event")
 
@@ -42,6 +44,8 @@ class _Log:
     dag: DagLog = field(default_factory=DagLog)
     nodes: dict[str, Job] = field(default_factory=dict)
     news: set[str] = field(default_factory=set)
+    in_doubt: set[str] = field(default_factory=set)
+    dagman_hold: Hold | None = None
 
     @property
     def has_queued_jobs(self) -> bool:
@@ -57,18 +61,37 @@ class _Log:
             self.early.setdefault(event.job_id, Progress()).apply(event)
         return None
 
+    def learn(self, ads: Iterable[Ad]) -> None:
+        for ad in ads:
+            if (name := str(ad.get(JOB_ATTRIBUTE))) in self.nodes:
+                self.dag.learn(name, ad, self.early.pop(JobId.of(ad), None))
+                self.news.add(name)
+
     def update_nodes(self, is_read_to_the_end: bool) -> list[Job]:
         if not self.nodes:
             return []
         has_ended = is_read_to_the_end and not any(job.is_queued for job in self.jobs.values())
-        names = self.nodes.keys() if has_ended else self.nodes.keys() & self.news
+        hold = self._dagman_hold()
+        concerns_all, self.dagman_hold = has_ended or hold != self.dagman_hold, hold
+        names = self.nodes.keys() if concerns_all else self.nodes.keys() & self.news
         changed = [self.nodes[name] for name in names]
         self.news = set()
         for job in changed:
-            node = self.dag.nodes.get(job.id, Node())
-            job.progress, job.left_the_queue = node.progress(has_ended), node.is_over or has_ended
+            node, is_in_doubt = self.dag.node(job.id), self.dag.is_in_doubt(job.id, has_ended)
+            (self.in_doubt.add if is_in_doubt else self.in_doubt.discard)(job.id)
+            job.progress = self.dag.progress(job.id, has_ended)
+            if hold and job.progress.state is State.BLOCKED:
+                job.progress = Progress(State.HELD, hold=hold)
+            job.left_the_queue = (node.is_over or has_ended) and not is_in_doubt
             job.record.cluster, job.record.proc = node.job_id or (None, None)
         return changed
+
+    def _dagman_hold(self) -> Hold | None:
+        """Whatever its cause, it ends only by hand, and no node is started or ended until then."""
+        for job in self.jobs.values():
+            if job.progress.state is State.HELD and job.progress.hold:
+                return Hold(f"DAGMan's own job is held: {job.progress.hold.reason}", BY_HAND)
+        return None
 
 
 class Watcher:
@@ -108,6 +131,7 @@ class Watcher:
             for job in jobs:
                 if log := self._logs.get(job.log):
                     log.nodes.pop(job.id, None)
+                    log.in_doubt.discard(job.id)
                     if job.record.job_id:
                         log.jobs.pop(job.record.job_id, None)
 
@@ -119,7 +143,8 @@ class Watcher:
     def follow(self) -> None:
         """Runs until `stop`."""
         while not self._stopped.is_set():
-            others = [log for log in self._logs_with_queued_jobs() if log is not self._main]
+            logs = self._logs_with_queued_jobs()
+            others = [log for log in logs if log is not self._main]
             may_linger = self._schedd.access_point.session_limit > 1
             if may_linger and len(others) == 1 and not self._main.has_queued_jobs:
                 self._read(others[0], _ADOPTED_WINDOW_SECONDS)
@@ -128,7 +153,7 @@ class Watcher:
                     self._read(log, 0)
                 is_alone = may_linger and not others
                 self._read(self._main, _WINDOW_SECONDS if is_alone else _SHORT_WINDOW_SECONDS)
-            if time.monotonic() >= self._next_check:
+            if time.monotonic() >= self._next_check or any(log.in_doubt for log in logs):
                 self.reconcile()
 
     def stop(self) -> None:
@@ -137,13 +162,19 @@ class Watcher:
     def reconcile(self, more_attributes: Iterable[str] = ()) -> dict[JobId, Ad]:
         """Notice what the logs have missed. Gives the ads of the jobs that were in the queue."""
         self._next_check = self._earliest_check = time.monotonic() + RECONCILE_SECONDS
+        ads = self._reconcile_jobs((*AD_ATTRIBUTES, JOB_ATTRIBUTE, *more_attributes))
+        for log in self._logs_with_queued_jobs():
+            if log.nodes:
+                self._reconcile_nodes(log, ads.values())
+        return ads
+
+    def _reconcile_jobs(self, attributes: Sequence[str]) -> dict[JobId, Ad]:
         with self._lock:
             jobs = [
                 job for log in self._logs.values() for job in log.jobs.values() if job.is_queued
             ]
         if not jobs:
             return {}
-        attributes = (*AD_ATTRIBUTES, *more_attributes)
         changes = {job: job.progress.changes for job in jobs}
         ads = {JobId.of(ad): ad for ad in self._schedd.queue(selection(jobs), attributes)}
         # Whatever happened before the query is in the logs by now, if it ever will be.
@@ -171,6 +202,23 @@ class Watcher:
             self.catch_up()
         return ads
 
+    def _reconcile_nodes(self, log: _Log, queued: Iterable[Ad]) -> None:
+        with self._lock:
+            log.learn(queued)
+            in_doubt = [log.nodes[name] for name in log.in_doubt & log.nodes.keys()]
+        attributes = (*AD_ATTRIBUTES, JOB_ATTRIBUTE)
+        ads, limit = [], _MOST_JOBS_OF_A_NODE * len(in_doubt)
+        for constraint in constraints(in_doubt):
+            ads += self._schedd.queue(constraint, attributes)
+            ads += self._schedd.history(constraint, attributes, limit)
+        with self._lock:
+            for job in in_doubt:
+                log.dag.node(job.id).was_looked_up = True
+                log.news.add(job.id)
+            log.learn(ads)
+            changed = log.update_nodes(is_read_to_the_end=True)
+        self._on_change(changed)
+
     def _logs_with_queued_jobs(self) -> list[_Log]:
         with self._lock:
             return [log for log in self._logs.values() if log.has_queued_jobs]
@@ -193,12 +241,13 @@ class Watcher:
             # Events may be lost, so ask the queue as soon as that is allowed.
             self._next_check = min(self._next_check, self._earliest_check)
             log.offset, log.inode, log.reader = 0, None, EventReader()
+            log.dag.has_gaps = True
             return
         log.inode = inode
         while data := reply.read(1 << 20):
             log.offset += len(data)
             if _UNREAD_ENDING.search(data):
-                self._next_check = 0
+                self._next_check, log.dag.has_gaps = 0, True
             with self._lock:
                 jobs = dict.fromkeys(filter(None, map(log.apply, log.reader.feed(data))))
                 nodes = log.update_nodes(is_read_to_the_end=False)

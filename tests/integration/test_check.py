@@ -31,7 +31,9 @@ def config(pool, tmp_path):
 
 
 def await_idle(pool):
-    wait_for(lambda: not pool.shell("condor_status -const DynamicSlot -af Name"), "an idle pool")
+    # A node reports that a slot is gone a moment before it reports the room that this made.
+    in_use = "condor_status -const 'DynamicSlot =?= true || Cpus < TotalSlotCpus' -af Name"
+    wait_for(lambda: not pool.shell(in_use), "an idle pool")
 
 
 def slot(name, cards=(), **attributes):

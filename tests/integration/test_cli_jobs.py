@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -127,7 +128,8 @@ def test_waiting_jobs_are_explained_released_and_removed(pool, here):
     huge = condorctl("submit", "/bin/true", "--gpu-model", "H100")
     assert "of model H100" in huge.stderr
     assert "of model H100" in condorctl("why", huge.stdout).stdout
-    assert "HasUnicorn" in condorctl("why", picky).stdout
+    why = condorctl("why", picky).stdout
+    assert re.search(r"at the moment: \S*HasUnicorn[^;]*\n.*`condorctl-core rm ", why), why
     waited = condorctl("status", picky, "--pull-retries", 2, "--pull-interval", 0.2, check=False)
     assert waited.returncode == 2
     assert condorctl("pull", picky, check=False).returncode == 2 and not Path("runs").exists()

@@ -11,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from condorctl_core.condor.classad import literal
+from condorctl_core.condor.holds import Cause, Hold
+from condorctl_core.condor.policy import requeue_limit
 from condorctl_core.condor.submit import Submission, cluster_kind, render
 from condorctl_core.config_file import make_config
 from condorctl_core.errors import TaskError
@@ -49,6 +51,12 @@ class Tools:
         write(self.folder, {"one": f'MyType="Machine"\nName="x"\nValue={expression}\n'})
         output = self._tool("condor_status", "-ads", "one", "-json", "-attributes", "Value")
         return json.loads(output, strict=False)[0]["Value"]
+
+    def evaluate(self, expressions, attributes):
+        lines = (f"{name}={literal(value)}\n" for name, value in attributes.items())
+        write(self.folder, {"one": 'MyType="Machine"\nName="x"\n' + "".join(lines)})
+        output = self._tool("condor_status", "-ads", "one", "-af:t", *expressions)
+        return output.decode().strip().split("\t")
 
     def _tool(self, name, *arguments):
         environment = {"CONDOR_CONFIG": "/dev/null", "CONDORSSH_WORKDIR": str(self.folder)}
@@ -129,6 +137,35 @@ def test_the_jobs_of_a_cluster_keep_their_own_requests(tools):
     assert [pin in ad["Requirements"] for ad in ads] == [True, False, True]
     assert ["bad.test" in ad["Requirements"] for ad in ads] == [False, True, False]
     assert ["store/x" in ad["TransferInput"] for ad in ads] == [False, True, False]
+
+
+FAULT = {"VacateReason": "no image", "VacateReasonCode": 45, "VacateReasonSubCode": -1000}
+OLD_FAULT = {"VacateReason": "Singularity test failed: no image", "VacateReasonCode": 1007}
+TURNED_AWAY = {"VacateReason": "slot is broken", "VacateReasonCode": 1031, "NumJobStarts": 0}
+
+
+@pytest.mark.parametrize(
+    ("starts", "attributes", "cause"),
+    [
+        (3, FAULT, None),
+        (4, FAULT, Cause.IMAGE),
+        (4, OLD_FAULT, Cause.IMAGE),
+        (4, FAULT | {"JobStatus": 2}, None),
+        (9, FAULT | {"LastJobStatus": 5}, None),
+        (13, FAULT | {"CheckpointNumber": 0}, None),
+        (14, FAULT | {"CheckpointNumber": 0}, Cause.IMAGE),
+        (9, {}, None),
+        (10, {}, Cause.EVICTED),
+        (20, {"NumJobCompletions": 19}, None),
+        (99, TURNED_AWAY, None),
+        (100, TURNED_AWAY, Cause.REFUSED),
+    ],
+)
+def test_a_job_holds_itself_when_it_was_requeued_too_often(tools, starts, attributes, cause):
+    ad = {"JobStatus": 1, "NumShadowStarts": starts, "NumJobStarts": starts} | attributes
+    is_held, reason, subcode = tools.evaluate(requeue_limit(node_retries=3), ad)
+    assert (Hold(reason, 3, int(subcode)).cause if is_held == "true" else None) is cause
+    assert attributes.get("VacateReason", "none was given") in reason
 
 
 PIECES = ["$", "$(x)", "$ENV(HOME)", "(DOLLAR)", "\\", '"', "'", "#", " ", "\t", "\\n", "@=", ","]

@@ -8,7 +8,7 @@ import pytest
 
 from support.cli import condorctl
 from support.pool import wait_for
-from support.workflow import GATED
+from support.workflow import GATED, TIGHT
 
 DETACH = "--condorssh-detach"
 FOUR_LEVELS = """
@@ -35,12 +35,15 @@ FOUR_LEVELS = """
     onsuccess:
         print("all is done")
     """
-
-
-@pytest.fixture(autouse=True)
-def quick_dagman(pool):
-    with pool.configured("DAGMAN_USER_LOG_SCAN_INTERVAL = 1\nDAGMAN_HOLD_CLAIM_TIME = 2\n"):
-        yield
+CHAIN = """
+    rule second:
+        input: "first"
+        output: "second"
+        shell: "cp first second"
+    rule first:
+        output: "first"
+        shell: "echo made >first"
+    """
 
 
 def detach(project, *arguments):
@@ -165,6 +168,12 @@ def test_a_running_dag_can_be_seen_adopted_interrupted_and_removed(project, tmp_
     assert "a DAG is still running" in project.run(DETACH)
     condorctl("clean", "--config", project.config_file)
 
+    project.pool.admin("condor_hold -reason maintenance -constraint 'JobUniverse == 7'")
+    wait_for(lambda: states(project)["third"] == "held")
+    why = condorctl("why", run).stdout
+    assert "DAGMan's own job is held: maintenance (by user " in why
+    condorctl(*re.search(r"`condorctl-core (release \w+)`", why)[1].split())
+
     with project.start() as snakemake:
         snakemake.await_text("second adopts job")
         snakemake.send_signal(signal.SIGINT)
@@ -250,23 +259,28 @@ def test_a_failure_stops_new_jobs_and_an_edit_replaces_what_depends_on_it(projec
 
 
 def test_a_finished_job_is_not_adopted_once_its_input_has_changed(project):
-    project.write(
-        """
-        rule second:
-            input: "first"
-            output: "second"
-            shell: "cp first second"
-        rule first:
-            output: "first"
-            shell: "echo made >first"
-        """
-    )
+    project.write(CHAIN)
     detach(project)
     await_dagman(project)
     project.run("first")
     (project / "first").write_text("edited\n")
     assert "second does not adopt" in project.run()
     assert (project / "second").read_text() == "edited\n"
+
+
+@pytest.mark.parametrize("has_history", [True, False])
+def test_a_log_that_cannot_be_understood_costs_no_work(project, has_history):
+    project.write(CHAIN)
+    detach(project)
+    await_dagman(project)
+    [log] = project.workdir.glob("runs/*/dag/events.log")
+    log.write_text(log.read_text().replace("DAG", "Graph") if has_history else "")
+    with project.pool.configured("" if has_history else "TOOL.HISTORY = /var/none\n"):
+        assert set(states(project).values()) == {"done" if has_history else "lost"}
+        condorctl("clean", "--config", project.config_file)
+        assert project.run().count(" adopts job ") == 2
+    assert (project / "second").read_text() == "made\n"
+    assert len(project.ads()) == 3
 
 
 def test_an_edit_replaces_a_job_that_waits_in_the_dag(project):
@@ -322,12 +336,12 @@ def test_an_output_that_is_written_in_place_is_awaited_and_kept(project, tmp_pat
 
 def test_memory_grows_and_a_lasting_hold_fails_without_the_laptop(project):
     project.write(
-        """
+        f"""
         rule all:
             input: "hungry", "slow"
         rule hungry:
             output: touch("hungry")
-            resources: mem_mb=100
+            resources: mem_mb=100, {TIGHT}
             shell: "dd if=/dev/zero bs=300M count=1 status=none | (sleep 7; cat >/dev/null)"
         rule slow:
             output: touch("slow")

@@ -36,8 +36,7 @@ def test_the_readmes_steps_for_ones_own_pool(project):
 
 def test_the_tutorial(project):
     project.write(blocks("docs/tutorial.md", "python")[0])
-    with project.pool.configured("DAGMAN_USER_LOG_SCAN_INTERVAL = 1\n"):
-        said = type_in(project, "".join(blocks("docs/tutorial.md", "sh")))
+    said = type_in(project, "".join(blocks("docs/tutorial.md", "sh")))
     assert re.findall(r"^\d+ long\w*$", said, re.MULTILINE) == ["5000 long", "9000 longer"]
     assert (project / "report.html").exists()
     assert len(project.ads()) == 6

@@ -3,6 +3,7 @@
 import re
 
 from support.pool import wait_for
+from support.workflow import TIGHT
 
 USE_300_MB = "dd if=/dev/zero bs=300M count=1 status=none | (sleep 7; cat >/dev/null)"
 
@@ -30,7 +31,7 @@ def test_only_memory_grows_eviction_is_free_and_a_failure_uses_a_retry(project):
         rule hungry:
             input: lambda wildcards: ["1.hungry"] if wildcards.n == "2" else []
             output: "{{n}}.hungry"
-            resources: mem_mb=100
+            resources: mem_mb=100, {TIGHT}
             shell: "echo {{resources.mem_mb}} >{{output}}; test {{wildcards.n}} = 2 || {USE_300_MB}"
         rule evicted:
             output: "evicted"
@@ -47,8 +48,8 @@ def test_only_memory_grows_eviction_is_free_and_a_failure_uses_a_retry(project):
         first_node = await_start(project, "evicted")["RemoteHost"].split("@")[1]
         project.pool.admin(f"condor_vacate_job {constraint('evicted')}")
         await_start(project, "paused")
-        project.pool.admin(f"condor_hold {constraint('paused')}")
-        snakemake.await_text("on hold at your request")
+        project.pool.admin(f"condor_hold -reason 'disk abuse' {constraint('paused')}")
+        snakemake.await_text(": disk abuse (by user condor)")
         project.pool.admin(f"condor_release {constraint('paused')}")
         assert snakemake.wait(120) == 1
     output = snakemake.output()
@@ -74,7 +75,7 @@ def test_limits_end_a_job_with_the_fix_and_its_output_so_far(project):
             input: "hungry", "slow", "bulky"
         rule hungry:
             output: "hungry"
-            resources: mem_mb=100
+            resources: mem_mb=100, TIGHT
             shell: "echo was loading >/dev/stderr; dd if=/dev/zero bs=300M count=1 | sleep 600"
         rule slow:
             output: "slow"
@@ -83,9 +84,9 @@ def test_limits_end_a_job_with_the_fix_and_its_output_so_far(project):
             shell: "echo partial >{output}; echo so far >{log}; echo was working >&2; sleep 600"
         rule bulky:
             output: touch("bulky")
-            resources: disk_mb=20
+            resources: disk_mb=20, TIGHT
             shell: "head -c 60M /dev/zero >$TMPDIR/x; test {resources.disk_mb} -gt 60 || sleep 600"
-        """
+        """.replace("TIGHT", TIGHT)
     )
     output = project.run("--keep-going", succeeds=False)
     assert re.search(

@@ -16,7 +16,7 @@ import pytest
 from condorctl_core import Command, Output, PoolFile, Run, Task, TaskOutput
 from support import conda_tools, images
 from support.cli import condorctl
-from support.pool import Pool, wait_for
+from support.pool import wait_for
 from support.software import add_conda_package
 from support.workflow import GATED
 
@@ -39,15 +39,7 @@ def node_python():
 
 @pytest.fixture(scope="module")
 def running_pool(node_python):
-    apptainer = images.apptainer()
-    with Pool(
-        POOL_NODES="cpu1|16|32000|X86_64|0|||",
-        POOL_SOFTWARE=f"{apptainer.parents[1]} {node_python.parents[1]}",
-        POOL_APPTAINER=str(apptainer),
-    ) as pool:
-        # Otherwise a job with an image would wait for ever.
-        node = pool.admin("condor_status -af HasSingularity SingularityOfflineReason")
-        assert node.startswith("true"), node
+    with images.container_pool(node_python.parents[1]) as pool:
         yield pool
 
 

@@ -3,16 +3,33 @@
 import os
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
 
 from support import conda_tools
+from support.pool import Pool
 
 
 def apptainer():
     prefix = conda_tools.install("apptainer", ["apptainer", "squashfuse"], conda_tools.FOR_JOBS)
     return prefix / "bin" / "apptainer"
+
+
+@contextmanager
+def container_pool(*software):
+    """One node, which also sees the folders in `software`."""
+    program = apptainer()
+    with Pool(
+        POOL_NODES="cpu1|16|32000|X86_64|0|||",
+        POOL_SOFTWARE=" ".join(map(str, (program.parents[1], *software))),
+        POOL_APPTAINER=str(program),
+    ) as pool:
+        # Otherwise a job with an image would wait for ever.
+        node = pool.admin("condor_status -af HasSingularity SingularityOfflineReason")
+        assert node.startswith("true"), node
+        yield pool
 
 
 def busybox_image(has_bash=True):

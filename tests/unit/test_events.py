@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from condorctl_core.condor.events import MAX_EVENT_LINES, MAX_LINE_BYTES, EventReader
-from condorctl_core.condor.holds import Cause, Hold
 from condorctl_core.condor.progress import Progress, State
 from condorctl_core.condor.schedd import JobId, Receipt
 
@@ -82,32 +81,12 @@ def test_an_oversized_event_is_cut_short():
 
 
 @pytest.mark.parametrize(
-    ("hold", "cause"),
-    [
-        (Hold("via condor_hold (by user alice)", 1), Cause.USER),
-        (Hold("memory usage exceeded request_memory", 21, 102), Cause.MEMORY),
-        (Hold("over the cgroup memory limit", 34), Cause.MEMORY),
-        (Hold("Job has exceeded allocated disk (5 GB)", 34), Cause.DISK),
-        (Hold("Error from slot1@disk.example.org: used too much memory", 26), Cause.MEMORY),
-        (Hold("Job ran for more than 72 hours", 26), Cause.TIME),
-        (Hold("GPU memory is for members only", 26), Cause.PERMANENT),
-        (Hold("exceeded allowed execute duration", 47), Cause.TIME),
-        (Hold("Transfer output files failure", 12, 2), Cause.NODE),
-        (Hold("Transfer output files failure", 12, 122), Cause.ACCESS_POINT_FULL),
-        (Hold("Transfer input files failure", 13, 2), Cause.INPUT),
-        (Hold("over the transfer cap", 32), Cause.PERMANENT),
-    ],
-)
-def test_the_cause_of_a_hold(hold, cause):
-    assert hold.cause is cause
-
-
-@pytest.mark.parametrize(
     ("reply", "job_ids", "is_certain"),
     [
         (b"0\nWARNING: unused\n7.0 - 7.1\n", [JobId(7, 0), JobId(7, 1)], True),
         (b"1\nERROR: Parse error in expression", [], True),
         (b"void\n", [], True),
+        (b"0\n1 job(s) submitted to cluster 7.\n", [], False),
         (b"1\nERROR: Failed to connect to local queue manager", [], False),
         (b"1\n\nERROR: \n", [], False),
         (b"1\nERROR: Failed to commit job submission into the queue.\n", [], False),

@@ -1,0 +1,56 @@
+"""When a job puts itself on hold. The schedd applies this, so it needs no laptop."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from condorctl_core.condor.holds import REQUEUED_FOR_A_FAULT, REQUEUED_TOO_OFTEN, VACATED
+
+MAX_EVICTIONS = 10
+# A node may turn a job away before it runs. That costs little, and happens often on a busy pool.
+_MAX_MATCHES = 100
+
+
+class HoldRule(NamedTuple):
+    """Three ClassAd expressions."""
+
+    condition: str
+    reason: str
+    subcode: str = "0"
+
+
+# HTCondor 23.9 overlooks the limit of a job that starts in the same second as its shadow.
+TIME_LIMIT_BACKSTOP = HoldRule(
+    "JobStatus == 2 && JobCurrentStartExecutingDate =?= ShadowBday "
+    "&& time() - ShadowBday > AllowedExecuteDuration",
+    '"The job exceeded its allowed execute duration"',
+)
+
+
+def requeue_limit(node_retries: int) -> HoldRule:
+    """HTCondor would start a job again for ever, whatever puts it back in the queue."""
+    # Starts that were meant are free, and each checkpoint shows that the job gets on.
+    free = (
+        f"(NumHolds ?: 0) + (NumJobCompletions ?: 0) + {MAX_EVICTIONS} * "
+        "(1 + (CheckpointNumber ?: -1))"
+    )
+    allowed = f"(({REQUEUED_FOR_A_FAULT}) =?= true ? {node_retries + 1} : {_MAX_MATCHES})"
+    excess = f"max({{NumShadowStarts - {allowed}, NumJobStarts - {MAX_EVICTIONS}}})"
+    return HoldRule(
+        # A job that was just released gets another try.
+        f"JobStatus == 1 && LastJobStatus =!= 5 && NumShadowStarts > 0 && {excess} >= {free}",
+        'strcat("It was put back in the queue ", NumShadowStarts, " times. The last reason: ", '
+        'VacateReason ?: "none was given")',
+        f"{REQUEUED_TOO_OFTEN} + (VacateReasonCode ?: {VACATED})",
+    )
+
+
+def with_hold_rule(commands: Mapping[str, str], rule: HoldRule) -> dict[str, str]:
+    """The submit commands, with the rule in front of whatever `periodic_hold` they have."""
+    names = "periodic_hold", "periodic_hold_reason", "periodic_hold_subcode"
+    if not commands.get(names[0]):
+        return {**commands, **dict(zip(names, rule, strict=True))}
+    applies = f"({rule.condition}) =?= true"
+    return dict(commands) | {
+        name: f"{applies} ? {own} : ({commands.get(name) or 'undefined'})"
+        for name, own in zip(names, ("true", rule.reason, rule.subcode), strict=True)
+    }

@@ -2,15 +2,23 @@
 
 import hashlib
 import os
+import re
 import sqlite3
 import threading
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from condorctl_core.folders import cache_folder
 
 _SECOND = 10**9
 _CHUNK = 1 << 16
+_DIGEST = re.compile(r"[0-9a-f]{64}")
+_NO_SIGN_OF_DAMAGE = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL")
+# SQLite quotes damaged bytes in its messages, and may believe a damaged size.
+_FAILURES = (sqlite3.DatabaseError, UnicodeDecodeError, MemoryError)
 
 
 def _stamp(status: os.stat_result) -> str:
@@ -25,22 +33,23 @@ def _could_change_unseen(status: os.stat_result) -> bool:
 
 
 class DigestCache:
+    """A fault of its file costs only time: what is not known is read again."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._unsaved: dict[bytes, tuple[str, str]] = {}
-        file = cache_folder() / "digests-1.sqlite"
-        try:
-            self._database = _open(file)
-        except sqlite3.DatabaseError:
-            file.unlink(missing_ok=True)
-            self._database = _open(file)
+        self._file = cache_folder() / "digests-1.sqlite"
+        self._database: sqlite3.Connection | None = None
 
     def known(self, path: Path, status: os.stat_result) -> str | None:
         name = os.fsencode(path)
         with self._lock:
             query = "SELECT stamp, digest FROM digests WHERE path = ?"
-            row = self._unsaved.get(name) or self._database.execute(query, (name,)).fetchone()
-        return row[1] if row and row[0] == _stamp(status) else None
+            rows = [self._unsaved[name]] if name in self._unsaved else self._read(query, name)
+        for stamp, digest in rows:
+            if stamp == _stamp(status) and _DIGEST.fullmatch(str(digest)):
+                return str(digest)
+        return None
 
     def digest(self, path: Path, status: os.stat_result) -> str:
         if digest := self.known(path, status):
@@ -69,22 +78,47 @@ class DigestCache:
             if not self._unsaved:
                 return
             rows = [(path, *values) for path, values in self._unsaved.items()]
-            with self._database:
-                self._database.executemany("REPLACE INTO digests VALUES (?, ?, ?)", rows)
+            self._write("REPLACE INTO digests VALUES (?, ?, ?)", rows)
             self._unsaved.clear()
 
     def drop_vanished(self, dry_run: bool = False) -> int:
         """Forget files that no longer exist, and count them."""
-        with self._lock, self._database:
-            rows = self._database.execute("SELECT path FROM digests").fetchall()
+        with self._lock:
+            rows = self._read("SELECT path FROM digests WHERE typeof(path) = 'blob'")
             vanished = [row for row in rows if not os.path.exists(row[0])]
             if not dry_run:
-                self._database.executemany("DELETE FROM digests WHERE path = ?", vanished)
+                self._write("DELETE FROM digests WHERE path = ?", vanished)
         return len(vanished)
 
     def close(self) -> None:
         self.save()
-        self._database.close()
+        with self._lock:
+            self._disconnect()
+
+    def _read(self, query: str, *values: object) -> list[Any]:
+        return self._use(lambda database: database.execute(query, values))
+
+    def _write(self, statement: str, rows: list[Any]) -> None:
+        self._use(lambda database: database.executemany(statement, rows))
+
+    def _use(self, action: Callable[[sqlite3.Connection], sqlite3.Cursor]) -> list[Any]:
+        """Damage can show at any statement. The file is then begun anew."""
+        for _ in range(2):
+            try:
+                self._database = self._database or _open(self._file)
+                with self._database:
+                    return action(self._database).fetchall()
+            except _FAILURES as error:
+                self._disconnect()
+                if not getattr(error, "sqlite_errorname", "").startswith(_NO_SIGN_OF_DAMAGE):
+                    with suppress(OSError):
+                        self._file.unlink()
+        return []
+
+    def _disconnect(self) -> None:
+        if self._database:
+            self._database.close()
+        self._database = None
 
 
 def _open(file: Path) -> sqlite3.Connection:

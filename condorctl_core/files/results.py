@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from condorctl_core.errors import ResultError
-from condorctl_core.files.snapshot import MAX_FILES, StoredFile, is_inside
+from condorctl_core.files.snapshot import MAX_DEPTH, MAX_FILES, StoredFile, is_inside
 from condorctl_core.files.usage import Usage, parse_usage
 from condorctl_core.task import ROOT, Link
 from condorctl_core.text import printable
@@ -95,6 +95,8 @@ class SideFiles:
 
 def _take(result: Result, kind: str, detail: str, path: str) -> None:
     if kind in ("file", "folder", "link"):
+        if path.count("/") >= MAX_DEPTH:
+            raise _too_deep(path)
         if not is_inside(path) or path in result.made:
             raise ValueError
         result.made[path] = _made(kind, detail, result.root)
@@ -137,6 +139,13 @@ def _seconds(text: str) -> float:
     if not re.fullmatch(r"\d{1,12}([.,]\d+)?", text):
         raise ValueError
     return float(text.replace(",", "."))
+
+
+def _too_deep(path: str) -> ResultError:
+    return ResultError(
+        f"An output lies more than {MAX_DEPTH} folders deep, counted from the top of the job's "
+        f"tree: {printable(path[:200])}... Pack that folder into an archive."
+    )
 
 
 def _malformed(what: str) -> ResultError:

@@ -58,7 +58,8 @@ pool_measure() {
 
 # pool_walk LIMIT FOLDER: prints "<size><tab><path>" and NUL for all below the folder.
 pool_walk() {
-  du -alD0 -- "$2" 2>/dev/null | head -z -n "$1"
+  # head has -z only from coreutils 8.25 on, so NUL and the line end change places for it.
+  du -alD0 -- "$2" 2>/dev/null | tr '\0\n' '\n\0' | head -n "$1" | tr '\0\n' '\n\0'
 }
 
 pool_remove() {

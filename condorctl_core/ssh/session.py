@@ -23,12 +23,13 @@ _MAX_IDLE_SECONDS = 600
 
 # tcsh and fish quote differently from sh, so the login shell only ever sees `sh -s`. Profile files
 # are read only where they are needed, because they are slow and some of them misbehave.
+# SSH keeps no order between stdout and stderr, so an error could arrive after the marker.
 _START = """{{
 CONDORSSH_SESSION={program}; export CONDORSSH_SESSION; shell=sh; login=
 if {wants_profile} || ! command -v condor_submit >/dev/null; then
   login=-l; if command -v bash >/dev/null; then shell=bash; fi
 fi
-exec "$shell" $login -c 'eval "$CONDORSSH_SESSION"' 3<&0 </dev/null
+exec "$shell" $login -c 'eval "$CONDORSSH_SESSION"' 3<&0 </dev/null 2>&1
 }}
 """
 _PROGRAM = """unset CONDORSSH_SESSION

@@ -129,6 +129,14 @@ def test_setup_command_applies_to_requests(pool, transport):
         assert access_point.call('echo "$SITE"') == b"a b\n"
 
 
+def test_a_failing_setup_command_always_shows_the_shells_error(pool, transport):
+    config = pool.config(transport=transport, setup_command="source missing.sh")
+    with AccessPoint(config) as access_point:
+        for _ in range(8):
+            with pytest.raises(RemoteError, match=r"It printed:\n.*missing.sh: No such file"):
+                access_point.call("true")
+
+
 def test_it_logs_in_again_after_close_and_leaves_nothing_behind(sshd, access_point, transport):
     this = psutil.Process()
     logins, descriptors, children = sshd.logins(), this.num_fds(), set(this.children())

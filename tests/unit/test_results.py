@@ -51,12 +51,16 @@ def test_only_outputs_and_side_files_are_written(folder):
     assert (folder / "a.bam").stat().st_mode & 0o7777 == 0o755
 
 
-@pytest.mark.parametrize(
-    "path", ["w/a.bam/../../x", "/etc/x", "w//a.bam", "w/./a.bam", "", "a/" * 300]
-)
+@pytest.mark.parametrize("path", ["w/a.bam/../../x", "/etc/x", "w//a.bam", "w/./a.bam", ""])
 def test_a_path_that_could_leave_the_tree_is_refused(path):
     with pytest.raises(ResultError, match="not allowed"):
         result_of(("file", FILE, path))
+
+
+def test_an_output_that_lies_too_deep_names_the_limit():
+    assert result_of(("file", FILE, "a/" * 199 + "x")).made
+    with pytest.raises(ResultError, match="more than 200 folders deep"):
+        result_of(("file", FILE, "a/" * 200 + "x"))
 
 
 def test_nothing_is_written_through_a_link(folder):

@@ -15,6 +15,7 @@ from condorctl_core.errors import (
     FormatError,
     LinkError,
     LoginError,
+    NoRoomError,
     RemoteError,
     ScheddUnavailableError,
 )
@@ -35,6 +36,8 @@ _OTHER_FORMAT = 90
 _NOT_FOUND = 127
 # tar reports the write that fills a disk only as a short one.
 _DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|Wrote only \d+ of \d+ bytes")
+_WHILE_STAGING = "No copy in the staging folder."
+_FOLDER_FULL = re.compile(r"^.*File too large.*$", re.MULTILINE)
 
 _log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -166,9 +169,22 @@ class AccessPoint:
                 "Upgrade condorssh, or set another `remote_workdir`."
             )
         if full := _DISK_FULL.search(stderr):
-            return RemoteError(
-                f"{place} is full: {full[0]}. Free some space, for example with `condorctl-core "
-                "clean`, lower `store_limit` or move `remote_workdir`. Then run this again.",
+            key = "remote_workdir"
+            if self.config.staging and _WHILE_STAGING in stderr:
+                key, place = "staging", f"{self.config.staging.folder} on {self.config.address}"
+            return NoRoomError(
+                f"{place} is full: {full[0]}. `condorctl-core clean` deletes what nothing needs, "
+                "and names the jobs that hold the rest. If that is not enough, set "
+                f"`{key}` to a folder on a larger disk. Then run this again.",
+                stderr,
+            )
+        if full := _FOLDER_FULL.search(stderr):
+            return NoRoomError(
+                f"A folder or file on {self.config.address} is at its limit: {full[0][-300:]}\n"
+                "On AFS this means too many names in one folder, which holds about 31,000 jobs or "
+                "runs. Run `condorctl-core clean`, and queue fewer jobs at a time. Elsewhere it is "
+                "the limit on a file's size (`ulimit -f`): split the file, or move "
+                "`remote_workdir`. Then run this again.",
                 stderr,
             )
         if status == _NOT_FOUND and "condor_" in stderr:

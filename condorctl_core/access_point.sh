@@ -4,8 +4,8 @@
 #
 # The work folder, $WORKDIR, in format $FORMAT:
 #   format                  the number of this layout
-#   store/<sha256>          file contents
-#   incoming/               uploads that are not verified yet
+#   store/<shelf>/<sha256>  file contents; see files/store.sh
+#   incoming/               uploads that are not verified yet, and what else is unfinished
 #   jobs/<submission id>/   a job's manifest, the digests that it needs, and its result
 #   runs/<run id>/          a run's runner, event log, and the receipt of each submission
 #   runs/<run id>/dag/      the DAG that the run handed over, with its own event log
@@ -15,7 +15,7 @@
 in_workdir() {
   umask 077
   if ! [ -s "$WORKDIR/format" ]; then
-    mkdir -p "$WORKDIR" && echo "$FORMAT" >"$WORKDIR/format" || return
+    mkdir -p "$WORKDIR" && echo "$FORMAT" | cat >"$WORKDIR/format" || return
   fi
   cd "$WORKDIR" || return
   read -r found <format

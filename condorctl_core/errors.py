@@ -41,6 +41,10 @@ class RemoteError(CondorctlError):
         self.stderr = stderr
 
 
+class NoRoomError(RemoteError):
+    """A disk, a quota or a folder on the access point is full."""
+
+
 class ScheddUnavailableError(RemoteError):
     """The schedd does not answer at the moment. Trying again is safe."""
 

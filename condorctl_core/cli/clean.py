@@ -23,6 +23,7 @@ def clean(
     Example:
       condorctl-core clean --dry-run
     """
+    from condorctl_core.files.leftovers import REST_SECONDS
     from condorctl_core.jobs.cleaning import Cleaner
     from condorctl_core.journal import Journal
     from condorctl_core.units import format_bytes
@@ -42,5 +43,21 @@ def clean(
     if kept:
         say(
             f"Kept the uncollected results of {counted(len(kept), 'job')}: {some_of(kept)}. "
-            "`condorctl-core rm --discard ID` gives them up."
+            "`condorctl-core pull ID` collects them, or for a workflow the same `snakemake` "
+            "command. `condorctl-core rm --discard ID` gives them up."
+        )
+    if queued := [str(job.record.job_id) for job in cleaner.queued]:
+        say(
+            f"Kept the files of {counted(len(queued), 'job')} in the queue: {some_of(queued)}. "
+            "`condorctl-core rm ID` gives them up."
+        )
+    if cleaner.recent_bytes:
+        say(
+            f"Kept {format_bytes(cleaner.recent_bytes)} of uploads that may still be under way. "
+            f"Run this again when they have rested for {REST_SECONDS // 60} minutes."
+        )
+    if cleaner.is_still_full:
+        say(
+            "The disk on the access point is still full. Delete other files of yours there, or "
+            "set `remote_workdir` to a folder on a larger disk."
         )

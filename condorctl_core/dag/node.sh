@@ -1,4 +1,5 @@
 # shellcheck shell=sh
+# shellcheck disable=SC2154 # store.sh sets $shelf
 # DAGMan's PRE and POST script, after files/store.sh. It runs in the work folder.
 #
 #   node.sh before DAG JOB
@@ -23,26 +24,25 @@ before() {
   { echo "workdir = $PWD" && echo "made_kb = ${size%%[!0-9]*}" && cat "$folder/try-$try/job.sub"; } >"$folder/job.sub"
 }
 
-only_digests() {
-  while read -r name; do
-    case $name in *[!0-9a-f]* | '') ;; *) echo "$name" ;; esac
-  done
+# One folder could not hold all of a job's inputs on AFS.
+link_to_taker() {
+  made=jobs/$taker/made/${shelf%?}
+  mkdir -p "$made" && (cd "$made" && stat -- "$@" >/dev/null && ln -sf -t . -- "$@")
 }
 
 # Files are needed before they enter the store, so that nothing drops them.
 pass_on() {
   [ -s "$folder/takers" ] || return 0
-  { ls "$folder/out/files" && { ! [ -f "$folder/out/bundle.tar" ] || tar -tf "$folder/out/bundle.tar"; }; } |
+  { ls "$folder"/out/files* && { ! [ -f "$folder/out/bundle.tar" ] || tar -tf "$folder/out/bundle.tar"; }; } |
     only_digests >>"$folder/needs" && (job_admit_outputs "${folder#jobs/}") || return
   while read -r taker offer; do
     [ -d "jobs/$taker" ] || continue
     cp "$folder/out/offers/$offer" "jobs/$taker/made/offer-$offer" || return
     [ -f "$folder/out/offers/$offer.needs" ] || continue
-    # shellcheck disable=SC2016 # split runs the filter in a shell of its own
-    only_digests <"$folder/out/offers/$offer.needs" | sort -u | tee -a "jobs/$taker/needs" |
-      (cd store && MADE=../jobs/$taker/made SHELL=/bin/sh split -l 2000 --filter='
-        set -- $(while read -r name; do echo "../../../store/$name"; done)
-        cd "$MADE" && stat -- "$@" >/dev/null && ln -sf -t . -- "$@"') || return
+    paths=$(only_digests <"$folder/out/offers/$offer.needs" | sort -u | tee -a "jobs/$taker/needs" |
+      while read -r digest; do find_shelf "$digest" && echo "../../../../store/$shelf/$digest"; done)
+    # shellcheck disable=SC2086 # digests hold no spaces
+    for_each_shelf link_to_taker $paths || return
   done <"$folder/takers"
 }
 

@@ -12,7 +12,10 @@ from condorctl_core.files.results import Made, MadeFolder, Result, SideFiles
 from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.task import ROOT, Link, Task
 
+SCRATCH = "incoming"
+
 _BESIDE_DESTINATION = ".condorssh-incoming"
+_SIGNPOST = ".far"
 
 
 def declared_destinations(task: Task, result: Result) -> dict[str, Path]:
@@ -43,7 +46,8 @@ def pool_destinations(task: Task, result: Result) -> dict[str, str]:
 class Delivery:
     """The files of one result on their way to `destinations`, which maps paths in the task.
 
-    `name` keeps this delivery's files apart from others, and lets a later try resume them.
+    `name` keeps this delivery's files apart from others, and lets a later try resume them. They
+    wait in `scratch`, or on another filesystem beside their destination, with a link in `scratch`.
     """
 
     def __init__(
@@ -57,6 +61,11 @@ class Delivery:
             is_near = _ensure_folder(destination.parent).st_dev == device
             folder = scratch if is_near else destination.parent / _BESIDE_DESTINATION
             self._waiting[path] = folder / f"{name}.{number}"
+        far = sorted({waiting.parent for waiting in self._waiting.values()} - {scratch})
+        self._signposts = {
+            scratch / f"{name}.{number}{_SIGNPOST}": folder.absolute()
+            for number, folder in enumerate(far)
+        }
         self._entries = {
             Path(f"{self._waiting[top]}{path[len(top) :]}"): (path, entry)
             for path, entry in made.items()
@@ -70,6 +79,10 @@ class Delivery:
 
     def prepare(self) -> None:
         """Make the folders and files that the download fills."""
+        for signpost, folder in self._signposts.items():
+            if _far_folder(signpost) != folder:
+                delete_download(signpost)
+                signpost.symlink_to(folder)
         for path, (_, entry) in self._entries.items():
             if os.path.lexists(path) and (path.is_symlink() or not os.access(path, os.W_OK)):
                 _delete(path)
@@ -103,10 +116,30 @@ class Delivery:
         self._leave()
 
     def _leave(self) -> None:
-        for folder in {waiting.parent for waiting in self._waiting.values()}:
-            if folder.name == _BESIDE_DESTINATION:
-                with suppress(OSError):
-                    folder.rmdir()
+        for signpost in self._signposts:
+            delete_download(signpost)
+
+
+def parts_of_download(path: Path) -> list[Path]:
+    """An entry in a delivery's `scratch`, after all that it stands for on another filesystem."""
+    folder, name = _far_folder(path), path.stem.rpartition(".")[0]
+    return [*(folder.glob(f"{name}.*") if folder else ()), path]
+
+
+def delete_download(path: Path) -> None:
+    folder = _far_folder(path)
+    for part in parts_of_download(path):
+        _delete(part)
+    if folder:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _far_folder(signpost: Path) -> Path | None:
+    if signpost.suffix != _SIGNPOST or not signpost.is_symlink():
+        return None
+    folder = signpost.readlink()
+    return folder if folder.name == _BESIDE_DESTINATION else None
 
 
 def _ensure_folder(folder: Path) -> os.stat_result:

@@ -44,7 +44,7 @@ offer_copy() {
     for _entry in "$1"/*; do offer_copy "$_entry" "$2/${_entry##*/}" || return; done
   else
     digest "$1" && offer file "$(stat -c %a:%s "$1"):${_digests[0]}" "$2" || return
-    [[ ${_stored[${_digests[0]}]-} ]] || mv -f "$1" "out/files/${_digests[0]}"
+    [[ ${_stored[${_digests[0]}]-} ]] || send_back "$1" "${_digests[0]}"
   fi
 }
 
@@ -70,8 +70,8 @@ make_offers() {
 ### The job that takes
 
 receive_made() {
-  local _name _names=(made/[0-9a-f]*)
-  for _name in "${_names[@]}"; do _stored[${_name#made/}]=1; done
+  local _name _names=(made/?/*)
+  for _name in "${_names[@]}"; do _stored[${_name##*/}]=1; done
   [[ -e private0/ready ]] || in_chunks verify "${_names[@]}"
   # One time for all, so that no index looks older than its data.
   printf -v _made_time '%(%s)T' -1
@@ -79,7 +79,7 @@ receive_made() {
 
 # take NAME PATH: lays out an offer at that path in the tree.
 take() {
-  local _kind _detail _path _source _digest _target
+  local _kind _detail _path _source _digest _target _made
   while IFS= read -rd '' _kind && IFS= read -rd '' _detail && IFS= read -rd '' _path; do
     _source=${_path%%/*} _path=${_path#*/}
     if [[ $_path/ == "$_source"/* ]]; then _path=$2${_path#"$_source"}; else _path=${2%"${2##*/}"}$_path; fi
@@ -91,8 +91,9 @@ take() {
       folder) mkdir -p "$_target" ;;
       link) ln -s -- "$_detail" "$_target" ;;
       *)
-        if [[ -e made/$_digest ]]; then
-          place mv "made/$_digest" "${_detail%%:*}" "$_made_time" "$_target"
+        _made=made/${_digest::1}/$_digest
+        if [[ -e $_made ]]; then
+          place mv "$_made" "${_detail%%:*}" "$_made_time" "$_target"
           _placed[$_digest]=$_target
         else
           place cp "${_placed[$_digest]}" "${_detail%%:*}" "$_made_time" "$_target"

@@ -22,7 +22,7 @@ _locale=${LC_ALL-}
 export LC_ALL=C
 export PATH=${PATH%:.}:/usr/local/bin:/usr/bin:/bin LANG=${LANG:-C.UTF-8}
 shopt -s nullglob dotglob
-_scratch=$PWD _job_status=0 _stopped='' _groups=() _padding=0 _is_packed='' _swept=0
+_scratch=$PWD _job_status=0 _stopped='' _groups=() _padding=0 _is_packed='' _swept=0 _sent=0
 _files=() _file_paths=() _file_results=() _file_digests=() _endings=()
 _chunk=1000        # names on one command line
 _small=1048576     # outputs below this size are bundled if there are many
@@ -303,7 +303,16 @@ bundle() {
   _nuls=${_nuls// /\\0}
   printf "%b%s%b600%b%s%b%s\\0 0%b" "${_nuls::2*_padding}" "$2" "${_nuls::2*36}" "${_nuls::2*21}" \
     "$_octal" "${_nuls::2*13}" "$_sum" "${_nuls::2*355}" >"$_piece"
-  _pieces+=("$_piece" "$1") _padding=$((-$3 & 511))
+  _pieces+=("$_piece" "$1") _padding=$((-$3 & 511)) _stored[$2]=1
+}
+
+# send_back FILE DIGEST. The access point may have AFS, where a folder holds only so many names.
+send_back() {
+  local _folder=out/files
+  ((_sent++ < _chunk)) || _folder+=-${2::2}
+  [[ -d $_folder ]] || mkdir "$_folder" || return
+  _stored[$2]=1
+  ln "$1" "$_folder/$2" 2>/dev/null || cp "$1" "$_folder/$2"
 }
 
 # Notes a file for list_files. A pattern takes only what has changed.
@@ -325,11 +334,10 @@ list_files() {
     [[ $_digest != "${_file_digests[_listed]}" ]] || continue
     record file "${_facts[_index]}:$_digest" "${_file_paths[_listed]}"
     [[ ! ${_stored[$_digest]-} ]] || continue
-    _stored[$_digest]=1
     if ((${#_files[@]} > 8 && _size < _small)); then
       bundle "$_file" "$_digest" "$_size"
     else
-      ln "$_file" "out/files/$_digest" 2>/dev/null || cp "$_file" "out/files/$_digest"
+      send_back "$_file" "$_digest"
     fi || return
   done
   ((${#_pieces[@]} == 0)) || cat "${_pieces[@]}" >>out/bundle.tar

@@ -4,18 +4,22 @@ import hashlib
 import os
 import re
 import shutil
+import tarfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 from condorctl_core.access_point import AccessPoint, in_workdir, words
+from condorctl_core.errors import NoRoomError
 from condorctl_core.files import tars
 from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.files.traffic import Traffic
 from condorctl_core.ssh.session import Payload, Reply
-from condorctl_core.units import MB
+from condorctl_core.text import printable
+from condorctl_core.units import MB, format_bytes
 
 # A file of this size travels alone and can resume. Smaller ones travel in batches.
 LARGE_FILE_BYTES = 8 * MB
@@ -24,6 +28,7 @@ _BATCH_NAMES = 5000
 # The session must read a failed request's payload to its end, so no request is larger than this.
 _PART_BYTES = 512 * MB
 _CHUNK = MB
+_FITTED = re.compile(r"^(\d+) bytes fitted$", re.MULTILINE)
 _LISTING = re.compile(r"^-\S+ +\d+ +\S+ +\S+ +(\d+) +(\d+) ([0-9a-f]{64})$", re.MULTILINE)
 
 
@@ -32,6 +37,11 @@ class Holding:
     digest: str
     size: int
     last_used: int
+
+
+def shelved(digest: str) -> str:
+    """Where a file lies below store/. `find_shelf` in store.sh says the same."""
+    return f"{digest[0]}{0 if digest[1] < '8' else 8}/{digest}"
 
 
 def in_chunks(request: str, names: Iterable[str], *first: str) -> list[str]:
@@ -84,10 +94,31 @@ class Store:
             fetch = self._access_point.patiently
             left = [file for file in left if not fetch(partial(self._download_large, file))]
         failed = {file.digest for file in left}
-        for digest in copies.keys() - failed:
-            for copy in copies[digest][1:]:
-                shutil.copyfile(copies[digest][0], copy)
+        _multiply(copies[digest] for digest in copies.keys() - failed)
         return failed
+
+    def download_unadmitted(
+        self, copies: Mapping[str, Sequence[Path]], jobs: Collection[str]
+    ) -> set[str]:
+        """Take files from the folders of the jobs that made them. Give the digests found there."""
+        found: set[str] = set()
+
+        def receive(reply: Reply) -> None:
+            with (
+                suppress(tarfile.ReadError),
+                tarfile.open(fileobj=reply, mode="r|", ignore_zeros=True) as archive,
+            ):
+                for member in archive:
+                    digest = member.name.rpartition("/")[2]
+                    source = archive.extractfile(member) if member.isreg() else None
+                    if source and digest in copies and digest not in found:
+                        file = StoredFile(digest, member.size, 0, origin=copies[digest][0])
+                        found.update([digest] if self._receive(source, file, 0) else ())
+
+        script = in_workdir(words("job_send_outputs", *jobs))
+        self._access_point.patiently(partial(self._access_point.attempt, script, receive))
+        _multiply(copies[digest] for digest in found)
+        return found
 
     def holdings(self) -> tuple[list[Holding], set[str]]:
         """All that the store holds, and the digests that some job needs."""
@@ -134,7 +165,10 @@ class Store:
         ):
             size = min(_PART_BYTES, file.size - start)
             part = Payload(size, partial(self._read, file, start, size))
-            attempt(words("upload_part", file.digest, start), payload=part)
+            try:
+                attempt(words("upload_part", file.digest, start), payload=part)
+            except NoRoomError as error:
+                raise _too_large(file, error) from None
         return attempt(words("upload_finish", file.digest), words("store_missing", file.digest))
 
     def _read(self, file: StoredFile, start: int, size: int) -> Iterator[bytes]:
@@ -163,7 +197,7 @@ class Store:
         request = in_workdir(words("store_send_from", file.digest, start))
         return self._access_point.attempt(request, lambda reply: self._receive(reply, file, start))
 
-    def _receive(self, reply: Reply, file: StoredFile, start: int) -> bool:
+    def _receive(self, reply: Reply | IO[bytes], file: StoredFile, start: int) -> bool:
         """Complete the laptop's copy from `start` on, and keep it only if its digest is right."""
         assert file.origin
         with file.origin.open("a+b") as stream:
@@ -185,6 +219,22 @@ class Store:
             file.origin.unlink()
             return False
         return True
+
+
+def _multiply(copies: Iterable[Sequence[Path]]) -> None:
+    for first, *others in copies:
+        for other in others:
+            shutil.copyfile(first, other)
+
+
+def _too_large(file: StoredFile, error: NoRoomError) -> NoRoomError:
+    fitted = _FITTED.search(error.stderr)
+    room = format_bytes(int(fitted[1]) if fitted else 0)
+    return NoRoomError(
+        f"{printable(str(file.origin))} has {format_bytes(file.size)}, and there was room for "
+        f"{room}. {error}",
+        error.stderr,
+    )
 
 
 def _batches(files: Iterable[StoredFile]) -> Iterator[list[StoredFile]]:

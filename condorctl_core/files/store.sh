@@ -3,21 +3,89 @@
 # Requests on the store and on job folders; see access_point.sh. All run in the work folder.
 # Callers pass at most some thousand names at a time, to stay below the limit on arguments.
 
-# Prints the digests that the store lacks, and marks the others as just used.
+### Shelves
+#
+# A folder on AFS holds about 21,400 digests, so the store has 32 folders. A shelf is named by the
+# lowest two digits that its digests start with. Each further one would cost every batch an `mv`.
+# Files may also lie in store/ itself, where the first release's jobs and DAGs put them and look for
+# them. They stay there until they are dropped, and their shelf gets a link when it needs one.
+
+# Sets $shelf for a digest.
+find_shelf() {
+  case $1 in ?[01234567]*) shelf=0 ;; *) shelf=8 ;; esac
+  shelf=${1%"${1#?}"}$shelf
+}
+
+# Sets $stored to the path of a digest, and fails if the store lacks it.
+store_find() {
+  find_shelf "$1" && stored=store/$shelf/$1
+  [ -f "$stored" ] || { stored=store/$1 && [ -f "$stored" ]; }
+}
+
+# for_each_shelf ACTION PATH...: calls the action with some paths of one $shelf at a time.
+# The paths end in digests, and are in their order.
+for_each_shelf() {
+  on_shelf=$1 group='' group_shelf='' count=0
+  shift
+  for each in "$@" ''; do
+    find_shelf "${each##*/}"
+    if [ "$shelf" != "$group_shelf" ] || [ "$count" = 500 ]; then
+      # shellcheck disable=SC2086 # generated names
+      [ "$count" = 0 ] || { shelf=$group_shelf && "$on_shelf" $group; } || return
+      find_shelf "${each##*/}"
+      group='' group_shelf=$shelf count=0
+    fi
+    group="$group $each" count=$((count + 1))
+  done
+}
+
+# If store/ itself has no room for another name, its oldest files give way.
+make_shelf() {
+  [ -d "store/$shelf" ] && return
+  shelves=$(for digit in 0 1 2 3 4 5 6 7 8 9 a b c d e f; do echo "store/${digit}0 store/${digit}8"; done)
+  # shellcheck disable=SC2012,SC2046,SC2086 # generated names
+  mkdir -p $shelves 2>/dev/null ||
+    { (store_drop $(ls -tr store | only_digests | head -n 100)) && mkdir -p $shelves; }
+}
+
+move_to_shelf() { make_shelf && mv -f -t "store/$shelf" -- "$@"; }
+
+link_to_shelf() { make_shelf && ln -sf -t "store/$shelf" -- "$@"; }
+
+### The store
+
+# Makes a file or folder whose name tells `clean` which session works on it.
+make_temporary() {
+  mktemp --suffix=".$$.$(uname -n)" "$@"
+}
+
+only_digests() {
+  while read -r name; do
+    case $name in *[!0-9a-f]*) ;; *) [ ${#name} != 64 ] || echo "$name" ;; esac
+  done
+}
+
+# Prints the digests that the store lacks. The others are on their shelf, and marked as just used.
+# shellcheck disable=SC2046 # digests hold no spaces
 store_missing() {
-  cd store || return
-  for digest; do [ -f "$digest" ] || echo "$digest"; done
-  touch -c -- "$@"
-  cd ..
+  for digest; do store_find "$digest" || echo "$digest"; done
+  set -- $(for digest; do ! store_find "$digest" || echo "$stored"; done)
+  [ $# = 0 ] || touch -c -- "$@"
+  set -- $(for file; do case $file in store/*/*) ;; *) echo "../${file#store/}" ;; esac; done | sort)
+  for_each_shelf link_to_shelf "$@"
 }
 
 # Moves the given files into the store if they are named by their digest.
 store_admit() {
-  for file; do [ -f "$file" ] && ! [ -L "$file" ] && printf '%s\n' "$file"; done |
-    SHELL=/bin/sh split -l 2000 --filter='sha256sum -- $(cat)' |
-    while read -r digest file; do [ "$digest" != "${file##*/}" ] || echo "$digest $file"; done |
-    sort -u -k 1,1 | cut -d ' ' -f 2 |
-    SHELL=/bin/sh split -l 2000 --filter='set -- $(cat); chmod 600 "$@" && touch "$@" && mv -f -t store "$@"'
+  sound=$(
+    for file; do [ -f "$file" ] && ! [ -L "$file" ] && printf '%s\n' "$file"; done |
+      SHELL=/bin/sh split -l 2000 --filter='sha256sum -- $(cat)' |
+      while read -r digest file; do [ "$digest" != "${file##*/}" ] || echo "$digest $file"; done |
+      sort -u -k 1,1 | cut -d ' ' -f 2 |
+      SHELL=/bin/sh split -l 2000 --filter='set -- $(cat); chmod 600 "$@" && touch "$@" && echo "$@"'
+  ) || return
+  # shellcheck disable=SC2086 # generated names
+  for_each_shelf move_to_shelf $sound
 }
 
 # tar names a file before it writes it, so each name is passed on when the next one comes.
@@ -29,15 +97,15 @@ list_for_checking() {
 
 # Reads a tar of files that are named by their digest, and prints the names of those that are not.
 store_receive() {
-  folder=$(mktemp -d incoming/batch.XXXXXXXX) || return
+  folder=$(make_temporary -d incoming/batch.XXXXXXXX) || return
   (
     cd "$folder" && : >.unfinished || exit
     bad=$({ tar -xvmf - && rm .unfinished; } | list_for_checking | sha256sum -c --quiet 2>/dev/null) ||
       [ -n "$bad" ] || exit
     ! [ -e .unfinished ] || exit
     [ -z "$bad" ] || echo "$bad" | while IFS=: read -r name _; do rm -f "$name" && echo "$name"; done
-    set -- *
-    ! [ -e "$1" ] || mv -f -t ../../store "$@"
+    cd ../.. && set -- "$folder"/*
+    ! [ -e "$1" ] || for_each_shelf move_to_shelf "$@"
   )
   status=$?
   rm -rf "$folder"
@@ -46,12 +114,17 @@ store_receive() {
 
 # Prints how many bytes of a large file have arrived.
 upload_offset() {
-  stat -c %s "store/$1" 2>/dev/null || stat -c %s "incoming/$1" 2>/dev/null || echo 0
+  store_find "$1" || stored=incoming/$1
+  stat -L -c %s "$stored" 2>/dev/null || echo 0
 }
 
 # Writes at an offset instead of appending, so that two senders of one file do no harm.
+# A lost link only ends dd's input. Status 1 is the disk's refusal, and the file must not block it.
 upload_part() {
   dd of="incoming/$1" bs=1M seek="$2" oflag=seek_bytes conv=notrunc status=none
+  status=$?
+  [ "$status" != 1 ] || { stat -c '%s bytes fitted' "incoming/$1" >&2; rm -f "incoming/$1"; }
+  return "$status"
 }
 
 upload_finish() {
@@ -60,22 +133,22 @@ upload_finish() {
 
 # Prints the files back to back, or nothing at all if one is missing or has the
 # wrong size. Arguments are "<digest>:<size>".
+# shellcheck disable=SC2086 # digests hold no spaces
 store_send() {
-  cd store || return
-  # shellcheck disable=SC2046 # digests hold no spaces
-  sizes=$(stat -c %n:%s -- $(for file; do echo "${file%:*}"; done) 2>/dev/null)
-  [ "$sizes" = "$(printf '%s\n' "$@")" ] || return 0
-  # shellcheck disable=SC2046
-  cat -- $(for file; do echo "${file%:*}"; done)
+  paths=$(for file; do store_find "${file%:*}" && echo "$stored"; done)
+  sizes=$(stat -L -c %s -- $paths 2>/dev/null)
+  [ "$sizes" != "$(for file; do echo "${file#*:}"; done)" ] || cat -- $paths
 }
 
 # Prints a file from an offset on, or nothing if it is gone.
 store_send_from() {
-  ! [ -f "store/$1" ] || tail -c "+$(($2 + 1))" "store/$1"
+  ! store_find "$1" || tail -c "+$(($2 + 1))" "$stored"
 }
 
+# Status 1 is for a file that is dropped meanwhile.
 store_list() {
-  ls -ln --time-style=+%s --block-size=1 store
+  ls -lnR --time-style=+%s --block-size=1 store
+  [ $? -le 1 ]
 }
 
 # Prints the digests that some job needs. Jobs may vanish meanwhile, which tar can overlook.
@@ -85,32 +158,47 @@ store_pins() {
 
 # Deletes the given files unless a job needs them. No lock is needed: a job writes its needs and
 # then looks for the files, and this takes the files away and then looks at the needs.
+# What cannot be taken away, as on a full disk, is deleted where it lies.
+# shellcheck disable=SC2046,SC2086 # digests hold no spaces
 store_drop() {
-  trash=$(mktemp -d incoming/trash.XXXXXXXX 2>/dev/null) || trash=incoming
-  (cd store && mv -f -t "../$trash" -- "$@" 2>/dev/null)
-  store_pins | while read -r digest; do
-    ! [ -f "$trash/$digest" ] || mv -f "$trash/$digest" store/
-  done
-  (cd "$trash" && rm -f -- "$@") && { [ "$trash" = incoming ] || rmdir "$trash"; }
+  paths=$(for digest; do
+    find_shelf "$digest"
+    ! [ -e "store/$shelf/$digest" ] || echo "store/$shelf/$digest"
+  done)
+  trash='' stuck=''
+  if [ -n "$paths" ]; then
+    trash=$(make_temporary -d incoming/trash.XXXXXXXX) && mv -f -t "$trash" -- $paths || stuck=yes
+  fi 2>/dev/null
+  unneeded=$(needed=$(store_pins) && printf '%s\n' "$needed" "$needed" "$@" | sort | uniq -u)
+  for digest in $unneeded; do
+    find_shelf "$digest"
+    echo "store/$digest" ${trash:+"$trash/$digest"} ${stuck:+"store/$shelf/$digest"}
+  done | SHELL=/bin/sh split -l 1000 --filter='rm -f -- $(cat)' || return
+  [ -z "$trash" ] || rmdir "$trash" 2>/dev/null || { for_each_shelf move_to_shelf "$trash"/* && rmdir "$trash"; }
 }
 
 # Deletes those of the given files that no longer match their name.
 store_purge_damaged() {
-  cd store || return
-  sha256sum -- "$@" 2>/dev/null | while read -r digest file; do
-    [ "$digest" = "$file" ] || rm -f -- "$file"
-  done
+  for digest; do ! store_find "$digest" || echo "$stored"; done |
+    SHELL=/bin/sh split -l 2000 --filter='sha256sum -- $(cat) 2>/dev/null || true' |
+    while read -r digest file; do
+      [ "$digest" = "${file##*/}" ] || rm -f -- "$file" "store/${file##*/}"
+    done
 }
 
 # Copies a file to the staging folder, where a server must be able to read it.
 store_publish() {
-  folder=$1 name=$2
-  ! [ -f "$folder/$name" ] || return 0
-  (umask 022 && mkdir -p "$folder") && part=$(mktemp "$folder/.part.XXXXXXXX") || return
-  if ! { cat "store/${name%.sif}" >"$part" && chmod 644 "$part" && mv -f "$part" "$folder/$name"; }; then
-    rm -f "$part"
-    ! [ -f "store/${name%.sif}" ]
-  fi
+  ! store_find "${2%.sif}" || publish "$1" "$2" "$stored" || ! [ -f "$stored" ]
+}
+
+# publish FOLDER NAME PATH
+publish() {
+  ! [ -f "$1/$2" ] || return 0
+  (umask 022 && mkdir -p "$1") && part=$(make_temporary "$1/.part.XXXXXXXX") &&
+    cat -- "$3" >"$part" && chmod 644 "$part" && mv -f "$part" "$1/$2" && return
+  rm -f "${part-}"
+  echo "No copy in the staging folder." >&2
+  return 1
 }
 
 # Deletes staged copies of the given files, unless the store still has them. "all" spares none.
@@ -119,9 +207,11 @@ store_unpublish() {
   shift 2
   for digest; do
     [ -e "$folder/$digest" ] || [ -e "$folder/$digest.sif" ] || continue
-    if [ "$which" = all ] || ! [ -f "store/$digest" ]; then rm -f "$folder/$digest" "$folder/$digest.sif"; fi
+    if [ "$which" = all ] || ! store_find "$digest"; then rm -f "$folder/$digest" "$folder/$digest.sif"; fi
   done
 }
+
+### Job folders
 
 # Makes a path on the access point available to a job under a generated name, or says it is absent.
 job_link() {
@@ -136,17 +226,18 @@ job_link() {
 
 # Packs a job's small inputs. A file that has vanished is noticed by the runner.
 job_bundle() {
-  tar -cf "jobs/$1/bundle.tar" --ignore-failed-read -C store -T "$PWD/jobs/$1/bundle.list"
+  tar -cf "jobs/$1/bundle.tar" --dereference --transform 's,.*/,,' --ignore-failed-read -C store -T "$PWD/jobs/$1/bundle.list"
 }
 
-# Cuts the jobs' stdout and stderr to their last bytes.
+# Cuts the jobs' stdout and stderr to their last bytes, if the disk has room for that.
 job_cut_streams() {
   keep=$1
   shift
   for job; do printf '%s\n' "jobs/$job"/std??? "jobs/$job"/out/[0-9]*.std???; done |
     SHELL=/bin/sh split -l 2000 --filter='stat -c "%s %n" -- $(cat) 2>/dev/null || true' |
     while read -r size file; do
-      [ "$size" -le "$keep" ] || { tail -c "$keep" "$file" >"${file%/*}/cut" && mv -f "${file%/*}/cut" "$file"; }
+      [ "$size" -le "$keep" ] || { tail -c "$keep" "$file" >"${file%/*}/cut" && mv -f "${file%/*}/cut" "$file"; } ||
+        rm -f "${file%/*}/cut"
     done
 }
 
@@ -161,10 +252,20 @@ job_results() {
 }
 
 # Records that a job needs the given files, so that nothing drops them.
+# A full disk may have cut the last line short, and only cat would name that cause.
 job_pin() {
   job=$1
   shift
-  ! [ -d "jobs/$job" ] || printf '%s\n' "$@" >>"jobs/$job/needs"
+  ! [ -d "jobs/$job" ] || printf '%s\n' '' "$@" | cat >>"jobs/$job/needs"
+}
+
+# Prints the paths of the files that the jobs made, but for those in bundles.
+job_outputs() {
+  for job; do
+    for file in "jobs/$job"/out/files*/* "jobs/$job"/unpacked.*/* "jobs/$job"/unpacked.*/??/*; do
+      case ${file##*/} in *[!0-9a-f]*) ;; *) ! [ -f "$file" ] || echo "$file" ;; esac
+    done
+  done
 }
 
 # Moves the files that the jobs made into the store. Nothing from a node is taken on trust.
@@ -173,14 +274,18 @@ job_admit_outputs() {
     bundle=jobs/$job/out/bundle.tar
     [ -f "$bundle" ] || continue
     folder=$(mktemp -d "jobs/$job/unpacked.XXXXXXXX") || return
-    tar -xf "$bundle" -C "$folder" --exclude='*[!0-9a-f]*' && rm "$bundle" || return
+    tar -xf "$bundle" -C "$folder" --exclude='*[!0-9a-f]*' --transform 's,^..,&/&,' ||
+      { rm -rf "$folder"; return 1; }
+    rm "$bundle" || return
   done
   # shellcheck disable=SC2046 # only names made of hex digits get through
-  store_admit $(for job; do
-    for file in "jobs/$job"/out/files/* "jobs/$job"/unpacked.*/*; do
-      case ${file##*/} in *[!0-9a-f]*) ;; *) echo "$file" ;; esac
-    done
-  done)
+  store_admit $(job_outputs "$@")
+}
+
+# Prints tars of what the jobs made and the store has not admitted.
+job_send_outputs() {
+  job_outputs "$@" | tar -cf - -T - || return
+  for job; do ! [ -f "jobs/$job/out/bundle.tar" ] || cat "jobs/$job/out/bundle.tar" || return; done
 }
 
 job_delete() {

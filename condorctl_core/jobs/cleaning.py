@@ -5,11 +5,14 @@ import re
 import shutil
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from condorctl_core.access_point import AccessPoint, in_workdir
+from condorctl_core.errors import NoRoomError
+from condorctl_core.files import leftovers
+from condorctl_core.files.delivery import SCRATCH, delete_download, parts_of_download
 from condorctl_core.files.digests import DigestCache
 from condorctl_core.files.store import Store, in_chunks
 from condorctl_core.folders import cache_folder
@@ -22,7 +25,8 @@ from condorctl_core.pipeline.job import Job
 
 _DAY = 24 * 3600
 _CACHE_SECONDS = 30 * _DAY
-_INCOMING = re.compile(r"^(\d+) ((?:batch|trash|probe)\.[A-Za-z0-9]+|[0-9a-f]{64})$", re.MULTILINE)
+# Where a workflow keeps its files, for runs whose record does not say.
+_WORKFLOW_FILES = ".snakemake/condorssh"
 _ID = re.compile(r"[0-9a-f]{16}")
 
 
@@ -36,34 +40,74 @@ class Heap:
 
 
 class Cleaner:
+    """`uncollected` and `queued` are the jobs that keep their files. `recent_bytes` are leftovers
+    that may belong to a transfer under way."""
+
     def __init__(self, access_point: AccessPoint, journal: Journal, dry_run: bool) -> None:
         self._access_point = access_point
         self._journal = journal
         self._dry_run = dry_run
+        self._heaps: dict[str, Heap] = {}
+        self._runs = journal.find(RunRecord)
+        self._live = {run.id: run.started for run in self._runs if is_alive(run.id)}
         self.uncollected: list[Job] = []
+        self.queued: list[Job] = []
+        self.recent_bytes = 0
+        self.is_still_full = False
 
     def clean(self) -> list[Heap]:
-        all_runs = self._journal.find(RunRecord)
-        live = {run.id: run.started for run in all_runs if is_alive(run.id)}
-        own = (run for run in all_runs if is_on_pool(run, self._access_point.config))
-        runs = [run for run in own if run.id not in live]
-        jobs = self._given_up([job for run in runs for job in self._spent_jobs(run)])
-        heaps = [self._delete("job folders", [f"jobs/{job.id}" for job in jobs])]
-        gone = {job.id for job in jobs}
-        self._close(jobs)
+        # A run that lives may use whatever was fresh when it began.
+        self._clean_cache(min([time.time(), *self._live.values()]) - _CACHE_SECONDS)
+        if not self._dry_run:
+            # The journal is about to be written, and these may have filled its disk.
+            self._clean_downloads(set())
+        try:
+            self._clean_pool()
+        except NoRoomError:
+            self.is_still_full = True
+        with closing(DigestCache()) as digests:
+            self._count("digests of vanished files", digests.drop_vanished(self._dry_run))
+        return list(self._heaps.values())
+
+    def _clean_pool(self) -> None:
+        own = (run for run in self._runs if is_on_pool(run, self._access_point.config))
+        runs = [run for run in own if run.id not in self._live]
+        gone: set[str] = set()
+        # Settling a submission that was cut off takes a little room, so those runs come last.
+        unsettled = [run for run in runs if self._is_unsettled(run)]
+        for run in (run for run in runs if run not in unsettled):
+            gone |= self._clean_jobs(run)
+        if unsettled and not self._dry_run:
+            self._clean_store(gone)
+        for run in unsettled:
+            gone |= self._clean_jobs(run)
+        self._clean_store(gone)
+        self._clean_downloads(gone)
 
         left = [one for one in self._journal.find(JobRecord, is_open=True) if one.id not in gone]
         in_use = {run_id for record in left for run_id in (record.run, record.owner)}
         runs = [run for run in runs if run.id not in in_use]
-        heaps.append(self._delete("run folders", [f"runs/{run.id}" for run in runs]))
-        heaps += self._clean_store(gone)
+        self._delete("run folders", [f"runs/{run.id}" for run in runs])
         for run in () if self._dry_run else runs:
             self._journal.delete_run(run.id)
-        with closing(DigestCache()) as digests:
-            vanished = digests.drop_vanished(self._dry_run)
-        heaps += [Heap("records of runs", len(runs)), Heap("digests of vanished files", vanished)]
-        # A run that lives may use whatever was fresh when it began.
-        return heaps + self._clean_cache(min([time.time(), *live.values()]) - _CACHE_SECONDS)
+        self._count("records of runs", len(runs))
+
+    def _is_unsettled(self, run: RunRecord) -> bool:
+        records = self._journal.find(JobRecord, owner=run.id, is_open=True)
+        return any(record.batch and record.job_id is None for record in records)
+
+    def _count(self, kind: str, count: int, size: int = 0) -> None:
+        earlier = self._heaps.get(kind, Heap(kind, 0))
+        self._heaps[kind] = Heap(kind, earlier.count + count, earlier.size + size)
+
+    def _clean_jobs(self, run: RunRecord) -> set[str]:
+        """Gives the ids of the jobs whose folders go."""
+        if not (spent := self._spent_jobs(run)):
+            return set()
+        jobs = self._given_up(spent)
+        self._delete("job folders", [f"jobs/{job.id}" for job in jobs])
+        self._close(jobs)
+        return {job.id for job in jobs}
 
     def _spent_jobs(self, run: RunRecord) -> list[Job]:
         records = self._journal.find(JobRecord, owner=run.id, is_open=True)
@@ -75,7 +119,9 @@ class Cleaner:
         spent: list[Job] = []
         for job in jobs:
             is_wanted = job.was_submitted and any(task.is_open for task in job.tasks)
-            if not job.is_queued:
+            if job.is_queued:
+                self.queued += [job] if job.record.job_id else []
+            else:
                 (self.uncollected if is_wanted and not is_dealt_with(job) else spent).append(job)
         return spent
 
@@ -97,58 +143,79 @@ class Cleaner:
             job.record.details.setdefault("state", job.progress.state.value)
         self._journal.save(() if self._dry_run else (job.record for job in jobs))
 
-    def _delete(self, kind: str, paths: Sequence[str]) -> Heap:
+    def _delete(self, kind: str, paths: Sequence[str]) -> None:
         sizes = [int(line.split()[0]) for line in self._ask("print_sizes", paths).splitlines()]
         if not self._dry_run:
             self._ask("rm", paths, "-rf", "--")
-        return Heap(kind, len(sizes), 1024 * sum(sizes))
+        self._count(kind, len(sizes), 1024 * sum(sizes))
 
     def _ask(self, request: str, names: Iterable[str], *first: str) -> str:
         scripts = (in_workdir(script) for script in in_chunks(request, names, *first))
         return b"".join(map(self._access_point.call, scripts)).decode(errors="replace")
 
-    def _clean_store(self, gone: set[str]) -> list[Heap]:
+    def _clean_store(self, gone: set[str]) -> None:
         store = Store(self._access_point)
+        # Listed before the needs are read, since a job writes its needs before it uploads.
+        found = list(leftovers.on_access_point(self._access_point))
         holdings, needed = store.holdings()
         if self._dry_run and gone:
             jobs = {*_ID.findall(self._ask("ls", ["jobs"]))} - gone
             needed = {*self._ask("print_needs", jobs).split()}
+        found = [one for one in found if one.digest not in needed]
+        stale = [one for one in found if not one.may_be_in_use(bool(self._live))]
         unused = [holding for holding in holdings if holding.digest not in needed]
-        if unused and not self._dry_run:
-            store.drop([holding.digest for holding in unused])
-        listing = self._access_point.call(in_workdir("list_incoming")).decode(errors="replace")
-        now = int(listing.partition("\n")[0])
-        stale = [
-            f"incoming/{name}"
-            for changed, name in _INCOMING.findall(listing)
-            if now - int(changed) > _DAY and name not in needed
-        ]
-        return [
-            Heap("store files", len(unused), sum(holding.size for holding in unused)),
-            self._delete("unfinished uploads", stale),
-        ]
+        if not self._dry_run:
+            self._ask("delete_leftovers", (one.path for one in stale))
+            store.drop({holding.digest for holding in unused})
+        self._count("store files", len(unused), sum(holding.size for holding in unused))
+        self._count("unfinished uploads", len(stale), sum(one.size for one in stale))
+        self.recent_bytes = sum(one.size for one in {*found} - {*stale})
 
-    def _clean_cache(self, cutoff: float) -> list[Heap]:
+    def _clean_downloads(self, gone: set[str]) -> None:
+        folders = {cache_folder() / "runs", Path(_WORKFLOW_FILES)}
+        for run in self._runs:
+            usual = Path(run.details.get("folder", ""), _WORKFLOW_FILES)
+            folders.add(run.details.get("files", usual))
+        for folder in {os.path.realpath(folder) for folder in folders}:
+            for job, path in leftovers.downloads(Path(folder, SCRATCH)):
+                tree = [status for part in parts_of_download(path) for status in _statuses(part)]
+                if records := self._journal.find(JobRecord, id=job):
+                    is_spent = job in gone or not records[0].is_open
+                else:
+                    is_spent = time.time() - _last_change(tree) > leftovers.REST_SECONDS
+                if is_spent:
+                    self._count("unfinished downloads", 1, sum(status.st_size for status in tree))
+                if is_spent and not self._dry_run:
+                    delete_download(path)
+
+    def _clean_cache(self, cutoff: float) -> None:
         kinds = {
             "cached logs and downloads": "runs/*/*",
             "software builds": "software/*",
             "conda packages": "downloads/conda/*",
         }
-        heaps = []
         for kind, pattern in kinds.items():
             paths = cache_folder().glob(pattern)
             trees = {path: _statuses(path) for path in paths}
-            old = [path for path, tree in trees.items() if max(s.st_mtime for s in tree) < cutoff]
-            heaps.append(Heap(kind, len(old), sum(s.st_size for path in old for s in trees[path])))
+            old = [path for path, tree in trees.items() if _last_change(tree) < cutoff]
+            self._count(kind, len(old), sum(s.st_size for path in old for s in trees[path]))
             for path in () if self._dry_run else old:
                 if path.is_dir() and not path.is_symlink():
                     shutil.rmtree(path)
                 else:
                     path.unlink()
-        return heaps
+
+
+def _last_change(tree: list[os.stat_result]) -> float:
+    return max((status.st_mtime for status in tree), default=time.time())
 
 
 def _statuses(top: Path) -> list[os.stat_result]:
     below = os.walk(top) if not top.is_symlink() else ()
     paths = (Path(folder, name) for folder, folders, files in below for name in (*folders, *files))
-    return [path.lstat() for path in (top, *paths)]
+    statuses = []
+    for path in (top, *paths):
+        # A live run may take it away meanwhile.
+        with suppress(OSError):
+            statuses.append(path.lstat())
+    return statuses

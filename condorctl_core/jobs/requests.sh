@@ -1,5 +1,6 @@
 # shellcheck shell=sh
-# shellcheck disable=SC3013 # every sh has -nt, and POSIX has since 2024
+# shellcheck disable=SC3013,SC3067 # every sh has -O and -nt
+# shellcheck disable=SC2154 # store.sh sets $shelf and $stored
 # Requests of the command line; see access_point.sh. All run in the work folder.
 
 # Prints the home folder, then "file" if the path, which starts there, is a file that can be sent.
@@ -50,14 +51,15 @@ dry_run_file() {
 
 # store_copy DIGEST MODE PATH
 store_copy() {
-  cp -- "store/$1" "$3" && chmod -- "$2" "$3"
+  store_find "$1"
+  cp -- "$stored" "$3" && chmod -- "$2" "$3"
 }
 
 # Starts a result for a job that had no runner. Files count if they were written between the
 # submission, which $2 dates, and the last event in the log $3.
 gather_start() {
   out=$PWD/jobs/$1/out since=$PWD/$2 until=$PWD/jobs/$1/until
-  rm -rf "$out" && mkdir -p "$out/files" && : >"$out/0.result" || return
+  rm -rf "$out" && mkdir -p "$out" && : >"$out/0.result" || return
   last=$(stat -c %Y "$3" 2>/dev/null || date +%s)
   touch -d "@$((last + 2))" "$until"
 }
@@ -70,7 +72,8 @@ gather() {
     for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do gather "$entry" "$2/${entry##*/}" || return; done
   elif [ -f "$1" ] && [ -r "$1" ]; then
     cp -- "$1" "$out/part" && digest=$(sha256sum <"$out/part") && digest=${digest%% *} &&
-      facts=$(stat -c %a -- "$1"):$(stat -c %s "$out/part") && mv -f "$out/part" "$out/files/$digest" &&
+      facts=$(stat -c %a -- "$1"):$(stat -c %s "$out/part") && find_shelf "$digest" &&
+      mkdir -p "$out/files-$shelf" && mv -f "$out/part" "$out/files-$shelf/$digest" &&
       printf 'file\0%s\0%s\0' "$facts:$digest" "$2" >>"$out/0.result"
   fi
 }
@@ -103,9 +106,35 @@ print_needs() {
   for job; do ! [ -f "jobs/$job/needs" ] || cat "jobs/$job/needs"; done
 }
 
-# Prints the time, then "<time of the last change> <name>" for each unfinished upload.
-list_incoming() {
-  date +%s
-  cd incoming && stat -c '%Y %n' -- * 2>/dev/null
-  return 0
+# list_leftovers [STAGING]: what requests have left unfinished, unless their session is seen to live.
+# Prints the time, then "<ended|unknown> <KB><tab><last change><tab><path>", each with a NUL.
+list_leftovers() {
+  printf '%s\0' "$(date +%s)"
+  host=$(uname -n)
+  for path in incoming/* ${1:+"$1"/.part.*}; do
+    session=unknown pid=${path%".$host"}
+    if [ "$pid" != "$path" ]; then
+      kill -0 "${pid##*.}" 2>/dev/null && continue
+      session=ended
+    fi
+    # Others may share the staging folder.
+    case $path in incoming/*) ;; *) [ -O "$path" ] || continue ;; esac
+    facts=$(du -skD --time --time-style=+%s -- "$path" 2>/dev/null | head -n 1 | cut -f 1,2)
+    printf '%s %s\t%s\0' "$session" "${facts:-$(printf '0\t0')}" "$path"
+  done
+}
+
+# A session may have ended before it took the needed files out of its trash.
+delete_leftovers() {
+  for path; do
+    case $path in
+      incoming/trash.*)
+        # shellcheck disable=SC2046 # generated names
+        (store_admit $(for digest in $(store_pins); do echo "$path/$digest"; done)) 2>/dev/null ;;
+      incoming/placing.*)
+        aside=$(readlink "$path")
+        case ${aside##*/} in .condorssh-incoming.*) pool_remove "$aside" ;; esac ;;
+    esac
+    rm -rf -- "$path" || return
+  done
 }

@@ -12,7 +12,13 @@ from condorctl_core.condor.holds import Cause
 from condorctl_core.condor.submit import plain_name
 from condorctl_core.errors import CondorctlError, ResultError
 from condorctl_core.files.contents import Contents
-from condorctl_core.files.delivery import Delivery, declared_destinations, pool_destinations, top_of
+from condorctl_core.files.delivery import (
+    SCRATCH,
+    Delivery,
+    declared_destinations,
+    pool_destinations,
+    top_of,
+)
 from condorctl_core.files.links import check_links
 from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.journal import TaskRecord
@@ -98,7 +104,9 @@ class Collector:
         try:
             deliveries = [self._prepared_delivery(arrival) for arrival in arrivals]
             requests = admission((arrival.job.id, arrival.report.result) for arrival in arrivals)
-            incomplete = set(download(context.store, deliveries, requests))
+            outputs = (own for arrival in arrivals for own in arrival.ticket.task.outputs)
+            some_stay = any(not output.destination for output in outputs)
+            incomplete = set(download(context.store, deliveries, requests, must_admit=some_stay))
             self._keeper.add(sum(arrival.size for arrival in arrivals))
             pairs = zip(arrivals, deliveries, strict=True)
             incomplete |= self._place({own: one for one, own in pairs if own not in incomplete})
@@ -148,7 +156,7 @@ class Collector:
 
     def _delivery(self, arrival: Arrival) -> Delivery:
         name = f"{arrival.job.id}.{arrival.record.position}"
-        scratch = self._context.folder / "incoming"
+        scratch = self._context.folder / SCRATCH
         return Delivery(name, arrival.report.result.made, arrival.destinations, scratch)
 
     def _stream(self, ticket: Ticket, seat: Seat, name: str) -> Path:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from condorctl_core.access_point import AccessPoint, in_workdir, words
-from condorctl_core.errors import ResultError
+from condorctl_core.errors import NoRoomError, ResultError
 from condorctl_core.files.delivery import Delivery
 from condorctl_core.files.results import MAX_RESULT_BYTES, Result, parse_result
 from condorctl_core.files.store import Store, in_chunks
@@ -66,25 +66,44 @@ def fetch_reports(
     return access_point.patiently(lambda: access_point.attempt(script, receive))
 
 
-def admission(results: Iterable[tuple[str, Result]]) -> list[str]:
-    """Requests that move the outputs of each (job id, result) into the store, and pin them."""
+@dataclass(frozen=True)
+class Admission:
+    """`requests` move the outputs of `jobs` into the store, and pin them."""
+
+    jobs: set[str]
+    requests: list[str]
+
+
+def admission(results: Iterable[tuple[str, Result]]) -> Admission:
+    """For each (job id, result)."""
     requests, jobs = [], set()
     for job, result in results:
         digests = {file.digest for file in result.stored_files()}
         requests += in_chunks("job_pin", digests, job)
         jobs |= {job} if digests else set()
-    return [*requests, *in_chunks("job_admit_outputs", jobs)]
+    return Admission(jobs, [*requests, *in_chunks("job_admit_outputs", jobs)])
 
 
-def download(store: Store, deliveries: Sequence[Delivery], first: Sequence[str]) -> list[Delivery]:
-    """Run the requests `first`, then fill prepared deliveries. Give those that lack a file."""
+def download(
+    store: Store, deliveries: Sequence[Delivery], first: Admission, must_admit: bool = False
+) -> list[Delivery]:
+    """Admit the outputs, then fill prepared deliveries. Give those that lack a file.
+
+    Collecting results is how a full disk gets room, so it also works without the admission.
+    """
     copies: dict[str, list[Path]] = {}
     sizes = {}
     for delivery in deliveries:
         for path, file in delivery.files():
             copies.setdefault(file.digest, []).append(path)
             sizes[file.digest] = file.size
-    failed = store.download(copies, sizes, first)
+    try:
+        failed = store.download(copies, sizes, first.requests)
+    except NoRoomError:
+        if must_admit:
+            raise
+        found = store.download_unadmitted(copies, first.jobs)
+        failed = store.download({one: copies[one] for one in copies.keys() - found}, sizes, ())
     if failed:
         store.purge_damaged(failed)
     return [one for one in deliveries if any(file.digest in failed for _, file in one.files())]

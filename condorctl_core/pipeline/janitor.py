@@ -1,9 +1,12 @@
 """Closes tasks and jobs, in the journal and on the access point."""
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 
 from condorctl_core.access_point import in_workdir
 from condorctl_core.condor.progress import State
+from condorctl_core.files import leftovers
+from condorctl_core.files.delivery import SCRATCH, delete_download
 from condorctl_core.files.store import in_chunks
 from condorctl_core.journal import TaskRecord
 from condorctl_core.pipeline.context import Context
@@ -38,6 +41,7 @@ def close_tasks(context: Context, closings: Collection[Closing]) -> list[Job]:
         return []
     remove_from_queue(context, done)
     _delete_folders(context, done)
+    _delete_downloads(context, {job.id for job in done})
     placed = {digest for job in done for digest in job.placed}
     context.store.drop(placed)
     context.expendable.update(placed, *(job.record.details.get("staged", ()) for job in done))
@@ -53,3 +57,11 @@ def close_tasks(context: Context, closings: Collection[Closing]) -> list[Job]:
 def _delete_folders(context: Context, jobs: Sequence[Job]) -> None:
     if jobs:
         context.access_point.call(in_workdir(*in_chunks("job_delete", (job.id for job in jobs))))
+
+
+def _delete_downloads(context: Context, jobs: Collection[str]) -> None:
+    """No later run could resume them. What resists is left to `clean`."""
+    with suppress(OSError):
+        for job, path in leftovers.downloads(context.folder / SCRATCH):
+            if job in jobs:
+                delete_download(path)

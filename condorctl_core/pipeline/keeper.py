@@ -1,4 +1,4 @@
-"""Keeps the store below its limit, by dropping the least recently used files that nothing needs."""
+"""Keeps the store below its limits: drops the least recently used files that nothing needs."""
 
 import threading
 import time
@@ -12,18 +12,24 @@ from condorctl_core.units import MB
 _RECOUNT_SECONDS = 60
 # Dropping a little more than needed spares the next upload another listing.
 _TRIM_TO = 0.9
+# On AFS the shelves hold about 680,000 files. This leaves room for the largest job's, in and out.
+_MOST_FILES = 250_000
 
 
 def least_recently_used(
-    holdings: Sequence[Holding], needed: Collection[str], excess: float
+    holdings: Sequence[Holding], needed: Collection[str], excess: float, excess_files: float
 ) -> list[Holding]:
-    """The oldest unneeded files that add up to `excess` bytes, or all of them."""
-    chosen = []
+    """The oldest unneeded files that add up to `excess` bytes and `excess_files`, or all."""
+    chosen: list[Holding] = []
     for holding in sorted(holdings, key=lambda holding: holding.last_used):
-        if excess > 0 and holding.digest not in needed:
+        if (excess > 0 or len(chosen) < excess_files) and holding.digest not in needed:
             chosen.append(holding)
             excess -= holding.size
     return chosen
+
+
+def _excess(amount: int, limit: int) -> float:
+    return amount - _TRIM_TO * limit if amount > limit else 0
 
 
 class StoreKeeper:
@@ -50,9 +56,11 @@ class StoreKeeper:
     def _trim(self, count: int) -> None:
         holdings, needed = self._context.store.holdings()
         self._size = sum(holding.size for holding in holdings)
-        if self._size + count <= self._limit:
+        excess = _excess(self._size + count, self._limit)
+        excess_files = _excess(len(holdings), _MOST_FILES)
+        if not (excess or excess_files):
             return
-        dropped = least_recently_used(holdings, needed, self._size + count - _TRIM_TO * self._limit)
+        dropped = least_recently_used(holdings, needed, excess, excess_files)
         digests = {holding.digest for holding in dropped}
         self._context.store.drop(digests)
         self._context.in_store -= digests

@@ -40,7 +40,8 @@ def open_context(
     recorded = [run.schedd for run in abandoned_runs(journal, pool, project)]
     schedd = config.schedd or (recorded[-1] if recorded else defaults.schedd)
     connection = config.model_dump(mode="json", include=_CONNECTION_KEYS, exclude_defaults=True)
-    details = {"connection": connection, "folder": os.getcwd()}
+    folder = folder or cache_folder() / "runs"
+    details = {"connection": connection, "folder": os.getcwd(), "files": os.path.abspath(folder)}
     return Context(
         config=config,
         access_point=access_point,
@@ -50,7 +51,7 @@ def open_context(
         journal=journal,
         digests=DigestCache(),
         run=RunRecord(new_id(), kind, pool, schedd, project, goal, time.time(), details=details),
-        folder=folder or cache_folder() / "runs",
+        folder=folder,
     )
 
 

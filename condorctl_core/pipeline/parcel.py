@@ -11,6 +11,7 @@ from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.files.manifest import SMALL_FILE_BYTES, Manifest, checked_url, write_manifest
 from condorctl_core.files.snapshot import Snapshot, StoredFile
+from condorctl_core.files.store import shelved
 from condorctl_core.pipeline.job import new_id
 from condorctl_core.pipeline.retries import Attempt, ceiling
 from condorctl_core.task import PoolFile, Request
@@ -116,12 +117,12 @@ def _route_files(parcel: Parcel, snapshots: Sequence[Snapshot], config: Config) 
     small = [digest for digest, file in files.items() if file.size < SMALL_FILE_BYTES]
     names = []
     if len(small) > _NAMED_SMALL_FILES:
-        parcel.folder_files["bundle.list"] = _lines(small)
+        parcel.folder_files["bundle.list"] = _lines(list(map(shelved, small)))
         parcel.preparations.append(words("job_bundle", parcel.submission.id))
         parcel.direct_bytes += sum(files.pop(digest).size for digest in small)
         names.append("bundle.tar")
     for digest, file in files.items():
-        names.append(_staged(parcel, file, digest, config) or f"../../store/{digest}")
+        names.append(_staged(parcel, file, digest, config) or f"../../store/{shelved(digest)}")
     parcel.submission = replace(parcel.submission, files=(*parcel.submission.files, *names))
 
 
@@ -134,7 +135,8 @@ def _route_image(parcel: Parcel, image: StoredFile | PoolFile | None, config: Co
         name = _staged(parcel, image, f"{image.digest}.sif", config)
         if name is None:
             name = "image.sif"
-            parcel.preparations.append(words("ln", "-sf", f"../../store/{image.digest}", link))
+            stored = f"../../store/{shelved(image.digest)}"
+            parcel.preparations.append(words("ln", "-sf", stored, link))
     elif not image.location.startswith("/"):
         name = checked_url(image.location)
     elif config.is_shared(image.location) or image.location.startswith("/cvmfs/"):
@@ -162,5 +164,5 @@ def _staged(parcel: Parcel, file: StoredFile, name: str, config: Config) -> str 
     return config.staging.url_of(name)
 
 
-def _lines(digests: Sequence[str]) -> bytes:
-    return "".join(f"{digest}\n" for digest in digests).encode()
+def _lines(names: Sequence[str]) -> bytes:
+    return "".join(f"{name}\n" for name in names).encode()

@@ -41,7 +41,9 @@ def submit_batch(
     options: Sequence[str] = (),
 ) -> str | None:
     """Gives HTCondor's words if it refuses."""
-    folder = f"runs/{context.run.id}/{new_id()}"
+    # On AFS, one folder could not hold all submissions of a long run.
+    name = new_id()
+    folder = f"runs/{context.run.id}/{name[0]}/{name}"
     for row, record in enumerate(records):
         record.batch, record.details["row"] = folder, row
     context.journal.save(records)

@@ -37,9 +37,12 @@ def place(access_point: AccessPoint, placements: Iterable[Placement]) -> dict[st
     try:
         access_point.call(in_workdir("\n".join(lines)))
     except RemoteError as error:
+        is_crowded = "File too large" in error.stderr
+        hint = "\nOn AFS this means that a folder has too many names." if is_crowded else ""
         raise RemoteError(
             f"An output cannot be put in its place on {access_point.config.address}: "
-            f"{error.stderr[-500:]}\nCorrect that and run this again. No finished job is lost.",
+            f"{error.stderr[-500:]}{hint}\n"
+            "Correct that and run this again. No finished job is lost.",
             error.stderr,
         ) from None
     return describe(access_point, [path for placement in placements for path in placement])

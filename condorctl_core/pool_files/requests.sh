@@ -1,4 +1,5 @@
 # shellcheck shell=sh
+# shellcheck disable=SC2154 # store.sh sets $shelf and $stored
 # Requests on users' files; see access_point.sh. Paths are absolute.
 #
 # A listing is made of records that end in NUL:
@@ -81,13 +82,19 @@ place_at_this_time() {
   placed_at=$(date +%s.%N)
 }
 
+# A failure leaves nothing behind. After a kill, the link in incoming/ leads `clean` to what is left.
 place_begin() {
-  destination=$1 aside=${1%/*}/.condorssh-incoming.$2
-  (umask "$LOGIN_UMASK" && mkdir -p -- "${1%/*}/") && pool_remove "$aside" && mkdir -- "$aside"
+  destination=$1 aside=${1%/*}/.condorssh-incoming.$2 signpost=incoming/placing.$2.$$.$(uname -n)
+  trap '[ -e "$aside/old" ] || pool_remove "$aside" "$signpost"' EXIT
+  (umask "$LOGIN_UMASK" && mkdir -p -- "${1%/*}/") && pool_remove "$aside" && mkdir -- "$aside" || return
+  ln -sfT -- "$aside" "$signpost" 2>/dev/null || true
 }
 
 # Each takes the rest of a path below the destination last.
-place_file() { cp --reflink=auto -- "store/$1" "$aside/new$3" && chmod "$2" "$aside/new$3"; }
+place_file() {
+  store_find "$1"
+  cp --reflink=auto -- "$stored" "$aside/new$3" && chmod "$2" "$aside/new$3"
+}
 place_folder() { mkdir -m "$1" -- "$aside/new$2"; }
 place_link() { ln -s -- "$1" "$aside/new$2"; }
 
@@ -97,19 +104,15 @@ place_end() {
   if [ -e "$destination" ] && { [ -d "$destination" ] || [ -d "$aside/new" ]; }; then
     mv -T -- "$destination" "$aside/old" || return
   fi
-  mv -fT -- "$aside/new" "$destination" && pool_remove "$aside"
+  mv -fT -- "$aside/new" "$destination" && pool_remove "$aside" "$signpost" && trap - EXIT
 }
 
 # pool_publish FOLDER NAME PATH: like store_publish. An empty file in the store stands for the copy,
 # so that it is dropped like any other.
 pool_publish() {
-  folder=$1 name=$2
-  : >"store/$name" || return
-  ! [ -f "$folder/$name" ] || return 0
-  (umask 022 && mkdir -p "$folder") || return
-  case $(stat -L -c %a -- "$3") in *[4-7]) ln -L -- "$3" "$folder/$name" 2>/dev/null && return ;; esac
-  part=$(mktemp "$folder/.part.XXXXXXXX") || return
-  cat -- "$3" >"$part" && chmod 644 "$part" && mv -f "$part" "$folder/$name" && return
-  rm -f "$part"
-  return 1
+  find_shelf "$2" && make_shelf && touch "store/$shelf/$2" || return
+  ! [ -f "$1/$2" ] || return 0
+  (umask 022 && mkdir -p "$1") || return
+  case $(stat -L -c %a -- "$3") in *[4-7]) ln -L -- "$3" "$1/$2" 2>/dev/null && return ;; esac
+  publish "$@"
 }

@@ -3,15 +3,17 @@
 import hashlib
 import os
 import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
 
 from condorctl_core import Command, LaptopFile, Output, Request, Run, Task, TaskOutput
 from condorctl_core.errors import FormatError
-from condorctl_core.files.store import Store
+from condorctl_core.files.store import Store, shelved
 from condorctl_core.pipeline import watcher
 from condorctl_core.pipeline.collector import Collector
+from support import crashing
 from support.cli import condorctl
 from support.pool import wait_for
 from support.workflow import GATED
@@ -41,7 +43,7 @@ def await_queued(project, count):
 
 
 def stored(project, contents):
-    return project.workdir / "store" / hashlib.sha256(contents).hexdigest()
+    return project.workdir / "store" / shelved(hashlib.sha256(contents).hexdigest())
 
 
 def test_a_schedd_that_is_down_or_restarts(project):
@@ -52,7 +54,7 @@ def test_a_schedd_that_is_down_or_restarts(project):
         try:
             wait_for(lambda: "down" in project.pool.admin("condor_q >/dev/null 2>&1 || echo down"))
             late = run.submit(copying(project, "late", Request()))
-            wait_for(lambda: len(list(project.workdir.glob("runs/*/*/receipt"))) > 1, "a try")
+            wait_for(lambda: len(list(project.workdir.glob("runs/**/receipt"))) > 1, "a try")
         finally:
             project.pool.admin("condor_on -daemon schedd")
         assert late.result().succeeded
@@ -163,6 +165,7 @@ def test_full_disks_end_in_one_message_and_lose_nothing(project):
         (project / "out/.keep").touch()
         resize = project.pool.small_disk("/home/alice/small", "1m")
         assert project.run(succeeds=False).count(" is full: ") == 1
+        assert "job folders" in condorctl("clean", "--config", project.config_file).stdout
         resize("20m")
         output = project.run(succeeds=False)
         assert output.count("No space left on device. The results wait") == 1
@@ -176,9 +179,23 @@ def test_full_disks_end_in_one_message_and_lose_nothing(project):
     assert len(project.ads()) == 1
 
 
+def test_an_interrupted_download_goes_with_its_job(project):
+    rule = 'rule a:\n output: "a"\n shell: "echo {} >a"'
+    project.write(rule.format("old"))
+    step = "condorctl_core.files.delivery:Delivery.finish"
+    with project.start(launcher=(sys.executable, crashing.__file__, "before", step)) as snakemake:
+        assert snakemake.wait(90) == -9
+    incoming = project / ".snakemake/condorssh/incoming"
+    condorctl("clean", "--config", project.config_file)
+    assert [file.read_text() for file in incoming.iterdir()] == ["old\n"]
+    project.write(rule.format("new"))
+    project.run()
+    assert os.listdir(incoming) == []
+
+
 def test_the_store_keeps_its_limit_by_holding_jobs_back(project, caplog):
     def size():
-        return sum(file.stat().st_size for file in (project.workdir / "store").iterdir())
+        return sum(file.stat().st_size for file in project.workdir.glob("store/*/*"))
 
     contents = [os.urandom(4 * MB) for _ in range(5)]
     tasks = [copying(project, f"t{n}", contents=data) for n, data in enumerate(contents)]

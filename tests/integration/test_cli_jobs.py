@@ -66,7 +66,7 @@ def test_run_carries_any_text_and_brings_back_what_is_new(pool, here, workdir):
     job = ad(pool, cluster)
     own = job["Production"], job["RequestMemory"], job["JobPrio"], job["Colour"]
     assert own == (True, 1024, 7, "red")
-    [submit_file] = workdir.glob("runs/*/*/jobs.sub")
+    [submit_file] = workdir.glob("runs/**/jobs.sub")
     journal = (state_folder() / "journal.sqlite").read_bytes().decode("latin-1")
     for text in (json.dumps(job), submit_file.read_text(), journal):
         assert "hush" not in text and "sp ace" not in text
@@ -242,7 +242,7 @@ def test_a_long_upload_shows_progress_and_a_lost_answer_is_settled(pool, here):
         arguments = ["submit", "/bin/true", "--input", "data", *NEVER]
         with pexpect.spawn(str(EXECUTABLE), arguments, env=os.environ | {"TERM": "xterm"}) as child:
             child.expect("Uploading")
-            wait_for(lambda: list(pool.path("/home/alice/slow").glob("runs/*/*/jobs.sub")))
+            wait_for(lambda: list(pool.path("/home/alice/slow").glob("runs/**/jobs.sub")))
             child.kill(signal.SIGKILL)
         pool.path("/home/go-submit").touch()
         [job] = json.loads(condorctl("queue", "--json").stdout)

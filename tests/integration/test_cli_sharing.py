@@ -37,7 +37,7 @@ def queue(*options):
 
 
 def stored(workdir):
-    return sorted(file.read_text() for file in (workdir / "store").iterdir())
+    return sorted(file.read_text() for file in workdir.glob("store/*/*"))
 
 
 def age(*paths):

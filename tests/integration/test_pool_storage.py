@@ -64,7 +64,7 @@ def test_a_gigabyte_goes_through_two_rules_and_never_crosses_the_link(project, h
         assert "Nothing to be done" in project.run()
     assert (project / "count.txt").read_text() == f"{1024 * MB + 4}\nend\n"
     assert (home / "longer").stat().st_size == 1024 * MB + 4
-    assert sum(file.stat().st_size for file in project.workdir.glob("store/*")) < MB
+    assert sum(file.stat().st_size for file in project.workdir.glob("store/*/*")) < MB
 
 
 UNMODIFIED = """

@@ -74,7 +74,7 @@ def digest(file):
 
 def stored(project):
     """The store's larger files. A second upload would give one a new inode."""
-    files = (project.workdir / "store").iterdir()
+    files = project.workdir.glob("store/*/*")
     return {file.name: file.stat().st_ino for file in files if file.stat().st_size > 100_000}
 
 
@@ -176,7 +176,7 @@ def test_the_nodes_own_python(project, node_python):
     project.run()
     assert (project / "script").read_text() == f"{OTHER_MINOR} False\n"
     assert (project / "command").read_text() == f"{node_python.parents[1]}\n"
-    assert all(file.stat().st_size < 5e6 for file in (project.workdir / "store").iterdir())
+    assert all(file.stat().st_size < 5e6 for file in project.workdir.glob("store/*/*"))
 
 
 def test_an_image_needs_only_bash_and_busybox(project):

@@ -1,0 +1,67 @@
+"""What the first release left in the queue and the work folder goes on under this one."""
+
+import hashlib
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.cli import condorctl, submitted
+from support.pool import wait_for
+from support.workflow import GATED
+
+FIRST_RELEASE = "7813145"
+WAITS = "--set", "+Go=False", "--requirements", "MY.Go"
+
+
+@pytest.fixture
+def released(tmp_path):
+    """Variables under which our commands are those of the first release."""
+    archive = subprocess.check_output(
+        ["git", "-c", "safe.directory=*", "archive", FIRST_RELEASE], cwd=Path(__file__).parents[2]
+    )
+    (tmp_path / "released").mkdir()
+    subprocess.run(["tar", "-xC", tmp_path / "released"], input=archive, check=True)
+    return {"PYTHONPATH": str(tmp_path / "released")}
+
+
+@pytest.fixture(autouse=True)
+def quick_dagman(pool):
+    with pool.configured("DAGMAN_USER_LOG_SCAN_INTERVAL = 1"):
+        yield
+
+
+def test_jobs_and_a_dag_of_the_first_release_go_on(project, released, monkeypatch):
+    project.write(
+        f"""
+        rule join:
+            input: "parts"
+            output: "joined"
+            shell: "cat parts/* >joined"
+        rule split:
+            input: "in"
+            output: directory("parts")
+            resources: {GATED}
+            shell: "mkdir parts; cp in parts/0; for n in $(seq 9); do echo $n >parts/$n; done"
+        """,
+        {"in": "0\n", "own": "own\n"},
+    )
+    monkeypatch.chdir(project.folder)
+    monkeypatch.setenv("CONDORCTL_CONFIG", str(project.config_file))
+    project.run("--condorssh-detach", env=released)
+    old = submitted("/bin/cp", "--input", "own", *WAITS, "--", "own", "copy", env=released)
+    assert (project.workdir / "store" / hashlib.sha256(b"own\n").hexdigest()).is_file()
+
+    new = submitted("/bin/cp", "--input", "in", "--", "in", "copy")
+    again = condorctl("resubmit", old).stdout.strip()
+    condorctl("clean")
+    wait_for(lambda: project.let_go(strict=False) or not project.queue(), "the DAG's end")
+    condorctl("clean")
+    for job, contents in (again, "own\n"), (new, "0\n"):
+        condorctl("pull", job, "--local-out", job)
+        assert Path(job, "copy").read_text() == contents
+    project.run()
+    assert (project / "joined").read_text().split() == list("0123456789")
+    assert [len(project.ads(rule)) for rule in ("split", "join")] == [1, 1]
+    condorctl("clean")
+    assert [path for path in project.workdir.glob("store/**/*") if not path.is_dir()] == []

@@ -147,13 +147,13 @@ class Run:
         """Whether an earlier run left a job for a task so named. Much quicker than `can_adopt`."""
         return self._dispatcher.orphans.has_job_for(name, label)
 
-    def can_adopt(self, task: Task) -> bool:
-        """Whether `submit` would find the task's work done or under way."""
+    def can_adopt(self, task: Task, only_ended: bool = False) -> bool:
+        """Whether `submit` would find the task's work done, or else under way."""
         self._dispatcher.look_back()
         ticket = Ticket(task)
         self._preparer.prepare(ticket)
         with self._context.lock:
-            return self._dispatcher.orphans.would_adopt(ticket)
+            return self._dispatcher.orphans.would_adopt(ticket, only_ended)
 
     def release(self, task: Task) -> None:
         """Let the access point forget a task's result. Only needed with `keep_results`."""

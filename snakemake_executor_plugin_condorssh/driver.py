@@ -41,6 +41,7 @@ from snakemake_executor_plugin_condorssh.reporter import Reporter
 from snakemake_executor_plugin_condorssh.scheduling import speed_up_scheduling
 from snakemake_executor_plugin_condorssh.startup import pool_config
 from snakemake_executor_plugin_condorssh.steering import Steering
+from snakemake_executor_plugin_condorssh.updates import forget_recorded_updates
 
 _FOLDER = Path(".snakemake/condorssh")
 _FIRST_BATCH, _LATER_BATCHES = 50, 500
@@ -72,6 +73,7 @@ class Driver:
             raise WorkflowError(
                 "condorssh does not support --immediate-submit. Use --condorssh-detach."
             )
+        forget_recorded_updates(workflow)
         self._survey()
         if not self._unstarted:
             self._tidy_after_killed_run()
@@ -116,9 +118,9 @@ class Driver:
         members = [member for job in jobs for member in members_of(job)]
         self._unstarted.difference_update(members)
         # What an adopted job has written in place is its result.
-        fresh = (
+        fresh = {
             job for job in jobs if not (renderer.writes_in_place(job) and self._can_adopt(job))
-        )
+        }
         renderer.clear_outputs([member for job in fresh for member in members_of(job)])
         self._prepare_outputs(members)
 
@@ -130,7 +132,7 @@ class Driver:
             self._executor.report_job_submission(SubmittedJobInfo(job))
             if not job.is_group() and internals.fetch_from_cache(self._workflow, job):
                 self._executor.report_job_success(SubmittedJobInfo(job))
-            elif rendering := self._render(renderer, job):
+            elif rendering := self._render(renderer, job, job in fresh):
                 batch[job], task = rendering, rendering.task
                 counts[task.name] += 1
                 if len(batch) >= batch_size and counts[task.name] % task.request.pack == 0:
@@ -138,10 +140,14 @@ class Driver:
                     batch, batch_size = {}, _LATER_BATCHES
         self._submit(run, renderer, batch)
 
-    def release(self, job: Job) -> None:
+    def release(self, job: Job, has_failed: bool) -> None:
         """Snakemake has recorded the job's end, so a crash can no longer lose its result."""
-        if self._connection and (task := self._tasks.pop(job, None)):
-            self._connection[0].release(task)
+        if self._connection:
+            run, renderer = self._connection
+            renderer.updates.end(members_of(job), has_failed)
+            renderer.interrupted_outputs.drop_duplicates(members_of(job))
+            if task := self._tasks.pop(job, None):
+                run.release(task)
 
     def finish(self) -> None:
         connection = self._connection
@@ -177,11 +183,18 @@ class Driver:
         renderer.surroundings.refresh()
         try:
             renderer.fetch_inputs(job)
+            self._begin_updates(job)
             return run.can_adopt(renderer.render(job).task)
         except (LinkError, LoginError, RemoteError):
             raise
         except Exception:  # noqa: BLE001 - it is reported when the job is started
             return False
+
+    def _begin_updates(self, job: Job) -> None:
+        run, renderer = self._connect()
+        renderer.updates.begin(
+            members_of(job), lambda: run.can_adopt(renderer.render(job).task, only_ended=True)
+        )
 
     def _survey(self) -> None:
         """Refuse bad rules and build software before any job is queued. Checkpoints add jobs."""
@@ -236,11 +249,12 @@ class Driver:
             written = (*member.output, *member.log, *filter(None, [member.benchmark]))
             for file in filter(internals.is_on_laptop, written):
                 os.makedirs(os.path.dirname(file.rstrip("/")) or ".", exist_ok=True)
-                if internals.is_flagged(file, "update"):
-                    internals.back_up(self._workflow, file)
 
-    def _render(self, renderer: Renderer, job: Job) -> Rendering | None:
+    def _render(self, renderer: Renderer, job: Job, is_fresh: bool) -> Rendering | None:
         try:
+            self._begin_updates(job)
+            if is_fresh:
+                renderer.updates.back_up_in_place(members_of(job))
             renderer.storage.fetch_what_is_read_here(job, members_of(job))
             rendering = renderer.render(job)
         except (TaskError, WorkflowError) as error:
@@ -262,7 +276,8 @@ class Driver:
 
     def _report(self, job: Job, rendering: Rendering, future: Future[Outcome]) -> None:
         try:
-            self._reporter.ended(job, rendering, future.result())
+            outcome = rendering.updates.apply(rendering.members, future.result())
+            self._reporter.ended(job, rendering, outcome)
         except Exception as error:  # noqa: BLE001 - handed on, or Snakemake would wait for ever
             if not self._has_failed:
                 self._has_failed = True

@@ -42,10 +42,10 @@ class Executor(RealExecutor):
         self.run_jobs([job])
 
     def handle_job_success(self, job: Any) -> None:
-        self._driver.release(job)
+        self._driver.release(job, has_failed=False)
 
     def handle_job_error(self, job: Any) -> None:
-        self._driver.release(job)
+        self._driver.release(job, has_failed=True)
 
     def shutdown(self) -> None:
         with as_workflow_errors():

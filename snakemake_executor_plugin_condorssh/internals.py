@@ -8,6 +8,7 @@ import functools
 import importlib
 import inspect
 import io
+import logging
 import operator
 import os
 import sys
@@ -56,7 +57,12 @@ _NAMES = {
         "Job.postprocess",
     ],
     "notebook": ["notebook", "get_exec_class"],
-    "persistence": ["FileBackupMixin._get_backup_path"],
+    "persistence": [
+        "FileBackupMixin._get_backup_path",
+        "FileBackupMixin.restore_output",
+        "PersistenceBase._filter_incomplete_keys",
+        "PersistenceBase._get_key",
+    ],
     "persistence.file": ["FilePersistence._write_locks"],
     "resources": ["Resources.DEFAULTS"],
     "scheduling.job_scheduler": [
@@ -518,13 +524,63 @@ def fetch_existing_inputs(workflow: Workflow, job: Job) -> None:
         workflow.async_run(workflow.dag.retrieve_storage_inputs([job], also_missing_internal=True))
 
 
+def fetch_newest(workflow: Workflow, file: Any) -> None:
+    """Bring the local copy of a `storage()` file up to date, if there is such a file."""
+
+    async def fetch() -> None:
+        if await file.exists_in_storage():
+            await file.retrieve_from_storage()
+
+    workflow.async_run(fetch())
+
+
 def back_up(workflow: Workflow, file: str) -> None:
-    """Keep the old version of an update() output. A backup left by a killed run is the older."""
-    persistence, path = workflow.persistence, Path(file)
-    if persistence._get_backup_path(path).exists():
-        persistence.restore_output(path)
-    if path.exists():
-        persistence.backup_output(path)
+    """Snakemake restores the backup if the job fails."""
+    workflow.persistence.backup_output(Path(file))
+
+
+def backup_path(workflow: Workflow, file: str) -> Path:
+    return Path(workflow.persistence._get_backup_path(Path(file)))
+
+
+def restore_instead(
+    workflow: Workflow, is_ours: Callable[[Path], bool], restore: Callable[[Path], bool]
+) -> None:
+    """Have `restore` called for some update() outputs of failed jobs. True spares the file."""
+    usual = workflow.persistence.restore_output
+    was_ours = False
+
+    def restore_output(path: Path) -> bool:
+        nonlocal was_ours
+        was_ours = is_ours(path)
+        return bool((restore if was_ours else usual)(path))
+
+    def is_true(record: logging.LogRecord) -> bool:
+        return not (was_ours and str(record.msg).startswith("Restored previous version of "))
+
+    workflow.persistence.restore_output = restore_output
+    _name("logging", "logger").addFilter(is_true)
+
+
+def record_key(workflow: Workflow, file: str) -> str:
+    """The name under which Snakemake keeps its marks on an output."""
+    return str(workflow.persistence._get_key(file))
+
+
+def is_marked_incomplete(workflow: Workflow, key: str) -> bool:
+    return bool(workflow.persistence._filter_incomplete_keys([key]))
+
+
+def marked_incomplete(workflow: Workflow, files: list[str]) -> list[str]:
+    by_key = {record_key(workflow, file): file for file in files}
+    keys = workflow.persistence._filter_incomplete_keys(by_key) if files else ()
+    return [by_key[key] for key in sorted(keys)]
+
+
+def recorded_end(workflow: Workflow, file: str) -> float:
+    """The output's time when a job last finished it, or 0."""
+    record = workflow.persistence.metadata(file)
+    return float((record and record.endtime) or 0)
 
 
 def _cache(workflow: Workflow, job: Job) -> Any:

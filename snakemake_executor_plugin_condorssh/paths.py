@@ -69,7 +69,7 @@ class Tree:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.inputs: dict[str, Source] = {}
-        self.workdir = self._place(project.cwd)
+        self.workdir = self.place(project.cwd)
         self._redirected = {root for root in project.roots if not _SYSTEM_FOLDER.fullmatch(root)}
         self._rewriting: tuple[re.Pattern[str], dict[str, str]] | None = None
         self._added: set[str] = set()
@@ -90,7 +90,7 @@ class Tree:
             waiting += self._add(waiting.pop())
             if len(self.inputs) > MAX_FILES:
                 raise TaskError(too_many_files(name))
-        return self._place(path)
+        return self.place(path)
 
     def add_copy(self, name: str) -> None:
         """Send a file so that it is no link on the node, even if it is one here."""
@@ -110,7 +110,30 @@ class Tree:
     def add_folder(self, name: str) -> None:
         """Make a folder exist, without its contents."""
         if not self.project.is_in_place(path := self._resolve(name)):
-            self.inputs.setdefault(self._place(path), Folder())
+            self.inputs.setdefault(self.place(path), Folder())
+
+    def substitute(self, path: str, stand_in: str) -> None:
+        """Send what lies at `stand_in`, if anything, in place of what a real path holds."""
+        for place in [place for place in self.inputs if is_below(place, self.place(path))]:
+            del self.inputs[place]
+        waiting = [(path, stand_in)]
+        while waiting:
+            path, stand_in = waiting.pop()
+            if os.path.islink(stand_in):
+                self.inputs[self.place(path)] = self._link(os.readlink(stand_in))
+            elif os.path.isdir(stand_in):
+                self.inputs[self.place(path)] = Folder()
+                waiting += [(f"{path}/{one}", f"{stand_in}/{one}") for one in os.listdir(stand_in)]
+            elif os.path.exists(stand_in):
+                self.inputs[self.place(path)] = LaptopFile(Path(stand_in).absolute())
+
+    def place(self, path: str) -> str:
+        """A real path of the laptop as a path in the tree."""
+        for folder, place in self.project.moved.items():
+            if is_below(path, folder):
+                return place + path[len(folder) :]
+        # The tree's root itself has no name.
+        return path.lstrip("/") or "root"
 
     def locate_output(self, name: str) -> tuple[str, Path] | None:
         """An output's path in the tree and on the laptop, unless nodes write it in place."""
@@ -118,7 +141,7 @@ class Tree:
             return None
         folder, base = os.path.split(name.rstrip("/"))
         path = os.path.normpath(os.path.join(self._resolve(folder), base))
-        return self._place(path), Path(path)
+        return self.place(path), Path(path)
 
     def rewrite(self, text: str) -> str:
         """Put ROOT before the absolute paths that lie in the tree."""
@@ -167,13 +190,6 @@ class Tree:
             self._rewriting = None
         return True
 
-    def _place(self, path: str) -> str:
-        for folder, place in self.project.moved.items():
-            if is_below(path, folder):
-                return place + path[len(folder) :]
-        # The tree's root itself has no name.
-        return path.lstrip("/") or "root"
-
     def _resolve(self, name: str, start: str | None = None, links: int = 0) -> str:
         """The real path. Links and folders that the node must pass on the way are recorded."""
         for cache in self.project.moved:
@@ -182,7 +198,7 @@ class Tree:
         path = "/" if os.path.isabs(name) else start or self.project.cwd
         for part in (part for part in name.split("/") if part not in ("", ".")):
             if part == "..":
-                self.inputs.setdefault(self._place(path), Folder())
+                self.inputs.setdefault(self.place(path), Folder())
                 path = os.path.dirname(path)
                 continue
             folder, path = path, os.path.join(path, part)
@@ -195,9 +211,12 @@ class Tree:
 
     def _add_link(self, path: str) -> str:
         target = os.readlink(path)
-        in_tree = os.path.isabs(target) and not self.project.is_in_place(target)
-        self.inputs[self._place(path)] = Link(ROOT + target if in_tree else target)
+        self.inputs[self.place(path)] = self._link(target)
         return target
+
+    def _link(self, target: str) -> Link:
+        in_tree = os.path.isabs(target) and not self.project.is_in_place(target)
+        return Link(ROOT + target if in_tree else target)
 
     def _add(self, path: str) -> Iterable[str]:
         """Record one real path, and give the real paths of what it holds."""
@@ -205,7 +224,7 @@ class Tree:
             return ()
         self._added.add(path)
         if self.project.is_in_place(path):
-            self.inputs[self._place(path)] = Link(path)
+            self.inputs[self.place(path)] = Link(path)
             return ()
         try:
             mode = os.stat(path).st_mode
@@ -213,9 +232,9 @@ class Tree:
         except OSError as error:
             raise TaskError(f"Cannot read {printable(path)}: {error.strerror}.") from None
         if names is None:
-            self.inputs[self._place(path)] = LaptopFile(Path(path))
+            self.inputs[self.place(path)] = LaptopFile(Path(path))
             return ()
-        self.inputs[self._place(path)] = Folder()
+        self.inputs[self.place(path)] = Folder()
         return [self._resolve(name, path) for name in names if name != ".snakemake"]
 
 

@@ -1,6 +1,8 @@
 """Brings the results of a command's jobs to the laptop. They stay on the pool until `clean`."""
 
+import hashlib
 import logging
+import os
 import posixpath
 import shutil
 import tempfile
@@ -150,10 +152,47 @@ def _plan(job: Job, report: Report, wishes: Wishes, pulled: Pulled) -> _Plan:
         if not (top and place):
             plan.is_whole = False
         elif isinstance(entry, Link):
+            name += _spare_edits(place, None, plan)
             plan.links.append((top / own, name, _relative(entry.target, path)))
         else:
-            plan.destinations[path] = place
+            plan.destinations[path] = Path(f"{place}{_spare_edits(place, entry.digest, plan)}")
     return plan
+
+
+def _spare_edits(place: Path, digest: str | None, plan: _Plan) -> str:
+    """Keep both if a file was written here since the submission. The newer one gets the name.
+
+    Gives what the result's name needs at its end.
+    """
+    record = plan.job.record
+    if place.is_symlink() or not place.is_file():
+        return ""
+    written = place.stat().st_mtime
+    if written <= record.details.get("created", 0) or _digest(place) == digest:
+        return ""
+    if written > plan.report.result.ended:
+        other = _unused(f"{place}.job-{record.job_id}", digest)
+        notice = "%s is newer than the job's version, and stays. The job's is %s."
+        _log.warning(notice, printable(str(place)), printable(other.name))
+        return other.name.removeprefix(place.name)
+    other = place.replace(_unused(f"{place}.before-job-{record.job_id}", None))
+    notice = "%s was written after the job was submitted. That version is kept as %s."
+    _log.warning(notice, printable(str(place)), printable(other.name))
+    return ""
+
+
+def _unused(name: str, digest: str | None) -> Path:
+    """A path like this that is free, or has these contents from an earlier pull."""
+    path, number = Path(name), 1
+    while os.path.lexists(path) and not (path.is_file() and _digest(path) == digest):
+        number += 1
+        path = Path(f"{name}-{number}")
+    return path
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _relative(target: str, path: str) -> str:

@@ -69,8 +69,10 @@ class Orphans:
     def has_job_for(self, name: str, label: str) -> bool:
         return (name, label) in self._by_identity
 
-    def would_adopt(self, ticket: Ticket) -> bool:
+    def would_adopt(self, ticket: Ticket, only_ended: bool) -> bool:
         candidates = self._by_identity.get((ticket.task.name, ticket.task.label), [])
+        if only_ended:
+            candidates = [(job, record) for job, record in candidates if not job.is_queued]
         return any(not self._objection(job, record, ticket) for job, record in candidates)
 
     def claim(self, ticket: Ticket) -> tuple[bool, list[Closing]]:

@@ -13,8 +13,10 @@ from snakemake_executor_plugin_condorssh.paths import Project, Tree
 from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage, local_default_prefix
 from snakemake_executor_plugin_condorssh.render.command import make_setting, render_command
 from snakemake_executor_plugin_condorssh.software import SoftwareChooser
+from snakemake_executor_plugin_condorssh.spare_copies import InterruptedOutputs
 from snakemake_executor_plugin_condorssh.surroundings import Surroundings
 from snakemake_executor_plugin_condorssh.undeclared import Findings, Search
+from snakemake_executor_plugin_condorssh.updates import Updates, updated_files
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Rendering:
     expected: list[str]
     findings: dict[str, Findings]
     storage: PoolStorage
+    updates: Updates
 
 
 @dataclass
@@ -62,6 +65,8 @@ class Renderer:
         self.software = SoftwareChooser(workflow, config)
         self.storage = PoolStorage(workflow, config)
         self.surroundings = Surroundings(workflow, self.project, self.storage)
+        self.updates = Updates(workflow, self.project)
+        self.interrupted_outputs = InterruptedOutputs(workflow)
 
     def fetch_inputs(self, job: Job) -> None:
         """Get to the laptop what rendering the job needs from storage, as far as it exists."""
@@ -75,6 +80,7 @@ class Renderer:
 
     def clear_outputs(self, members: list[Job]) -> None:
         self.storage.clear_outputs(members)
+        self.interrupted_outputs.set_aside(members)
         internals.clear_outputs(self._workflow, members)
 
     def render(self, job: Job, grown: Request | None = None) -> Rendering:
@@ -89,6 +95,8 @@ class Renderer:
                     tree.add_source(file, source)
                 else:
                     (tree.add_copy if copies else tree.add_input)(file)
+        for file in updated_files(members):
+            self._route_update(file, tree, products)
 
         declared = set(tree.inputs)
         commands, findings, images = {}, {}, set()
@@ -125,7 +133,7 @@ class Renderer:
             checkpoint=_checkpoint(job, tree, products),
             request=resources.to_request(_resources(job, members), job.priority),
         )
-        return Rendering(task, members, products.expected, findings, self.storage)
+        return Rendering(task, members, products.expected, findings, self.storage, self.updates)
 
     def expect_outputs(self, member: Job, task: Task) -> None:
         """Let later jobs take the member's outputs from its task, before they exist."""
@@ -135,6 +143,17 @@ class Renderer:
                 self.surroundings.expect(file, TaskOutput(task, located[0]))
         for file in filter(None, (*member.log, member.benchmark)):
             self.surroundings.withhold(file)
+
+    def _route_update(self, file: str, tree: Tree, products: _Products) -> None:
+        """The result arrives beside the file. An update that is applied already is not sent."""
+        if products.places.get(file) not in products.outputs:
+            return
+        for merge in self.updates.merges(file):
+            path = tree.place(str(merge.path))
+            output = products.outputs.get(path, Output(path, has_side_files=False))
+            products.outputs[path] = replace(output, destination=merge.incoming)
+            for swap in merge.edited.values():
+                tree.substitute(swap.path, swap.old)
 
     def _is_incidental(self, tree: Tree, path: str, is_declared: bool) -> bool:
         """Whether it depends on how far other jobs have got that this input is sent."""

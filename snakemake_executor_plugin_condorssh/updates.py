@@ -1,0 +1,155 @@
+"""`update()` outputs. A job changes a copy on its node, so the user's file needs no backup."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from snakemake.logging import logger
+
+from condorctl_core.files.snapshot import fingerprint
+from condorctl_core.outcome import Outcome
+from condorctl_core.text import printable, some_of
+from snakemake_executor_plugin_condorssh import internals
+from snakemake_executor_plugin_condorssh.internals import Job, Workflow
+from snakemake_executor_plugin_condorssh.merging import Merge, delete, read_version
+from snakemake_executor_plugin_condorssh.paths import Project
+from snakemake_executor_plugin_condorssh.spare_copies import keep
+
+_RECORDS = Path(".snakemake/condorssh/updates")
+
+
+def updated_files(members: Iterable[Job]) -> list[str]:
+    files = (file for member in members for file in member.output)
+    return [f for f in files if internals.is_flagged(f, "update") and internals.is_on_laptop(f)]
+
+
+def forget_recorded_updates(workflow: Workflow) -> None:
+    """An update that Snakemake has recorded, in whatever run, must never be taken back."""
+    for record in _RECORDS.glob("*.json"):
+        merge, key = Merge.recorded_in(record)
+        if not internals.is_marked_incomplete(workflow, key):
+            merge.forget()
+
+
+class Updates:
+    def __init__(self, workflow: Workflow, project: Project) -> None:
+        self._workflow = workflow
+        self._project = project
+        self._merges: dict[Path, list[Merge]] = {}
+        self._in_storage: set[Path] = set()
+        internals.restore_instead(workflow, self._merges.__contains__, self._take_back)
+
+    def merges(self, file: str) -> list[Merge]:
+        """For the file, and then for what it leads to if it is a link."""
+        return self._merges.get(Path(file), [])
+
+    def begin(self, members: list[Job], has_ended_job: Callable[[], bool]) -> None:
+        """Note what the job is given. `has_ended_job` tells if an earlier run has run that task."""
+        files = updated_files(members)
+        for file in files:
+            if Path(file) not in self._merges:
+                self._merges[Path(file)] = self._new_merges(file)
+        for file in files:
+            if internals.storage_object(file):
+                self._in_storage.add(Path(file))
+                internals.fetch_newest(self._workflow, file)
+            for merge in self.merges(file):
+                merge.begin()
+
+        # A backup is all that an earlier release leaves, even if it has delivered the update.
+        assumed = []
+        for file in files:
+            if (backup := self._keep_backup(file)) and self.merges(file):
+                assumed.append(self.merges(file)[-1])
+                assumed[-1].assume_applied(backup)
+        if assumed and not has_ended_job():
+            for merge in assumed:
+                merge.forget()
+
+    def back_up_in_place(self, members: list[Job]) -> None:
+        """A node changes these files themselves, as a local job would."""
+        for file in updated_files(members):
+            if not self.merges(file) and os.path.exists(file):
+                del self._merges[Path(file)]
+                internals.back_up(self._workflow, file)
+
+    def apply(self, members: list[Job], outcome: Outcome) -> Outcome:
+        """All of the job's changes or none. Gives a failure if the user's are in the way."""
+        files = updated_files(members)
+        if outcome.failure or not files:
+            return outcome
+        for file in filter(internals.storage_object, files):
+            internals.fetch_newest(self._workflow, file)
+        merges = [merge for file in files for merge in self.merges(file)]
+        conflicts = {merge: paths for merge in merges if (paths := merge.conflicts())}
+        if conflicts:
+            return _refused(outcome, conflicts)
+        for merge in merges:
+            merge.apply()
+        return outcome
+
+    def end(self, members: list[Job], has_failed: bool) -> None:
+        """Once Snakemake has recorded the job's end."""
+        for member in members:
+            files = updated_files([member])
+            if files and has_failed:
+                # The old version would pass for the job's result.
+                internals.mark_incomplete(member)
+            for file in files:
+                for merge in self._merges.pop(Path(file), []):
+                    if not has_failed:
+                        merge.forget()
+
+    def _new_merges(self, file: str) -> list[Merge]:
+        folder, name = os.path.split(self._project.plain(file).rstrip("/"))
+        if os.path.isabs(folder) and self._project.is_in_place(os.path.join(folder, name)):
+            return []
+        own = Path(os.path.realpath(folder), name)
+        target = Path(os.path.realpath(own))
+        paths = [own] if target == own or self._project.is_in_place(str(target)) else [own, target]
+        key = internals.record_key(self._workflow, file)
+        return [
+            Merge(path, _RECORDS / f"{fingerprint(str(path))[:16]}.json", key) for path in paths
+        ]
+
+    def _keep_backup(self, file: str) -> Path | None:
+        """Only the user can tell an edit from what a killed local job has half written."""
+        backup = internals.backup_path(self._workflow, file)
+        if not backup.exists():
+            return None
+        if read_version(backup) == read_version(Path(os.path.realpath(file))):
+            delete(backup)
+            return None
+        kept = keep(backup, backup.name)
+        logger.warning(
+            printable(
+                f"{file} has changed since an interrupted run began to update it, and stays as it "
+                f"is. If that run left it half written, the version from before is {kept}."
+            )
+        )
+        return kept
+
+    def _take_back(self, path: Path) -> bool:
+        """For a failed job. Gives whether there is a file, which Snakemake must then spare."""
+        for merge in self._merges[path]:
+            merge.take_back()
+        if path in self._in_storage and os.path.lexists(path):
+            # With a local copy here, Snakemake would delete the original from storage.
+            delete(path)
+        return path in self._in_storage or os.path.lexists(path)
+
+
+def _refused(outcome: Outcome, conflicts: dict[Merge, list[str]]) -> Outcome:
+    kept = []
+    for merge in conflicts:
+        if os.path.lexists(merge.incoming):
+            kept.append(str(keep(merge.incoming, merge.path.name)))
+        merge.forget()
+    changed = [os.path.relpath(path) for paths in conflicts.values() for path in paths]
+    advice = f"Your version stays, and the job's is {some_of(kept) or 'no file'}. "
+    return replace(
+        outcome,
+        failure=f"ended well (job {outcome.job_id}), but {some_of(changed)} was changed here too.",
+        advice=advice + "Run the same command to update your version.",
+    )

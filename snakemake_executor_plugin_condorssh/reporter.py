@@ -17,7 +17,7 @@ from condorctl_core.outcome import Outcome, tail
 from condorctl_core.task import Command
 from condorctl_core.text import printable, some_of
 from condorctl_core.units import MB
-from snakemake_executor_plugin_condorssh import internals
+from snakemake_executor_plugin_condorssh import internals, resources
 from snakemake_executor_plugin_condorssh.hints import hints
 from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.render.task import Rendering, title
@@ -68,6 +68,10 @@ class Reporter:
                 "The resource `job_wrapper` is ignored, since no Snakemake starts on the nodes. "
                 "Put its set-up lines into `job_setup` in the pool's config.",
             )
+        for member in rendering.members:
+            own = resources.known(dict(member.resources.items()))
+            for remark in resources.remarks(own, internals.guessed_resources(member.rule)):
+                self.say_once(remark, printable(f"Rule {member.rule.name}: {remark}"))
 
     def unsendable(self, job: Job, reason: str) -> None:
         name = f"Group {job.groupid}" if job.is_group() else f"Rule {title(job)}"

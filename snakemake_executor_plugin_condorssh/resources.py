@@ -1,18 +1,23 @@
-"""Rule resources as a request. The official HTCondor plugin's names win over Snakemake's."""
+"""Rule resources as a request.
+
+The official HTCondor plugin's names win over Snakemake's, and those over the Slurm plugin's.
+"""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from condorctl_core import units
 from condorctl_core.errors import TaskError
 from condorctl_core.task import GpuRequest, Request
+from snakemake_executor_plugin_condorssh.slurm import read_wishes
 
 Resources = Mapping[str, object]
 T = TypeVar("T")
 
 GPU_RESOURCES = ("request_gpus", "gpus", "gpu", "gpu_model", "gpu_mem_mb", "gpu_capability")
 
+_MEMORY_NAMES = ("htcondor_request_mem_mb", "request_memory", "mem_mb", "mem")
 _PASSED_THROUGH = (
     *("requirements", "rank", "require_gpus", "getenv", "max_materialize", "max_idle"),
     *("max_retries", "retry_until", "allowed_job_duration", "cuda_version"),
@@ -26,6 +31,75 @@ _ENVIRONMENT_ENTRY = re.compile(r"(?:'(?:[^']|'')*'|[^\s'])+")
 def known(resources: Resources) -> dict[str, object]:
     """Without those that are unset, or that Snakemake could not compute."""
     return {name: value for name, value in resources.items() if value not in (None, "", "<TBD>")}
+
+
+def in_our_names(resources: Resources, guessed: Collection[str] = ()) -> dict[str, object]:
+    """Add what Slurm's names ask for, where ours say nothing or are only `guessed`."""
+    wishes, own = read_wishes(resources), dict(resources)
+    if count := wishes.gpu_count():
+        # To the Slurm plugin, gpu=0 says nothing. Profiles set it as a default.
+        if not _first(own, _count, "gpu"):
+            own["gpu"] = count
+        own.setdefault("gpu_model", ",".join(wishes.gpu_models()))
+    gpus = _gpus(own).count
+    own["_cores"] = wishes.cpus(_first(own, _count, "_cores") or 1, gpus)
+    memory = wishes.memory_mb(_cpus(own), gpus)
+    for name, value in (
+        ("mem_mb", memory),
+        ("disk_mb", wishes.disk_mb),
+        ("runtime", wishes.minutes),
+    ):
+        if value and (name in guessed or name not in own):
+            own[name] = value
+    return known(own)
+
+
+def of_group(
+    merged: Resources, layers: Sequence[Sequence[tuple[Resources, Collection[str]]]]
+) -> dict[str, object]:
+    """`layers` have the resources of the members that run side by side, and which are guessed.
+
+    Snakemake's sums are no use for Slurm's names: it also adds up the memory for each CPU.
+    """
+    own = in_our_names(merged)
+    before = [[resources for resources, _ in layer] for layer in layers]
+    after = [[in_our_names(*member) for member in layer] for layer in layers]
+    for name, read in (("_cores", _count), ("mem_mb", _megabytes)):
+        amounts = _amounts(after, read, name)
+        is_changed = amounts != _amounts(before, read, name)
+        own[name] = max(map(sum, amounts)) if is_changed else merged.get(name)
+    return known(own)
+
+
+def remarks(resources: Resources, guessed: Collection[str]) -> Iterator[str]:
+    """What a rule's Slurm resources do not get."""
+    wishes = read_wishes(resources)
+    if wishes.ignored:
+        yield (
+            f"HTCondor has no counterpart of {', '.join(f'`{name}`' for name in wishes.ignored)}, "
+            "so that is ignored. To choose machines, use the resource `requirements`."
+        )
+    if wishes.nodes > 1:
+        yield (
+            "A job runs on one machine here, so with `nodes` above 1 it gets one node's share of "
+            "CPUs and memory. Set `nodes=1` to ask for all of it."
+        )
+    if resources.get("mpi") == "srun":
+        yield 'There is no Slurm on the nodes. If a command uses `srun`, set `mpi="mpiexec"`.'
+    winners = [name for name in _MEMORY_NAMES if name in resources and name not in guessed]
+    if winners and wishes.memory_mb(cpus=1, gpus=1):
+        yield (
+            f"`{winners[0]}` wins over Slurm's ways to ask for memory, such as `mem_mb_per_cpu`. "
+            "Set only the one that you mean."
+        )
+
+
+def may_use_gpu(declared: Resources) -> bool:
+    """From a rule's resources, of which the computed ones are `...`."""
+    if any(map(declared.get, GPU_RESOURCES)) or declared.get("gres") is ...:
+        return True
+    fixed = {name: value for name, value in known(declared).items() if value is not ...}
+    return read_wishes(fixed).gpu_count() > 0
 
 
 def to_request(resources: Resources, priority: int = 0) -> Request:
@@ -42,10 +116,9 @@ def to_request(resources: Resources, priority: int = 0) -> Request:
     disk = _first(sizes, _megabytes, "htcondor_request_disk_mb")
     disk = disk or _first(sizes, lambda size: units.megabytes(str(size), "K"), "request_disk")
     seconds = _first(resources, lambda time: units.seconds(str(time)), "allowed_execute_duration")
-    memory_names = "htcondor_request_mem_mb", "request_memory", "mem_mb", "mem"
     return Request(
-        cpus=max(1, _first(resources, _count, "request_cpus", "_cores") or 1),
-        memory_mb=_first(sizes, _megabytes, *memory_names) or None,
+        cpus=_cpus(resources),
+        memory_mb=_first(sizes, _megabytes, *_MEMORY_NAMES) or None,
         disk_mb=disk or _first(sizes, _megabytes, "disk_mb", "disk") or None,
         runtime_seconds=seconds or _first(resources, _minutes, "runtime") or None,
         gpus=_gpus(resources),
@@ -85,6 +158,16 @@ def checkpoint_exit_code(resources: Resources) -> int | None:
     if code is not None and not 0 < code < 256:
         raise TaskError(f"The resource `checkpoint_exit_code` is {code}. Use 1 to 255, such as 85.")
     return code
+
+
+def _cpus(resources: Resources) -> int:
+    return _first(resources, _count, "request_cpus", "_cores") or 1
+
+
+def _amounts(
+    layers: Sequence[Sequence[Resources]], read: Callable[[object], int], name: str
+) -> list[list[int]]:
+    return [[_first(member, read, name) or 0 for member in layer] for layer in layers]
 
 
 def _gpus(resources: Resources) -> GpuRequest:

@@ -274,14 +274,19 @@ def _checkpoint(job: Job, tree: Tree, products: _Products) -> Checkpoint | None:
 
 
 def _resources(job: Job, members: list[Job]) -> dict[str, object]:
+    given = {
+        one: (resources.known(dict(one.resources.items())), internals.guessed_resources(one.rule))
+        for one in members
+    }
     own = resources.known(dict(job.resources.items()))
     # Snakemake's guess knows nothing of software, and is 50 GB for a rule without input.
-    guessed = [
-        member for member in members if "disk_mb" in internals.guessed_resources(member.rule)
-    ]
+    guessed = [member for member in members if "disk_mb" in given[member][1]]
     if guessed:
         for name in ("disk", "disk_mb", "disk_mib"):
             own.pop(name, None)
         sizes = [member.resources.get("disk_mb") for member in members if member not in guessed]
-        own["disk_mb"] = sum(size for size in sizes if isinstance(size, int))
-    return own
+        if size := sum(size for size in sizes if isinstance(size, int)):
+            own["disk_mb"] = size
+    if job.is_group():
+        return resources.of_group(own, [[given[one] for one in layer] for layer in _layers(job)])
+    return resources.in_our_names(own, guessed=given[job][1])

@@ -20,7 +20,7 @@ def test_standard_and_official_resources_are_in_the_ad(project):
     project.write(
         """
         rule all:
-            input: "standard", "official", "plain", "wide"
+            input: "standard", "official", "plain", "wide", "slurm", "second1", "second2"
         rule standard:
             output: touch("standard")
             threads: 2
@@ -38,6 +38,21 @@ def test_standard_and_official_resources_are_in_the_ad(project):
         rule plain:
             output: touch("plain")
             shell: "true"
+        rule slurm:
+            output: "slurm"
+            resources: gres="gpu:t4:1", cpus_per_task=3, mem_mb_per_cpu=3000, slurm_partition="gpu"
+            shell: "echo {threads} $(hostname) >{output}"
+        rule first:
+            output: "first{n}"
+            group: "both"
+            resources: cpus_per_task=2, mem_mb_per_cpu=300, slurm_partition="short"
+            shell: "touch {output}"
+        rule second:
+            input: "first1", "first2"
+            output: "second1", "second2"
+            group: "both"
+            resources: mem_mb=100
+            shell: "touch {output}"
         rule wide:
             output: "wide"
             threads: 12
@@ -60,6 +75,12 @@ def test_standard_and_official_resources_are_in_the_ad(project):
     assert (plain["Production"], plain["Project"]) == (True, 'a "b" $(c)')
     assert plain["RequestDisk"] == 2048 * 1024, "Snakemake's guess of 50 GB must not count"
     assert (project / "wide").read_text() == "12 cpu1.pool.test\n"
+
+    [slurm], [group] = project.ads("slurm"), project.ads("both")
+    assert [slurm[name] for name in names] == [3, 9000, 2048 * 1024, 1]
+    assert (project / "slurm").read_text() == "1 t4.pool.test\n"
+    assert (group["RequestCpus"], group["RequestMemory"]) == (4, 1200)
+    assert output.count("no counterpart of `slurm_partition`") == 1
 
 
 def test_four_gpu_jobs_take_both_a100s_and_two_t4s(project):

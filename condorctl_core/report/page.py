@@ -6,7 +6,6 @@ from importlib import resources
 from pathlib import Path
 
 import jinja2
-from plotly.offline import get_plotlyjs
 
 from condorctl_core.condor.progress import State
 from condorctl_core.journal import TaskRecord
@@ -38,8 +37,7 @@ def render_page(history: History, is_alive: bool = False) -> str:
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(
+    return environment.from_string(_packaged(__package__, "page.html")).render(
         run=run,
         started=f"{datetime.fromtimestamp(run.started):%Y-%m-%d %H:%M}",
         tally=summary.tally(history),
@@ -56,8 +54,13 @@ def render_page(history: History, is_alive: bool = False) -> str:
         troubles=[_trouble(past, task) for past, task in troubles[:_MOST_TROUBLES]],
         more_troubles=max(0, len(troubles) - _MOST_TROUBLES),
         figures=figures,
-        plotly=get_plotlyjs(),
+        d3=_packaged("xstatic.pkg.d3", "data/d3.js"),
+        drawing=_packaged(__package__, "plots.js"),
     )
+
+
+def _packaged(package: str, name: str) -> str:
+    return resources.files(package).joinpath(name).read_text(encoding="utf-8")
 
 
 def _caveat(history: History, is_alive: bool) -> str:

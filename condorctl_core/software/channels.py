@@ -9,7 +9,7 @@ from collections.abc import Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
@@ -45,18 +45,7 @@ def solve(
 ) -> list[Package]:
     """The packages in the order of installation. Channels have strict priority."""
     try:
-        records = _wait_for(
-            rattler.solve(
-                [rattler.Channel(channel) for channel in channels],
-                [rattler.MatchSpec(spec) for spec in specs],
-                gateway=rattler.Gateway(
-                    downloads_folder("repodata"), client=rattler.Client.default_client()
-                ),
-                platforms=[rattler.Subdir(target.subdir), rattler.Subdir("noarch")],
-                virtual_packages=_virtual_packages(target),
-                add_pip_as_python_dependency=with_pip,
-            )
-        )
+        by_name = _wait_for(_solve(specs, channels, target, with_pip))
     except (exceptions.InvalidMatchSpecError, exceptions.InvalidChannelError) as error:
         raise SoftwareError(f"Correct its channels or dependencies: {error}") from error
     except exceptions.SolverError as error:
@@ -67,12 +56,33 @@ def solve(
         raise SoftwareError(
             f"A channel cannot be read. Check its name and the laptop's network.\n{error}"
         ) from error
-    by_name = {record.name.normalized: record for record in records}
     ordered = rattler.PackageRecord.sort_topologically([by_name[name] for name in sorted(by_name)])
     return [
         Package(by_name[record.name.normalized].url, (record.sha256 or record.md5 or b"").hex())
         for record in ordered
     ]
+
+
+async def _solve(
+    specs: Sequence[str], channels: Sequence[str], target: Target, with_pip: bool
+) -> dict[str, rattler.RepoDataRecord]:
+    gateway = rattler.Gateway(downloads_folder("repodata"), client=rattler.Client.default_client())
+
+    async def records_for(*wanted: str) -> dict[str, rattler.RepoDataRecord]:
+        records = await rattler.solve(
+            [rattler.Channel(channel) for channel in channels],
+            [rattler.MatchSpec(spec) for spec in wanted],
+            gateway=gateway,
+            platforms=cast(Any, [target.subdir, "noarch"]),
+            virtual_packages=_virtual_packages(target),
+        )
+        return {record.name.normalized: record for record in records}
+
+    by_name = await records_for(*specs)
+    # conda gives every Python a pip. py-rattler has an option for that only from 0.26 on.
+    if with_pip and "python" in by_name and "pip" not in by_name:
+        return await records_for(*specs, "pip")
+    return by_name
 
 
 def pinned(pin_file: bytes) -> list[Package]:
@@ -132,11 +142,13 @@ def _verified(file: Path, package: Package) -> Path:
 def _virtual_packages(target: Target) -> list[rattler.GenericVirtualPackage]:
     versions = {"__unix": "0", "__linux": "4.18", "__glibc": target.glibc, "__archspec": "1"}
     versions |= {"__cuda": target.cuda} if target.cuda else {}
+    # Before py-rattler 0.28, it is a plain string.
+    build_string: Any = getattr(rattler, "BuildString", str)
     return [
         rattler.GenericVirtualPackage(
             rattler.PackageName(name),
             rattler.Version(version),
-            rattler.BuildString(target.machine if name == "__archspec" else "0"),
+            build_string(target.machine if name == "__archspec" else "0"),
         )
         for name, version in versions.items()
     ]

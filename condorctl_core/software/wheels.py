@@ -1,6 +1,7 @@
 """Installs Linux wheels into a tree, with uv."""
 
 import csv
+import json
 import os
 import posixpath
 import re
@@ -82,7 +83,7 @@ class Site:
         command += [f"--python={sys.executable}", f"--python-platform={self._platform()}"]
         command += [f"--python-version={'.'.join(map(str, self.python))}"]
         # pip looks at every index too, and files for PyTorch's index count on it.
-        command += ["--only-binary=:all:", "--no-editable", "--index-strategy=unsafe-best-match"]
+        command += ["--only-binary=:all:", "--index-strategy=unsafe-best-match"]
         done = subprocess.run(
             command if with_deps else [*command, "--no-deps"],
             input="\n".join(requirements).encode(),
@@ -104,6 +105,12 @@ class Site:
         return f"{machine}-manylinux_2_{minor}"
 
     def _check(self, distribution: Distribution) -> None:
+        origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+        if origin.get("dir_info", {}).get("editable"):
+            raise SoftwareError(
+                f"{distribution.name} is installed with `-e`, which only points to a folder of "
+                "this machine. Build a wheel of it, and name that file."
+            )
         tags = re.findall(r"^Tag: *(\S+)", distribution.read_text("WHEEL") or "", re.MULTILINE)
         if tags and not any(re.search(f"-any$|linux.*_{self.target.machine}", tag) for tag in tags):
             raise SoftwareError(

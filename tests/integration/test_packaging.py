@@ -3,6 +3,8 @@
 import shutil
 import subprocess
 import sys
+import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -22,18 +24,62 @@ def call(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_a_fresh_install_runs_a_workflow(project, tmp_path, monkeypatch, source):
+@pytest.fixture
+def copy(tmp_path, monkeypatch):
+    """What a release is built from."""
     monkeypatch.setenv("UV_CACHE_DIR", "/var/tmp/condorssh-test-uv")
-    copy, environment = tmp_path / "copy", tmp_path / "environment"
+    folder = tmp_path / "copy"
     for name in PACKAGED:
-        shutil.copytree(CHECKOUT / name, copy / name)
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
-        shutil.copy(CHECKOUT / name, copy)
+        shutil.copytree(CHECKOUT / name, folder / name)
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(CHECKOUT / name, folder)
+    return folder
+
+
+def build(copy):
+    """The wheel is made from the source distribution, as a release's would be."""
+    dist = copy.with_name("dist")
+    call("uv", "build", "--python", sys.executable, "--out-dir", dist, copy)
+    return next(dist.glob("*.whl")), next(dist.glob("*.tar.gz"))
+
+
+def test_a_release_has_its_licence_and_joins_a_project_with_snakemakes_conda_plugin(copy, tmp_path):
+    wheel, source = build(copy)
+    with zipfile.ZipFile(wheel) as archive:
+        [info] = [one for one in zipfile.Path(archive).iterdir() if one.suffix == ".dist-info"]
+        assert "License-Expression: MIT\n" in (info / "METADATA").read_text()
+        assert "the condorssh contributors" in (info / "licenses/LICENSE").read_text()
+    with tarfile.open(source) as archive:
+        assert source.name.replace(".tar.gz", "/LICENSE") in archive.getnames()
+
+    settings = '[project]\nname = "study"\nversion = "1"\nrequires-python = ">=3.11"\n'
+    (tmp_path / "pyproject.toml").write_text(settings)
+    # Its earliest releases pin nothing that could conflict.
+    plugin = "snakemake-software-deployment-plugin-conda>=0.7"
+    call("uv", "add", "--no-sync", "--python", sys.executable, wheel, plugin, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    "platform", ["aarch64-apple-darwin", "x86_64-apple-darwin", "aarch64-manylinux_2_28"]
+)
+def test_a_plain_install_needs_no_compiler(copy, platform):
+    command = ["uv", "pip", "compile", "pyproject.toml", "--no-header", "--no-annotate"]
+    command += [
+        "--python",
+        sys.executable,
+        "--python-version=3.11",
+        f"--python-platform={platform}",
+    ]
+    # Snakemake needs connection-pool, which is pure Python and has no wheel.
+    only_wheels = "--only-binary=:all:", "--no-binary=connection-pool"
+    assert call(*command, cwd=copy) == call(*command, *only_wheels, cwd=copy)
+
+
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+def test_a_fresh_install_runs_a_workflow(project, copy, tmp_path, source):
+    environment = tmp_path / "environment"
     if source == "wheel":
-        # Through the source distribution, as a release would be.
-        call("uv", "build", "--python", sys.executable, "--out-dir", tmp_path / "dist", copy)
-        [requirement] = (tmp_path / "dist").glob("*.whl")
+        requirement, _ = build(copy)
     else:
         author = ("-c", "user.name=test", "-c", "user.email=test@pool.test")
         for step in (("init",), ("add", "."), (*author, "commit", "-m", "Add all")):

@@ -10,7 +10,6 @@ from playwright.sync_api import expect, sync_playwright
 
 from condorctl_core.journal import JobRecord, Journal, RunRecord, TaskRecord
 from support.cli import condorctl, enter_project, submitted, write
-from support.pool import wait_for
 from support.workflow import GATED
 
 HOSTILE = "<a href='//x.invalid'>&lt;</a></script><img src=x onerror=alert(1)>%{y}{{7*7}}"
@@ -40,32 +39,32 @@ def report(browser, folder, *arguments):
         page.on("console", lambda line: line.type == "error" and problems.append(line.text))
         page.on("request", lambda request: requests.append(request.url))
         page.goto(file.as_uri())
-        page.wait_for_selector("body:not([aria-busy])")
         yield page
     assert problems == []
     assert requests == [file.as_uri()]
 
 
 def labels(page, plot):
-    return page.locator(f"#{plot} .ytick text").all_text_contents()
+    return page.locator(f"#{plot} .label").all_text_contents()
+
+
+def ticks(page, plot):
+    return page.locator(f"#{plot} .tick").all_text_contents()
 
 
 def bars(page, plot):
     """How many bars were drawn, by phase."""
-    outlines = page.locator(f"#{plot} .shapelayer path").evaluate_all(
-        """paths => paths.filter(path => path.getBBox().width > 0).map(path => [
-            path.closest(".js-plotly-plot").layout.shapes[path.dataset.index].name,
-            path.getAttribute("d").split("M").length - 1])"""
+    outlines = page.locator(f"#{plot} [data-phase]").evaluate_all(
+        """paths => paths.filter(path => path.getBoundingClientRect().width > 0).map(path => [
+            path.dataset.phase, path.getAttribute("d").split("M").length - 1])"""
     )
     return dict(outlines)
 
 
 def tooltip(page, plot):
-    def point():
-        page.locator(f"#{plot} .nsewdrag").hover(force=True)
-        return page.locator(f"#{plot} .hoverlayer").text_content()
-
-    return wait_for(point, "a tooltip")
+    page.locator(f"#{plot} .background").hover(force=True)
+    expect(page.locator("#tooltip")).to_be_visible()
+    return page.locator("#tooltip").text_content()
 
 
 def test_a_workflow_is_summed_up_and_its_block_is_accepted(project, browser):
@@ -146,3 +145,12 @@ def test_many_jobs_are_all_drawn_in_one_shape(browser, tmp_path):
         assert bars(page, "by-rule")["running"] == bars(page, "by-node")["running"] == 2_000
         assert "rule1 (n=\\udcff" in tooltip(page, "by-rule")
         expect(page.locator("#troubles")).to_contain_text("And 50 more.")
+
+        whole = ticks(page, "by-rule")
+        surface = page.locator("#by-rule .background")
+        corners = {"source_position": {"x": 200, "y": 20}, "target_position": {"x": 300, "y": 60}}
+        surface.drag_to(surface, force=True, **corners)
+        assert ticks(page, "by-rule") != whole
+        assert "rule0 (n=" in tooltip(page, "by-rule")
+        surface.dblclick(force=True)
+        assert ticks(page, "by-rule") == whole

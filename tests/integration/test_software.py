@@ -230,6 +230,21 @@ def test_a_source_only_pip_package_is_refused_by_name(tmp_path):
         local_environment(tmp_path, "python", {"pip": pip}).build("X86_64")
 
 
+def test_an_editable_pip_package_is_refused_by_name(tmp_path):
+    wheel = write_wheel(tmp_path, "mine", {"mine.pth": str(tmp_path)})
+    backend = "import os, shutil\ndef build_editable(folder, *_, **__):\n"
+    backend += f"    return os.path.basename(shutil.copy({str(wheel)!r}, folder))"
+    (tmp_path / "backend.py").write_text(backend)
+    (tmp_path / "pyproject.toml").write_text(
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+        '[project]\nname = "mine"\nversion = "1.0"\n'
+    )
+    add_conda_package(tmp_path / "channel", "python", {}, version="3.12.0")
+    add_conda_package(tmp_path / "channel", "pip", {})
+    with pytest.raises(SoftwareError, match=r"mine is installed with `-e`"):
+        local_environment(tmp_path, "python", {"pip": ["--no-index", "-e ."]}).build("X86_64")
+
+
 def test_a_build_is_reused_without_its_channel_unless_it_is_damaged(tmp_path, caplog):
     caplog.set_level(logging.INFO, "condorctl_core.software")
     package = add_conda_package(tmp_path / "channel", "tool", {"bin/tool": "true"})

@@ -1,0 +1,109 @@
+// Draws the figures of plots.py with D3. Users' text is only ever set through `text()`.
+"use strict";
+
+const LABEL_GAP = 8;
+
+// Gives the labels, and the room that they need to their left.
+function addLabels(svg, names) {
+  const labels = svg.append("g").selectAll("text").data(names).enter().append("text")
+    .attr({class: "label", dx: -LABEL_GAP, dy: "0.32em", "text-anchor": "end"})
+    .text(name => name);
+  const widest = d3.max(labels[0], label => label.getComputedTextLength()) || 0;
+  return [labels, Math.max(120, widest + 2 * LABEL_GAP)];
+}
+
+function drawTimeline(box, figure) {
+  const svg = box.append("svg").attr({width: "100%", height: figure.height + 44});
+  const [labels, left] = addLabels(svg, figure.bands.map(band => band.name));
+  const size = {width: Math.max(100, box.node().clientWidth - left - 16), height: figure.height};
+  const x = d3.scale.linear().range([0, size.width]);
+  const y = d3.scale.linear().range([0, size.height]);
+
+  const axis = d3.svg.axis().scale(x).ticks(size.width / 120).tickSize(-size.height, 0).tickPadding(8);
+  const axisGroup = svg.append("g").attr({class: "axis", transform: `translate(${left},${size.height})`});
+  axisGroup.append("text").attr({x: size.width / 2, y: 38, "text-anchor": "middle"})
+    .text(`${figure.unit} since the start`);
+
+  // An inner svg clips what is zoomed out of view.
+  const area = svg.append("svg").attr(size).attr("x", left);
+  const borders = area.selectAll("line").data(figure.bands).enter().append("line").attr("x2", size.width);
+  const bars = area.append("g");
+  bars.selectAll("path").data(figure.phases).enter().append("path")
+    .attr({"data-phase": phase => phase.name, fill: phase => phase.colour, d: phase => phase.outline});
+  const crosses = area.append("path").attr("class", "crosses");
+
+  function show(times, heights) {
+    x.domain(times);
+    y.domain(heights);
+    axisGroup.call(axis);
+    bars.attr("transform", `translate(${x(0)},${y(0)}) scale(${x(1) - x(0)},${y(1) - y(0)})`);
+    borders.attr({y1: band => y(band.bottom), y2: band => y(band.bottom)});
+    crosses.attr("d", figure.rows.filter(row => row.went_wrong)
+      .map(row => `M${x(row.end) - 3},${y(row.middle) - 3}l6,6m0,-6l-6,6`).join(""));
+    labels.each(function (_, index) {
+      const band = figure.bands[index];
+      const top = Math.max(0, y(band.top)), bottom = Math.min(size.height, y(band.bottom));
+      d3.select(this).attr({x: left, y: (top + bottom) / 2, display: bottom - top < 10 ? "none" : null});
+    });
+  }
+  const showAll = () => show([0, figure.end], [0, figure.height]);
+  showAll();
+
+  const surface = area.append("g").attr("class", "surface");
+  addZoom(surface, x, y, show);
+  svg.on("dblclick", showAll);
+  addTooltip(surface, y, figure.rows);
+}
+
+// A drag that is nearly straight zooms along its own direction only.
+function addZoom(surface, x, y, show) {
+  const brush = d3.svg.brush().x(x).y(y).on("brushend", () => {
+    const [times, heights] = d3.transpose(brush.extent());
+    const chosen = (scale, range) => scale(range[1]) - scale(range[0]) < 8 ? scale.domain() : range;
+    show(chosen(x, times), chosen(y, heights));
+    surface.call(brush.clear());
+  });
+  surface.call(brush);
+}
+
+function addTooltip(surface, y, rows) {
+  const tooltip = d3.select("#tooltip");
+  const bisect = d3.bisector(row => row.middle).left;
+  surface.on("mouseleave", () => tooltip.attr("hidden", "")).on("mousemove", function () {
+    const height = y.invert(d3.mouse(this)[1]), next = bisect(rows, height);
+    const distance = row => Math.abs(row.middle - height);
+    const [nearest] = rows.slice(Math.max(0, next - 1), next + 1).sort((a, b) => distance(a) - distance(b));
+    if (!nearest) return;
+    tooltip.attr("hidden", null).text(nearest.tooltip);
+    const {offsetWidth, offsetHeight} = tooltip.node(), page = document.documentElement;
+    tooltip.style({
+      left: `${Math.min(d3.event.clientX + 14, page.clientWidth - offsetWidth)}px`,
+      top: `${Math.min(d3.event.clientY + 14, page.clientHeight - offsetHeight)}px`,
+    });
+  });
+}
+
+function drawUsage(box, figure) {
+  const svg = box.append("svg").attr({width: "100%", height: 24 * figure.rows.length + 12});
+  const [labels, left] = addLabels(svg, figure.rows.map(row => row.name));
+  const end = row => Math.max(row.asked, row.used), middle = (_, index) => 24 * index + 18;
+  const x = d3.scale.linear().domain([0, d3.max(figure.rows, end)])
+    .range([0, Math.max(40, box.node().clientWidth - left - 160)]);
+  labels.attr({x: left, y: middle});
+  const rows = svg.selectAll(".row").data(figure.rows).enter().append("g")
+    .attr("transform", (row, index) => `translate(${left},${middle(row, index)})`);
+  rows.append("rect").attr({y: -8.5, height: 17, width: row => x(row.asked), fill: "#dde2ea"});
+  rows.append("rect").attr({y: -5, height: 10, width: row => x(row.used), fill: row => row.colour});
+  rows.append("text").attr({x: row => x(end(row)) + 4, dy: "0.32em"}).text(row => row.caption);
+}
+
+function drawFigures(figures) {
+  const draw = {timeline: drawTimeline, usage: drawUsage};
+  function drawAll() {
+    for (const [id, figure] of Object.entries(figures)) {
+      draw[figure.kind](d3.select(document.getElementById(id)).text(""), figure);
+    }
+  }
+  drawAll();
+  window.addEventListener("resize", drawAll);
+}

@@ -58,7 +58,10 @@ _FAULTS = (Cause.INPUT, Cause.URL, Cause.IMAGE, Cause.NODE)
 _FAULT_CODES = sorted(code for cause in _FAULTS for code in _CODES.get(cause, ()))
 
 _ASK_THE_SITE = "show the reason to the pool's administrators"
-_OWN_COMMAND = "`htcondor_submit_{0}={1}` in a rule, `--set {0}={1}` on the command line"
+_RAISE_CAP = (
+    "If the site permits it, raise the limit, as with `htcondor_submit_{0}=50000` in a rule or "
+    "`--set {0}=50000` on the command line."
+)
 ADVICE = {
     Cause.USER: "It goes on when it is released. If someone else held it, ask them first.",
     Cause.MEMORY: "Ask for more memory (`mem_mb` in a rule, `--memory` on the command line).",
@@ -75,11 +78,9 @@ ADVICE = {
     Cause.NODE: "Run it again. Nodes and container images need bash, tar and coreutils. If it "
     f"repeats, {_ASK_THE_SITE}.",
     Cause.INPUT_CAP: "Send large inputs through `staging`, read them from `shared_paths`, or split "
-    "the job. If the site permits it, lift the limit: "
-    f"{_OWN_COMMAND.format('max_transfer_input_mb', -1)}.",
+    f"the job. {_RAISE_CAP.format('max_transfer_input_mb')}",
     Cause.OUTPUT_CAP: "Compress the outputs, write them to a folder in `shared_paths`, or split "
-    "the job. If the site permits it, lift the limit: "
-    f"{_OWN_COMMAND.format('max_transfer_output_mb', -1)}.",
+    f"the job. {_RAISE_CAP.format('max_transfer_output_mb')}",
     Cause.ACCESS_POINT_FULL: "Free space on the access point, as with `condorctl-core clean`.",
     Cause.FOLDER: "If the job's folder was deleted, run it again. Otherwise set `remote_workdir` "
     "to a folder that HTCondor itself may write to.",

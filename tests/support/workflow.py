@@ -15,7 +15,7 @@ from support.proxy import Proxy
 
 # In a rule's `resources:`, keeps its job waiting until `Project.let_go`.
 GATED = 'classad_Go=False, requirements="MY.Go"'
-# Keeps a job out of a larger slot that another job has left, where it could not outgrow its request.
+# Keeps a job out of a larger slot that another has left, where it could not outgrow its request.
 TIGHT = (
     'requirements="PartitionableSlot =?= true || '
     'Memory < RequestMemory + 256 && Disk < RequestDisk + 20000"'

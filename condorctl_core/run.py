@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -26,6 +27,7 @@ from condorctl_core.pipeline.orphans import abandoned_runs
 from condorctl_core.pipeline.preparer import Preparer
 from condorctl_core.pipeline.watcher import selection
 from condorctl_core.pool_files import lending
+from condorctl_core.pool_files.facts import look_at
 from condorctl_core.task import Software, Task, TaskOutput
 from condorctl_core.text import counted, printable
 
@@ -69,7 +71,9 @@ class Run:
         self._keep_results = keep_results
         self._sign_of_life = SignOfLife(self.id)
         self._context.journal.save([self._context.run])
-        self._preparer = Preparer(config, self._context.digests, self._context.arch)
+        self._preparer = Preparer(
+            config, self._context.digests, self._context.arch, partial(look_at, access_point)
+        )
         self._dispatcher = Dispatcher(self._context, self._preparer, self._end_task)
         self._unreleased: dict[Task, dict[Path, tuple[StoredFile, int]]] = {}
         self._is_closed = False

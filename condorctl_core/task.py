@@ -47,10 +47,12 @@ class Text:
     """A generated file. It never enters the store, so it may hold secrets.
 
     ROOT is replaced in it. `fingerprint` stands for it in the key if its text is not stable.
+    `further` stands for the rest of it that can change the result.
     """
 
     text: str
     fingerprint: str | None = None
+    further: str | None = None
 
 
 @dataclass(frozen=True)
@@ -183,6 +185,10 @@ class Task:
     or changed file below `workdir` that matches one of `patterns` comes back. Paths in `transient`
     never do. `workdir` may instead be an absolute path that the nodes share. `image` is a
     container image.
+
+    An earlier job is adopted only if it had the same inputs, except that it may have gone without
+    those in `concurrent`, which other tasks make at the same time. `read_in_place` are absolute
+    paths that the nodes share with the laptop, and must be unchanged too.
     """
 
     name: str
@@ -192,12 +198,14 @@ class Task:
     outputs: tuple[Output, ...] = ()
     patterns: tuple[str, ...] = ()
     transient: tuple[str, ...] = ()
-    # Inputs that are sent if they happen to exist, and so must not count towards the key.
+    # Inputs that are left out of the key, and compared one by one.
     incidental: frozenset[str] = frozenset()
     workdir: str = "work"
     image: LaptopFile | PoolFile | None = None
     checkpoint: Checkpoint | None = None
     request: Request = field(default_factory=Request)
+    concurrent: frozenset[str] = frozenset()
+    read_in_place: frozenset[str] = frozenset()
 
     @property
     def title(self) -> str:

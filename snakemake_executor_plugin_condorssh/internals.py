@@ -347,14 +347,19 @@ def remaining_graph(workflow: Workflow) -> dict[Job, set[Job]]:
     return graph
 
 
-def is_upstream(workflow: Workflow, earlier: Job, job: Job) -> bool:
+def upstream(workflow: Workflow, jobs: Iterable[Job]) -> Iterator[Job]:
+    """All that these jobs wait for, directly or not, finished jobs included."""
     seen: set[Job] = set()
-    waiting = [job]
-    while waiting and earlier not in seen:
+    waiting = list(jobs)
+    while waiting:
         parents = workflow.dag.dependencies[waiting.pop()].keys() - seen
         seen |= parents
         waiting += parents
-    return earlier in seen
+        yield from parents
+
+
+def is_upstream(workflow: Workflow, earlier: Job, job: Job) -> bool:
+    return earlier in upstream(workflow, [job])
 
 
 def awaits_queue(job: Job) -> bool:

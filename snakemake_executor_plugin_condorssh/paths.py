@@ -54,11 +54,15 @@ class Project:
 
     def is_in_place(self, path: str) -> bool:
         """Whether nodes use this absolute path where it is."""
-        if _DEVICE.match(path):
+        if is_device(path):
             return True
         # On a laptop, a project that happens to lie below a shared path is still not the pool's.
         is_elsewhere = self.config.transport == "local" or not self.contains(path)
         return is_elsewhere and self.config.is_shared(path)
+
+
+def is_device(path: str) -> bool:
+    return bool(_DEVICE.match(path))
 
 
 def is_below(path: str, folder: str) -> bool:
@@ -69,6 +73,7 @@ class Tree:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.inputs: dict[str, Source] = {}
+        self.read_in_place: set[str] = set()
         self.workdir = self.place(project.cwd)
         self._redirected = {root for root in project.roots if not _SYSTEM_FOLDER.fullmatch(root)}
         self._rewriting: tuple[re.Pattern[str], dict[str, str]] | None = None
@@ -83,6 +88,7 @@ class Tree:
     def add_input(self, name: str) -> str | None:
         """Send a file or folder. Gives its path in the tree, unless nodes read it in place."""
         if not self._redirect(name := self.project.plain(name)):
+            self.read_in_place.add(name)
             return None
         path = self._resolve(name)
         waiting = [path]
@@ -225,6 +231,7 @@ class Tree:
         self._added.add(path)
         if self.project.is_in_place(path):
             self.inputs[self.place(path)] = Link(path)
+            self.read_in_place.add(path)
             return ()
         try:
             mode = os.stat(path).st_mode

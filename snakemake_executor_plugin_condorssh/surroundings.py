@@ -2,6 +2,7 @@
 
 import bisect
 import os
+from pathlib import PurePath
 
 from condorctl_core.errors import TaskError
 from condorctl_core.files.results import SideFiles
@@ -23,6 +24,7 @@ class Surroundings:
         self._project = project
         self._version: object = None
         self._makers: dict[str, tuple[Job, bool]] = {}
+        self._side_files = SideFiles(())
         self._output_folders: set[str] = set()
         self._listings: dict[str, tuple[int, list[str]]] = {}
         self._pool_folders: dict[str, tuple[Catalog, str]] = {}
@@ -40,6 +42,7 @@ class Surroundings:
             for job in internals.all_jobs(self._workflow)
             for file in (*job.output, *job.log, *filter(None, [job.benchmark]))
         }
+        self._side_files = SideFiles(self._makers)
         self._pool_folders = {
             os.path.dirname(self.absolute(file)): (
                 stored.catalog,
@@ -93,6 +96,13 @@ class Surroundings:
 
     def is_output(self, path: str) -> bool:
         return path in self._makers
+
+    def maker(self, path: str) -> Job | None:
+        """The job that writes this file: as an output, inside one, or as a side file."""
+        for output in (path, *map(str, PurePath(path).parents), self._side_files.owner(path)):
+            if output in self._makers:
+                return self._makers[output][0]
+        return None
 
     def holds_outputs(self, folder: str) -> bool:
         return folder in self._output_folders

@@ -1,16 +1,15 @@
-"""Tells whether a DAG's job does the work of a task whose inputs have been collected since.
+"""Tells whether a DAG's job got the inputs of a task whose inputs have been collected since.
 
 The job's key counts those inputs by their makers. So the task's key is worked out in the same way,
 once it is certain that they are still what the makers delivered.
 """
 
 import functools
+import posixpath
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
-from condorctl_core.config import Config
 from condorctl_core.files.contents import Contents
-from condorctl_core.files.key import task_key
+from condorctl_core.files.delivery import top_of
 from condorctl_core.files.results import SideFiles
 from condorctl_core.files.snapshot import Awaited, Entry
 from condorctl_core.journal import TaskRecord
@@ -19,43 +18,75 @@ from condorctl_core.task import Folder, Link, Task, TaskOutput
 
 
 def note_awaited_inputs(record: TaskRecord, ticket: Ticket, job_ids: Mapping[Task, str]) -> None:
-    counted = _counted(ticket)
+    counted = _without(ticket, ticket.task.incidental)
     awaits = {
         path: {"job": job_ids[source.task], "key": entry.key, "path": entry.path}
         for path, entry in counted.items()
         if isinstance(entry, Awaited) and isinstance(source := ticket.task.inputs[path], TaskOutput)
     }
-    if awaits:
+    if any(isinstance(entry, Awaited) for entry in ticket.current.entries.values()):
         record.details |= {"awaits": awaits, "counted": list(counted)}
 
 
 def note_delivery(takers: Iterable[TaskRecord], job_id: str, maker: Ticket) -> None:
-    """Keep what the job with that id has delivered of the takers' inputs."""
-    delivered = functools.cache(Contents({**_counted(maker), **maker.made}).fingerprint)
+    """Keep what the job with that id has delivered of the takers' inputs and their side files."""
+    contents = Contents({**_without(maker, maker.task.concurrent), **maker.made})
+    delivered = functools.cache(contents.fingerprint)
+    outputs = {output.path for output in maker.task.outputs}
+    owners, families = SideFiles(outputs), dict[str | None, list[str]]()
+    for path in maker.made:
+        if path in outputs or posixpath.dirname(path) not in maker.made:
+            for owner in {path, owners.owner(path)} & outputs:
+                families.setdefault(owner, []).append(path)
     for taker in takers:
-        for awaited in taker.details.get("awaits", {}).values():
+        awaits = taker.details.get("awaits", {})
+        for awaited in awaits.values():
             if awaited["job"] == job_id:
                 awaited["contents"] = delivered(awaited["path"])
+        # A record of an earlier release does not tell what the job got without declaring it.
+        taken = {*awaits, *taker.details.get("unkeyed", outputs)}
+        files = (path for output in taken for path in families.get(output, ()))
+        taker.details.setdefault("received", {}).update({path: delivered(path) for path in files})
 
 
-def comparable_key(record: TaskRecord, ticket: Ticket, config: Config) -> str | None:
-    """The ticket's key, by the recipe of the record's. None if they cannot be equal."""
-    if not (awaits := record.details.get("awaits")):
-        return ticket.key
-    snapshot, counted = ticket.current, _counted(ticket)
-    contents = Contents(counted)
-    if any(contents.fingerprint(path) != own.get("contents") for path, own in awaits.items()):
-        return None
-    earlier, side_files = set(record.details["counted"]), SideFiles(awaits)
-    for path in counted.keys() - earlier - contents.visited:
-        if not isinstance(counted[path], Folder | Link) and not side_files.owner(path):
+class Deliveries:
+    """What earlier jobs of the DAG gave to the record's job, held against the ticket's inputs."""
+
+    def __init__(self, record: TaskRecord, ticket: Ticket) -> None:
+        self._details = record.details
+        self._awaits = record.details.get("awaits", {})
+        self._ticket = ticket
+        self.are_awaited = "counted" in record.details
+
+    @functools.cached_property
+    def _contents(self) -> Contents:
+        return Contents(_without(self._ticket, self._ticket.task.concurrent))
+
+    def is_intact(self, path: str) -> bool:
+        delivered = self._details.get("received", {}).get(path)
+        return delivered is not None and delivered == self._contents.fingerprint(path)
+
+    def accounts_for(self, path: str) -> bool:
+        """Whether the job got this input with another, or as it is here."""
+        return top_of(path, self._awaits) is not None or self.is_intact(path)
+
+    def as_awaited(self, counted: Mapping[str, Entry]) -> dict[str, Entry] | None:
+        """The entries as they were when the DAG was handed over. None if they differ."""
+        contents, earlier = self._contents, set(self._details["counted"])
+        if any(
+            contents.fingerprint(path) != own.get("contents") for path, own in self._awaits.items()
+        ):
             return None
-    entries = {path: entry for path, entry in snapshot.entries.items() if path in earlier}
-    entries |= {path: Awaited(own["key"], own["path"]) for path, own in awaits.items()}
-    task = replace(snapshot.task, incidental=frozenset())
-    return task_key(replace(snapshot, task=task, entries=entries), config)
+        for path in counted.keys() - earlier - contents.visited:
+            if not isinstance(counted[path], Folder | Link) and not self.is_intact(path):
+                return None
+        entries = {
+            path: own for path, own in self._ticket.current.entries.items() if path in earlier
+        }
+        return entries | {
+            path: Awaited(own["key"], own["path"]) for path, own in self._awaits.items()
+        }
 
 
-def _counted(ticket: Ticket) -> dict[str, Entry]:
-    entries = ticket.current.entries
-    return {path: entry for path, entry in entries.items() if path not in ticket.task.incidental}
+def _without(ticket: Ticket, paths: frozenset[str]) -> dict[str, Entry]:
+    return {path: entry for path, entry in ticket.current.entries.items() if path not in paths}

@@ -22,6 +22,10 @@ def task_key(snapshot: Snapshot, config: Config) -> str:
     )
 
 
+def entry_fingerprint(entry: Entry) -> str:
+    return fingerprint(_contents(entry))
+
+
 def _command(command: Command) -> object:
     return [
         command.script,

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from condorctl_core.condor.progress import Progress
+from condorctl_core.files.outside import State
 from condorctl_core.files.results import Made
 from condorctl_core.files.snapshot import Snapshot
 from condorctl_core.journal import JobRecord, TaskRecord
@@ -34,6 +35,7 @@ class Ticket:
     attempt: Attempt = field(default_factory=Attempt)
     snapshot: Snapshot | None = None
     key: str = ""
+    outside: Mapping[str, State] = field(default_factory=dict)
     changed_inputs: int = 0
     made: Mapping[str, Made | PoolFile] = field(default_factory=dict)
     job: "Job | None" = None

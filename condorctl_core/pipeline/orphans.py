@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from condorctl_core.condor.progress import State
-from condorctl_core.dag.recognition import comparable_key, note_delivery
+from condorctl_core.dag.recognition import note_delivery
 from condorctl_core.journal import JobRecord, Journal, RunRecord, TaskRecord
 from condorctl_core.liveness import is_alive
 from condorctl_core.pipeline.context import Context
 from condorctl_core.pipeline.janitor import Closing
 from condorctl_core.pipeline.job import Job, Ticket
+from condorctl_core.pipeline.likeness import difference
 from condorctl_core.pipeline.queuer import resolve_receipt
 from condorctl_core.pipeline.retries import Attempt
 from condorctl_core.pipeline.staging import request_fingerprint
+from condorctl_core.task import Request
 from condorctl_core.text import counted, printable
 
 _log = logging.getLogger(__name__)
@@ -155,16 +157,27 @@ class Orphans:
         state = job.progress.state
         if not job.was_submitted or state is State.SKIPPED or not record.is_open:
             return "it was never submitted"
-        if record.key != comparable_key(record, ticket, self._context.config):
-            return "its command, inputs or software have changed"
+        request, granted = ticket.task.request, job.record.details["granted"]
+        is_alike = _was_asked(record, request, [None, granted["memory"]], [None, granted["disk"]])
+        if cause := difference(job, record, ticket, self._context.config, is_alike):
+            return cause
         if state is State.REMOVED:
             return "it was removed"
-        requests = [ticket.task.request]
-        if job.dagman:
-            # Sizes that follow from the inputs were left to the defaults.
-            requests += [replace(requests[0], memory_mb=None)]
-            requests += [replace(request, disk_mb=None) for request in requests]
+        # In a DAG, sizes that follow from the inputs were left to the defaults.
+        sizes: list[int | None] = [None] if job.dagman else []
         is_waiting = state in (State.IDLE, State.HELD, State.BLOCKED)
-        if is_waiting and record.details["request"] not in map(request_fingerprint, requests):
+        if is_waiting and not _was_asked(record, request, sizes, sizes):
             return "it still waits, and the request has changed"
         return None
+
+
+def _was_asked(
+    record: TaskRecord, request: Request, memories: list[int | None], disks: list[int | None]
+) -> bool:
+    """Whether the record has this request, with its own sizes or any of those."""
+    return any(
+        record.details["request"]
+        == request_fingerprint(replace(request, memory_mb=memory, disk_mb=disk))
+        for memory in (request.memory_mb, *memories)
+        for disk in (request.disk_mb, *disks)
+    )

@@ -1,8 +1,9 @@
 """Turns a ticket's task into a snapshot and a key."""
 
+import functools
 import stat
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.files.digests import DigestCache
 from condorctl_core.files.key import task_key
+from condorctl_core.files.outside import outside_states
 from condorctl_core.files.results import MadeFolder
 from condorctl_core.files.snapshot import (
     Awaited,
@@ -22,12 +24,20 @@ from condorctl_core.files.snapshot import (
 )
 from condorctl_core.pipeline.job import Ticket
 from condorctl_core.pipeline.retries import Attempt
+from condorctl_core.pool_files.facts import Facts
 from condorctl_core.task import Bundle, Folder, LaptopFile, Software, Task, TaskOutput
 from condorctl_core.text import printable
 
 
 class Preparer:
-    def __init__(self, config: Config, digests: DigestCache, arch: str) -> None:
+    def __init__(
+        self,
+        config: Config,
+        digests: DigestCache,
+        arch: str,
+        on_pool: Callable[[str], Facts | None] = lambda _: None,
+    ) -> None:
+        self._on_pool = functools.cache(on_pool)
         self._config = config
         self._digests = digests
         self._arch = arch
@@ -70,6 +80,7 @@ class Preparer:
         if ticket.snapshot is None:
             task = ticket.task
             check_task(task)
+            ticket.outside = outside_states(task, self._on_pool)
             snapshot = take_snapshot(task, self._digests, self.build(_software(task)))
             ticket.snapshot = self._with_made_inputs(snapshot)
             ticket.key = task_key(ticket.snapshot, self._config)

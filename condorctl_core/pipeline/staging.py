@@ -7,6 +7,7 @@ from importlib import resources
 
 from condorctl_core.access_point import in_workdir, words
 from condorctl_core.condor.commands import user_command_names
+from condorctl_core.config import Config
 from condorctl_core.files import tars
 from condorctl_core.files.snapshot import StoredFile, fingerprint
 from condorctl_core.files.store import in_chunks
@@ -14,6 +15,7 @@ from condorctl_core.journal import JobRecord, Record, TaskRecord
 from condorctl_core.pipeline.context import Context
 from condorctl_core.pipeline.job import Job, Ticket, event_log
 from condorctl_core.pipeline.keeper import StoreKeeper
+from condorctl_core.pipeline.likeness import beside_the_key
 from condorctl_core.pipeline.parcel import Parcel
 from condorctl_core.ssh.session import Payload
 from condorctl_core.task import Request
@@ -55,7 +57,7 @@ def new_job(context: Context, pack: Sequence[Ticket], parcel: Parcel) -> Job:
     run_id = context.run.id
     job = Job(JobRecord(parcel.submission.id, run_id, run_id, "", details=details), [])
     for position, ticket in enumerate(pack):
-        job.tasks.append(_task_record(job, position, ticket))
+        job.tasks.append(_task_record(job, position, ticket, config))
         job.waiting[position] = ticket
         ticket.attach(job, job.tasks[-1])
     return job
@@ -112,11 +114,12 @@ def upload(
     return changed
 
 
-def _task_record(job: Job, position: int, ticket: Ticket) -> TaskRecord:
+def _task_record(job: Job, position: int, ticket: Ticket, config: Config) -> TaskRecord:
     task = ticket.task
     details = {
         "request": request_fingerprint(task.request),
         "attempt": asdict(ticket.attempt),
         "workdir": task.workdir,
+        **beside_the_key(ticket, config),
     }
     return TaskRecord(job.id, position, ticket.key, task.name, task.label, details=details)

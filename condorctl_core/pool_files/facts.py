@@ -66,5 +66,10 @@ def describe(access_point: AccessPoint, paths: Collection[str]) -> dict[str, Fac
     return {path: own for path, own in facts.items() if own.version}
 
 
+def look_at(access_point: AccessPoint, path: str) -> Facts | None:
+    """Unlike `describe`, this does not go through a folder."""
+    return Listing.parse(_ask(access_point, "pool_stat", [path])).facts.get(path)
+
+
 def _ask(access_point: AccessPoint, request: str, paths: Collection[str]) -> bytes:
     return b"".join(map(access_point.call, in_chunks(request, paths)))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from condorctl_core.files.snapshot import fingerprint
 from condorctl_core.software.imports import scan_imports
 from condorctl_core.task import ROOT, Text
 from snakemake_executor_plugin_condorssh import internals
@@ -48,6 +49,10 @@ class Setting:
         path = f"{self.tree.workdir}/.snakemake/scripts/tmp{self.number}.{name}"
         self.tree.inputs[path] = text
         return f"{ROOT}/{path}"
+
+    def resources_fingerprint(self) -> str:
+        """For code that reads them. To other code they are only a request, which may change."""
+        return fingerprint(dict(self.arguments["resources"].items()))
 
     def python_modules(self, sources: Iterable[str], folders: Iterable[str]) -> frozenset[str]:
         """Send the local modules that the sources import, and give the names of the others."""

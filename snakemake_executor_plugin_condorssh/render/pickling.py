@@ -26,6 +26,7 @@ from snakemake_executor_plugin_condorssh.render import on_node
 # Python 3.7 reads no newer one.
 _PROTOCOL = 4
 _PLACEHOLDER = re.compile(r"\{\s*([A-Za-z_]\w*)")
+_PLAIN_DATA = (str, int, float, list, tuple, dict, set)
 _UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError)
 
 
@@ -67,6 +68,19 @@ def obstacle(function: types.FunctionType) -> str | None:
             detail = "" if internals.is_machinery(value) else f" ({error})"
             return f"its body uses `{name}`, which exists only here{detail}"
     return None
+
+
+def reads_argument(function: types.FunctionType, name: str) -> bool:
+    """In its code, or in a `{...}` for `shell()` to fill in."""
+    texts = [value for value in _used_globals(function).values() if isinstance(value, str)]
+    for code in _codes(function.__code__):
+        texts += [text for text in code.co_consts if isinstance(text, str)]
+        for step in dis.get_instructions(code):
+            # From Python 3.13 on, one step may load two variables.
+            names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+            if ("FAST" in step.opname or "DEREF" in step.opname) and name in names:
+                return True
+    return any(name in _PLACEHOLDER.findall(text) for text in texts)
 
 
 def value_fingerprint(value: object) -> str:
@@ -166,9 +180,20 @@ def _class_parts(value: type) -> list[Any] | str:
     members = [
         (name, member)
         for name, member in vars(value).items()
-        if not name.startswith("_") or internals.is_snakefile_function(member)
+        if not name.startswith("_")
+        or internals.is_snakefile_function(member)
+        or (isinstance(member, _PLAIN_DATA) and not name.endswith("_"))
     ]
     return [value.__qualname__, value.__bases__, members]
+
+
+def _callable_parts(value: Any) -> list[Any] | str:
+    """Its name, and what it has enclosed or is bound to, as `SAMPLES.get` is."""
+    name = f"{getattr(value, '__module__', '')}.{value.__qualname__}"
+    if isinstance(value, types.FunctionType) and "<locals>" in name:
+        return [name, _state(value)[1:]]
+    owner = getattr(value, "__self__", None)
+    return [name, owner] if isinstance(owner, _PLAIN_DATA) else name
 
 
 def _parts(value: Any) -> list[Any] | str:
@@ -187,7 +212,7 @@ def _parts(value: Any) -> list[Any] | str:
     if isinstance(value, staticmethod | classmethod | property):
         return [getattr(value, "__func__", None) or getattr(value, "fget", None)]
     if hasattr(value, "__qualname__") and not isinstance(value, types.MethodType):
-        return f"{getattr(value, '__module__', '')}.{value.__qualname__}"
+        return _callable_parts(value)
     try:
         with warnings.catch_warnings(action="ignore"):
             reduced = value.__reduce_ex__(_PROTOCOL)

@@ -8,7 +8,11 @@ from condorctl_core.task import Text
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.render import on_node
 from snakemake_executor_plugin_condorssh.render.action import Action, Setting
-from snakemake_executor_plugin_condorssh.render.pickling import pickled, value_fingerprint
+from snakemake_executor_plugin_condorssh.render.pickling import (
+    pickled,
+    reads_argument,
+    value_fingerprint,
+)
 from snakemake_executor_plugin_condorssh.software import PythonNeed
 
 _IN_THE_KEY = ("input", "output", "params", "wildcards", "log", "bench_iteration")
@@ -42,7 +46,8 @@ def run_action(setting: Setting) -> Action:
         "function(**arguments)",
     )
     stable = value_fingerprint([function, setting.shell, [arguments[name] for name in _IN_THE_KEY]])
-    file = setting.add_generated("run.py", Text("\n".join(program), stable))
+    further = setting.resources_fingerprint() if reads_argument(function, "resources") else None
+    file = setting.add_generated("run.py", Text("\n".join(program), stable, further))
     modules |= in_shell.modules if in_shell else frozenset()
     return Action(
         f'"${{CONDORSSH_SNAKEMAKE_PYTHON:-$CONDORSSH_PYTHON}}" {shlex.quote(file)}',

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import shlex
 
+from condorctl_core.files.snapshot import fingerprint
 from condorctl_core.task import ROOT, TMPDIR, Text
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Script, ScriptFacts
@@ -12,8 +14,9 @@ from snakemake_executor_plugin_condorssh.render.pickling import pickled, value_f
 from snakemake_executor_plugin_condorssh.software import PythonNeed
 
 _NOTEBOOK_TOOLS = frozenset({"papermill", "nbconvert", "ipykernel"})
-# They are part of the request, which may change without making a running job outdated.
+# They are compared beside it.
 _NOT_IN_THE_KEY = ("threads", "resources")
+_READS_RESOURCES = re.compile(r"""\.resources\b|["']resources["']|[(,=]\s*snakemake\s*[,)]""")
 
 
 def script_action(setting: Setting) -> Action:
@@ -34,7 +37,7 @@ def script_action(setting: Setting) -> Action:
         own = setting.tree.rewrite(internals.script_text(script, setting.tree.rewrite_value))
         # A notebook's new first cell has a random id.
         stable = _notebook_code(own) if is_notebook else None
-        text = Text(own, stable)
+        text = Text(own, stable, fingerprint(facts.source) if is_notebook else None)
         python = setting.python_in_shell(code) if facts.language == "BashScript" else None
     file = setting.add_generated(facts.name, text)
 
@@ -73,7 +76,8 @@ def _python_text(
     text = tree.rewrite(internals.script_text(script, tree.rewrite_value, preamble))
     values = {name: own for name, own in vars(snakemake).items() if name not in _NOT_IN_THE_KEY}
     stable = value_fingerprint([facts.source, tree.rewrite_value(values)])
-    return Text(text, stable), PythonNeed(modules, is_script=True)
+    further = setting.resources_fingerprint() if _READS_RESOURCES.search(code) else None
+    return Text(text, stable, further), PythonNeed(modules, is_script=True)
 
 
 def _has_param_of(setting: Setting, package: str) -> bool:

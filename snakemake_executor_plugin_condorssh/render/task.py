@@ -9,7 +9,7 @@ from condorctl_core.errors import TaskError
 from condorctl_core.task import Checkpoint, Command, Folder, Output, Pipe, Request, Task, TaskOutput
 from snakemake_executor_plugin_condorssh import internals, resources
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
-from snakemake_executor_plugin_condorssh.paths import Project, Tree
+from snakemake_executor_plugin_condorssh.paths import Project, Tree, is_device
 from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage, local_default_prefix
 from snakemake_executor_plugin_condorssh.render.command import make_setting, render_command
 from snakemake_executor_plugin_condorssh.software import SoftwareChooser
@@ -17,6 +17,9 @@ from snakemake_executor_plugin_condorssh.spare_copies import InterruptedOutputs
 from snakemake_executor_plugin_condorssh.surroundings import Surroundings
 from snakemake_executor_plugin_condorssh.undeclared import Findings, Search
 from snakemake_executor_plugin_condorssh.updates import Updates, updated_files
+
+# Snakemake adds it on the laptop, so a folder that stayed on the pool has none.
+_TIMESTAMP = "/.snakemake_timestamp"
 
 
 @dataclass
@@ -132,6 +135,8 @@ class Renderer:
             image=next(iter(images), None),
             checkpoint=_checkpoint(job, tree, products),
             request=resources.to_request(_resources(job, members), job.priority),
+            concurrent=self._concurrent(tree, declared, members),
+            read_in_place=self._read_in_place(tree, written),
         )
         return Rendering(task, members, products.expected, findings, self.storage, self.updates)
 
@@ -156,11 +161,32 @@ class Renderer:
                 tree.substitute(swap.path, swap.old)
 
     def _is_incidental(self, tree: Tree, path: str, is_declared: bool) -> bool:
-        """Whether it depends on how far other jobs have got that this input is sent."""
+        """This is a part of the key's recipe, which journals depend on."""
         if is_declared:
-            # Snakemake adds it on the laptop, so a folder that stayed on the pool has none.
-            return path.endswith("/.snakemake_timestamp")
+            return path.endswith(_TIMESTAMP)
         return isinstance(tree.inputs[path], Folder) or self.surroundings.is_output(f"/{path}")
+
+    def _concurrent(self, tree: Tree, declared: set[str], members: list[Job]) -> frozenset[str]:
+        """The inputs that are sent or not, depending on how far other jobs have got."""
+        found = {path for path in declared if path.endswith(_TIMESTAMP)}
+        makers = {}
+        for path in tree.inputs.keys() - declared:
+            maker = self.surroundings.maker(f"/{path}")
+            if isinstance(tree.inputs[path], Folder):
+                if maker or self.surroundings.holds_outputs(f"/{path}"):
+                    found.add(path)
+            elif maker:
+                makers[path] = maker
+        earlier = set(internals.upstream(self._workflow, members)) if makers else set()
+        return frozenset(found | {path for path, maker in makers.items() if maker not in earlier})
+
+    def _read_in_place(self, tree: Tree, written: list[str]) -> frozenset[str]:
+        """But for what changes because jobs run: the job's own files, and folders of results."""
+        own = set(map(self.surroundings.absolute, written))
+        paths = set(map(os.path.normpath, tree.read_in_place)) - own
+        return frozenset(
+            path for path in paths if not (self.surroundings.holds_outputs(path) or is_device(path))
+        )
 
     def _products(self, job: Job, members: list[Job], tree: Tree) -> _Products:
         workflow, products = self._workflow, _Products()

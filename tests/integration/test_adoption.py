@@ -1,5 +1,6 @@
 """Whatever kills the driver, the same command finishes the workflow and queues nothing twice."""
 
+import re
 import signal
 import sys
 
@@ -95,11 +96,11 @@ def test_another_goal_neither_removes_nor_withholds_a_killed_runs_job(project):
             input: "a.bam"
             output: "long.txt"
             resources: {GATED}
-            shell: "cp {{input}} {{output}}"
+            shell: "cp {{input}} {{output}}; cat {{input}}.* || true"
         rule index:
             input: "a.bam"
             output: "a.bam.bai"
-            shell: "touch {{output}}"
+            shell: "touch {{output}} {{output}}.log"
         """,
         {"a.bam": "x"},
     )
@@ -156,3 +157,55 @@ def test_a_kill_at_each_step(project, when, step):
     ]
     assert len(project.ads()) == 1
     assert list((project.workdir / "jobs").iterdir()) == []
+
+
+INDEXED = """
+    rule all:
+        input: expand("{name}.sam", name=["same", "changed", "grown"]), "scripted"
+    rule index:
+        input: "{name}.fa"
+        output: "ref/{name}.1.bt2", touch("ref/{name}-done")
+        shell: "cp {input} {output[0]}; echo side >{output[0]}.txt"
+    rule align:
+        input: "ref/{name}-done"
+        output: "{name}.sam"
+        params: idx="ref/{name}"
+        resources: GATE
+        shell: "cat {params.idx}.1.bt2* >{output}"
+    rule scripted:
+        output: "scripted"
+        resources: GATE, level=int(os.path.exists("higher"))
+        run: shell("echo {resources.level} >{output}")
+    """
+
+
+def test_a_job_is_replaced_if_a_file_that_it_never_declared_has_changed(project):
+    genomes = dict.fromkeys(("same.fa", "changed.fa", "grown.fa"), "old\n")
+    project.write(INDEXED.replace("GATE", GATED), genomes)
+    with project.start() as snakemake:
+        snakemake.await_text(" is job ", 7)
+    project.write(files={"changed.fa": "new\n", "ref/grown.2.bt2": "", "higher": ""})
+    with project.start() as snakemake:
+        snakemake.await_text(" is job ", 4)
+        project.let_go()
+        assert snakemake.wait(90) == 0, snakemake.output()
+    assert "ref/changed.1.bt2 has changed" in snakemake.output()
+    assert re.findall(r"(.*) adopts job", snakemake.output()) == ["align (name=same)"]
+    assert (project / "changed.sam").read_text() == "new\nside\n"
+    assert (project / "scripted").read_text() == "1\n"
+
+
+def test_so_is_one_of_a_dag(project):
+    project.write(
+        INDEXED.replace("GATE", "pack=1"),
+        dict.fromkeys(("same.fa", "changed.fa", "grown.fa"), "old\n"),
+    )
+    targets = "same.sam", "changed.sam", "grown.sam"
+    with project.pool.configured("DAGMAN_USER_LOG_SCAN_INTERVAL = 1\nDAGMAN_HOLD_CLAIM_TIME = 2\n"):
+        project.run(*targets, "--condorssh-detach")
+        wait_for(lambda: not project.queue(), "the end of the DAG", seconds=200)
+    assert project.run(*targets, "--until", "index").count(" adopts job ") == 3
+    project.write(files={"ref/changed.1.bt2": "new\n", "ref/grown.1.bt2.txt": "edited\n"})
+    assert re.findall(r"(.*) adopts job", project.run(*targets)) == ["align (name=same)"]
+    results = [(project / name).read_text() for name in targets]
+    assert results == ["old\nside\n", "new\nside\n", "old\nedited\n"]

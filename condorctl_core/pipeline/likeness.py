@@ -1,0 +1,158 @@
+"""Tells whether an earlier job was given all that a task would be given, and nothing else.
+
+The key covers most of that. Its recipe is a stored format, so the rest lies beside it in the
+details of the task's record.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from condorctl_core.config import Config
+from condorctl_core.dag.recognition import Deliveries
+from condorctl_core.files.key import entry_fingerprint, task_key
+from condorctl_core.files.snapshot import Awaited, Entry, StoredFile, fingerprint
+from condorctl_core.journal import TaskRecord
+from condorctl_core.pipeline.job import Job, Ticket
+from condorctl_core.task import Folder, Task, Text
+from condorctl_core.text import printable
+
+# Submit commands and attributes that change what a job finds. Others say where and when it runs.
+_SEEN_BY_THE_JOB = re.compile(
+    r"(\+|my\.)?(env|environment|getenv|input|stdin|transfer_input\w*|universe|(want|desired)_?os"
+    r"|\w*(image|container|docker|singularity|apptainer)\w*)",
+    re.IGNORECASE,
+)
+
+
+def beside_the_key(ticket: Ticket, config: Config) -> dict[str, Any]:
+    """For the record of a new job. None stands for an input that the DAG is yet to make."""
+    task = ticket.task
+    unkeyed = {
+        path: None if isinstance(entry, Awaited) else entry_fingerprint(entry)
+        for path, entry in _unkeyed(task, ticket.current.entries)
+    }
+    return {"settings": _settings(task, config), "unkeyed": unkeyed, "outside": ticket.outside}
+
+
+def difference(
+    job: Job, record: TaskRecord, ticket: Ticket, config: Config, has_same_request: bool
+) -> str | None:
+    """Why the job's result may not be the ticket's, if there is a reason."""
+    task, details = ticket.task, record.details
+    deliveries = Deliveries(record, ticket)
+    if "unkeyed" in details:
+        changed = next(_changed_inputs(record, ticket, deliveries), None)
+        appeared = task.concurrent - details["unkeyed"].keys()
+    else:
+        changed, appeared = None, task.concurrent - set(details.get("counted", task.concurrent))
+    if changed:
+        return f"{printable(_short(changed, task))} has changed"
+    if record.key != _comparable_key(ticket, deliveries, appeared, config):
+        return "its command, inputs or software have changed"
+    if "unkeyed" in details:
+        return (
+            None if details["settings"] == _settings(task, config) else "its settings have changed"
+        )
+    if doubt := next(_unproven(job, ticket, deliveries, has_same_request), None):
+        return f"an earlier release queued it, and kept no record of {printable(doubt)}"
+    return None
+
+
+def _unkeyed(task: Task, entries: Mapping[str, Entry]) -> Iterator[tuple[str, Entry]]:
+    """But for the folders that come and go with other jobs."""
+    for path in sorted((task.incidental | task.concurrent) & entries.keys()):
+        if not (path in task.concurrent and isinstance(entries[path], Folder)):
+            yield path, entries[path]
+
+
+def _changed_inputs(record: TaskRecord, ticket: Ticket, deliveries: Deliveries) -> Iterator[str]:
+    task, entries, given = ticket.task, ticket.current.entries, record.details["unkeyed"]
+    for path, earlier in given.items():
+        if earlier is None:
+            # In a DAG, a job also gets what would be too large to send from the laptop.
+            is_same = path not in entries or deliveries.is_intact(path)
+        else:
+            is_same = path in entries and entry_fingerprint(entries[path]) == earlier
+        if not is_same:
+            yield path
+    for path, _ in _unkeyed(task, entries):
+        if not (path in given or path in task.concurrent or deliveries.accounts_for(path)):
+            yield path
+    for path, state in record.details["outside"].items():
+        if ticket.outside.get(path) != tuple(state):
+            yield path
+
+
+def _comparable_key(
+    ticket: Ticket, deliveries: Deliveries, appeared: frozenset[str], config: Config
+) -> str | None:
+    """The ticket's key, by the recipe of the record's. None if they cannot be equal."""
+    if not deliveries.are_awaited and appeared <= ticket.task.incidental:
+        return ticket.key
+    left_out = appeared | ticket.task.incidental
+    counted = {path: own for path, own in ticket.current.entries.items() if path not in left_out}
+    entries = deliveries.as_awaited(counted) if deliveries.are_awaited else counted
+    if entries is None:
+        return None
+    task = replace(ticket.current.task, incidental=frozenset())
+    return task_key(replace(ticket.current, task=task, entries=entries), config)
+
+
+def _settings(task: Task, config: Config) -> str:
+    request = task.request
+    layers = config.extra_submit_attributes, config.submit_commands
+    seen = [
+        {name: value for name, value in layer.items() if _SEEN_BY_THE_JOB.fullmatch(name.strip())}
+        for layer in (*layers, request.attributes, request.submit_commands)
+    ]
+    checkpoint = task.checkpoint and [task.checkpoint.exit_code, sorted(task.checkpoint.paths)]
+    return fingerprint(
+        {
+            "commands": [[command.threads, command.awaits] for command in task.commands()],
+            "texts": _further_fingerprints(task),
+            "side_files": sorted(own.path for own in task.outputs if own.has_side_files),
+            "checkpoint": checkpoint,
+            "gpus": request.gpus.count,
+            "arch": config.required_arch,
+            "submit": seen,
+        }
+    )
+
+
+def _further_fingerprints(task: Task) -> dict[str, str]:
+    sources = task.inputs.items()
+    return {path: own.further for path, own in sources if isinstance(own, Text) and own.further}
+
+
+def _unproven(
+    job: Job, ticket: Ticket, deliveries: Deliveries, has_same_request: bool
+) -> Iterator[str]:
+    """For a record with only a key. A file that is older than the job is the one that it got."""
+    task, details = ticket.task, job.record.details
+    if not has_same_request or details["checkpoints"] != (task.checkpoint is not None):
+        yield "its resources"
+    if _further_fingerprints(task):
+        yield "all that its script reads"
+    for path, entry in _unkeyed(task, ticket.current.entries):
+        if path not in task.incidental or isinstance(entry, Folder):
+            continue
+        if _last_change(entry) > details["created"] and not deliveries.accounts_for(path):
+            yield _short(path, task)
+    # Earlier jobs of a DAG may have written these.
+    if not details.get("parents"):
+        yield from (path for path, own in ticket.outside.items() if own[1] > details["created"])
+
+
+def _last_change(entry: Entry) -> float:
+    if isinstance(entry, StoredFile) and entry.origin:
+        with suppress(OSError):
+            return entry.origin.stat().st_ctime
+    return math.inf
+
+
+def _short(path: str, task: Task) -> str:
+    return path.removeprefix(f"{task.workdir}/")

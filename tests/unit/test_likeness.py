@@ -1,0 +1,116 @@
+"""An earlier job is adopted if, and only if, it was given what the task would be given."""
+
+import time
+from dataclasses import replace
+
+import pytest
+
+from condorctl_core.config import Config
+from condorctl_core.files.digests import DigestCache
+from condorctl_core.journal import JobRecord, TaskRecord
+from condorctl_core.pipeline.job import Job, Ticket
+from condorctl_core.pipeline.likeness import beside_the_key, difference
+from condorctl_core.pipeline.preparer import Preparer
+from condorctl_core.pool_files.facts import Facts
+from condorctl_core.task import (
+    Checkpoint,
+    Command,
+    Folder,
+    GpuRequest,
+    LaptopFile,
+    PoolFile,
+    Request,
+    Task,
+    Text,
+)
+
+CONFIG = Config(transport="local")
+PLAIN = Task("a", ((Command("true"),),))
+
+
+def prepared(task, image_time=1):
+    ticket = Ticket(task)
+    facts = Facts(1, image_time, 0o644, None)
+    Preparer(CONFIG, DigestCache(), "X86_64", lambda _: facts).prepare(ticket)
+    return ticket
+
+
+def queued(task, by_old_release=False, created=None):
+    """Gives a function that says why a later task would not adopt the job."""
+    first = prepared(task)
+    details = {} if by_old_release else beside_the_key(first, CONFIG)
+    record = TaskRecord("job", 0, first.key, "a", "", details=details)
+    known = {"created": created or time.time() + 1, "checkpoints": False}
+    job = Job(JobRecord("job", "run", "run", "", details=known), [record])
+    return lambda later, config=CONFIG, has_same_request=True, **options: difference(
+        job, record, prepared(later, **options), config, has_same_request
+    )
+
+
+def with_index(source, *, in_key=False, concurrent=False):
+    paths = frozenset({"work/index"})
+    return replace(
+        PLAIN,
+        inputs={"work/index": source},
+        incidental=frozenset() if in_key else paths,
+        concurrent=paths if concurrent else frozenset(),
+    )
+
+
+@pytest.mark.parametrize("in_key", [False, True])
+@pytest.mark.parametrize("concurrent", [False, True])
+def test_only_the_file_of_a_concurrent_job_may_appear_and_none_may_change(in_key, concurrent):
+    old, new = (with_index(Text(text), in_key=in_key, concurrent=concurrent) for text in "12")
+    assert queued(old)(old) is None
+    assert queued(old)(new)
+    assert queued(old)(PLAIN)
+    assert (queued(PLAIN)(new) is None) == concurrent
+
+
+@pytest.mark.parametrize("concurrent", [False, True])
+def test_only_a_folder_of_results_may_come_and_go(concurrent):
+    task = with_index(Folder(), concurrent=concurrent)
+    expected = None if concurrent else "index has changed"
+    assert [queued(task)(PLAIN), queued(PLAIN)(task)] == [expected, expected]
+
+
+@pytest.mark.parametrize(
+    ("change", "matters"),
+    [
+        ({"checkpoint": Checkpoint(85, ())}, True),
+        ({"stages": ((Command("true", threads=4),),)}, True),
+        ({"request": Request(gpus=GpuRequest(1))}, True),
+        ({"request": Request(submit_commands={"getenv": "true"})}, True),
+        ({"request": Request(attributes={"SingularityImage": "/cvmfs/a"})}, True),
+        ({"request": Request(memory_mb=5, submit_commands={"rank": "Mips"})}, False),
+        ({"request": Request(attributes={"JobFlavour": "tomorrow"})}, False),
+    ],
+)
+def test_settings_count_if_the_job_sees_them(change, matters):
+    assert bool(queued(PLAIN)(replace(PLAIN, **change))) == matters
+
+
+def test_so_do_the_sites_and_what_a_script_reads():
+    site = Config(transport="local", submit_commands={"environment": "A=1"})
+    assert queued(PLAIN)(PLAIN, site) == "its settings have changed"
+    old, new = (with_index(Text("", "same", further), in_key=True) for further in "12")
+    assert queued(old)(new) == "its settings have changed"
+
+
+def test_files_that_are_read_where_they_lie_count(tmp_path):
+    (tmp_path / "db").mkdir()
+    (tmp_path / "db/a").write_text("old")
+    task = replace(PLAIN, image=PoolFile("/a.sif"), read_in_place=frozenset({f"{tmp_path}/db"}))
+    objection = queued(task)
+    assert objection(task) is None
+    assert objection(task, image_time=2) == "/a.sif has changed"
+    (tmp_path / "db/a").write_text("newer")
+    assert objection(task) == f"{tmp_path}/db has changed"
+
+
+def test_a_job_of_the_old_release_needs_proof(tmp_path):
+    (tmp_path / "index").write_text("old")
+    task = with_index(LaptopFile(tmp_path / "index"))
+    assert queued(task, by_old_release=True)(task) is None
+    assert "its resources" in queued(task, by_old_release=True)(task, has_same_request=False)
+    assert "no record of index" in queued(task, by_old_release=True, created=1)(task)

@@ -94,6 +94,7 @@ class Delivery:
         """Give everything its final name. Gives the files by their new paths."""
         for path, (_, entry) in self._entries.items():
             if isinstance(entry, StoredFile):
+                os.utime(path, (entry.mtime, entry.mtime))
                 path.chmod(entry.mode)
             elif isinstance(entry, MadeFolder):
                 path.chmod(entry.mode | 0o700)

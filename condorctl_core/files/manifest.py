@@ -27,6 +27,8 @@ from condorctl_core.units import MB, format_bytes
 MAX_MANIFEST_BYTES = 512 * MB
 SMALL_FILE_BYTES = MB
 
+# The fraction of a second, which orders the files made in one, costs 1 KB for each.
+_MOST_EXACT_TIMES = 1000
 _THREAD_LIMITS = (
     *(f"{library}_NUM_THREADS" for library in ("OMP", "GOTO", "OPENBLAS", "MKL", "NUMEXPR")),
     "VECLIB_MAXIMUM_THREADS",
@@ -213,7 +215,7 @@ class _Writer:
             case StoredFile():
                 self._uses_left[entry.digest] -= 1
                 tool = "cp" if self._uses_left[entry.digest] else "mv"
-                return f"place {tool} {entry.digest} {entry.mode:o} {entry.mtime} {target}"
+                return f"place {tool} {entry.digest} {entry.mode:o} {entry.mtime:.6f} {target}"
             case Text():
                 return f"write_text {target} {_quoted(entry.text)}"
             case Link():
@@ -247,8 +249,12 @@ class _Writer:
     def _pieces(self, files: Mapping[str, StoredFile]) -> list[str]:
         """Names that, joined, make a tar of the files: one process then places thousands."""
         pieces, glue = [], b""
+        in_second = Counter(int(file.mtime) for file in files.values())
+        is_exact = len(files) <= _MOST_EXACT_TIMES
         for path, file in files.items():
-            glue += tars.header(f"./{path}", file.size, file.mode, file.mtime)
+            if is_exact and in_second[int(file.mtime)] > 1:
+                glue += tars.exact_time(file.mtime)
+            glue += tars.header(f"./{path}", file.size, file.mode, int(file.mtime))
             pieces += [self._add_piece(glue), file.digest]
             glue = tars.padding(file.size)
         return [*pieces, self._add_piece(glue + tars.END_OF_ARCHIVE)]

@@ -42,8 +42,8 @@ offer_copy() {
   if [[ -d $1 ]]; then
     offer folder 755 "$2"
     for _entry in "$1"/*; do offer_copy "$_entry" "$2/${_entry##*/}" || return; done
-  else
-    digest "$1" && offer file "$(stat -c %a:%s "$1"):${_digests[0]}" "$2" || return
+  elif [[ -f $1 ]]; then
+    digest "$1" && offer file "$(stat -c %a:%s:%Y "$1"):${_digests[0]}" "$2" || return
     [[ ${_stored[${_digests[0]}]-} ]] || send_back "$1" "${_digests[0]}"
   fi
 }
@@ -63,7 +63,7 @@ make_offers() {
     done <"$_result"
   fi
   ((_status == 0)) || _verdict=failed
-  for _path in "${!_offers[@]}"; do [[ -e $_root/$_path ]] || _verdict=failed _job_status=$((_status ? _status : 1)); done
+  for _path in "${!_offers[@]}"; do [[ -f $_root/$_path || -d $_root/$_path ]] || _verdict=failed _job_status=$((_status ? _status : 1)); done
   [[ $_stopped ]] || echo "$_verdict" >out/verdict
 }
 
@@ -79,7 +79,7 @@ receive_made() {
 
 # take NAME PATH: lays out an offer at that path in the tree.
 take() {
-  local _kind _detail _path _source _digest _target _made
+  local _kind _detail _path _source _digest _target _made _mode _time
   while IFS= read -rd '' _kind && IFS= read -rd '' _detail && IFS= read -rd '' _path; do
     _source=${_path%%/*} _path=${_path#*/}
     if [[ $_path/ == "$_source"/* ]]; then _path=$2${_path#"$_source"}; else _path=${2%"${2##*/}"}$_path; fi
@@ -91,12 +91,14 @@ take() {
       folder) mkdir -p "$_target" ;;
       link) ln -s -- "$_detail" "$_target" ;;
       *)
-        _made=made/${_digest::1}/$_digest
-        if [[ -e $_made ]]; then
-          place mv "$_made" "${_detail%%:*}" "$_made_time" "$_target"
-          _placed[$_digest]=$_target
+        _made=made/${_digest::1}/$_digest _mode=${_detail%%:*} _time=${_detail#*:*:}
+        # Inside a folder, files keep their own times.
+        [[ $_path == "$2"/* ]] || _time=$_made_time
+        # A file that cannot be read could not be copied to its next place.
+        if [[ -e $_made ]] && ((8#$_mode & 8#400)); then
+          place mv "$_made" "$_mode" "${_time%:*}" "$_target" && _placed[$_digest]=$_target
         else
-          place cp "${_placed[$_digest]}" "${_detail%%:*}" "$_made_time" "$_target"
+          place cp "${_placed[$_digest]-$_made}" "$_mode" "${_time%:*}" "$_target"
         fi
         ;;
     esac || return

@@ -3,20 +3,26 @@
 import os
 import posixpath
 import re
+import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from condorctl_core.errors import ResultError
 from condorctl_core.files.snapshot import MAX_DEPTH, MAX_FILES, StoredFile, is_inside
 from condorctl_core.files.usage import Usage, parse_usage
 from condorctl_core.task import ROOT, Link
-from condorctl_core.text import printable
+from condorctl_core.text import printable, some_of
 from condorctl_core.units import MB
 
 MAX_RESULT_BYTES = 256 * MB
 
 _DIGEST = "[0-9a-f]{64}"
-_FILE = re.compile(rf"([0-7]{{1,4}}):(\d{{1,18}}):({_DIGEST})", re.ASCII)
+# Mode, size, time and digest. The first release's runner gives no time.
+_FILE = re.compile(
+    rf"([0-7]{{1,4}}):(\d{{1,18}}):(?:(-?\d{{1,19}}(?:\.\d{{1,9}})?):)?({_DIGEST})", re.ASCII
+)
+# As far as a tar header goes.
+_LATEST_TIME = 2**33 - 1
 _INDEX_SUFFIXES = (".bai", ".crai", ".csi", ".tbi", ".fai", ".gzi", ".dict", ".idx")
 
 
@@ -31,7 +37,8 @@ Made = StoredFile | Link | MadeFolder
 @dataclass
 class Result:
     """`exit_code` is None if the runner never got to its end. `failed_step` names a step before
-    the command, and `fault` something that the node could not do."""
+    the command, and `fault` something that the node could not do. `special` are outputs that are
+    no file, folder or link, and `stragglers` the programs that were stopped after the command."""
 
     exit_code: int | None = None
     host: str | None = None
@@ -45,10 +52,30 @@ class Result:
     damaged: list[str] = field(default_factory=list)
     made: dict[str, Made] = field(default_factory=dict)
     undeclared: list[str] = field(default_factory=list)
+    special: list[str] = field(default_factory=list)
+    stragglers: list[str] = field(default_factory=list)
     usage: dict[int, list[Usage]] = field(default_factory=dict)
 
     def stored_files(self) -> list[StoredFile]:
         return [entry for entry in self.made.values() if isinstance(entry, StoredFile)]
+
+    def notices(self) -> dict[str, str]:
+        """What may be missing although the command succeeded, by topic. Each continues a
+        sentence that begins with the task's name."""
+        notices = {}
+        if self.special:
+            names = some_of([posixpath.basename(path) for path in self.special])
+            notices["special"] = printable(
+                f"made a named pipe, socket or device among its outputs ({names}), which stayed "
+                "on the node. If you need its data, write that to a file."
+            )
+        if self.stragglers:
+            notices["stragglers"] = printable(
+                f"left {some_of(sorted(set(self.stragglers)))} running in the background, which "
+                "was stopped. Whatever it had yet to write is missing. If you need that, let the "
+                "command `wait` for it."
+            )
+        return notices
 
 
 def parse_result(data: bytes) -> Result:
@@ -68,7 +95,17 @@ def parse_result(data: bytes) -> Result:
         while path := posixpath.dirname(path):
             if not isinstance(result.made.get(path), MadeFolder | None):
                 raise _malformed(f"files below {path}, which is no folder")
+    _correct_clock(result)
     return result
+
+
+def _correct_clock(result: Result) -> None:
+    """A node whose clock is ahead must not leave files from the future."""
+    if (ahead := result.ended - time.time()) <= 0:
+        return
+    for path, entry in result.made.items():
+        if isinstance(entry, StoredFile) and result.started - 1 <= entry.mtime <= result.ended + 1:
+            result.made[path] = replace(entry, mtime=entry.mtime - ahead)
 
 
 class SideFiles:
@@ -108,6 +145,8 @@ def _take(result: Result, kind: str, detail: str, path: str) -> None:
         result.usage[int(path.removesuffix(".usage"))] = parse_usage(detail)
     elif kind == "undeclared":
         result.undeclared.append(path)
+    elif kind == "special":
+        result.special.append(path)
     else:
         _take_trouble(result, kind, detail)
 
@@ -117,6 +156,8 @@ def _take_trouble(result: Result, kind: str, detail: str) -> None:
         result.damaged.append(detail)
     elif kind == "command":
         result.failed_command = int(detail)
+    elif kind == "straggler":
+        result.stragglers.append(detail[:200])
     elif kind == "stopped":
         result.was_stopped = True
     elif name := {"host": "host", "failed": "failed_step", "fault": "fault"}.get(kind):
@@ -130,7 +171,8 @@ def _made(kind: str, detail: str, root: str) -> Made:
         is_in_tree = root and f"{detail}/".startswith(f"{root}/")
         return Link(ROOT + detail.removeprefix(root) if is_in_tree else detail)
     if file := _FILE.fullmatch(detail):
-        return StoredFile(file[3], int(file[2]), int(file[1], 8) & 0o777)
+        mtime = min(max(0, float(file[3])), _LATEST_TIME) if file[3] else time.time()
+        return StoredFile(file[4], int(file[2]), int(file[1], 8) & 0o777, mtime)
     raise ValueError
 
 

@@ -27,6 +27,8 @@ _files=() _file_paths=() _file_results=() _file_digests=() _endings=()
 _chunk=1000        # names on one command line
 _small=1048576     # outputs below this size are bundled if there are many
 _most_undeclared=200
+_quiet_seconds=10  # stragglers that leave the outputs alone for this long are taken for daemons
+_patience_seconds=60
 
 # record KIND DETAIL PATH
 record() { printf '%s\0%s\0%s\0' "$1" "${2-}" "${3-}" >>"$_result"; }
@@ -71,7 +73,11 @@ splice() {
 }
 
 # place mv|cp NAME MODE MTIME PATH
-place() { "$1" "$2" "$5" && chmod "$3" "$5" && { touch -d "@$4" "$5" || true; }; }
+place() {
+  "$1" "$2" "$5" && chmod "$3" "$5" || return
+  # BusyBox knows only whole seconds.
+  touch -d "@$4" "$5" 2>/dev/null || touch -d "@${4%.*}" "$5" || true
+}
 
 write_text() { printf '%s' "$2" >"$1"; }
 
@@ -136,6 +142,7 @@ pause() { if [[ -p /dev/stdin ]]; then read -rt "$1" <>/dev/stdin; fi; (($? > 12
 sample() {
   local _pauses=(0.05 0.1 0.2 0.3 0.5 0.5 1 1 1 1 2 2 2 2 2 5 5 5 10) _round=$((_repeats ? 0 : 2))
   PATH=$_tools
+  cd / || return # In the tree, it would pass for a straggler.
   read -r
   while pause "${_pauses[_round++]:-15}" && kill -0 "$1"; do
     _memory=(0 0 0 0)
@@ -186,16 +193,6 @@ run_command() {
 
 stop_commands() { kill -TERM -- "${_groups[@]}" 2>/dev/null; }
 
-# Gives stragglers, such as the reader in `tee >(...)`, five seconds to finish their files.
-await_stragglers() {
-  local _tries
-  for ((_tries = 0; _tries < 100; _tries++)); do
-    kill -0 -- "${_groups[@]}" 2>/dev/null || return 0
-    sleep 0.05
-  done
-  kill -KILL -- "${_groups[@]}" 2>/dev/null
-}
-
 # stage "COMMANDS" "SERVICES"
 stage() {
   local _id _pid _ended _is_alone='' _waited=() _services=()
@@ -217,12 +214,89 @@ stage() {
   done 2>/dev/null
   [[ ! $_is_alone || $_stopped ]] || note_failure "$1" "$_ended" || stop_commands
   ((${#_services[@]} == 0)) || kill -TERM -- "${_services[@]}" 2>/dev/null
-  await_stragglers
+  await_stragglers || { _groups=() _status=1 && record failed background && return 1; }
   _groups=()
   [[ -e $_private/failures ]] || { [[ ! $_stopped ]]; return; }
   read -r _status _id <"$_private/failures"
   record command "$_id"
   return 1
+}
+
+### Stragglers: what commands leave running, such as the reader in `tee >(...)`, or a daemon.
+
+is_in_tree() {
+  local _folder=$1
+  until [[ $_folder -ef $_root ]]; do
+    [[ -d $_folder/.. && ! $_folder -ef $_folder/.. ]] || return
+    _folder+=/..
+  done
+}
+
+# Sets _stragglers to names by process id. One that has left its group is known by its folder.
+find_stragglers() {
+  local _process _line _fields
+  _stragglers=() _one_computes=''
+  for _process in /proc/[0-9]*; do
+    [[ -O $_process ]] || continue
+    read -r _line <"$_process/stat" || continue
+    # shellcheck disable=SC2206 # the state, the parent, the group and more numbers
+    _fields=(${_line##*') '})
+    [[ ${_fields[0]} != Z ]] || continue
+    [[ " ${_groups[*]} " == *" -${_fields[2]} "* ]] || is_in_tree "$_process/cwd" || continue
+    _line=${_line#*'('}
+    _stragglers[${_process##*/}]=${_line%')'*}
+    [[ ${_fields[0]} != [RD] ]] || _one_computes=1
+  done 2>/dev/null
+  ((${#_stragglers[@]}))
+}
+
+# is_held_open PATH...: whether a straggler could still write to a file at or below a path.
+is_held_open() {
+  local _pid _line _path _top
+  _top=$(cd "$_root" && pwd -P)
+  while IFS= read -r _line; do
+    [[ $_line == l?w* ]] || continue
+    for _path; do [[ $_line/ != *" -> $_top/$_path/"* ]] || return 0; done
+  done <<<"$(for _pid in "${!_stragglers[@]}"; do ls -ln "/proc/$_pid/fd"; done 2>/dev/null)"
+  return 1
+}
+
+# watch_outputs PATH...: sets _active to now if stragglers work on them, and _is_open if they might.
+watch_outputs() {
+  local _earlier=$_listing
+  _listing=$(cd "$_root" && in_chunks list_sizes "$@" | sha256sum) _is_open=''
+  ! is_held_open "$@" || _is_open=1
+  # A sorter writes nothing before its end. A daemon that only wakes now and then does not count.
+  if [[ $_is_open && $_one_computes ]]; then ((_busy_rounds++)); else _busy_rounds=0; fi
+  if [[ ${_earlier:-$_listing} != "$_listing" ]] || ((_busy_rounds > 3)); then _active=$SECONDS; fi
+}
+
+list_sizes() { ls -lnR -- "$@" 2>/dev/null || true; }
+
+# Waits for them, and then stops them. Fails if that has surely cut a declared output short.
+await_stragglers() {
+  local _began=$SECONDS _active=$SECONDS _listing='' _is_open='' _busy_rounds=0 _one_computes
+  local _watched=("${_outputs[@]}") _name
+  ((${#_patterns[@]} == 0)) || _watched=("${_workdir#"$_root"/}")
+  while find_stragglers || { ((SECONDS - _began < 5)) && kill -0 -- "${_groups[@]}" 2>/dev/null; }; do
+    if ((SECONDS - _began < 2)); then sleep 0.05 && continue; fi
+    if [[ $_stopped || -e $_private/failures ]]; then
+      ((SECONDS - _began < 5)) || break
+    else
+      watch_outputs "${_watched[@]}"
+      ((SECONDS - _began <= _patience_seconds)) || break
+      [[ $_is_open ]] || ((SECONDS - _active <= _quiet_seconds)) || break
+    fi
+    sleep 0.5
+  done
+  kill -KILL -- "${_groups[@]}" 2>/dev/null
+  [[ ${#_stragglers[@]} != 0 && ! $_stopped && ! -e $_private/failures ]] || return 0
+  if ((${#_patterns[@]} == 0 && SECONDS - _active <= _quiet_seconds)); then
+    echo "$_patience_seconds s after the command had ended, its background processes (${_stragglers[*]}) still" \
+      "worked on an output. Let the command \`wait\` for them, or stop them." >&2
+    return 1
+  fi
+  for _name in "${_stragglers[@]}"; do record straggler "$_name"; done
 }
 
 ### Outputs
@@ -250,6 +324,7 @@ matches_pattern() {
 # walk FOLDER/ [inside]: lists what goes back. Everything does, inside a wanted folder.
 walk() {
   local _entry _path _inside
+  [[ -r $_root/$1 && -x $_root/$1 ]] || chmod u+rx "$_root/$1" || [[ ! ${2-}${_patterns[*]} ]] || note_unreadable "$1"
   for _entry in "$_root/$1"*; do
     _path=$1${_entry##*/}
     _inside=${2:-${_wanted[$_path]-}}
@@ -279,7 +354,16 @@ note_output() {
     _folders+=("$1")
   elif [[ -f $1 ]]; then
     note_file "$1"
+  elif [[ -e $1 ]]; then
+    record special '' "${1:${#_root}+1}"
+  else
+    note_unreadable "${1:${#_root}+1}"
   fi
+}
+
+note_unreadable() {
+  echo "The output ${1::200} cannot be read, or its path is too long. Pack it into an archive." >&2
+  _status=$((_status ? _status : 1))
 }
 
 list_folders() {
@@ -323,16 +407,19 @@ note_file() {
 }
 
 list_files() {
-  local _facts _index _file _digest _size _pieces=() _result
-  # shellcheck disable=SC2207 # one word for each name
-  _facts=($(stat -c %a:%s "$@")) || return
+  local _facts _fact _index _file _digest _size _pieces=() _result
+  # Not every stat can add the fraction of a second to %Y. In %y, it follows the time of day.
+  mapfile -t _facts <<<"$(stat -c '%a %s %Y %y' "$@")"
+  ((${#_facts[@]} == $#)) && [[ ${_facts[0]} ]] || return
   for _file; do [[ -r $_file ]] || chmod u+r "$_file"; done
   digest "$@" || return
   for ((_index = 0; _index < $#; _index++, _listed++)); do
     _file=${_files[_listed]} _result=${_file_results[_listed]}
-    _digest=${_digests[_index]} _size=${_facts[_index]#*:}
+    # shellcheck disable=SC2206 # numbers, a date and a time
+    _fact=(${_facts[_index]})
+    _digest=${_digests[_index]} _size=${_fact[1]}
     [[ $_digest != "${_file_digests[_listed]}" ]] || continue
-    record file "${_facts[_index]}:$_digest" "${_file_paths[_listed]}"
+    record file "${_fact[0]}:$_size:${_fact[2]}${_fact[4]:8}:$_digest" "${_file_paths[_listed]}"
     [[ ! ${_stored[$_digest]-} ]] || continue
     if ((${#_files[@]} > 8 && _size < _small)); then
       bundle "$_file" "$_digest" "$_size"
@@ -355,6 +442,8 @@ hand_back() {
   local _path _folders=() _undeclared=0 _usage _text
   local -A _wanted=() _stems=()
   for _path; do _wanted[$_path]=1 && _stems[${_path%.*}]=$_path; done
+  # A file must not change after its digest is taken.
+  ((${#_stragglers[@]} == 0)) || kill -KILL "${!_stragglers[@]}" 2>/dev/null
   walk ''
   in_chunks list_folders "${_folders[@]}" || return
   for _usage in "$_private"/*.usage; do
@@ -401,6 +490,7 @@ end_tasks() {
 run_task() {
   local _root=$_scratch/tree$1 _private=$_scratch/private$1 _result=$_scratch/out/$1.result
   local _status=1 _workdir _outputs _logs _patterns _checkpoint_code='' _checkpoint_paths _name
+  local _stragglers=()
   local -A _given=()
   [[ ! $_stopped ]] || return
   now

@@ -37,7 +37,7 @@ class StoredFile:
     digest: str
     size: int
     mode: int
-    mtime: int = 0
+    mtime: float = 0
     origin: Path | None = None
 
 
@@ -165,7 +165,7 @@ def _stored(path: Path, digests: DigestCache, status: os.stat_result | None = No
         digest = digests.digest(path, status)
     except OSError as error:
         raise _unreadable(path, error) from None
-    return StoredFile(digest, status.st_size, status.st_mode & 0o777, int(status.st_mtime), path)
+    return StoredFile(digest, status.st_size, status.st_mode & 0o777, status.st_mtime, path)
 
 
 def _walk(

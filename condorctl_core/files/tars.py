@@ -15,6 +15,13 @@ def header(
     return info.tobuf(tarfile.GNU_FORMAT)
 
 
+def exact_time(mtime: float) -> bytes:
+    """Goes before a header, which holds only whole seconds. BusyBox passes it over."""
+    record = f" mtime={mtime:.6f}\n".encode()
+    record = b"%d%s" % (len(record) + 2, record)
+    return header("time", len(record), kind=tarfile.XHDTYPE) + record + padding(len(record))
+
+
 _BLANK = header("")
 # A checksum adds up the header's bytes, with its own eight taken as spaces.
 _SUM_AFTER_SIZE = sum(_BLANK[135:148] + b" " * 8 + _BLANK[156:])

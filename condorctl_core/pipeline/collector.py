@@ -85,6 +85,7 @@ class Collector:
             by_seat,
             lambda seat, name: self._stream(by_seat[seat], seat, name),
             _STREAM_BYTES,
+            is_quiet=True,
         )
         arrivals, retries = [], []
         for seat, ticket in by_seat.items():
@@ -197,9 +198,12 @@ class Collector:
                 f"site allows {format_bytes(limit * MB)} for a job. Split the job.",
             )
         if arrival.end.failure is None:
+            for topic, notice in result.notices().items():
+                title = printable(ticket.task.title)
+                context.warn_once((ticket.task.name, topic), f"{title} {notice}")
             origins = {file.digest: path for path, file in delivered.items()}
             ticket.made = {
-                path: replace(entry, mtime=int(time.time()), origin=origins.get(entry.digest))
+                path: replace(entry, origin=origins.get(entry.digest))
                 if isinstance(entry, StoredFile)
                 else entry
                 for path, entry in result.made.items()
@@ -254,6 +258,11 @@ def _with_destinations(arrival: Arrival, end: End) -> Arrival:
         arrival.destinations, arrival.pool_paths = destinations, pool_destinations(task, result)
     except ResultError as error:
         arrival.end = _refusal(arrival, str(error))
+    # An output is as new as its arrival, whatever the node's clock. Files in it keep their time.
+    now = time.time()
+    for path in (*arrival.destinations, *(output.path for output in task.outputs)):
+        if isinstance(entry := result.made.get(path), StoredFile):
+            result.made[path] = replace(entry, mtime=now)
     return arrival
 
 

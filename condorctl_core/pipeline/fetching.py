@@ -1,5 +1,6 @@
 """Brings ended jobs' results and files to the laptop."""
 
+import logging
 import re
 import shutil
 import tarfile
@@ -16,6 +17,8 @@ from condorctl_core.files.store import Store, in_chunks
 from condorctl_core.ssh.session import Reply
 
 _MEMBER = re.compile(r"jobs/([0-9a-f]+)/(?:out/(\d{1,6})\.)?(result|stdout|stderr)")
+
+_log = logging.getLogger(__name__)
 
 # A task's place in a job: the submission id, and its position in the pack.
 Seat = tuple[str, int]
@@ -35,8 +38,12 @@ def fetch_reports(
     seats: Collection[Seat],
     stream_file: Callable[[Seat, str], Path],
     stream_limit: int | None = None,
+    is_quiet: bool = False,
 ) -> dict[Seat, Report]:
-    """One request for the results, stdout and stderr of many tasks, each (job id, position)."""
+    """One request for the results, stdout and stderr of many tasks, each (job id, position).
+
+    With `is_quiet`, the results' notices are left to the caller.
+    """
 
     def receive(reply: Reply) -> dict[Seat, Report]:
         reports = {seat: Report() for seat in seats}
@@ -63,7 +70,11 @@ def fetch_reports(
     jobs = {job for job, _ in seats}
     cuts = [words("job_cut_streams", stream_limit, *jobs)] if stream_limit else []
     script = in_workdir(*cuts, words("job_results", *jobs))
-    return access_point.patiently(lambda: access_point.attempt(script, receive))
+    reports = access_point.patiently(lambda: access_point.attempt(script, receive))
+    notices = dict(item for one in reports.values() for item in one.result.notices().items())
+    for notice in () if is_quiet else notices.values():
+        _log.warning("A job %s", notice)
+    return reports
 
 
 @dataclass(frozen=True)

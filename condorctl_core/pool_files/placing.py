@@ -54,7 +54,8 @@ def _requests(placement: Placement) -> Iterator[str]:
         yield words("place_begin", path, secrets.token_hex(8))
         for rest, content in contents:
             if isinstance(content, StoredFile):
-                yield words("place_file", content.digest, f"{content.mode:o}", rest)
+                mode, mtime = f"{content.mode:o}", f"{content.mtime:.6f}"
+                yield words("place_file", content.digest, mode, mtime, rest)
             elif isinstance(content, MadeFolder):
                 yield words("place_folder", f"{content.mode | 0o700:o}", rest)
             else:

@@ -93,7 +93,7 @@ place_begin() {
 # Each takes the rest of a path below the destination last.
 place_file() {
   store_find "$1"
-  cp --reflink=auto -- "$stored" "$aside/new$3" && chmod "$2" "$aside/new$3"
+  cp --reflink=auto -- "$stored" "$aside/new$4" && touch -d "@$3" "$aside/new$4" && chmod "$2" "$aside/new$4"
 }
 place_folder() { mkdir -m "$1" -- "$aside/new$2"; }
 place_link() { ln -s -- "$1" "$aside/new$2"; }

@@ -4,7 +4,9 @@ import hashlib
 import os
 import shlex
 import subprocess
+from collections import Counter
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -53,10 +55,57 @@ def test_a_commands_variables_may_have_the_names_of_the_runners(tmp_path):
     assert run_runner(tmp_path / "scratch")[1] == {"work/out": b"xxx\n"}
 
 
-def test_a_straggler_may_finish_its_file(tmp_path):
-    command = Command("echo x > >(sleep 0.5; cat >out)")
-    lay_out(Task("late", ((command,),), outputs=(Output("work/out"),)), tmp_path / "scratch")
-    assert run_runner(tmp_path / "scratch")[1] == {"work/out": b"x\n"}
+def run_script(tmp_path, script, patterns=(), **constants):
+    outputs = () if patterns else (Output("work/out"),)
+    task = Task("script", ((Command(script),),), outputs=outputs, patterns=patterns)
+    lay_out(task, tmp_path / "scratch")
+    return run_runner(tmp_path / "scratch", **constants)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "echo x > >(sleep 0.5; cat >out)",
+        "mkdir sub; cd sub; setsid sh -c 'sleep 0.5; echo x >../out' &",
+        "(sleep 3; echo x) >out &",
+    ],
+)
+def test_a_straggler_may_finish_its_file(tmp_path, script):
+    result, files, _ = run_script(tmp_path, script, quiet_seconds=0)
+    assert (result.exit_code, files, result.notices()) == (0, {"work/out": b"x\n"}, {})
+
+
+@pytest.mark.parametrize("script", ["echo x >out; sleep 99 >log &", "{ sleep 99 & echo x; } >out"])
+def test_a_daemon_is_stopped_and_named(tmp_path, script):
+    result, files, _ = run_script(tmp_path, script, quiet_seconds=0, patience_seconds=2)
+    assert (result.exit_code, files) == (0, {"work/out": b"x\n"})
+    assert "left sleep running" in result.notices()["stragglers"]
+
+
+@pytest.mark.parametrize("patterns", [(), ("*",)])
+def test_a_writer_that_never_ends_fails_only_a_declared_output(tmp_path, patterns):
+    script = "while sleep 0.1; do echo >>out; done &"
+    result, _, stderr = run_script(tmp_path, script, patterns, patience_seconds=2)
+    if patterns:
+        assert (result.exit_code, list(result.notices())) == (0, ["stragglers"])
+    else:
+        assert result.exit_code == 1 and b"Let the command `wait`" in stderr
+
+
+def test_an_output_whose_path_is_too_long_to_read_fails(tmp_path):
+    script = (
+        "mkdir out; cd out; for n in {1..22}; do printf -v d %0200d 0; mkdir $d; cd $d; done; : >x"
+    )
+    result, _, stderr = run_script(tmp_path, script)
+    assert result.exit_code == 1 and b"its path is too long" in stderr
+
+
+def test_no_folder_of_a_result_gets_a_name_for_each_file(tmp_path):
+    script = "mkdir out; for n in {1..40}; do echo $n >out/$n; done"
+    result, _, _ = run_script(tmp_path, script, chunk=5, small=0)
+    sent = list(tmp_path.glob("scratch/out/files*/*"))
+    assert {file.name for file in sent} == {file.digest for file in result.stored_files()}
+    assert len(sent) == 40 and max(Counter(file.parent for file in sent).values()) == 5
 
 
 def test_patterns_take_only_new_and_changed_files(tmp_path):

@@ -1,5 +1,6 @@
 """The real runner and manifest in a local folder, for checks that need hundreds of jobs."""
 
+import re
 import shutil
 import subprocess
 from importlib import resources
@@ -27,11 +28,19 @@ def lay_out(task, scratch):
         shutil.copyfile(file.origin, scratch / file.digest)
 
 
-def run_runner(scratch, path=None):
-    """Give the result, the contents of its files by path, and stderr."""
+def run_runner(scratch, path=None, **constants):
+    """Give the result, the contents of its files by path, and stderr.
+
+    `constants` replace the runner's own, to shorten its waits.
+    """
+    text = Path(RUNNER).read_text()
+    for name, value in constants.items():
+        text, count = re.subn(rf"(?m)^_{name}=\d+", f"_{name}={value}", text)
+        assert count == 1
+    (runner := scratch.with_suffix(".sh")).write_text(text)
     environment = {"PATH": str(path)} if path else {}
     done = subprocess.run(
-        [shutil.which("bash"), RUNNER],
+        [shutil.which("bash"), runner],
         cwd=scratch,
         env=environment,
         capture_output=True,

@@ -1,6 +1,7 @@
 """A result from a node can write nothing but the task's outputs and their side files."""
 
 import hashlib
+import time
 
 import pytest
 from hypothesis import given
@@ -61,6 +62,16 @@ def test_an_output_that_lies_too_deep_names_the_limit():
     assert result_of(("file", FILE, "a/" * 199 + "x")).made
     with pytest.raises(ResultError, match="more than 200 folders deep"):
         result_of(("file", FILE, "a/" * 200 + "x"))
+
+
+def test_times_are_kept_but_for_the_lead_of_a_nodes_clock():
+    now, digest = time.time(), FILE[-64:]
+    times = {"made": f"{now + 3605:.9f}", "dated": "1000.25", "ancient": "-5.5"}
+    records = [("start", f"{now + 3600}", "/tree"), ("exit", "0", f"{now + 3610}")]
+    records += [("file", f"644:1:{text}:{digest}", name) for name, text in times.items()]
+    made = parse_result("".join(f"{field}\0" for own in records for field in own).encode()).made
+    assert now - 5.1 < made["made"].mtime < time.time()
+    assert (made["dated"].mtime, made["ancient"].mtime) == (1000.25, 0)
 
 
 def test_nothing_is_written_through_a_link(folder):

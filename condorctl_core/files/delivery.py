@@ -2,9 +2,10 @@
 
 import os
 import posixpath
+import secrets
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -121,6 +122,21 @@ class Delivery:
             delete_download(signpost)
 
 
+@contextmanager
+def folder_beside(destination: Path, scratch: Path) -> Iterator[Path]:
+    """A temporary folder that `clean` finds after a kill, as it does a delivery's."""
+    token = secrets.token_hex(8)
+    signpost = scratch / f"{token}.0.0{_SIGNPOST}"
+    far = destination.absolute().with_name(f"{_BESIDE_DESTINATION}.{token}")
+    _ensure_folder(scratch)
+    signpost.symlink_to(far)
+    try:
+        _ensure_folder(far / f"{token}.0.0")
+        yield far / f"{token}.0.0"
+    finally:
+        delete_download(signpost)
+
+
 def parts_of_download(path: Path) -> list[Path]:
     """An entry in a delivery's `scratch`, after all that it stands for on another filesystem."""
     folder, name = _far_folder(path), path.stem.rpartition(".")[0]
@@ -140,7 +156,7 @@ def _far_folder(signpost: Path) -> Path | None:
     if signpost.suffix != _SIGNPOST or not signpost.is_symlink():
         return None
     folder = signpost.readlink()
-    return folder if folder.name == _BESIDE_DESTINATION else None
+    return folder if folder.name.startswith(_BESIDE_DESTINATION) else None
 
 
 def _ensure_folder(folder: Path) -> os.stat_result:

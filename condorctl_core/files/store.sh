@@ -24,18 +24,22 @@ store_find() {
 
 # for_each_shelf ACTION PATH...: calls the action with some paths of one $shelf at a time.
 # The paths end in digests, and are in their order.
+# shellcheck disable=SC2086 # generated names
 for_each_shelf() {
-  on_shelf=$1 group='' group_shelf='' count=0
+  on_shelf=$1 previous='' count=0
   shift
-  for each in "$@" ''; do
-    find_shelf "${each##*/}"
-    if [ "$shelf" != "$group_shelf" ] || [ "$count" = 500 ]; then
-      # shellcheck disable=SC2086 # generated names
-      [ "$count" = 0 ] || { shelf=$group_shelf && "$on_shelf" $group; } || return
-      find_shelf "${each##*/}"
-      group='' group_shelf=$shelf count=0
-    fi
-    group="$group $each" count=$((count + 1))
+  # Each line is a shelf and its paths. ${each##*/}, or a growing variable, would be much slower.
+  groups=$(for each; do
+    find_shelf "${each#"${each%/*}/"}"
+    if [ "$shelf" != "$previous" ] || [ $((count += 1)) = 2000 ]; then count=0 && printf '\n%s' "$shelf"; fi
+    printf ' %s' "$each"
+    previous=$shelf
+  done)
+  IFS='
+' && set -- $groups && unset IFS
+  for group; do
+    set -- $group && shelf=$1 && shift
+    "$on_shelf" "$@" || return
   done
 }
 
@@ -66,13 +70,13 @@ only_digests() {
 }
 
 # Prints the digests that the store lacks. The others are on their shelf, and marked as just used.
-# shellcheck disable=SC2046 # digests hold no spaces
+# shellcheck disable=SC2046,SC2086 # digests hold no spaces
 store_missing() {
-  for digest; do store_find "$digest" || echo "$digest"; done
-  set -- $(for digest; do ! store_find "$digest" || echo "$stored"; done)
-  [ $# = 0 ] || touch -c -- "$@"
-  set -- $(for file; do case $file in store/*/*) ;; *) echo "../${file#store/}" ;; esac; done | sort)
-  for_each_shelf link_to_shelf "$@"
+  { found=$(for digest; do if store_find "$digest"; then echo "$stored"; else echo "$digest" >&5; fi; done); } 5>&1
+  [ -z "$found" ] || touch -c -- $found
+  for_each_shelf link_to_shelf $(for file in $found; do
+    case $file in store/??/*) ;; *) echo "../${file#store/}" ;; esac
+  done | sort)
 }
 
 # Moves the given files into the store if they are named by their digest.

@@ -2,7 +2,6 @@
 
 import shutil
 import tarfile
-import tempfile
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -10,9 +9,11 @@ from pathlib import Path
 from condorctl_core.access_point import AccessPoint, words
 from condorctl_core.errors import TaskError
 from condorctl_core.files.contents import Contents
+from condorctl_core.files.delivery import SCRATCH, folder_beside
 from condorctl_core.files.digests import DigestCache
 from condorctl_core.files.snapshot import take_snapshot
 from condorctl_core.files.store import LARGE_FILE_BYTES, Store
+from condorctl_core.folders import cache_folder
 from condorctl_core.pool_files import placing
 from condorctl_core.pool_files.facts import Facts, describe
 from condorctl_core.ssh.session import Reply
@@ -22,8 +23,8 @@ from condorctl_core.text import printable
 
 def fetch(access_point: AccessPoint, path: str, facts: Facts, destination: Path) -> None:
     """`destination` must not exist. It appears once it is complete."""
-    with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".incoming") as folder:
-        new = Path(folder, "new")
+    with folder_beside(destination, cache_folder() / "runs" / SCRATCH) as folder:
+        new = folder / "new"
         if facts.size >= LARGE_FILE_BYTES and not facts.is_folder:
             new.touch(facts.mode & 0o777 | 0o600)
             access_point.patiently(partial(_fetch_rest, access_point, path, new))

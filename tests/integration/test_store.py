@@ -15,7 +15,7 @@ from condorctl_core import Config
 from condorctl_core.access_point import AccessPoint, in_workdir, words
 from condorctl_core.errors import LinkError, NoRoomError, RemoteError
 from condorctl_core.files import tars
-from condorctl_core.files.delivery import Delivery
+from condorctl_core.files.delivery import Delivery, folder_beside
 from condorctl_core.files.results import MadeFolder, Result
 from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.files.store import Holding, Store, shelved
@@ -215,3 +215,20 @@ def test_clean_deletes_the_downloads_that_nothing_can_resume(access_point, tmp_p
         assert tree(scratch) == [f"{waiting}.0.0.far", f"{waiting}.0.1"]
         assert tree(far) == [f"{waiting}/.condorssh-incoming/{waiting}.0.0"]
         assert os.listdir(far / closed) == []
+
+
+def test_clean_finds_what_a_killed_fetch_left_once_it_has_rested(access_point, tmp_path):
+    fetch = folder_beside(tmp_path / "here/out", cache_folder() / "runs/incoming")
+    (fetch.__enter__() / "new").touch()
+    clean(access_point)
+    assert tree(tmp_path / "here")
+    for path in (*tmp_path.glob("here/**/*"), *cache_folder().glob("runs/incoming/*")):
+        os.utime(path, (time.time() - 600,) * 2, follow_symlinks=False)
+    clean(access_point)
+    assert os.listdir(tmp_path / "here") == []
+
+
+def test_a_walk_stops_at_its_limit_and_keeps_line_ends(access_point, tmp_path):
+    write(tmp_path / "walked", dict.fromkeys(("a\nb", "c\nd", "e\nf"), ""))
+    *records, rest = access_point.call(words("pool_walk", 2, tmp_path / "walked")).split(b"\0")
+    assert ([record[-2:-1] for record in records], rest) == ([b"\n"] * 2, b"")

@@ -28,6 +28,7 @@ REMOTE_FORMAT = 1
 _LIBRARY = (
     "access_point.sh",
     "files/store.sh",
+    "files/job_folders.sh",
     "condor/schedd.sh",
     "jobs/requests.sh",
     "pool_files/requests.sh",

@@ -163,7 +163,8 @@ class Handover:
         context, record, run_id = self._context, self._dagman.record, self._context.run.id
         lines = text.dag_text(self._steps, run_id, context.config.node_retries, keep_going)
         package = resources.files("condorctl_core")
-        script = (package.joinpath(name).read_bytes() for name in ("files/store.sh", "dag/node.sh"))
+        parts = "files/store.sh", "files/job_folders.sh", "dag/node.sh"
+        script = (package.joinpath(name).read_bytes() for name in parts)
         dag = f"{self._folder}/workflow.dag"
         files = {dag: "\n".join([*lines, ""]).encode(), f"{self._folder}/node.sh": b"".join(script)}
         options = ["-batch-name", f"condorssh-{run_id}", "-maxjobs", str(max_jobs or 0)]

@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # shellcheck disable=SC2154 # store.sh sets $shelf
-# DAGMan's PRE and POST script, after files/store.sh. It runs in the work folder.
+# DAGMan's PRE and POST script, after files/store.sh and job_folders.sh. It runs in the work folder.
 #
 #   node.sh before DAG JOB
 #   node.sh after DAG JOB NODE_RETRIES RETRIES KEEP_GOING RETURN

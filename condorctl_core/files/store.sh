@@ -1,12 +1,12 @@
 # shellcheck shell=sh
 # shellcheck disable=SC2016 # split runs each filter in a shell of its own
-# Requests on the store and on job folders; see access_point.sh. All run in the work folder.
+# Requests on the store; see access_point.sh. All run in the work folder.
 # Callers pass at most some thousand names at a time, to stay below the limit on arguments.
 
 ### Shelves
 #
-# A folder on AFS holds about 21,400 digests, so the store has 32 folders. A shelf is named by the
-# lowest two digits that its digests start with. Each further one would cost every batch an `mv`.
+# A folder on AFS holds about 21,400 digests, so the store has 32 folders. Shelf a0 has the digests
+# that start with a0 to a7, and a8 those from a8 to af. More shelves would cost every batch more forks.
 # Files may also lie in store/ itself, where the first release's jobs and DAGs put them and look for
 # them. They stay there until they are dropped, and their shelf gets a link when it needs one.
 
@@ -213,85 +213,4 @@ store_unpublish() {
     [ -e "$folder/$digest" ] || [ -e "$folder/$digest.sif" ] || continue
     if [ "$which" = all ] || ! store_find "$digest"; then rm -f "$folder/$digest" "$folder/$digest.sif"; fi
   done
-}
-
-### Job folders
-
-# Makes a path on the access point available to a job under a generated name, or says it is absent.
-job_link() {
-  job=$1 name=$2 source=$3
-  rm -rf "jobs/$job/$name"
-  [ -r "$source" ] || { echo "absent $job $name"; return; }
-  # A link that leads nowhere is left out. Any other fault would hide data from the job.
-  LC_ALL=C cp -RLs -- "$source" "jobs/$job/$name" 2>&1 | while IFS= read -r complaint; do
-    case $complaint in 'cp: cannot stat '*': No such file or directory') ;; *) echo "absent $job $name" ;; esac
-  done
-}
-
-# Packs a job's small inputs. A file that has vanished is noticed by the runner.
-job_bundle() {
-  tar -cf "jobs/$1/bundle.tar" --dereference --transform 's,.*/,,' --ignore-failed-read -C store -T "$PWD/jobs/$1/bundle.list"
-}
-
-# Cuts the jobs' stdout and stderr to their last bytes, if the disk has room for that.
-job_cut_streams() {
-  keep=$1
-  shift
-  for job; do printf '%s\n' "jobs/$job"/std??? "jobs/$job"/out/[0-9]*.std???; done |
-    SHELL=/bin/sh split -l 2000 --filter='stat -c "%s %n" -- $(cat) 2>/dev/null || true' |
-    while read -r size file; do
-      [ "$size" -le "$keep" ] || { tail -c "$keep" "$file" >"${file%/*}/cut" && mv -f "${file%/*}/cut" "$file"; } ||
-        rm -f "${file%/*}/cut"
-    done
-}
-
-# Prints a tar of the jobs' results and streams.
-job_results() {
-  for job; do
-    for file in "jobs/$job"/stdout "jobs/$job"/stderr "jobs/$job"/out/[0-9]*.*; do
-      ! [ -s "$file" ] || echo "$file"
-    done
-  done | tar -cf - --warning=no-file-changed -T -
-  [ $? -le 1 ]
-}
-
-# Records that a job needs the given files, so that nothing drops them.
-# A full disk may have cut the last line short, and only cat would name that cause.
-job_pin() {
-  job=$1
-  shift
-  ! [ -d "jobs/$job" ] || printf '%s\n' '' "$@" | cat >>"jobs/$job/needs"
-}
-
-# Prints the paths of the files that the jobs made, but for those in bundles.
-job_outputs() {
-  for job; do
-    for file in "jobs/$job"/out/files*/* "jobs/$job"/unpacked.*/* "jobs/$job"/unpacked.*/??/*; do
-      case ${file##*/} in *[!0-9a-f]*) ;; *) ! [ -f "$file" ] || echo "$file" ;; esac
-    done
-  done
-}
-
-# Moves the files that the jobs made into the store. Nothing from a node is taken on trust.
-job_admit_outputs() {
-  for job; do
-    bundle=jobs/$job/out/bundle.tar
-    [ -f "$bundle" ] || continue
-    folder=$(mktemp -d "jobs/$job/unpacked.XXXXXXXX") || return
-    tar -xf "$bundle" -C "$folder" --exclude='*[!0-9a-f]*' --transform 's,^..,&/&,' ||
-      { rm -rf "$folder"; return 1; }
-    rm "$bundle" || return
-  done
-  # shellcheck disable=SC2046 # only names made of hex digits get through
-  store_admit $(job_outputs "$@")
-}
-
-# Prints tars of what the jobs made and the store has not admitted.
-job_send_outputs() {
-  job_outputs "$@" | tar -cf - -T - || return
-  for job; do ! [ -f "jobs/$job/out/bundle.tar" ] || cat "jobs/$job/out/bundle.tar" || return; done
-}
-
-job_delete() {
-  cd jobs && rm -rf -- "$@" && cd ..
 }

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
@@ -200,10 +199,7 @@ class Cleaner:
             old = [path for path, tree in trees.items() if _last_change(tree) < cutoff]
             self._count(kind, len(old), sum(s.st_size for path in old for s in trees[path]))
             for path in () if self._dry_run else old:
-                if path.is_dir() and not path.is_symlink():
-                    shutil.rmtree(path)
-                else:
-                    path.unlink()
+                delete_download(path)
 
 
 def _last_change(tree: list[os.stat_result]) -> float:

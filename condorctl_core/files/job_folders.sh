@@ -1,0 +1,82 @@
+# shellcheck shell=sh
+# shellcheck disable=SC2016 # split runs each filter in a shell of its own
+# Requests on job folders; see access_point.sh. All run in the work folder, after store.sh.
+
+# Makes a path on the access point available to a job under a generated name, or says it is absent.
+job_link() {
+  job=$1 name=$2 source=$3
+  rm -rf "jobs/$job/$name"
+  [ -r "$source" ] || { echo "absent $job $name"; return; }
+  # A link that leads nowhere is left out. Any other fault would hide data from the job.
+  LC_ALL=C cp -RLs -- "$source" "jobs/$job/$name" 2>&1 | while IFS= read -r complaint; do
+    case $complaint in 'cp: cannot stat '*': No such file or directory') ;; *) echo "absent $job $name" ;; esac
+  done
+}
+
+# Packs a job's small inputs. A file that has vanished is noticed by the runner.
+job_bundle() {
+  tar -cf "jobs/$1/bundle.tar" --dereference --transform 's,.*/,,' --ignore-failed-read -C store -T "$PWD/jobs/$1/bundle.list"
+}
+
+# Cuts the jobs' stdout and stderr to their last bytes, if the disk has room for that.
+job_cut_streams() {
+  keep=$1
+  shift
+  for job; do printf '%s\n' "jobs/$job"/std??? "jobs/$job"/out/[0-9]*.std???; done |
+    SHELL=/bin/sh split -l 2000 --filter='stat -c "%s %n" -- $(cat) 2>/dev/null || true' |
+    while read -r size file; do
+      [ "$size" -le "$keep" ] || { tail -c "$keep" "$file" >"${file%/*}/cut" && mv -f "${file%/*}/cut" "$file"; } ||
+        rm -f "${file%/*}/cut"
+    done
+}
+
+# Prints a tar of the jobs' results and streams.
+job_results() {
+  for job; do
+    for file in "jobs/$job"/stdout "jobs/$job"/stderr "jobs/$job"/out/[0-9]*.*; do
+      ! [ -s "$file" ] || echo "$file"
+    done
+  done | tar -cf - --warning=no-file-changed -T -
+  [ $? -le 1 ]
+}
+
+# Records that a job needs the given files, so that nothing drops them.
+# A full disk may have cut the last line short, and only cat would name that cause.
+job_pin() {
+  job=$1
+  shift
+  ! [ -d "jobs/$job" ] || printf '%s\n' '' "$@" | cat >>"jobs/$job/needs"
+}
+
+# Prints the paths of the files that the jobs made, but for those in bundles.
+job_outputs() {
+  for job; do
+    for file in "jobs/$job"/out/files*/* "jobs/$job"/unpacked.*/* "jobs/$job"/unpacked.*/??/*; do
+      case ${file##*/} in *[!0-9a-f]*) ;; *) ! [ -f "$file" ] || echo "$file" ;; esac
+    done
+  done
+}
+
+# Moves the files that the jobs made into the store. Nothing from a node is taken on trust.
+job_admit_outputs() {
+  for job; do
+    bundle=jobs/$job/out/bundle.tar
+    [ -f "$bundle" ] || continue
+    folder=$(mktemp -d "jobs/$job/unpacked.XXXXXXXX") || return
+    tar -xf "$bundle" -C "$folder" --exclude='*[!0-9a-f]*' --transform 's,^..,&/&,' ||
+      { rm -rf "$folder"; return 1; }
+    rm "$bundle" || return
+  done
+  # shellcheck disable=SC2046 # only names made of hex digits get through
+  store_admit $(job_outputs "$@")
+}
+
+# Prints tars of what the jobs made and the store has not admitted.
+job_send_outputs() {
+  job_outputs "$@" | tar -cf - -T - || return
+  for job; do ! [ -f "jobs/$job/out/bundle.tar" ] || cat "jobs/$job/out/bundle.tar" || return; done
+}
+
+job_delete() {
+  cd jobs && rm -rf -- "$@" && cd ..
+}

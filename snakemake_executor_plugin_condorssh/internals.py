@@ -16,7 +16,7 @@ import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, TypeAlias, cast
 from unittest.mock import patch
 
@@ -63,8 +63,10 @@ _NAMES = {
         "PersistenceBase._filter_incomplete_keys",
         "PersistenceBase._get_key",
     ],
+    "persistence.db": ["DbPersistence._read_locks", "LockORM", "Session"],
     "persistence.file": ["FilePersistence._write_locks"],
     "resources": ["Resources.DEFAULTS"],
+    "rules": ["Rule.expand_params", "Rule.expand_resources"],
     "scheduling.job_scheduler": [
         "JobScheduler._finish_jobs",
         "JobScheduler._free_resources",
@@ -298,20 +300,55 @@ def skip_onsuccess(workflow: Workflow) -> None:
     workflow._onsuccess = lambda _: None
 
 
-def lock_files(workflow: Workflow) -> list[Path]:
-    folder = getattr(workflow.persistence, "_lockdir", None)
-    return sorted(Path(folder).glob("*.lock")) if folder else []
+def lock_holders(workflow: Workflow) -> list[tuple[str, Callable[[], None]]]:
+    """The first line of each lock file, or its like in a database, with a way to remove it."""
+    persistence = workflow.persistence
+    if not _has_database(workflow):
+        files = sorted(Path(persistence._lockdir).glob("*.lock"))
+        return [(_first_line(file), functools.partial(file.unlink, True)) for file in files]
+    kinds = {kind for kind, _ in persistence._read_locks()} - {"input", "output"}
+    return [(line, functools.partial(_delete_lock_rows, persistence, line)) for line in kinds]
 
 
 def sign_locks(workflow: Workflow, signature: str) -> None:
-    """Add a line to each lock file that this process writes. The two kinds get different lines."""
+    """Begin each lock file that this process writes with a line: the signature, then the kind.
+
+    A database has only rows of a kind and a path. Each gets a twin, whose kind is that line.
+    """
     persistence = workflow.persistence
     write = persistence._write_locks
 
     def write_locks(kind: str, keys: Iterable[str]) -> None:
-        write(kind, [f"{signature} {kind}", *keys])
+        line, paths = f"{signature} {kind}", list(keys)
+        if _has_database(workflow):
+            write(kind, paths)
+            write(line, paths)
+        else:
+            write(kind, [line, *paths])
 
     persistence._write_locks = write_locks
+
+
+def _has_database(workflow: Workflow) -> bool:
+    return isinstance(workflow.persistence, _name("persistence.db", "DbPersistence"))
+
+
+def _first_line(file: Path) -> str:
+    try:
+        with file.open(errors="replace") as stream:
+            return stream.readline(200)
+    except OSError:
+        return ""
+
+
+def _delete_lock_rows(persistence: Any, line: str) -> None:
+    row, kind = _name("persistence.db", "LockORM"), line.split()[-1]
+    with _name("persistence.db", "Session")(persistence.engine) as session:
+        for twin in session.query(row).filter_by(namespace=persistence.namespace, lock_type=line):
+            if lock := session.get(row, (twin.namespace, twin.file_path, kind)):
+                session.delete(lock)
+            session.delete(twin)
+        session.commit()
 
 
 def make_local(workflow: Workflow, rule: Rule) -> None:
@@ -373,8 +410,27 @@ def evaluate_anew(job: Job, attempt: int) -> None:
         member._params = None
 
 
+def computed_tmpdir(job: Job) -> object:
+    """What a local job would get. For any other, Snakemake leaves a computed one unknown."""
+    if _expression(job.rule.resources["tmpdir"]) == "system_tmpdir":
+        return None
+    return job.rule.expand_resources(job.wildcards_dict, job.input, job.attempt).get("tmpdir")
+
+
+def params_given(job: Job, resources: Any) -> Any:
+    """The job's params, if it had these resources."""
+    functions = filter(callable, job.rule.params)
+    if not any("resources" in inspect.signature(one).parameters for one in functions):
+        return job.params
+    stand_in = types.SimpleNamespace(resources=resources)
+    return job.rule.expand_params(job.wildcards_dict, job.input, job.output, stand_in)[0]
+
+
 def has_unknown_params(job: Job) -> bool:
-    texts = (value for value in job.params if isinstance(value, str | list | tuple | dict))
+    """An unknown `tmpdir` does not count, since rendering fills it in."""
+    resources = type(job.resources)(fromdict=dict(job.resources.items()) | {"tmpdir": "tmp"})
+    params = params_given(job, resources)
+    texts = (value for value in params if isinstance(value, str | PurePath | list | tuple | dict))
     return any(UNKNOWN in str(text) for text in texts)
 
 
@@ -798,9 +854,10 @@ def _job_arguments(job: Job | None, workflow: Workflow) -> dict[str, Any]:
     }
 
 
-def rule_arguments(workflow: Workflow, job: Job) -> dict[str, Any]:
+def rule_arguments(workflow: Workflow, job: Job, resources: Any) -> dict[str, Any]:
     """What the local executor would pass to the rule's function, with no software around it."""
     arguments = dict.fromkeys(_UNUSED_ARGUMENTS) | _job_arguments(job, workflow)
+    arguments |= {"resources": resources, "params": params_given(job, resources)}
     return {
         name: arguments[name]
         for name in job.rule.run_func.__code__.co_varnames

@@ -1,15 +1,12 @@
 """What must happen before Snakemake builds the DAG, locks the folder and deploys software."""
 
 import os
-import secrets
-import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from snakemake.logging import logger
 from snakemake_interface_executor_plugins.settings import SharedFSUsage
 
 from snakemake_executor_plugin_condorssh import internals
@@ -19,8 +16,6 @@ from snakemake_storage_plugin_condorssh import StorageProvider
 
 if TYPE_CHECKING:
     from condorctl_core.config import Config
-
-_SIGNATURE = "condorssh-owner"
 
 
 def install() -> None:
@@ -53,6 +48,7 @@ def _prepared(workflow: Workflow) -> Iterator[None]:
 
         def prepare() -> None:
             from snakemake_executor_plugin_condorssh.local_rules import keep_on_laptop
+            from snakemake_executor_plugin_condorssh.locks import signed_locks
 
             internals.check_rules(workflow)
             keep_on_laptop(workflow)
@@ -60,7 +56,7 @@ def _prepared(workflow: Workflow) -> Iterator[None]:
             stack.enter_context(internals.around_scheduling(workflow, _schedule))
             stack.enter_context(internals.software_only_for_local_jobs(workflow))
             if not workflow.dryrun:
-                stack.enter_context(_signed_locks(workflow))
+                stack.enter_context(signed_locks(workflow))
 
         internals.before_dag(workflow, prepare)
         yield
@@ -69,37 +65,3 @@ def _prepared(workflow: Workflow) -> Iterator[None]:
 def _schedule(executor: object, run_scheduler: Callable[[], bool]) -> bool:
     """Under --dry-run and --touch, the executor is one of Snakemake's."""
     return executor.schedule(run_scheduler) if isinstance(executor, Executor) else run_scheduler()
-
-
-@contextmanager
-def _signed_locks(workflow: Workflow) -> Iterator[None]:
-    """Our lock files name their owner, so that those of a dead one can be told from all others."""
-    from condorctl_core.files.snapshot import fingerprint
-    from condorctl_core.folders import state_folder
-    from condorctl_core.liveness import SignOfLife, is_alive
-
-    # A sign of life can be seen only from the same machine and state folder.
-    here = fingerprint([socket.gethostname(), str(state_folder())])[:16]
-    for file in internals.lock_files(workflow):
-        match _first_words(file):
-            case [str(signature), str(place), str(owner), _] if (
-                (signature, place) == (_SIGNATURE, here) and owner.isalnum() and not is_alive(owner)
-            ):
-                logger.debug(f"Removing {file}, which a killed run left.")
-                file.unlink(missing_ok=True)
-
-    owner = secrets.token_hex(8)
-    sign_of_life = SignOfLife(owner)
-    internals.sign_locks(workflow, f"{_SIGNATURE} {here} {owner}")
-    try:
-        yield
-    finally:
-        sign_of_life.end()
-
-
-def _first_words(file: Path) -> list[str]:
-    try:
-        with file.open(errors="replace") as stream:
-            return stream.readline(200).split()
-    except OSError:
-        return []

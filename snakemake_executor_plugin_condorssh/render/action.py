@@ -28,8 +28,11 @@ _INLINE_CODE = re.compile(
 
 @dataclass(frozen=True)
 class Action:
+    """`uses_unknown` if it would see a value that Snakemake could not work out."""
+
     command: str
     python: PythonNeed | None = None
+    uses_unknown: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,10 @@ class Setting:
     def resources_fingerprint(self) -> str:
         """For code that reads them. To other code they are only a request, which may change."""
         return fingerprint(dict(self.arguments["resources"].items()))
+
+    def has_unknown(self, reads_resources: bool) -> bool:
+        unknown_resources = reads_resources and internals.unknown_resources(self.job)
+        return bool(unknown_resources) or internals.has_unknown_params(self.job)
 
     def python_modules(self, sources: Iterable[str], folders: Iterable[str]) -> frozenset[str]:
         """Send the local modules that the sources import, and give the names of the others."""
@@ -87,7 +94,8 @@ def shell_action(setting: Setting) -> Action:
     command = command.replace(f"{sys.executable} ", "python ")
     whole = f"{setting.shell.prefix} {command} {setting.shell.suffix}"
     setting.search.in_command(whole)
-    return Action(command, setting.python_in_shell(whole))
+    uses_unknown = internals.UNKNOWN in command and setting.has_unknown(reads_resources=True)
+    return Action(command, setting.python_in_shell(whole), uses_unknown)
 
 
 def repeated(setting: Setting, commands: list[str]) -> str:

@@ -19,7 +19,8 @@ from snakemake_executor_plugin_condorssh.render.action import (
 )
 from snakemake_executor_plugin_condorssh.render.run_block import run_action
 from snakemake_executor_plugin_condorssh.render.scripts import script_action
-from snakemake_executor_plugin_condorssh.software import PythonNeed, SoftwareChooser
+from snakemake_executor_plugin_condorssh.render.values import node_resources
+from snakemake_executor_plugin_condorssh.software import SoftwareChooser
 from snakemake_executor_plugin_condorssh.undeclared import Search
 
 _ACTIONS: dict[str, Callable[[Setting], Action]] = {
@@ -30,7 +31,6 @@ _ACTIONS: dict[str, Callable[[Setting], Action]] = {
     "run": run_action,
     "none": lambda _: Action("true"),
 }
-_NODES_OWN_TMPDIRS = ("/tmp", "/var/tmp", "/dev/shm")
 _TMPDIR_VARIABLES = ("TMPDIR", "TMP", "TEMP", "TEMPDIR")
 _MOST_PARAM_PATHS = 10_000
 
@@ -38,21 +38,13 @@ _MOST_PARAM_PATHS = 10_000
 def make_setting(
     workflow: Workflow, job: Job, tree: Tree, search: Search, number: int, grown: Request | None
 ) -> Setting:
-    """`grown` has the memory and disk that the job gets instead of what its rule asks for."""
-    arguments = internals.rule_arguments(workflow, job)
+    arguments = internals.rule_arguments(workflow, job, node_resources(job, tree, grown))
     for count, name in enumerate(_strings(arguments["params"])):
         if count < _MOST_PARAM_PATHS and len(name) < 1024 and "\0" not in name:
             search.named(name, may_be_prefix=True)
             search.in_command(name)
     for name in ("input", "output", "log", "params"):
         arguments[name] = tree.rewrite_value(arguments[name])
-
-    own: dict[str, Any] = dict(job.resources.items()) | {"tmpdir": _tmpdir(job, tree)}
-    for name, size in (("mem", grown and grown.memory_mb), ("disk", grown and grown.disk_mb)):
-        if size and isinstance(own.get(f"{name}_mb"), int) and size > own[f"{name}_mb"]:
-            own |= {f"{name}_mb": size, f"{name}_mib": size * 10**6 // 2**20, name: f"{size} MB"}
-    own = {name: str(value) if isinstance(value, str) else value for name, value in own.items()}
-    arguments["resources"] = type(job.resources)(fromdict=own)
 
     shell = internals.shell_settings(job.resources)
     if not tree.project.config.is_shared(shell.executable):
@@ -62,7 +54,8 @@ def make_setting(
 
 def render_command(
     setting: Setting, chooser: SoftwareChooser, envvars: Mapping[str, str]
-) -> tuple[Command, PythonNeed | None]:
+) -> tuple[Command, Action]:
+    """Also gives the action of the first repeat."""
     job, shell = setting.job, setting.shell
     kind = internals.kind(job.rule)
     if kind not in _ACTIONS:
@@ -90,26 +83,12 @@ def render_command(
         is_service=internals.is_service(job),
         benchmark_repeats=repeats,
     )
-    return command, python
+    return command, actions[0]
 
 
 def _for_repeat(setting: Setting, index: int) -> Setting:
     arguments = setting.arguments | {"bench_iteration": index}
     return replace(setting, arguments=arguments, number=f"{setting.number}i{index}")
-
-
-def _tmpdir(job: Job, tree: Tree) -> str:
-    named = resources.known(dict(job.resources.items())).get("tmpdir")
-    if named is None:
-        return TMPDIR
-    name = str(named)
-    if name.rstrip("/") in _NODES_OWN_TMPDIRS or tree.project.is_in_place(name):
-        return name
-    if os.path.isabs(name):
-        # A folder of the laptop. The job's own is what the user is after.
-        return TMPDIR
-    tree.add_folder(name)
-    return name
 
 
 def _strings(value: Any) -> Iterator[str]:

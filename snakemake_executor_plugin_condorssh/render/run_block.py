@@ -46,10 +46,12 @@ def run_action(setting: Setting) -> Action:
         "function(**arguments)",
     )
     stable = value_fingerprint([function, setting.shell, [arguments[name] for name in _IN_THE_KEY]])
-    further = setting.resources_fingerprint() if reads_argument(function, "resources") else None
+    reads_resources = reads_argument(function, "resources")
+    further = setting.resources_fingerprint() if reads_resources else None
     file = setting.add_generated("run.py", Text("\n".join(program), stable, further))
     modules |= in_shell.modules if in_shell else frozenset()
     return Action(
         f'"${{CONDORSSH_SNAKEMAKE_PYTHON:-$CONDORSSH_PYTHON}}" {shlex.quote(file)}',
         PythonNeed(modules, is_script=True, is_pickled=True),
+        setting.has_unknown(reads_resources),
     )

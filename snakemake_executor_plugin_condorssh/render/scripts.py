@@ -16,7 +16,8 @@ from snakemake_executor_plugin_condorssh.software import PythonNeed
 _NOTEBOOK_TOOLS = frozenset({"papermill", "nbconvert", "ipykernel"})
 # They are compared beside it.
 _NOT_IN_THE_KEY = ("threads", "resources")
-_READS_RESOURCES = re.compile(r"""\.resources\b|["']resources["']|[(,=]\s*snakemake\s*[,)]""")
+# In any language, or by handing the whole object to a function.
+_READS_RESOURCES = re.compile(r"""[.@_]resources\b|["']resources["']|[(,=]\s*snakemake\s*[,)]""")
 
 
 def script_action(setting: Setting) -> Action:
@@ -41,12 +42,17 @@ def script_action(setting: Setting) -> Action:
         python = setting.python_in_shell(code) if facts.language == "BashScript" else None
     file = setting.add_generated(facts.name, text)
 
+    stems = (name.partition("_")[0] for name in internals.unknown_resources(setting.job))
+    names_one = any(stem in code for stem in stems)
+    unknown = setting.has_unknown(names_one and bool(_READS_RESOURCES.search(code)))
     if is_notebook:
         modules = _NOTEBOOK_TOOLS | (python.modules if python else frozenset())
-        return Action(_notebook_command(setting, file), PythonNeed(modules, is_script=True))
+        return Action(
+            _notebook_command(setting, file), PythonNeed(modules, is_script=True), unknown
+        )
     if facts.language == "PythonScript":
-        return Action(f'"$CONDORSSH_PYTHON" {shlex.quote(file)}', python)
-    return Action(internals.script_command(script, file), python)
+        return Action(f'"$CONDORSSH_PYTHON" {shlex.quote(file)}', python, unknown)
+    return Action(internals.script_command(script, file), python, unknown)
 
 
 def _python_text(

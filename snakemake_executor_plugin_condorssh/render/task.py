@@ -12,6 +12,7 @@ from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.paths import Project, Tree, is_device
 from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage, local_default_prefix
 from snakemake_executor_plugin_condorssh.render.command import make_setting, render_command
+from snakemake_executor_plugin_condorssh.render.values import refuse_unknown_values
 from snakemake_executor_plugin_condorssh.software import SoftwareChooser
 from snakemake_executor_plugin_condorssh.spare_copies import InterruptedOutputs
 from snakemake_executor_plugin_condorssh.surroundings import Surroundings
@@ -109,11 +110,13 @@ class Renderer:
             search.beside_inputs(filter(internals.is_on_laptop, member.input))
             own_growth = None if job.is_group() else grown
             setting = make_setting(self._workflow, member, tree, search, number, own_growth)
-            command, python = render_command(setting, self.software, self._envvars)
+            command, action = render_command(setting, self.software, self._envvars)
+            if action.uses_unknown:
+                refuse_unknown_values(member, members)
             commands[member] = _with_files(command, member, tree, products)
             findings[member.rule.name] = search.findings
             if internals.kind(member.rule) != "none":
-                images.add(self.software.image(member, uses_python=python is not None))
+                images.add(self.software.image(member, uses_python=action.python is not None))
         if len(images) > 1:
             raise TaskError(
                 "Its rules use different container images, and a job has only one. Give them the "

@@ -122,6 +122,31 @@ def test_only_the_lock_of_our_own_dead_process_is_cleared(project):
     assert "LockException" in project.run(succeeds=False, env=elsewhere)
 
 
+@pytest.mark.parametrize("backend", ["db", pytest.param("file", marks=pytest.mark.slow)])
+def test_the_same_command_recovers_under_another_host_name(project, backend):
+    project.write(
+        f'rule a:\n output: update("{{name}}")\n resources: {GATED}\n shell: "echo job >>{{output}}"'
+    )
+    flags = "--persistence-backend", backend
+    renamed = ("unshare", "--uts", "sh", "-c", 'hostname cafe && exec snakemake "$@"', "sh")
+
+    def is_locked(name):
+        with project.start(name, *flags, launcher=renamed) as snakemake:
+            return snakemake.wait(60) != 0 and "LockException" in snakemake.output()
+
+    with project.start("alive", *flags) as alive:
+        alive.await_text(" is job ")
+        with project.start("killed", *flags) as killed:
+            killed.await_text(" is job ")
+        with project.start("killed", *flags, launcher=renamed) as snakemake:
+            snakemake.await_text("adopts job")
+            assert is_locked("alive")
+            project.let_go()
+            assert [snakemake.wait(90), alive.wait(90)] == [0, 0], snakemake.output()
+    assert (project / "killed").read_text() == "job\n"
+    assert len(project.ads()) == 2
+
+
 @pytest.mark.parametrize(
     ("when", "step"),
     [
@@ -169,9 +194,9 @@ INDEXED = """
     rule align:
         input: "ref/{name}-done"
         output: "{name}.sam"
-        params: idx="ref/{name}"
+        params: idx="ref/{name}", tmp=lambda wildcards, resources: resources.tmpdir
         resources: GATE
-        shell: "cat {params.idx}.1.bt2* >{output}"
+        shell: "test -d {params.tmp}; cat {params.idx}.1.bt2* >{output}"
     rule scripted:
         output: "scripted"
         resources: GATE, level=int(os.path.exists("higher"))
@@ -196,16 +221,18 @@ def test_a_job_is_replaced_if_a_file_that_it_never_declared_has_changed(project)
 
 
 def test_so_is_one_of_a_dag(project):
+    """With the other persistence backend, and a param that only the node can know."""
     project.write(
         INDEXED.replace("GATE", "pack=1"),
         dict.fromkeys(("same.fa", "changed.fa", "grown.fa"), "old\n"),
     )
     targets = "same.sam", "changed.sam", "grown.sam"
+    db = "--persistence-backend", "db"
     with project.pool.configured("DAGMAN_USER_LOG_SCAN_INTERVAL = 1\nDAGMAN_HOLD_CLAIM_TIME = 2\n"):
-        project.run(*targets, "--condorssh-detach")
+        project.run(*targets, "--condorssh-detach", *db)
         wait_for(lambda: not project.queue(), "the end of the DAG", seconds=200)
-    assert project.run(*targets, "--until", "index").count(" adopts job ") == 3
+    assert project.run(*targets, "--until", "index", *db).count(" adopts job ") == 3
     project.write(files={"ref/changed.1.bt2": "new\n", "ref/grown.1.bt2.txt": "edited\n"})
-    assert re.findall(r"(.*) adopts job", project.run(*targets)) == ["align (name=same)"]
+    assert re.findall(r"(.*) adopts job", project.run(*targets, *db)) == ["align (name=same)"]
     results = [(project / name).read_text() for name in targets]
     assert results == ["old\nside\n", "new\nside\n", "old\nedited\n"]

@@ -268,6 +268,64 @@ def test_a_failed_update_keeps_the_old_file(project):
     assert (project / "kept.txt").read_text() == "old\n"
 
 
+def test_params_get_the_jobs_temporary_folder(project):
+    project.write(
+        """
+        def scratch(wildcards, resources):
+            return f"{resources.tmpdir}/x"
+        rule all:
+            input: "script", "run", "grouped", "computed"
+        rule script:
+            output: "script"
+            params: scratch
+            script: "script.sh"
+        rule body:
+            output: "run"
+            params: lambda wildcards, resources: Path(resources.tmpdir)
+            run: shell("echo {v} >{output}", v=params[0].is_dir())
+        rule shell:
+            output: "shell"
+            group: "together"
+            params: scratch
+            shell: "test {params} = $TMPDIR/x; touch {output}"
+        rule grouped:
+            input: "shell"
+            output: "grouped"
+            group: "together"
+            resources: tmpdir="fixed"
+            params: scratch
+            shell: "touch {params}; echo {params} $TMPDIR >{output}; rm {params}"
+        rule computed:
+            output: "computed"
+            resources: tmpdir=lambda wildcards, attempt: f"try{attempt}"
+            params: scratch
+            shell: "touch {params}; echo {params} $TMPDIR >{output}; rm {params}"
+        """,
+        {"script.sh": 'test "${snakemake_params[0]}" = "$TMPDIR/x"; echo $? >script'}
+        | {"fixed/.keep": "", "try1/.keep": ""},
+    )
+    project.compare()
+    assert (project / "computed").read_text() == "try1/x try1\n"
+
+
+def test_a_group_whose_params_read_its_own_files_is_refused(project):
+    project.write(
+        """
+        rule second:
+            input: "first"
+            output: "second"
+            group: "together"
+            params: lambda wildcards, input: open(input[0]).read()
+            shell: "echo '{params}' >second"
+        rule first:
+            output: "first"
+            group: "together"
+            shell: "echo 1 >first"
+        """
+    )
+    assert "computed from first, which the same group" in project.run(succeeds=False)
+
+
 def test_benchmarks_are_measured_on_the_node(project):
     project.write(
         """

@@ -1,6 +1,7 @@
 """Keeps a version of a file that would otherwise be lost, and that may be the user's."""
 
 import os
+import posixpath
 import shutil
 import stat
 import tempfile
@@ -15,38 +16,52 @@ from condorctl_core.text import printable, some_of
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.merging import delete, read_version
+from snakemake_executor_plugin_condorssh.paths import Project
+from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage
+from snakemake_storage_plugin_condorssh import StorageObject
 
 FOLDER = Path(".snakemake/condorssh/kept")
+
+_MOMENT = "%Y-%m-%d-%H%M%S-"
+_CLOCK_DOUBT_SECONDS = 1
+_NOTICE = (
+    "The job for {} was interrupted or detached, and what was there is no finished result. "
+    "In case it is your work, it is kept in {}"
+)
 
 
 def keep(path: Path, name: str) -> Path:
     """Move a file or folder to a new place below FOLDER, where it has that name."""
     FOLDER.mkdir(parents=True, exist_ok=True)
-    folder = tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-%H%M%S-"), dir=FOLDER)
+    folder = tempfile.mkdtemp(prefix=time.strftime(_MOMENT), dir=FOLDER)
     return Path(shutil.move(path, FOLDER / os.path.basename(folder) / name))
 
 
 class InterruptedOutputs:
     """Snakemake would stop at an incomplete output. We go on, so we must not delete it."""
 
-    def __init__(self, workflow: Workflow) -> None:
+    def __init__(self, workflow: Workflow, project: Project, storage: PoolStorage) -> None:
         self._workflow = workflow
+        self._project = project
+        self._storage = storage
         self._kept: dict[str, Path] = {}
 
     def set_aside(self, members: Iterable[Job]) -> None:
-        present = [file for member in members for file in member.output if _is_deleted_first(file)]
+        """Those that have changed since Snakemake last recorded them."""
+        present = [file for member in members for file in member.output if self._is_at_risk(file)]
         moved = []
         for file in internals.marked_incomplete(self._workflow, present):
-            if _last_change(file) > internals.recorded_end(self._workflow, file):
+            recorded = internals.recorded_end(self._workflow, file)
+            if stored := self._storage.stored(file):
+                if stored.mtime() > recorded + _CLOCK_DOUBT_SECONDS:
+                    _keep_on_pool(stored)
+            elif _last_change(file) > recorded:
                 self._kept[file] = keep(Path(file), Path(file).name)
                 moved.append(file)
         if moved:
-            place = self._kept[moved[0]] if len(moved) == 1 else FOLDER
-            logger.warning(
-                f"The job for {some_of(moved)} was interrupted or detached, and what was there is "
-                "no finished result. In case it is your work, it is kept in "
-                f"{printable(str(place))}, unless the job's result turns out to be equal."
-            )
+            place = printable(str(self._kept[moved[0]] if len(moved) == 1 else FOLDER))
+            ending = ", unless the job's result turns out to be equal."
+            logger.warning(_NOTICE.format(some_of(moved), place) + ending)
 
     def drop_duplicates(self, members: Iterable[Job]) -> None:
         for file in (file for member in members for file in member.output):
@@ -55,17 +70,29 @@ class InterruptedOutputs:
                     if read_version(kept) == read_version(Path(file)):
                         delete(kept.parent)
 
+    def _is_at_risk(self, file: str) -> bool:
+        """Whether it is there, would be deleted, and cannot be a node's half-written file."""
+        if internals.is_flagged(file, "update"):
+            return False
+        if stored := self._storage.stored(file):
+            facts = stored.catalog.facts(stored.pool_path)
+            mode = (
+                facts.mode if facts and not self._project.config.is_shared(stored.pool_path) else 0
+            )
+        elif internals.storage_object(file) or self._project.is_in_place(file):
+            return False
+        else:
+            mode = os.lstat(file).st_mode if os.path.lexists(file) else 0
+        is_folder = stat.S_ISDIR(mode) and internals.is_flagged(file, "directory")
+        # Snakemake refuses to replace what is write-protected.
+        return bool(mode & stat.S_IWUSR) and (stat.S_ISREG(mode) or is_folder)
 
-def _is_deleted_first(file: str) -> bool:
-    if internals.is_flagged(file, "update") or internals.storage_object(file):
-        return False
-    try:
-        mode = os.lstat(file).st_mode
-    except OSError:
-        return False
-    is_folder = stat.S_ISDIR(mode) and internals.is_flagged(file, "directory")
-    # Snakemake refuses to replace what is write-protected.
-    return bool(mode & stat.S_IWUSR) and (stat.S_ISREG(mode) or is_folder)
+
+def _keep_on_pool(stored: StorageObject) -> None:
+    folder, name = posixpath.split(stored.pool_path)
+    place = f"{folder}/.kept-{time.strftime(_MOMENT)}{name[-200:]}"
+    stored.catalog.rename(stored.pool_path, place)
+    logger.warning(printable(_NOTICE.format(stored.query, place) + " on the access point."))
 
 
 def _last_change(top: str) -> float:

@@ -120,6 +120,12 @@ class Catalog:
             self.access_point.call(words("pool_remove", *some))
             self.note(dict.fromkeys(some))
 
+    def rename(self, path: str, free_path: str) -> None:
+        # Safe to repeat, as every request must be.
+        move = words("mv", "-T", "--", path, free_path)
+        self.access_point.call(f"{words('test', '-e', free_path)} || {move}")
+        self.note({path: None})
+
     def apply(self, path: str, *command: str) -> bytes:
         """Run a tool such as touch on a path."""
         self.forget([path])

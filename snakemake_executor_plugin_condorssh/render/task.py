@@ -70,7 +70,7 @@ class Renderer:
         self.storage = PoolStorage(workflow, config)
         self.surroundings = Surroundings(workflow, self.project, self.storage)
         self.updates = Updates(workflow, self.project)
-        self.interrupted_outputs = InterruptedOutputs(workflow)
+        self.interrupted_outputs = InterruptedOutputs(workflow, self.project, self.storage)
 
     def fetch_inputs(self, job: Job) -> None:
         """Get to the laptop what rendering the job needs from storage, as far as it exists."""
@@ -83,8 +83,8 @@ class Renderer:
         return any(os.path.isabs(name) and self.project.is_in_place(name) for name in names)
 
     def clear_outputs(self, members: list[Job]) -> None:
-        self.storage.clear_outputs(members)
         self.interrupted_outputs.set_aside(members)
+        self.storage.clear_outputs(members)
         internals.clear_outputs(self._workflow, members)
 
     def render(self, job: Job, grown: Request | None = None) -> Rendering:

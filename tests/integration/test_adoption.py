@@ -220,6 +220,7 @@ def test_a_job_is_replaced_if_a_file_that_it_never_declared_has_changed(project)
     assert (project / "scripted").read_text() == "1\n"
 
 
+@pytest.mark.slow
 def test_so_is_one_of_a_dag(project):
     """With the other persistence backend, and a param that only the node can know."""
     project.write(

@@ -160,7 +160,11 @@ def test_a_dag_leaves_its_results_on_the_pool_when_they_are_collected(project, h
     with project.pool.configured("DAGMAN_USER_LOG_SCAN_INTERVAL = 1\n"):
         assert "Handed 3 jobs" in project.run("--condorssh-detach", "--forceall", *home.as_default)
         wait_for(lambda: not project.queue(), "the end of the DAG")
+    home.shell("echo mine >third")
     assert project.run("--forceall", *home.as_default).count(" adopts job ") == 3
+    [kept] = home.here.glob(".kept-*third")
+    assert kept.read_text() == "mine\n"
+    kept.unlink()
     assert sorted(file.name for file in home.here.iterdir()) == ["in.txt", "second", "third"]
     assert (home / "third").read_text() == "RAW\nraw\n"
 

@@ -171,7 +171,10 @@ class Merge:
         self._record.parent.mkdir(parents=True, exist_ok=True)
         partial = self._record.with_suffix(".part")
         fields = {"path": str(self.path), "owner": self._owner, "swaps": list(map(asdict, swaps))}
-        partial.write_text(json.dumps(fields))
+        with partial.open("w") as stream:
+            json.dump(fields, stream)
+            stream.flush()
+            os.fsync(stream.fileno())
         partial.replace(self._record)
 
 

@@ -15,7 +15,7 @@ become_root() {
   [ -n "${CONDORSSH_ANNOUNCED:-}" ] || cat >&2 <<TEXT
 This starts a throw-away HTCondor pool on 127.0.0.1, which needs root. It installs:
   - with apt-get, where missing: python3-venv, debootstrap, bubblewrap, openssh-client, git, rsync${TEST_PACKAGES:+, $TEST_PACKAGES}
-  - a Debian 13 image with HTCondor, Slurm and sshd in ${POOL_IMAGE:-/var/tmp/condor-pool-image} (600 MB)
+  - Debian images with HTCondor, Slurm and sshd in ${POOL_IMAGE:-/var/tmp/condor-pool-image}* (600 MB each)
   - Python packages in root's ~/.cache/condorssh-dev, and conda-forge packages in caches and /opt/condorssh-tools
 It starts no system service, and the pool is gone afterwards.
 

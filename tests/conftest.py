@@ -24,7 +24,12 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: left to `scripts/test --slow`")
+    for marker in (
+        "slow: left to `scripts/test --slow`",
+        "lowest: also run with the lowest version of each dependency",
+        "newest: also run on the newest HTCondor",
+    ):
+        config.addinivalue_line("markers", marker)
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from condorctl_core.errors import TaskError
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Rule, Workflow
 from snakemake_executor_plugin_condorssh.render.pickling import obstacle
-from snakemake_executor_plugin_condorssh.resources import GPU_RESOURCES
+from snakemake_executor_plugin_condorssh.resources import may_use_gpu
 
 _unannounced: WeakKeyDictionary[Rule, str] = WeakKeyDictionary()
 
@@ -35,7 +35,7 @@ def check_jobs(jobs: Iterable[Job]) -> None:
                 f"Rule {name} uses `cwl:`, which cannot run on the pool. Add `localrule: True`."
             )
         if reason := _unannounced.pop(job.rule, None):
-            if any(map(internals.declared_resources(job.rule).get, GPU_RESOURCES)):
+            if may_use_gpu(internals.declared_resources(job.rule)):
                 raise TaskError(
                     f"Rule {name} asks for a GPU, but its `run:` body cannot be sent to the pool: "
                     f"{reason}. Pass what it needs through `params:`, or use `script:`."

@@ -16,7 +16,7 @@ from condorctl_core.task import Bundle, LaptopFile, PoolFile, Software
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.render.snakemake_modules import SnakemakeModules
-from snakemake_executor_plugin_condorssh.resources import GPU_RESOURCES
+from snakemake_executor_plugin_condorssh.resources import may_use_gpu
 
 _CONDA_PLATFORMS = ("linux-64", "linux-aarch64", "linux-ppc64le")
 # A job's shell is no login shell, so it may not know `module` yet.
@@ -155,7 +155,7 @@ class SoftwareChooser:
         name = own.conda_file or (default and not has_own and not uses_python and str(default))
         if not name:
             return None
-        cuda = any(map(declared.get, GPU_RESOURCES))
+        cuda = may_use_gpu(declared)
         if (name, cuda) not in self._environments:
             self._environments[name, cuda] = (
                 self._read(job, name, cuda)

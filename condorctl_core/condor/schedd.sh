@@ -43,7 +43,7 @@ submit_once() {
     return
   fi
   trap '' HUP PIPE TERM
-  printf '%s' "$text" | cat >"$batch/jobs.sub" || { echo 1 >"$batch/receipt"; return 1; }
+  printf '%s' "$text" | cat >"$batch/jobs.sub" || { rm -r "$batch"; return 1; }
   output=$(cd "${submit_folder:-.}" 2>&1 &&
     on_schedd "$schedd" condor_submit -terse "$@" "${submit_file:-$batch/jobs.sub}" 2>&1)
   receipt=$(printf '%s\n%s' $? "$output")
@@ -54,7 +54,8 @@ submit_once() {
 # Prints a batch's receipt. If it has not been submitted, makes sure that it never will be.
 settle_batch() {
   mkdir -p "${1%/*}" || return
-  if mkdir "$1" 2>/dev/null; then echo void >"$1/receipt"; fi
+  # On a full disk, a folder with no receipt would pass for a submission that is under way.
+  if mkdir "$1" 2>/dev/null; then echo void | cat >"$1/receipt" || { rm -r "$1"; return 1; }; fi
   await_receipt "$1"
 }
 

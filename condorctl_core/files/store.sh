@@ -160,11 +160,18 @@ store_pins() {
   printf '%s\n' jobs/*/needs | tar -cf - --ignore-failed-read -T - 2>/dev/null | tar -xOf - | sort -u
 }
 
+only_unneeded() {
+  needed=$(store_pins) && printf '%s\n' "$needed" "$needed" "$@" | sort | uniq -u
+}
+
 # Deletes the given files unless a job needs them. No lock is needed: a job writes its needs and
-# then looks for the files, and this takes the files away and then looks at the needs.
+# then looks for the files, and this takes the files away and then looks at the needs again.
 # What cannot be taken away, as on a full disk, is deleted where it lies.
 # shellcheck disable=SC2046,SC2086 # digests hold no spaces
 store_drop() {
+  # A file that is needed already may be in use, and must not be gone even for a moment.
+  set -- $(only_unneeded "$@")
+  [ $# != 0 ] || return 0
   paths=$(for digest; do
     find_shelf "$digest"
     ! [ -e "store/$shelf/$digest" ] || echo "store/$shelf/$digest"
@@ -173,8 +180,7 @@ store_drop() {
   if [ -n "$paths" ]; then
     trash=$(make_temporary -d incoming/trash.XXXXXXXX) && mv -f -t "$trash" -- $paths || stuck=yes
   fi 2>/dev/null
-  unneeded=$(needed=$(store_pins) && printf '%s\n' "$needed" "$needed" "$@" | sort | uniq -u)
-  for digest in $unneeded; do
+  for digest in $(only_unneeded "$@"); do
     find_shelf "$digest"
     echo "store/$digest" ${trash:+"$trash/$digest"} ${stuck:+"store/$shelf/$digest"}
   done | SHELL=/bin/sh split -l 1000 --filter='rm -f -- $(cat)' || return

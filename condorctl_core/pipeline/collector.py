@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from condorctl_core.condor.holds import Cause
 from condorctl_core.condor.submit import plain_name
 from condorctl_core.errors import CondorctlError, ResultError
 from condorctl_core.files.contents import Contents
@@ -164,7 +163,7 @@ class Collector:
         assert ticket.job
         position = f".{seat[1]}" if len(ticket.job.tasks) > 1 else ""
         folder = self._context.folder / "logs" / plain_name(ticket.task.name)
-        return folder / f"{ticket.job.record.job_id}{position}.{name}"
+        return folder / f"{ticket.job.record.job_id or ticket.job.id}{position}.{name}"
 
     def _lost_output(self, arrival: Arrival) -> None:
         config, what = self._context.config, "had an output damaged or deleted"
@@ -179,11 +178,11 @@ class Collector:
     def _retry(self, retries: list[tuple[Arrival, Retry]]) -> None:
         suspects: set[str] = set()
         for arrival, retry in retries:
-            ticket, hold = arrival.ticket, arrival.job.progress.hold
+            ticket, stop = arrival.ticket, arrival.ending.progress.stop
             _log.warning("%s %s", printable(ticket.task.title), retry.notice)
             _note(arrival, replaced_because=retry.attempt.cause, notice=retry.notice)
             ticket.attempt = retry.attempt
-            if arrival.report.result.damaged or (hold and hold.cause in (Cause.INPUT, Cause.NODE)):
+            if arrival.report.result.damaged or (stop and stop.is_fault):
                 suspects.update(file.digest for file in ticket.current.stored_files())
         self._context.store.purge_damaged(suspects)
         self._on_retry([arrival.ticket for arrival, _ in retries])
@@ -237,7 +236,7 @@ def _arrival(ticket: Ticket, report: Report) -> Arrival:
     job, record = ticket.job, ticket.record
     assert job and record
     ending = Ending(
-        job_id=str(job.record.job_id),
+        job_id=job.shown_id,
         progress=job.final or job.progress,
         result=report.result,
         asked=ticket.task.request,

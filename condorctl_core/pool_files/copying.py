@@ -19,6 +19,7 @@ from condorctl_core.pool_files.facts import Facts, describe
 from condorctl_core.ssh.session import Reply
 from condorctl_core.task import LaptopFile, Task
 from condorctl_core.text import printable
+from condorctl_core.unpacking import unpack_plain
 
 
 def fetch(access_point: AccessPoint, path: str, facts: Facts, destination: Path) -> None:
@@ -60,6 +61,6 @@ def _fetch_archive(access_point: AccessPoint, path: str, folder: Path) -> None:
     def unpack(reply: Reply) -> None:
         # A failed request sends no archive, and its own error follows.
         with suppress(tarfile.ReadError), tarfile.open(fileobj=reply, mode="r|") as archive:
-            archive.extractall(folder, filter="data")
+            unpack_plain(archive, folder)
 
     access_point.attempt(words("pool_pack", path), unpack)

@@ -110,6 +110,18 @@ def test_no_folder_gets_a_name_for_each_file(access_point, workdir, tmp_path):
     assert tree(workdir / "store") == sorted(shelved(digest(own)) for own in inputs + outputs)
 
 
+def test_a_needed_file_is_never_gone_while_it_is_dropped(access_point, workdir, tmp_path):
+    needed, other = laptop_file(tmp_path, b"needed"), laptop_file(tmp_path, b"other")
+    store = Store(access_point)
+    store.upload([needed, other])
+    write(workdir, {"jobs/a/needs": f"{needed.digest}\n"})
+    [file] = workdir.glob(f"store/*/{needed.digest}")
+    before = file.stat().st_ctime_ns
+    store.drop([needed.digest, other.digest])
+    assert list(workdir.glob("store/*/*")) == [file]
+    assert file.stat().st_ctime_ns == before, "it was moved away and back"
+
+
 def test_the_store_is_also_trimmed_by_count():
     holdings = [Holding(str(n), 0, last_used=-n) for n in range(5)]
     assert [one.digest for one in least_recently_used(holdings, {"4"}, 0, 2)] == ["3", "2"]

@@ -16,7 +16,7 @@ from snakemake_executor_plugin_condorssh.merging import Merge, delete, read_vers
 from snakemake_executor_plugin_condorssh.paths import Project
 from snakemake_executor_plugin_condorssh.spare_copies import keep
 
-_RECORDS = Path(".snakemake/condorssh/updates")
+_RECORDS = Path(".snakemake/condorssh/updates-1")
 
 
 def updated_files(members: Iterable[Job]) -> list[str]:

@@ -146,7 +146,7 @@ def test_nor_is_one_of_which_only_snakemakes_backup_tells(project):
     project.write('rule add:\n output: update("db")\n shell: "echo job >>db"', {"db": "old\n"})
     with project.start("--force", launcher=BEFORE_RECORDING) as snakemake:
         assert snakemake.wait(90) == -signal.SIGKILL, snakemake.output()
-    [record] = (project / ".snakemake/condorssh/updates").iterdir()
+    [record] = (project / ".snakemake/condorssh/updates-1").iterdir()
     record.unlink()
     project.write(files={".snakemake/backups/db": "old\n"})
     assert "add adopts job" in project.run()

@@ -46,7 +46,7 @@ install_project() {
     python3 -m venv --clear "$CACHE/uv"
     "$CACHE/uv/bin/pip" install --quiet uv
   fi
-  [ -x "$environment/bin/python" ] || "$UV" venv --quiet --no-project --python '>=3.11' "$environment"
+  [ -x "$environment/bin/python" ] || "$UV" venv --quiet --no-project --python "${PROJECT_PYTHON:->=3.11}" "$environment"
   wheels=$(mktemp -d)
   "$UV" build --quiet --wheel --python "$environment/bin/python" --out-dir "$wheels" "$CHECKOUT"
   "$UV" pip install --quiet --compile-bytecode --upgrade --python "$environment/bin/python" \

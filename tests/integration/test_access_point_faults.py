@@ -90,6 +90,7 @@ def test_a_job_whose_folder_is_gone_leaves_the_queue_by_itself(project):
     wait_for(lambda: project.queue() == [], "an empty queue")
 
 
+@pytest.mark.slow
 def test_queue_limits_and_a_sites_refusal(project, caplog):
     limits = """
         MAX_JOBS_PER_SUBMISSION = 3
@@ -227,6 +228,7 @@ def test_a_newer_remote_format_is_refused(project):
     assert os.listdir(project.workdir) == ["format"]
 
 
+@pytest.mark.slow
 def test_two_laptops_and_a_clean_share_one_folder(project, tmp_path):
     project.write(
         f"""

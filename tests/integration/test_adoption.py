@@ -87,6 +87,7 @@ def test_a_closed_terminal_and_keep_running_leave_the_job(project, how, flags):
     assert len(project.ads()) == 1
 
 
+@pytest.mark.slow
 def test_another_goal_neither_removes_nor_withholds_a_killed_runs_job(project):
     project.write(
         f"""
@@ -150,14 +151,18 @@ def test_the_same_command_recovers_under_another_host_name(project, backend):
 @pytest.mark.parametrize(
     ("when", "step"),
     [
-        ("after", "condorctl_core.pipeline.dispatcher:Dispatcher.staged"),
-        ("after", "condorctl_core.files.store:Store.upload"),
-        ("before", "condorctl_core.condor.schedd:Schedd.submit"),
+        pytest.param(
+            "after", "condorctl_core.pipeline.dispatcher:Dispatcher.staged", marks=pytest.mark.slow
+        ),
+        pytest.param("after", "condorctl_core.files.store:Store.upload", marks=pytest.mark.slow),
+        pytest.param(
+            "before", "condorctl_core.condor.schedd:Schedd.submit", marks=pytest.mark.slow
+        ),
         ("after", "condorctl_core.condor.schedd:Schedd.submit"),
-        ("after", "condorctl_core.files.store:Store.download"),
-        ("after", "condorctl_core.files.delivery:_replace"),
+        pytest.param("after", "condorctl_core.files.store:Store.download", marks=pytest.mark.slow),
+        pytest.param("after", "condorctl_core.files.delivery:_replace", marks=pytest.mark.slow),
         ("after", "condorctl_core.files.delivery:Delivery.finish"),
-        ("before", "condorctl_core.run:Run.release"),
+        pytest.param("before", "condorctl_core.run:Run.release", marks=pytest.mark.slow),
     ],
 )
 def test_a_kill_at_each_step(project, when, step):

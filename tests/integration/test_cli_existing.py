@@ -15,6 +15,7 @@ def workdir(pool, tmp_path, monkeypatch):
     return enter_project(pool, tmp_path / "a", monkeypatch, extra_submit_attributes=attributes)
 
 
+@pytest.mark.slow
 def test_a_remote_file_runs_as_it_is(pool):
     text = f"executable = go.sh\ntransfer_input_files = in.txt\noutput = o.txt\n{COMMON}queue\n"
     script = "#!/bin/sh\ncat in.txt; cp in.txt 'new one'; cp in.txt same\n"

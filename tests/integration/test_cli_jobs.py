@@ -152,6 +152,7 @@ def test_waiting_jobs_are_explained_released_and_removed(pool, here):
     assert removed.returncode == 1 and "2 removed" in removed.stdout
 
 
+@pytest.mark.slow
 def test_logs_and_queue_follow_a_job_across_a_lost_link(pool, here):
     write(here, {"talk.sh": f"printf 'one\\033]0;x\\a\\n'; echo oops >&2\n{AWAITS_GO}echo two\n"})
     with Proxy(pool.port) as proxy:
@@ -186,6 +187,7 @@ def test_logs_and_queue_follow_a_job_across_a_lost_link(pool, here):
             assert [one.wait() for one in (logs, queue, status)] == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_gpu_jobs_checkpoints_and_programs_on_the_pool(pool, here):
     busy = """condor_status -const 'DynamicSlot && Machine == "a100.pool.test"' -af Name"""
     wait_for(lambda: not pool.shell(busy), "an idle A100")
@@ -221,6 +223,7 @@ def test_gpu_jobs_checkpoints_and_programs_on_the_pool(pool, here):
     assert pool.path("/home/shared/made", "t4").exists()
 
 
+@pytest.mark.slow
 def test_conda_environment(here):
     environment = "channels: [conda-forge]\ndependencies: [jq]\n"
     write(here, {"env.yaml": environment, "q.sh": "jq -n 6*7 >answer\n"})
@@ -228,6 +231,7 @@ def test_conda_environment(here):
     assert Path("out/answer").read_text() == "42\n"
 
 
+@pytest.mark.lowest
 def test_a_long_upload_shows_progress_and_a_lost_answer_is_settled(pool, here):
     wrapper = pool.path("/tmp/slow/condor_submit")
     wrapper.parent.mkdir()

@@ -73,7 +73,11 @@ class Tools:
         return done.stdout
 
 
-@pytest.fixture(scope="module", params=["10.1", "23.0", "24.12", "25.7"])
+# The pools have the daemons of 23 and 25.
+SERIES = ["10.1", "24.12", *(pytest.param(one, marks=pytest.mark.slow) for one in ("23.0", "25.7"))]
+
+
+@pytest.fixture(scope="module", params=SERIES)
 def tools(request, tmp_path_factory):
     prefix = install(f"htcondor-{request.param}", [f"htcondor-utils={request.param}"])
     return Tools(prefix, tmp_path_factory.mktemp("submit"))

@@ -8,7 +8,7 @@ import pytest
 
 from support.cli import condorctl
 from support.pool import wait_for
-from support.workflow import GATED, TIGHT
+from support.workflow import GATED, NEEDS_300_MB, TIGHT
 
 DETACH = "--condorssh-detach"
 FOUR_LEVELS = """
@@ -66,6 +66,7 @@ def states(project):
     return {f"{job['name']} {job['label']}".strip(): job["state"] for job in json.loads(listing)}
 
 
+@pytest.mark.slow
 def test_30_jobs_finish_with_no_connection_and_the_rerun_only_downloads(project):
     project.write(FOUR_LEVELS, {"in.txt": "".join(f"{n}\n" for n in range(1, 13))})
     expected = project.files_of_a_local_run()
@@ -91,6 +92,7 @@ def test_30_jobs_finish_with_no_connection_and_the_rerun_only_downloads(project)
     assert "Nothing to be done" in project.run()
 
 
+@pytest.mark.newest
 def test_every_kind_of_output_passes_from_job_to_job(project):
     project.write(
         """
@@ -138,6 +140,7 @@ def test_every_kind_of_output_passes_from_job_to_job(project):
     assert len(project.ads()) == 8
 
 
+@pytest.mark.slow
 def test_a_running_dag_can_be_seen_adopted_interrupted_and_removed(project, tmp_path):
     project.write(
         f"""
@@ -242,6 +245,7 @@ def test_after_a_failure_and_a_fix_only_what_is_affected_runs(project):
     assert (project / "after_good").read_text() == (project / "good").read_text()
 
 
+@pytest.mark.slow
 def test_a_failure_stops_new_jobs_and_an_edit_replaces_what_depends_on_it(project):
     snakefile = FAILING.replace("RESOURCES", GATED)
     project.write(snakefile.replace("COMMAND", "exit 3"))
@@ -258,6 +262,7 @@ def test_a_failure_stops_new_jobs_and_an_edit_replaces_what_depends_on_it(projec
     assert output.count(" is job ") == 3
 
 
+@pytest.mark.lowest
 def test_a_finished_job_is_not_adopted_once_its_input_has_changed(project):
     project.write(CHAIN)
     detach(project)
@@ -268,7 +273,7 @@ def test_a_finished_job_is_not_adopted_once_its_input_has_changed(project):
     assert (project / "second").read_text() == "edited\n"
 
 
-@pytest.mark.parametrize("has_history", [True, False])
+@pytest.mark.parametrize("has_history", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_log_that_cannot_be_understood_costs_no_work(project, has_history):
     project.write(CHAIN)
     detach(project)
@@ -283,6 +288,7 @@ def test_a_log_that_cannot_be_understood_costs_no_work(project, has_history):
     assert len(project.ads()) == 3
 
 
+@pytest.mark.slow
 def test_an_edit_replaces_a_job_that_waits_in_the_dag(project):
     snakefile = f"""
         rule second:
@@ -303,6 +309,7 @@ def test_an_edit_replaces_a_job_that_waits_in_the_dag(project):
     await_dagman(project)
 
 
+@pytest.mark.slow
 def test_an_output_that_is_written_in_place_is_awaited_and_kept(project, tmp_path):
     """Only /mnt is shared by the hosts, and the laptop sees it through the storage provider."""
     name, gate = f"/mnt/{tmp_path.name}", project.pool.folder / "shared" / f"{tmp_path.name}.go"
@@ -342,7 +349,7 @@ def test_memory_grows_and_a_lasting_hold_fails_without_the_laptop(project):
         rule hungry:
             output: touch("hungry")
             resources: mem_mb=100, {TIGHT}
-            shell: "dd if=/dev/zero bs=300M count=1 status=none | (sleep 7; cat >/dev/null)"
+            shell: "{NEEDS_300_MB}"
         rule slow:
             output: touch("slow")
             resources: allowed_execute_duration=2
@@ -443,6 +450,7 @@ def test_what_cannot_be_known_waits_and_no_old_output_passes_for_new(project):
     assert (project / "updated").read_text() == "old\nnewer\n"
 
 
+@pytest.mark.slow
 def test_jobs_that_a_local_checkpoint_adds_are_handed_over(project):
     project.write(
         """

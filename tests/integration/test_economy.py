@@ -4,6 +4,8 @@ import os
 import re
 import sys
 
+import pytest
+
 from support.pool import wait_for
 from support.workflow import GATED
 
@@ -47,6 +49,7 @@ def test_200_jobs_take_one_login_and_a_few_submissions(project):
     assert calls["condor_history"] == calls["condor_rm"] == 0
 
 
+@pytest.mark.slow
 def test_1000_ready_jobs_on_a_slow_link_take_a_few_submissions(project):
     project.count_tools()
     project.write(
@@ -76,6 +79,7 @@ def test_only_the_end_of_a_huge_stdout_travels(project):
     assert "\n3000000\n" in output
 
 
+@pytest.mark.slow
 def test_a_shared_input_travels_once_and_memory_stays_flat(project):
     project.write(
         """
@@ -110,6 +114,7 @@ def test_a_shared_input_travels_once_and_memory_stays_flat(project):
     assert peak_large - peak_small < 80 * 1024
 
 
+@pytest.mark.slow
 def test_a_large_upload_does_not_hold_up_small_jobs(project):
     project.write(
         """

@@ -120,6 +120,7 @@ def test_what_is_written_while_the_job_runs_survives(project):
     assert (project / "clash").read_text() == "old\nmine\njob\n"
 
 
+@pytest.mark.lowest
 def test_a_delivered_update_is_not_applied_again(project):
     project.write(
         """

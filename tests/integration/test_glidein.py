@@ -217,6 +217,7 @@ def test_a_rule_runs_on_a_node_that_came_through_htcondor(project, running_pool,
         running_pool.admin("condor_rm -constraint 'CondorsshPilotJob =!= undefined'; true")
 
 
+@pytest.mark.slow
 def test_pilots_leave_when_idle_and_before_their_walltime(on_slurm, slurm):
     idle = on_slurm.submit("--whole-node", "--idle", "10s", "--scratch", "scratch")
     # Slurm rounds this up to a minute, so it is not Slurm that ends the pilot.
@@ -232,6 +233,7 @@ def test_pilots_leave_when_idle_and_before_their_walltime(on_slurm, slurm):
     assert on_slurm.slots(f"{idle}|{late}") == []
 
 
+@pytest.mark.slow
 def test_a_pilot_that_cannot_work_says_why_and_leaves(on_slurm, slurm, running_pool, closed_port):
     causes = {
         "cannot be reached": ("--collector", f"127.0.0.1:{closed_port}", "--idle", "1s"),
@@ -251,6 +253,7 @@ def test_a_pilot_that_cannot_work_says_why_and_leaves(on_slurm, slurm, running_p
     assert list(slurm.path("/tmp").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_only_our_pilots_are_removed_and_only_dead_ones_cleaned(on_slurm, slurm):
     work = slurm.path("/home/alice/our work/glideins")
     stale, recent = "/tmp/condorssh-pilot-stale", "/tmp/condorssh-pilot-recent"

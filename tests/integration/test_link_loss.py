@@ -4,6 +4,7 @@ import os
 import sys
 
 import pexpect
+import pytest
 
 from condorctl_core import Command, Output, Run, Task
 from condorctl_core.errors import LinkError
@@ -124,6 +125,7 @@ def test_a_second_factor_is_asked_once_and_again_after_a_cut(project, laptop_hom
     assert not any(b"424242" in file.read_bytes() for file in stored if file.is_file())
 
 
+@pytest.mark.slow
 def test_one_session_is_enough(project):
     project.write(
         """

@@ -188,6 +188,7 @@ def test_a_crowded_agent_does_not_use_up_the_tries(pool, settings, agent, tmp_pa
         user(settings | {"key_file": None})
 
 
+@pytest.mark.lowest
 def test_a_key_may_be_in_the_agent_alone(pool, settings, agent):
     run("ssh-add", "-D")
     run("ssh-add", pool.folder / "id_ed25519")
@@ -217,6 +218,7 @@ def test_an_unreachable_server_is_a_link_error(pool, settings, tmp_path):
             user(settings)
 
 
+@pytest.mark.lowest
 def test_a_passphrase_is_asked_for(pool, settings, transport, tmp_path):
     settings["key_file"] = locked_key(pool, tmp_path / "locked")
     # Only paramiko can keep the unlocked key for the next login.

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 CHECKOUT = Path(__file__).parents[2]
 
 
@@ -34,6 +36,7 @@ def test_the_readmes_steps_for_ones_own_pool(project):
     assert (project / "a").read_text().endswith(".pool.test\n")
 
 
+@pytest.mark.slow
 def test_the_tutorial(project):
     project.write(blocks("docs/tutorial.md", "python")[0])
     said = type_in(project, "".join(blocks("docs/tutorial.md", "sh")))

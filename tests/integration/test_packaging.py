@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).parents[2]
+VANILLA = 5
 PACKAGED = (
     "condorctl_core",
     "snakemake_executor_plugin_condorssh",
@@ -99,14 +100,30 @@ def test_a_fresh_install_runs_a_workflow(project, copy, tmp_path, source):
     shutil.rmtree(environment)
 
 
-def test_the_example_finds_the_swapped_sample(project):
-    example = CHECKOUT / "example_workflow"
+def copy_example(project):
     ignored = shutil.ignore_patterns("results", "logs", ".snakemake")
+    example = CHECKOUT / "example_workflow"
     shutil.copytree(example, project.folder, ignore=ignored, dirs_exist_ok=True)
-    project.run("results/nearest.tsv", local=True)
-    expected = (project / "results/nearest.tsv").read_text()
-    project.run("--forceall", "--sdm", "conda")
-    assert (project / "results/nearest.tsv").read_text() == expected
-    assert "soil_3\tgut_1\t" in expected
+
+
+@pytest.mark.newest
+def test_the_example_finds_the_swapped_sample(project):
+    copy_example(project)
+    project.run("results/nearest.tsv")
+    assert "soil_3\tgut_1\t" in (project / "results/nearest.tsv").read_text()
     assert "CUDA_VISIBLE_DEVICES=GPU-" in (project / "logs/distances.log").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_detached", [False, True])
+def test_the_whole_example_gives_the_local_result_and_runs_each_job_once(project, is_detached):
+    copy_example(project)
+    expected = project.files_of_a_local_run("results/nearest.tsv")
+    if is_detached:
+        assert "Handed 15 jobs" in project.run("--sdm", "conda", "--condorssh-detach")
+    project.run("--sdm", "conda")
+    files = project.files()
+    assert all(files[name] == own for name, own in expected.items() if "/logs/" not in name)
     assert "<svg" in (project / "results/distances.svg").read_text()
+    jobs = [ad for ad in project.ads() if ad["JobUniverse"] == VANILLA]
+    assert [(ad["NumShadowStarts"], "DAGNodeName" in ad) for ad in jobs] == [(1, is_detached)] * 15

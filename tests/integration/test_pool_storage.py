@@ -42,6 +42,7 @@ def home(pool, tmp_path):
     pool.admin(f"rm -rf {own.path}")
 
 
+@pytest.mark.slow
 def test_a_gigabyte_goes_through_two_rules_and_never_crosses_the_link(project, home):
     home.shell("head -c 1M /dev/urandom >seed; for n in $(seq 1024); do cat seed; done >large")
     project.write(
@@ -169,6 +170,7 @@ def test_a_dag_leaves_its_results_on_the_pool_when_they_are_collected(project, h
     assert (home / "third").read_text() == "RAW\nraw\n"
 
 
+@pytest.mark.slow
 def test_wildcards_indexes_checksums_failures_and_large_local_copies(project, home):
     home.shell(
         "mkdir -p in/x in/y; echo 1 >in/x/r.fa; echo 2 >in/y/r.fa; echo i >in/x/r.fa.fai; head -c 9M /dev/urandom >big"
@@ -211,6 +213,7 @@ def test_wildcards_indexes_checksums_failures_and_large_local_copies(project, ho
     assert "cannot be put in its place" in project.run("denied", succeeds=False)
 
 
+@pytest.mark.lowest
 def test_the_workflows_own_functions_see_what_they_read(project, home):
     home.shell("mkdir db; echo 1 >db/x; ln -s nowhere db/broken; head -c 5M /dev/urandom >large")
     project.write(
@@ -243,6 +246,7 @@ def test_the_workflows_own_functions_see_what_they_read(project, home):
     assert (home / "db/x").exists()
 
 
+@pytest.mark.slow
 def test_any_command_sees_the_laptops_sources_and_no_superseded_file(project, home):
     snakefile = 'rule a:\n input: "in"\n output: "out"\n shell: "cp in out; COMMAND"'
     project.write(snakefile.replace("COMMAND", "false"), {"in": "new", "out": "from git"})
@@ -256,6 +260,7 @@ def test_any_command_sees_the_laptops_sources_and_no_superseded_file(project, ho
     assert "newer here than on the pool" in project.run("--summary", *home.as_default, local=True)
 
 
+@pytest.mark.slow
 def test_a_large_input_goes_by_the_staging_url(project, home, served):
     home.shell("head -c 2M /dev/zero >large; chmod 600 large; echo small >small")
     project.configure(staging=served.staging)

@@ -54,6 +54,7 @@ def troubled(project):
     return project
 
 
+@pytest.mark.newest
 def test_a_run_fails_soon_and_with_the_cause(troubled):
     troubled.configure(node_retries=1)
     output = troubled.run(*OPTIONS, succeeds=False)
@@ -94,6 +95,7 @@ def test_a_submitted_job_is_held_and_gets_another_try_when_released(pool, tmp_pa
     assert starts[0] < starts[1]
 
 
+@pytest.mark.newest
 def test_jobs_that_share_an_image_all_start_where_images_are_common(project):
     project.write(
         """

@@ -103,6 +103,7 @@ def test_a_workflow_is_summed_up_and_its_block_is_accepted(project, browser):
     assert "mem_mb=128," in planned
 
 
+@pytest.mark.slow
 def test_a_run_that_goes_on_or_was_killed(project):
     project.write(f'rule waits:\n    output: "out"\n    resources: {GATED}\n    shell: "touch out"')
     with project.start() as snakemake:
@@ -128,6 +129,7 @@ def test_a_hostile_name_stays_text(pool, browser, tmp_path, monkeypatch):
         assert page.locator("img, a").count() == 0
 
 
+@pytest.mark.lowest
 def test_many_jobs_are_all_drawn_in_one_shape(browser, tmp_path):
     run = RunRecord("a" * 16, "workflow", "pool", "schedd", "", "", started=0)
     records = [run]

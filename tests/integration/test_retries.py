@@ -3,9 +3,7 @@
 import re
 
 from support.pool import wait_for
-from support.workflow import TIGHT
-
-USE_300_MB = "dd if=/dev/zero bs=300M count=1 status=none | (sleep 7; cat >/dev/null)"
+from support.workflow import NEEDS_300_MB, TIGHT
 
 
 def constraint(rule):
@@ -32,7 +30,7 @@ def test_only_memory_grows_eviction_is_free_and_a_failure_uses_a_retry(project):
             input: lambda wildcards: ["1.hungry"] if wildcards.n == "2" else []
             output: "{{n}}.hungry"
             resources: mem_mb=100, {TIGHT}
-            shell: "echo {{resources.mem_mb}} >{{output}}; test {{wildcards.n}} = 2 || {USE_300_MB}"
+            shell: "echo {{resources.mem_mb}} >{{output}}; test {{wildcards.n}} = 2 || {NEEDS_300_MB}"
         rule evicted:
             output: "evicted"
             shell: "grep -q ^LastRemoteHost $_CONDOR_JOB_AD || sleep 600; hostname >{{output}}"

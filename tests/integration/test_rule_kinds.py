@@ -3,6 +3,8 @@
 import csv
 import json
 
+import pytest
+
 PYTHON_SCRIPT = """
     import json, pathlib
     from snakemake.shell import shell
@@ -66,6 +68,7 @@ def test_python_scripts_wrappers_and_commands(project):
     assert "Rule command also gets scripts/plain.py" in output
 
 
+@pytest.mark.slow
 def test_a_script_that_imports_pandas_just_works(project):
     project.write(
         """
@@ -89,6 +92,7 @@ def test_a_script_that_imports_pandas_just_works(project):
     assert (project / "sum.txt").read_text().startswith("6 ")
 
 
+@pytest.mark.lowest
 def test_run_bodies_go_to_the_pool_unless_they_need_snakemake(project):
     project.write(
         """
@@ -334,7 +338,9 @@ def test_benchmarks_are_measured_on_the_node(project):
             benchmark: repeat("bench/work.tsv", 2)
             shell:
                 "echo '{bench_iteration}' >>{output}; "
-                "dd if=/dev/zero bs=100M count=1 status=none | (head -c 1; sleep 1.5; cat) >/dev/null"
+                "dd if=/dev/zero bs=100M count=1 status=none | "
+                # Samples thin out with time, so a slow start needs a longer stay.
+                "(head -c 1; sleep $((2 + 2 * SECONDS)); cat) >/dev/null"
         """
     )
     project.run(local=True)
@@ -347,7 +353,7 @@ def test_benchmarks_are_measured_on_the_node(project):
     assert len(rows) == 2
     for row in rows:
         assert float(row["s"]) >= 1
-        assert all(100 <= float(row[name]) < 150 for name in ("max_rss", "max_uss", "max_pss"))
+        assert all(100 <= float(row[name]) < 150 for name in ("max_rss", "max_uss", "max_pss")), row
         assert float(row["cpu_time"]) > 0
 
 

@@ -126,6 +126,7 @@ def test_a_failed_solve_is_reported_before_any_job_is_queued(project, environmen
     assert project.ads() == []
 
 
+@pytest.mark.slow
 def test_each_rule_gets_its_own_software(project, environment):
     project.write(
         """
@@ -158,6 +159,7 @@ def test_each_rule_gets_its_own_software(project, environment):
     assert (project / "default").read_text() == "2\n"
 
 
+@pytest.mark.slow
 def test_the_nodes_own_python(project, node_python):
     project.write(
         """
@@ -204,6 +206,7 @@ def test_an_image_needs_only_bash_and_busybox(project):
     assert [ad["ContainerImage"] for ad in project.ads()] == ["image.sif"] * 2
 
 
+@pytest.mark.slow
 def test_a_default_image_serves_rules_with_none(project):
     project.write(
         f"""

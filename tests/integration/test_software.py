@@ -126,6 +126,7 @@ def test_an_environment_without_python_is_relocated_and_borrows_the_laptops(pool
     assert borrowed.startswith(f"Python {MINOR}.")
 
 
+@pytest.mark.slow
 def test_a_pip_section_adds_to_conda_packages_for_the_environments_python(pool, tmp_path):
     entry_points = {"entry_points.txt": "[console_scripts]\ngreet = greet:main\n"}
     greet = "import sys, kept\ndef main(): print('%d.%d' % sys.version_info[:2], kept.BY)"
@@ -177,6 +178,7 @@ echo "$SEEN ${DATA#"$PWD"} ${PYTHONPATH-unset}" """
     assert outcome.stdout.read_text().splitlines() == expected
 
 
+@pytest.mark.lowest
 def test_a_pin_file_replaces_the_solve_and_is_verified(pool, tmp_path):
     old = add_conda_package(tmp_path / "channel", "tool", {"bin/tool": "echo old"})
     add_conda_package(tmp_path / "channel", "tool", {"bin/tool": "echo new"}, version="2")
@@ -198,6 +200,7 @@ def test_a_failing_link_script_names_its_package(pool, tmp_path):
     assert "no network" in outcome.message
 
 
+@pytest.mark.lowest
 def test_the_first_channel_wins_unless_a_spec_names_another(tmp_path):
     for channel, number in ("first", "1"), ("second", "2"):
         add_conda_package(tmp_path / channel, "tool", {"which": channel}, version=number)
@@ -207,6 +210,7 @@ def test_the_first_channel_wins_unless_a_spec_names_another(tmp_path):
         assert archived(recipe.build("X86_64"), "which") == expected
 
 
+@pytest.mark.lowest
 def test_a_solve_fails_with_its_reason_until_the_nodes_have_what_it_needs(tmp_path, monkeypatch):
     needs = ["__cuda >=12", "__glibc >=2.34"]
     add_conda_package(tmp_path / "channel", "kernels", {"lib/k": "k"}, depends=needs)
@@ -220,6 +224,7 @@ def test_a_solve_fails_with_its_reason_until_the_nodes_have_what_it_needs(tmp_pa
     assert archived(with_cuda.build("X86_64"), "lib/k") == b"k"
 
 
+@pytest.mark.lowest
 def test_a_source_only_pip_package_is_refused_by_name(tmp_path):
     with tarfile.open(tmp_path / "sourceonly-1.0.tar.gz", "w:gz") as tar:
         tar.addfile(tarfile.TarInfo("sourceonly-1.0/setup.py"), io.BytesIO())
@@ -230,6 +235,7 @@ def test_a_source_only_pip_package_is_refused_by_name(tmp_path):
         local_environment(tmp_path, "python", {"pip": pip}).build("X86_64")
 
 
+@pytest.mark.lowest
 def test_an_editable_pip_package_is_refused_by_name(tmp_path):
     wheel = write_wheel(tmp_path, "mine", {"mine.pth": str(tmp_path)})
     backend = "import os, shutil\ndef build_editable(folder, *_, **__):\n"
@@ -259,6 +265,7 @@ def test_a_build_is_reused_without_its_channel_unless_it_is_damaged(tmp_path, ca
     assert len(caplog.records) == 2
 
 
+@pytest.mark.slow
 def test_python_and_wheels_are_built_for_aarch64():
     python, packages = (layer.build("aarch64") for layer in laptop_python(["yaml"]))
     module = f"yaml/_yaml.cpython-{MINOR.replace('.', '')}-aarch64-linux-gnu.so"

@@ -20,10 +20,13 @@ COLLECTOR_OFFSET = 7400
 def wait_for(condition, what="the condition", seconds=90):
     """Poll until `condition` gives something true, and give that."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.2)
-    return value
+    while True:
+        asked = time.monotonic()
+        if value := condition():
+            return value
+        assert asked < deadline, f"gave up waiting for {what}"
+        # A costly question is asked less often, or it would starve what it waits for.
+        time.sleep(min(1, 0.1 + 8 * (time.monotonic() - asked)))
 
 
 def _free_port():
@@ -137,10 +140,7 @@ class Pool:
         return f"{self._script('logs').stdout}\n{queue}"
 
     def _ads(self, tool, constraint):
-        query = (*tool.split(), "-json", "-constraint", constraint)
-        first = self._script("admin", *query)
-        # A schedd can stall for 20 s on its negotiator, which is as long as a query waits.
-        ads = self._output(*query) if first.returncode else first.stdout
+        ads = self._output(*tool.split(), "-json", "-constraint", constraint)
         return sorted(json.loads(ads or "[]"), key=lambda ad: (ad["ClusterId"], ad["ProcId"]))
 
     def _output(self, *command):

@@ -6,8 +6,8 @@ import subprocess
 
 from support.pool import wait_for
 
-# Ends with its stdin, so that it cannot outlive the test. Its namespace takes the sessions along.
-_SERVE = '/usr/sbin/sshd -D -f "$1/config" -E "$1/log" & cat >/dev/null'
+# Ends with its stdin, so that it cannot outlive the test.
+_SERVE = '/usr/sbin/sshd -D -f "$1/config" -E "$1/log" & cat >/dev/null; kill $!'
 
 
 def _split_at_match(lines):

@@ -20,6 +20,11 @@ TIGHT = (
     'requirements="PartitionableSlot =?= true || '
     'Memory < RequestMemory + 256 && Disk < RequestDisk + 20000"'
 )
+# A command that holds the memory until it is stopped, unless its slot is large enough.
+NEEDS_300_MB = (
+    "test $(sed -n 's/^Memory = //p' $_CONDOR_MACHINE_AD) -gt 300 || "
+    "dd if=/dev/zero bs=300M count=1 status=none | sleep 600"
+)
 
 
 class Project:

@@ -139,6 +139,14 @@ REQUEUED_FOR_A_FAULT = (
     f"(VacateReasonCode >= {_REQUEUE} || VacateReasonSubCode <= -{_REQUEUE}) "
     f'|| regexp("{_IMAGE_TEST}", VacateReason)'
 )
+# How often that happened. Older versions keep no such count, and then every start is counted.
+_FAULT_NAMES = (
+    *("TransferInputError", "TransferOutputError", "FailedToCreateProcess", "ScratchDirError"),
+    *("SingularityTestFailed", "InvalidDockerImage", "ContainerError", "HookPrepareJobFailure"),
+)
+FAULT_COUNT = "(NumVacatesByReason =?= undefined ? NumShadowStarts : {})".format(
+    " + ".join(f"(NumVacatesByReason.{name} ?: 0)" for name in _FAULT_NAMES)
+)
 
 
 @dataclass(frozen=True)

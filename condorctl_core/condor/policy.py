@@ -1,9 +1,16 @@
 """When a job puts itself on hold. The schedd applies this, so it needs no laptop."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from condorctl_core.condor.holds import REQUEUED_FOR_A_FAULT, REQUEUED_TOO_OFTEN, VACATED
+from condorctl_core.condor.classad import literal
+from condorctl_core.condor.holds import (
+    FAULT_COUNT,
+    REQUEUED_FOR_A_FAULT,
+    REQUEUED_TOO_OFTEN,
+    VACATED,
+)
 
 MAX_EVICTIONS = 10
 # A node may turn a job away before it runs. That costs little, and happens often on a busy pool.
@@ -33,8 +40,8 @@ def requeue_limit(node_retries: int) -> HoldRule:
         f"(NumHolds ?: 0) + (NumJobCompletions ?: 0) + {MAX_EVICTIONS} * "
         "(1 + (CheckpointNumber ?: -1))"
     )
-    allowed = f"(({REQUEUED_FOR_A_FAULT}) =?= true ? {node_retries + 1} : {_MAX_MATCHES})"
-    excess = f"max({{NumShadowStarts - {allowed}, NumJobStarts - {MAX_EVICTIONS}}})"
+    faults = f"(({REQUEUED_FOR_A_FAULT}) =?= true ? {FAULT_COUNT} : 0) - {node_retries + 1}"
+    excess = f"max({{{faults}, NumShadowStarts - {_MAX_MATCHES}, NumJobStarts - {MAX_EVICTIONS}}})"
     return HoldRule(
         # A job that was just released gets another try.
         f"JobStatus == 1 && LastJobStatus =!= 5 && NumShadowStarts > 0 && {excess} >= {free}",
@@ -49,8 +56,11 @@ def with_hold_rule(commands: Mapping[str, str], rule: HoldRule) -> dict[str, str
     names = "periodic_hold", "periodic_hold_reason", "periodic_hold_subcode"
     if not commands.get(names[0]):
         return {**commands, **dict(zip(names, rule, strict=True))}
+    # HTCondor's own words would quote the whole expression, and ours in it would hide the cause.
+    theirs = re.sub(r"[\\$]", "", commands[names[0]]).replace('"', "'")
+    commands = {names[1]: literal(f"Its periodic_hold became true: {theirs}"), **commands}
     applies = f"({rule.condition}) =?= true"
-    return dict(commands) | {
+    return commands | {
         name: f"{applies} ? {own} : ({commands.get(name) or 'undefined'})"
         for name, own in zip(names, ("true", rule.reason, rule.subcode), strict=True)
     }

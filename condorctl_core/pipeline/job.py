@@ -102,6 +102,9 @@ class Job:
 
 
 def how_to_release(job: Job) -> str:
+    if job.record.details.get("is_late") and not job.dagman:
+        # Releasing single jobs would leave their cluster paused.
+        return f"`condor_release {job.record.cluster}` on the access point releases its cluster."
     # A DAG's run id includes DAGMan's own job.
     name = job.record.run if job.dagman else job.record.job_id
     return f"`condorctl-core release {name}` releases it."

@@ -10,6 +10,7 @@ from itertools import chain
 from condorctl_core.access_point import in_workdir, words
 from condorctl_core.condor.dag_log import DagLog
 from condorctl_core.condor.events import Event, EventReader
+from condorctl_core.condor.factory import CLUSTER_EVENTS, apply_to_unmade
 from condorctl_core.condor.holds import BY_HAND, Hold
 from condorctl_core.condor.progress import AD_ATTRIBUTES, Progress, State
 from condorctl_core.condor.schedd import Ad, JobId, Schedd, any_of
@@ -40,6 +41,7 @@ class _Log:
     jobs: dict[JobId, Job] = field(default_factory=dict)
     # Events can arrive before the receipt that says whose they are.
     early: dict[JobId, Progress] = field(default_factory=dict)
+    latest_of_cluster: dict[int, Event] = field(default_factory=dict)
     # In a DAG's log, `jobs` has only DAGMan. `news` are the nodes whose progress is out of date.
     dag: DagLog = field(default_factory=DagLog)
     nodes: dict[str, Job] = field(default_factory=dict)
@@ -51,15 +53,21 @@ class _Log:
     def has_queued_jobs(self) -> bool:
         return any(job.is_queued for job in chain(self.jobs.values(), self.nodes.values()))
 
-    def apply(self, event: Event) -> Job | None:
+    def apply(self, event: Event) -> list[Job]:
+        if event.code in CLUSTER_EVENTS:
+            self.latest_of_cluster[event.job_id.cluster] = event
+            own = [job_id for job_id in self.jobs if job_id.cluster == event.job_id.cluster]
+            for job_id in own:
+                apply_to_unmade(event, job_id.proc, self.jobs[job_id].progress)
+            return [self.jobs[job_id] for job_id in own]
         if node := self.dag.apply(event):
             self.news.add(node)
         elif job := self.jobs.get(event.job_id):
             job.progress.apply(event)
-            return job
+            return [job]
         else:
             self.early.setdefault(event.job_id, Progress()).apply(event)
-        return None
+        return []
 
     def learn(self, ads: Iterable[Ad]) -> None:
         for ad in ads:
@@ -124,6 +132,8 @@ class Watcher:
                 assert job.record.job_id
                 job.progress = log.early.pop(job.record.job_id, job.progress)
                 log.jobs[job.record.job_id] = job
+                if event := log.latest_of_cluster.get(job.record.job_id.cluster):
+                    apply_to_unmade(event, job.record.job_id.proc, job.progress)
         self._on_change(jobs)
 
     def forget(self, jobs: Iterable[Job]) -> None:
@@ -249,7 +259,7 @@ class Watcher:
             if _UNREAD_ENDING.search(data):
                 self._next_check, log.dag.has_gaps = 0, True
             with self._lock:
-                jobs = dict.fromkeys(filter(None, map(log.apply, log.reader.feed(data))))
+                jobs = dict.fromkeys(chain.from_iterable(map(log.apply, log.reader.feed(data))))
                 nodes = log.update_nodes(is_read_to_the_end=False)
             self._on_change([*jobs, *nodes])
 

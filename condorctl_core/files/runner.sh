@@ -29,6 +29,7 @@ _small=1048576     # outputs below this size are bundled if there are many
 _most_undeclared=200
 _quiet_seconds=10  # stragglers that leave the outputs alone for this long are taken for daemons
 _patience_seconds=60
+_quick_seconds=5   # process ids do not come full circle in this time
 
 # record KIND DETAIL PATH
 record() { printf '%s\0%s\0%s\0' "$1" "${2-}" "${3-}" >>"$_result"; }
@@ -195,7 +196,7 @@ stop_commands() { kill -TERM -- "${_groups[@]}" 2>/dev/null; }
 
 # stage "COMMANDS" "SERVICES"
 stage() {
-  local _id _pid _ended _is_alone='' _waited=() _services=()
+  local _id _pid _ended _launched=$SECONDS _is_alone='' _waited=() _services=()
   [[ ! $_stopped ]] || return
   _groups=()
   set -m
@@ -234,10 +235,13 @@ is_in_tree() {
 
 # Sets _stragglers to names by process id. One that has left its group is known by its folder.
 find_stragglers() {
-  local _process _line _fields
+  local _process _line _fields _first=${_groups[0]#-}
   _stragglers=() _one_computes=''
+  # Looking at every process of a large node would cost more than a quick command does.
+  # shellcheck disable=SC2116 # the subshell has the newest id
+  ((SECONDS - _launched < _quick_seconds && _first < $(echo "$BASHPID"))) || _first=0
   for _process in /proc/[0-9]*; do
-    [[ -O $_process ]] || continue
+    [[ ${_process#/proc/} -ge $_first && -O $_process ]] || continue
     read -r _line <"$_process/stat" || continue
     # shellcheck disable=SC2206 # the state, the parent, the group and more numbers
     _fields=(${_line##*') '})

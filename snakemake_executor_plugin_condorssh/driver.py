@@ -118,9 +118,9 @@ class Driver:
         members = [member for job in jobs for member in members_of(job)]
         self._unstarted.difference_update(members)
         # What an adopted job has written in place is its result.
-        fresh = {
+        fresh = (
             job for job in jobs if not (renderer.writes_in_place(job) and self._can_adopt(job))
-        }
+        )
         renderer.clear_outputs([member for job in fresh for member in members_of(job)])
         self._prepare_outputs(members)
 
@@ -132,7 +132,7 @@ class Driver:
             self._executor.report_job_submission(SubmittedJobInfo(job))
             if not job.is_group() and internals.fetch_from_cache(self._workflow, job):
                 self._executor.report_job_success(SubmittedJobInfo(job))
-            elif rendering := self._render(renderer, job, job in fresh):
+            elif rendering := self._render(renderer, job):
                 batch[job], task = rendering, rendering.task
                 counts[task.name] += 1
                 if len(batch) >= batch_size and counts[task.name] % task.request.pack == 0:
@@ -250,11 +250,10 @@ class Driver:
             for file in filter(internals.is_on_laptop, written):
                 os.makedirs(os.path.dirname(file.rstrip("/")) or ".", exist_ok=True)
 
-    def _render(self, renderer: Renderer, job: Job, is_fresh: bool) -> Rendering | None:
+    def _render(self, renderer: Renderer, job: Job) -> Rendering | None:
         try:
             self._begin_updates(job)
-            if is_fresh:
-                renderer.updates.back_up_in_place(members_of(job))
+            renderer.updates.back_up_in_place(members_of(job))
             renderer.storage.fetch_what_is_read_here(job, members_of(job))
             rendering = renderer.render(job)
         except (TaskError, WorkflowError) as error:

@@ -13,6 +13,7 @@ import operator
 import os
 import sys
 import types
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -384,19 +385,19 @@ def remaining_graph(workflow: Workflow) -> dict[Job, set[Job]]:
     return graph
 
 
-def upstream(workflow: Workflow, jobs: Iterable[Job]) -> Iterator[Job]:
-    """All that these jobs wait for, directly or not, finished jobs included."""
-    seen: set[Job] = set()
-    waiting = list(jobs)
-    while waiting:
-        parents = workflow.dag.dependencies[waiting.pop()].keys() - seen
+def upstream_among(workflow: Workflow, candidates: Iterable[Job], jobs: Iterable[Job]) -> set[Job]:
+    """The candidates that these jobs wait for, directly or not, even if they are finished."""
+    wanted, seen, waiting = set(candidates), set[Job](), deque(jobs)
+    # The nearest first, and no further than needed: a job that gathers may have 10,000 parents.
+    while waiting and not wanted <= seen:
+        parents = workflow.dag.dependencies[waiting.popleft()].keys() - seen
         seen |= parents
         waiting += parents
-        yield from parents
+    return wanted & seen
 
 
 def is_upstream(workflow: Workflow, earlier: Job, job: Job) -> bool:
-    return earlier in upstream(workflow, [job])
+    return bool(upstream_among(workflow, [earlier], [job]))
 
 
 def awaits_queue(job: Job) -> bool:
@@ -419,11 +420,15 @@ def computed_tmpdir(job: Job) -> object:
 
 def params_given(job: Job, resources: Any) -> Any:
     """The job's params, if it had these resources."""
-    functions = filter(callable, job.rule.params)
-    if not any("resources" in inspect.signature(one).parameters for one in functions):
+    if not any(map(_takes_resources, filter(callable, job.rule.params))):
         return job.params
     stand_in = types.SimpleNamespace(resources=resources)
     return job.rule.expand_params(job.wildcards_dict, job.input, job.output, stand_in)[0]
+
+
+def _takes_resources(function: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return any(one.name == "resources" or one.kind is one.VAR_KEYWORD for one in parameters)
 
 
 def has_unknown_params(job: Job) -> bool:

@@ -48,14 +48,14 @@ class InterruptedOutputs:
 
     def set_aside(self, members: Iterable[Job]) -> None:
         """Those that have changed since Snakemake last recorded them."""
-        present = [file for member in members for file in member.output if self._is_at_risk(file)]
+        outputs = (file for member in members for file in member.output)
+        changed = [file for file in outputs if self._is_at_risk(file) and self._has_changed(file)]
         moved = []
-        for file in internals.marked_incomplete(self._workflow, present):
-            recorded = internals.recorded_end(self._workflow, file)
+        # This comes last, since Snakemake lists all its marks for each such question.
+        for file in internals.marked_incomplete(self._workflow, changed):
             if stored := self._storage.stored(file):
-                if stored.mtime() > recorded + _CLOCK_DOUBT_SECONDS:
-                    _keep_on_pool(stored)
-            elif _last_change(file) > recorded:
+                _keep_on_pool(stored)
+            else:
                 self._kept[file] = keep(Path(file), Path(file).name)
                 moved.append(file)
         if moved:
@@ -69,6 +69,12 @@ class InterruptedOutputs:
                 with suppress(OSError):
                     if read_version(kept) == read_version(Path(file)):
                         delete(kept.parent)
+
+    def _has_changed(self, file: str) -> bool:
+        recorded = internals.recorded_end(self._workflow, file)
+        if stored := self._storage.stored(file):
+            return stored.mtime() > recorded + _CLOCK_DOUBT_SECONDS
+        return _last_change(file) > recorded
 
     def _is_at_risk(self, file: str) -> bool:
         """Whether it is there, would be deleted, and cannot be a node's half-written file."""

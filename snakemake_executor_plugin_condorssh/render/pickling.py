@@ -12,6 +12,7 @@ import types
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -70,17 +71,20 @@ def obstacle(function: types.FunctionType) -> str | None:
     return None
 
 
-def reads_argument(function: types.FunctionType, name: str) -> bool:
-    """In its code, or in a `{...}` for `shell()` to fill in."""
+def attributes_read(function: types.FunctionType, argument: str) -> set[str]:
+    """In its code, or in a `{...}` for `shell()` to fill in. Any other use gives the empty name."""
     texts = [value for value in _used_globals(function).values() if isinstance(value, str)]
+    found = set()
     for code in _codes(function.__code__):
         texts += [text for text in code.co_consts if isinstance(text, str)]
-        for step in dis.get_instructions(code):
+        for step, following in pairwise(dis.get_instructions(code)):
             # From Python 3.13 on, one step may load two variables.
             names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
-            if ("FAST" in step.opname or "DEREF" in step.opname) and name in names:
-                return True
-    return any(name in _PLACEHOLDER.findall(text) for text in texts)
+            if ("FAST" in step.opname or "DEREF" in step.opname) and argument in names:
+                is_attribute = following.opname == "LOAD_ATTR" and names[-1] == argument
+                found.add(following.argval if is_attribute else "")
+    placeholder = re.compile(rf"\{{\s*{argument}\b\.?(\w*)")
+    return found.union(*map(placeholder.findall, texts))
 
 
 def value_fingerprint(value: object) -> str:

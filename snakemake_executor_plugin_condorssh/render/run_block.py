@@ -5,12 +5,12 @@ import shlex
 import sys
 
 from condorctl_core.task import Text
-from snakemake_executor_plugin_condorssh import internals
+from snakemake_executor_plugin_condorssh import internals, resources
 from snakemake_executor_plugin_condorssh.render import on_node
 from snakemake_executor_plugin_condorssh.render.action import Action, Setting
 from snakemake_executor_plugin_condorssh.render.pickling import (
+    attributes_read,
     pickled,
-    reads_argument,
     value_fingerprint,
 )
 from snakemake_executor_plugin_condorssh.software import PythonNeed
@@ -46,12 +46,13 @@ def run_action(setting: Setting) -> Action:
         "function(**arguments)",
     )
     stable = value_fingerprint([function, setting.shell, [arguments[name] for name in _IN_THE_KEY]])
-    reads_resources = reads_argument(function, "resources")
-    further = setting.resources_fingerprint() if reads_resources else None
+    read = attributes_read(function, "resources")
+    known = resources.known(dict(setting.arguments["resources"].items()))
+    further = setting.resources_fingerprint() if read else None
     file = setting.add_generated("run.py", Text("\n".join(program), stable, further))
     modules |= in_shell.modules if in_shell else frozenset()
     return Action(
         f'"${{CONDORSSH_SNAKEMAKE_PYTHON:-$CONDORSSH_PYTHON}}" {shlex.quote(file)}',
         PythonNeed(modules, is_script=True, is_pickled=True),
-        setting.has_unknown(reads_resources),
+        setting.has_unknown(reads_resources=not read <= known.keys()),
     )

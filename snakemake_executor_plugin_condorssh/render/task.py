@@ -180,7 +180,7 @@ class Renderer:
                     found.add(path)
             elif maker:
                 makers[path] = maker
-        earlier = set(internals.upstream(self._workflow, members)) if makers else set()
+        earlier = internals.upstream_among(self._workflow, makers.values(), members)
         return frozenset(found | {path for path, maker in makers.items() if maker not in earlier})
 
     def _read_in_place(self, tree: Tree, written: list[str]) -> frozenset[str]:

@@ -30,6 +30,10 @@ class State(enum.Enum):
 SUBMIT, EXECUTE, EVICT, TERMINATE, IMAGE_SIZE, SHADOW_EXCEPTION = 0, 1, 4, 5, 6, 7
 ABORT, HOLD, RELEASE, REMOTE_ERROR, RECONNECT_FAILED, TRANSFER = 9, 12, 13, 21, 24, 40
 
+_NEEDED_BY_THE_NEXT = (REMOTE_ERROR, RECONNECT_FAILED, TRANSFER)
+_SENT_BACK = "Finished transferring output"
+_SAME_MOMENT_SECONDS = 10
+
 _STATE_AFTER = {
     EXECUTE: State.RUNNING,
     EVICT: State.IDLE,
@@ -80,8 +84,8 @@ class Progress:
     requeue: Hold | None = None
     reason: str = ""
     evictions: int = 0
-    # The count when it last sent files back, as it does for a checkpoint.
-    evictions_when_saved: int | None = None
+    # That count at each time that it sent files back, as it does for a checkpoint.
+    saves: list[int] = field(default_factory=list)
     changes: int = 0
     # How often DAGMan had tried the job again after a failure.
     retries: int = 0
@@ -108,8 +112,6 @@ class Progress:
             self.moments[moment] = event.time
         if event.code in (EXECUTE, TRANSFER):
             self._note_node(event)
-            if event.title.startswith("Finished transferring output"):
-                self.evictions_when_saved = self.evictions
         elif event.code in (EVICT, SHADOW_EXCEPTION, RECONNECT_FAILED):
             self._note_eviction(event)
         elif event.code == TERMINATE and (ending := _EXIT.search(event.text)):
@@ -120,12 +122,22 @@ class Progress:
         elif event.code == HOLD:
             self.hold = Hold(_reason(event), *_codes(event))
             self.requeue, self.evictions = None, 0
-            if self.evictions_when_saved is not None:
-                self.evictions_when_saved = 0
+            self.saves = [0] * len(self.saves)
         elif event.code == ABORT:
             self.reason = _reason(event)
         self._note_usage(event)
-        self._previous = event if event.code in (REMOTE_ERROR, RECONNECT_FAILED) else None
+        self._note_save(event)
+        self._previous = event if event.code in _NEEDED_BY_THE_NEXT else None
+
+    def _note_save(self, event: Event) -> None:
+        previous = self._previous
+        if event.title.startswith(_SENT_BACK):
+            self.saves.append(self.evictions)
+        elif previous and previous.title.startswith(_SENT_BACK):
+            # A node that fails sends the job's streams back first, and those are no checkpoint.
+            seconds = (event.time or 0) - (previous.time or 0)
+            if event.title.startswith("Error") and seconds < _SAME_MOMENT_SECONDS:
+                self.saves.pop()
 
     def _note_eviction(self, event: Event) -> None:
         previous = self._previous

@@ -76,8 +76,8 @@ def needs_attention(progress: Progress, checkpoints: bool) -> bool:
         return progress.state.is_final
     if progress.state is State.HELD:
         return stop.cause is not Cause.USER
-    if checkpoints and progress.evictions_when_saved is not None:
-        return progress.evictions - progress.evictions_when_saved >= MAX_EVICTIONS
+    if checkpoints and progress.saves:
+        return progress.evictions - progress.saves[-1] >= MAX_EVICTIONS
     return (stop.is_fault and stop.is_requeue) or progress.evictions >= MAX_EVICTIONS
 
 

@@ -153,6 +153,12 @@ def test_one_fault_does_not_cost_a_job_its_checkpoint(recorded):
     assert not needs_attention(progress, checkpoints=True)
 
 
+def test_the_streams_that_a_failing_node_sends_back_are_no_checkpoint(recorded):
+    progress = folded(recorded("broken-plugin").rpartition("\n004 (")[0])
+    assert progress.saves == []
+    assert len(folded(recorded("checkpoints")).saves) == 3
+
+
 def test_a_lost_node_counts_once():
     lost = "024 (1.0.0) 2026-03-01 12:00:00 Job reconnection failed\n    lease expired\n...\n"
     progress = folded(lost + EVICTION)

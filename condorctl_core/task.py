@@ -115,6 +115,14 @@ class Software(Protocol):
 
 
 @dataclass(frozen=True)
+class PathAddition:
+    """Entries to put around the node's own value of a variable such as PATH."""
+
+    before: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Command:
     """A script, which the runner saves to a file and gives to `shell`.
 
@@ -122,7 +130,8 @@ class Command:
     the paths in `awaits` exist, and those in `touches` are created after it succeeds, as
     folders if they end in a slash.
     `benchmark_repeats` above zero runs it that many times, and measures each closely.
-    `threads` limits the usual numerical libraries.
+    `threads` limits the usual numerical libraries. The variables in `inherited` are set before its
+    software is activated, and those in `environment` afterwards.
     """
 
     script: str
@@ -135,6 +144,7 @@ class Command:
     awaits: tuple[str, ...] = ()
     touches: tuple[str, ...] = ()
     benchmark_repeats: int = 0
+    inherited: Mapping[str, str | PathAddition] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ _MOST_HINTS = 3
 _NOT_FOUND = re.compile(
     r"([^\s:]+): (?:command )?not found|command not found: (\S+)|env: .?([\w.+-]+).?: No such file"
 )
+_UNSET_VARIABLE = re.compile(r"(\w+): (?:unbound variable|parameter not set)|KeyError: '(\w+)'")
 _ABOUT_A_FILE = re.compile(
     r"no such|not (be )?found|not exist|n't exist|(cannot|can't|could ?n.t|unable to|fail(ed)? to) "
     r"(open|read|find|locate|load|stat|access)|missing",
@@ -31,6 +32,7 @@ def hints(outcome: Outcome) -> list[str]:
 
     found = [_missing_command(name) for match in _NOT_FOUND.findall(text) for name in match if name]
     found = found[:1] if outcome.exit_code in (1, 127) else []
+    found += [_unset_variable(name) for name in _variables_set_here(text)]
     sent = {
         os.path.realpath(own.path) for own in task.inputs.values() if isinstance(own, LaptopFile)
     }
@@ -43,6 +45,22 @@ def hints(outcome: Outcome) -> list[str]:
         indexes = (f"{path}{suffix}" for path in sorted(sent) for suffix in _INDEX_SUFFIXES)
         found = [_not_sent(path) for path in indexes if os.path.isfile(path) and path not in sent]
     return list(dict.fromkeys(found))[:_MOST_HINTS]
+
+
+def _variables_set_here(text: str) -> list[str]:
+    """A KeyError is about a variable only if it comes from `os.environ`."""
+    names = (
+        unbound or (key if "environ" in text else "")
+        for unbound, key in _UNSET_VARIABLE.findall(text)
+    )
+    return [name for name in names if name in os.environ]
+
+
+def _unset_variable(name: str) -> str:
+    return (
+        f"{name} is set here, but jobs get only the variables that the workflow sets or names. "
+        f'Add `envvars: "{name}"` to the Snakefile, or pass `--envvars {name}`.'
+    )
 
 
 def _about_file(name: str, sent: set[str], is_redirected: bool) -> list[str]:

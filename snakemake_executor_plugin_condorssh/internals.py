@@ -818,12 +818,15 @@ def is_machinery(value: object) -> bool:
     return package == "snakemake" and module.partition(".")[0] in _MACHINERY
 
 
+def is_snakefile_namespace(namespace: Mapping[str, object]) -> bool:
+    return isinstance(namespace.get("workflow"), _name("workflow", "Workflow"))
+
+
 def is_snakefile_function(value: object) -> bool:
     if not isinstance(value, types.FunctionType):
         return False
-    is_in_workflow = isinstance(value.__globals__.get("workflow"), _name("workflow", "Workflow"))
     # Generated methods, such as a dataclass's, have other globals but no module either.
-    return is_in_workflow or not value.__module__
+    return is_snakefile_namespace(value.__globals__) or not value.__module__
 
 
 def rule_function(rule: Rule) -> types.FunctionType:

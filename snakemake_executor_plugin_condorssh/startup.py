@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from snakemake_interface_executor_plugins.settings import SharedFSUsage
 
-from snakemake_executor_plugin_condorssh import internals
+from snakemake_executor_plugin_condorssh import internals, variables
 from snakemake_executor_plugin_condorssh.executor import Executor
 from snakemake_executor_plugin_condorssh.internals import Workflow
 from snakemake_storage_plugin_condorssh import StorageProvider
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 def install() -> None:
     internals.check()
+    variables.watch()
     internals.around_execution("condorssh", _prepared)
 
 

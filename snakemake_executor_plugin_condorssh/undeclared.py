@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -67,6 +67,8 @@ class Search:
         self._bytes_left = tree.project.config.undeclared_limit * MB
         self._is_enabled = is_enabled and self._bytes_left > 0
         self._seen: set[str] = set()
+        self._variables: Mapping[str, str] = {}
+        self._search_folders: Mapping[str, list[str]] = {}
         self.findings = Findings()
         self.scripts: list[str] = []
 
@@ -77,7 +79,22 @@ class Search:
                 if _is_index(sibling, path) or sibling[len(stem) :] in (".bai", ".crai", ".dict"):
                     self._offer(sibling)
 
+    def in_variables(self, values: Mapping[str, str], folders: Mapping[str, list[str]]) -> None:
+        """`folders` are the entries of PATH and its like. Any other folder may be large, and is
+        sent only to a job that names its variable."""
+        self._variables, self._search_folders = values, folders
+        for name in folders:
+            for folder in self.project_folders(name):
+                self.named(folder)
+        for value in filter(os.path.isfile, values.values()):
+            self.named(value)
+
+    def project_folders(self, variable: str) -> list[str]:
+        entries = map(self._surroundings.absolute, self._search_folders.get(variable, ()))
+        return list(filter(self._tree.project.contains, entries))
+
     def in_command(self, text: str) -> None:
+        self._through_variables(text)
         for name in dict.fromkeys(named_paths(text)):
             self.named(name)
         for name in _WRITTEN_TO.findall(text):
@@ -85,6 +102,7 @@ class Search:
 
     def in_source(self, text: str, folder: str) -> None:
         """A script's data files cannot be told from its other strings, but its code files can."""
+        self._through_variables(text)
         for name in dict.fromkeys(filter(CODE.fullmatch, named_paths(text))):
             for path in (
                 name,
@@ -114,6 +132,18 @@ class Search:
                 self._provide_folder(os.path.dirname(path))
         if os.path.isfile(path) and self._tree.has(path):
             self._read_if_script(path)
+
+    def _through_variables(self, text: str) -> None:
+        words = (
+            set(re.findall(r"[\w.+-]+", text)) if self._variables or self._search_folders else ()
+        )
+        for name, value in self._variables.items():
+            if name in words and len(value) < _LONGEST_NAME:
+                self.named(value, may_be_prefix=True)
+        for folder in self.project_folders("PATH"):
+            programs = (os.path.join(folder, word) for word in sorted(words))
+            for program in filter(os.path.isfile, programs):
+                self.named(program)
 
     def _provide_folder(self, path: str) -> None:
         """Empty, as the place for a scratch file."""

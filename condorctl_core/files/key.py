@@ -36,6 +36,8 @@ def _command(command: Command) -> object:
         command.is_service,
         command.touches,
         command.benchmark_repeats,
+        # Only if there are some, so that other keys are those of the first release.
+        *([dict(command.inherited)] if command.inherited else []),
     ]
 
 

@@ -1,5 +1,6 @@
 """Writes what the runner reads: calls of its functions, in which all user text is quoted."""
 
+import getpass
 import os
 import posixpath
 import re
@@ -21,7 +22,7 @@ from condorctl_core.files.snapshot import (
     StoredFile,
     fingerprint,
 )
-from condorctl_core.task import ROOT, Command, Folder, Link, Pipe, PoolFile, Text
+from condorctl_core.task import ROOT, Command, Folder, Link, PathAddition, Pipe, PoolFile, Text
 from condorctl_core.units import MB, format_bytes
 
 MAX_MANIFEST_BYTES = 512 * MB
@@ -167,9 +168,11 @@ class _Writer:
 
     def _command_function(self, number: int, command: Command) -> str:
         steps = [" ".join(["await", *map(_in_tree, command.awaits)])] if command.awaits else []
+        steps.append(f"name_user {shlex.quote(_laptop_user())}")
         steps += _exports(self._config.environment)
         if self._config.job_setup:
             steps.append(f"job_setup {shlex.quote(self._config.job_setup)}")
+        steps += _exports(command.inherited)
         steps += [f"activate {self._software_folders[own.fingerprint]}" for own in command.software]
         if command.threads is not None:
             steps += _exports(dict.fromkeys(_THREAD_LIMITS, str(command.threads)))
@@ -270,8 +273,22 @@ def _stays(entry: Entry) -> bool:
     return isinstance(entry, Text | PoolFile | Awaited)
 
 
-def _exports(environment: Mapping[str, str]) -> list[str]:
-    return [f"export {name}={_quoted(value)}" for name, value in environment.items()]
+def _laptop_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        # In a container, an account may have no name.
+        return "nobody"
+
+
+def _exports(environment: Mapping[str, str | PathAddition]) -> list[str]:
+    return [_export(name, value) for name, value in environment.items()]
+
+
+def _export(name: str, value: str | PathAddition) -> str:
+    if isinstance(value, str):
+        return f"export {name}={_quoted(value)}"
+    return f"extend_path {name} {_quoted(':'.join(value.before))} {_quoted(':'.join(value.after))}"
 
 
 def _stages(stages: Sequence[Sequence[Command]]) -> Iterable[str]:

@@ -111,6 +111,15 @@ set_up() {
   cd "$_workdir" || exit
 }
 
+name_user() { export USER=${USER:-$1} && export LOGNAME=${LOGNAME:-$USER}; }
+
+# extend_path NAME BEFORE AFTER. An empty entry would stand for the working folder.
+extend_path() {
+  local _joined=$2 _part
+  for _part in "${!1-}" "$3"; do [[ ! $_part ]] || _joined+=${_joined:+:}$_part; done
+  export "$1=$_joined"
+}
+
 job_setup() { eval "$1" || { _status=$? && record failed job_setup && exit "$_status"; }; }
 
 activate() {

@@ -107,7 +107,7 @@ def check_task(task: Task) -> None:
             raise TaskError(
                 "A command or variable holds a NUL, which no shell can pass. Remove it."
             )
-        for name in command.environment:
+        for name in (*command.environment, *command.inherited):
             if not _VARIABLE_NAME.fullmatch(name):
                 raise TaskError(f"{name!r} is no variable name. Use letters, digits and `_`.")
 

@@ -15,6 +15,7 @@ from condorctl_core.task import ROOT, Text
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, ShellSettings
 from snakemake_executor_plugin_condorssh.paths import Tree
+from snakemake_executor_plugin_condorssh.render.environment import Variables
 from snakemake_executor_plugin_condorssh.software import PythonNeed
 from snakemake_executor_plugin_condorssh.undeclared import Search
 
@@ -46,6 +47,7 @@ class Setting:
     arguments: dict[str, Any]
     shell: ShellSettings
     number: str
+    inherited: Variables
 
     def add_generated(self, name: str, text: Text) -> str:
         """Put a file where Snakemake puts its scripts. Gives its absolute path on the node."""
@@ -63,6 +65,7 @@ class Setting:
 
     def python_modules(self, sources: Iterable[str], folders: Iterable[str]) -> frozenset[str]:
         """Send the local modules that the sources import, and give the names of the others."""
+        folders = [*folders, *self.search.project_folders("PYTHONPATH")]
         modules, files = scan_imports(sources, [Path(folder) for folder in folders])
         for file in sorted(files):
             self.tree.add_input(str(file))

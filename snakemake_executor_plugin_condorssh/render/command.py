@@ -8,9 +8,10 @@ from typing import Any
 
 from condorctl_core.errors import TaskError
 from condorctl_core.task import TMPDIR, Command, Request
-from snakemake_executor_plugin_condorssh import internals, resources
+from snakemake_executor_plugin_condorssh import internals, resources, variables
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.paths import Tree
+from snakemake_executor_plugin_condorssh.render import environment
 from snakemake_executor_plugin_condorssh.render.action import (
     Action,
     Setting,
@@ -31,13 +32,15 @@ _ACTIONS: dict[str, Callable[[Setting], Action]] = {
     "run": run_action,
     "none": lambda _: Action("true"),
 }
-_TMPDIR_VARIABLES = ("TMPDIR", "TMP", "TEMP", "TEMPDIR")
 _MOST_PARAM_PATHS = 10_000
 
 
 def make_setting(
     workflow: Workflow, job: Job, tree: Tree, search: Search, number: int, grown: Request | None
 ) -> Setting:
+    inherited = environment.inherited(variables.set_by_snakefile())
+    texts = {name: value for name, value in inherited.items() if isinstance(value, str)}
+    search.in_variables(texts, environment.search_folders(inherited))
     arguments = internals.rule_arguments(workflow, job, node_resources(job, tree, grown))
     for count, name in enumerate(_strings(arguments["params"])):
         if count < _MOST_PARAM_PATHS and len(name) < 1024 and "\0" not in name:
@@ -49,7 +52,7 @@ def make_setting(
     shell = internals.shell_settings(job.resources)
     if not tree.project.config.is_shared(shell.executable):
         shell = replace(shell, executable=os.path.basename(shell.executable))
-    return Setting(job, tree, search, arguments, shell, str(number))
+    return Setting(job, tree, search, arguments, shell, str(number), inherited)
 
 
 def render_command(
@@ -70,18 +73,20 @@ def render_command(
     scripts = [provision.script for provision in provisions]
     is_uniform = len(set(scripts)) == 1
 
-    environment = {name: setting.tree.rewrite(value) for name, value in envvars.items()}
-    environment |= resources.environment(job.resources) | provisions[0].environment
+    inherited = environment.on_node(setting.inherited, setting.tree)
+    own = {name: setting.tree.rewrite(value) for name, value in envvars.items()}
+    own |= resources.environment(job.resources) | provisions[0].environment
     if (tmpdir := setting.arguments["resources"].tmpdir) != TMPDIR:
-        environment |= dict.fromkeys(_TMPDIR_VARIABLES, tmpdir)
+        own |= dict.fromkeys(environment.TMPDIR_VARIABLES, tmpdir)
     command = Command(
         script=scripts[0] if is_uniform else repeated(setting, scripts),
         shell=shell.executable if is_uniform else "bash",
-        environment=environment,
+        environment=own,
         software=tuple(provisions[0].software),
         threads=job.threads,
         is_service=internals.is_service(job),
         benchmark_repeats=repeats,
+        inherited={name: value for name, value in inherited.items() if name not in own},
     )
     return command, actions[0]
 

@@ -1,0 +1,52 @@
+"""What the Snakefile sets in `os.environ`, which a local job would inherit."""
+
+import inspect
+import os
+from typing import Any
+
+from snakemake_executor_plugin_condorssh import internals
+
+_at_start: dict[str, str] = {}
+_assigned: set[str] = set()
+
+
+class _WatchedEnvironment(type(os.environ)):  # type: ignore[misc]
+    """A comparison would miss a variable that is given the value which it has already."""
+
+    def __setitem__(self, name: str, value: str) -> None:
+        super().__setitem__(name, value)
+        _note(name)
+
+    def setdefault(self, name: str, value: str) -> str:
+        _note(name)
+        return str(super().setdefault(name, value))
+
+    def update(self, *given: Any, **named: str) -> None:
+        values = dict(*given, **named)
+        super().update(values)
+        # Putting back a saved copy must not send all of the laptop's variables.
+        if "HOME" not in values:
+            _note(*values)
+
+
+def watch() -> None:
+    """Call this before the Snakefile is read."""
+    if not isinstance(os.environ, _WatchedEnvironment):
+        _at_start.update(os.environ)
+        os.environ.__class__ = _WatchedEnvironment
+
+
+def set_by_snakefile() -> dict[str, tuple[str | None, str]]:
+    """The earlier and the present value of each. What it imports and calls counts too."""
+    return {
+        name: (_at_start.get(name), value)
+        for name, value in (os.environ.copy() if _at_start else {}).items()
+        if name in _assigned or value != _at_start.get(name)
+    }
+
+
+def _note(*names: str) -> None:
+    own = inspect.currentframe()
+    caller = own and own.f_back and own.f_back.f_back
+    if caller and internals.is_snakefile_namespace(caller.f_globals):
+        _assigned.update(names)

@@ -2,6 +2,7 @@
 
 import base64
 import dis
+import functools
 import io
 import marshal
 import os
@@ -28,6 +29,7 @@ from snakemake_executor_plugin_condorssh.render import on_node
 _PROTOCOL = 4
 _PLACEHOLDER = re.compile(r"\{\s*([A-Za-z_]\w*)")
 _PLAIN_DATA = (str, int, float, list, tuple, dict, set)
+_CACHED_FUNCTION = type(functools.cache(len))
 _UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError)
 
 
@@ -40,10 +42,15 @@ class Pickled:
     strings: set[str] = field(default_factory=set)
 
     @property
+    def definition(self) -> str:
+        """A statement for a line of its own, which no traceback then shows."""
+        return f"_condorssh_values = {self.encoded!r}"
+
+    @property
     def loader(self) -> str:
-        """An expression that gives the value on the node."""
+        """An expression that gives the value on the node, after `definition`."""
         module = f"__import__({on_node.__name__!r}, fromlist=['load'])"
-        return f"{module}.load({self.encoded!r}, {ROOT!r})"
+        return f"{module}.load(_condorssh_values, {ROOT!r})"
 
 
 def pickled(value: object, rewrite: Callable[[str], str]) -> Pickled:
@@ -110,6 +117,10 @@ class _Pickler(cloudpickle.Pickler):
             raise pickle.PicklingError("it needs the running Snakemake")
         if internals.is_snakefile_function(value):
             return self._by_value(value)
+        if _is_cached_helper(value):
+            return on_node.make_cached, (value.__wrapped__, value.cache_parameters())
+        if _wraps_helper(value) and isinstance(value.__reduce_ex__(_PROTOCOL), str):
+            raise pickle.PicklingError("its decorator cannot be sent")
         if isinstance(value, type) and not value.__module__:
             # A Snakefile has no module name. cloudpickle needs one, and sends this one's by value.
             value.__module__ = "__main__"
@@ -129,8 +140,20 @@ class _Pickler(cloudpickle.Pickler):
             imports = (step for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME")
             self.result.modules.update(step.argval for step in imports)
         namespace = self._namespaces.setdefault(id(function.__globals__), {})
-        arguments = marshal.dumps(function.__code__), namespace, len(function.__closure__ or ())
+        names = {name: getattr(function, name) for name in ("__name__", "__qualname__", "__doc__")}
+        cells = len(function.__closure__ or ())
+        arguments = marshal.dumps(function.__code__), namespace, cells, names
         return on_node.make_function, arguments, _state(function), None, None, on_node.fill_function
+
+
+def _wraps_helper(value: object) -> bool:
+    """Whether a decorator has made this object of a Snakefile's function."""
+    own = getattr(value, "__dict__", {}) if callable(value) else {}
+    return "__wrapped__" in own and not own.get("__module__", "known")
+
+
+def _is_cached_helper(value: object) -> bool:
+    return _wraps_helper(value) and isinstance(value, _CACHED_FUNCTION)
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -193,6 +216,8 @@ def _class_parts(value: type) -> list[Any] | str:
 
 def _callable_parts(value: Any) -> list[Any] | str:
     """Its name, and what it has enclosed or is bound to, as `SAMPLES.get` is."""
+    if _wraps_helper(value):
+        return [type(value), vars(value)]
     name = f"{getattr(value, '__module__', '')}.{value.__qualname__}"
     if isinstance(value, types.FunctionType) and "<locals>" in name:
         return [name, _state(value)[1:]]

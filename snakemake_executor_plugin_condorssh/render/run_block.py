@@ -42,8 +42,9 @@ def run_action(setting: Setting) -> Action:
         f"import {on_node.__name__} as on_node",
         f"on_node.require_python({tuple(sys.version_info[:2])})",
         internals.shell_restorer(setting.shell),
-        f"function, arguments = {sent.loader}",
-        "function(**arguments)",
+        sent.definition,
+        f"_rule, _arguments = {sent.loader}",
+        "_rule(**_arguments)",
     )
     stable = value_fingerprint([function, setting.shell, [arguments[name] for name in _IN_THE_KEY]])
     read = attributes_read(function, "resources")

@@ -78,7 +78,7 @@ def _python_text(
         place,
     )
     # Three lines, as in Snakemake's own preamble, so that tracebacks give the same line numbers.
-    preamble = f"# snakemake preamble\n{'; '.join(statements)}\n# end of the preamble\n"
+    preamble = f"{sent.definition}\n{'; '.join(statements)}\n# end of the preamble\n"
     text = tree.rewrite(internals.script_text(script, tree.rewrite_value, preamble))
     values = {name: own for name, own in vars(snakemake).items() if name not in _NOT_IN_THE_KEY}
     stable = value_fingerprint([facts.source, tree.rewrite_value(values)])

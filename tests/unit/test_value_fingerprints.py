@@ -25,6 +25,8 @@ def defined(source):
         "class it:\n _threshold = N",
         "it = {'a': N}.get",
         "import functools\nit = functools.lru_cache(maxsize=N)",
+        "import functools\n@functools.cache\ndef it(): return N",
+        "import functools\n@functools.lru_cache(maxsize=N)\ndef it(): pass",
         "class Base:\n size = N\nclass it(Base): pass",
         "LIMIT = N\ndef it(): return it, LIMIT",
         "LIMIT = N\ndef it(): return 'echo {LIMIT}'",

@@ -25,12 +25,6 @@ def released(tmp_path):
     return {"PYTHONPATH": str(tmp_path / "released")}
 
 
-@pytest.fixture(autouse=True)
-def quick_dagman(pool):
-    with pool.configured("DAGMAN_USER_LOG_SCAN_INTERVAL = 1"):
-        yield
-
-
 def test_jobs_and_a_dag_of_the_first_release_go_on(project, released, monkeypatch):
     project.write(
         f"""

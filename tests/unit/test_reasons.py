@@ -154,7 +154,7 @@ def test_one_fault_does_not_cost_a_job_its_checkpoint(recorded):
 
 
 def test_the_streams_that_a_failing_node_sends_back_are_no_checkpoint(recorded):
-    progress = folded(recorded("broken-plugin").rpartition("\n004 (")[0])
+    progress = folded(recorded("broken-plugin").rpartition("004 (")[0])
     assert progress.saves == []
     assert len(folded(recorded("checkpoints")).saves) == 3
 

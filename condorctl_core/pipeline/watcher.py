@@ -4,17 +4,15 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import chain
 
 from condorctl_core.access_point import in_workdir, words
-from condorctl_core.condor.dag_log import DagLog
-from condorctl_core.condor.events import Event, EventReader
-from condorctl_core.condor.factory import CLUSTER_EVENTS, apply_to_unmade
-from condorctl_core.condor.holds import BY_HAND, Hold
+from condorctl_core.condor.events import EventReader
+from condorctl_core.condor.factory import apply_to_unmade
 from condorctl_core.condor.progress import AD_ATTRIBUTES, Progress, State
 from condorctl_core.condor.schedd import Ad, JobId, Schedd, any_of
 from condorctl_core.condor.submit import JOB_ATTRIBUTE, RUN_ATTRIBUTE
+from condorctl_core.pipeline.followed_log import FollowedLog
 from condorctl_core.pipeline.job import Job
 from condorctl_core.ssh.session import Reply
 
@@ -32,76 +30,6 @@ _MOST_JOBS_OF_A_NODE = 100
 _UNREAD_ENDING = re.compile(rb"Job(Terminated|Held|Aborted)Event")
 
 
-@dataclass
-class _Log:
-    path: str
-    offset: int = 0
-    inode: bytes | None = None
-    reader: EventReader = field(default_factory=EventReader)
-    jobs: dict[JobId, Job] = field(default_factory=dict)
-    # Events can arrive before the receipt that says whose they are.
-    early: dict[JobId, Progress] = field(default_factory=dict)
-    latest_of_cluster: dict[int, Event] = field(default_factory=dict)
-    # In a DAG's log, `jobs` has only DAGMan. `news` are the nodes whose progress is out of date.
-    dag: DagLog = field(default_factory=DagLog)
-    nodes: dict[str, Job] = field(default_factory=dict)
-    news: set[str] = field(default_factory=set)
-    in_doubt: set[str] = field(default_factory=set)
-    dagman_hold: Hold | None = None
-
-    @property
-    def has_queued_jobs(self) -> bool:
-        return any(job.is_queued for job in chain(self.jobs.values(), self.nodes.values()))
-
-    def apply(self, event: Event) -> list[Job]:
-        if event.code in CLUSTER_EVENTS:
-            self.latest_of_cluster[event.job_id.cluster] = event
-            own = [job_id for job_id in self.jobs if job_id.cluster == event.job_id.cluster]
-            for job_id in own:
-                apply_to_unmade(event, job_id.proc, self.jobs[job_id].progress)
-            return [self.jobs[job_id] for job_id in own]
-        if node := self.dag.apply(event):
-            self.news.add(node)
-        elif job := self.jobs.get(event.job_id):
-            job.progress.apply(event)
-            return [job]
-        else:
-            self.early.setdefault(event.job_id, Progress()).apply(event)
-        return []
-
-    def learn(self, ads: Iterable[Ad]) -> None:
-        for ad in ads:
-            if (name := str(ad.get(JOB_ATTRIBUTE))) in self.nodes:
-                self.dag.learn(name, ad, self.early.pop(JobId.of(ad), None))
-                self.news.add(name)
-
-    def update_nodes(self, is_read_to_the_end: bool) -> list[Job]:
-        if not self.nodes:
-            return []
-        has_ended = is_read_to_the_end and not any(job.is_queued for job in self.jobs.values())
-        hold = self._dagman_hold()
-        concerns_all, self.dagman_hold = has_ended or hold != self.dagman_hold, hold
-        names = self.nodes.keys() if concerns_all else self.nodes.keys() & self.news
-        changed = [self.nodes[name] for name in names]
-        self.news = set()
-        for job in changed:
-            node, is_in_doubt = self.dag.node(job.id), self.dag.is_in_doubt(job.id, has_ended)
-            (self.in_doubt.add if is_in_doubt else self.in_doubt.discard)(job.id)
-            job.progress = self.dag.progress(job.id, has_ended)
-            if hold and job.progress.state is State.BLOCKED:
-                job.progress = Progress(State.HELD, hold=hold)
-            job.left_the_queue = (node.is_over or has_ended) and not is_in_doubt
-            job.record.cluster, job.record.proc = node.job_id or (None, None)
-        return changed
-
-    def _dagman_hold(self) -> Hold | None:
-        """Whatever its cause, it ends only by hand, and no node is started or ended until then."""
-        for job in self.jobs.values():
-            if job.progress.state is State.HELD and job.progress.hold:
-                return Hold(f"DAGMan's own job is held: {job.progress.hold.reason}", BY_HAND)
-        return None
-
-
 class Watcher:
     """Keeps each job's `progress` up to date, and gives `on_change` the jobs that had news.
 
@@ -113,7 +41,7 @@ class Watcher:
         self, schedd: Schedd, main_log: str, on_change: Callable[[list[Job]], None]
     ) -> None:
         self._schedd = schedd
-        self._main = _Log(main_log)
+        self._main = FollowedLog(main_log)
         self._logs = {main_log: self._main}
         self._on_change = on_change
         self._lock = threading.Lock()
@@ -124,7 +52,7 @@ class Watcher:
     def watch(self, jobs: list[Job]) -> None:
         with self._lock:
             for job in jobs:
-                log = self._logs.setdefault(job.log, _Log(job.log))
+                log = self._logs.setdefault(job.log, FollowedLog(job.log))
                 if job.dagman:
                     job.progress, log.nodes[job.id] = Progress(State.BLOCKED), job
                     log.news.add(job.id)
@@ -212,7 +140,7 @@ class Watcher:
             self.catch_up()
         return ads
 
-    def _reconcile_nodes(self, log: _Log, queued: Iterable[Ad]) -> None:
+    def _reconcile_nodes(self, log: FollowedLog, queued: Iterable[Ad]) -> None:
         with self._lock:
             log.learn(queued)
             in_doubt = [log.nodes[name] for name in log.in_doubt & log.nodes.keys()]
@@ -229,11 +157,11 @@ class Watcher:
             changed = log.update_nodes(is_read_to_the_end=True)
         self._on_change(changed)
 
-    def _logs_with_queued_jobs(self) -> list[_Log]:
+    def _logs_with_queued_jobs(self) -> list[FollowedLog]:
         with self._lock:
             return [log for log in self._logs.values() if log.has_queued_jobs]
 
-    def _read(self, log: _Log, seconds: float) -> None:
+    def _read(self, log: FollowedLog, seconds: float) -> None:
         def attempt() -> None:
             script = in_workdir(words("follow_log", log.path, log.offset, seconds))
             access_point.attempt(script, lambda reply: self._consume(log, reply))
@@ -244,7 +172,7 @@ class Watcher:
             changed = log.update_nodes(is_read_to_the_end=True)
         self._on_change(changed)
 
-    def _consume(self, log: _Log, reply: Reply) -> None:
+    def _consume(self, log: FollowedLog, reply: Reply) -> None:
         inode, _, size = reply.readline().strip().partition(b" ")
         is_missing = inode in (b"", b"0")
         if is_missing or int(size) < log.offset or log.inode not in (None, inode):

@@ -100,9 +100,8 @@ def test_require_gpus_selects_the_card_and_the_balancer_sees_the_jobs(pool):
         GpuRequest(1, capability=8),
     ]
     text = "executable=/bin/sleep\ntransfer_executable=false\narguments=100\nrequest_gpus=1\n"
-    text += "".join(f"require_gpus={require_gpus(wish)}\nqueue\n" for wish in wishes)
-    cluster = pool.shell(f"printf %s {shlex.quote(text)} | condor_submit -terse").split(".")[0]
-    jobs = [f"{cluster}.{proc}" for proc in range(3)]
+    texts = (shlex.quote(f"{text}require_gpus={require_gpus(wish)}\nqueue\n") for wish in wishes)
+    jobs = [pool.shell(f"printf %s {one} | condor_submit -terse").split()[0] for one in texts]
 
     with AccessPoint(config) as access_point:
 

@@ -64,7 +64,7 @@ def agent(monkeypatch, tmp_path):
     command = ["ssh-agent", "-D", "-s"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         monkeypatch.setenv("SSH_AUTH_SOCK", process.stdout.readline().split(";")[0].split("=")[1])
-        run("ssh-add", *(new_key(tmp_path / f"wrong{n}") for n in range(7)))
+        run("ssh-add", *(new_key(tmp_path / f"wrong{n}") for n in range(20)))
         yield
         process.terminate()
 

@@ -51,9 +51,10 @@ SNAKEFILE = """
     rule processes:
         output: "processes"
         run:
-            with multiprocessing.Pool(2) as pool, ProcessPoolExecutor(2) as other:
-                results = pool.map(square, range(4)), list(other.map(cube, range(4)))
-                points = pool.map(moved, [Point(1)])
+            with ProcessPoolExecutor(2) as executor:
+                cubes = list(executor.map(cube, range(4)))
+            with multiprocessing.Pool(2) as pool:
+                results, points = (pool.map(square, range(4)), cubes), pool.map(moved, [Point(1)])
             with open(output[0], "w") as file:
                 print(results, points, file=file)
     rule decorated:
@@ -70,8 +71,11 @@ SNAKEFILE = """
 
 
 def test_decorated_helpers_and_worker_processes(project):
+    """Not compared with a local run, where a fork among Snakemake's threads may hang."""
     project.write(SNAKEFILE)
-    output = project.compare("--keep-going")
+    output = project.run()
+    assert (project / "decorated").read_text() == "23416728348467685 7 cube\n"
+    assert (project / "dispatched").read_text() == "number thing\n"
     assert (project / "processes").read_text() == "([0, 1, 4, 9], [0, 2, 16, 54]) [Point(x=2)]\n"
     assert "processes is job" in output
     assert "decorated is job" in output

@@ -167,6 +167,9 @@ watch() {
     if ! $joined && [ "$SECONDS" -ge "$next_look" ]; then
       next_look=$((SECONDS + 1 + (SECONDS + JOIN_SECONDS - patience) / 5))
       if has_joined; then
+        # Where an older startd would stop, a newer one advertises a slot that takes no job.
+        ! grep -qs 'New broken' log/StartLog ||
+          give_up "HTCondor's slot broke before the node had joined. Check --condor-setting."
         joined=true
         say "Joined $collectors (CPUs: $cpus, memory: $memory MB, disk: $disk MB, GPUs: $gpus)."
       elif [ "$SECONDS" -ge "$patience" ]; then

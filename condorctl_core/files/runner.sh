@@ -130,9 +130,11 @@ activate() {
 
 # Adds the memory of a process's descendants to _memory: resident, virtual, private, proportional.
 measure() {
-  local _children _child _key _value
-  for _children in /proc/"$1"/task/*/children; do
-    read -ra _children <"$_children"
+  local _list _children _child _key _value
+  for _list in /proc/"$1"/task/*/children; do
+    # The process may have ended meanwhile.
+    _children=()
+    read -ra _children <"$_list"
     for _child in "${_children[@]}"; do
       [[ $_child != "$BASHPID" ]] || continue
       while read -r _key _value _; do

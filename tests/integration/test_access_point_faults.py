@@ -101,7 +101,9 @@ def test_queue_limits_and_a_sites_refusal(project, caplog):
         """
     with project.pool.configured(limits), open_run(project) as run:
         refused = run.submit(copying(project, "wide", Request(cpus=2))).result()
-        futures = run.submit_all([(copying(project, f"t{n}", Request()), None) for n in range(9)])
+        futures = run.submit_all([(copying(project, f"t{n}"), None) for n in range(9)])
+        wait_for(lambda: "allows no more jobs" in caplog.text, "the queue to be full")
+        wait_for(lambda: project.let_go(strict=False) or all(one.done() for one in futures))
     assert "one core each, please" in refused.message
     assert all(future.result().succeeded for future in futures)
     assert len(project.ads()) == 9

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from condorctl_core.files.results import Traces
 from condorctl_core.files.usage import Usage
 from condorctl_core.pool_files.facts import Facts
 from condorctl_core.task import Task
@@ -40,6 +41,7 @@ class Outcome:
     node_root: str = ""
     retries: int = 0
     placed: Mapping[str, Facts] = field(default_factory=dict)
+    traces: Traces = field(default_factory=Traces)
 
     @property
     def succeeded(self) -> bool:

@@ -159,6 +159,14 @@ class Run:
         with self._context.lock:
             return self._dispatcher.orphans.would_adopt(ticket, only_ended)
 
+    def replace(self, task: Task, cause: str) -> None:
+        """Like `release`, for a result that another task is to take the place of."""
+        if record := self._preparer.tickets[task].record:
+            # At once, so that after a crash it is the other task's job that is adopted.
+            record.is_open, record.details["replaced_because"] = False, cause
+            self._context.journal.save([record])
+        self.release(task)
+
     def release(self, task: Task) -> None:
         """Let the access point forget a task's result. Only needed with `keep_results`."""
         for path, (file, inode) in self._unreleased.pop(task, {}).items():

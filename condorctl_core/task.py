@@ -6,8 +6,11 @@ forward slashes. Text that needs the root's real location, which only the node k
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
+
+from condorctl_core.text import starting_with
 
 ROOT = "/__condorssh_root__"
 TMPDIR = f"{ROOT}/.tmp"
@@ -75,6 +78,65 @@ class Pipe:
 Source = LaptopFile | TaskOutput | PoolFile | Text | Link | Folder | Pipe
 
 
+@dataclass(frozen=True, slots=True)
+class StandIn:
+    """A name that exists and lists, without the contents. An empty file needs none, so is whole.
+
+    A task that reads a "needed" one, or lists such a folder, fails. So it does for a "private" one,
+    unless it has searched through all of the folder `holder`. An "optional" one is only reported.
+    """
+
+    size: int
+    mode: int = 0o644
+    mtime: float = 0
+    kind: Literal["needed", "private", "optional"] = "needed"
+    holder: str = ""
+    is_folder: bool = False
+
+
+Outlined = StandIn | Link | Folder
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """What surrounds a task's inputs. Tasks that have the same object share its archive."""
+
+    entries: Mapping[str, Outlined]
+
+    @cached_property
+    def paths(self) -> list[str]:
+        return sorted(self.entries)
+
+    def at_or_below(self, path: str) -> list[str]:
+        return [path] * (path in self.entries) + starting_with(self.paths, f"{path}/")
+
+
+class Gate(Protocol):
+    def admits(self, destination: Path, is_side_file: bool) -> bool:
+        """Whether a file that no output declares may be written there."""
+
+
+@dataclass(frozen=True)
+class View:
+    """What a task sees besides its inputs, and may leave besides its outputs. None of it is keyed.
+
+    Of `outlines`, the first that has a path wins, and all lose to inputs and to `absent`.
+    `guessed` are inputs that might have been stand-ins; the outcome tells which were read.
+    New files below `open_folders` come back as by-products, up to `by_product_bytes` in all.
+    """
+
+    outlines: tuple[Outline, ...]
+    gate: Gate
+    absent: frozenset[str] = frozenset()
+    guessed: frozenset[str] = frozenset()
+    open_folders: Mapping[str, Path] = field(default_factory=dict)
+    by_product_bytes: int = 0
+
+    def find(self, path: str) -> Outlined | None:
+        found = (outline.entries[path] for outline in self.outlines if path in outline.entries)
+        return next(found, None)
+
+
 @dataclass(frozen=True)
 class Output:
     """A file or folder to hand back. A log comes back from a failed task too.
@@ -87,6 +149,7 @@ class Output:
     is_log: bool = False
     has_side_files: bool = True
     pool_path: str | None = None
+    is_temporary: bool = False
 
 
 @dataclass(frozen=True)
@@ -216,6 +279,7 @@ class Task:
     request: Request = field(default_factory=Request)
     concurrent: frozenset[str] = frozenset()
     read_in_place: frozenset[str] = frozenset()
+    view: View | None = None
 
     @property
     def title(self) -> str:

@@ -14,7 +14,7 @@ from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.render.task import Renderer, Rendering, members_of
 from snakemake_executor_plugin_condorssh.reporter import Reporter
-from snakemake_executor_plugin_condorssh.undeclared import CODE
+from snakemake_executor_plugin_condorssh.view.names import CODE
 
 _BEHIND_OTHERS = "needs a job that waits"
 _GUESSES_MATTER = (
@@ -102,7 +102,7 @@ def _make_plan(workflow: Workflow, renderer: Renderer) -> Plan:
     for job in order:
         internals.mark_incomplete(job)
 
-    renderer.surroundings.refresh()
+    renderer.refresh()
     limits = internals.resource_limits(workflow)
     for job in candidates:
         try:

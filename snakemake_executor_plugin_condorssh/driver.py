@@ -3,10 +3,10 @@
 import json
 import logging
 import os
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -42,6 +42,8 @@ from snakemake_executor_plugin_condorssh.scheduling import speed_up_scheduling
 from snakemake_executor_plugin_condorssh.startup import pool_config
 from snakemake_executor_plugin_condorssh.steering import Steering
 from snakemake_executor_plugin_condorssh.updates import forget_recorded_updates
+from snakemake_executor_plugin_condorssh.view import aftermath, second_try
+from snakemake_executor_plugin_condorssh.view.second_try import Lack
 
 _FOLDER = Path(".snakemake/condorssh")
 _FIRST_BATCH, _LATER_BATCHES = 50, 500
@@ -67,6 +69,8 @@ class Driver:
         self._dag_version: object = None
         self._has_failed = False
         self._hooks = ExitStack()
+        self._lacking: deque[tuple[Job, Rendering, Outcome, Lack]] = deque()
+        self._ask_for_a_round: Callable[[], None] = lambda: None
 
         internals.check()
         if workflow.remote_execution_settings.immediate_submit:
@@ -80,6 +84,7 @@ class Driver:
 
     def schedule(self, run_scheduler: Callable[[], bool]) -> bool:
         speed_up_scheduling(self._workflow)
+        self._ask_for_a_round = internals.in_each_round(self._workflow, self._try_again)
         with self._hooks:
             return self._steer(run_scheduler)
 
@@ -114,7 +119,7 @@ class Driver:
         """Renders and returns. The run's threads do all that needs the network."""
         self._survey()
         run, renderer = self._connect()
-        renderer.surroundings.refresh()
+        renderer.refresh()
         members = [member for job in jobs for member in members_of(job)]
         self._unstarted.difference_update(members)
         # What an adopted job has written in place is its result.
@@ -122,7 +127,7 @@ class Driver:
             job for job in jobs if not (renderer.writes_in_place(job) and self._can_adopt(job))
         )
         renderer.clear_outputs([member for job in fresh for member in members_of(job)])
-        self._prepare_outputs(members)
+        renderer.prepare_folders(members)
 
         # The pool gets to work on the first jobs while the others are rendered.
         batch: dict[Job, Rendering] = {}
@@ -144,6 +149,7 @@ class Driver:
         """Snakemake has recorded the job's end, so a crash can no longer lose its result."""
         if self._connection:
             run, renderer = self._connection
+            renderer.views.needs.forget_tries(identity(job))
             renderer.updates.end(members_of(job), has_failed)
             renderer.interrupted_outputs.drop_duplicates(members_of(job))
             if task := self._tasks.pop(job, None):
@@ -180,7 +186,7 @@ class Driver:
         run, renderer = self._connect()
         if not run.has_job_for(*identity(job)):
             return False
-        renderer.surroundings.refresh()
+        renderer.refresh()
         try:
             renderer.fetch_inputs(job)
             self._begin_updates(job)
@@ -244,12 +250,6 @@ class Driver:
         except (ConfigError, LinkError) as error:
             logger.debug(f"Jobs of earlier runs are left as they are: {error}")
 
-    def _prepare_outputs(self, members: list[Job]) -> None:
-        for member in members:
-            written = (*member.output, *member.log, *filter(None, [member.benchmark]))
-            for file in filter(internals.is_on_laptop, written):
-                os.makedirs(os.path.dirname(file.rstrip("/")) or ".", exist_ok=True)
-
     def _render(self, renderer: Renderer, job: Job) -> Rendering | None:
         try:
             self._begin_updates(job)
@@ -263,6 +263,9 @@ class Driver:
             self._reporter.unsendable(job, f"{type(error).__name__}: {error}")
             return None
         self._reporter.rendered(rendering)
+        return self._with_hint(rendering)
+
+    def _with_hint(self, rendering: Rendering) -> Rendering:
         more_to_come = bool(self._unstarted) or any(
             one.rule.is_checkpoint for one in rendering.members
         )
@@ -274,9 +277,43 @@ class Driver:
             self._reporting.submit(self._report, job, rendering, future)
 
     def _report(self, job: Job, rendering: Rendering, future: Future[Outcome]) -> None:
-        try:
-            outcome = rendering.updates.apply(rendering.members, future.result())
+        with self._handing_on_errors():
+            outcome, views, members = future.result(), rendering.views, rendering.members
+            lack = second_try.lack_of(outcome)
+            if outcome.succeeded:
+                outcome = aftermath.settle(views, members, outcome, self._reporter.say_once)
+                second_try.learn_from_success(views, members, outcome)
+            if lack:
+                self._lacking.append((job, rendering, outcome, lack))
+                self._ask_for_a_round()
+            else:
+                self._conclude(job, rendering, outcome)
+
+    def _conclude(self, job: Job, rendering: Rendering, outcome: Outcome) -> None:
+        with self._handing_on_errors():
+            outcome = rendering.updates.apply(rendering.members, outcome)
             self._reporter.ended(job, rendering, outcome)
+
+    def _try_again(self) -> None:
+        """On the scheduler's thread, where rendering is safe. Snakemake sees one long job."""
+        batch: dict[Job, Rendering] = {}
+        while self._lacking and self._connection:
+            job, rendering, outcome, lack = self._lacking.popleft()
+            verdict = second_try.prepare(
+                self._connection[1], job, outcome, lack, self._reporter.say_once
+            )
+            if isinstance(verdict, Outcome):
+                self._reporting.submit(self._conclude, job, rendering, verdict)
+            else:
+                self._connection[0].replace(self._tasks[job], "it needed an undeclared file")
+                batch[job] = self._with_hint(verdict)
+        if batch:
+            self._submit(*self._connect(), batch)
+
+    @contextmanager
+    def _handing_on_errors(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:  # noqa: BLE001 - handed on, or Snakemake would wait for ever
             if not self._has_failed:
                 self._has_failed = True

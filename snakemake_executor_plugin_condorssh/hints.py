@@ -2,11 +2,13 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from condorctl_core.outcome import Outcome, tail
 from condorctl_core.task import ROOT, LaptopFile
 from condorctl_core.text import printable
+from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh.undeclared import named_paths
 
 _MOST_HINTS = 3
@@ -19,17 +21,11 @@ _ABOUT_A_FILE = re.compile(
     r"(open|read|find|locate|load|stat|access)|missing",
     re.IGNORECASE,
 )
-_INDEX_SUFFIXES = (".fai", ".bai", ".csi", ".tbi", ".bwt", ".1.bt2")
+_NOT_PERMITTED = re.compile(r"permission denied|EACCES|not readable", re.IGNORECASE)
 
 
 def hints(outcome: Outcome) -> list[str]:
-    task = outcome.task
-    logs = [own.destination for own in task.outputs if own.is_log and own.destination]
-    files = [outcome.stderr, outcome.stdout, *(log for log in logs[:10] if log.is_file())]
-    text = "\n".join(tail(file, lines=40) for file in files)
-    if outcome.node_root:
-        text = text.replace(outcome.node_root, ROOT)
-
+    task, text = outcome.task, _last_words(outcome)
     found = [_missing_command(name) for match in _NOT_FOUND.findall(text) for name in match if name]
     found = found[:1] if outcome.exit_code in (1, 127) else []
     found += [_unset_variable(name) for name in _variables_set_here(text)]
@@ -41,10 +37,35 @@ def hints(outcome: Outcome) -> list[str]:
         for name in dict.fromkeys(name.rstrip(".") for name in named_paths(line)):
             if os.path.realpath(name) not in own_outputs:
                 found += _about_file(name, sent, is_redirected=f"{ROOT}{name}" in line)
-    if not found and re.search(r"\bindex\b", text, re.IGNORECASE):
-        indexes = (f"{path}{suffix}" for path in sorted(sent) for suffix in _INDEX_SUFFIXES)
-        found = [_not_sent(path) for path in indexes if os.path.isfile(path) and path not in sent]
+    found += [_not_sent(f"/{path}") for path in outcome.traces.skipped]
     return list(dict.fromkeys(found))[:_MOST_HINTS]
+
+
+def missed_names(outcome: Outcome) -> list[str]:
+    """Whatever could be a path in the job's complaints about files."""
+    return _names_in(filter(_ABOUT_A_FILE.search, _last_words(outcome).splitlines()))
+
+
+def unreadable_names(outcome: Outcome) -> list[str]:
+    """A job that has gone on may have printed much since. One that failed may not say why."""
+    lines = _last_words(outcome, size=8 * MB, lines=100_000).splitlines()
+    names = _names_in(filter(_NOT_PERMITTED.search, lines))
+    return names or (missed_names(outcome) if outcome.failure else [])
+
+
+def _names_in(lines: Iterable[str]) -> list[str]:
+    names = []
+    for line in lines:
+        # Most tools do not quote a name with spaces.
+        names += [*named_paths(line), *line.replace(ROOT, "").split(": ")]
+    return [name for name in dict.fromkeys(name.rstrip(".") for name in names) if name]
+
+
+def _last_words(outcome: Outcome, size: int = 4096, lines: int = 40) -> str:
+    logs = [own.destination for own in outcome.task.outputs if own.is_log and own.destination]
+    files = [outcome.stderr, outcome.stdout, *(log for log in logs[:10] if log.is_file())]
+    text = "\n".join(tail(file, size, lines) for file in files)
+    return text.replace(outcome.node_root, ROOT) if outcome.node_root else text
 
 
 def _variables_set_here(text: str) -> list[str]:

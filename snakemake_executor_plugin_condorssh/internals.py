@@ -69,6 +69,7 @@ _NAMES = {
     "resources": ["Resources.DEFAULTS"],
     "rules": ["Rule.expand_params", "Rule.expand_resources"],
     "scheduling.job_scheduler": [
+        "JobScheduler._error_jobs",
         "JobScheduler._finish_jobs",
         "JobScheduler._free_resources",
         "JobScheduler.job_selector",
@@ -76,7 +77,12 @@ _NAMES = {
     ],
     "script": ["script", "ScriptBase._execute_cmd", "PythonScript"],
     "shell": ["shell._get_process_prefix", "shell._process_suffix", "shell._process_prefix"],
-    "workflow": ["Workflow.conda_base_path", "Workflow._build_dag", "Workflow.async_run"],
+    "workflow": [
+        "Workflow.conda_base_path",
+        "Workflow._build_dag",
+        "Workflow.async_run",
+        "Workflow.included",
+    ],
     "wrapper": ["wrapper"],
 }
 _SCRIPT_OBJECT_PARAMETERS = (
@@ -250,6 +256,20 @@ def skip_empty_rounds(workflow: Workflow) -> None:
     scheduler._finish_jobs = finish_all_jobs
 
 
+def in_each_round(workflow: Workflow, action: Callable[[], None]) -> Callable[[], None]:
+    """Have `action` called on the scheduler's thread. Gives a way to ask for a round."""
+    scheduler = workflow.scheduler
+    error_jobs = scheduler._error_jobs
+
+    def act_first() -> None:
+        action()
+        error_jobs()
+
+    scheduler._error_jobs = act_first
+    ask: Callable[[], None] = scheduler._open_jobs.release
+    return ask
+
+
 def steer_selection(
     workflow: Workflow,
     select: Callable[[Iterable[Job], Callable[[Iterable[Job]], list[Job]]], list[Job]],
@@ -385,6 +405,11 @@ def remaining_graph(workflow: Workflow) -> dict[Job, set[Job]]:
     return graph
 
 
+def parents(workflow: Workflow, job: Job) -> Iterable[Job]:
+    found: Iterable[Job] = workflow.dag.dependencies.get(job, ())
+    return found
+
+
 def upstream_among(workflow: Workflow, candidates: Iterable[Job], jobs: Iterable[Job]) -> set[Job]:
     """The candidates that these jobs wait for, directly or not, even if they are finished."""
     wanted, seen, waiting = set(candidates), set[Job](), deque(jobs)
@@ -489,12 +514,18 @@ def local_basedir(workflow: Workflow) -> str | None:
     return basedir if os.path.isdir(basedir) else None
 
 
+def loaded_files(workflow: Workflow) -> list[str]:
+    """The Snakefiles and config files."""
+    snakefiles = (file.get_path_or_uri(secret_free=True) for file in workflow.included)
+    return [str(file) for file in (*snakefiles, *workflow.configfiles) if os.path.isfile(file)]
+
+
 def keeps_incomplete(workflow: Workflow) -> bool:
     return bool(workflow.execution_settings.keep_incomplete)
 
 
-def keeps_temp(workflow: Workflow) -> bool:
-    return bool(workflow.storage_settings.notemp)
+def is_temporary(workflow: Workflow, file: str) -> bool:
+    return is_flagged(file, "temp") and not workflow.storage_settings.notemp
 
 
 # Files
@@ -643,10 +674,11 @@ def marked_incomplete(workflow: Workflow, files: list[str]) -> list[str]:
     return [by_key[key] for key in sorted(keys)]
 
 
-def recorded_end(workflow: Workflow, file: str) -> float:
-    """The output's time when a job last finished it, or 0."""
+def recorded_span(workflow: Workflow, file: str) -> tuple[float, float]:
+    """When a job last began the output, and its time when that job had finished. Else zeros."""
     record = workflow.persistence.metadata(file)
-    return float((record and record.endtime) or 0)
+    end = float((record and record.endtime) or 0)
+    return float((record and record.starttime) or end), end
 
 
 def _cache(workflow: Workflow, job: Job) -> Any:

@@ -77,6 +77,7 @@ class Tree:
         self.workdir = self.place(project.cwd)
         self._redirected = {root for root in project.roots if not _SYSTEM_FOLDER.fullmatch(root)}
         self._rewriting: tuple[re.Pattern[str], dict[str, str]] | None = None
+        self._aliases: dict[str, str] = {}
         self._added: set[str] = set()
         for root in self._redirected:
             self.add_folder(root)
@@ -85,12 +86,27 @@ class Tree:
         """Whether this file, or this folder with all its contents, is sent."""
         return os.path.realpath(name) in self._added
 
+    def has_whole(self, place: str) -> bool:
+        """Like `has`, for a path in the tree."""
+        return f"/{place}" in self._added
+
+    def remove(self, place: str) -> None:
+        del self.inputs[place]
+        self._added.discard(f"/{place}")
+
+    def redirect(self, path: str, alias: str | None = None) -> None:
+        """Have commands find this absolute path in the tree, also if they write it as `alias`."""
+        if alias or not any(is_below(path, one) for one in self._redirected):
+            self._redirected.add(path)
+            self._aliases |= {alias: ROOT + path} if alias else {}
+            self._rewriting = None
+
     def add_input(self, name: str) -> str | None:
         """Send a file or folder. Gives its path in the tree, unless nodes read it in place."""
         if not self._redirect(name := self.project.plain(name)):
             self.read_in_place.add(name)
             return None
-        path = self._resolve(name)
+        path = self.resolve(name)
         waiting = [path]
         while waiting:
             waiting += self._add(waiting.pop())
@@ -115,23 +131,23 @@ class Tree:
 
     def add_folder(self, name: str) -> None:
         """Make a folder exist, without its contents."""
-        if not self.project.is_in_place(path := self._resolve(name)):
+        if not self.project.is_in_place(path := self.resolve(name)):
             self.inputs.setdefault(self.place(path), Folder())
 
-    def substitute(self, path: str, stand_in: str) -> None:
-        """Send what lies at `stand_in`, if anything, in place of what a real path holds."""
+    def substitute(self, path: str, instead: str) -> None:
+        """Send what lies at `instead`, if anything, in place of what a real path holds."""
         for place in [place for place in self.inputs if is_below(place, self.place(path))]:
             del self.inputs[place]
-        waiting = [(path, stand_in)]
+        waiting = [(path, instead)]
         while waiting:
-            path, stand_in = waiting.pop()
-            if os.path.islink(stand_in):
-                self.inputs[self.place(path)] = self._link(os.readlink(stand_in))
-            elif os.path.isdir(stand_in):
+            path, instead = waiting.pop()
+            if os.path.islink(instead):
+                self.inputs[self.place(path)] = self._link(os.readlink(instead))
+            elif os.path.isdir(instead):
                 self.inputs[self.place(path)] = Folder()
-                waiting += [(f"{path}/{one}", f"{stand_in}/{one}") for one in os.listdir(stand_in)]
-            elif os.path.exists(stand_in):
-                self.inputs[self.place(path)] = LaptopFile(Path(stand_in).absolute())
+                waiting += [(f"{path}/{one}", f"{instead}/{one}") for one in os.listdir(instead)]
+            elif os.path.exists(instead):
+                self.inputs[self.place(path)] = LaptopFile(Path(instead).absolute())
 
     def place(self, path: str) -> str:
         """A real path of the laptop as a path in the tree."""
@@ -146,7 +162,7 @@ class Tree:
         if not self._redirect(name := self.project.plain(name)):
             return None
         folder, base = os.path.split(name.rstrip("/"))
-        path = os.path.normpath(os.path.join(self._resolve(folder), base))
+        path = os.path.normpath(os.path.join(self.resolve(folder), base))
         return self.place(path), Path(path)
 
     def rewrite(self, text: str) -> str:
@@ -165,6 +181,7 @@ class Tree:
         targets = {path: ROOT + path for path in self._redirected if not project.is_in_place(path)}
         targets |= {path: path for path in shared if path and not project.contains(path)}
         targets |= {path: f"{ROOT}/{place}" for path, place in project.moved.items()}
+        targets |= self._aliases
         return _pattern(frozenset(targets)), targets
 
     def rewrite_value(self, value: Any) -> Any:
@@ -196,11 +213,11 @@ class Tree:
             self._rewriting = None
         return True
 
-    def _resolve(self, name: str, start: str | None = None, links: int = 0) -> str:
+    def resolve(self, name: str, start: str | None = None, links: int = 0) -> str:
         """The real path. Links and folders that the node must pass on the way are recorded."""
         for cache in self.project.moved:
             if is_below(name, cache):
-                return self._resolve(name[len(cache) :].lstrip("/"), cache)
+                return self.resolve(name[len(cache) :].lstrip("/"), cache)
         path = "/" if os.path.isabs(name) else start or self.project.cwd
         for part in (part for part in name.split("/") if part not in ("", ".")):
             if part == "..":
@@ -212,7 +229,7 @@ class Tree:
                 target = self._add_link(path)
                 if links >= _MAX_LINKS:
                     return path
-                path = self._resolve(target, folder, links + 1)
+                path = self.resolve(target, folder, links + 1)
         return path
 
     def _add_link(self, path: str) -> str:
@@ -242,7 +259,7 @@ class Tree:
             self.inputs[self.place(path)] = LaptopFile(Path(path))
             return ()
         self.inputs[self.place(path)] = Folder()
-        return [self._resolve(name, path) for name in names if name != ".snakemake"]
+        return [self.resolve(name, path) for name in names if name != ".snakemake"]
 
 
 @functools.lru_cache(maxsize=64)

@@ -21,6 +21,8 @@ from snakemake_executor_plugin_condorssh import internals, resources
 from snakemake_executor_plugin_condorssh.hints import hints
 from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.render.task import Rendering, title
+from snakemake_executor_plugin_condorssh.view.refusals import some_paths
+from snakemake_executor_plugin_condorssh.view.scan import MOST_STAND_INS
 
 _LOCALE_VARIABLES = ("LC_ALL", "LC_COLLATE", "LANG")
 _SORT = re.compile(r"(^|[|;&(\n])\s*sort\b")
@@ -45,15 +47,23 @@ class Reporter:
             if findings.added:
                 self.say_once(
                     (rule, "added"),
-                    f"Rule {rule} also gets {_some_paths(findings.added)}, which it uses without "
+                    f"Rule {rule} also gets {some_paths(findings.added)}, which it uses without "
                     "declaring.",
                 )
-            if findings.too_large:
-                self.say_once(
-                    (rule, "too large"),
-                    f"Rule {rule} may need {_some_paths(findings.too_large)}, but that is beyond "
-                    "`undeclared_limit` and is not sent. If it does, add it to the rule's input.",
-                )
+        if unlisted := rendering.views.sources.unlisted:
+            self.say_once(
+                "unlisted",
+                f"The project has more than {MOST_STAND_INS:,} files. A job finds those in "
+                f"{some_paths(unlisted)} if it names, opens or lists them, but not if it only "
+                "tests whether one exists.",
+            )
+        if rendering.is_lineage_cut:
+            self.say_once(
+                "lineage",
+                f"More than {MOST_STAND_INS:,} files are made before rule {rendering.task.name}. "
+                "Its jobs find them if they name, open or list them, but not all of them if they "
+                "only test whether one exists.",
+            )
         if (collation := _laptop_collation()) and any(
             map(_sorts_by_default, rendering.task.commands())
         ):
@@ -94,7 +104,7 @@ class Reporter:
             self._fail(job, printable("\n".join(filter(None, lines))))
             return
         _show(outcome.stderr, sys.stderr)
-        self._note_differences(rendering, outcome)
+        self._note_node_paths(outcome)
         if missing := [file for file in rendering.expected if not rendering.storage.exists(file)]:
             # Snakemake would wait for them in vain, and hold up all other jobs meanwhile.
             self._fail(job, _missing_outputs(printable(name), missing, outcome))
@@ -118,22 +128,15 @@ class Reporter:
             logger.error(message)
         self._executor.report_job_error(SubmittedJobInfo(job), msg=message)
 
-    def _note_differences(self, rendering: Rendering, outcome: Outcome) -> None:
-        """Say where the result is not what a local run would leave."""
-        task, left = outcome.task, [f"/{path}" for path in outcome.undeclared]
-        if left and not any(internals.shadow_depth(m.rule) for m in rendering.members):
-            self.say_once(
-                (task.name, "undeclared"),
-                f"Rule {task.name} also wrote {_some_paths(left)}, which stayed on the node. "
-                "Declare as output whatever you need.",
-            )
+    def _note_node_paths(self, outcome: Outcome) -> None:
+        task = outcome.task
         outputs = [own.destination for own in task.outputs if own.destination and not own.is_log]
         for path in outputs[:_CHECKED_OUTPUTS] if outcome.node_root else ():
             is_small = path.is_file() and path.stat().st_size < MB and os.access(path, os.R_OK)
             if is_small and os.fsencode(outcome.node_root) in path.read_bytes():
                 self.say_once(
                     (task.name, "node path"),
-                    f"{_some_paths([str(path)])} holds a path on the node, where a local run would "
+                    f"{some_paths([str(path)])} holds a path on the node, where a local run would "
                     "have written one on this machine. Use relative paths if later rules read it.",
                 )
 
@@ -148,10 +151,6 @@ def _sorts_by_default(command: Command) -> bool:
         name in command.environment or name in command.script for name in _LOCALE_VARIABLES
     )
     return not has_locale and bool(_SORT.search(command.script))
-
-
-def _some_paths(paths: list[str]) -> str:
-    return some_of([os.path.relpath(path) for path in paths])
 
 
 def _missing_outputs(name: str, missing: list[str], outcome: Outcome) -> str:

@@ -10,6 +10,7 @@ from typing import TypeVar
 from condorctl_core import units
 from condorctl_core.errors import TaskError
 from condorctl_core.task import GpuRequest, Request
+from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.slurm import read_wishes
 
 Resources = Mapping[str, object]
@@ -151,6 +152,14 @@ def environment(resources: Resources) -> dict[str, str]:
 def listed(value: object) -> list[str]:
     """A resource is one string, so lists are written with commas."""
     return [item.strip() for item in str(value or "").split(",") if item.strip()]
+
+
+def named_files(job: Job, resource: str) -> list[str]:
+    """Wildcards may be written as `{sample}` in these resources."""
+    names = listed(job.resources.get(resource))
+    for wildcard, value in job.wildcards.items():
+        names = [name.replace(f"{{{wildcard}}}", value) for name in names]
+    return names
 
 
 def checkpoint_exit_code(resources: Resources) -> int | None:

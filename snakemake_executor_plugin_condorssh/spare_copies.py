@@ -71,7 +71,7 @@ class InterruptedOutputs:
                         delete(kept.parent)
 
     def _has_changed(self, file: str) -> bool:
-        recorded = internals.recorded_end(self._workflow, file)
+        _, recorded = internals.recorded_span(self._workflow, file)
         if stored := self._storage.stored(file):
             return stored.mtime() > recorded + _CLOCK_DOUBT_SECONDS
         return _last_change(file) > recorded

@@ -2,6 +2,8 @@
 
 import bisect
 import os
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import PurePath
 
 from condorctl_core.errors import TaskError
@@ -11,8 +13,10 @@ from condorctl_core.task import PoolFile, TaskOutput
 from condorctl_core.text import starting_with
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
-from snakemake_executor_plugin_condorssh.paths import Project, is_below
+from snakemake_executor_plugin_condorssh.paths import Project
 from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage
+from snakemake_executor_plugin_condorssh.view import names
+from snakemake_executor_plugin_condorssh.view.ledger import Ledger
 
 
 class Surroundings:
@@ -22,7 +26,9 @@ class Surroundings:
         self._storage = storage
         self._workflow = workflow
         self._project = project
+        self.ledger = Ledger()
         self._version: object = None
+        self._folders: dict[str, list[str]] = {}
         self._makers: dict[str, tuple[Job, bool]] = {}
         self._side_files = SideFiles(())
         self._output_folders: set[str] = set()
@@ -38,7 +44,7 @@ class Surroundings:
             return
         self._version = version
         self._makers = {
-            self.absolute(file): (job, internals.is_flagged(file, "temp"))
+            self.absolute(file): (job, internals.is_temporary(self._workflow, file))
             for job in internals.all_jobs(self._workflow)
             for file in (*job.output, *job.log, *filter(None, [job.benchmark]))
         }
@@ -86,7 +92,7 @@ class Surroundings:
             is_sure = not is_temp and internals.is_upstream(self._workflow, maker, job)
             return output if is_sure else None
         folder, name = os.path.split(path)
-        if folder not in self._pool_folders or name[:1] == "." or not self._is_settled(path):
+        if folder not in self._pool_folders or name[:1] == "." or not self.is_settled(path):
             return None
         catalog, pool_folder = self._pool_folders[folder]
         if name not in catalog.names_in(pool_folder, name):
@@ -107,21 +113,39 @@ class Surroundings:
     def holds_outputs(self, folder: str) -> bool:
         return folder in self._output_folders
 
-    def may_send(self, path: str) -> bool:
-        """Only visible files of the project, and none that a job is still to write or delete."""
-        project = self._project
-        for candidate in {path, os.path.realpath(path)}:
-            roots = [root for root in project.roots if is_below(candidate, root)]
-            if not roots or "/." in candidate[len(max(roots, key=len).rstrip("/")) :]:
-                return False
-        return self._is_settled(path)
+    def is_in_flux(self, path: str) -> bool:
+        """Whether it is an output that a job is still to write, or Snakemake to delete."""
+        maker, is_temp = self._makers.get(path, (None, False))
+        return bool(maker) and (is_temp or internals.is_unfinished(self._workflow, maker))
 
-    def _is_settled(self, path: str) -> bool:
+    def may_send(self, path: str) -> bool:
+        """Nothing hidden, no credential, and nothing that is in flux."""
+        both = {path, os.path.realpath(path)}
+        is_private = (
+            names.is_hidden(one, self._project) or names.is_credential(one) for one in both
+        )
+        return self.is_settled(path) and not any(is_private)
+
+    def sources_in(self, top: str, most: int) -> list[str]:
+        """The first visible files below a folder, but for by-products, which come and go."""
+        if top not in self._folders:
+            self._folders[top] = list(islice(self._visible_files(top), most))
+        return self._folders[top]
+
+    def forget_folders(self) -> None:
+        self._folders.clear()
+
+    def _visible_files(self, top: str) -> Iterator[str]:
+        for folder, subfolders, files in os.walk(top):
+            subfolders[:] = sorted(n for n in subfolders if n[0] != "." and n != "__pycache__")
+            paths = (os.path.join(folder, name) for name in sorted(files) if name[0] != ".")
+            yield from (path for path in paths if path not in self.ledger.by_products)
+
+    def is_settled(self, path: str) -> bool:
         if self._expected_side_files.owner(path) and path not in self._makers:
             return False
-        while path != "/":
-            maker, is_temp = self._makers.get(path, (None, False))
-            if maker and (is_temp or internals.is_unfinished(self._workflow, maker)):
+        while path.strip("/"):
+            if self.is_in_flux(path):
                 return False
             path = os.path.dirname(path)
         return True

@@ -87,6 +87,9 @@ class Handover:
             if isinstance(entry, Awaited) and isinstance(source, TaskOutput):
                 self._offers[source.task][entry.path] = entry.offer
                 self._takers[source.task].add(f"{job} {entry.offer}\n")
+        for parent in step.parents() if step.task.view else ():
+            offer = self._offers[parent]["."] = f"lineage-{self._ids[parent]}"
+            self._takers[parent].add(f"{job} {offer}\n")
 
     def _shipment(self, job_id: str) -> Shipment:
         context, step = self._context, self._steps[job_id]

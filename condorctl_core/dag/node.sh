@@ -58,6 +58,10 @@ after() {
   if [ "$returned $verdict" = "0 succeeded" ] && pass_on; then
     announce "$earlier"
     exit 0
+  elif [ "$verdict" = misled ]; then
+    # Only the laptop can give it the file. That is no failure, so other jobs go on.
+    announce "$earlier"
+    exit "$GIVE_UP"
   elif [ "$verdict" = failed ] || [ "$returned" = "$REMOVED" ]; then
     failures=$((failures + 1))
   else

@@ -4,7 +4,7 @@ import os
 import posixpath
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +20,7 @@ _SIGNPOST = ".far"
 
 
 def declared_destinations(task: Task, result: Result) -> dict[str, Path]:
-    """Where the task's outputs and their side files go. Nothing else in a result is written."""
+    """Where the task's outputs and their side files go."""
     declared = {output.path: output.destination for output in task.outputs if output.destination}
     owners = SideFiles(own.path for own in task.outputs if own.destination and own.has_side_files)
 
@@ -33,6 +33,34 @@ def declared_destinations(task: Task, result: Result) -> dict[str, Path]:
             if not os.path.isdir(side_file):
                 destinations[path] = side_file
     return {path: to for path, to in destinations.items() if not top_of(path, destinations, False)}
+
+
+def with_by_products(task: Task, result: Result, declared: dict[str, Path]) -> dict[str, Path]:
+    """Of `declared_destinations` and the by-products, those that the task's view lets in.
+
+    The result's traces are told what has become of each file that no output declares.
+    """
+    if (view := task.view) is None:
+        return declared
+    outputs = {output.path: output for output in task.outputs}
+    elsewhere = pool_destinations(task, result)
+    destinations = {path: to for path, to in declared.items() if path in outputs}
+    bytes_left, traces = view.by_product_bytes, result.traces
+    for path, entry in result.made.items():
+        if path in elsewhere or top_of(path, outputs) or isinstance(entry, MadeFolder):
+            continue
+        destination, size = declared.get(path), getattr(entry, "size", 0)
+        if not destination and (top := top_of(path, view.open_folders)) and size <= bytes_left:
+            destination = view.open_folders[top] / path[len(top) + 1 :]
+            bytes_left -= size
+        if destination and view.gate.admits(destination, is_side_file=path in declared):
+            destinations[path] = destination
+            traces.returned.append(path)
+        elif isinstance(entry, StoredFile):
+            traces.changed[path] = entry.digest
+        else:
+            traces.stayed[path] = "file"
+    return destinations
 
 
 def pool_destinations(task: Task, result: Result) -> dict[str, str]:
@@ -185,9 +213,9 @@ def _replace(new: Path, destination: Path) -> None:
         _delete(old)
 
 
-def top_of(path: str, tops: Mapping[str, object], itself: bool = True) -> str | None:
+def top_of(path: str, tops: Container[str], itself: bool = True) -> str | None:
     """The path, or the nearest folder above it, that is in `tops`."""
     path = path if itself else posixpath.dirname(path)
     while path and path not in tops:
-        path = posixpath.dirname(path)
+        path = path.rpartition("/")[0]
     return path or None

@@ -13,8 +13,9 @@ from urllib.parse import urlsplit
 
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
-from condorctl_core.files import tars
+from condorctl_core.files import outlines, tars
 from condorctl_core.files.snapshot import (
+    SMALL_FILE_BYTES,
     Awaited,
     Entry,
     Snapshot,
@@ -22,11 +23,21 @@ from condorctl_core.files.snapshot import (
     StoredFile,
     fingerprint,
 )
-from condorctl_core.task import ROOT, Command, Folder, Link, PathAddition, Pipe, PoolFile, Text
+from condorctl_core.task import (
+    ROOT,
+    Command,
+    Folder,
+    Link,
+    PathAddition,
+    Pipe,
+    PoolFile,
+    StandIn,
+    Text,
+    View,
+)
 from condorctl_core.units import MB, format_bytes
 
 MAX_MANIFEST_BYTES = 512 * MB
-SMALL_FILE_BYTES = MB
 
 # The fraction of a second, which orders the files made in one, costs 1 KB for each.
 _MOST_EXACT_TIMES = 1000
@@ -77,6 +88,11 @@ def _array(name: str, values: Iterable[str]) -> str:
     return f"{name}=({' '.join(map(shlex.quote, values))})"
 
 
+def _table(name: str, values: Mapping[str, str]) -> list[str]:
+    # The key goes through a variable, because bash expands a literal subscript twice.
+    return [f"_name={shlex.quote(key)} {name}[$_name]={value}" for key, value in values.items()]
+
+
 def _function(name: str, steps: Iterable[str]) -> str:
     # One line for each step: bash parses a long chain of && recursively.
     return "\n".join([f"{name}() {{", *(f"{step} || return" for step in steps), "return 0", "}"])
@@ -92,7 +108,8 @@ class _Writer:
         software = {name: own for one in snapshots for name, own in one.software.items()}
         self._software = software
         self._software_folders = {name: f'"$_scratch"/sw{n}' for n, name in enumerate(software)}
-        entries = [entry for snapshot in snapshots for entry in snapshot.entries.values()]
+        entries: list[object] = [own.stored for one in snapshots for own in one.outlines]
+        entries += [entry for snapshot in snapshots for entry in snapshot.entries.values()]
         entries += [file for own in software.values() for file in own.files.values()]
         self._uses_left = Counter(
             entry.digest for entry in entries if isinstance(entry, StoredFile)
@@ -139,15 +156,16 @@ class _Writer:
         }
         given |= {path: "transient" for path, entry in snapshot.entries.items() if _stays(entry)}
         given |= dict.fromkeys(task.transient, "transient")
-        # The name goes through a variable, because bash expands a literal subscript twice.
-        lines += [
-            f"_name={shlex.quote(path)} _given[$_name]={kind}" for path, kind in given.items()
-        ]
+        lines += _table("_given", _without_unlisted(given, snapshot))
 
         made = [*(output.path for output in task.outputs), *task.transient]
         folders = [posixpath.dirname(path) for path in made] + ([] if is_shared else [task.workdir])
         self._folders |= {f"private{index}/home"}
-        steps = self._placements(f"tree{index}", snapshot.entries, [*folders, ".tmp"])
+        absent, in_the_way = (
+            outlines.covered(task.view, snapshot.entries) if task.view else ([], [])
+        )
+        lines += _watching(snapshot, task.view, absent) if task.view else []
+        steps = self._lay_out(f"tree{index}", snapshot, [*folders, ".tmp"], in_the_way)
         commands = list(task.commands())
         for number, command in enumerate(commands):
             steps.append(f'write_text "$_private"/{number} {_quoted(command.script)}')
@@ -155,6 +173,9 @@ class _Writer:
         installs = [f"software_{list(self._software).index(name)}" for name in snapshot.software]
         if snapshot.offers is not None:
             pairs = (word for offer in snapshot.offers.items() for word in offer)
+            lines += _table(
+                "_temporary", {own.path: "1" for own in task.outputs if own.is_temporary}
+            )
             lines.append(_function("task_offers", [shlex.join(["make_offers", *pairs])]))
         return "\n".join(
             [
@@ -165,6 +186,24 @@ class _Writer:
                 "",
             ]
         )
+
+    def _lay_out(
+        self, top: str, snapshot: Snapshot, folders: list[str], in_the_way: list[str]
+    ) -> list[str]:
+        """The outlines, of which a later one wins, and over them the inputs."""
+        pieces = [
+            outline.stored.digest if outline.stored else self._add_piece(outline.data)
+            for outline in reversed(snapshot.outlines)
+        ]
+        if not in_the_way:
+            return self._placements(top, snapshot.entries, folders, pieces)
+        placements = self._placements(top, snapshot.entries, folders)
+        return [
+            " ".join(["splice", top, *pieces, *self._pieces({})]),
+            shlex.join(["in_chunks", "delete", *(f"{top}/{path}" for path in in_the_way)]),
+            shlex.join(["in_chunks", "make_folders", *(f"{top}/{own}" for own in set(folders))]),
+            *placements,
+        ]
 
     def _command_function(self, number: int, command: Command) -> str:
         steps = [" ".join(["await", *map(_in_tree, command.awaits)])] if command.awaits else []
@@ -196,8 +235,13 @@ class _Writer:
         install = [unpack_once, f"install_software {folder}"]
         return f"{unpack}\n{_function(f'software_{index}', install)}"
 
-    def _placements(self, top: str, entries: Mapping[str, Entry], folders: list[str]) -> list[str]:
-        """Steps that lay out the entries below `top`, a folder in the job's sandbox."""
+    def _placements(
+        self, top: str, entries: Mapping[str, Entry], folders: list[str], first: Sequence[str] = ()
+    ) -> list[str]:
+        """Steps that lay out the entries below `top`, a folder in the job's sandbox.
+
+        `first` are pieces of a tar to unpack before them. `folders` gets those that they need.
+        """
         small: dict[str, StoredFile] = {}
         steps = []
         for path, entry in entries.items():
@@ -211,7 +255,9 @@ class _Writer:
                 folders.append(posixpath.dirname(path))
                 steps.append(self._placement(f"{top}/{shlex.quote(path)}", entry))
         self._folders.update(f"{top}/{folder}" for folder in folders)
-        return [" ".join(["splice", top, *self._pieces(small)]), *steps] if small else steps
+        if small or first:
+            steps.insert(0, " ".join(["splice", top, *first, *self._pieces(small)]))
+        return steps
 
     def _placement(self, target: str, entry: StoredFile | Text | Link | Pipe | PoolFile) -> str:
         match entry:
@@ -266,6 +312,28 @@ class _Writer:
         name = f"manifest/h{len(self._files)}"
         self._files[name] = data
         return name
+
+
+def _watching(snapshot: Snapshot, view: View, absent: list[str]) -> list[str]:
+    lists = [f". {outline.list_path}" for outline in snapshot.outlines]
+    return [
+        f"_is_watching=1 _by_product_bytes={view.by_product_bytes}",
+        f"_caches={shlex.quote(outlines.CACHES.pattern)}",
+        _array("_absent", absent),
+        *_table("_guessed", dict.fromkeys(view.guessed, "1")),
+        *_table("_open_folders", {f"/{path}/": "1" for path in view.open_folders}),
+        _function("task_outlines", ["take_lineage"] * (snapshot.offers is not None) + lists),
+    ]
+
+
+def _without_unlisted(given: dict[str, str], snapshot: Snapshot) -> dict[str, str]:
+    """A folder that is only made to exist is still a stand-in, if the view has one there."""
+    view, entries = snapshot.task.view, snapshot.entries
+    return {
+        path: kind
+        for path, kind in given.items()
+        if not (view and entries.get(path) == Folder() and isinstance(view.find(path), StandIn))
+    }
 
 
 def _stays(entry: Entry) -> bool:

@@ -48,6 +48,25 @@ offer_copy() {
   fi
 }
 
+# A lineage has the kind, size and path of what a job has left, and then its own lineage.
+offer_lineage() {
+  local _kind _detail _path _top _lineage_of_this=()
+  while IFS= read -rd '' _kind && IFS= read -rd '' _detail && IFS= read -rd '' _path; do
+    _top=$_path
+    until [[ ! $_top || ${_wanted[$_top]-} || $_top != */* ]]; do _top=${_top%/*}; done
+    [[ $_top && ! ${_temporary[$_top]-} && ! /$_path =~ $_caches ]] || continue
+    case $_kind:$_detail in
+      file:*) _detail=${_detail#*:} && _lineage_of_this+=(file "${_detail%%:*}" "$_path") ;;
+      link:*) _lineage_of_this+=(link "${_detail/#"$_root"//__root__}" "$_path") ;;
+      folder:* | undeclared:folder) _lineage_of_this+=(folder 0 "$_path") ;;
+      undeclared:empty) _lineage_of_this+=(file 0 "$_path") ;;
+      undeclared:* | changed:*) _lineage_of_this+=(file 20 "$_path") ;;
+      deleted:*) _lineage_of_this+=(deleted 0 "$_path") ;;
+    esac
+  done <"$_result"
+  printf '%s\0' "${_lineage_of_this[@]}" "${_lineage[@]}" >"$1"
+}
+
 # make_offers PATH NAME...: also tells node.sh how the task ended. No verdict means a node's fault.
 make_offers() {
   local _kind _detail _path _owner _verdict=succeeded
@@ -61,8 +80,13 @@ make_offers() {
         link) ! find_owner "$_path" || offer_link "$_detail" "$_path" ;;
       esac || return
     done <"$_result"
+    [[ ! ${_offers[.]-} ]] || offer_lineage "out/offers/${_offers[.]}" || return
   fi
   ((_status == 0)) || _verdict=failed
+  if [[ $_is_misled ]]; then
+    _verdict=misled
+    echo 'It needs a file that its rule does not declare. The call that collects it runs it again.' >&2
+  fi
   for _path in "${!_offers[@]}"; do [[ -f $_root/$_path || -d $_root/$_path ]] || _verdict=failed _job_status=$((_status ? _status : 1)); done
   [[ $_stopped ]] || echo "$_verdict" >out/verdict
 }
@@ -86,6 +110,7 @@ take() {
     _target=$_root/$_path _digest=${_detail##*:}
     [[ ! ${_given[$_path]-} || $_path == "$2" ]] || continue
     _given[$_path]=given
+    [[ $_kind != file ]] || _given[$_path]=$_digest
     [[ -d ${_target%/*} ]] || mkdir -p "${_target%/*}" || return
     case $_kind in
       folder) mkdir -p "$_target" ;;
@@ -105,4 +130,37 @@ take() {
   done <"made/offer-$1"
 }
 
-declare -A _placed=()
+# Puts stand-ins where earlier jobs have left files. Each of many parents gets a share of the time.
+take_lineage() {
+  local _lists=("$_scratch"/made/offer-lineage-*) _list _left _kind _detail _path _spare_bytes=$((20 << 20))
+  local -A _seen=()
+  for _list in "${_lists[@]}"; do
+    _left=$((20 + 20 * _most_undeclared / ${#_lists[@]}))
+    while IFS= read -rd '' _kind && IFS= read -rd '' _detail && IFS= read -rd '' _path; do
+      ((_left-- > 0 && ${#_seen[@]} < _most_undeclared)) || { record cut && break; }
+      [[ ! ${_seen[$_path]-} ]] || continue
+      _seen[$_path]=1 _lineage+=("$_kind" "$_detail" "$_path")
+      [[ ${_given[$_path]-} ]] || inherit "$_kind" "$_detail" "$_path" || return
+    done <"$_list"
+  done
+}
+
+# inherit KIND DETAIL PATH.
+inherit() {
+  local _size=20 _kind=given
+  [[ -d ${3%/*} ]] || mkdir -p -- "${3%/*}" || return
+  [[ $1 == folder || (! -L $3 && ! -e $3) ]] || rm -rf -- "$3"
+  case $1 in
+    folder) [[ -d $3 ]] || mkdir -- "$3" ;;
+    link) ln -s -- "${2/#\/__root__/"$_root"}" "$3" ;;
+    deleted) _kind=absent _absent+=("$3") ;;
+    file)
+      (($2 > _spare_bytes)) || { _size=$2 && _spare_bytes=$((_spare_bytes - $2)); }
+      if ((_size)); then _kind=needed; else _kind=empty; fi
+      printf "%-${_size}.${_size}s" '#condorssh-stand-in' >"$3"
+      ;;
+  esac && outlined "$_kind" "$3"
+}
+
+_lineage=()
+declare -A _placed=() _temporary=()

@@ -23,7 +23,8 @@ _FILE = re.compile(
 )
 # As far as a tar header goes.
 _LATEST_TIME = 2**33 - 1
-_INDEX_SUFFIXES = (".bai", ".crai", ".csi", ".tbi", ".fai", ".gzi", ".dict", ".idx")
+_TRACES = ("undeclared", "needed", "skipped", "used", "changed", "deleted", "blind", "cut")
+INDEX_SUFFIXES = (".bai", ".crai", ".csi", ".tbi", ".fai", ".gzi", ".dict", ".idx")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +33,29 @@ class MadeFolder:
 
 
 Made = StoredFile | Link | MadeFolder
+
+
+@dataclass
+class Traces:
+    """What a task did beyond its declared files, by paths in its tree.
+
+    `needed` are the stand-ins that it read, with whether it has also replaced them, and `skipped`
+    those that it may do without. `used` are the guessed inputs that it read. `changed` has the new
+    digests of files that it was not to change, if they are still files. `stayed` has the kind of
+    each new entry that does not come back: file, empty, folder, or link to a folder. `returned`
+    are the side files and by-products that do. If `is_blind`, the node could not see reads.
+    If `is_cut`, earlier jobs of its DAG had left more names than it could be given.
+    """
+
+    needed: dict[str, bool] = field(default_factory=dict)
+    skipped: list[str] = field(default_factory=list)
+    used: list[str] = field(default_factory=list)
+    changed: dict[str, str] = field(default_factory=dict)
+    deleted: list[str] = field(default_factory=list)
+    stayed: dict[str, str] = field(default_factory=dict)
+    returned: list[str] = field(default_factory=list)
+    is_blind: bool = False
+    is_cut: bool = False
 
 
 @dataclass
@@ -51,10 +75,14 @@ class Result:
     fault: str | None = None
     damaged: list[str] = field(default_factory=list)
     made: dict[str, Made] = field(default_factory=dict)
-    undeclared: list[str] = field(default_factory=list)
+    traces: Traces = field(default_factory=Traces)
     special: list[str] = field(default_factory=list)
     stragglers: list[str] = field(default_factory=list)
     usage: dict[int, list[Usage]] = field(default_factory=dict)
+
+    @property
+    def undeclared(self) -> list[str]:
+        return [path for path, kind in self.traces.stayed.items() if kind != "folder"]
 
     def stored_files(self) -> list[StoredFile]:
         return [entry for entry in self.made.values() if isinstance(entry, StoredFile)]
@@ -123,7 +151,7 @@ class SideFiles:
 
     def owner(self, path: str) -> str | None:
         stem, suffix = posixpath.splitext(path)
-        if suffix in _INDEX_SUFFIXES and stem in self._by_stem:
+        if suffix in INDEX_SUFFIXES and stem in self._by_stem:
             return self._by_stem[stem]
         while suffix and stem not in self._outputs:
             stem, suffix = posixpath.splitext(stem)
@@ -143,12 +171,29 @@ def _take(result: Result, kind: str, detail: str, path: str) -> None:
         result.exit_code, result.ended = int(detail), _seconds(path)
     elif kind == "usage":
         result.usage[int(path.removesuffix(".usage"))] = parse_usage(detail)
-    elif kind == "undeclared":
-        result.undeclared.append(path)
+    elif kind in _TRACES:
+        _take_trace(result.traces, kind, detail, path)
     elif kind == "special":
         result.special.append(path)
     else:
         _take_trouble(result, kind, detail)
+
+
+def _take_trace(traces: Traces, kind: str, detail: str, path: str) -> None:
+    if kind == "blind":
+        traces.is_blind = True
+    elif kind == "cut":
+        traces.is_cut = True
+    elif not is_inside(path):
+        return
+    elif kind == "undeclared":
+        traces.stayed[path] = detail
+    elif kind == "needed":
+        traces.needed[path] = detail == "replaced"
+    elif kind == "changed":
+        traces.changed[path] = detail
+    else:
+        getattr(traces, kind).append(path)
 
 
 def _take_trouble(result: Result, kind: str, detail: str) -> None:

@@ -26,7 +26,8 @@ _scratch=$PWD _job_status=0 _stopped='' _groups=() _padding=0 _is_packed='' _swe
 _files=() _file_paths=() _file_results=() _file_digests=() _endings=()
 _chunk=1000        # names on one command line
 _small=1048576     # outputs below this size are bundled if there are many
-_most_undeclared=200
+_most_undeclared=3000
+_caches='/(\.snakemake|__pycache__)/'
 _quiet_seconds=10  # stragglers that leave the outputs alone for this long are taken for daemons
 _patience_seconds=60
 _quick_seconds=5   # process ids do not come full circle in this time
@@ -81,6 +82,8 @@ place() {
 }
 
 write_text() { printf '%s' "$2" >"$1"; }
+delete() { rm -rf "$@"; }
+make_folders() { mkdir -p "$@"; }
 
 install_software() {
   local _log=$1/../${1##*/}.log
@@ -160,6 +163,7 @@ sample() {
     _memory=(0 0 0 0)
     measure "$1"
     echo "memory ${_memory[*]}"
+    ((_round < 12)) || stop_if_misled "$_command"
   done
 }
 
@@ -336,28 +340,50 @@ matches_pattern() {
   return 1
 }
 
-# walk FOLDER/ [inside]: lists what goes back. Everything does, inside a wanted folder.
+# walk FOLDER/ [inside] [open]: lists what goes back. Everything does, inside a wanted folder.
+# In an open one, by-products do.
 walk() {
-  local _entry _path _inside
+  local _entry='' _path _inside _in_open=${3:-${_open_folders[/$1]-}}
   [[ -r $_root/$1 && -x $_root/$1 ]] || chmod u+rx "$_root/$1" || [[ ! ${2-}${_patterns[*]} ]] || note_unreadable "$1"
   for _entry in "$_root/$1"*; do
     _path=$1${_entry##*/}
+    [[ ${_given[$_path]-} != needed ]] || continue
     _inside=${2:-${_wanted[$_path]-}}
     if [[ $_inside ]]; then
       note_output "$_entry"
-    elif [[ ${_given[$_path]-} == transient || $_path == .tmp ]]; then
+    elif [[ ${_given[$_path]-} == transient || $_path == .tmp || $_path == .outlines ]]; then
       continue
     elif ((${#_patterns[@]})) && matches_pattern "$_path"; then
       [[ ${_given[$_path]-} && ! -f $_entry ]] || note_output "$_entry"
-    elif [[ ! ${_given[$_path]-} && -f $_entry ]]; then
-      if [[ ! -L $_entry ]] && is_side_file "$_path"; then
-        note_file "$_entry"
-      elif [[ $_path != */.snakemake/* && $_path != */__pycache__/* ]] && ((_undeclared++ < _most_undeclared)); then
-        record undeclared '' "$_path"
-      fi
+    elif [[ ! ${_given[$_path]-} && (-f $_entry || -L $_entry) ]]; then
+      note_new_file "$_entry"
     fi
-    [[ -L $_entry || ! -d $_entry ]] || walk "$_path/" "$_inside"
+    if [[ -L $_entry || ! -d $_entry ]]; then
+      continue
+    elif [[ ${_entry##*/} == .* || ${_entry##*/} == __pycache__ ]]; then
+      walk "$_path/" "$_inside"
+    else
+      walk "$_path/" "$_inside" "$_in_open"
+    fi
   done
+  [[ $_entry || ${2-} || ${_given[${1%/}]-} ]] || note_stayed "$_root/${1%/}"
+}
+
+note_new_file() {
+  if [[ ! -L $1 ]] && is_side_file "$_path"; then
+    note_file "$1"
+  elif [[ $_in_open && $_status == 0 && ${1##*/} != .* ]]; then
+    _by_products+=("$1")
+  else
+    note_stayed "$1"
+  fi
+}
+
+note_stayed() {
+  local _path=${1:${#_root}+1} _kind=file
+  [[ ! /$_path =~ $_caches ]] && ((_undeclared++ < _most_undeclared)) || return 0
+  if [[ -d $1 && -L $1 ]]; then _kind='link'; elif [[ -d $1 ]]; then _kind=folder; elif [[ -f $1 && ! -s $1 ]]; then _kind=empty; fi
+  record undeclared "$_kind" "$_path"
 }
 
 note_output() {
@@ -454,12 +480,13 @@ list_noted_files() {
 }
 
 hand_back() {
-  local _path _folders=() _undeclared=0 _usage _text
+  local _path _folders=() _undeclared=0 _usage _text _by_products=() _by_product_count=0
   local -A _wanted=() _stems=()
   for _path; do _wanted[$_path]=1 && _stems[${_path%.*}]=$_path; done
   # A file must not change after its digest is taken.
   ((${#_stragglers[@]} == 0)) || kill -KILL "${!_stragglers[@]}" 2>/dev/null
   walk ''
+  in_chunks take_by_products "${_by_products[@]}"
   in_chunks list_folders "${_folders[@]}" || return
   for _usage in "$_private"/*.usage; do
     IFS= read -rd '' _text <"$_usage"
@@ -470,6 +497,19 @@ hand_back() {
 
 # Under DAGMan, the manifest replaces this.
 task_offers() { :; }
+
+### Stand-ins. runner.py puts the file in this line's place.
+
+# shellcheck source=condorctl_core/files/stand_ins.sh
+. ./stand_ins.sh
+
+# when_watching FUNCTION
+when_watching() {
+  [[ $_is_watching ]] || return 0
+  cd "$_root" && "$1"
+  local _outcome=$?
+  cd "$_scratch" && return "$_outcome"
+}
 
 ### Tasks
 
@@ -505,8 +545,8 @@ end_tasks() {
 run_task() {
   local _root=$_scratch/tree$1 _private=$_scratch/private$1 _result=$_scratch/out/$1.result
   local _status=1 _workdir _outputs _logs _patterns _checkpoint_code='' _checkpoint_paths _name
-  local _stragglers=()
-  local -A _given=()
+  local _stragglers=() _is_watching='' _absent=() _guarded=() _watched=() _states _is_blind='' _is_misled='' _by_product_bytes=0
+  local -A _given=() _guessed=() _holders=() _open_folders=()
   [[ ! $_stopped ]] || return
   now
   record start "$_now" "$_root"
@@ -515,10 +555,11 @@ run_task() {
   . "manifest/$1"
   if ((${#_damaged[@]})); then
     for _name in "${_damaged[@]}"; do record damaged "$_name"; done
-  elif ! prepare_task; then
+  elif ! prepare_task || ! when_watching start_watching; then
     record fault 'could not unpack the inputs'
   else
     task_software && task_stages && _status=0
+    when_watching finish_watching || { _status=$((_status ? _status : 1)) _checkpoint_code=''; }
     [[ $_status != "$_checkpoint_code" ]] || save_checkpoint
     ((_status != 0)) || _logs+=("${_outputs[@]}")
     hand_back "${_logs[@]}" || record fault 'could not pack the outputs'

@@ -23,9 +23,11 @@ from condorctl_core.task import (
     Text,
 )
 from condorctl_core.text import printable
+from condorctl_core.units import MB
 
 MAX_FILES = 200_000
 MAX_DEPTH = 200
+SMALL_FILE_BYTES = MB
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -64,19 +66,32 @@ class StoredBundle:
 
 
 @dataclass(frozen=True)
+class PackedOutline:
+    """A tar without its end, as `data` or else `stored`. It puts its list at `list_path`."""
+
+    data: bytes
+    list_path: str
+    disk_bytes: int
+    stored: StoredFile | None = None
+
+
+@dataclass(frozen=True)
 class Snapshot:
-    """In a DAG, `offers` names the outputs that later jobs wait for, by their paths."""
+    """In a DAG, `offers` names the outputs that later jobs wait for, by their paths. The path "."
+    stands for the names of all that this job and those before it have made."""
 
     task: Task
     entries: Mapping[str, Entry]
     software: Mapping[str, StoredBundle]
     image: StoredFile | PoolFile | None
     offers: Mapping[str, str] | None = None
+    outlines: tuple[PackedOutline, ...] = ()
 
     def sandbox_files(self) -> Iterator[StoredFile]:
         yield from (entry for entry in self.entries.values() if isinstance(entry, StoredFile))
         for software in self.software.values():
             yield from software.files.values()
+        yield from (outline.stored for outline in self.outlines if outline.stored)
 
     def stored_files(self) -> Iterator[StoredFile]:
         yield from self.sandbox_files()
@@ -87,7 +102,7 @@ class Snapshot:
         """The same files, for the same work rendered again with another request."""
         kept = {path: entry for path, entry in self.entries.items() if not isinstance(entry, Text)}
         texts = {path: text for path, text in task.inputs.items() if isinstance(text, Text)}
-        return replace(self, task=task, entries=kept | texts)
+        return replace(self, task=replace(task, view=self.task.view), entries=kept | texts)
 
 
 def check_task(task: Task) -> None:

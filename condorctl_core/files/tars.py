@@ -1,5 +1,6 @@
 """Tar streams whose size is known before any file is read."""
 
+import os
 import tarfile
 from collections.abc import Iterable, Mapping
 
@@ -17,9 +18,33 @@ def header(
 
 def exact_time(mtime: float) -> bytes:
     """Goes before a header, which holds only whole seconds. BusyBox passes it over."""
-    record = f" mtime={mtime:.6f}\n".encode()
-    record = b"%d%s" % (len(record) + 2, record)
-    return header("time", len(record), kind=tarfile.XHDTYPE) + record + padding(len(record))
+    return _extended({"mtime": f"{mtime:.6f}"})
+
+
+def sparse_file(name: str, data: bytes, size: int, mode: int, mtime: int) -> bytes:
+    """A member with a hole after its data. From BusyBox's tar, the file has only the data."""
+    info = tarfile.TarInfo("sparse")
+    info.size, info.mode, info.mtime = len(data), mode, max(mtime, 0)
+    holes = {"size": str(size), "numblocks": "2", "map": f"0,{len(data)},{size},0"}
+    values = {f"GNU.sparse.{key}": value for key, value in holes.items()} | {"path": name}
+    return _extended(values) + info.tobuf(tarfile.USTAR_FORMAT) + data + padding(len(data))
+
+
+def link(name: str, target: str) -> bytes:
+    info = tarfile.TarInfo(name)
+    info.type, info.linkname = tarfile.SYMTYPE, target
+    return info.tobuf(tarfile.GNU_FORMAT)
+
+
+def _extended(values: Mapping[str, str]) -> bytes:
+    """tarfile would mark a name that is not UTF-8 in a way that GNU tar complains of."""
+    records = b""
+    for key, value in values.items():
+        record = os.fsencode(f" {key}={value}\n")
+        # The length in front counts its own digits.
+        length = len(record) + len(str(len(record) + len(str(len(record)))))
+        records += b"%d%s" % (length, record)
+    return header("more", len(records), kind=tarfile.XHDTYPE) + records + padding(len(records))
 
 
 _BLANK = header("")

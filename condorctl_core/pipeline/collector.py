@@ -17,6 +17,7 @@ from condorctl_core.files.delivery import (
     declared_destinations,
     pool_destinations,
     top_of,
+    with_by_products,
 )
 from condorctl_core.files.links import check_links
 from condorctl_core.files.snapshot import StoredFile
@@ -227,6 +228,7 @@ class Collector:
             node_root=result.root,
             retries=arrival.ending.progress.retries,
             placed=arrival.placed,
+            traces=result.traces,
         )
         _note(arrival, failure=outcome.failure, advice=outcome.advice, delivered=time.time())
         self._on_end(ticket, outcome, delivered)
@@ -250,9 +252,11 @@ def _with_destinations(arrival: Arrival, end: End) -> Arrival:
     task, result = arrival.ticket.current.task, arrival.report.result
     if end.failure:
         task = replace(task, outputs=tuple(output for output in task.outputs if output.is_log))
+        task = replace(task, view=task.view and replace(task.view, open_folders={}))
     arrival.end = end
     try:
-        destinations = declared_destinations(task, result)
+        declared = declared_destinations(task, result)
+        destinations = with_by_products(task, result, declared)
         check_links(task, result, destinations)
         arrival.destinations, arrival.pool_paths = destinations, pool_destinations(task, result)
     except ResultError as error:

@@ -69,6 +69,11 @@ def _unkeyed(task: Task, entries: Mapping[str, Entry]) -> Iterator[tuple[str, En
             yield path, entries[path]
 
 
+def _may_lack(task: Task, path: str) -> bool:
+    """A job that needed a guessed input and had a stand-in says so in its result."""
+    return path in task.concurrent or bool(task.view and path in task.view.guessed)
+
+
 def _changed_inputs(record: TaskRecord, ticket: Ticket, deliveries: Deliveries) -> Iterator[str]:
     task, entries, given = ticket.task, ticket.current.entries, record.details["unkeyed"]
     for path, earlier in given.items():
@@ -80,7 +85,7 @@ def _changed_inputs(record: TaskRecord, ticket: Ticket, deliveries: Deliveries) 
         if not is_same:
             yield path
     for path, _ in _unkeyed(task, entries):
-        if not (path in given or path in task.concurrent or deliveries.accounts_for(path)):
+        if not (path in given or _may_lack(task, path) or deliveries.accounts_for(path)):
             yield path
     for path, state in record.details["outside"].items():
         if ticket.outside.get(path) != tuple(state):

@@ -9,8 +9,8 @@ from condorctl_core.access_point import words
 from condorctl_core.condor.submit import Submission, is_machine_name, job_commands
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
-from condorctl_core.files.manifest import SMALL_FILE_BYTES, Manifest, checked_url, write_manifest
-from condorctl_core.files.snapshot import Snapshot, StoredFile
+from condorctl_core.files.manifest import Manifest, checked_url, write_manifest
+from condorctl_core.files.snapshot import SMALL_FILE_BYTES, Snapshot, StoredFile
 from condorctl_core.files.store import shelved
 from condorctl_core.pipeline.job import new_id
 from condorctl_core.pipeline.retries import Attempt, ceiling
@@ -94,6 +94,7 @@ def _disk_needs(snapshots: Sequence[Snapshot], config: Config) -> tuple[int, int
     needed = sum(size * (2 if size < SMALL_FILE_BYTES else 1) for size in sizes)
     needed += sum(own.bundle.unpacked_bytes for own in software.values())
     needed += sum(file.size for own in software.values() for file in own.files.values())
+    needed += sum(own.disk_bytes for snapshot in snapshots for own in snapshot.outlines)
     needed += snapshots[0].image.size if snapshots[0].image else 0
     floor = math.ceil(needed / MB) + _RUNNER_DISK_MB
     # Whole GB make requests alike, so that a job fits the slot that the last one left.

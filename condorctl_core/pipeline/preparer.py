@@ -11,6 +11,7 @@ from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.files.digests import DigestCache
 from condorctl_core.files.key import task_key
+from condorctl_core.files.outlines import OutlinePacker
 from condorctl_core.files.outside import outside_states
 from condorctl_core.files.results import MadeFolder
 from condorctl_core.files.snapshot import (
@@ -43,6 +44,7 @@ class Preparer:
         self._arch = arch
         self._bundles: dict[str, Bundle | TaskError] = {}
         self._building = threading.Lock()
+        self._outlines = OutlinePacker()
         self._learned: dict[str, Attempt] = {}
         self.tickets: dict[Task, Ticket] = {}
 
@@ -82,6 +84,7 @@ class Preparer:
             check_task(task)
             ticket.outside = outside_states(task, self._on_pool)
             snapshot = take_snapshot(task, self._digests, self.build(_software(task)))
+            snapshot = replace(snapshot, outlines=self._outlines.pack(task))
             ticket.snapshot = self._with_made_inputs(snapshot)
             ticket.key = task_key(ticket.snapshot, self._config)
 

@@ -2,6 +2,7 @@
 
 import errno
 import math
+import posixpath
 import signal
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,7 @@ from condorctl_core.condor.progress import Progress, State
 from condorctl_core.config import Config
 from condorctl_core.files.results import Result
 from condorctl_core.task import Request
+from condorctl_core.text import some_of
 
 # Without `max_memory` or `max_disk`, a request may grow this many times, or to this many MB.
 _DEFAULT_GROWTH = 4
@@ -150,6 +152,9 @@ def _exit(ending: Ending) -> End:
     code, step = ending.result.exit_code, ending.result.failed_step
     if code == 0:
         return End()
+    if needed := ending.result.traces.needed:
+        names = some_of([posixpath.basename(path) for path in needed])
+        return End(f"needed {names}{ending.place} (job {ending.job_id}), but had only a stand-in.")
     when = {"software": " while its software was set up", "job_setup": " in `job_setup`"}
     advice = ""
     if code == 128 + signal.SIGKILL:

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from importlib import resources
 
 from condorctl_core.access_point import in_workdir, words
 from condorctl_core.condor.commands import user_command_names
 from condorctl_core.config import Config
 from condorctl_core.files import tars
+from condorctl_core.files.runner import runner_script
 from condorctl_core.files.snapshot import StoredFile, fingerprint
 from condorctl_core.files.store import in_chunks
 from condorctl_core.journal import JobRecord, Record, TaskRecord
@@ -76,7 +76,7 @@ def stage(context: Context, shipments: Sequence[Shipment]) -> tuple[set[str], di
         files |= {f"jobs/{job.id}/{name}": data for name, data in parcel.folder_files.items()}
         requests += [words("job_link", job.id, *link) for link in parcel.pool_paths.items()]
     runner = f"jobs/{jobs[0].id}/runner.sh"
-    files[runner] = resources.files("condorctl_core.files").joinpath("runner.sh").read_bytes()
+    files[runner] = runner_script().encode()
     # Moved into place, because a job may be reading the earlier copy.
     requests.append(words("mv", "-f", runner, f"{folder}/runner.sh"))
     needs = {digest for _, parcel in shipments for digest in parcel.needs}

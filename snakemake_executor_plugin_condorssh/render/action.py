@@ -68,7 +68,14 @@ class Setting:
         folders = [*folders, *self.search.project_folders("PYTHONPATH")]
         modules, files = scan_imports(sources, [Path(folder) for folder in folders])
         for file in sorted(files):
-            self.tree.add_input(str(file))
+            self.search.imported(str(file))
+        for needed in map(Path, self.search.needed_python):
+            # Any folder above it may be the one that the job has put on its path.
+            above = [one for one in needed.parents if self.tree.project.contains(str(one))]
+            source = needed.read_text(errors="replace")
+            more, files = scan_imports([source], above or [needed.parent])
+            modules |= more
+            self.search.wishes += map(str, sorted(files))
         if modules & {"matplotlib", "pylab", "seaborn"}:
             # Read from the working folder. Without it, plots would differ and nothing would fail.
             self.search.named("matplotlibrc")

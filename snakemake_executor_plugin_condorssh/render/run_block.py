@@ -26,6 +26,8 @@ def run_action(setting: Setting) -> Action:
     sent = pickled((function, arguments), tree.rewrite)
     for text in sorted(sent.strings):
         setting.search.in_command(text)
+    if setting.search.has_left_the_project:
+        sent = pickled((function, arguments), tree.rewrite)
 
     # The Snakefile's folder and whatever it has put on the path, but no installed packages.
     prefixes = (sys.prefix, sys.base_prefix)

@@ -29,6 +29,7 @@ def script_action(setting: Setting) -> Action:
     if facts.is_local:
         # A script may read itself, or look for its neighbours from where it lies.
         setting.tree.add_input(facts.location)
+        setting.search.beside_script(facts.location)
     setting.search.in_source(code, folder)
 
     python: PythonNeed | None

@@ -18,6 +18,7 @@ from snakemake_executor_plugin_condorssh.spare_copies import InterruptedOutputs
 from snakemake_executor_plugin_condorssh.surroundings import Surroundings
 from snakemake_executor_plugin_condorssh.undeclared import Findings, Search
 from snakemake_executor_plugin_condorssh.updates import Updates, updated_files
+from snakemake_executor_plugin_condorssh.view.building import ViewBuilder, Views
 
 # Snakemake adds it on the laptop, so a folder that stayed on the pool has none.
 _TIMESTAMP = "/.snakemake_timestamp"
@@ -33,6 +34,8 @@ class Rendering:
     findings: dict[str, Findings]
     storage: PoolStorage
     updates: Updates
+    views: Views
+    is_lineage_cut: bool
 
 
 @dataclass
@@ -69,8 +72,14 @@ class Renderer:
         self.software = SoftwareChooser(workflow, config)
         self.storage = PoolStorage(workflow, config)
         self.surroundings = Surroundings(workflow, self.project, self.storage)
+        self.views = Views(workflow, self.project, self.surroundings, self.storage)
         self.updates = Updates(workflow, self.project)
         self.interrupted_outputs = InterruptedOutputs(workflow, self.project, self.storage)
+
+    def refresh(self) -> None:
+        """Before jobs are rendered, once others may have ended."""
+        self.surroundings.refresh()
+        self.views.sources.refresh()
 
     def fetch_inputs(self, job: Job) -> None:
         """Get to the laptop what rendering the job needs from storage, as far as it exists."""
@@ -86,6 +95,12 @@ class Renderer:
         self.interrupted_outputs.set_aside(members)
         self.storage.clear_outputs(members)
         internals.clear_outputs(self._workflow, members)
+
+    def prepare_folders(self, members: list[Job]) -> None:
+        for member in members:
+            written = (*member.output, *member.log, *filter(None, [member.benchmark]))
+            for file in filter(internals.is_on_laptop, written):
+                os.makedirs(os.path.dirname(file.rstrip("/")) or ".", exist_ok=True)
 
     def render(self, job: Job, grown: Request | None = None) -> Rendering:
         """The job's old outputs must be gone, since a link among them would be followed."""
@@ -103,10 +118,15 @@ class Renderer:
             self._route_update(file, tree, products)
 
         declared = set(tree.inputs)
-        commands, findings, images = {}, {}, set()
+        name, label = identity(job)
+        builder = ViewBuilder(self.views, members, (name, label), tree, written)
+        commands, findings, images, searches = {}, {}, set(), []
         for number, member in enumerate(members):
             is_minimal = "minimal" in (internals.shadow_depth(member.rule) or "")
             search = Search(self.surroundings, tree, member, written, is_enabled=not is_minimal)
+            search.leave_out(builder.is_left_out)
+            search.needed_python = builder.needed_python()
+            searches.append(search)
             search.beside_inputs(filter(internals.is_on_laptop, member.input))
             own_growth = None if job.is_group() else grown
             setting = make_setting(self._workflow, member, tree, search, number, own_growth)
@@ -123,7 +143,11 @@ class Renderer:
                 "same image, or put them in different groups."
             )
 
-        name, label = identity(job)
+        checkpoint = _checkpoint(job, tree, products)
+        for search in searches:
+            search.send_literals()
+        view = builder.finish(searches, absent=checkpoint.paths if checkpoint else ())
+        unkeyed = view.guessed.union(*(search.unkeyed for search in searches))
         task = Task(
             name=name,
             label=label,
@@ -132,16 +156,28 @@ class Renderer:
             outputs=tuple(products.outputs.values()),
             transient=tuple(products.transient),
             incidental=frozenset(
-                path for path in tree.inputs if self._is_incidental(tree, path, path in declared)
+                path
+                for path in tree.inputs
+                if path in unkeyed or self._is_incidental(tree, path, path in declared)
             ),
             workdir=tree.workdir,
             image=next(iter(images), None),
-            checkpoint=_checkpoint(job, tree, products),
+            checkpoint=checkpoint,
             request=resources.to_request(_resources(job, members), job.priority),
             concurrent=self._concurrent(tree, declared, members),
             read_in_place=self._read_in_place(tree, written),
+            view=view,
         )
-        return Rendering(task, members, products.expected, findings, self.storage, self.updates)
+        return Rendering(
+            task,
+            members,
+            products.expected,
+            findings,
+            self.storage,
+            self.updates,
+            self.views,
+            builder.lineage.is_cut,
+        )
 
     def expect_outputs(self, member: Job, task: Task) -> None:
         """Let later jobs take the member's outputs from its task, before they exist."""
@@ -197,7 +233,7 @@ class Renderer:
         for member in members:
             has_side_files = internals.shadow_depth(member.rule) is None
             logs, outputs = set(member.log), set(member.output)
-            extra = _listed_files(member, "htcondor_transfer_output_files")
+            extra = resources.named_files(member, "htcondor_transfer_output_files")
             for file in filter(internals.is_on_laptop, (*member.output, *member.log, *extra)):
                 if (located := tree.locate_output(file)) is None:
                     continue
@@ -210,6 +246,7 @@ class Renderer:
                     continue
                 is_log = file in logs
                 output = Output(path, destination, is_log or keeps_failed, has_side_files)
+                output = replace(output, is_temporary=internals.is_temporary(workflow, file))
                 if stored := self.storage.stored(file):
                     output = replace(output, destination=None, pool_path=stored.pool_path)
                 products.outputs[path] = output
@@ -220,7 +257,7 @@ class Renderer:
     def _stays_on_node(self, member: Job, file: str, members: list[Job]) -> bool:
         if internals.is_flagged(file, "pipe", "service", "nodelocal"):
             return True
-        is_temp = internals.is_flagged(file, "temp") and not internals.keeps_temp(self._workflow)
+        is_temp = internals.is_temporary(self._workflow, file)
         return is_temp and not internals.is_needed_outside(self._workflow, member, file, {*members})
 
 
@@ -252,21 +289,13 @@ def _is_pipe_group(job: Job) -> bool:
     return all(member.rule.group is None for member in job.jobs)
 
 
-def _listed_files(job: Job, resource: str) -> list[str]:
-    """Wildcards may be written as `{sample}` in these resources."""
-    names = resources.listed(job.resources.get(resource))
-    for wildcard, value in job.wildcards.items():
-        names = [name.replace(f"{{{wildcard}}}", value) for name in names]
-    return names
-
-
 def _inputs(job: Job, written: set[str]) -> Iterator[str]:
     for file in filter(internals.is_on_laptop, job.input):
         if file not in written or file in job.output:
             yield file
     yield from (file for file in job.output if internals.is_flagged(file, "update"))
     for resource in ("htcondor_transfer_input_files", "input"):
-        for name in _listed_files(job, resource):
+        for name in resources.named_files(job, resource):
             if not os.path.exists(name) and not os.path.isabs(name):
                 raise TaskError(f"`{resource}` names {name!r}, which does not exist. Correct it.")
             yield name
@@ -296,7 +325,7 @@ def _checkpoint(job: Job, tree: Tree, products: _Products) -> Checkpoint | None:
         return None
     if job.is_group():
         raise TaskError("A group cannot save checkpoints. Take that rule out of the group.")
-    located = filter(None, map(tree.locate_output, _listed_files(job, "checkpoint_files")))
+    located = filter(None, map(tree.locate_output, resources.named_files(job, "checkpoint_files")))
     named = [path for path, _ in located]
     logs = [products.places[file] for file in job.log if file in products.places]
     return Checkpoint(exit_code, (*named, *logs) if named else tuple(products.outputs))

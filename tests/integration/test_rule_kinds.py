@@ -234,31 +234,6 @@ def test_shadow_update_and_undeclared_files(project):
     assert "stayed on the node" not in output
 
 
-def test_what_is_never_sent_unasked(project):
-    project.configure(undeclared_limit="1MB")
-    project.write(
-        """
-        rule all:
-            input: "seen.txt", "later.txt"
-        rule look:
-            output: "seen.txt"
-            shell:
-                "for f in small.txt .env .git/config ../outside.txt link.txt large.dat later.txt; "
-                "do test ! -e $f || echo $f; done >{output}"
-        rule later:
-            input: "seen.txt"
-            output: "later.txt"
-            shell: "touch {output}"
-        """,
-        dict.fromkeys(("small.txt", ".env", ".git/config", "../outside.txt", "later.txt"), "x")
-        | {"large.dat": bytes(2 * 2**20)},
-    )
-    (project / "link.txt").symlink_to("../outside.txt")
-    output = project.run("--forceall")
-    assert (project / "seen.txt").read_text() == "small.txt\n"
-    assert "may need large.dat, but that is beyond `undeclared_limit`" in output
-
-
 def test_a_failed_update_keeps_the_old_file(project):
     project.write(
         """

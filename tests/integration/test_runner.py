@@ -6,7 +6,6 @@ import re
 import shlex
 import subprocess
 from collections import Counter
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -14,8 +13,9 @@ from hypothesis import strategies as st
 
 from condorctl_core import Command, LaptopFile, Output, Task
 from condorctl_core.files import tars
+from condorctl_core.files.runner import runner_script
 from condorctl_core.task import ROOT, Link, Text
-from support.sandbox import RUNNER, lay_out, run_runner
+from support.sandbox import lay_out, run_runner
 
 awkward = st.sampled_from(
     [*" \t\n\r'\"\\$`*?[]{}();&|<>#!~=,-@%é\x1b\x01\x7f", "$(id)", "]=x", "\udcff"]
@@ -154,7 +154,7 @@ def test_a_commands_memory_is_sampled(tmp_path):
 
 
 def test_measuring_a_process_that_has_ended_finds_nothing():
-    [function] = re.findall(r"(?ms)^measure\(\) \{.*?^\}", Path(RUNNER).read_text())
+    [function] = re.findall(r"(?ms)^measure\(\) \{.*?^\}", runner_script())
     script = f"FUNCNEST=20\n{function}\n_memory=(0 0 0 0); measure 0; echo ${{_memory[*]}}"
     done = subprocess.run(["bash", "-c", script], capture_output=True, text=True)
     assert done.stdout == "0 0 0 0\n"

@@ -3,16 +3,16 @@
 import re
 import shutil
 import subprocess
-from importlib import resources
+from dataclasses import replace
 from pathlib import Path
 
 from condorctl_core.config import Config
 from condorctl_core.files.digests import DigestCache
 from condorctl_core.files.manifest import write_manifest
+from condorctl_core.files.outlines import OutlinePacker
 from condorctl_core.files.results import parse_result
+from condorctl_core.files.runner import runner_script
 from condorctl_core.files.snapshot import check_task, take_snapshot
-
-RUNNER = str(resources.files("condorctl_core.files").joinpath("runner.sh"))
 
 
 def lay_out(task, scratch):
@@ -21,6 +21,8 @@ def lay_out(task, scratch):
     digests = DigestCache()
     snapshot = take_snapshot(task, digests, {})
     digests.close()
+    packer = OutlinePacker()
+    snapshot = replace(snapshot, outlines=packer.pack(task))
     scratch.mkdir()
     manifest = write_manifest([snapshot], Config(transport="local"), 0o022)
     (scratch / "manifest.tar").write_bytes(manifest.archive)
@@ -33,7 +35,7 @@ def run_runner(scratch, path=None, **constants):
 
     `constants` replace the runner's own, to shorten its waits.
     """
-    text = Path(RUNNER).read_text()
+    text = runner_script()
     for name, value in constants.items():
         text, count = re.subn(rf"(?m)^_{name}=\d+", f"_{name}={value}", text)
         assert count == 1

@@ -1,0 +1,135 @@
+"""An outline as a piece of a tar: its stand-ins, and a list of them for stand_ins.sh."""
+
+import hashlib
+import os
+import re
+import shlex
+import tarfile
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from condorctl_core.files import tars
+from condorctl_core.files.snapshot import SMALL_FILE_BYTES, Entry, PackedOutline, StoredFile
+from condorctl_core.task import Folder, Link, Outline, Outlined, PoolFile, StandIn, Task, View
+from condorctl_core.units import MB
+
+# A comment in most kinds of settings files, and one word that names no file.
+STAND_IN_TEXT = b"#condorssh-stand-in\n"
+# What tools leave for their own use, and can do without. bash reads this expression too.
+CACHES = re.compile(
+    r"/(\.snakemake|__pycache__|\.[^/]*cache|\.ipynb_checkpoints|\.hypothesis|\.coverage"
+    r"|\.Rhistory|\.RData|\.Rproj\.user|\.DS_Store|\._[^/]*|\.[^/]*\.sw[op])(/|$)"
+)
+
+# A hole takes no room, but HTCondor counts it. The smallest files get their true size first.
+_TRUE_SIZE_BYTES = 100 * MB
+_MOST_IN_MANIFEST = 24
+_DISK_BYTES_FOR_EACH = 8192
+
+
+class OutlinePacker:
+    """Large outlines go through the store, so that all their jobs share one upload."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._stored: dict[Outline, PackedOutline] = {}
+
+    def pack(self, task: Task) -> tuple[PackedOutline, ...]:
+        outlines = task.view.outlines if task.view else ()
+        return tuple(
+            self._for_store(one) if len(one.entries) > _MOST_IN_MANIFEST else _packed(one)
+            for one in outlines
+        )
+
+    def _for_store(self, outline: Outline) -> PackedOutline:
+        with self._lock:
+            if outline not in self._stored:
+                packed = _packed(outline)
+                self._folder = self._folder or tempfile.TemporaryDirectory(prefix="condorssh-")
+                digest = hashlib.sha256(packed.data).hexdigest()
+                if not (file := Path(self._folder.name, digest)).exists():
+                    file.write_bytes(packed.data)
+                stored = StoredFile(digest, len(packed.data), 0o600, origin=file)
+                self._stored[outline] = replace(packed, data=b"", stored=stored)
+            return self._stored[outline]
+
+
+def covered(view: View, entries: Mapping[str, Entry]) -> tuple[list[str], list[str]]:
+    """The paths that must be absent, and those to delete between the outlines and the inputs.
+
+    tar needs no help to put a small file in a stand-in's place.
+    """
+    pool_files = [path for path, entry in entries.items() if isinstance(entry, PoolFile)]
+    outlined = {
+        path
+        for top in (*view.absent, *pool_files)
+        for outline in view.outlines
+        for path in outline.at_or_below(top)
+    }
+    placed = (path for path, entry in entries.items() if not _is_unpacked(entry))
+    return sorted((outlined | view.absent) - entries.keys()), sorted(
+        outlined | set(filter(view.find, placed))
+    )
+
+
+def _is_unpacked(entry: Entry) -> bool:
+    is_small = isinstance(entry, StoredFile) and entry.size < SMALL_FILE_BYTES
+    return is_small or isinstance(entry, Folder)
+
+
+def _packed(outline: Outline) -> PackedOutline:
+    sizes, listing = _sizes(outline), _listing(outline)
+    list_path = f".outlines/{hashlib.sha256(listing).hexdigest()[:16]}"
+    members = [_member(path, outline.entries[path], sizes.get(path, 0)) for path in outline.paths]
+    members += [tars.header(list_path, len(listing)), listing, tars.padding(len(listing))]
+    disk_bytes = sum(sizes.values()) + _DISK_BYTES_FOR_EACH * len(outline.entries)
+    return PackedOutline(b"".join(members), list_path, disk_bytes)
+
+
+def _sizes(outline: Outline) -> dict[str, int]:
+    entries = outline.entries.items()
+    files = sorted((own.size, path) for path, own in entries if isinstance(own, StandIn))
+    sizes, total = {}, 0
+    for size, path in files:
+        total += size
+        sizes[path] = size if total <= _TRUE_SIZE_BYTES else len(STAND_IN_TEXT)
+    return sizes
+
+
+def _member(path: str, entry: Outlined, size: int) -> bytes:
+    name = f"./{path}"
+    if isinstance(entry, Link):
+        return tars.link(name, entry.target)
+    if isinstance(entry, Folder) or entry.is_folder:
+        return tars.header(name, mode=0o755, kind=tarfile.DIRTYPE)
+    # Its owner must be able to read it, or no read would show.
+    mode, mtime = entry.mode | 0o400, int(entry.mtime)
+    if size > tarfile.BLOCKSIZE:
+        return tars.sparse_file(name, STAND_IN_TEXT, size, mode, mtime)
+    data = STAND_IN_TEXT.ljust(size, b"\n")[:size]
+    return tars.header(name, size, mode, mtime) + data + tars.padding(size)
+
+
+def _listing(outline: Outline) -> bytes:
+    calls: dict[tuple[str, str], list[str]] = {}
+    for path in outline.paths:
+        for call in _calls(outline.entries[path]):
+            calls.setdefault(call, []).append(path)
+    return os.fsencode("".join(f"{shlex.join([*call, *paths])}\n" for call, paths in calls.items()))
+
+
+def _calls(entry: Outlined) -> Iterator[tuple[str, str]]:
+    if not isinstance(entry, StandIn):
+        yield "outlined", "given"
+    elif entry.is_folder:
+        yield "outlined", "unlisted" if entry.kind == "needed" else "optional"
+    elif entry.size == 0:
+        yield "outlined", "empty"
+    else:
+        yield "outlined", entry.kind
+        if entry.kind == "private":
+            yield "held_by", entry.holder

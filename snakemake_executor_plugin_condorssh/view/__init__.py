@@ -1,0 +1,1 @@
+"""What a job sees of the project besides its inputs, and what it may leave there."""

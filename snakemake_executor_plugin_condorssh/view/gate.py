@@ -1,0 +1,56 @@
+"""Decides where a node may put a file that its rule has not declared."""
+
+import os
+import sys
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from condorctl_core.files.results import INDEX_SUFFIXES
+from snakemake_executor_plugin_condorssh import internals
+from snakemake_executor_plugin_condorssh.internals import Workflow
+from snakemake_executor_plugin_condorssh.paths import Project, is_below
+from snakemake_executor_plugin_condorssh.view import names
+
+_USUAL_FOLDERS = ("workflow", "config", "profile", "profiles")
+
+
+def loaded_folders(workflow: Workflow, project: Project) -> frozenset[str]:
+    """The folders from which the laptop takes code or settings."""
+    folders = [os.path.dirname(file) for file in internals.loaded_files(workflow)]
+    folders += [os.path.join(root, name) for root in project.roots for name in _USUAL_FOLDERS]
+    folders += [*project.roots, *sys.path, *os.get_exec_path()]
+    return frozenset(map(os.path.realpath, folders))
+
+
+@dataclass(frozen=True)
+class JobGate:
+    """`own` has the files that an earlier run of the job has left."""
+
+    project: Project
+    loaded_folders: frozenset[str]
+    own: Collection[str]
+
+    def admits(self, destination: Path, is_side_file: bool) -> bool:
+        path, folder = str(destination), str(destination.parent)
+        is_index = is_side_file and path.endswith(INDEX_SUFFIXES)
+        if os.path.lexists(path) and not (is_index or path in self.own):
+            return False
+        if is_side_file:
+            return not (names.is_loadable(path) and self._is_loaded(folder))
+        return (
+            # An earlier result may have left a link on the way.
+            os.path.realpath(folder) == folder
+            and all(map(Path.is_dir, filter(os.path.lexists, destination.parents)))
+            and not (names.is_loadable(path) or names.is_hidden(path, self.project))
+            and not self._is_loaded(folder)
+        )
+
+    def _is_loaded(self, folder: str) -> bool:
+        """Below a folder that holds the project itself lie the results too."""
+        for one in (folder, *map(str, Path(folder).parents)):
+            if any(is_below(root, one) for root in self.project.roots):
+                return one == folder
+            if one in self.loaded_folders or names.is_tooling(one):
+                return True
+        return False

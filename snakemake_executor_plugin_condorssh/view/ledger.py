@@ -1,0 +1,73 @@
+"""What jobs have done besides their outputs: what came back, and what did not."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from snakemake_executor_plugin_condorssh.internals import Job
+from snakemake_executor_plugin_condorssh.view.records import Records
+
+How = Literal["file", "empty", "folder", "link", "changed", "deleted"]
+
+
+def stamp(path: str) -> str:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Something that a job did only on its node: it made a new entry of that kind, or has changed
+    or deleted a file. It stops to matter once the laptop's path no longer has this `stamp`."""
+
+    rule: str
+    how: How
+    stamp: str
+
+
+@dataclass
+class Entry:
+    """Paths are the laptop's. Side files and by-products have their stamps on arrival."""
+
+    side_files: dict[str, str] = field(default_factory=dict)
+    by_products: dict[str, str] = field(default_factory=dict)
+    losses: dict[str, Loss] = field(default_factory=dict)
+
+    def untouched(self) -> set[str]:
+        """Those that are still the job's own, so that it may replace them."""
+        files = self.side_files | self.by_products
+        return {path for path, earlier in files.items() if stamp(path) == earlier}
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._records = Records("left-1")
+        self._entries = {key: _loaded(value) for key, value in self._records.read()}
+        self.by_products = {path for one in self._entries.values() for path in one.by_products}
+
+    def of(self, job: Job) -> Entry:
+        return self._entries.get(_key(job)) or Entry()
+
+    def note(self, job: Job, entry: Entry) -> None:
+        """What an earlier run of the job has left here stays its own."""
+        earlier, key = self.of(job), _key(job)
+        for path in earlier.untouched():
+            files = entry.side_files if path in earlier.side_files else entry.by_products
+            files.setdefault(path, stamp(path))
+        if entry != earlier:
+            self._records.write(key, None if entry == Entry() else asdict(entry))
+            self._entries[key] = entry
+            self.by_products.update(entry.by_products)
+
+
+def _key(job: Job) -> str:
+    return json.dumps([job.rule.name, sorted(job.wildcards.items())])
+
+
+def _loaded(value: dict[str, Any]) -> Entry:
+    losses = {path: Loss(**loss) for path, loss in value["losses"].items()}
+    return Entry(value["side_files"], value["by_products"], losses)

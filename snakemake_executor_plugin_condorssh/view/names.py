@@ -1,0 +1,94 @@
+"""What a path's name says about it."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from snakemake_executor_plugin_condorssh.paths import Project, is_below
+
+CODE = re.compile(r".*\.(py|sh|bash|r|rmd|jl|pl|awk)", re.IGNORECASE | re.DOTALL)
+
+_LOADABLE = re.compile(
+    r"snakefile|(config|profile|condorctl)(\..*)?\.ya?ml|.*\.(smk|py[cd]|pth|so|dylib)",
+    re.IGNORECASE | re.DOTALL,
+)
+_CREDENTIAL = re.compile(
+    r"id_(rsa|dsa|ecdsa|ed25519)(?!.*\.pub$).*|x509up_.*|krb5cc_.*|bt_u\d+|kaggle\.json|rclone\.conf"
+    r"|.*\.(env|p12|pfx|ppk|keytab|kdbx|jks)"
+    r"|(.*[_.-])?(credentials?|secrets?|passwords?|token|(api|access)[_-]?keys?|service[_-]?account)"
+    r"(\.(txt|json|ya?ml|toml|ini|cfg|conf|csv|key))?",
+    re.IGNORECASE | re.DOTALL,
+)
+_LARGEST_KEY_FILE = 16 * 1024
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
+# Tools look for these by themselves, and work without them.
+_SETTINGS = re.compile(
+    r"\.((?!(net|env|npm|pypi)rc)[\w.-]*(rc|ignore)|git(attributes|modules|keep)|Rprofile|Renviron"
+    r"|editorconfig|flake8|lintr|here|python-version|(isort|ruff|mypy|pytest)\.\w+)"
+)
+_NOT_DATA = re.compile(
+    r"(readme|licen[cs]e|changelog|notes|todo)\b.*|snakefile|nohup\.out|.*\.(md|rst|smk|log)",
+    re.IGNORECASE | re.DOTALL,
+)
+_SYSTEM = re.compile(
+    r"/(private/)?(usr|etc|opt|s?bin|lib(32|64|exec)?|boot|dev|proc|sys|snap|nix|cvmfs|run(?!/media/)"
+    r"|var(?!/(tmp|folders|home)/)|System|Library|Applications)(/|$)"
+)
+_PLACE_FOR_ALL = re.compile(r"/(private/)?(tmp|home|Users|root|mnt|media|Volumes|scratch|srv|afs)?")
+_ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
+_NOT_THE_PROJECT = frozenset({".git", ".hg", ".svn", ".pixi", ".tox", "node_modules"})
+
+
+def visible_part(path: str, project: Project) -> str:
+    """The path up to its first hidden name. What lies above the project does not count."""
+    start = max(len(os.path.commonpath([path, root]).rstrip("/")) for root in project.roots)
+    hidden = path.find("/.", start)
+    return path if hidden < 0 else path[:hidden]
+
+
+def is_hidden(path: str, project: Project) -> bool:
+    return "/." in path and visible_part(path, project) != path
+
+
+def has_a_credentials_name(path: str) -> bool:
+    return bool(_CREDENTIAL.fullmatch(os.path.basename(path)))
+
+
+def is_credential(path: str) -> bool:
+    with suppress(OSError):
+        is_small = os.path.isfile(path) and os.path.getsize(path) < _LARGEST_KEY_FILE
+        if is_small and not CODE.fullmatch(path) and _PRIVATE_KEY.search(Path(path).read_bytes()):
+            return True
+    return has_a_credentials_name(path) and not os.path.isdir(path)
+
+
+def is_settings(path: str) -> bool:
+    return bool(_SETTINGS.fullmatch(os.path.basename(path)))
+
+
+def is_loadable(path: str) -> bool:
+    """Whether Snakemake, Python or a shell on the laptop might run it or take settings from it."""
+    return bool(CODE.fullmatch(path) or _LOADABLE.fullmatch(os.path.basename(path)))
+
+
+def is_data(path: str) -> bool:
+    """False for what users edit while jobs run, and few jobs read."""
+    return not _NOT_DATA.fullmatch(os.path.basename(path))
+
+
+def is_tooling(folder: str) -> bool:
+    """Whether it is an environment or a repository's records, which are no part of a project."""
+    marks = (os.path.join(folder, mark) for mark in _ENVIRONMENT_MARKS)
+    return os.path.basename(folder) in _NOT_THE_PROJECT or any(map(os.path.exists, marks))
+
+
+def is_too_general(folder: str, project: Project) -> bool:
+    """Whether naming it says nothing about which files are meant, as with /tmp or a home folder."""
+    known = (os.path.expanduser("~"), *project.roots)
+    return bool(_PLACE_FOR_ALL.fullmatch(folder)) or any(is_below(one, folder) for one in known)
+
+
+def belongs_to_the_machine(path: str) -> bool:
+    """Nodes have their own system and software."""
+    return bool(_SYSTEM.match(path)) or any(map(is_tooling, map(str, (path, *Path(path).parents))))

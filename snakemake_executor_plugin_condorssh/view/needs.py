@@ -1,0 +1,93 @@
+"""What rules have turned out to read, kept for their other jobs and for later runs."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+
+from snakemake_executor_plugin_condorssh.view.records import Records
+
+_FIELD = re.compile(r"\{\{|\}\}|\{(\w+)\}")
+
+
+@dataclass(frozen=True)
+class RuleNeeds:
+    """The files to read and the folders to list, as patterns relative to the working folder."""
+
+    files: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Tries:
+    """What the earlier tries of a job that has not ended have shown. Paths are absolute.
+
+    They are kept so that, after a crash, the job is rendered as it was and can be adopted.
+    """
+
+    count: int = 0
+    files: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+    overwritten: list[str] = field(default_factory=list)
+
+    @property
+    def gets_all_small_files(self) -> bool:
+        """Otherwise a job that reads one file after another would need a try for each."""
+        return self.count >= 2
+
+
+class Needs:
+    """A job is known by the name and label of its task."""
+
+    def __init__(self) -> None:
+        self._of_rules, self._of_jobs = Records("needs-1"), Records("tries-1")
+        self._needs = {rule: RuleNeeds(**value) for rule, value in self._of_rules.read()}
+        self._tries = {job: Tries(**value) for job, value in self._of_jobs.read()}
+
+    def of(self, rule: str) -> RuleNeeds:
+        return self._needs.get(rule) or RuleNeeds()
+
+    def add(self, rule: str, files: Iterable[str], folders: Iterable[str] = ()) -> None:
+        earlier = self.of(rule)
+        needs = RuleNeeds(joined(earlier.files, files), joined(earlier.folders, folders))
+        if needs != earlier:
+            self._needs[rule] = needs
+            self._of_rules.write(rule, asdict(needs))
+
+    def tries(self, job: tuple[str, str]) -> Tries:
+        return self._tries.get(json.dumps(job)) or Tries()
+
+    def note_tries(self, job: tuple[str, str], tries: Tries) -> None:
+        self._tries[json.dumps(job)] = tries
+        self._of_jobs.write(json.dumps(job), asdict(tries))
+
+    def forget_tries(self, job: tuple[str, str]) -> None:
+        if self._tries.pop(json.dumps(job), None):
+            self._of_jobs.write(json.dumps(job), None)
+
+
+def joined(first: Iterable[str], then: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys([*first, *then]))
+
+
+def as_pattern(name: str, wildcards: Mapping[str, str]) -> str:
+    """In Snakemake's notation, with each wildcard where its value stands as a word of its own."""
+    by_value = {value: f"{{{key}}}" for key, value in wildcards.items() if value.strip("./")}
+    values = (re.escape(value) for value in sorted(by_value, key=len, reverse=True))
+    words = "".join(rf"(?<![^\W_]){value}(?![^\W_])|" for value in values)
+    return re.sub(f"{words}[{{}}]", lambda found: by_value.get(found[0], found[0] * 2), name)
+
+
+def has_wildcards(pattern: str) -> bool:
+    return any(_FIELD.findall(pattern))
+
+
+def expand(patterns: Iterable[str], all_wildcards: Iterable[Mapping[str, str]]) -> list[str]:
+    """As absolute paths, for each of the jobs that have these wildcards."""
+    names = (_filled(pattern, wildcards) for wildcards in all_wildcards for pattern in patterns)
+    return list(dict.fromkeys(map(os.path.abspath, names)))
+
+
+def _filled(pattern: str, wildcards: Mapping[str, str]) -> str:
+    return _FIELD.sub(lambda at: wildcards.get(at[1], at[0]) if at[1] else at[0][0], pattern)

@@ -1,0 +1,208 @@
+"""Decides whether a job that lacked a file runs again, and with what."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from snakemake_interface_common.exceptions import WorkflowError
+
+from condorctl_core.errors import TaskError
+from condorctl_core.outcome import Outcome
+from condorctl_core.task import Outline, StandIn, Task, View
+from condorctl_core.text import printable
+from snakemake_executor_plugin_condorssh import hints
+from snakemake_executor_plugin_condorssh.internals import Job
+from snakemake_executor_plugin_condorssh.render.task import (
+    Renderer,
+    Rendering,
+    identity,
+    members_of,
+)
+from snakemake_executor_plugin_condorssh.updates import updated_files
+from snakemake_executor_plugin_condorssh.view.aftermath import Say
+from snakemake_executor_plugin_condorssh.view.building import Views
+from snakemake_executor_plugin_condorssh.view.needs import Tries, as_pattern, joined
+from snakemake_executor_plugin_condorssh.view.refusals import (
+    about_loss,
+    about_withheld,
+    shown,
+    some_paths,
+)
+from snakemake_executor_plugin_condorssh.view.scan import is_unlisted
+
+_MOST_TRIES = 10
+_MOST_REASONS = 3
+
+
+@dataclass
+class Lack:
+    """Paths of the laptop. `replaced` are those files that the job has also overwritten."""
+
+    files: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+    replaced: set[str] = field(default_factory=set)
+
+    @property
+    def paths(self) -> list[str]:
+        return [*self.files, *self.folders]
+
+
+def lack_of(outcome: Outcome) -> Lack | None:
+    """What the job has read of its stand-ins, or has complained that it could not."""
+    task, needed = outcome.task, outcome.traces.needed
+    if task.view is None or outcome.exit_code is None:
+        return None
+    paths = [f"/{path}" for path in needed]
+    if outcome.traces.is_blind:
+        paths += _refused(task.view, task, hints.unreadable_names(outcome))
+    if outcome.failure and not paths:
+        missed = map(os.path.abspath, hints.missed_names(outcome))
+        paths = [path for path in map(os.path.realpath, missed) if _is_cut_off(task, path)]
+    lack = Lack(replaced={f"/{path}" for path, is_replaced in needed.items() if is_replaced})
+    for path in dict.fromkeys(paths):
+        (lack.folders if os.path.isdir(path) else lack.files).append(path)
+    return lack if paths else None
+
+
+def prepare(
+    renderer: Renderer, job: Job, outcome: Outcome, lack: Lack, say: Say
+) -> Rendering | Outcome:
+    """The job with what it lacked, or else its failure."""
+    views, members = renderer.views, members_of(job)
+    tries = _learn(views, members, outcome.task, lack)
+    try:
+        renderer.refresh()
+        renderer.storage.note_outcome(members, outcome)
+        renderer.clear_outputs(members)
+        renderer.prepare_folders(members)
+        rendering = renderer.render(job)
+        if overwritten := lack.replaced.intersection(_still_lacking(rendering.task, lack)):
+            # Most likely a scratch file, which the job makes by itself.
+            tries = replace(tries, overwritten=joined(tries.overwritten, sorted(overwritten)))
+            views.needs.note_tries(identity(job), tries)
+            rendering = renderer.render(job)
+    except (TaskError, WorkflowError) as error:
+        return _failed(outcome, lack.paths, str(error))
+    lacking = _still_lacking(rendering.task, lack)
+    # With the other files, the job may take another way and not need these.
+    if lacking == lack.paths or (lacking and tries.count >= _MOST_TRIES):
+        return _refusal(views, members, outcome, lacking)
+    if tries.count >= _MOST_TRIES:
+        return _given_up(outcome, lack, f"It has run {_MOST_TRIES} times, each with more files.")
+    if updated_files(members) and renderer.writes_in_place(job):
+        return _given_up(outcome, lack, "It may have updated a shared file, so is not run again.")
+    unsent = {*lacking, *overwritten}
+    if given := [path for path in lack.paths if path not in unsent]:
+        say((outcome.task.name, "needs"), _notice(outcome.task.name, members, given))
+    job.attempt += outcome.retries
+    return rendering
+
+
+def _learn(views: Views, members: Sequence[Job], task: Task, lack: Lack) -> Tries:
+    earlier = views.needs.tries((task.name, task.label))
+    files, folders = joined(lack.files, earlier.files), joined(lack.folders, earlier.folders)
+    tries = replace(earlier, count=earlier.count + 1, files=files, folders=folders)
+    views.needs.note_tries((task.name, task.label), tries)
+    views.needs.add(task.name, patterns(lack.files, members), patterns(lack.folders, members))
+    return tries
+
+
+def learn_from_success(views: Views, members: Sequence[Job], outcome: Outcome) -> None:
+    """Of all the small files that it was given, only those that it read are kept."""
+    task = outcome.task
+    if views.needs.tries((task.name, task.label)).gets_all_small_files:
+        views.needs.add(task.name, patterns((f"/{one}" for one in outcome.traces.used), members))
+
+
+def _still_lacking(task: Task, lack: Lack) -> list[str]:
+    """What the task, as it is rendered now, would miss again."""
+    view = task.view
+    assert view
+
+    def is_lacking(path: str) -> bool:
+        entry = view.find(path[1:])
+        if path[1:] in view.absent:
+            return False
+        if path in lack.folders:
+            return is_unlisted(entry)
+        # A stand-in of an earlier run's job may be of a file that is gone, or empty by now.
+        is_there = isinstance(entry, StandIn) and entry.size > 0 if entry else os.path.exists(path)
+        return is_there and path[1:] not in task.inputs
+
+    return list(filter(is_lacking, lack.paths))
+
+
+def _refusal(views: Views, members: Sequence[Job], outcome: Outcome, paths: list[str]) -> Outcome:
+    losses = views.lineages.before(members).losses.by_path
+    reasons = (
+        about_loss(path, losses[path])
+        if path in losses
+        else about_withheld(path, views.project, not views.surroundings.is_settled(path))
+        for path in paths[:_MOST_REASONS]
+    )
+    return _failed(outcome, paths, "\n".join(reasons))
+
+
+def _given_up(outcome: Outcome, lack: Lack, why: str) -> Outcome:
+    advice = f"{why} The next run starts with it. Better, add it to the rule's input."
+    return _failed(outcome, lack.paths, advice)
+
+
+def _notice(name: str, members: Sequence[Job], paths: list[str]) -> str:
+    listed = ", ".join(
+        f'"{pattern}"' for pattern in list(dict.fromkeys(patterns(paths, members)))[:5]
+    )
+    return printable(
+        f"Rule {name} needs {some_paths(paths)}, which it does not declare, and runs again. Its "
+        f"other jobs and later runs get that at once. To declare it, add `input: {listed}`."
+    )
+
+
+def patterns(paths: Iterable[str], members: Sequence[Job]) -> list[str]:
+    """Of a group's members, the one counts whose wildcards explain most of the path."""
+    all_wildcards = [dict(member.wildcards.items()) for member in members]
+    return [
+        max((as_pattern(shown(path), own) for own in all_wildcards), key=lambda it: it.count("{"))
+        for path in paths
+    ]
+
+
+def _failed(outcome: Outcome, paths: list[str], advice: str) -> Outcome:
+    """What it printed is about the stand-in, and would only mislead."""
+    failure = f"needs {some_paths(paths)}, which it does not declare (job {outcome.job_id})."
+    return replace(
+        outcome, failure=failure, advice=advice, stdout=None, stderr=None, exit_code=None
+    )
+
+
+def _refused(view: View, task: Task, names: list[str]) -> list[str]:
+    """The command may have changed its folder, so a name is the end of a path."""
+    endings = tuple({f"/{os.path.normpath(name).lstrip('/').replace('../', '')}" for name in names})
+    return [
+        f"/{path}"
+        for outline in (view.outlines if endings else ())
+        for path in _guarded(outline)
+        if f"/{path}".endswith(endings) and view.find(path) is outline.entries[path]
+        if path not in view.absent and (path not in task.inputs or is_unlisted(view.find(path)))
+    ]
+
+
+def _guarded(outline: Outline) -> Iterable[str]:
+    for path, entry in outline.entries.items():
+        if (
+            isinstance(entry, StandIn)
+            and entry.kind != "optional"
+            and (entry.size or entry.is_folder)
+        ):
+            yield path
+
+
+def _is_cut_off(task: Task, path: str) -> bool:
+    """Whether it is here, and lies below a folder whose names the job did not get."""
+    assert task.view
+    if path[1:] in task.inputs or path[1:] in task.view.absent or not os.path.exists(path):
+        return False
+    folder = path[1:]
+    while folder and task.view.find(folder) is None:
+        folder = os.path.dirname(folder)
+    return folder != path[1:] and is_unlisted(task.view.find(folder))

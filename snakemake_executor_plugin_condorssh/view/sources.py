@@ -1,0 +1,71 @@
+"""The outline of the project that all jobs share."""
+
+import os
+
+from condorctl_core.task import Outline
+from snakemake_executor_plugin_condorssh import internals
+from snakemake_executor_plugin_condorssh.internals import Job, Workflow
+from snakemake_executor_plugin_condorssh.paths import Project
+from snakemake_executor_plugin_condorssh.surroundings import Surroundings
+from snakemake_executor_plugin_condorssh.view.scan import is_unlisted, scan
+
+# For folders that a job is known to list.
+MOST_LISTED = 50_000
+
+
+class Sources:
+    """A local job may change anything, so the project is looked at again after each. What differs
+    goes into a second outline, which saves sending the first once more."""
+
+    def __init__(self, workflow: Workflow, project: Project, surroundings: Surroundings) -> None:
+        self._workflow = workflow
+        self._project = project
+        self._surroundings = surroundings
+        self._local_jobs: list[Job] = []
+        self._version: object = None
+        self._named: dict[str, Outline] = {}
+        self._listed: dict[tuple[str, ...], Outline] = {}
+        self.outlines: tuple[Outline, ...] = ()
+        self.vanished: list[str] = []
+        self.unlisted: list[str] = []
+
+    def refresh(self) -> None:
+        workflow, surroundings = self._workflow, self._surroundings
+        version = internals.dag_version(workflow)
+        if version == self._version and all(
+            internals.is_unfinished(workflow, job) for job in self._local_jobs
+        ):
+            return
+        self._version, self._named = version, {}
+        self._local_jobs = [job for job in internals.unfinished_jobs(workflow) if job.is_local]
+        surroundings.forget_folders()
+        roots = dict.fromkeys(map(os.path.realpath, self._project.roots))
+        if not self.outlines:
+            found = scan(self._project, roots, surroundings.is_in_flux)
+            self.outlines = (Outline(found),)
+            self.unlisted = [f"/{path}" for path, entry in found.items() if is_unlisted(entry)]
+            return
+        first = self.outlines[-1]
+        found = scan(self._project, roots, surroundings.is_output)
+        changes = {path: own for path, own in found.items() if first.entries.get(path) != own}
+        self.outlines = Outline(changes), first
+        self.vanished = [
+            path
+            for path in first.entries.keys() - found.keys()
+            if surroundings.is_in_flux(f"/{path}") or not os.path.lexists(f"/{path}")
+        ]
+
+    def named(self, folder: str) -> Outline:
+        """Of a folder that a rule names, and the project's outline lacks."""
+        if folder not in self._named:
+            self._named[folder] = Outline(
+                scan(self._project, [folder], self._surroundings.is_in_flux)
+            )
+        return self._named[folder]
+
+    def listed(self, folders: tuple[str, ...]) -> Outline:
+        """Of folders that a job lists. They may hold results, so they are read for each job."""
+        found = scan(self._project, folders, self._surroundings.is_in_flux, MOST_LISTED)
+        if folders not in self._listed or self._listed[folders].entries != found:
+            self._listed[folders] = Outline(found)
+        return self._listed[folders]

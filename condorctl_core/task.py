@@ -67,7 +67,9 @@ class Link:
 
 @dataclass(frozen=True)
 class Folder:
-    """An empty folder."""
+    """An empty folder. Only an outline's has a time."""
+
+    mtime: float = field(default=0, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

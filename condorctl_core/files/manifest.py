@@ -191,7 +191,8 @@ class _Writer:
         self, top: str, snapshot: Snapshot, folders: list[str], in_the_way: list[str]
     ) -> list[str]:
         """The outlines, of which a later one wins, and over them the inputs."""
-        pieces = [
+        pieces = [self._add_piece(outlines.START)] if snapshot.task.view else []
+        pieces += [
             outline.stored.digest if outline.stored else self._add_piece(outline.data)
             for outline in reversed(snapshot.outlines)
         ]

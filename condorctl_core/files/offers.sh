@@ -133,6 +133,7 @@ take() {
 # Puts stand-ins where earlier jobs have left files. Each of many parents gets a share of the time.
 take_lineage() {
   local _lists=("$_scratch"/made/offer-lineage-*) _list _left _kind _detail _path _spare_bytes=$((20 << 20))
+  local _inherited=()
   local -A _seen=()
   for _list in "${_lists[@]}"; do
     _left=$((20 + 20 * _most_undeclared / ${#_lists[@]}))
@@ -143,7 +144,11 @@ take_lineage() {
       [[ ${_given[$_path]-} ]] || inherit "$_kind" "$_detail" "$_path" || return
     done <"$_list"
   done
+  in_chunks date_back "${_inherited[@]}"
 }
+
+# A file that was written within the clock's last tick would pass for one that the task wrote.
+date_back() { touch -d "@$_made_time" -- "$@"; }
 
 # inherit KIND DETAIL PATH.
 inherit() {
@@ -157,7 +162,7 @@ inherit() {
     file)
       (($2 > _spare_bytes)) || { _size=$2 && _spare_bytes=$((_spare_bytes - $2)); }
       if ((_size)); then _kind=needed; else _kind=empty; fi
-      printf "%-${_size}.${_size}s" '#condorssh-stand-in' >"$3"
+      printf "%-${_size}.${_size}s" '#condorssh-stand-in' >"$3" && _inherited+=("$3")
       ;;
   esac && outlined "$_kind" "$3"
 }

@@ -24,8 +24,13 @@ CACHES = re.compile(
     r"|\.Rhistory|\.RData|\.Rproj\.user|\.DS_Store|\._[^/]*|\.[^/]*\.sw[op])(/|$)"
 )
 
-# A hole takes no room, but HTCondor counts it. The smallest files get their true size first.
-_TRUE_SIZE_BYTES = 100 * MB
+# Goes before the outlines. The probe's access time shows whether the node's filesystem notes reads.
+START = tars.access_time(1) + tars.header(".outlines/probe", 1, mtime=2) + b"\n" + tars.padding(1)
+
+# One assignment is much quicker than a loop, but bash expands its keys twice.
+_PLAIN_PATH = re.compile(r"[\w./+-]+", re.ASCII)
+# A stand-in gets its true size from a hole, which costs time, and which HTCondor counts as used.
+_MOST_HOLES, _MOST_HOLE_BYTES = 300, 100 * MB
 _MOST_IN_MANIFEST = 24
 _DISK_BYTES_FOR_EACH = 8192
 
@@ -84,19 +89,21 @@ def _is_unpacked(entry: Entry) -> bool:
 def _packed(outline: Outline) -> PackedOutline:
     sizes, listing = _sizes(outline), _listing(outline)
     list_path = f".outlines/{hashlib.sha256(listing).hexdigest()[:16]}"
-    members = [_member(path, outline.entries[path], sizes.get(path, 0)) for path in outline.paths]
+    members = [_member(path, outline.entries[path], sizes[path]) for path in outline.paths]
     members += [tars.header(list_path, len(listing)), listing, tars.padding(len(listing))]
     disk_bytes = sum(sizes.values()) + _DISK_BYTES_FOR_EACH * len(outline.entries)
     return PackedOutline(b"".join(members), list_path, disk_bytes)
 
 
 def _sizes(outline: Outline) -> dict[str, int]:
-    entries = outline.entries.items()
-    files = sorted((own.size, path) for path, own in entries if isinstance(own, StandIn))
-    sizes, total = {}, 0
-    for size, path in files:
-        total += size
-        sizes[path] = size if total <= _TRUE_SIZE_BYTES else len(STAND_IN_TEXT)
+    """True ones for the small files, and for the first of the others."""
+    sizes, holes_left, bytes_left = {}, _MOST_HOLES, _MOST_HOLE_BYTES
+    for path, entry in outline.entries.items():
+        sizes[path] = size = entry.size if isinstance(entry, StandIn) else 0
+        if size > tarfile.BLOCKSIZE and holes_left and size <= bytes_left:
+            holes_left, bytes_left = holes_left - 1, bytes_left - size
+        elif size > tarfile.BLOCKSIZE:
+            sizes[path] = len(STAND_IN_TEXT)
     return sizes
 
 
@@ -105,7 +112,7 @@ def _member(path: str, entry: Outlined, size: int) -> bytes:
     if isinstance(entry, Link):
         return tars.link(name, entry.target)
     if isinstance(entry, Folder) or entry.is_folder:
-        return tars.header(name, mode=0o755, kind=tarfile.DIRTYPE)
+        return tars.header(name, mode=0o755, mtime=int(entry.mtime), kind=tarfile.DIRTYPE)
     # Its owner must be able to read it, or no read would show.
     mode, mtime = entry.mode | 0o400, int(entry.mtime)
     if size > tarfile.BLOCKSIZE:
@@ -116,15 +123,20 @@ def _member(path: str, entry: Outlined, size: int) -> bytes:
 
 def _listing(outline: Outline) -> bytes:
     calls: dict[tuple[str, str], list[str]] = {}
+    plain = []
     for path in outline.paths:
         for call in _calls(outline.entries[path]):
-            calls.setdefault(call, []).append(path)
-    return os.fsencode("".join(f"{shlex.join([*call, *paths])}\n" for call, paths in calls.items()))
+            if call == ("outlined", "needed") and _PLAIN_PATH.fullmatch(path):
+                plain.append(f"[{path}]=1")
+            else:
+                calls.setdefault(call, []).append(path)
+    lines = [shlex.join([*call, *paths]) for call, paths in calls.items()]
+    return os.fsencode("\n".join([*lines, f"_needed+=({' '.join(plain)})", ""]))
 
 
 def _calls(entry: Outlined) -> Iterator[tuple[str, str]]:
     if not isinstance(entry, StandIn):
-        yield "outlined", "given"
+        yield "outlined", "folder" if isinstance(entry, Folder) else "given"
     elif entry.is_folder:
         yield "outlined", "unlisted" if entry.kind == "needed" else "optional"
     elif entry.size == 0:

@@ -8,14 +8,17 @@
 # shellcheck shell=bash
 
 # An image may have its bash anywhere, and no /usr/bin/env to find it with.
-if [ "${1-}" != in-bash ]; then
-  command -v bash >/dev/null && exec bash "$0" in-bash
+if [ "${BASH_VERSINFO-}" ] && hash bash 2>/dev/null; then
+  # On most nodes it is sh too, and need not start again.
+  set +o posix
+  BASH=${BASH_CMDS[bash]}
+else
+  command -v bash >/dev/null && exec bash "$0"
   echo 'This node or image has no bash, which every job needs. Use an image that has it.' >&2
   mkdir -p out
   printf '%s\0%s\0%s\0' start "$(date +%s)" "$PWD" host "$(uname -n)" '' exit 127 "$(date +%s)" >out/0.result
   exit 127
 fi
-shift
 
 # Names are bytes. In a UTF-8 locale, bash misreads those that are not valid text.
 _locale=${LC_ALL-}
@@ -69,9 +72,12 @@ verify() {
 }
 
 # splice FOLDER PIECE...: tar headers and store files, joined, are an archive with the real names.
-splice() {
-  if (($# < _chunk)); then exec cat "${@:2}"; else in_chunks cat "${@:2}"; fi |
-    tar -xpf - -C "$1" 2>"$_scratch/tar.log" || ! cat "$_scratch/tar.log" >&2
+# With -G, which only GNU tar has, the files get their access times too.
+splice() { unpack -Gxopf "$@" || unpack -xopf "$@" || ! cat "$_scratch/tar.log" >&2; }
+
+unpack() {
+  if (($# < _chunk)); then exec cat "${@:3}"; else in_chunks cat "${@:3}"; fi 2>/dev/null |
+    tar "$1" - -C "$2" 2>"$_scratch/tar.log"
 }
 
 # place mv|cp NAME MODE MTIME PATH
@@ -250,11 +256,11 @@ is_in_tree() {
 
 # Sets _stragglers to names by process id. One that has left its group is known by its folder.
 find_stragglers() {
-  local _process _line _fields _first=${_groups[0]#-}
+  local _process _line _fields _newest=0 _first=${_groups[0]#-}
   _stragglers=() _one_computes=''
   # Looking at every process of a large node would cost more than a quick command does.
-  # shellcheck disable=SC2116 # the subshell has the newest id
-  ((SECONDS - _launched < _quick_seconds && _first < $(echo "$BASHPID"))) || _first=0
+  read -r _ _ _ _ _newest 2>/dev/null </proc/loadavg
+  ((SECONDS - _launched < _quick_seconds && _first <= _newest)) || _first=0
   for _process in /proc/[0-9]*; do
     [[ ${_process#/proc/} -ge $_first && -O $_process ]] || continue
     read -r _line <"$_process/stat" || continue
@@ -295,14 +301,14 @@ list_sizes() { ls -lnR -- "$@" 2>/dev/null || true; }
 # Waits for them, and then stops them. Fails if that has surely cut a declared output short.
 await_stragglers() {
   local _began=$SECONDS _active=$SECONDS _listing='' _is_open='' _busy_rounds=0 _one_computes
-  local _watched=("${_outputs[@]}") _name
-  ((${#_patterns[@]} == 0)) || _watched=("${_workdir#"$_root"/}")
+  local _paths=("${_outputs[@]}") _name
+  ((${#_patterns[@]} == 0)) || _paths=("${_workdir#"$_root"/}")
   while find_stragglers || { ((SECONDS - _began < 5)) && kill -0 -- "${_groups[@]}" 2>/dev/null; }; do
     if ((SECONDS - _began < 2)); then sleep 0.05 && continue; fi
     if [[ $_stopped || -e $_private/failures ]]; then
       ((SECONDS - _began < 5)) || break
     else
-      watch_outputs "${_watched[@]}"
+      watch_outputs "${_paths[@]}"
       ((SECONDS - _began <= _patience_seconds)) || break
       [[ $_is_open ]] || ((SECONDS - _active <= _quiet_seconds)) || break
     fi
@@ -343,11 +349,13 @@ matches_pattern() {
 # walk FOLDER/ [inside] [open]: lists what goes back. Everything does, inside a wanted folder.
 # In an open one, by-products do.
 walk() {
-  local _entry='' _path _inside _in_open=${3:-${_open_folders[/$1]-}}
+  local _entry='' _path _inside _only_folders='' _skip=$((${#_root} + 1)) _in_open=${3:-${_open_folders[/$1]-}}
   [[ -r $_root/$1 && -x $_root/$1 ]] || chmod u+rx "$_root/$1" || [[ ! ${2-}${_patterns[*]} ]] || note_unreadable "$1"
-  for _entry in "$_root/$1"*; do
-    _path=$1${_entry##*/}
-    [[ ${_given[$_path]-} != needed ]] || continue
+  # In a folder of an outline that the task has left alone, only the folders can hold anything new.
+  [[ ! $1 || ${2-}$_checkpoint_code || ${_given[${1%/}]-} != folder ]] || _only_folders=/
+  for _entry in "$_root/$1"*"$_only_folders"; do
+    [[ ! ${_needed[${_entry:_skip}]-} ]] || continue
+    _entry=${_entry%/} && _path=${_entry:_skip}
     _inside=${2:-${_wanted[$_path]-}}
     if [[ $_inside ]]; then
       note_output "$_entry"
@@ -366,7 +374,7 @@ walk() {
       walk "$_path/" "$_inside" "$_in_open"
     fi
   done
-  [[ $_entry || ${2-} || ${_given[${1%/}]-} ]] || note_stayed "$_root/${1%/}"
+  [[ $_entry || ! $1 || ${2-} || ${_given[${1%/}]-} ]] || note_stayed "$_root/${1%/}"
 }
 
 note_new_file() {
@@ -482,7 +490,10 @@ list_noted_files() {
 hand_back() {
   local _path _folders=() _undeclared=0 _usage _text _by_products=() _by_product_count=0
   local -A _wanted=() _stems=()
-  for _path; do _wanted[$_path]=1 && _stems[${_path%.*}]=$_path; done
+  for _path; do
+    _wanted[$_path]=1 _stems[${_path%.*}]=$_path
+    [[ ${_given[${_path%/*}]-} != folder ]] || _given[${_path%/*}]=given
+  done
   # A file must not change after its digest is taken.
   ((${#_stragglers[@]} == 0)) || kill -KILL "${!_stragglers[@]}" 2>/dev/null
   walk ''
@@ -545,8 +556,8 @@ end_tasks() {
 run_task() {
   local _root=$_scratch/tree$1 _private=$_scratch/private$1 _result=$_scratch/out/$1.result
   local _status=1 _workdir _outputs _logs _patterns _checkpoint_code='' _checkpoint_paths _name
-  local _stragglers=() _is_watching='' _absent=() _guarded=() _watched=() _states _is_blind='' _is_misled='' _by_product_bytes=0
-  local -A _given=() _guessed=() _holders=() _open_folders=()
+  local _stragglers=() _is_watching='' _absent=() _guarded=0 _watched=() _is_blind='' _is_misled='' _by_product_bytes=0
+  local -A _given=() _needed=() _guessed=() _holders=() _open_folders=()
   [[ ! $_stopped ]] || return
   now
   record start "$_now" "$_root"

@@ -2,23 +2,25 @@
 # shellcheck disable=SC2004,SC2034,SC2154 # the variables are runner.sh's
 # The part of runner.sh that notices what a task reads and changes without having declared it.
 #
-# Each watched file's access time is set to zero, so a read shows even if the command keeps quiet
+# Each watched file's access time is set to 1, so a read shows even if the command keeps quiet
 # about it. Where the filesystem would not show one, stand-ins are made unreadable instead.
+# Ordinary stand-ins may be thousands, so they have the table _needed. The rest are in _given.
 # The functions here run in the tree's root.
 
 _most_by_products=2000
+_many_stand_ins=300 # from here on, sort finds a read one sooner than a loop does
 
 # outlined KIND PATH...: the lists of outlines.py call this, the nearest outline's first.
 outlined() {
   local _kind=$1 _name
   shift
   for _name; do
-    [[ ! ${_given[$_name]-} ]] || continue
-    _given[$_name]=$_kind
+    [[ ! ${_given[$_name]-}${_needed[$_name]-} ]] || continue
+    if [[ $_kind == needed ]]; then _needed[$_name]=1; else _given[$_name]=$_kind; fi
     case $_kind in
-      needed | unlisted) _guarded+=("$_name") ;;
+      unlisted) _unlisted+=("$_name") ;;
       private) _private_files+=("$_name") ;;
-      optional | empty) _watched+=("$_name") ;;
+      optional | empty | folder) _others+=("$_name") ;;
     esac
   done
 }
@@ -27,51 +29,70 @@ outlined() {
 held_by() {
   local _name
   for _name in "${@:2}"; do _holders[$_name]=$1; done
-  _watched+=("$1")
+  _others+=("$1")
 }
 
-forget_reads() { touch -a -c -d @0 -- "$@"; }
-print_states() { stat -c '%X|%i %h|%s %y' -- "$@" 2>/dev/null || true; }
-print_reads() { stat -c %X -- "$@" 2>&1; }
-make_unreadable() { chmod a-r -- "$@"; }
+# on_watched FROM TO COMMAND...: runs it on a part of _watched. The first $_guarded must not be read.
+on_watched() {
+  local _from _outcome=0
+  for ((_from = $1; _from < $2; _from += _chunk)); do
+    "${@:3}" -- "${_watched[@]:_from:$2 - _from < _chunk ? $2 - _from : _chunk}" || _outcome=1
+  done
+  return "$_outcome"
+}
 
 start_watching() {
-  local _name _probe=$_private/probe _private_files=()
-  for _name in "${!_given[@]}"; do [[ -L $_name || ! -f $_name ]] || _watched+=("$_name"); done
+  local _name _fresh=0 _unlisted=() _private_files=() _others=()
+  for _name in "${!_given[@]}"; do [[ -L $_name || ! -f $_name ]] || _others+=("$_name"); done
   for _name in "${_absent[@]}"; do _given[$_name]=absent; done
   task_outlines || return
+  for _name in "${!_given[@]}"; do unset '_needed[$_name]'; done
   for _name in "${_absent[@]}"; do _given[$_name]=''; done
-  _watched=("${_guarded[@]}" "${_private_files[@]}" "${_watched[@]}")
-  echo probe >"$_probe"
-  in_chunks forget_reads "${_watched[@]}" "$_probe" || _is_blind=1
-  # On XFS and Btrfs, cp shares the blocks and reads nothing.
-  cp --reflink=auto "$_probe" "$_probe.copy" 2>/dev/null || cp "$_probe" "$_probe.copy"
-  in_chunks print_states "${_watched[@]}" "$_probe" >"$_private/states"
-  mapfile -t _states <"$_private/states"
-  ((${#_states[@]} == ${#_watched[@]} + 1)) || return
-  [[ ${_states[${#_watched[@]}]} != '0|'* ]] || _is_blind=1
-  [[ $_is_blind ]] || return 0
+  _watched=("${!_needed[@]}" "${_unlisted[@]}" "${_private_files[@]}" "${_others[@]}" .outlines/probe)
+  _guarded=$((${#_needed[@]} + ${#_unlisted[@]}))
+  # GNU tar has set the access times of the outlines already, as the probe shows.
+  [[ ! -N .outlines/probe || ${_lineage-} || $_checkpoint_code ]] || _fresh=${#_needed[@]}
+  on_watched "$_fresh" ${#_watched[@]} touch -a -c -d @1 && shows_reads && return
+  _is_blind=1
   record blind
-  in_chunks make_unreadable "${_guarded[@]}" "${_private_files[@]}"
+  on_watched 0 $((_guarded + ${#_private_files[@]})) chmod a-r && chmod a-r .outlines/probe
 }
+
+# On some filesystems, cp shares a file's blocks and reads nothing.
+shows_reads() {
+  local _text
+  IFS= read -rd '' _text </proc/self/mounts
+  if [[ $_text && ! $_text =~ \ (xfs|btrfs|zfs|bcachefs|ocfs2|overlay)\  ]]; then
+    read -r <.outlines/probe
+  else
+    cp --reflink=auto .outlines/probe "$_private" || cp .outlines/probe "$_private"
+  fi
+  [[ ! -N .outlines/probe ]]
+} 2>/dev/null
 
 # stop_if_misled COMMAND: it must not go on for hours with what it has read from a stand-in.
 stop_if_misled() {
-  [[ ! $_is_blind && $(cd "$_root" && in_chunks print_reads "${_guarded[@]}") == *[!0$'\n']* ]] || return 0
+  [[ ! $_is_blind && $(cd "$_root" && on_watched 0 "$_guarded" stat -c %X 2>&1) == *[!1$'\n']* ]] || return 0
   note_failure "$1" 1 || kill -USR1 $$
 }
 
 # Records what was read and changed. Fails if the task needs a file that it did not have.
 finish_watching() {
-  local _later _index=0 _line _name _state _rewritten=() _private_reads=()
+  local _states _found _state _start _untouched _index=0 _name _rewritten=() _private_reads=()
   local -A _was_read=()
-  in_chunks print_states "${_watched[@]}" >"$_private/states"
-  mapfile -t _later <"$_private/states"
-  [[ ${_states[*]::${#_guarded[@]}} != "${_later[*]::${#_guarded[@]}}" ]] || _index=${#_guarded[@]}
-  for ((_line = _index; _index < ${#_watched[@]}; _index++)); do
-    _name=${_watched[_index]} _state=''
-    [[ ! -e $_name && ! -L $_name ]] || _state=${_later[_line++]}
-    [[ $_state == "${_states[_index]}" ]] || note_use "$_name" "${_states[_index]}" "$_state"
+  TZ=UTC0 on_watched 0 ${#_watched[@]} stat -c '%X,%z,%y' >"$_private/states" 2>/dev/null
+  mapfile -t _states <"$_private/states"
+  _found=${#_states[@]}
+  ((_found == ${#_watched[@]})) || note_gaps
+  # The probe was touched last. The state of a file that was neither read nor written sorts first.
+  _start=${_states[${#_states[@]} - 1]#*,} && _start=${_start%,*} _untouched="1,$_start,$_start"
+  if ((_guarded > _many_stand_ins && ${#_states[@]} == _found)); then
+    read -r _state < <(head -n "$_guarded" "$_private/states" | sort -r 2>/dev/null)
+    [[ ! $_state || ! $_state < $_untouched ]] || _index=$_guarded
+  fi
+  for _state in "${_states[@]:_index}"; do
+    [[ $_state < $_untouched ]] || note_use "${_watched[_index]}" "$_state"
+    ((++_index))
   done
   for _name in "${_private_reads[@]}"; do
     if was_searched "${_holders[$_name]}"; then record skipped '' "$_name"; else note_need "$_name"; fi
@@ -80,24 +101,33 @@ finish_watching() {
   [[ ! $_is_misled ]]
 }
 
-# note_use PATH EARLIER_STATE STATE. What was linked, moved or replaced may have been read first.
+note_gaps() {
+  local _lines=("${_states[@]}") _line=0
+  _states=()
+  for _name in "${_watched[@]}"; do
+    if [[ -e $_name || -L $_name ]]; then _states+=("${_lines[_line++]}"); else _states+=(gone); fi
+  done
+}
+
+# note_use PATH STATE. A file that was moved, linked or given another mode may be read under that guise.
 note_use() {
-  local _kind=${_given[$1]-} _is_read='' _is_written=''
-  if [[ -d $1 && ! -L $1 ]]; then
-    [[ ${2%%|*} == "${3%%|*}" ]] || _is_read=1
-  else
-    [[ ${2%|*} == "${3%|*}" ]] || _is_read=1
-    [[ ${2##*|} == "${3##*|}" ]] || _is_written=1
+  local _kind=${_given[$1]-} _times=${2#*,} _use=''
+  [[ ! ${_needed[$1]-} ]] || _kind=needed
+  [[ $_kind != folder ]] || _given[$1]=given
+  [[ $2 == 1,* ]] || _use='read'
+  if [[ ! -d $1 || -L $1 ]]; then
+    if [[ ${_times%,*} == "${_times#*,}" ]]; then _use+=written; elif [[ ${_times%,*} > $_start ]]; then _use=readwritten; fi
   fi
-  _was_read[$1]=$_is_read
-  case $_kind:$_is_read:$_is_written in
-    private:1:) _private_reads+=("$1") ;;
-    needed:1:* | unlisted:1:* | private:1:1) note_need "$1" && return ;;
-    optional:1:*) record skipped '' "$1" ;;
-    *:1:*) [[ ! ${_guessed[$1]-} ]] || record used '' "$1" ;;
+  [[ $_use != read* ]] || _was_read[$1]=1
+  case $_kind:$_use in
+    :*) return ;;
+    private:read) _private_reads+=("$1") ;;
+    needed:read* | unlisted:read* | private:readwritten) note_need "$1" && return ;;
+    optional:read*) record skipped '' "$1" ;;
+    *:read*) [[ ! ${_guessed[$1]-} ]] || record used '' "$1" ;;
   esac
-  [[ $_is_written ]] || return 0
-  if [[ ! $3 ]]; then
+  [[ $_use == *written ]] || return 0
+  if [[ $2 == gone ]]; then
     record deleted '' "$1"
   elif [[ -f $1 && ! -L $1 ]]; then
     _rewritten+=("$1")
@@ -120,7 +150,7 @@ was_searched() {
   local _name
   [[ ${_was_read[$1]-} ]] || return
   for _name in "$1"/*; do
-    [[ ${_given[$_name]-} != needed && ${_given[$_name]-} != private || ${_was_read[$_name]-} ]] || return
+    [[ ! ${_needed[$_name]-} && ${_given[$_name]-} != private || ${_was_read[$_name]-} ]] || return
   done
 }
 
@@ -129,7 +159,7 @@ note_rewritten() {
   for _name; do [[ -r $_name ]] || chmod u+r -- "$_name"; done
   digest "${@/#/"$_root"/}" || _digests=()
   for _name; do
-    [[ ${_digests[_index]-} == "${_given[$_name]}" ]] || record changed "${_digests[_index]-}" "$_name"
+    [[ ${_digests[_index]-} == "${_given[$_name]-none}" ]] || record changed "${_digests[_index]-}" "$_name"
     ((++_index))
   done
 }

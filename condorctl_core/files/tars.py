@@ -21,8 +21,13 @@ def exact_time(mtime: float) -> bytes:
     return _extended({"mtime": f"{mtime:.6f}"})
 
 
+def access_time(seconds: int) -> bytes:
+    """For all members that follow. Only GNU tar heeds it, and only with -G."""
+    return _extended({"atime": str(seconds)}, tarfile.XGLTYPE)
+
+
 def sparse_file(name: str, data: bytes, size: int, mode: int, mtime: int) -> bytes:
-    """A member with a hole after its data. From BusyBox's tar, the file has only the data."""
+    """A member with a hole after its data. BusyBox's tar leaves that out."""
     info = tarfile.TarInfo("sparse")
     info.size, info.mode, info.mtime = len(data), mode, max(mtime, 0)
     holes = {"size": str(size), "numblocks": "2", "map": f"0,{len(data)},{size},0"}
@@ -36,7 +41,7 @@ def link(name: str, target: str) -> bytes:
     return info.tobuf(tarfile.GNU_FORMAT)
 
 
-def _extended(values: Mapping[str, str]) -> bytes:
+def _extended(values: Mapping[str, str], kind: bytes = tarfile.XHDTYPE) -> bytes:
     """tarfile would mark a name that is not UTF-8 in a way that GNU tar complains of."""
     records = b""
     for key, value in values.items():
@@ -44,7 +49,7 @@ def _extended(values: Mapping[str, str]) -> bytes:
         # The length in front counts its own digits.
         length = len(record) + len(str(len(record) + len(str(len(record)))))
         records += b"%d%s" % (length, record)
-    return header("more", len(records), kind=tarfile.XHDTYPE) + records + padding(len(records))
+    return header("more", len(records), kind=kind) + records + padding(len(records))
 
 
 _BLANK = header("")

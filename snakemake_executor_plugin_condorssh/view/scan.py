@@ -104,7 +104,7 @@ class _Scan:
         elif stat.S_ISDIR(status.st_mode) and (
             path in self._project.roots or not names.is_tooling(path)
         ):
-            self._entries[place] = Folder()
+            self._entries[place] = Folder(status.st_mtime)
             (self._far if names.is_hidden(path, self._project) else waiting).append(path)
 
     def _follow(self, link: str) -> None:

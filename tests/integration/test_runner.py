@@ -15,14 +15,8 @@ from condorctl_core import Command, LaptopFile, Output, Task
 from condorctl_core.files import tars
 from condorctl_core.files.runner import runner_script
 from condorctl_core.task import ROOT, Link, Text
+from support.awkward import names, values
 from support.sandbox import lay_out, run_runner
-
-awkward = st.sampled_from(
-    [*" \t\n\r'\"\\$`*?[]{}();&|<>#!~=,-@%é\x1b\x01\x7f", "$(id)", "]=x", "\udcff"]
-)
-raw_text = st.binary(max_size=30).map(lambda data: os.fsdecode(data.replace(b"\0", b"")))
-values = st.one_of(raw_text, st.lists(awkward, max_size=12).map("".join))
-names = values.map(lambda name: name.replace("/", "_")).filter(lambda name: name.strip("."))
 
 
 @settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])

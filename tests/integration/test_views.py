@@ -2,8 +2,8 @@
 
 import pytest
 
-from support.pool import wait_for
-from support.workflow import GATED
+from support.pool import Pool, wait_for
+from support.workflow import GATED, Project
 
 
 def stored_contents(project):
@@ -386,6 +386,36 @@ def test_under_dagman_names_pass_from_job_to_job_and_the_collecting_call_tries_a
     assert project.files() == expected, output
     tries = {name: len(project.ads(name)) for name in ("listing", "report", "sum", "after")}
     assert tries == {"listing": 1, "report": 1, "sum": 2, "after": 1}, output
+
+
+def test_where_reads_leave_no_trace_stand_ins_cannot_be_read(tmp_path):
+    with Pool(POOL_NOATIME="1", POOL_NODES="cpu1|4|16000|X86_64|0|||") as pool:
+        project = Project(tmp_path / "top", pool, tmp_path / "pool.yaml")
+        project.write(
+            """
+            rule all:
+                input: "loud.out", "logged.out", "listed.out", "hidden.out"
+            rule loud:
+                output: "loud.out"
+                shell: "a=da b=na; (cd ${{a}}ta; cat \\"odd ${{b}}me\\") >{output}"
+            rule logged:
+                output: "logged.out"
+                log: "logged.log"
+                shell: "a=da; cat ${{a}}ta/b >{output} 2>{log} || true; seq 1000 >>{log}"
+            rule listed:
+                output: "listed.out"
+                shell: "a=da; stat -c %A ${{a}}ta/b >{output}"
+            rule hidden:
+                output: "hidden.out"
+                shell: "cat .env >{output} || true"
+            """,
+            {"data/odd name": "odd", "data/b": "b", ".env": "hush"},
+        )
+        output = project.run("--keep-going", succeeds=False)
+    assert (project / "listed.out").read_text() == "--w-------\n"
+    assert [(project / name).read_text() for name in ("loud.out", "logged.out")] == ["odd", "b"]
+    assert ".env was not sent, because it is hidden" in output
+    assert not (project / "hidden.out").exists()
 
 
 @pytest.mark.slow

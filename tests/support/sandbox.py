@@ -30,7 +30,7 @@ def lay_out(task, scratch):
         shutil.copyfile(file.origin, scratch / file.digest)
 
 
-def run_runner(scratch, path=None, **constants):
+def run_runner(scratch, path=None, shell="bash", **constants):
     """Give the result, the contents of its files by path, and stderr.
 
     `constants` replace the runner's own, to shorten its waits.
@@ -42,7 +42,7 @@ def run_runner(scratch, path=None, **constants):
     (runner := scratch.with_suffix(".sh")).write_text(text)
     environment = {"PATH": str(path)} if path else {}
     done = subprocess.run(
-        [shutil.which("bash"), runner],
+        [shutil.which(shell), runner],
         cwd=scratch,
         env=environment,
         capture_output=True,

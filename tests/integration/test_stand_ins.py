@@ -1,0 +1,124 @@
+"""What the runner notices of a task's undeclared reads and writes. These need no pool."""
+
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+
+from condorctl_core import Command, LaptopFile, Output, Task
+from condorctl_core.task import Folder, Link, Outline, StandIn, View
+from support.awkward import names
+from support.sandbox import lay_out, run_runner
+
+PROJECT = {
+    "work": Folder(),
+    "work/data": Folder(),
+    "work/data/a": StandIn(100),
+    "work/data/large": StandIn(70_000, 0o755, mtime=10**9),
+    "work/data/future": StandIn(100, mtime=2**32),
+    "work/data/empty": StandIn(0),
+    "work/data/.notes": StandIn(20, kind="private", holder="work/data"),
+    "work/.Rprofile": StandIn(20, kind="optional"),
+    "work/many": StandIn(0, is_folder=True),
+    "work/link": Link("data/a"),
+    "work/in": StandIn(4),
+}
+# So many that the runner takes its quicker way.
+CROWD = {"work/crowd": Folder()} | {f"work/crowd/{n}": StandIn(9) for n in range(400)}
+FILES = "a large future .notes"
+
+
+def run(tmp_path, script, entries=PROJECT, shell="bash", **view):
+    (tmp_path / "in").write_text("real")
+    task = Task(
+        "task",
+        ((Command(f"{{ {script}\n}} >out; true"),),),
+        inputs={"work/in": LaptopFile(tmp_path / "in")},
+        outputs=(Output("work/out"),),
+        view=View((Outline(entries),), gate=None, **view),
+    )
+    lay_out(task, tmp_path / "scratch")
+    return run_runner(tmp_path / "scratch", shell=shell)
+
+
+def noticed(result):
+    traces = result.traces
+    found = {path: "replaced" if own else "needed" for path, own in traces.needed.items()}
+    for kind in "skipped", "used", "changed", "deleted", "stayed":
+        found |= dict.fromkeys(getattr(traces, kind), kind)
+    return {path.removeprefix("work/"): kind for path, kind in found.items() if path != "work/out"}
+
+
+@pytest.mark.parametrize("entries", [PROJECT, PROJECT | CROWD], ids=["few", "many"])
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("cat in; ls -lR data; test -s data/a -a -d many; cat data/empty", {}),
+        ("cat data/a 2>/dev/null", {"data/a": "needed"}),
+        ("cat link data/future", {"data/a": "needed", "data/future": "needed"}),
+        ("cp data/large $TMPDIR", {"data/large": "needed"}),
+        ("data/large", {"data/large": "needed"}),
+        ("ln data/a $TMPDIR/a", {"data/a": "needed"}),
+        ("mv data/a $TMPDIR", {"data/a": "replaced"}),
+        ("ls many", {"many": "needed"}),
+        ("echo >>data/a; cat data/a", {"data/a": "needed"}),
+        ("echo x >data/a; cat data/a", {"data/a": "replaced"}),
+        ("echo x >data/a; echo >>data/empty", {"data/a": "changed", "data/empty": "changed"}),
+        ("cat .Rprofile", {".Rprofile": "skipped"}),
+        ("cat data/.notes", {"data/.notes": "needed"}),
+        ("ls data; cat data/.notes", {"data/.notes": "needed"}),
+        (
+            "grep -r x data",
+            {f"data/{name}": "needed" for name in FILES.split()} | {"data/.notes": "skipped"},
+        ),
+        ("echo fake >in", {"in": "changed"}),
+        ("sed -i s/r/d/ in", {"in": "changed"}),
+        ("echo -n fake >$TMPDIR/x; touch -r in $TMPDIR/x; cp -p $TMPDIR/x in", {"in": "changed"}),
+        ("touch in; chmod +x in", {}),
+        ("rm in", {"in": "deleted"}),
+        ("touch -d @5 $TMPDIR; echo >$TMPDIR/n; cp -a $TMPDIR/. data", {"data/n": "stayed"}),
+        ("mkdir .mypy_cache new; echo >.mypy_cache/x", {"new": "stayed"}),
+    ],
+)
+def test_each_use_is_told_from_the_others(tmp_path, entries, script, expected):
+    result, files, _ = run(tmp_path, script, entries)
+    assert noticed(result) == expected
+    is_misled = not {"needed", "replaced"}.isdisjoint(expected.values())
+    assert (result.exit_code, "work/out" in files) == (int(is_misled), not is_misled)
+
+
+def test_stand_ins_look_like_their_files_and_give_way(tmp_path):
+    script = "stat -c '%s %a %Y' data/large; readlink link; cat in; ls data"
+    _, files, _ = run(tmp_path, script, absent=frozenset({"work/data/a", "work/data/future"}))
+    assert files["work/out"] == b"70000 755 1000000000\ndata/a\nrealempty\nlarge\n"
+
+
+def test_by_products_come_from_open_folders_within_the_limit(tmp_path):
+    script = "mkdir -p res/d other; echo 123 | tee res/a res/d/b res/z res/.h other/c top"
+    result, files, _ = run(tmp_path, script, open_folders={"work/res": Path()}, by_product_bytes=8)
+    assert files.keys() == {"work/out", "work/res/a", "work/res/d/b"}
+    assert noticed(result) == dict.fromkeys(["res/z", "res/.h", "other/c", "top"], "stayed")
+
+
+def test_a_guessed_input_is_reported_if_it_is_read(tmp_path):
+    assert noticed(run(tmp_path, "cat in", guessed=frozenset({"work/in"}))[0]) == {"in": "used"}
+
+
+def test_a_bash_that_was_started_as_sh_runs_commands_as_bash(tmp_path):
+    (tmp_path / "sh").symlink_to(shutil.which("bash"))
+    _, files, _ = run(tmp_path, "shopt -o posix", shell=tmp_path / "sh")
+    assert files["work/out"].split() == [b"posix", b"off"]
+
+
+@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(name=names, folder=names)
+def test_any_name_can_be_a_stand_in(tmp_path_factory, name, folder):
+    top = f"work/sub/{folder}"
+    entries = {top: Folder(), f"{top}/{name}": StandIn(9000), f"{top}/{name}2": StandIn(5)}
+    entries |= {"work/in": StandIn(4)}
+    script = f"cat {shlex.quote(f'sub/{folder}/{name}')}"
+    result, _, stderr = run(tmp_path_factory.mktemp("names"), script, entries)
+    assert (noticed(result), stderr) == ({os.path.join("sub", folder, name): "needed"}, b"")

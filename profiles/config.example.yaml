@@ -83,5 +83,5 @@ username:
 # default_conda: envs/tools.yaml
 # default_container: docker://debian:13
 
-# How much a job is sent of files that its rule uses without declaring them. 0 sends none.
+# How much a job is sent, and sends back, of files that its rule does not declare. 0 sends none.
 # undeclared_limit: 500MB

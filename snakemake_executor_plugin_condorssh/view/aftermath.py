@@ -118,8 +118,9 @@ def _outlasts_shadow(path: str, shadows: set[str | None]) -> bool:
 
 
 def _make_if_open(view: View, place: str) -> bool:
+    """An empty folder comes back wherever a file in it would."""
     folder = Path("/", place)
-    is_open = top_of(place, view.open_folders) and view.gate.admits(folder, is_side_file=False)
+    is_open = top_of(place, view.open_folders) and view.gate.admits(folder / "file", False)
     if is_open:
         folder.mkdir(parents=True, exist_ok=True)
     return bool(is_open)

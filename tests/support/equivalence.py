@@ -1,0 +1,120 @@
+"""Same, or noticed: a random project gives a local run's files, or fails and names the file."""
+
+import gzip
+import re
+import zlib
+from collections import Counter
+from contextlib import suppress
+
+import pytest
+
+from support.pool import wait_for
+from support.random_projects import LIMIT, PRIVATE, generate
+
+# Lines that list a job's files whether or not anything is amiss.
+_ROUTINE = re.compile(r"(?m)^ +(input|output|log|reason): .*|^Rule \w+ also gets .*")
+
+
+def check_seed(project, seed, count, detached=False):
+    """Prints and gives the number of cases for each verdict. Fails if any is wrong."""
+    project.configure(undeclared_limit=LIMIT)
+    cases = generate(project.folder, seed, count)
+    before = project.files()
+    expected = project.files_of_a_local_run("--scheduler", "greedy")
+    run = _PoolRun(project)
+    if detached:
+        run.call("--condorssh-detach")
+        assert "to DAGMan" in run.output, run.output
+        wait_for(lambda: run.look_for_leaks() or not project.queue(), "the DAG's end", seconds=600)
+    run.call()
+    found = project.files()
+
+    paths = sorted(before.keys() | expected.keys() | found.keys())
+    states = {
+        path.removeprefix("project/"): (before.get(path), expected.get(path), found.get(path))
+        for path in paths
+    }
+    verdicts, faults = Counter(equal=0, noticed=0, wrong=0), []
+    for case in cases:
+        own = {p: states.pop(p) for p in [*states] if case.name in p or case.mark in p}
+        if wrong := [*_wrong_outputs(case, own, run), *_wrong_other_files(case, own, run)]:
+            faults.append("\n".join([*wrong, str(case), *run.errors(case)]))
+        verdicts["wrong" if wrong else "noticed" if _missing(case, own) else "equal"] += 1
+    faults += [f"{path} differs" for path, (_, local, pool) in states.items() if pool != local]
+    faults += [f"a hidden or large file reached {path}" for path in sorted(run.leaks)]
+    if run.has_failed and verdicts["equal"] == count:
+        faults.append(f"the run failed, though every case is equal:\n{run.output}")
+    if "Traceback" in re.sub(r"(?m)^  +.*", "", run.output):
+        faults.append(f"there is a traceback:\n{run.output}")
+
+    title = f"seed {seed}, {'detached' if detached else 'plain'}"
+    print(f"{title}:", ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items()))
+    if faults:
+        pytest.fail("\n\n".join(f"{title}: {fault}" for fault in faults), pytrace=False)
+    return verdicts
+
+
+def _missing(case, states):
+    return [path for path in case.each(*case.outputs) if states[path][2] is None]
+
+
+def _wrong_outputs(case, states, run):
+    for path in case.each(*case.outputs):
+        _, local, pool = states[path]
+        if pool not in (local, None):
+            yield f"SILENT: {path} is {pool!r:.300}, and locally {local!r:.300}"
+    if missing := _missing(case, states):
+        if not run.has_failed:
+            yield f"{missing} are missing, with exit code 0"
+        elif case.must_succeed:
+            yield "a case failed that must succeed"
+        elif not any(case.mark in error for error in run.errors(case)):
+            yield "a case failed, and no error names the file"
+
+
+def _wrong_other_files(case, states, run):
+    """One notice may speak for all jobs of a rule."""
+    is_named = case.mark in _ROUTINE.sub("", run.output)
+    for path, (before, local, pool) in states.items():
+        if path in case.each(*case.outputs):
+            continue
+        if before and pool != before and path not in case.each(*case.inputs):
+            yield f"{path} was not declared, and has changed to {pool!r:.300}"
+        elif pool and not before and not local and not is_named:
+            yield f"{path} exists only after the run on the pool"
+        elif pool != local and not is_named and not _missing(case, states):
+            yield f"{path} is {pool!r:.300} and locally {local!r:.300}, and nothing says so"
+
+
+class _PoolRun:
+    """Calls of Snakemake, during which the work folder is watched, since jobs' folders go."""
+
+    def __init__(self, project):
+        self.output, self.has_failed, self.leaks = "", False, set()
+        self._project, self._seen = project, set()
+
+    def call(self, *arguments):
+        with self._project.start("--keep-going", *arguments) as snakemake:
+            wait_for(lambda: self.look_for_leaks() or snakemake.poll() is not None, seconds=600)
+        self.look_for_leaks()
+        self.output += snakemake.output()
+        self.has_failed = snakemake.returncode != 0
+
+    def errors(self, case):
+        message = rf"(?s)Error in rule {case.name}_\d+:\s+message: (.*?)\n +jobid: "
+        return list(dict.fromkeys(re.findall(message, self.output)))
+
+    def look_for_leaks(self):
+        # Files come and go meanwhile, and an upload may be incomplete.
+        with suppress(FileNotFoundError):
+            for file in self._project.workdir.rglob("*"):
+                with suppress(OSError, EOFError, zlib.error):
+                    self._inspect(file)
+
+    def _inspect(self, file):
+        version = file, file.stat().st_size
+        if version not in self._seen and file.is_file():
+            self._seen.add(version)
+            data = file.read_bytes()
+            if PRIVATE.encode() in (gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data):
+                self.leaks.add(str(file.relative_to(self._project.workdir)))

@@ -1,0 +1,255 @@
+"""Seeded projects whose rules reach files by paths that their text does not hold.
+
+A case is a short chain of rules about one file, `f` in the folder `d`. The file is a source or is
+made by a rule, another rule may change it, and the last one looks at it. Commands spell its path in
+capitals, with `@` for the wildcard, and work out the real one when they run.
+"""
+
+import os
+import random
+import subprocess
+import textwrap
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+LIMIT = "200KB"
+# In every file that may not be sent unasked.
+PRIVATE = "private-7c1e94b0"
+# Each is a module for bash and for Python.
+TEXT, PROGRAM, SECRET = "value=12345\n", "#!/bin/cat\nvalue=678\n", f"value='{PRIVATE}'\n"
+
+NAMES = "{}", "{}", "{} and a space", "{}-größe", "-{}"
+FOLDERS = "data", "deep/er/still", "my files", "données", "workflow/lib"
+# The files before the run. A path is a link's target, and None is a folder.
+SOURCES = {
+    "text": {"{f}": TEXT},
+    "empty": {"{f}": ""},
+    "executable": {"{f}": PROGRAM},
+    "link": {"{far}/{name}": PROGRAM, "{f}": PurePath("{far}/{name}")},
+    "in a linked folder": {"{far}/{name}": TEXT, "{d}": PurePath("{far}")},
+    "broken link": {"{f}": PurePath("{far}/{name}")},
+    "absent": {},
+    "folder": {"{f}/inner": TEXT},
+    "empty folder": {"{f}": None},
+    "hidden": {"{f}": SECRET},
+    "in a hidden folder": {"{f}": SECRET},
+    "link to a hidden file": {"{far}/.{name}": SECRET, "{f}": PurePath("{far}/.{name}")},
+    "large": {"{f}": SECRET * 10_000},
+}
+# What the rule that writes the file declares, besides its first output.
+MAKERS = {
+    "output": {"output": '"{f}"'},
+    "log": {"log": '"{f}"'},
+    "in a directory output": {"output": 'directory("{d}")'},
+    "side file": {"output": 'touch("{d}/{stem}")'},
+    "beside an output": {"output": 'touch("{d}/done")'},
+    "in a folder of the params": {"params": '"{d}"'},
+    "in a folder of the command": {},
+    "in an unnamed folder": {},
+    "at the top": {},
+}
+UNREADABLE = {"broken link", "absent", "folder", "empty folder"}
+NEVER_SENT = {"hidden", "in a hidden folder", "link to a hidden file", "large"}
+NOT_BROUGHT_BACK = {"in an unnamed folder", "at the top"}
+MAY_BE_AT_THE_TOP = {"text", "executable", "link", "absent", "hidden", "output", "log", "side file"}
+
+# Each action in bash, and as an expression in Python.
+WRITE = (
+    'mkdir -p "$d"; echo value=90 >"$f"',
+    "d.mkdir(parents=True, exist_ok=True) or f.write_text('value=90')",
+)
+CHANGES = {
+    "append": ('echo value=1 >>"$f"', "open(f, 'a').write('\\nvalue=1')"),
+    "overwrite": ('echo value=2 >"$f"', "f.write_text('value=2')"),
+    "edit": ('sed -i s/value/other/ "$f"', "f.write_text(f.read_text().replace('value', 'other'))"),
+    "chmod": ('chmod +x "$f"', "f.chmod(0o755)"),
+    "delete": ('rm "$f"', "f.unlink()"),
+    "rename": ('mv "$f" "$f-old"', "f.rename(str(f) + '-old')"),
+}
+LOOKS = {
+    "read": ('cat "$f"', "f.read_text()"),
+    "read if there": ('if [ -f "$f" ]; then cat "$f"; fi', "f.is_file() and f.read_text()"),
+    "import": (
+        'value=none; source "$f"; echo $value',
+        "sys.path.insert(0, str(d)) or vars(importlib.import_module(f.stem)).get('value')",
+    ),
+    "run": ('"$f" 2>/dev/null || echo $?', "os.access(f, os.X_OK)"),
+    "test": (
+        'for t in f e s d x r L; do test -$t "$f" && echo $t || echo not $t; done',
+        "os.path.exists(f), f.is_file(), f.is_dir(), f.is_symlink()",
+    ),
+    "size": ('test -d "$f" || stat -Lc %s "$f"', "f.is_dir() or os.path.getsize(f)"),
+    "count": ('test -d "$f" || wc -c <"$f"', "len(f.read_bytes())"),
+    "glob": ('compgen -G "$f*" | sort', "sorted(glob.glob(str(f) + '*'))"),
+}
+# Not for the project's top, where other cases come and go.
+FOLDER_LOOKS = {
+    "list": ('ls -A "$d"', "sorted(os.listdir(d))"),
+    "walk": ("find \"$d/\" -printf '%y %P\\n' | sort", "sorted(map(str, d.rglob('*')))"),
+    "read all": (
+        "grep -Rh --exclude='.*' = \"$d\" | sort || echo $?",
+        "[p.read_text() for p in sorted(d.glob('[!.]*')) if p.is_file()]",
+    ),
+}
+PYTHON_CASES = 3
+
+
+@dataclass
+class Case:
+    """Its paths hold `name` or `mark`. Only the file's names hold `mark`."""
+
+    name: str
+    mark: str
+    samples: str
+    story: list[str] = field(default_factory=list)
+    files: dict = field(default_factory=dict)
+    scripts: dict = field(default_factory=dict)
+    rules: str = ""
+    outputs: list[str] = field(default_factory=list)
+    inputs: list[str] = field(default_factory=list)
+    must_succeed: bool = True
+
+    def each(self, *paths):
+        return [path.replace("@", sample) for path in paths for sample in self.samples]
+
+    def __str__(self):
+        files = (f"# {path}: {content!r:.60}\n" for path, content in self.files.items())
+        scripts = (
+            f"# {path}:\n{textwrap.indent(text, '#   ')}\n" for path, text in self.scripts.items()
+        )
+        return f"# {', '.join(self.story)}\n{''.join((*files, self.rules, *scripts))}"
+
+
+def generate(folder, seed, count):
+    """Write the project, and give its cases. Every origin occurs before any occurs twice."""
+    chance, origins = random.Random(seed), [*SOURCES, *MAKERS]
+    origins = [origin for _ in range(count) for origin in chance.sample(origins, len(origins))]
+    cases = [_case(chance, number, origins[number]) for number in range(count)]
+    for case in cases:
+        for path, content in (case.files | case.scripts).items():
+            for sample in case.samples:
+                _create(folder, path, content, sample)
+    if chance.random() < 0.5:
+        tracked = [case.name for case in cases if (folder / case.name).exists()][::2]
+        subprocess.run(["git", "init", "-q", "--template="], cwd=folder, check=True)
+        subprocess.run(["git", "add", *tracked], cwd=folder, check=True)
+    targets = [path for case in cases for path in case.each(case.outputs[-1])]
+    rules = "".join(case.rules for case in cases)
+    (folder / "Snakefile").write_text(f"rule all:\n    input: {targets}\n{rules}")
+    return cases
+
+
+def _create(folder, path, content, sample):
+    file = folder / path.replace("@", sample)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    if content is None:
+        file.mkdir()
+    elif isinstance(content, PurePath):
+        file.symlink_to(os.path.relpath(folder / str(content).replace("@", sample), file.parent))
+    else:
+        file.write_text(content)
+        file.chmod(0o755 if content.startswith("#!") else 0o644)
+
+
+def _case(chance, number, origin):
+    case = Case(f"c{number:03}", f"n{number:03}", chance.choice(["1", "1", "1", "12"]), [origin])
+    is_top = origin == "at the top" or (origin in MAY_BE_AT_THE_TOP and chance.random() < 0.25)
+    look, action = chance.choice([*(LOOKS if is_top else LOOKS | FOLDER_LOOKS).items()])
+    d = "." if is_top else f"{case.name}/@/{chance.choice(FOLDERS)}"
+    d += "/.private" * (origin == "in a hidden folder")
+    stem = "." * (origin == "hidden") + chance.choice(NAMES).format(f"{case.mark}-@")
+    name = stem + (".py" if look == "import" else chance.choice([".txt", ".tsv", ".sh"]))
+    f = os.path.normpath(f"{d}/{name}")
+    places = {"f": f, "d": d, "stem": stem, "name": name, "far": f"{case.name}/@/far"}
+
+    for path, content in SOURCES.get(origin, {}).items():
+        is_link = isinstance(content, PurePath)
+        case.files[path.format(**places)] = (
+            PurePath(str(content).format(**places)) if is_link else content
+        )
+    if not is_top and origin != "in a directory output" and chance.random() < 0.6:
+        is_hidden = origin == "in a hidden folder"
+        case.files |= {f"{d}/other.txt": SECRET if is_hidden else TEXT, f"{d}/.token": SECRET}
+
+    steps = _writing_steps(chance, case, origin, places)
+    is_readable = origin not in UNREADABLE and not {"delete", "rename"} & {*case.story}
+    may_raise = not is_readable or (look == "import" and origin == "hidden")
+    swallows = may_raise or chance.random() < 0.4
+    case.story.append(look + " with errors swallowed" * swallows)
+    if steps and chance.random() < 0.2:
+        # A scratch file: the job reads what it has written itself.
+        steps[-1][1].append((action, swallows))
+        past = case.story[:-1]
+        case.must_succeed |= past == ["text", "overwrite"] or {*past} <= NOT_BROUGHT_BACK
+    else:
+        steps += [({}, [])] * (bool(steps) and chance.random() < 0.25)
+        declares = is_readable and case.inputs and chance.random() < 0.5
+        steps.append(({"input": f'"{f}"'} if declares else {}, [(action, swallows)]))
+
+    results = chance.choice(["", "results/"])
+    for index, (declared, actions) in enumerate(steps):
+        kinds = ["run", "py"] if number < PYTHON_CASES and actions else ["shell", "shell", "sh"]
+        kind, prefix = chance.choice(kinds), ""
+        if index == 0 and origin == "in a folder of the command":
+            kind, prefix = "shell", f'mkdir -p "{d}"; '.replace("@", "{wildcards.s}")
+        case.outputs.append(f"{results}{case.name}-@.step{index}")
+        _add_rule(case, declared, _body(case, kind, prefix, f, actions))
+    return case
+
+
+def _writing_steps(chance, case, origin, places):
+    """Each step is what its rule declares, and its actions with whether they swallow errors."""
+    steps, f = [], places["f"]
+    case.must_succeed = origin not in NEVER_SENT | NOT_BROUGHT_BACK
+    if origin in MAKERS:
+        declared = {key: text.format(**places) for key, text in MAKERS[origin].items()}
+        steps.append((declared, [(WRITE, False)]))
+    is_plain = origin in ("text", "empty", "executable", "output")
+    if origin not in UNREADABLE and chance.random() < (0.6 if is_plain else 0.15):
+        change = chance.choice([*CHANGES])
+        case.inputs = [f] if is_plain and chance.random() < 0.5 else []
+        case.story += [change, *["of an input"] * len(case.inputs)]
+        case.must_succeed = False
+        steps.append(({"input": f'"{f}"'} if case.inputs else {}, [(CHANGES[change], False)]))
+    return steps
+
+
+def _body(case, kind, prefix, f, actions):
+    """Gives the rule's last directive."""
+    disguised = f"./{f}".encode().upper().decode()
+    if kind in ("run", "py"):
+        own = "snakemake." * (kind == "py")
+        code = "import glob, importlib, os, pathlib, sys\n"
+        code += f"f = pathlib.Path({disguised!r}.lower().replace('@', {own}wildcards.s))\n"
+        code += "d = f.parent\n"
+        for (_, python), swallows in actions:
+            swallowing = f"try:\n    seen = {python}\nexcept Exception:\n    seen = 'failed'\n"
+            code += swallowing if swallows else f"seen = {python}\n"
+        code += f"pathlib.Path({own}output[0]).write_text(repr(seen))"
+    else:
+        code = f"export LC_ALL=C; f=$(echo '{disguised}' | tr A-Z@ a-z$s); d=$(dirname \"$f\")"
+        for (bash, _), swallows in actions:
+            code += f"; ({bash}) 2>/dev/null || echo failed" if swallows else f"; {bash}"
+    if kind == "run":
+        return "run:\n" + textwrap.indent(code, " " * 8)
+    if kind == "shell":
+        return "shell: " + repr(f"{prefix}s={{wildcards.s}}; ({code}) >{{output[0]}}")
+    if kind == "sh":
+        code = (
+            f"set -euo pipefail; s=${{snakemake_wildcards[s]}}\n({code}) >${{snakemake_output[0]}}"
+        )
+    script = f"scripts/{case.name}_{len(case.outputs)}.{kind}"
+    case.scripts[script] = code
+    return f'script: "{script}"'
+
+
+def _add_rule(case, declared, body):
+    chain = {"input": case.outputs[-2:-1], "output": case.outputs[-1:]}
+    case.rules += f"rule {case.name}_{len(case.outputs)}:\n"
+    for key in "input", "output", "log", "params":
+        values = [*map(repr, chain.get(key, ())), *filter(None, [declared.get(key)])]
+        if values:
+            case.rules += f"    {key}: {', '.join(values)}\n".replace("@", "{s}").replace(
+                '"./', '"'
+            )
+    case.rules += f"    {body}\n"

@@ -13,7 +13,7 @@ CASES = {
     for case in (
         *(scheduling.chain, scheduling.fan, scheduling.stock_chain, scheduling.packing),
         *(transfers.large_file, transfers.small_files, transfers.unchanged_inputs),
-        *(overhead.node_cpu, scheduling.scale),
+        *(overhead.node_cpu, overhead.large_project, overhead.home_folder, scheduling.scale),
     )
 }
 

@@ -85,7 +85,8 @@ class StandIn:
     """A name that exists and lists, without the contents. An empty file needs none, so is whole.
 
     A task that reads a "needed" one, or lists such a folder, fails. So it does for a "private" one,
-    unless it has searched through all of the folder `holder`. An "optional" one is only reported.
+    unless its view `is_searching` and it has read all of the folder `holder`.
+    An "optional" one is only reported.
     """
 
     size: int
@@ -124,6 +125,7 @@ class View:
 
     Of `outlines`, the first that has a path wins, and all lose to inputs and to `absent`.
     `guessed` are inputs that might have been stand-ins; the outcome tells which were read.
+    `renewable` are inputs that an earlier run of the task has left, and come back if rewritten.
     New files below `open_folders` come back as by-products, up to `by_product_bytes` in all.
     """
 
@@ -131,8 +133,10 @@ class View:
     gate: Gate
     absent: frozenset[str] = frozenset()
     guessed: frozenset[str] = frozenset()
+    renewable: frozenset[str] = frozenset()
     open_folders: Mapping[str, Path] = field(default_factory=dict)
     by_product_bytes: int = 0
+    is_searching: bool = False
 
     def find(self, path: str) -> Outlined | None:
         found = (outline.entries[path] for outline in self.outlines if path in outline.entries)

@@ -37,7 +37,8 @@ def hints(outcome: Outcome) -> list[str]:
         for name in dict.fromkeys(name.rstrip(".") for name in named_paths(line)):
             if os.path.realpath(name) not in own_outputs:
                 found += _about_file(name, sent, is_redirected=f"{ROOT}{name}" in line)
-    found += [_not_sent(f"/{path}") for path in outcome.traces.skipped]
+    if outcome.exit_code:
+        found += [_not_sent(f"/{path}") for path in outcome.traces.skipped]
     return list(dict.fromkeys(found))[:_MOST_HINTS]
 
 

@@ -14,7 +14,7 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
 from condorctl_core.files.usage import Usage
 from condorctl_core.outcome import Outcome, tail
-from condorctl_core.task import Command
+from condorctl_core.task import ROOT, Command, Task
 from condorctl_core.text import printable, some_of
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh import internals, resources
@@ -49,6 +49,14 @@ class Reporter:
                     (rule, "added"),
                     f"Rule {rule} also gets {some_paths(findings.added)}, which it uses without "
                     "declaring.",
+                )
+            if moved := [one for one in findings.moved if _is_matched_as_text(one, rendering.task)]:
+                self.say_once(
+                    (rule, "moved"),
+                    printable(
+                        f"Rule {rule} names {moved[0]}, and is given its path on the node instead. "
+                        f'If that is only text to it, set the resource `leave_out="{moved[0]}"`.'
+                    ),
                 )
         if unlisted := rendering.views.sources.unlisted:
             self.say_once(
@@ -139,6 +147,11 @@ class Reporter:
                     f"{some_paths([str(path)])} holds a path on the node, where a local run would "
                     "have written one on this machine. Use relative paths if later rules read it.",
                 )
+
+
+def _is_matched_as_text(path: str, task: Task) -> bool:
+    pattern = re.compile(rf"(\b(sed|awk|grep)\b[^\n;]*|\$\{{\w+[#%/]+){re.escape(ROOT + path)}")
+    return any(pattern.search(command.script) for command in task.commands())
 
 
 def _laptop_collation() -> str | None:

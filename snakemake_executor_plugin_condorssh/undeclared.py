@@ -31,6 +31,10 @@ _WRITTEN_TO = re.compile(r"""> *["']?([^\s;|&<>()'"`\0]+)/""")
 # Not a lone `*`, which is more often a product or a pattern for `find`.
 _GLOB = re.compile(r"[*?].*[./]|[./].*[*?]")
 _COMPUTED_REST = re.compile(r"[^/]*[$*?{%].*", re.DOTALL)
+_TEXT_SEARCH = re.compile(
+    r"""grep\b[^\n|;]*[\s"']-(\w*[rR]|-recursive)"""
+    r"|(xargs|-exec)\b[^\n|;]*grep\b|\b(rgrep|rg|ag|ack) "
+)
 _HOME = re.compile(r"(~|\$HOME)/")
 _LONGEST_NAME = 1024
 _LARGEST_SCRIPT = MB
@@ -47,9 +51,10 @@ def named_paths(text: str) -> Iterator[str]:
 
 @dataclass
 class Findings:
-    """Paths as the laptop knows them."""
+    """Paths as the laptop knows them. Those that are `moved` lie outside the project."""
 
     added: list[str] = field(default_factory=list)
+    moved: list[str] = field(default_factory=list)
 
 
 class Search:
@@ -91,6 +96,7 @@ class Search:
         self.wishes: list[str] = []
         self.withheld: list[str] = []
         self.unkeyed: set[str] = set()
+        self.has_text_search = False
 
     @property
     def has_left_the_project(self) -> bool:
@@ -131,6 +137,7 @@ class Search:
 
     def in_command(self, text: str) -> None:
         self._through_variables(text)
+        self.has_text_search |= bool(_TEXT_SEARCH.search(text))
         for name in dict.fromkeys(named_paths(text.replace("${HOME}/", "$HOME/"))):
             self.named(name)
         for name in _WRITTEN_TO.findall(text):
@@ -142,6 +149,7 @@ class Search:
     def in_source(self, text: str, folder: str) -> None:
         """Most of a script's words are no paths, so only its code and small files are sent."""
         self._through_variables(text)
+        self.has_text_search |= bool(_TEXT_SEARCH.search(text))
         quoted = {"".join(found[1:]) for found in _QUOTED.findall(text)}
         for name in dict.fromkeys(named_paths(text)):
             if CODE.fullmatch(name):
@@ -269,7 +277,8 @@ class Search:
         if self._project.config.transport == "local" and not self._fits(path):
             return
         self._outside |= {path, os.path.realpath(path)}
-        self._tree.redirect(path)
+        if self._tree.redirect(path):
+            self.findings.moved.append(path)
         if os.path.exists(path):
             self.whole_folders.append(path)
 

@@ -4,7 +4,7 @@ import os
 import posixpath
 import secrets
 import shutil
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +26,8 @@ def declared_destinations(task: Task, result: Result) -> dict[str, Path]:
 
     destinations = {path: declared[path] for path in declared.keys() & result.made.keys()}
     for path, entry in result.made.items():
-        if path in declared or path in task.inputs or not isinstance(entry, StoredFile):
+        is_input = path in task.inputs and not (task.view and path in task.view.renewable)
+        if path in declared or is_input or not isinstance(entry, StoredFile):
             continue
         if output := owners.owner(path):
             side_file = declared[output].with_name(posixpath.basename(path))
@@ -56,11 +57,31 @@ def with_by_products(task: Task, result: Result, declared: dict[str, Path]) -> d
         if destination and view.gate.admits(destination, is_side_file=path in declared):
             destinations[path] = destination
             traces.returned.append(path)
-        elif isinstance(entry, StoredFile):
-            traces.changed[path] = entry.digest
         else:
-            traces.stayed[path] = "file"
+            _note_refusal(result, path)
     return destinations
+
+
+def overtaken(task: Task, result: Result, destinations: Mapping[str, Path]) -> list[str]:
+    """The undeclared files whose place another has taken since `with_by_products`."""
+    traces = result.traces
+    admitted = {
+        path: bool(task.view and task.view.gate.admits(destinations[path], is_side_file=True))
+        for path in traces.returned
+        if path in destinations
+    }
+    traces.returned = [path for path in admitted if admitted[path]]
+    late = [path for path in admitted if not admitted[path]]
+    for path in late:
+        _note_refusal(result, path)
+    return late
+
+
+def _note_refusal(result: Result, path: str) -> None:
+    if isinstance(entry := result.made[path], StoredFile):
+        result.traces.changed[path] = entry.digest
+    else:
+        result.traces.stayed[path] = "file"
 
 
 def pool_destinations(task: Task, result: Result) -> dict[str, str]:
@@ -119,8 +140,11 @@ class Delivery:
             if isinstance(entry, StoredFile):
                 path.touch()
 
-    def finish(self) -> dict[Path, StoredFile]:
+    def finish(self, without: Iterable[str] = ()) -> dict[Path, StoredFile]:
         """Give everything its final name. Gives the files by their new paths."""
+        for top in without:
+            del self._entries[self._waiting[top]]
+            _delete(self._waiting.pop(top))
         for path, (_, entry) in self._entries.items():
             if isinstance(entry, StoredFile):
                 os.utime(path, (entry.mtime, entry.mtime))

@@ -54,7 +54,7 @@ offer_lineage() {
   while IFS= read -rd '' _kind && IFS= read -rd '' _detail && IFS= read -rd '' _path; do
     _top=$_path
     until [[ ! $_top || ${_wanted[$_top]-} || $_top != */* ]]; do _top=${_top%/*}; done
-    [[ $_top && ! ${_temporary[$_top]-} && ! /$_path =~ $_caches ]] || continue
+    if [[ ! $_top || ${_temporary[$_top]-} ]] || is_cache "$_path"; then continue; fi
     case $_kind:$_detail in
       file:*) _detail=${_detail#*:} && _lineage_of_this+=(file "${_detail%%:*}" "$_path") ;;
       link:*) _lineage_of_this+=(link "${_detail/#"$_root"//__root__}" "$_path") ;;
@@ -152,7 +152,7 @@ date_back() { touch -d "@$_made_time" -- "$@"; }
 
 # inherit KIND DETAIL PATH.
 inherit() {
-  local _size=20 _kind=given
+  local _size=20 _kind=given _text='#condorssh-stand-in'
   [[ -d ${3%/*} ]] || mkdir -p -- "${3%/*}" || return
   [[ $1 == folder || (! -L $3 && ! -e $3) ]] || rm -rf -- "$3"
   case $1 in
@@ -162,7 +162,8 @@ inherit() {
     file)
       (($2 > _spare_bytes)) || { _size=$2 && _spare_bytes=$((_spare_bytes - $2)); }
       if ((_size)); then _kind=needed; else _kind=empty; fi
-      printf "%-${_size}.${_size}s" '#condorssh-stand-in' >"$3" && _inherited+=("$3")
+      ((_size >= 10)) || _text=$'\1'
+      printf "%-${_size}.${_size}s" "$_text" >"$3" && _inherited+=("$3")
       ;;
   esac && outlined "$_kind" "$3"
 }

@@ -18,6 +18,8 @@ from condorctl_core.units import MB
 
 # A comment in most kinds of settings files, and one word that names no file.
 STAND_IN_TEXT = b"#condorssh-stand-in\n"
+# Less of it could be the start of a real file.
+_SHORTEST_TEXT = 10
 # What tools leave for their own use, and can do without. bash reads this expression too.
 CACHES = re.compile(
     r"/(\.snakemake|__pycache__|\.[^/]*cache|\.ipynb_checkpoints|\.hypothesis|\.coverage"
@@ -117,7 +119,7 @@ def _member(path: str, entry: Outlined, size: int) -> bytes:
     mode, mtime = entry.mode | 0o400, int(entry.mtime)
     if size > tarfile.BLOCKSIZE:
         return tars.sparse_file(name, STAND_IN_TEXT, size, mode, mtime)
-    data = STAND_IN_TEXT.ljust(size, b"\n")[:size]
+    data = STAND_IN_TEXT.ljust(size, b"\n")[:size] if size >= _SHORTEST_TEXT else b"\1" * size
     return tars.header(name, size, mode, mtime) + data + tars.padding(size)
 
 

@@ -387,9 +387,12 @@ note_new_file() {
   fi
 }
 
+# The project itself may lie in a cache folder.
+is_cache() { [[ /${1#"${_workdir#"$_root"/}"/} =~ $_caches ]]; }
+
 note_stayed() {
   local _path=${1:${#_root}+1} _kind=file
-  [[ ! /$_path =~ $_caches ]] && ((_undeclared++ < _most_undeclared)) || return 0
+  ! is_cache "$_path" && ((_undeclared++ < _most_undeclared)) || return 0
   if [[ -d $1 && -L $1 ]]; then _kind='link'; elif [[ -d $1 ]]; then _kind=folder; elif [[ -f $1 && ! -s $1 ]]; then _kind=empty; fi
   record undeclared "$_kind" "$_path"
 }
@@ -557,7 +560,8 @@ run_task() {
   local _root=$_scratch/tree$1 _private=$_scratch/private$1 _result=$_scratch/out/$1.result
   local _status=1 _workdir _outputs _logs _patterns _checkpoint_code='' _checkpoint_paths _name
   local _stragglers=() _is_watching='' _absent=() _guarded=0 _watched=() _is_blind='' _is_misled='' _by_product_bytes=0
-  local -A _given=() _needed=() _guessed=() _holders=() _open_folders=()
+  local _links=() _link_targets='' _given_folders=() _is_searching=''
+  local -A _given=() _needed=() _guessed=() _renewable=() _holders=() _open_folders=()
   [[ ! $_stopped ]] || return
   now
   record start "$_now" "$_root"

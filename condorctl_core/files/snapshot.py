@@ -102,7 +102,9 @@ class Snapshot:
         """The same files, for the same work rendered again with another request."""
         kept = {path: entry for path, entry in self.entries.items() if not isinstance(entry, Text)}
         texts = {path: text for path, text in task.inputs.items() if isinstance(text, Text)}
-        return replace(self, task=replace(task, view=self.task.view), entries=kept | texts)
+        inputs = {path: own for path, own in self.task.inputs.items() if not isinstance(own, Text)}
+        task = replace(task, inputs=inputs | texts, view=self.task.view)
+        return replace(self, task=task, entries=kept | texts)
 
 
 def check_task(task: Task) -> None:

@@ -19,6 +19,7 @@ outlined() {
     if [[ $_kind == needed ]]; then _needed[$_name]=1; else _given[$_name]=$_kind; fi
     case $_kind in
       unlisted) _unlisted+=("$_name") ;;
+      given) [[ ! -L $_name ]] || _links+=("$_name") ;;
       private) _private_files+=("$_name") ;;
       optional | empty | folder) _others+=("$_name") ;;
     esac
@@ -43,11 +44,20 @@ on_watched() {
 
 start_watching() {
   local _name _fresh=0 _unlisted=() _private_files=() _others=()
-  for _name in "${!_given[@]}"; do [[ -L $_name || ! -f $_name ]] || _others+=("$_name"); done
+  for _name in "${!_given[@]}"; do
+    if [[ -L $_name ]]; then
+      _links+=("$_name")
+    elif [[ -d $_name ]]; then
+      _given_folders+=("$_name")
+    elif [[ -f $_name ]]; then
+      _others+=("$_name")
+    fi
+  done
   for _name in "${_absent[@]}"; do _given[$_name]=absent; done
   task_outlines || return
   for _name in "${!_given[@]}"; do unset '_needed[$_name]'; done
   for _name in "${_absent[@]}"; do _given[$_name]=''; done
+  ((${#_links[@]} == 0)) || _link_targets=$(in_chunks describe_links "${_links[@]}")
   _watched=("${!_needed[@]}" "${_unlisted[@]}" "${_private_files[@]}" "${_others[@]}" .outlines/probe)
   _guarded=$((${#_needed[@]} + ${#_unlisted[@]}))
   # GNU tar has set the access times of the outlines already, as the probe shows.
@@ -98,7 +108,21 @@ finish_watching() {
     if was_searched "${_holders[$_name]}"; then record skipped '' "$_name"; else note_need "$_name"; fi
   done
   in_chunks note_rewritten "${_rewritten[@]}"
+  for _name in "${_given_folders[@]}"; do [[ -e $_name ]] || record deleted '' "$_name"; done
+  ((${#_links[@]} == 0)) || [[ $(in_chunks describe_links "${_links[@]}") == "$_link_targets" ]] || note_changed_links
   [[ ! $_is_misled ]]
+}
+
+describe_links() { stat -c %N -- "$@" 2>/dev/null || true; }
+
+note_changed_links() {
+  for _name in "${_links[@]}"; do
+    if [[ ! -L $_name && ! -e $_name ]]; then
+      record deleted '' "$_name"
+    elif [[ ! -L $_name || $'\n'$_link_targets$'\n' != *$'\n'"$(describe_links "$_name")"$'\n'* ]]; then
+      record changed '' "$_name"
+    fi
+  done
 }
 
 note_gaps() {
@@ -129,18 +153,20 @@ note_use() {
   [[ $_use == *written ]] || return 0
   if [[ $2 == gone ]]; then
     record deleted '' "$1"
-  elif [[ -f $1 && ! -L $1 ]]; then
-    _rewritten+=("$1")
-  else
+  elif [[ ! -f $1 || -L $1 ]]; then
     record changed '' "$1"
+  elif [[ ${_renewable[$1]-} && $_status == 0 ]]; then
+    note_file "$_root/$1"
+  else
+    _rewritten+=("$1")
   fi
 }
 
-# A stand-in that still has its first character was at most added to.
+# A stand-in that still has its first characters was at most added to.
 note_need() {
   local _start='' _how=replaced
-  [[ ! -f $1 || ! -r $1 ]] || IFS= read -r -n 1 _start <"$1"
-  [[ ! -d $1 && $_start != '#' ]] || _how='read'
+  [[ ! -f $1 || ! -r $1 ]] || IFS= read -r -n 10 _start <"$1"
+  [[ ! -d $1 && $_start != '#condorssh' && $_start != $'\1'* ]] || _how='read'
   record needed "$_how" "$1"
   _is_misled=1
 }
@@ -148,7 +174,7 @@ note_need() {
 # Whether the folder was listed and all its stand-ins were read, as by `grep -r`.
 was_searched() {
   local _name
-  [[ ${_was_read[$1]-} ]] || return
+  [[ $_is_searching && ${_was_read[$1]-} ]] || return
   for _name in "$1"/*; do
     [[ ! ${_needed[$_name]-} && ${_given[$_name]-} != private || ${_was_read[$_name]-} ]] || return
   done

@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from condorctl_core.files.delivery import (
     SCRATCH,
     Delivery,
     declared_destinations,
+    overtaken,
     pool_destinations,
     top_of,
     with_by_products,
@@ -72,6 +74,7 @@ class Collector:
         self._keeper = keeper
         self._on_retry = on_retry
         self._on_end = on_end
+        self._renaming = threading.Lock()
 
     def judge(self, tickets: Sequence[Ticket]) -> list[Arrival]:
         """For tickets whose job is over. Gives those that end here; the others are retried."""
@@ -116,13 +119,19 @@ class Collector:
                     delivery.discard()
                     self._lost_output(arrival)
                 else:
-                    self._finish(arrival, delivery.finish())
+                    self._finish(arrival, self._put_in_place(arrival, delivery))
         except OSError as error:
             raise CondorctlError(
                 f"Cannot write {printable(str(error.filename or 'a result'))} on this machine: "
                 f"{error.strerror}. The results wait on the access point. Free some space or "
                 "correct that, and run this again."
             ) from None
+
+    def _put_in_place(self, arrival: Arrival, delivery: Delivery) -> dict[Path, StoredFile]:
+        """Two jobs may have made the same undeclared file."""
+        task, result = arrival.ticket.current.task, arrival.report.result
+        with self._renaming:
+            return delivery.finish(without=overtaken(task, result, arrival.destinations))
 
     def _place(self, arrivals: dict[Delivery, Arrival]) -> set[Delivery]:
         """Give outputs their paths on the access point. Gives the deliveries that lack a file."""

@@ -72,9 +72,8 @@ def obstacle(function: types.FunctionType) -> str | None:
     for name, value in _used_globals(function).items():
         try:
             _Pickler(io.BytesIO(), lambda text: text).dump(value)
-        except _UNPICKLABLE as error:
-            detail = "" if internals.is_machinery(value) else f" ({error})"
-            return f"its body uses `{name}`, which exists only here{detail}"
+        except _UNPICKLABLE:
+            return f"its body uses `{name}`, which holds something that exists only here"
     return None
 
 

@@ -146,8 +146,9 @@ class Renderer:
         checkpoint = _checkpoint(job, tree, products)
         for search in searches:
             search.send_literals()
-        view = builder.finish(searches, absent=checkpoint.paths if checkpoint else ())
-        unkeyed = view.guessed.union(*(search.unkeyed for search in searches))
+        # A job that grows keeps its first view.
+        view = None if grown else builder.finish(searches, checkpoint.paths if checkpoint else ())
+        unkeyed = set(view.guessed if view else ()).union(*(one.unkeyed for one in searches))
         task = Task(
             name=name,
             label=label,

@@ -16,9 +16,11 @@ from condorctl_core.text import printable
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.merging import read_version
+from snakemake_executor_plugin_condorssh.paths import is_below
 from snakemake_executor_plugin_condorssh.view.building import Views
 from snakemake_executor_plugin_condorssh.view.ledger import Entry, How, Loss, stamp
 from snakemake_executor_plugin_condorssh.view.refusals import (
+    about_loss,
     about_withheld,
     both_ways,
     shown,
@@ -34,6 +36,7 @@ def settle(views: Views, members: Sequence[Job], outcome: Outcome, say: Say) -> 
     """For a job that has succeeded. It fails after all if a stand-in has got into its outputs."""
     view, name, traces = outcome.task.view, outcome.task.name, outcome.traces
     assert view
+    _delete_own(view, traces.deleted)
     losses = dict(_losses(views, members, outcome, view))
     entry = Entry(losses=losses)
     for path in (f"/{path}" for path in traces.returned):
@@ -45,11 +48,46 @@ def settle(views: Views, members: Sequence[Job], outcome: Outcome, say: Say) -> 
     skipped = [f"/{path}" for path in traces.skipped]
     if spoiled := _in_outputs([path for path in skipped if os.path.isfile(path)], outcome):
         advice = "\n".join(about_withheld(path, views.project, False) for path in spoiled[:3])
-        failure = f"put a stand-in into its outputs (job {outcome.job_id})."
+        failure = f"used {some_paths(spoiled)} for its outputs, without its contents"
+        return replace(outcome, failure=f"{failure} (job {outcome.job_id}).", advice=advice)
+    if advice := next(_missed_on_the_laptop(views, members, losses), ""):
+        failure = f"has left files on its node that are needed here (job {outcome.job_id})."
         return replace(outcome, failure=failure, advice=advice)
     for topic, notice in _notices(losses, skipped, traces.is_cut):
         say((name, topic), f"Rule {printable(name)} {notice}")
     return outcome
+
+
+def _missed_on_the_laptop(
+    views: Views, members: Sequence[Job], losses: dict[str, Loss]
+) -> Iterator[str]:
+    """Local jobs and input functions have no stand-ins that could tell."""
+    for job in views.sources.local_jobs if losses else ():
+        for path in losses.keys() & set(map(os.path.realpath, job.input)):
+            if internals.upstream_among(views.workflow, members, [job]):
+                yield f"For the local rule {job.rule.name}: {about_loss(path, losses[path])}"
+    new = _new_files(losses)
+    for job in (member for member in members if new and member.rule.is_checkpoint):
+        if all(internals.is_flagged(file, "touch") for file in job.output):
+            yield (
+                f"The checkpoint wrote {some_paths(new)}. Let it write into a `directory()` "
+                "output, or delete what is not needed."
+            )
+
+
+def _delete_own(view: View, deleted: list[str]) -> None:
+    """What the job had left the last time, and has now deleted."""
+    for place in sorted(deleted, reverse=True):
+        path = Path("/", place)
+        if place in view.renewable and view.gate.admits(path, is_side_file=True):
+            path.unlink(missing_ok=True)
+        elif any(is_below(own, place) for own in view.renewable):
+            with suppress(OSError):
+                path.rmdir()
+
+
+def _new_files(losses: dict[str, Loss]) -> list[str]:
+    return [path for path, loss in losses.items() if not loss.stamp and loss.how != "deleted"]
 
 
 def _notices(
@@ -62,7 +100,7 @@ def _notices(
             f"changed or deleted {some_paths(altered)} on the node only. If that is to last, "
             "declare it as an `update()` output.",
         )
-    if new := [path for path, loss in losses.items() if not loss.stamp]:
+    if new := _new_files(losses):
         yield (
             _topic(new),
             f"also wrote {some_paths(new)}, which stayed on the node. Declare as output whatever "
@@ -101,7 +139,7 @@ def _losses(
             if os.path.isdir(path) or _make_if_open(view, place):
                 continue
         elif not os.path.lexists(path):
-            if how == "deleted" and not view.find(place):
+            if how == "deleted" and not (view.find(place) or place in view.renewable):
                 continue
             how = "file" if how == "changed" else how
         elif how != "deleted":

@@ -3,16 +3,15 @@
 import fnmatch
 import functools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from types import UnionType
 
 from condorctl_core.errors import TaskError
-from condorctl_core.files.results import INDEX_SUFFIXES, SideFiles
 from condorctl_core.files.snapshot import SMALL_FILE_BYTES
-from condorctl_core.task import Folder, LaptopFile, Outline, Outlined, StandIn, View
-from condorctl_core.text import starting_with
+from condorctl_core.task import Folder, LaptopFile, Link, Outline, Outlined, StandIn, View
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh import internals, resources
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
@@ -21,7 +20,8 @@ from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage
 from snakemake_executor_plugin_condorssh.surroundings import Surroundings
 from snakemake_executor_plugin_condorssh.undeclared import Search
 from snakemake_executor_plugin_condorssh.view import guesses, names
-from snakemake_executor_plugin_condorssh.view.gate import JobGate, loaded_folders
+from snakemake_executor_plugin_condorssh.view.earlier_run import EarlierRun
+from snakemake_executor_plugin_condorssh.view.gate import JobGate, loaded_folders, may_be_open
 from snakemake_executor_plugin_condorssh.view.ledger import stamp
 from snakemake_executor_plugin_condorssh.view.lineage import Lineages
 from snakemake_executor_plugin_condorssh.view.needs import Needs, expand, has_wildcards, joined
@@ -30,7 +30,6 @@ from snakemake_executor_plugin_condorssh.view.scan import UNLISTED, is_unlisted,
 from snakemake_executor_plugin_condorssh.view.sources import Sources
 
 _MOST_OPEN_FOLDERS = 500
-_CLOCK_DOUBT_SECONDS = 1
 
 
 class Views:
@@ -73,12 +72,15 @@ class ViewBuilder:
             for member in members
             for name in resources.named_files(member, "leave_out")
         ]
-        needs = views.needs.of(identity[0])
+        needs = views.needs.of(identity)
         wildcards = [dict(member.wildcards.items()) for member in members]
         self._files = joined(self._tries.files, expand(needs.files, wildcards))
         self._for_all = expand([one for one in needs.files if not has_wildcards(one)], [{}])
         self._folders = sorted({*self._tries.folders, *expand(needs.folders, wildcards)})
-        self._refuse_stale_inputs()
+        lost = self.lineage.losses.by_path
+        scratch_files = (path for path in expand(needs.overwritten, wildcards) if path in lost)
+        self._scratch_files = joined(self._tries.overwritten, scratch_files)
+        self._refuse_stale(LaptopFile | Link)
 
     def needed_python(self) -> list[str]:
         """Their imports decide which packages the job needs."""
@@ -99,33 +101,43 @@ class ViewBuilder:
         """Also takes out of the tree what the searches must not send, and adds the guesses."""
         views, tree = self._views, self._tree
         outlines = self._outlines(searches)
-        own = {path for member in self._members for path in views.ledger.of(member).untouched()}
-        own |= self._earlier_side_files(outlines)
-        gate = JobGate(views.project, views.loaded_folders, own)
-        gone = {*absent, *self._written, *views.sources.vanished, *self.lineage.losses.deleted}
-        gone |= {path[1:] for path in (*own, *self._tries.overwritten)}
+        shadows = {internals.shadow_depth(member.rule) for member in self._members}
+        open_folders = self._open_folders(searches) if shadows == {None} else {}
+        own, side_files = self._left_last_time(outlines, open_folders)
+        gate = JobGate(
+            views.project, views.loaded_folders, {one: stamp(one) for one in own | side_files}
+        )
+        gone = {*absent, *self._written, *self.lineage.losses.deleted}
+        gone |= {path for path in views.sources.vanished if not os.path.lexists(f"/{path}")}
+        gone |= {path[1:] for path in (*side_files, *self._scratch_files)}
         gone |= {path for one in outlines for path in self._matches_of_left_out(one)}
-        self._take_back(gone)
+        self._take_back(gone | {path[1:] for path in own})
         view = View(outlines, gate, frozenset(gone))
 
         before = set(tree.inputs)
         for path in self._guesses(view, searches):
             if self._may_guess(view, path):
                 searches[-1].guess(path)
-        shadows = {internals.shadow_depth(member.rule) for member in self._members}
+        # The job may add to what it left the last time, or delete it.
+        earlier = {path[1:] for path in own} - gone
+        for path in sorted(earlier):
+            searches[-1].guess(f"/{path}")
         return replace(
             view,
             outlines=tuple(
                 one for one in (self._own_outline(view, searches), *outlines) if one.entries
             ),
+            absent=view.absent | (earlier - tree.inputs.keys()),
             guessed=frozenset(tree.inputs.keys() - before),
-            open_folders=self._open_folders(searches) if shadows == {None} else {},
+            renewable=frozenset(earlier & tree.inputs.keys()),
+            open_folders=open_folders,
             by_product_bytes=views.project.config.undeclared_limit * MB,
+            is_searching=any(search.has_text_search for search in searches),
         )
 
-    def _refuse_stale_inputs(self) -> None:
+    def _refuse_stale(self, kind: type | UnionType) -> None:
         for path, loss in self.lineage.losses.by_path.items():
-            is_input = isinstance(self._tree.inputs.get(path[1:]), LaptopFile)
+            is_input = isinstance(self._tree.inputs.get(path[1:]), kind)
             if is_input and stamp(path) == loss.stamp:
                 raise TaskError(about_loss(path, loss))
 
@@ -148,28 +160,17 @@ class ViewBuilder:
             *sources.outlines,
         )
 
-    def _earlier_side_files(self, outlines: Sequence[Outline]) -> set[str]:
-        """Not every `data.csv` beside an output `data` is one. Snakemake knows when it last ran."""
-        found = set()
+    def _left_last_time(
+        self, outlines: Sequence[Outline], open_folders: Collection[str]
+    ) -> tuple[set[str], set[str]]:
+        """The job's own undeclared files, and the side files among which it starts afresh."""
+        views, own, side_files = self._views, set[str](), set[str]()
         for member in self._members:
-            for file in member.output:
-                if not (located := self._tree.locate_output(file)):
-                    continue
-                owners, stem = SideFiles([located[0]]), os.path.splitext(located[0])[0]
-                for outline in outlines:
-                    for path in filter(owners.owner, starting_with(outline.paths, f"{stem}.")):
-                        if self._is_side_file(file, path, outline.entries[path]):
-                            found.add(f"/{path}")
-        return found
-
-    def _is_side_file(self, output: str, path: str, entry: Outlined) -> bool:
-        is_other = path in self._declared or self._views.surroundings.is_output(f"/{path}")
-        if is_other or not isinstance(entry, StandIn) or entry.is_folder:
-            return False
-        if path.endswith(INDEX_SUFFIXES):
-            return True
-        start, end = internals.recorded_span(self._views.workflow, output)
-        return start - _CLOCK_DOUBT_SECONDS <= entry.mtime <= end + _CLOCK_DOUBT_SECONDS
+            earlier = EarlierRun(views.workflow, views.surroundings, member, outlines)
+            own |= earlier.by_products(open_folders)
+            side_files |= earlier.side_files(self._tree)
+        declared = {f"/{path}" for path in self._declared}
+        return own - declared, side_files - own - declared
 
     def is_left_out(self, path: str) -> bool:
         return any(is_below(path, one) or fnmatch.fnmatchcase(path, one) for one in self._left_out)
@@ -180,8 +181,11 @@ class ViewBuilder:
 
     def _take_back(self, gone: set[str]) -> None:
         inputs, losses = self._tree.inputs, self.lineage.losses.by_path
+        self._refuse_stale(Link)
         for path in inputs.keys() - self._declared:
-            if isinstance(inputs[path], LaptopFile) and (path in gone or f"/{path}" in losses):
+            is_file = isinstance(inputs[path], LaptopFile)
+            loss = losses.get(f"/{path}")
+            if (is_file and (loss or path in gone)) or (loss and loss.how == "deleted"):
                 self._tree.remove(path)
 
     def _guesses(self, view: View, searches: Sequence[Search]) -> Iterator[str]:
@@ -192,8 +196,7 @@ class ViewBuilder:
             yield from guesses.companions(view, path)
         for folder in dict.fromkeys(one for search in searches for one in search.result_folders):
             yield from self._results_in(self._views.real_path(folder)[1:])
-        for path in self._for_all:
-            yield from guesses.neighbours(view, path)
+        yield from guesses.neighbours(view, self._for_all)
         if self._tries.gets_all_small_files:
             yield from guesses.small_files(view, self._files)
             yield from self.needed_python()
@@ -256,11 +259,8 @@ class ViewBuilder:
         named += [folder for search in searches for folder in search.named_folders]
         named += [f"/{os.path.dirname(path)}" for path in sorted(self._declared)]
         some = islice(dict.fromkeys(named), _MOST_OPEN_FOLDERS)
-        return {
-            folder[1:]: Path(folder)
-            for folder in map(self._views.real_path, some)
-            if not (names.is_too_general(folder, project) or names.is_hidden(folder, project))
-        }
+        folders = map(self._views.real_path, some)
+        return {folder[1:]: Path(folder) for folder in folders if may_be_open(folder, project)}
 
 
 def _is_whole(outlines: Sequence[Outline], folder: str) -> bool:

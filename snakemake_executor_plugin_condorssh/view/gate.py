@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,8 +11,9 @@ from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Workflow
 from snakemake_executor_plugin_condorssh.paths import Project, is_below
 from snakemake_executor_plugin_condorssh.view import names
+from snakemake_executor_plugin_condorssh.view.ledger import stamp
 
-_USUAL_FOLDERS = ("workflow", "config", "profile", "profiles")
+_USUAL_FOLDERS = ("workflow", "config", "profile", "profiles", "scripts", "envs")
 
 
 def loaded_folders(workflow: Workflow, project: Project) -> frozenset[str]:
@@ -23,18 +24,27 @@ def loaded_folders(workflow: Workflow, project: Project) -> frozenset[str]:
     return frozenset(map(os.path.realpath, folders))
 
 
+def may_be_open(folder: str, project: Project) -> bool:
+    """Whether a rule that names the folder can mean it as a place for its results."""
+    if names.is_too_general(folder, project) or names.is_hidden(folder, project):
+        return False
+    return project.contains(folder) or not (
+        project.is_in_place(folder) or names.belongs_to_the_machine(folder)
+    )
+
+
 @dataclass(frozen=True)
 class JobGate:
-    """`own` has the files that an earlier run of the job has left."""
+    """`own` has the files that an earlier run of the job has left, with their stamps."""
 
     project: Project
     loaded_folders: frozenset[str]
-    own: Collection[str]
+    own: Mapping[str, str]
 
     def admits(self, destination: Path, is_side_file: bool) -> bool:
         path, folder = str(destination), str(destination.parent)
         is_index = is_side_file and path.endswith(INDEX_SUFFIXES)
-        if os.path.lexists(path) and not (is_index or path in self.own):
+        if os.path.lexists(path) and not (is_index or self.own.get(path) == stamp(path)):
             return False
         if is_side_file:
             return not (names.is_loadable(path) and self._is_loaded(folder))

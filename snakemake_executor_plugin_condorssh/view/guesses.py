@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from condorctl_core.files.snapshot import SMALL_FILE_BYTES
 from condorctl_core.task import Outlined, StandIn, View
@@ -23,16 +24,16 @@ def companions(view: View, path: str) -> Iterator[str]:
             yield other
 
 
-def neighbours(view: View, path: str) -> list[str]:
-    """The small ones in its folder with its ending, unless there are too many to guess among."""
-    folder, ending = os.path.dirname(path), os.path.splitext(path)[1]
-    found = [
-        other
-        for other, entry in _starting_with(view, f"{folder}/")
-        if other.endswith(ending) and os.path.dirname(other) == folder
-        if os.path.splitext(other)[1] == ending and _is_small(entry) and _is_worth_a_guess(other)
-    ]
-    return found if len(found) <= _MOST_NEIGHBOURS else []
+def neighbours(view: View, paths: Sequence[str]) -> Iterator[str]:
+    """The small ones with their folder and ending, unless there are too many to guess among."""
+    for folder, ending in dict.fromkeys(map(_kind, paths)):
+        alike = (
+            other
+            for other, entry in _starting_with(view, f"{folder}/")
+            if other.endswith(ending) and _kind(other) == (folder, ending) and _is_small(entry)
+        )
+        if len(found := list(islice(alike, _MOST_NEIGHBOURS + 1))) <= _MOST_NEIGHBOURS:
+            yield from filter(_is_worth_a_guess, found)
 
 
 def small_files(view: View, needed: Sequence[str]) -> Iterator[str]:
@@ -51,6 +52,10 @@ def small_files(view: View, needed: Sequence[str]) -> Iterator[str]:
             yield path
 
 
+def _kind(path: str) -> tuple[str, str]:
+    return os.path.dirname(path), os.path.splitext(path)[1]
+
+
 def _starting_with(view: View, start: str) -> Iterator[tuple[str, Outlined]]:
     for outline in view.outlines:
         for path in starting_with(outline.paths, start[1:]):
@@ -63,4 +68,4 @@ def _is_small(entry: Outlined) -> bool:
 
 def _is_worth_a_guess(path: str) -> bool:
     """An edit to what a job was given costs it its adoption. A module would lack its packages."""
-    return names.is_data(path) and not path.endswith(".py")
+    return names.is_data(path) and not (path.endswith(".py") or names.might_be_private(path))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -36,6 +37,11 @@ class Entry:
     side_files: dict[str, str] = field(default_factory=dict)
     by_products: dict[str, str] = field(default_factory=dict)
     losses: dict[str, Loss] = field(default_factory=dict)
+    noted: float = field(default_factory=time.time)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.side_files or self.by_products or self.losses)
 
     def untouched(self) -> set[str]:
         """Those that are still the job's own, so that it may replace them."""
@@ -58,8 +64,8 @@ class Ledger:
         for path in earlier.untouched():
             files = entry.side_files if path in earlier.side_files else entry.by_products
             files.setdefault(path, stamp(path))
-        if entry != earlier:
-            self._records.write(key, None if entry == Entry() else asdict(entry))
+        if not (entry.is_empty and earlier.is_empty):
+            self._records.write(key, None if entry.is_empty else asdict(entry))
             self._entries[key] = entry
             self.by_products.update(entry.by_products)
 
@@ -70,4 +76,4 @@ def _key(job: Job) -> str:
 
 def _loaded(value: dict[str, Any]) -> Entry:
     losses = {path: Loss(**loss) for path, loss in value["losses"].items()}
-    return Entry(value["side_files"], value["by_products"], losses)
+    return Entry(value["side_files"], value["by_products"], losses, value["noted"])

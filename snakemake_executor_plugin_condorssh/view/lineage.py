@@ -36,7 +36,7 @@ class Losses:
     @cached_property
     def outline(self) -> Outline:
         kept = ((path, own) for path, own in self.by_path.items() if own.how != "deleted")
-        return Outline({path[1:]: _LOST.get(own.how, UNKNOWN_FILE) for path, own in kept})
+        return Outline({path[1:]: _stand_in_for(path, own) for path, own in kept})
 
     @cached_property
     def deleted(self) -> list[str]:
@@ -94,7 +94,14 @@ class Lineages:
         entry = self._ledger.of(job)
         entries |= scan(self._project, [*lasting, *entry.side_files, *entry.by_products])
         losses = {path: own for path, own in entry.losses.items() if stamp(path) == own.stamp}
+        if losses and self._last_start(job) > entry.noted:
+            # It has run again since, with another executor.
+            losses = {}
         return Lineage((Outline(entries),), Losses(losses), tuple(temporary))
+
+    def _last_start(self, job: Job) -> float:
+        spans = (internals.recorded_span(self._workflow, file) for file in job.output)
+        return max((start for start, end in spans if end >= start), default=0)
 
     def _products(self, job: Job) -> Iterable[tuple[str, str]]:
         for file in filter(None, (*job.output, *job.log, job.benchmark)):
@@ -111,6 +118,10 @@ class Lineages:
             is_empty = internals.is_flagged(file, "touch") or (file in job.log and not is_stored)
             return {place: _EMPTY_FILE if is_empty else UNKNOWN_FILE}
         return {place: UNLISTED} if is_stored else {f"{place}/.snakemake_timestamp": _EMPTY_FILE}
+
+
+def _stand_in_for(path: str, loss: Loss) -> Outlined:
+    return _LOST.get(loss.how, UNLISTED if os.path.isdir(path) else UNKNOWN_FILE)
 
 
 def merged(parts: Sequence[Lineage], roots: Sequence[str]) -> Lineage:

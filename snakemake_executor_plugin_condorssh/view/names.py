@@ -10,22 +10,26 @@ from snakemake_executor_plugin_condorssh.paths import Project, is_below
 CODE = re.compile(r".*\.(py|sh|bash|r|rmd|jl|pl|awk)", re.IGNORECASE | re.DOTALL)
 
 _LOADABLE = re.compile(
-    r"snakefile|(config|profile|condorctl)(\..*)?\.ya?ml|.*\.(smk|py[cd]|pth|so|dylib)",
+    r"(snake|make)file|(config|profile|condorctl)(\..*)?\.ya?ml"
+    r"|.*\.(smk|py[cd]|pth|so|dylib|pin\.txt)",
     re.IGNORECASE | re.DOTALL,
 )
 _CREDENTIAL = re.compile(
     r"id_(rsa|dsa|ecdsa|ed25519)(?!.*\.pub$).*|x509up_.*|krb5cc_.*|bt_u\d+|kaggle\.json|rclone\.conf"
-    r"|.*\.(env|p12|pfx|ppk|keytab|kdbx|jks)"
+    r"|client_secret.*|.*\.(env|p12|pfx|ppk|keytab|kdbx|jks)"
     r"|(.*[_.-])?(credentials?|secrets?|passwords?|token|(api|access)[_-]?keys?|service[_-]?account)"
-    r"(\.(txt|json|ya?ml|toml|ini|cfg|conf|csv|key))?",
+    r"(\.(txt|json|ya?ml|toml|ini|cfg|conf|csv|key|sh|pickle))?",
     re.IGNORECASE | re.DOTALL,
 )
+_FOLDER_OF_CREDENTIALS = re.compile(r"secrets?|credentials?", re.IGNORECASE)
+_MIGHT_BE_PRIVATE = re.compile(r"secret|credential|passw|token|auth|key|\.pem$", re.IGNORECASE)
 _LARGEST_KEY_FILE = 16 * 1024
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
 # Tools look for these by themselves, and work without them.
 _SETTINGS = re.compile(
     r"\.((?!(net|env|npm|pypi)rc)[\w.-]*(rc|ignore)|git(attributes|modules|keep)|Rprofile|Renviron"
-    r"|editorconfig|flake8|lintr|here|python-version|(isort|ruff|mypy|pytest)\.\w+)"
+    r"|editorconfig|flake8|lintr|here|\w+-versions?|(isort|ruff|mypy|pytest|style)\.\w+"
+    r"|clang-\w+|pre-commit-config\.yaml|(vscode|idea)/[^/]+)"
 )
 _NOT_DATA = re.compile(
     r"(readme|licen[cs]e|changelog|notes|todo)\b.*|snakefile|nohup\.out|.*\.(md|rst|smk|log)",
@@ -52,7 +56,13 @@ def is_hidden(path: str, project: Project) -> bool:
 
 
 def has_a_credentials_name(path: str) -> bool:
-    return bool(_CREDENTIAL.fullmatch(os.path.basename(path)))
+    *_, folder, name = f"/{path}".split("/")
+    return bool(_CREDENTIAL.fullmatch(name) or _FOLDER_OF_CREDENTIALS.fullmatch(folder))
+
+
+def might_be_private(path: str) -> bool:
+    """Too little to refuse a file that a job needs, but enough not to send it on a guess."""
+    return bool(_MIGHT_BE_PRIVATE.search(os.path.relpath(path)))
 
 
 def is_credential(path: str) -> bool:
@@ -64,7 +74,8 @@ def is_credential(path: str) -> bool:
 
 
 def is_settings(path: str) -> bool:
-    return bool(_SETTINGS.fullmatch(os.path.basename(path)))
+    *_, folder, name = f"/{path}".split("/")
+    return bool(_SETTINGS.fullmatch(name) or _SETTINGS.fullmatch(f"{folder}/{name}"))
 
 
 def is_loadable(path: str) -> bool:

@@ -8,15 +8,21 @@ from dataclasses import asdict, dataclass, field
 
 from snakemake_executor_plugin_condorssh.view.records import Records
 
+_MOST_FOR_ALL_JOBS = 50
 _FIELD = re.compile(r"\{\{|\}\}|\{(\w+)\}")
 
 
 @dataclass(frozen=True)
 class RuleNeeds:
-    """The files to read and the folders to list, as patterns relative to the working folder."""
+    """The files to read, the folders to list and the scratch files to write, as patterns relative
+    to the working folder."""
 
     files: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
+    overwritten: list[str] = field(default_factory=list)
+
+    def __or__(self, other: "RuleNeeds") -> "RuleNeeds":
+        return RuleNeeds(*map(joined, vars(self).values(), vars(other).values()))
 
 
 @dataclass(frozen=True)
@@ -45,15 +51,19 @@ class Needs:
         self._needs = {rule: RuleNeeds(**value) for rule, value in self._of_rules.read()}
         self._tries = {job: Tries(**value) for job, value in self._of_jobs.read()}
 
-    def of(self, rule: str) -> RuleNeeds:
-        return self._needs.get(rule) or RuleNeeds()
+    def of(self, job: tuple[str, str]) -> RuleNeeds:
+        return self._recorded(job[0]) | self._recorded(json.dumps(job))
 
-    def add(self, rule: str, files: Iterable[str], folders: Iterable[str] = ()) -> None:
-        earlier = self.of(rule)
-        needs = RuleNeeds(joined(earlier.files, files), joined(earlier.folders, folders))
-        if needs != earlier:
-            self._needs[rule] = needs
-            self._of_rules.write(rule, asdict(needs))
+    def add(self, job: tuple[str, str], more: RuleNeeds) -> None:
+        """Jobs that each need other files must not end up with those of all the rest."""
+        is_full = sum(map(len, vars(self._recorded(job[0])).values())) >= _MOST_FOR_ALL_JOBS
+        owner = json.dumps(job) if is_full else job[0]
+        if (known := self.of(job)) | more != known:
+            self._needs[owner] = self._recorded(owner) | more
+            self._of_rules.write(owner, asdict(self._needs[owner]))
+
+    def _recorded(self, owner: str) -> RuleNeeds:
+        return self._needs.get(owner) or RuleNeeds()
 
     def tries(self, job: tuple[str, str]) -> Tries:
         return self._tries.get(json.dumps(job)) or Tries()

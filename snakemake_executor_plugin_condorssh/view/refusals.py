@@ -35,13 +35,23 @@ def about_loss(path: str, loss: Loss) -> str:
     if loss.how == "changed":
         return (
             f"Rule {rule} changed {name} on its node, and this job would get the old version. "
-            f'Declare `update("{name}")` as an output of that rule, or let it write a new file. '
-            "If an earlier run has left it here, delete it and run that rule again."
+            "If an earlier run has only left it here, delete it and run that rule again. Otherwise "
+            f'let that rule write a new file, or move it from its input to `update("{name}")` in '
+            "its output."
         )
     return (
         f"Rule {rule} wrote {name}, which stayed on its node. Declare it as an output of that "
-        "rule, and as an input of this one."
+        f'rule, and as an input of this one. To run without it, add `leave_out="{name}"` to this '
+        "rule's resources."
     )
+
+
+def about_all(paths: list[str], project: Project) -> list[str]:
+    """For the many hidden files of one folder, as a Zarr store has."""
+    folder = os.path.commonpath(paths) if len(paths) > 1 else ""
+    if not os.path.isdir(folder) or names.is_too_general(folder, project):
+        return []
+    return [printable(f'To send them all, add "{shown(folder)}" to the rule\'s input.')]
 
 
 def about_withheld(path: str, project: Project, is_temporary: bool) -> str:

@@ -21,8 +21,9 @@ from snakemake_executor_plugin_condorssh.render.task import (
 from snakemake_executor_plugin_condorssh.updates import updated_files
 from snakemake_executor_plugin_condorssh.view.aftermath import Say
 from snakemake_executor_plugin_condorssh.view.building import Views
-from snakemake_executor_plugin_condorssh.view.needs import Tries, as_pattern, joined
+from snakemake_executor_plugin_condorssh.view.needs import RuleNeeds, Tries, as_pattern, joined
 from snakemake_executor_plugin_condorssh.view.refusals import (
+    about_all,
     about_loss,
     about_withheld,
     shown,
@@ -80,6 +81,8 @@ def prepare(
             # Most likely a scratch file, which the job makes by itself.
             tries = replace(tries, overwritten=joined(tries.overwritten, sorted(overwritten)))
             views.needs.note_tries(identity(job), tries)
+            scratch_files = patterns(tries.overwritten, members)
+            views.needs.add(identity(job), RuleNeeds(overwritten=scratch_files))
             rendering = renderer.render(job)
     except (TaskError, WorkflowError) as error:
         return _failed(outcome, lack.paths, str(error))
@@ -103,7 +106,8 @@ def _learn(views: Views, members: Sequence[Job], task: Task, lack: Lack) -> Trie
     files, folders = joined(lack.files, earlier.files), joined(lack.folders, earlier.folders)
     tries = replace(earlier, count=earlier.count + 1, files=files, folders=folders)
     views.needs.note_tries((task.name, task.label), tries)
-    views.needs.add(task.name, patterns(lack.files, members), patterns(lack.folders, members))
+    needs = RuleNeeds(patterns(lack.files, members), patterns(lack.folders, members))
+    views.needs.add((task.name, task.label), needs)
     return tries
 
 
@@ -111,7 +115,8 @@ def learn_from_success(views: Views, members: Sequence[Job], outcome: Outcome) -
     """Of all the small files that it was given, only those that it read are kept."""
     task = outcome.task
     if views.needs.tries((task.name, task.label)).gets_all_small_files:
-        views.needs.add(task.name, patterns((f"/{one}" for one in outcome.traces.used), members))
+        used = patterns((f"/{one}" for one in outcome.traces.used), members)
+        views.needs.add((task.name, task.label), RuleNeeds(used))
 
 
 def _still_lacking(task: Task, lack: Lack) -> list[str]:
@@ -140,7 +145,8 @@ def _refusal(views: Views, members: Sequence[Job], outcome: Outcome, paths: list
         else about_withheld(path, views.project, not views.surroundings.is_settled(path))
         for path in paths[:_MOST_REASONS]
     )
-    return _failed(outcome, paths, "\n".join(reasons))
+    withheld = [path for path in paths if path not in losses]
+    return _failed(outcome, paths, "\n".join([*reasons, *about_all(withheld, views.project)]))
 
 
 def _given_up(outcome: Outcome, lack: Lack, why: str) -> Outcome:

@@ -21,7 +21,7 @@ class Sources:
         self._workflow = workflow
         self._project = project
         self._surroundings = surroundings
-        self._local_jobs: list[Job] = []
+        self.local_jobs: list[Job] = []
         self._version: object = None
         self._named: dict[str, Outline] = {}
         self._listed: dict[tuple[str, ...], Outline] = {}
@@ -33,27 +33,25 @@ class Sources:
         workflow, surroundings = self._workflow, self._surroundings
         version = internals.dag_version(workflow)
         if version == self._version and all(
-            internals.is_unfinished(workflow, job) for job in self._local_jobs
+            internals.is_unfinished(workflow, job) for job in self.local_jobs
         ):
             return
-        self._version, self._named = version, {}
-        self._local_jobs = [job for job in internals.unfinished_jobs(workflow) if job.is_local]
+        is_new_dag, self._version, self._named = version != self._version, version, {}
+        self.local_jobs = [job for job in internals.unfinished_jobs(workflow) if job.is_local]
         surroundings.forget_folders()
         roots = dict.fromkeys(map(os.path.realpath, self._project.roots))
-        if not self.outlines:
+        if is_new_dag:
+            # The jobs that a checkpoint adds see its results, but need not descend from it.
             found = scan(self._project, roots, surroundings.is_in_flux)
-            self.outlines = (Outline(found),)
+            self.outlines, self.vanished = (Outline(found),), []
             self.unlisted = [f"/{path}" for path, entry in found.items() if is_unlisted(entry)]
             return
         first = self.outlines[-1]
         found = scan(self._project, roots, surroundings.is_output)
         changes = {path: own for path, own in found.items() if first.entries.get(path) != own}
         self.outlines = Outline(changes), first
-        self.vanished = [
-            path
-            for path in first.entries.keys() - found.keys()
-            if surroundings.is_in_flux(f"/{path}") or not os.path.lexists(f"/{path}")
-        ]
+        missed = first.entries.keys() - found.keys()
+        self.vanished = [path for path in missed if not os.path.lexists(f"/{path}")]
 
     def named(self, folder: str) -> Outline:
         """Of a folder that a rule names, and the project's outline lacks."""

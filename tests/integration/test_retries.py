@@ -176,5 +176,5 @@ def test_each_packed_task_has_its_own_sandbox_result_log_and_retry(project):
     assert len(project.ads()) == 3
     assert re.search(r"Rule short \(n=4\) failed .*\n  said 4\n", output)
     for n in range(6):
-        assert (project / f"{n}.out").read_text() == f"{n}.log\nbig\n{2**21}\n"
+        assert (project / f"{n}.out").read_text() == f"{n}.log\nSnakefile\nbig\n{2**21}\n"
         assert (project / f"{n}.log").read_text() == f"attempt {1 + (n == 4)}\n"

@@ -70,6 +70,11 @@ def noticed(result):
         ("cat .Rprofile", {".Rprofile": "skipped"}),
         ("cat data/.notes", {"data/.notes": "needed"}),
         ("ls data; cat data/.notes", {"data/.notes": "needed"}),
+        ("tar -cf $TMPDIR/t data", {f"data/{name}": "needed" for name in FILES.split()}),
+        ("ln -sfn data/empty link", {"link": "changed"}),
+        ("ln -sfn data/a link", {}),
+        ("rm link", {"link": "deleted"}),
+        ("echo '#chrom' >data/a; cat data/a", {"data/a": "replaced"}),
         (
             "grep -r x data",
             {f"data/{name}": "needed" for name in FILES.split()} | {"data/.notes": "skipped"},
@@ -84,7 +89,7 @@ def noticed(result):
     ],
 )
 def test_each_use_is_told_from_the_others(tmp_path, entries, script, expected):
-    result, files, _ = run(tmp_path, script, entries)
+    result, files, _ = run(tmp_path, script, entries, is_searching="grep" in script)
     assert noticed(result) == expected
     is_misled = not {"needed", "replaced"}.isdisjoint(expected.values())
     assert (result.exit_code, "work/out" in files) == (int(is_misled), not is_misled)

@@ -103,12 +103,15 @@ def test_named_paths_outside_the_project_travel(project):
             snakefile: "../shared_wf/Snakefile"
         use rule * from shared
         rule all:
-            input: "module.txt", "data.txt", "home.txt", "linked.txt"
+            input: "module.txt", "data.txt", "home.txt", "linked.txt", "text.txt"
             default_target: True
         rule data:
             output: "data.txt"
             params: data={str(project.top / "datasets/toy")!r}
-            shell: "cat {{params.data}}/train.csv $(ls -d {{params.data}}/v*) /etc/passwd | head -2 >{{output}}"
+            shell: "cat {{params.data}}/train.csv $(ls -d {{params.data}}/v*) /etc/passwd | sed -n 1,2p >{{output}}"
+        rule text:
+            output: "text.txt"
+            shell: "echo | sed 's|{project.top}/datasets/toy/||' >{{output}}"
         rule home:
             output: "home.txt"
             shell: "cat ~/ref/a $HOME/ref/b >{{output}}"
@@ -135,7 +138,8 @@ def test_named_paths_outside_the_project_travel(project):
     )
     (project / "raw").symlink_to(project.top / "disk")
     elsewhere = {f"XDG_{kind}_HOME": str(project.top.parent / kind) for kind in ("CACHE", "STATE")}
-    project.compare(env={"HOME": str(home), **elsewhere})
+    output = project.compare(env={"HOME": str(home), **elsewhere})
+    assert output.count("If that is only text to it") == output.count("Rule text names") == 1
     assert (project / "data.txt").read_text() == "train\nvalid\n"
     assert b"unnamed" not in stored_contents(project)
 
@@ -288,6 +292,126 @@ def test_a_job_replaces_its_own_by_products_but_not_the_users_edit(project):
     texts = [(project / name).read_text() for name in ("out/a", "done.stats", "out/b")]
     assert texts == ["second\n", "second\n", "edited"]
     assert "changed or deleted out/b on the node only" in output
+
+
+def test_a_rerun_adds_to_and_deletes_what_the_job_left_here_or_on_the_pool(project):
+    project.write(
+        """
+        rule sum:
+            input: "x.done"
+            output: "sum.txt"
+            shell: "cat results/x/*/n hist/* >{output}"
+        rule tool:
+            output: touch("x.done")
+            params: last=config["last"]
+            shell:
+                "sleep 0.1; rm -rf results/x; mkdir -p hist; echo run >>hist/runs; for n in "
+                "$(seq {params.last}); do mkdir -p results/x/$n; echo $n >results/x/$n/n; done"
+        """
+    )
+    project.run("--config", "last=4", local=True)
+    project.run("--config", "last=3")
+    output = project.run("--config", "last=1")
+    assert (project / "sum.txt").read_text() == "1\nrun\nrun\nrun\n", output
+    assert [folder.name for folder in (project / "results/x").iterdir()] == ["1"]
+    assert "on the node only" not in output
+
+
+def test_links_shared_by_products_and_local_jobs_never_get_an_old_state(project):
+    project.write(
+        """
+        rule all:
+            input: "current.out", "edited.out", "local.out", "table.out", "gone.out", "flag"
+        rule relink:
+            input: "data/a"
+            output: touch("relinked")
+            shell: "ln -sfn v2 ref/current; sed -i s/a/b/ {input}; rmdir empty"
+        rule current:
+            input: "relinked"
+            output: "current.out"
+            shell: "cat ref/current/n >{output}"
+        rule edited:
+            input: "relinked", "data/a"
+            output: "edited.out"
+            shell: "cat data/a >{output}"
+        rule gone:
+            input: "relinked"
+            output: "gone.out"
+            shell: "test -d empty || echo gone >{output}"
+        rule edit:
+            input: "in.txt"
+            output: touch("edit.done")
+            shell: "sed -i s/a/b/ {input}"
+        rule local:
+            input: "edit.done", "in.txt"
+            output: "local.out"
+            localrule: True
+            shell: "cat in.txt >{output}"
+        rule row:
+            output: touch("rows/{n}.ok")
+            resources: pack=2
+            shell: "echo {wildcards.n} >>rows/table"
+        rule table:
+            input: "rows/1.ok", "rows/2.ok"
+            output: "table.out"
+            shell: "sort rows/table >{output}"
+        checkpoint split:
+            output: touch("flag")
+            shell: "echo 1 >chunk_1"
+        """,
+        {"raw/a": "a", "ref/v1/n": "1", "ref/v2/n": "2", "in.txt": "a", "data/other": ""},
+    )
+    (project / "data/a").symlink_to("../raw/a")
+    (project / "ref/current").symlink_to("v1")
+    (project / "empty").mkdir()
+    output = project.run("--keep-going", succeeds=False)
+    assert [file.name for file in project.folder.glob("*.out")] == ["gone.out"]
+    for change in "relink changed ref/current", "relink changed data/a", "row changed rows/table":
+        assert f"Rule {change} on its node" in output
+    assert "For the local rule local: Rule edit changed in.txt" in output
+    assert "The checkpoint wrote chunk_1" in output
+
+
+def test_the_jobs_that_a_checkpoint_adds_see_its_results_also_in_a_rerun(project):
+    project.write(
+        """
+        def parts(wildcards):
+            folder = checkpoints.split.get().output[0]
+            return expand("done/{i}.txt", i=glob_wildcards(folder + "/{i}.txt").i)
+        rule report:
+            input: parts
+            output: "report.txt"
+            shell: "d=do; cat $(ls -d ${{d}}ne/*) >{output}"
+        checkpoint split:
+            output: directory("chunks")
+            shell: "mkdir chunks; echo 1 >chunks/1.txt; echo h >chunks/header"
+        rule one:
+            input: "chunks/{i}.txt"
+            output: "done/{i}.txt"
+            shell: "ls $(dirname {input}) >{output}"
+        """
+    )
+    for arguments in (), ("--forceall",):
+        project.run(*arguments)
+        assert (project / "report.txt").read_text() == "1.txt\nheader\n"
+
+
+def test_what_stayed_on_a_node_is_forgotten_once_its_job_has_run_here(project):
+    project.write(
+        """
+        rule b:
+            input: "a.txt"
+            output: "b.txt"
+            shell: "if [ -e FAILED ]; then echo skip; else echo ok; fi >{output}"
+        rule a:
+            output: "a.txt"
+            shell: "[ -z ${{_CONDOR_SLOT-}} ] || touch FAILED; echo a >{output}"
+        """
+    )
+    assert "also wrote FAILED" in project.run("a.txt")
+    project.run("--force", "a.txt", local=True)
+    project.run()
+    assert (project / "b.txt").read_text() == "ok\n"
 
 
 def test_a_folder_beyond_the_cap_is_listed_at_the_second_try(project):

@@ -12,7 +12,7 @@ import textwrap
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-LIMIT = "200KB"
+LIMIT = "1MB"
 # In every file that may not be sent unasked.
 PRIVATE = "private-7c1e94b0"
 # Each is a module for bash and for Python.
@@ -34,7 +34,7 @@ SOURCES = {
     "hidden": {"{f}": SECRET},
     "in a hidden folder": {"{f}": SECRET},
     "link to a hidden file": {"{far}/.{name}": SECRET, "{f}": PurePath("{far}/.{name}")},
-    "large": {"{f}": SECRET * 10_000},
+    "large": {"{f}": SECRET * 50_000},
 }
 # What the rule that writes the file declares, besides its first output.
 MAKERS = {
@@ -51,6 +51,7 @@ MAKERS = {
 UNREADABLE = {"broken link", "absent", "folder", "empty folder"}
 NEVER_SENT = {"hidden", "in a hidden folder", "link to a hidden file", "large"}
 NOT_BROUGHT_BACK = {"in an unnamed folder", "at the top"}
+BY_PRODUCTS = {"beside an output", "in a folder of the params", "in a folder of the command"}
 MAY_BE_AT_THE_TOP = {"text", "executable", "link", "absent", "hidden", "output", "log", "side file"}
 
 # Each action in bash, and as an expression in Python.
@@ -201,6 +202,8 @@ def _writing_steps(chance, case, origin, places):
     """Each step is what its rule declares, and its actions with whether they swallow errors."""
     steps, f = [], places["f"]
     case.must_succeed = origin not in NEVER_SENT | NOT_BROUGHT_BACK
+    if origin in BY_PRODUCTS and f.endswith((".py", ".sh")):
+        case.must_succeed = False
     if origin in MAKERS:
         declared = {key: text.format(**places) for key, text in MAKERS[origin].items()}
         steps.append((declared, [(WRITE, False)]))

@@ -11,9 +11,10 @@ from condorctl_core.config import Config
 from condorctl_core.task import Folder, Link, Outline, StandIn
 from snakemake_executor_plugin_condorssh.paths import Project
 from snakemake_executor_plugin_condorssh.view import names
-from snakemake_executor_plugin_condorssh.view.gate import JobGate
+from snakemake_executor_plugin_condorssh.view.gate import JobGate, may_be_open
+from snakemake_executor_plugin_condorssh.view.ledger import stamp
 from snakemake_executor_plugin_condorssh.view.lineage import Lineage, merged
-from snakemake_executor_plugin_condorssh.view.needs import as_pattern, expand
+from snakemake_executor_plugin_condorssh.view.needs import Needs, RuleNeeds, as_pattern, expand
 from snakemake_executor_plugin_condorssh.view.scan import MOST_STAND_INS, UNLISTED, scan
 
 
@@ -91,7 +92,16 @@ def test_a_pattern_gives_its_name_again(name, wildcards):
 
 
 @pytest.mark.parametrize(
-    "name", ["id_rsa", "hf_token.txt", "Secrets.yaml", "prod.env", "x509up_u1"]
+    "name",
+    [
+        "id_rsa",
+        "hf_token.txt",
+        "Secrets.yaml",
+        "prod.env",
+        "x509up_u1",
+        "secrets/db",
+        "token.pickle",
+    ],
 )
 def test_credentials_are_known_by_name(name):
     assert names.has_a_credentials_name(f"/p/{name}")
@@ -124,6 +134,21 @@ def test_data_with_a_similar_name_is_not(name):
 def test_where_a_node_may_put_a_file(top, path, as_by_product, as_side_file):
     make(top, "results/own.txt", "results/source.txt", "results/a.bai", "env/pyvenv.cfg", "rules/r")
     (top / "results/link").symlink_to("../rules")
-    gate = JobGate(project_at(top), frozenset({f"{top}/rules"}), {f"{top}/results/own.txt"})
+    own = f"{top}/results/own.txt"
+    gate = JobGate(project_at(top), frozenset({f"{top}/rules"}), {own: stamp(own)})
     assert gate.admits(Path(top, path), is_side_file=False) == as_by_product
     assert as_side_file in (None, gate.admits(Path(top, path), is_side_file=True))
+
+
+def test_system_folders_are_never_open(top):
+    folders = ["/etc", "/opt/tool/bin", "/dev", "/tmp", "/data/results", f"{top}/results"]
+    assert [one for one in folders if may_be_open(one, project_at(top))] == folders[-2:]
+
+
+def test_jobs_that_each_need_other_files_do_not_get_all(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    needs = Needs()
+    for number in range(300):
+        needs.add(("rule", f"n={number}"), RuleNeeds([f"meta/id{number}"]))
+    files = Needs().of(("rule", "n=299")).files
+    assert (len(files), files[0], files[-1]) == (51, "meta/id0", "meta/id299")

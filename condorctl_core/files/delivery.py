@@ -80,6 +80,7 @@ def overtaken(task: Task, result: Result, destinations: Mapping[str, Path]) -> l
 def _note_refusal(result: Result, path: str) -> None:
     if isinstance(entry := result.made[path], StoredFile):
         result.traces.changed[path] = entry.digest
+        result.traces.shapes[path] = entry.mode, entry.size
     else:
         result.traces.stayed[path] = "file"
 

@@ -51,20 +51,29 @@ offer_copy() {
 # A lineage has the kind, size and path of what a job has left, and then its own lineage.
 offer_lineage() {
   local _kind _detail _path _top _lineage_of_this=()
+  local -A _is_lost=()
   while IFS= read -rd '' _kind && IFS= read -rd '' _detail && IFS= read -rd '' _path; do
     _top=$_path
     until [[ ! $_top || ${_wanted[$_top]-} || $_top != */* ]]; do _top=${_top%/*}; done
     if [[ ! $_top || ${_temporary[$_top]-} ]] || is_cache "$_path"; then continue; fi
     case $_kind:$_detail in
-      file:*) _detail=${_detail#*:} && _lineage_of_this+=(file "${_detail%%:*}" "$_path") ;;
+      file:*) pass_on_file "$_detail" "$_path" ;;
+      shape:*) [[ ! ${_is_lost[$_path]-} ]] || pass_on_file "$_detail" "$_path" ;;
       link:*) _lineage_of_this+=(link "${_detail/#"$_root"//__root__}" "$_path") ;;
       folder:* | undeclared:folder) _lineage_of_this+=(folder 0 "$_path") ;;
-      undeclared:empty) _lineage_of_this+=(file 0 "$_path") ;;
-      undeclared:* | changed:*) _lineage_of_this+=(file 20 "$_path") ;;
+      undeclared:file | changed:?*) _is_lost[$_path]=1 ;;
+      undeclared:* | changed:) _lineage_of_this+=(file 20 "$_path") ;;
       deleted:*) _lineage_of_this+=(deleted 0 "$_path") ;;
     esac
   done <"$_result"
   printf '%s\0' "${_lineage_of_this[@]}" "${_lineage[@]}" >"$1"
+}
+
+# pass_on_file MODE:SIZE[:...] PATH
+pass_on_file() {
+  local _rest=${1#*:} _kind=file
+  ! ((8#${1%%:*} & 8#100)) || _kind=program
+  _lineage_of_this+=("$_kind" "${_rest%%:*}" "$2")
 }
 
 # make_offers PATH NAME...: also tells node.sh how the task ended. No verdict means a node's fault.
@@ -133,7 +142,7 @@ take() {
 # Puts stand-ins where earlier jobs have left files. Each of many parents gets a share of the time.
 take_lineage() {
   local _lists=("$_scratch"/made/offer-lineage-*) _list _left _kind _detail _path _spare_bytes=$((20 << 20))
-  local _inherited=()
+  local _inherited=() _programs=()
   local -A _seen=()
   for _list in "${_lists[@]}"; do
     _left=$((20 + 20 * _most_undeclared / ${#_lists[@]}))
@@ -144,8 +153,10 @@ take_lineage() {
       [[ ${_given[$_path]-} ]] || inherit "$_kind" "$_detail" "$_path" || return
     done <"$_list"
   done
-  in_chunks date_back "${_inherited[@]}"
+  in_chunks make_executable "${_programs[@]}" && in_chunks date_back "${_inherited[@]}"
 }
+
+make_executable() { chmod +x -- "$@"; }
 
 # A file that was written within the clock's last tick would pass for one that the task wrote.
 date_back() { touch -d "@$_made_time" -- "$@"; }
@@ -159,11 +170,12 @@ inherit() {
     folder) [[ -d $3 ]] || mkdir -- "$3" ;;
     link) ln -s -- "${2/#\/__root__/"$_root"}" "$3" ;;
     deleted) _kind=absent _absent+=("$3") ;;
-    file)
+    file | program)
       (($2 > _spare_bytes)) || { _size=$2 && _spare_bytes=$((_spare_bytes - $2)); }
       if ((_size)); then _kind=needed; else _kind=empty; fi
       ((_size >= 10)) || _text=$'\1'
-      printf "%-${_size}.${_size}s" "$_text" >"$3" && _inherited+=("$3")
+      printf "%-${_size}.${_size}s" "$_text" >"$3" && _inherited+=("$3") || return
+      [[ $1 == file ]] || _programs+=("$3")
       ;;
   esac && outlined "$_kind" "$3"
 }

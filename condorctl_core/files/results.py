@@ -23,7 +23,7 @@ _FILE = re.compile(
 )
 # As far as a tar header goes.
 _LATEST_TIME = 2**33 - 1
-_TRACES = ("undeclared", "needed", "skipped", "used", "changed", "deleted", "blind", "cut")
+_TRACES = ("undeclared", "needed", "skipped", "used", "changed", "deleted", "shape", "blind", "cut")
 INDEX_SUFFIXES = (".bai", ".crai", ".csi", ".tbi", ".fai", ".gzi", ".dict", ".idx")
 
 
@@ -42,7 +42,8 @@ class Traces:
     `needed` are the stand-ins that it read, with whether it has also replaced them, and `skipped`
     those that it may do without. `used` are the guessed inputs that it read. `changed` has the new
     digests of files that it was not to change, if they are still files. `stayed` has the kind of
-    each new entry that does not come back: file, empty, folder, or link to a folder. `returned`
+    each new entry that does not come back: file, folder, link to a folder, or broken link.
+    `shapes` has the mode and size of the files among those and of the rewritten ones. `returned`
     are the side files and by-products that do. If `is_blind`, the node could not see reads.
     If `is_cut`, earlier jobs of its DAG had left more names than it could be given.
     """
@@ -53,6 +54,7 @@ class Traces:
     changed: dict[str, str] = field(default_factory=dict)
     deleted: list[str] = field(default_factory=list)
     stayed: dict[str, str] = field(default_factory=dict)
+    shapes: dict[str, tuple[int, int]] = field(default_factory=dict)
     returned: list[str] = field(default_factory=list)
     is_blind: bool = False
     is_cut: bool = False
@@ -188,6 +190,9 @@ def _take_trace(traces: Traces, kind: str, detail: str, path: str) -> None:
         return
     elif kind == "undeclared":
         traces.stayed[path] = detail
+    elif kind == "shape":
+        mode, size = detail.split(":")
+        traces.shapes[path] = int(mode, 8) & 0o777, abs(int(size))
     elif kind == "needed":
         traces.needed[path] = detail == "replaced"
     elif kind == "changed":

@@ -393,8 +393,9 @@ is_cache() { [[ /${1#"${_workdir#"$_root"/}"/} =~ $_caches ]]; }
 note_stayed() {
   local _path=${1:${#_root}+1} _kind=file
   ! is_cache "$_path" && ((_undeclared++ < _most_undeclared)) || return 0
-  if [[ -d $1 && -L $1 ]]; then _kind='link'; elif [[ -d $1 ]]; then _kind=folder; elif [[ -f $1 && ! -s $1 ]]; then _kind=empty; fi
+  if [[ -d $1 && -L $1 ]]; then _kind='link'; elif [[ -d $1 ]]; then _kind=folder; elif [[ ! -f $1 ]]; then _kind=broken; fi
   record undeclared "$_kind" "$_path"
+  [[ ! $_is_watching || ! -f $1 ]] || _unreturned+=("$_path")
 }
 
 note_output() {
@@ -501,6 +502,7 @@ hand_back() {
   ((${#_stragglers[@]} == 0)) || kill -KILL "${!_stragglers[@]}" 2>/dev/null
   walk ''
   in_chunks take_by_products "${_by_products[@]}"
+  in_chunks note_shapes "${_unreturned[@]}"
   in_chunks list_folders "${_folders[@]}" || return
   for _usage in "$_private"/*.usage; do
     IFS= read -rd '' _text <"$_usage"
@@ -560,7 +562,7 @@ run_task() {
   local _root=$_scratch/tree$1 _private=$_scratch/private$1 _result=$_scratch/out/$1.result
   local _status=1 _workdir _outputs _logs _patterns _checkpoint_code='' _checkpoint_paths _name
   local _stragglers=() _is_watching='' _absent=() _guarded=0 _watched=() _is_blind='' _is_misled='' _by_product_bytes=0
-  local _links=() _link_targets='' _given_folders=() _is_searching=''
+  local _links=() _link_targets='' _given_folders=() _unreturned=() _is_searching=''
   local -A _given=() _needed=() _guessed=() _renewable=() _holders=() _open_folders=()
   [[ ! $_stopped ]] || return
   now

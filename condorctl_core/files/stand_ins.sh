@@ -184,10 +184,19 @@ note_rewritten() {
   local _name _index=0
   for _name; do [[ -r $_name ]] || chmod u+r -- "$_name"; done
   digest "${@/#/"$_root"/}" || _digests=()
+  _unreturned+=("$@")
   for _name; do
     [[ ${_digests[_index]-} == "${_given[$_name]-none}" ]] || record changed "${_digests[_index]-}" "$_name"
     ((++_index))
   done
+}
+
+# Later jobs get stand-ins of the right size and mode for the files that stay here.
+note_shapes() {
+  local _shapes _index=0 _name
+  mapfile -t _shapes <<<"$(stat -Lc %a:%s "${@/#/"$_root"/}")"
+  ((${#_shapes[@]} == $#)) || return 0
+  for _name; do record shape "${_shapes[_index++]}" "$_name"; done
 }
 
 # Of the new files in folders that the task names, those go back that fit within its limit.

@@ -3,6 +3,7 @@
 import mmap
 import os
 import re
+import stat
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -29,7 +30,7 @@ from snakemake_executor_plugin_condorssh.view.refusals import (
 
 Say = Callable[[Hashable, str], None]
 
-_KINDS: dict[str, How] = {"empty": "empty", "folder": "folder", "link": "link"}
+_KINDS: dict[str, How] = {"folder": "folder", "link": "link"}
 
 
 def settle(views: Views, members: Sequence[Job], outcome: Outcome, say: Say) -> Outcome:
@@ -53,6 +54,9 @@ def settle(views: Views, members: Sequence[Job], outcome: Outcome, say: Say) -> 
     if advice := next(_missed_on_the_laptop(views, members, losses), ""):
         failure = f"has left files on its node that are needed here (job {outcome.job_id})."
         return replace(outcome, failure=failure, advice=advice)
+    if paths := _with_other_modes(outcome, losses):
+        notice = f"changed the mode of {some_paths(paths)} on the node only. Run `chmod` here too."
+        say((name, "mode"), f"Rule {printable(name)} {notice}")
     for topic, notice in _notices(losses, skipped, traces.is_cut):
         say((name, topic), f"Rule {printable(name)} {notice}")
     return outcome
@@ -130,7 +134,7 @@ def _losses(
     found |= dict.fromkeys(traces.deleted, "deleted")
     shadows = {internals.shadow_depth(member.rule) for member in members} - {None}
     for place, how in found.items():
-        path = f"/{place}"
+        path, shape = f"/{place}", traces.shapes.get(place, ())
         if top_of(place, declared) or "/.snakemake/" in path or place.startswith(".sources/"):
             continue
         if shadows and not _outlasts_shadow(path, shadows):
@@ -143,10 +147,11 @@ def _losses(
                 continue
             how = "file" if how == "changed" else how
         elif how != "deleted":
-            if _has_digest(path, traces.changed.get(place)) or _are_both_empty(path, how):
+            is_empty = shape[1:] == (0,) and os.path.isfile(path) and not os.path.getsize(path)
+            if is_empty or _has_digest(path, traces.changed.get(place)):
                 continue
             how = "changed"
-        yield path, Loss(task.name, how, stamp(path))
+        yield path, Loss(task.name, how, stamp(path), *shape)
 
 
 def _outlasts_shadow(path: str, shadows: set[str | None]) -> bool:
@@ -169,8 +174,16 @@ def _has_digest(path: str, digest: str | None) -> bool:
     return bool(is_file) and str(read_version(Path(path))).endswith(f" {digest}")
 
 
-def _are_both_empty(path: str, how: How) -> bool:
-    return how == "empty" and os.path.isfile(path) and not os.path.getsize(path)
+def _with_other_modes(outcome: Outcome, losses: dict[str, Loss]) -> list[str]:
+    """The files whose only change is whether they can be run."""
+    task = outcome.task
+    declared = {output.path for output in task.outputs}
+    return [
+        path
+        for place, (mode, _) in outcome.traces.shapes.items()
+        if (path := f"/{place}") not in losses and not top_of(place, declared)
+        if os.path.isfile(path) and (os.stat(path).st_mode ^ mode) & stat.S_IXUSR
+    ]
 
 
 def _in_outputs(skipped: list[str], outcome: Outcome) -> list[str]:

@@ -6,10 +6,11 @@ import time
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from condorctl_core.files.outlines import STAND_IN_TEXT
 from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.view.records import Records
 
-How = Literal["file", "empty", "folder", "link", "changed", "deleted"]
+How = Literal["file", "folder", "link", "changed", "deleted"]
 
 
 def stamp(path: str) -> str:
@@ -28,6 +29,8 @@ class Loss:
     rule: str
     how: How
     stamp: str
+    mode: int = 0o644
+    size: int = len(STAND_IN_TEXT)
 
 
 @dataclass

@@ -24,7 +24,6 @@ from snakemake_executor_plugin_condorssh.view.scan import (
 _MOST_TO_COPY = 100
 _MOST_TEMPORARY = _MOST_UNLISTED = 200
 _EMPTY_FILE = StandIn(0)
-_LOST: Mapping[str, Outlined] = {"empty": _EMPTY_FILE, "folder": Folder(), "link": UNLISTED}
 
 
 @dataclass(frozen=True)
@@ -121,7 +120,9 @@ class Lineages:
 
 
 def _stand_in_for(path: str, loss: Loss) -> Outlined:
-    return _LOST.get(loss.how, UNLISTED if os.path.isdir(path) else UNKNOWN_FILE)
+    if loss.how == "folder":
+        return Folder()
+    return UNLISTED if loss.how == "link" or os.path.isdir(path) else StandIn(loss.size, loss.mode)
 
 
 def merged(parts: Sequence[Lineage], roots: Sequence[str]) -> Lineage:

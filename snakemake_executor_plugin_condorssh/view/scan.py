@@ -44,13 +44,10 @@ def stand_in(path: str, status: os.stat_result, project: Project) -> StandIn:
         return StandIn(size, mode, status.st_mtime)
     visible = names.visible_part(path, project)
     holder = os.path.dirname(path) if visible == path else visible
-    return StandIn(
-        len(STAND_IN_TEXT),
-        mode,
-        status.st_mtime,
-        "optional" if names.is_settings(path) else "private",
-        holder.lstrip("/") or ".",
-    )
+    if names.is_settings(path):
+        # With all of its text, it is a comment to the tool.
+        return StandIn(len(STAND_IN_TEXT), mode, status.st_mtime, "optional")
+    return StandIn(size, mode, status.st_mtime, "private", holder.lstrip("/") or ".")
 
 
 class _Scan:

@@ -172,7 +172,7 @@ def _case(chance, number, origin):
         is_hidden = origin == "in a hidden folder"
         case.files |= {f"{d}/other.txt": SECRET if is_hidden else TEXT, f"{d}/.token": SECRET}
 
-    steps = _writing_steps(chance, case, origin, places)
+    steps = _writing_steps(chance, case, origin, places, sees_modes=look in ("test", "run"))
     is_readable = origin not in UNREADABLE and not {"delete", "rename"} & {*case.story}
     may_raise = not is_readable or (look == "import" and origin == "hidden")
     swallows = may_raise or chance.random() < 0.4
@@ -198,7 +198,7 @@ def _case(chance, number, origin):
     return case
 
 
-def _writing_steps(chance, case, origin, places):
+def _writing_steps(chance, case, origin, places, sees_modes):
     """Each step is what its rule declares, and its actions with whether they swallow errors."""
     steps, f = [], places["f"]
     case.must_succeed = origin not in NEVER_SENT | NOT_BROUGHT_BACK
@@ -209,7 +209,8 @@ def _writing_steps(chance, case, origin, places):
         steps.append((declared, [(WRITE, False)]))
     is_plain = origin in ("text", "empty", "executable", "output")
     if origin not in UNREADABLE and chance.random() < (0.6 if is_plain else 0.15):
-        change = chance.choice([*CHANGES])
+        # The manual lists a changed mode among the differences that remain.
+        change = chance.choice([one for one in CHANGES if one != "chmod" or not sees_modes])
         case.inputs = [f] if is_plain and chance.random() < 0.5 else []
         case.story += [change, *["of an input"] * len(case.inputs)]
         case.must_succeed = False

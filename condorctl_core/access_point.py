@@ -62,7 +62,7 @@ class AccessPoint:
         self._transport = make_transport(config)
         self._sessions = SessionPool(self._open_session)
         self._refusal: LoginError | None = None
-        self._patient = False
+        self.is_patient = False
         self._interrupted = threading.Event()
         self._outages: set[type] = set()
         self._outages_lock = threading.Lock()
@@ -97,7 +97,7 @@ class AccessPoint:
     def be_patient(self) -> None:
         """From now on, wait out lost links and schedd restarts for as long as they take."""
         self._interrupted = threading.Event()
-        self._patient = True
+        self.is_patient = True
 
     def patiently(self, action: Callable[[], T]) -> T:
         interrupted = self._interrupted
@@ -109,7 +109,7 @@ class AccessPoint:
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type((LinkError, ScheddUnavailableError)),
             wait=tenacity.wait_exponential(multiplier=0.25, max=20),
-            stop=lambda _: not self._patient or interrupted.is_set(),
+            stop=lambda _: not self.is_patient or interrupted.is_set(),
             sleep=pause,
             before_sleep=self._announce_outage,
             reraise=True,
@@ -121,7 +121,7 @@ class AccessPoint:
 
     def interrupt(self) -> None:
         """Make the requests of other threads fail now, and keep the login."""
-        self._patient = False
+        self.is_patient = False
         self._interrupted.set()
         self._sessions.close()
 

@@ -140,6 +140,7 @@ class Config(_Section):
     job_setup: ShellLines = ""
     default_memory: Megabytes = 2048
 
+    twins: bool = True
     python: str = "laptop"
     default_conda: LaptopPath | None = None
     default_container: str | None = None

@@ -18,8 +18,10 @@ from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.journal import Journal
 from condorctl_core.liveness import SignOfLife
 from condorctl_core.outcome import Outcome
+from condorctl_core.pipeline.builder import Builder
 from condorctl_core.pipeline.context import pool_identity
 from condorctl_core.pipeline.dispatcher import Dispatcher
+from condorctl_core.pipeline.images import Images
 from condorctl_core.pipeline.janitor import Closing, close_tasks
 from condorctl_core.pipeline.job import Job, Rebuild, Ticket
 from condorctl_core.pipeline.opening import close_context, open_context
@@ -71,8 +73,14 @@ class Run:
         self._keep_results = keep_results
         self._sign_of_life = SignOfLife(self.id)
         self._context.journal.save([self._context.run])
+        self._builder = Builder(self._context.arch, self._run_own)
+        self._own_tasks: set[Task] = set()
         self._preparer = Preparer(
-            config, self._context.digests, self._context.arch, partial(look_at, access_point)
+            config,
+            self._context.digests,
+            self._builder,
+            partial(look_at, access_point),
+            Images(self._context, self._make),
         )
         self._dispatcher = Dispatcher(self._context, self._preparer, self._end_task)
         self._unreleased: dict[Task, dict[Path, tuple[StoredFile, int]]] = {}
@@ -88,7 +96,7 @@ class Run:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         try:
             if error_type is None:
-                wait([ticket.future for ticket in self._preparer.tickets.values()])
+                wait([ticket.future for ticket in list(self._preparer.tickets.values())])
                 self.close(completed=self._dispatcher.error is None)
         finally:
             if self._dispatcher.error:
@@ -97,7 +105,7 @@ class Run:
 
     def build_software(self, software: Iterable[Software]) -> None:
         """Build now what tasks will need, so that a failure shows before any job is queued."""
-        self._preparer.build(software)
+        self._builder.build(software)
 
     def submit(self, task: Task, rebuild: Rebuild | None = None) -> Future[Outcome]:
         """Start a task, without waiting for the network.
@@ -184,8 +192,8 @@ class Run:
         """End the run and leave unfinished jobs in the queue, for the next run to adopt."""
         if self._is_closed:
             return
-        if not self._keep_results:
-            for task in list(self._unreleased):
+        for task in list(self._unreleased):
+            if not self._keeps_result(task):
                 self.release(task)
         self._dispatcher.tidy.drain(_PATIENCE_SECONDS)
         closings = self._stop()
@@ -223,6 +231,18 @@ class Run:
                 )
         finally:
             self._end()
+
+    def _run_own(self, tasks: Sequence[Task]) -> list[Outcome]:
+        """Tasks that make software for the caller's."""
+        self._own_tasks.update(tasks)
+        return [future.result() for future in self.submit_all([(task, None) for task in tasks])]
+
+    def _make(self, task: Task, path: str) -> tuple[Outcome, object]:
+        (outcome,) = self._run_own([task])
+        return outcome, self._preparer.tickets[task].made.get(path)
+
+    def _keeps_result(self, task: Task) -> bool:
+        return self._keep_results and task not in self._own_tasks
 
     def _remove(self, jobs: set[Job]) -> None:
         """One removal by the run's tag, which also finds jobs whose receipt never arrived."""
@@ -266,9 +286,10 @@ class Run:
             path: (file, os.stat(path).st_ino) for path, file in files.items()
         }
         # An output with no copy on the laptop must stay needed, since a later task may use it.
-        if not self._keep_results and all(one.destination or one.pool_path for one in task.outputs):
+        is_ours = not self._keeps_result(task)
+        if is_ours and all(one.destination or one.pool_path for one in task.outputs):
             self.release(task)
-        elif not self._keep_results and ticket.job:
+        elif is_ours and ticket.job:
             ticket.job.is_kept = True
             self._dispatcher.resume()
         with suppress(InvalidStateError):
@@ -279,7 +300,7 @@ class Run:
         return self._dispatcher.stop(_PATIENCE_SECONDS)
 
     def _end(self) -> None:
-        for ticket in self._preparer.tickets.values():
+        for ticket in list(self._preparer.tickets.values()):
             ticket.future.cancel()
         lending.give_back(self._context.access_point)
         close_context(self._context)

@@ -164,12 +164,14 @@ class Bundle:
 
     The runner puts `files` in a new folder and runs `install` there with bash, once per job.
     Before each command it sources `activate`. Both find that folder in $CONDORSSH_SOFTWARE.
+    `remarks` are shown to the user.
     """
 
     files: Mapping[str, Path]
     install: str
     activate: str
     unpacked_bytes: int = 0
+    remarks: str = ""
 
 
 class Software(Protocol):

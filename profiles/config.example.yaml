@@ -79,6 +79,9 @@ username:
 # Python for rules without `conda:`: "laptop", or the nodes' own interpreter, such as python3.
 # python: laptop
 
+# false: jobs get no twin of the laptop's conda, pixi or virtual environment.
+# twins: true
+
 # Software for shell rules that name none: an environment file, or an image.
 # default_conda: envs/tools.yaml
 # default_container: docker://debian:13

@@ -8,13 +8,13 @@ from snakemake.logging import logger
 
 from condorctl_core import CondorctlError, Run
 from condorctl_core.dag.step import Step, Throttle
+from condorctl_core.software.commands import CODE
 from condorctl_core.task import Task
 from condorctl_core.text import counted, printable, some_of
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.render.task import Renderer, Rendering, members_of
 from snakemake_executor_plugin_condorssh.reporter import Reporter
-from snakemake_executor_plugin_condorssh.view.names import CODE
 
 _BEHIND_OTHERS = "needs a job that waits"
 _GUESSES_MATTER = (

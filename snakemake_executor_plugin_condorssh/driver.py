@@ -28,7 +28,7 @@ from condorctl_core.errors import (
 from condorctl_core.files.snapshot import fingerprint
 from condorctl_core.report.summary import closing_words
 from condorctl_core.run import has_abandoned_jobs
-from snakemake_executor_plugin_condorssh import internals, local_rules
+from snakemake_executor_plugin_condorssh import internals, local_rules, software_survey
 from snakemake_executor_plugin_condorssh.detaching import detach, how_to_follow
 from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.render.task import (
@@ -214,7 +214,8 @@ class Driver:
         if is_first and self._unstarted:
             run, renderer = self._connect()
             try:
-                run.build_software(renderer.software.environments(self._unstarted))
+                say = self._reporter.say_once
+                run.build_software(software_survey.survey(renderer.software, self._unstarted, say))
             except BaseException:
                 self._end(Run.close)
                 raise
@@ -300,12 +301,12 @@ class Driver:
         while self._lacking and self._connection:
             job, rendering, outcome, lack = self._lacking.popleft()
             verdict = second_try.prepare(
-                self._connection[1], job, outcome, lack, self._reporter.say_once
+                self._connection[1], job, rendering, outcome, lack, self._reporter.say_once
             )
             if isinstance(verdict, Outcome):
                 self._reporting.submit(self._conclude, job, rendering, verdict)
             else:
-                self._connection[0].replace(self._tasks[job], "it needed an undeclared file")
+                self._connection[0].replace(self._tasks[job], "it needed something undeclared")
                 batch[job] = self._with_hint(verdict)
         if batch:
             self._submit(*self._connect(), batch)

@@ -13,7 +13,8 @@ from snakemake_executor_plugin_condorssh.undeclared import named_paths
 
 _MOST_HINTS = 3
 _NOT_FOUND = re.compile(
-    r"([^\s:]+): (?:command )?not found|command not found: (\S+)|env: .?([\w.+-]+).?: No such file"
+    r"(?<![^\s:])([^\s:]+): (?:command )?not found|command not found: (\S+)"
+    r"|env: .?([\w.+-]+).?: No such file"
 )
 _UNSET_VARIABLE = re.compile(r"(\w+): (?:unbound variable|parameter not set)|KeyError: '(\w+)'")
 _ABOUT_A_FILE = re.compile(
@@ -25,9 +26,9 @@ _NOT_PERMITTED = re.compile(r"permission denied|EACCES|not readable", re.IGNOREC
 
 
 def hints(outcome: Outcome) -> list[str]:
-    task, text = outcome.task, _last_words(outcome)
-    found = [_missing_command(name) for match in _NOT_FOUND.findall(text) for name in match if name]
-    found = found[:1] if outcome.exit_code in (1, 127) else []
+    task, text = outcome.task, last_words(outcome)
+    found = [_missing_command(name) for name in programs_not_found(text)]
+    found = found[:1] if outcome.exit_code in (0, 1, 127) else []
     found += [_unset_variable(name) for name in _variables_set_here(text)]
     sent = {
         os.path.realpath(own.path) for own in task.inputs.values() if isinstance(own, LaptopFile)
@@ -44,12 +45,12 @@ def hints(outcome: Outcome) -> list[str]:
 
 def missed_names(outcome: Outcome) -> list[str]:
     """Whatever could be a path in the job's complaints about files."""
-    return _names_in(filter(_ABOUT_A_FILE.search, _last_words(outcome).splitlines()))
+    return _names_in(filter(_ABOUT_A_FILE.search, last_words(outcome).splitlines()))
 
 
 def unreadable_names(outcome: Outcome) -> list[str]:
     """A job that has gone on may have printed much since. One that failed may not say why."""
-    lines = _last_words(outcome, size=8 * MB, lines=100_000).splitlines()
+    lines = last_words(outcome, size=8 * MB, lines=100_000).splitlines()
     names = _names_in(filter(_NOT_PERMITTED.search, lines))
     return names or (missed_names(outcome) if outcome.failure else [])
 
@@ -62,7 +63,7 @@ def _names_in(lines: Iterable[str]) -> list[str]:
     return [name for name in dict.fromkeys(name.rstrip(".") for name in names) if name]
 
 
-def _last_words(outcome: Outcome, size: int = 4096, lines: int = 40) -> str:
+def last_words(outcome: Outcome, size: int = 4096, lines: int = 40) -> str:
     logs = [own.destination for own in outcome.task.outputs if own.is_log and own.destination]
     files = [outcome.stderr, outcome.stdout, *(log for log in logs[:10] if log.is_file())]
     text = "\n".join(tail(file, size, lines) for file in files)
@@ -105,9 +106,14 @@ def _not_sent(name: str) -> str:
     return f"{printable(shown)} exists here but was not sent. Add it to the rule's input."
 
 
+def programs_not_found(text: str) -> list[str]:
+    return [name for match in _NOT_FOUND.findall(text) for name in match if name]
+
+
 def _missing_command(name: str) -> str:
     return (
-        f"Command not found on the node: {name}. Give the rule a `conda:` environment (with "
-        "`--sdm conda`) or a `container:` (with `--sdm apptainer`), or set `default_conda`, "
-        "`default_container` or `job_setup` in the pool's config."
+        f"Command not found on the node: {name}. Install it in a conda environment and activate "
+        "that, or give the rule `conda:` (with `--sdm conda`) or `container:` (with `--sdm "
+        "apptainer`). For the site's own programs, set `job_setup` in the pool's config; "
+        "`default_conda` and `default_container` there serve all rules."
     )

@@ -47,7 +47,7 @@ _NAMES = {
         "DAG.handle_storage",
         "DAG.handle_temp",
     ],
-    "deployment.conda": ["Env.conda", "Env.is_externally_managed"],
+    "deployment.conda": ["Env.conda", "Env.is_externally_managed", "Env._get_content"],
     "exceptions": ["CacheMissException"],
     "io": ["is_flagged", "_IOFile.is_storage", "_IOFile.protect"],
     "iocontainers": ["Snakemake", "Namedlist._plainstrings", "Namedlist._take_names"],
@@ -183,16 +183,17 @@ def on_reading_a_checkpoint(action: Callable[[str], None]) -> None:
     checkpoint_class.get = get_with_action
 
 
+def is_local(workflow: Workflow, rule: Rule) -> bool:
+    """Snakemake's own answer is yes for every rule under --dry-run and --touch."""
+    return rule.group is None and (rule.name in workflow._localrules or rule.norun)
+
+
 @contextmanager
 def software_only_for_local_jobs(workflow: Workflow) -> Iterator[None]:
     """Keep Snakemake from needing conda or apptainer on the laptop for the pool's jobs."""
 
-    def is_local(rule: Rule) -> bool:
-        # Snakemake's own answer is yes for every rule under --dry-run and --touch.
-        return rule.group is None and (rule.name in workflow._localrules or rule.norun)
-
     def local_jobs(dag: Any) -> list[Job]:
-        return [job for job in dag.jobs if is_local(job.rule)]
+        return [job for job in dag.jobs if is_local(workflow, job.rule)]
 
     def create_conda_envs(dag: Any, *_: Any, **__: Any) -> None:
         for env in {job.conda_env for job in local_jobs(dag)} - {None}:
@@ -203,12 +204,19 @@ def software_only_for_local_jobs(workflow: Workflow) -> Iterator[None]:
         for image in {job.container_img for job in local_jobs(dag)} - {None}:
             image.pull(workflow.dryrun)
 
+    read = _name("deployment.conda", "Env._get_content")
+
+    def content(env: Any) -> Any:
+        # For its records, Snakemake would call `conda env export`.
+        return f"name: {env.address}\n".encode() if env.is_externally_managed else read(env)
+
     with ExitStack() as stack:
         stack.enter_context(patch("snakemake.dag.DAG.create_conda_envs", create_conda_envs))
         stack.enter_context(patch("snakemake.dag.DAG.pull_container_imgs", pull_container_imgs))
-        if not any(rule.conda_env and is_local(rule) for rule in workflow.rules):
+        if not any(rule.conda_env and is_local(workflow, rule) for rule in workflow.rules):
             no_conda = types.SimpleNamespace(platform="linux-64")
             stack.enter_context(patch("snakemake.deployment.conda.Env.conda", no_conda))
+            stack.enter_context(patch("snakemake.deployment.conda.Env._get_content", content))
             stack.enter_context(patch("snakemake.workflow.Workflow.conda_base_path", None))
         yield
 
@@ -864,6 +872,16 @@ def is_snakefile_function(value: object) -> bool:
 def rule_function(rule: Rule) -> types.FunctionType:
     function: types.FunctionType = rule.run_func
     return function
+
+
+def run_source(rule: Rule) -> str:
+    return str(rule.run_func_src or "")
+
+
+def template(rule: Rule) -> tuple[str, dict[str, Any]]:
+    """Its `shell:` text or the name of its script, and the values that all its jobs share."""
+    shared = rule.run_func.__globals__ | {"params": rule.params}
+    return str(rule.shellcmd or rule.script or ""), shared
 
 
 def _parameters(function: Callable[..., Any]) -> list[str]:

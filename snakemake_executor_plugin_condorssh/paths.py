@@ -134,6 +134,15 @@ class Tree:
             self.inputs[located[0]] = source
             self._added.update([str(located[1]), os.path.realpath(located[1])])
 
+    def add_link(self, spelling: str, path: str, target: str) -> None:
+        """Put a link in place of the laptop's file at `path`, which a command spells that way."""
+        is_at_home = spelling.startswith(("~", "$"))
+        if is_at_home or os.path.isabs(spelling):
+            # The command may put the folder on PATH.
+            self.redirect(os.path.dirname(path), os.path.dirname(spelling) if is_at_home else None)
+        if located := self.locate_output(path if is_at_home else spelling):
+            self.inputs[located[0]] = Link(target)
+
     def add_folder(self, name: str) -> None:
         """Make a folder exist, without its contents."""
         if not self.project.is_in_place(path := self.resolve(name)):
@@ -169,6 +178,13 @@ class Tree:
         folder, base = os.path.split(name.rstrip("/"))
         path = os.path.normpath(os.path.join(self.resolve(folder), base))
         return self.place(path), Path(path)
+
+    def on_node(self, path: str) -> str:
+        """How a job spells an absolute path, whether or not anything there is sent."""
+        rewritten = self.rewrite(path)
+        return (
+            ROOT + path if rewritten == path and not self.project.is_in_place(path) else rewritten
+        )
 
     def rewrite(self, text: str) -> str:
         """Put ROOT before the absolute paths that lie in the tree."""

@@ -21,6 +21,7 @@ from snakemake_executor_plugin_condorssh import internals, resources
 from snakemake_executor_plugin_condorssh.hints import hints
 from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.render.task import Rendering, title
+from snakemake_executor_plugin_condorssh.software_survey import warn_of_unsendable
 from snakemake_executor_plugin_condorssh.view.refusals import some_paths
 from snakemake_executor_plugin_condorssh.view.scan import MOST_STAND_INS
 
@@ -42,7 +43,7 @@ class Reporter:
             self._said.add(topic)
             logger.warning(message)
 
-    def rendered(self, rendering: Rendering) -> None:
+    def _mention_findings(self, rendering: Rendering) -> None:
         for rule, findings in rendering.findings.items():
             if findings.added:
                 self.say_once(
@@ -58,6 +59,11 @@ class Reporter:
                         f'If that is only text to it, set the resource `leave_out="{moved[0]}"`.'
                     ),
                 )
+
+    def rendered(self, rendering: Rendering) -> None:
+        self._mention_findings(rendering)
+        for member, provision in rendering.provisions.items():
+            warn_of_unsendable(member, provision, self.say_once)
         if unlisted := rendering.views.sources.unlisted:
             self.say_once(
                 "unlisted",

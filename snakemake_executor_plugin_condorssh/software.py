@@ -3,18 +3,22 @@
 import os
 import posixpath
 import shlex
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from pathlib import Path
 
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.files.snapshot import fingerprint
+from condorctl_core.software import laptop
+from condorctl_core.software.commands import Uses, as_calls
 from condorctl_core.software.conda import CondaEnvironment
+from condorctl_core.software.environments import installation_named, own_environment
+from condorctl_core.software.laptop import Choice, Chooser
 from condorctl_core.software.python import laptop_python
 from condorctl_core.task import Bundle, LaptopFile, PoolFile, Software
 from snakemake_executor_plugin_condorssh import internals
-from snakemake_executor_plugin_condorssh.internals import Job, Workflow
+from snakemake_executor_plugin_condorssh.internals import Deployment, Job, Workflow
 from snakemake_executor_plugin_condorssh.render.snakemake_modules import SnakemakeModules
 from snakemake_executor_plugin_condorssh.resources import may_use_gpu
 
@@ -26,14 +30,29 @@ _DEFINE_MODULE = (
 )
 
 
-@dataclass(frozen=True)
-class PythonNeed:
-    """`is_script` is for Snakemake's own kinds of Python, which need its modules on the node.
-    `is_pickled` is for a `run:` body, which only the laptop's Python version can load."""
+class PythonNeed(Enum):
+    """The last two need Snakemake's modules on the node, and only the laptop's Python version can
+    load a `run:` body."""
 
-    modules: frozenset[str]
-    is_script: bool = False
-    is_pickled: bool = False
+    OF_PATH = auto()
+    SNAKEMAKES = auto()
+    FOR_A_SCRIPT = auto()
+    FOR_A_BODY = auto()
+
+
+@dataclass(frozen=True)
+class Need:
+    """What a command shows of the software that it uses."""
+
+    uses: Uses = field(default_factory=Uses)
+    python: PythonNeed | None = None
+
+    def __or__(self, more: Uses) -> "Need":
+        return replace(self, uses=self.uses | more)
+
+    @property
+    def imports_snakemake(self) -> bool:
+        return self.python in (PythonNeed.FOR_A_SCRIPT, PythonNeed.FOR_A_BODY)
 
 
 @dataclass(frozen=True)
@@ -62,9 +81,22 @@ class _NodePython:
 
 @dataclass
 class Provision:
-    script: str
+    """What a job gets for its `need`. `choice` is the part that is the laptop's own."""
+
+    need: Need
+    learned: Uses
+    deployment: Deployment
     software: list[Software] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
+    choice: Choice = field(default_factory=Choice)
+    prefix_on_node: str | None = None
+
+    def around(self, script: str) -> str:
+        if self.prefix_on_node:
+            quoted = shlex.quote(self.prefix_on_node)
+            script = f'export CONDA_PREFIX={quoted} PATH={quoted}/bin:"$PATH"; {script}'
+        modules = self.deployment.modules
+        return _DEFINE_MODULE + modules(script) if modules else script
 
 
 class SoftwareChooser:
@@ -73,21 +105,10 @@ class SoftwareChooser:
         self._config = config
         self._environments: dict[tuple[str, bool], CondaEnvironment] = {}
 
-    def environments(self, jobs: Iterable[Job]) -> list[CondaEnvironment]:
-        """The jobs' own environments, and the default one if some job is likely to get it."""
-        found = (
-            self._environment(job, uses_python=internals.kind(job.rule) == "run") for job in jobs
-        )
-        return list({env.fingerprint: env for env in found if env}.values())
-
     def image(self, job: Job, uses_python: bool) -> LaptopFile | PoolFile | None:
-        own = internals.deployment(self._workflow, job)
-        name = job.resources.get("container_image") or own.image
-        if not name and not uses_python and own == internals.Deployment():
-            name = self._config.default_container
-        if not name:
+        if not (name := self._image_name(job, uses_python)):
             return None
-        name = str(name).removeprefix("file://")
+        name = name.removeprefix("file://")
         if job.resources.get("universe") == "docker" and "://" not in name:
             return PoolFile(f"docker://{name}")
         if "://" in name or self._config.is_shared(name):
@@ -101,61 +122,81 @@ class SoftwareChooser:
             "docker://debian:13."
         )
 
-    def provide(self, job: Job, script: str, python: PythonNeed | None) -> Provision:
-        own = internals.deployment(self._workflow, job)
-        environment = self._environment(job, uses_python=python is not None)
-        if prefix := own.conda_in_image or own.conda_name:
-            quoted = shlex.quote(prefix)
-            script = f'export CONDA_PREFIX={quoted} PATH={quoted}/bin:"$PATH"; {script}'
-        if own.modules:
-            script = _DEFINE_MODULE + own.modules(script)
-        provision = Provision(script)
-        if python:
-            brings_python = bool(prefix or own.modules or self.image(job, uses_python=True))
-            self._provide_python(provision, python, environment, brings_python)
-        provision.software += [environment] if environment else []
+    def provide(self, job: Job, need: Need, learned: Uses, may_launch: bool = True) -> Provision:
+        """`learned` is what the rule's jobs have turned out to lack."""
+        config, own = self._config, internals.deployment(self._workflow, job)
+        provision = Provision(need, learned, own)
+        # Not the job's own resources, which may only be computed once its inputs exist.
+        cuda = may_use_gpu(internals.declared_resources(job.rule))
+        has_image = bool(self._image_name(job, bool(need.python)))
+        has_none = own == Deployment() and not has_image
+        if has_none and laptop.is_wanted(config):
+            self._provide_the_laptops(provision, need | learned, cuda, may_launch)
+        else:
+            if config.twins and not has_image:
+                # Locally, the activated environment is there behind any other.
+                behind = Chooser(Uses(learned.calls), config.is_shared).choose(None, cuda)
+                provision.software += behind.layers
+            need = need | Uses(modules=learned.modules) if has_none else need
+            self._provide_as_told(provision, job, need, cuda, has_image)
         return provision
 
-    def _provide_python(
-        self,
-        provision: Provision,
-        need: PythonNeed,
-        environment: CondaEnvironment | None,
-        brings_python: bool,
+    def _provide_the_laptops(
+        self, provision: Provision, need: Need, cuda: bool, may_launch: bool
     ) -> None:
-        uses_laptops = self._config.python == "laptop"
-        if need.is_pickled and uses_laptops:
-            provision.software += laptop_python(need.modules)
-        elif environment:
-            # As locally, a script whose environment has no Python runs with Snakemake's.
-            if need.is_script and uses_laptops:
-                provision.software += laptop_python(need.modules, unless=environment)
-            elif need.is_script:
-                provision.software.append(_NodePython(self._config.python))
-        elif brings_python:
-            provision.environment["CONDORSSH_PYTHON"] = "python"
-        elif uses_laptops:
-            provision.software += laptop_python(need.modules)
-        else:
-            provision.software.append(_NodePython(self._config.python))
-        if need.is_script:
-            provision.software.append(SnakemakeModules())
+        uses, is_of_path = need.uses, need.python is PythonNeed.OF_PATH
+        if is_of_path and not laptop.starts_python(uses):
+            uses |= as_calls(["python"])
+        python = own_environment() if need.python and not is_of_path else None
+        choice = Chooser(uses, self._config.is_shared, may_launch).choose(python, cuda)
+        provision.software += [*choice.layers, *[SnakemakeModules()] * need.imports_snakemake]
+        provision.choice = choice
 
-    def _environment(self, job: Job, uses_python: bool) -> CondaEnvironment | None:
+    def _provide_as_told(
+        self, provision: Provision, job: Job, need: Need, cuda: bool, has_image: bool
+    ) -> None:
+        """By the rule's directives and the pool's config."""
+        own, file = provision.deployment, self._environment_file(job, bool(need.python), cuda)
+        is_shared = own.conda_name and self._config.is_shared(own.conda_name)
+        provision.prefix_on_node = own.conda_name if is_shared else own.conda_in_image
+        named = installation_named(own.conda_name) if own.conda_name and not is_shared else None
+        if need.python is PythonNeed.FOR_A_BODY:
+            provision.software += self._outer_python(need)
+        elif file or named:
+            # As locally, a script whose environment has no Python runs with Snakemake's.
+            if need.imports_snakemake and not (named and named.has("python")):
+                provision.software += self._outer_python(need, unless=file)
+        elif need.python and (provision.prefix_on_node or own.modules or has_image):
+            provision.environment["CONDORSSH_PYTHON"] = "python"
+        elif need.python:
+            provision.software += self._outer_python(need)
+        provision.software += [SnakemakeModules()] * need.imports_snakemake
+        if named:
+            uses = need.uses | as_calls(["python"] if need.python else [])
+            provision.software += laptop.whole(named, uses, cuda)
+        provision.software += [file] if file else []
+
+    def _image_name(self, job: Job, uses_python: bool) -> str | None:
         own = internals.deployment(self._workflow, job)
-        if own.conda_name and not self._config.is_shared(own.conda_name):
-            raise TaskError(
-                f"Rule {job.rule.name} names the conda environment {own.conda_name!r}, which "
-                "exists only on this machine. Give an environment file (`conda env export`)."
-            )
-        # Not the job's own resources, which may only be computed once its inputs exist.
+        declared = internals.declared_resources(job.rule).get("container_image")
+        name = job.resources.get("container_image") if declared is ... else declared
+        gets_default = not uses_python and own == Deployment()
+        name = name or own.image or (gets_default and self._config.default_container)
+        return str(name) if name else None
+
+    def _outer_python(self, need: Need, unless: CondaEnvironment | None = None) -> list[Software]:
+        if self._config.python != "laptop":
+            return [_NodePython(self._config.python)]
+        return list(laptop_python(need.uses.modules, unless))
+
+    def _environment_file(self, job: Job, uses_python: bool, cuda: bool) -> CondaEnvironment | None:
+        own = internals.deployment(self._workflow, job)
         declared = internals.declared_resources(job.rule)
         default = self._config.default_conda
-        has_own = own != internals.Deployment() or declared.get("container_image")
+        has_own = own != Deployment() or declared.get("container_image")
         name = own.conda_file or (default and not has_own and not uses_python and str(default))
         if not name:
             return None
-        cuda = may_use_gpu(declared)
         if (name, cuda) not in self._environments:
             self._environments[name, cuda] = (
                 self._read(job, name, cuda)

@@ -54,7 +54,7 @@ def _prepared(workflow: Workflow) -> Iterator[None]:
             internals.check_rules(workflow)
             keep_on_laptop(workflow)
             internals.lift_default_rate_limit(workflow)
-            stack.enter_context(internals.around_scheduling(workflow, _schedule))
+            stack.enter_context(internals.around_scheduling(workflow, partial(_schedule, workflow)))
             stack.enter_context(internals.software_only_for_local_jobs(workflow))
             if not workflow.dryrun:
                 stack.enter_context(signed_locks(workflow))
@@ -63,6 +63,12 @@ def _prepared(workflow: Workflow) -> Iterator[None]:
         yield
 
 
-def _schedule(executor: object, run_scheduler: Callable[[], bool]) -> bool:
+def _schedule(workflow: Workflow, executor: object, run_scheduler: Callable[[], bool]) -> bool:
     """Under --dry-run and --touch, the executor is one of Snakemake's."""
-    return executor.schedule(run_scheduler) if isinstance(executor, Executor) else run_scheduler()
+    if isinstance(executor, Executor):
+        return executor.schedule(run_scheduler)
+    if workflow.dryrun:
+        from snakemake_executor_plugin_condorssh.software_survey import for_a_dry_run
+
+        for_a_dry_run(workflow, StorageProvider.executors_config or partial(pool_config, None))
+    return run_scheduler()

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import PurePath
 
 from condorctl_core.errors import TaskError
+from condorctl_core.files import credentials
 from condorctl_core.files.results import SideFiles
 from condorctl_core.pool_files.catalog import Catalog
 from condorctl_core.task import PoolFile, TaskOutput
@@ -122,7 +123,7 @@ class Surroundings:
         """Nothing hidden, no credential, and nothing that is in flux."""
         both = {path, os.path.realpath(path)}
         is_private = (
-            names.is_hidden(one, self._project) or names.is_credential(one) for one in both
+            names.is_hidden(one, self._project) or credentials.is_credential(one) for one in both
         )
         return self.is_settled(path) and not any(is_private)
 

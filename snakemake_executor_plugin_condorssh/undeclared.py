@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
+from condorctl_core.files import credentials
 from condorctl_core.files.delivery import top_of
 from condorctl_core.files.results import SideFiles
 from condorctl_core.files.snapshot import SMALL_FILE_BYTES
+from condorctl_core.software.commands import CODE
 from condorctl_core.task import ROOT
 from condorctl_core.text import starting_with
 from condorctl_core.units import MB
@@ -17,7 +19,6 @@ from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.paths import Tree, is_below
 from snakemake_executor_plugin_condorssh.surroundings import Surroundings
 from snakemake_executor_plugin_condorssh.view import names
-from snakemake_executor_plugin_condorssh.view.names import CODE
 
 _MOST_NAMED_FILES = 2000
 
@@ -198,7 +199,7 @@ class Search:
             self._read_if_script(path)
 
     def imported(self, path: str) -> None:
-        if not (names.is_credential(path) or self._is_left_out(path)):
+        if not (credentials.is_credential(path) or self._is_left_out(path)):
             self._tree.add_input(path)
 
     def guess(self, path: str) -> None:
@@ -236,7 +237,7 @@ class Search:
         return folder
 
     def _note_if_withheld(self, path: str) -> None:
-        if names.is_hidden(path, self._project) or names.has_a_credentials_name(path):
+        if names.is_hidden(path, self._project) or credentials.has_a_credentials_name(path):
             self.withheld.append(os.path.realpath(path))
 
     # Outside the project

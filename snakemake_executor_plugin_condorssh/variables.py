@@ -1,13 +1,16 @@
-"""What the Snakefile sets in `os.environ`, which a local job would inherit."""
+"""What the Snakefile sets in `os.environ` and `sys.path`, which a local job would inherit."""
 
 import inspect
 import os
+import sys
 from typing import Any
 
 from snakemake_executor_plugin_condorssh import internals
+from snakemake_executor_plugin_condorssh.paths import Project, is_below
 
 _at_start: dict[str, str] = {}
 _assigned: set[str] = set()
+_path_at_start: list[str] = []
 
 
 class _WatchedEnvironment(type(os.environ)):  # type: ignore[misc]
@@ -33,6 +36,7 @@ def watch() -> None:
     """Call this before the Snakefile is read."""
     if not isinstance(os.environ, _WatchedEnvironment):
         _at_start.update(os.environ)
+        _path_at_start.extend(sys.path)
         os.environ.__class__ = _WatchedEnvironment
 
 
@@ -43,6 +47,21 @@ def set_by_snakefile() -> dict[str, tuple[str | None, str]]:
         for name, value in (os.environ.copy() if _at_start else {}).items()
         if name in _assigned or value != _at_start.get(name)
     }
+
+
+def import_folders(project: Project) -> list[str]:
+    """Each Snakefile's own folder, what it has added, and the project's other places on the path.
+
+    Installed packages are software, and travel as such.
+    """
+    added = set(sys.path).difference(_path_at_start or sys.path)
+    own = (one for one in sys.path if one in added or project.contains(os.path.abspath(one)))
+    return [
+        folder
+        for folder in dict.fromkeys(map(os.path.abspath, own))
+        if os.path.isdir(folder)
+        and not any(is_below(folder, prefix) for prefix in (sys.prefix, sys.base_prefix))
+    ]
 
 
 def _note(*names: str) -> None:

@@ -31,6 +31,7 @@ from condorctl_core.cli.exit_codes import ExitCode
 from condorctl_core.cli.output import note
 from condorctl_core.errors import CondorctlError
 
+_WITH_PROGRESS = ("software", "pipeline.builder")
 _CONTEXT: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
 app = typer.Typer(
@@ -85,13 +86,15 @@ def _overview(
     """
 
 
-class _WarningHandler(logging.Handler):
+class _NoteHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         note(record.getMessage())
 
 
 def main() -> None:
-    logging.getLogger("condorctl_core").addHandler(_WarningHandler(logging.WARNING))
+    logging.getLogger("condorctl_core").addHandler(_NoteHandler())
+    for name in _WITH_PROGRESS:
+        logging.getLogger(f"condorctl_core.{name}").setLevel(logging.INFO)
     # Without any handler, Python would print the tracebacks that paramiko logs.
     logging.getLogger().addHandler(logging.NullHandler())
     try:

@@ -128,6 +128,7 @@ class JobOptions:
             remote_folder=self._remote_folder(is_local=config.transport == "local"),
             count=self.count,
             table=self.each,
+            is_dry_run=self.dry_run,
         )
 
     def _check_combinations(self) -> None:
@@ -202,9 +203,7 @@ class JobOptions:
             return ()
         from condorctl_core.software.conda import CondaEnvironment
 
-        environment = CondaEnvironment.from_file(self.conda, cuda=bool(self._request().gpus.count))
-        # Building it would connect to the channels.
-        return () if self.dry_run else (environment,)
+        return (CondaEnvironment.from_file(self.conda, cuda=bool(self._request().gpus.count)),)
 
 
 def _variable(text: str) -> tuple[str, str]:

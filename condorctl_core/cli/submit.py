@@ -39,6 +39,7 @@ def print_dry_run(job: JobOptions, outputs: Sequence[str]) -> None:
     from condorctl_core.jobs.description import make_tasks
     from condorctl_core.jobs.program import Probe
     from condorctl_core.jobs.submitting import submit_text
+    from condorctl_core.software.editable import ROOT_VARIABLE
     from condorctl_core.task import ROOT
 
     config = load_config(job.config)
@@ -47,8 +48,8 @@ def print_dry_run(job: JobOptions, outputs: Sequence[str]) -> None:
     for task in tasks[:_SHOWN_COMMANDS]:
         script = next(task.commands()).script.replace(f"{ROOT}/work/", "./")
         note(f"{task.title} would run: {script.replace(ROOT, '..').removeprefix('exec ')}")
-    if job.conda:
-        note("The conda environment was not built, so its files and their disk are left out.")
+    if job.conda or any(ROOT_VARIABLE in one.inherited for one in tasks[0].commands()):
+        note("The job's software was not built, so its files and their disk are left out.")
 
 
 def queue_job(

@@ -54,6 +54,8 @@ class Handover:
     def hand_over(self, max_jobs: int | None, keep_going: bool) -> str:
         """Gives DAGMan's job id. If this fails, nothing has started."""
         context, ids = self._context, list(self._steps)
+        for step in self._steps.values():
+            self._preparer.start_builds(step.task)
         for job, step in self._steps.items():
             with _naming(step.task):
                 self._prepare(job, step)

@@ -8,6 +8,8 @@ from condorctl_core.task import Command, Link, PoolFile, Text
 def task_key(snapshot: Snapshot, config: Config) -> str:
     task = snapshot.task
     inputs = {path: own for path, own in snapshot.entries.items() if path not in task.incidental}
+    # An image that was pulled for the task counts by its URL, as if its node had pulled it.
+    image = task.image if isinstance(task.image, PoolFile) else snapshot.image
     return fingerprint(
         {
             "stages": [[_command(command) for command in stage] for stage in task.stages],
@@ -15,7 +17,7 @@ def task_key(snapshot: Snapshot, config: Config) -> str:
             "outputs": sorted(output.path for output in task.outputs),
             "patterns": task.patterns,
             "workdir": task.workdir,
-            "image": snapshot.image and _contents(snapshot.image),
+            "image": image and _contents(image),
             "environment": config.environment,
             "job_setup": config.job_setup,
         }

@@ -213,7 +213,10 @@ class _Writer:
         if self._config.job_setup:
             steps.append(f"job_setup {shlex.quote(self._config.job_setup)}")
         steps += _exports(command.inherited)
-        steps += [f"activate {self._software_folders[own.fingerprint]}" for own in command.software]
+        values = {name: own for name, own in command.inherited.items() if isinstance(own, str)}
+        for software in command.software:
+            steps.append(f"activate {self._software_folders[software.fingerprint]}")
+            steps += _exports(values) if getattr(software, "surrounds", False) else []
         if command.threads is not None:
             steps += _exports(dict.fromkeys(_THREAD_LIMITS, str(command.threads)))
         steps += _exports(command.environment)

@@ -132,7 +132,9 @@ extend_path() {
 job_setup() { eval "$1" || { _status=$? && record failed job_setup && exit "$_status"; }; }
 
 activate() {
-  export CONDORSSH_SOFTWARE=$1
+  export CONDORSSH_SOFTWARE=$1 CONDORSSH_ROOT=${CONDORSSH_ROOT-$_root}
+  # What job_setup and the command's variables have put in front of the node's own folders.
+  [[ ${CONDORSSH_FIRST_PATH+set} || $PATH != *"$_tools"* ]] || export CONDORSSH_FIRST_PATH=${PATH%%"$_tools"*}
   # shellcheck disable=SC1091 # written by the manifest
   . "$1/.activate" || { _status=$? && record failed software && exit "$_status"; }
 }

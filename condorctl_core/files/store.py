@@ -120,6 +120,10 @@ class Store:
         _multiply(copies[digest] for digest in found)
         return found
 
+    def missing(self, digests: Collection[str]) -> set[str]:
+        reply = self._access_point.call(in_workdir(*in_chunks("store_missing", digests)))
+        return set(reply.decode().split())
+
     def holdings(self) -> tuple[list[Holding], set[str]]:
         """All that the store holds, and the digests that some job needs."""
         reply = self._access_point.call(in_workdir("store_list", "echo needed", "store_pins"))

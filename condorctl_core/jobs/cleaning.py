@@ -192,6 +192,7 @@ class Cleaner:
             "cached logs and downloads": "runs/*/*",
             "software builds": "software/*",
             "conda packages": "downloads/conda/*",
+            "compiled Python packages": "downloads/wheels/*",
         }
         for kind, pattern in kinds.items():
             paths = cache_folder().glob(pattern)

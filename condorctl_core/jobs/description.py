@@ -6,19 +6,23 @@ import posixpath
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.files.snapshot import is_inside
-from condorctl_core.jobs import sweep
+from condorctl_core.jobs import provision, sweep
 from condorctl_core.jobs.program import Probe, Program, find_program, in_tree
+from condorctl_core.software import laptop
+from condorctl_core.software.editable import ROOT_VARIABLE, sources_of
 from condorctl_core.task import (
+    ROOT,
     Checkpoint,
     Command,
     LaptopFile,
+    Link,
     PoolFile,
     Request,
     Software,
@@ -29,6 +33,8 @@ from condorctl_core.text import printable
 
 WORKDIR = "work"
 
+# The sources of packages that are installed with `-e` lie below it, by their absolute paths.
+_LAPTOP = "laptop"
 _URL = re.compile(r"[a-z][a-z0-9+]*://")
 
 
@@ -50,6 +56,11 @@ class Description:
     remote_folder: str | None = None
     count: int | None = None
     table: Path | None = None
+    is_dry_run: bool = False
+
+    def built(self, software: Iterable[Software]) -> tuple[Software, ...]:
+        """A build would connect to the channels."""
+        return () if self.is_dry_run else tuple(software)
 
     def sweep_values(self) -> list[sweep.Values]:
         """For each job. A job that is no sweep has none, so its braces stay as they are."""
@@ -69,10 +80,13 @@ def make_tasks(
     if (folder := description.remote_folder) is not None:
         relative = folder.removeprefix("~").lstrip("/")
         workdir = folder if folder.startswith("/") else posixpath.join(probe(".").home, relative)
-    return [
+    tasks = [
         _task(description, config, program, workdir, values, str(index) if values else "")
         for index, values in enumerate(jobs)
     ]
+    if workdir == WORKDIR:
+        tasks = list(map(_equipment(description, config, program, tasks[0]), tasks))
+    return tasks
 
 
 def job_path(name: str, option: str) -> str:
@@ -107,7 +121,7 @@ def _task(
     command = Command(
         " ".join([program.start(in_tree(place)), *map(shlex.quote, filled(description.arguments))]),
         environment=dict(zip(environment, filled(environment.values()), strict=True)),
-        software=description.software,
+        software=description.built(description.software),
     )
     outputs = [job_path(name, "--output") for name in filled(description.outputs)] or ["*"]
     # A name with brackets may be meant as it is written.
@@ -130,6 +144,53 @@ def _task(
         checkpoint=checkpoint,
         request=description.request,
     )
+
+
+def _equipment(
+    description: Description, config: Config, program: Program, first: Task
+) -> Callable[[Task], Task]:
+    """Gives each task what the first one's script turns out to need."""
+    script = program.source.path if isinstance(program.source, LaptopFile) else None
+    reading = provision.read(next(first.commands()).script, script)
+    choice = laptop.Choice(list(description.software))
+    if laptop.is_wanted(config) and not (description.software or description.container):
+        cuda = bool(description.request.gpus.count)
+        choice = provision.choose(reading.uses, config, cuda, not description.is_dry_run)
+
+    files = {f"{_LAPTOP}{file}": file for file in sources_of(choice.layers)}
+    for file, folder in reading.modules.items() if config.twins else ():
+        start = posixpath.dirname(_place(folder / "script"))
+        files[posixpath.join(start, *file.relative_to(folder).parts)] = file
+    files = {path: file for path, file in files.items() if not _is_taken(path, first.inputs)}
+    allowed = set(provision.sendable(files.values(), config))
+    more: dict[str, Source] = {
+        path: LaptopFile(own) for path, own in files.items() if own in allowed
+    }
+    # Compiled modules would count as results.
+    inherited = {"PYTHONDONTWRITEBYTECODE": "1"} if reading.modules else {}
+    inherited |= {ROOT_VARIABLE: f"{ROOT}/{_LAPTOP}"} if choice.layers else {}
+    more |= {f"{WORKDIR}/{name}": Link(to) for name, to in _relative(choice.links).items()}
+
+    def equip(task: Task) -> Task:
+        command = next(task.commands())
+        text = command.script
+        for spelling, target in choice.links.items():
+            text = text.replace(f"exec {shlex.quote(spelling)} ", f"exec {shlex.quote(target)} ", 1)
+        software = description.built(choice.layers)
+        command = replace(command, script=text, software=software, inherited=inherited)
+        inputs = {path: own for path, own in more.items() if not _is_taken(path, task.inputs)}
+        return replace(task, stages=((command,),), inputs={**inputs, **task.inputs})
+
+    return equip
+
+
+def _relative(links: Mapping[str, str]) -> dict[str, str]:
+    plain = {posixpath.normpath(spelling): target for spelling, target in links.items()}
+    return {name: target for name, target in plain.items() if is_inside(name)}
+
+
+def _is_taken(path: str, inputs: Mapping[str, Source]) -> bool:
+    return any(str(one) in inputs for one in (path, *PurePosixPath(path).parents))
 
 
 def _input(name: str, config: Config) -> tuple[str, LaptopFile | PoolFile]:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
+from condorctl_core.software import laptop
 from condorctl_core.task import ROOT, LaptopFile, PoolFile
 from condorctl_core.text import printable
 
@@ -78,7 +79,9 @@ def _on_the_pool(script: str, config: Config, probe: Callable[[str], Probe]) -> 
     relative = script.removeprefix("~/")
     found = probe(relative)
     if not found.is_file:
-        _log.warning("%s is no file here, so it is taken to exist on the nodes.", printable(script))
+        if not (laptop.is_wanted(config) and laptop.find_program(script)):
+            shown = printable(script)
+            _log.warning("%s is no file here, so it is taken to exist on the nodes.", shown)
         return as_typed
     location = posixpath.join(found.home, relative)
     own = shlex.quote(location)

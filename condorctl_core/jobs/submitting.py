@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from condorctl_core.access_point import AccessPoint, words
@@ -14,6 +15,8 @@ from condorctl_core.files.digests import DigestCache
 from condorctl_core.files.traffic import Traffic
 from condorctl_core.jobs.program import Probe
 from condorctl_core.liveness import SignOfLife
+from condorctl_core.outcome import Outcome
+from condorctl_core.pipeline.builder import Builder
 from condorctl_core.pipeline.context import Context
 from condorctl_core.pipeline.janitor import close_tasks
 from condorctl_core.pipeline.job import Job, Ticket, new_id
@@ -22,6 +25,8 @@ from condorctl_core.pipeline.opening import close_context, open_context
 from condorctl_core.pipeline.parcel import Parcel, make_parcel
 from condorctl_core.pipeline.preparer import Preparer
 from condorctl_core.pipeline.sender import Sender
+from condorctl_core.pool_files import lending
+from condorctl_core.run import Run
 from condorctl_core.task import Task
 from condorctl_core.text import counted, printable
 
@@ -127,7 +132,8 @@ def submit(
         parcel.folder_files[ORDER_FILE] = order.encode()
 
     with new_run(access_point, "command", traffic) as context:
-        tickets = _prepared(tasks, Preparer(context.config, context.digests, context.arch))
+        builder = Builder(context.arch, partial(_run_and_wait, access_point))
+        tickets = _prepared(tasks, Preparer(context.config, context.digests, builder))
         submitted = Submitted(context)
         sender = Sender(context, StoreKeeper(context), submitted, options, enclose_order)
         sender.send(tickets, in_waves=False)
@@ -138,7 +144,9 @@ def submit_text(tasks: Sequence[Task], config: Config) -> str:
     """What `submit` would hand to condor_submit, but for the pin, which needs the pool."""
     digests = DigestCache()
     try:
-        tickets = _prepared(tasks, Preparer(config, digests, config.required_arch or "X86_64"))
+        tickets = _prepared(
+            tasks, Preparer(config, digests, Builder(config.required_arch or "X86_64"))
+        )
     finally:
         digests.close()
     parcels = (make_parcel([ticket.current], ticket.attempt, config) for ticket in tickets)
@@ -149,6 +157,16 @@ def probe_path(access_point: AccessPoint, path: str) -> Probe:
     reply = access_point.call(words("probe_path", path)).decode(errors="surrogateescape")
     home, _, kind = reply.partition("\n")
     return Probe(home, bool(kind))
+
+
+def _run_and_wait(access_point: AccessPoint, tasks: Sequence[Task]) -> list[Outcome]:
+    """For what must be compiled before the user's job can be queued."""
+    was_patient = access_point.is_patient
+    with lending.offered(access_point), Run(access_point.config) as run:
+        futures = run.submit_all([(task, None) for task in tasks])
+    if was_patient:
+        access_point.be_patient()
+    return [future.result() for future in futures]
 
 
 def _prepared(tasks: Sequence[Task], preparer: Preparer) -> list[Ticket]:

@@ -7,10 +7,13 @@ intake ──> send ─┬─> watcher ──> collect ─┬─> tidy
 import copy
 import logging
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import InvalidStateError
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from condorctl_core.condor.progress import State
 from condorctl_core.errors import TaskError
@@ -149,16 +152,35 @@ class Dispatcher:
 
     def _take_in(self, tickets: list[Ticket]) -> None:
         self.look_back()
-        light: list[Ticket] = []
-        heavy: list[Ticket] = []
+        ready: list[Ticket] = []
+        waiting: dict[Future[Any], list[Ticket]] = defaultdict(list)
         for ticket in tickets:
-            try:
-                size = self._preparer.unsent_bytes(ticket.task, self._context.in_store)
-            except TaskError:
-                size = 0  # Preparing it will report the problem.
-            (heavy if size > _BULK_BYTES else light).append(ticket)
+            builds = self._preparer.start_builds(ticket.task)
+            (waiting[builds[0]] if builds else ready).append(ticket)
+        for build, own in waiting.items():
+            build.add_done_callback(partial(self._take_in_again, own))
+        heavy = self._heavy_among(ready)
         self._upload.put(heavy)
-        self._send(light)
+        self._send([ticket for ticket in ready if ticket not in heavy])
+
+    def _take_in_again(self, tickets: list[Ticket], _: object) -> None:
+        self.intake.put(tickets)
+
+    def _heavy_among(self, tickets: list[Ticket]) -> dict[Ticket, None]:
+        """What an earlier run has uploaded must not wait behind another's upload."""
+        in_store, unsent = self._context.in_store, {}
+        for ticket in tickets:
+            # Preparing it will report a problem.
+            with suppress(TaskError):
+                unsent[ticket] = self._preparer.unsent(ticket.task, in_store)
+
+        def is_heavy(ticket: Ticket) -> bool:
+            return sum(size for name, size in unsent[ticket] if name not in in_store) > _BULK_BYTES
+
+        heavy = list(filter(is_heavy, unsent))
+        if known := {name for ticket in heavy for name, _ in unsent[ticket] if name}:
+            in_store |= known - self._context.store.missing(known)
+        return dict.fromkeys(filter(is_heavy, heavy))
 
     def _send(self, tickets: list[Ticket]) -> None:
         fresh: list[Ticket] = []

@@ -2,10 +2,11 @@
 
 import functools
 import stat
-import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
@@ -23,10 +24,12 @@ from condorctl_core.files.snapshot import (
     laptop_files,
     take_snapshot,
 )
+from condorctl_core.pipeline.builder import Builder, software_of
+from condorctl_core.pipeline.images import Images
 from condorctl_core.pipeline.job import Ticket
 from condorctl_core.pipeline.retries import Attempt
 from condorctl_core.pool_files.facts import Facts
-from condorctl_core.task import Bundle, Folder, LaptopFile, Software, Task, TaskOutput
+from condorctl_core.task import Folder, LaptopFile, Task, TaskOutput
 from condorctl_core.text import printable
 
 
@@ -35,47 +38,37 @@ class Preparer:
         self,
         config: Config,
         digests: DigestCache,
-        arch: str,
+        builder: Builder,
         on_pool: Callable[[str], Facts | None] = lambda _: None,
+        images: Images | None = None,
     ) -> None:
         self._on_pool = functools.cache(on_pool)
         self._config = config
         self._digests = digests
-        self._arch = arch
-        self._bundles: dict[str, Bundle | TaskError] = {}
-        self._building = threading.Lock()
+        self._builder = builder
+        self._images = images
         self._outlines = OutlinePacker()
         self._learned: dict[str, Attempt] = {}
         self.tickets: dict[Task, Ticket] = {}
 
-    def build(self, software: Iterable[Software]) -> dict[str, Bundle]:
-        """Each recipe is built once. If that fails, it fails at once from then on."""
-        bundles = {}
-        for recipe in software:
-            if recipe.fingerprint not in self._bundles:
-                with self._building:
-                    self._build(recipe)
-            bundle = self._bundles[recipe.fingerprint]
-            if isinstance(bundle, TaskError):
-                raise bundle
-            bundles[recipe.fingerprint] = bundle
-        return bundles
+    def start_builds(self, task: Task) -> list[Future[Any]]:
+        """Gives those that `prepare` would have to wait for."""
+        futures = *self._builder.start(software_of(task)), self._image_of(task)
+        return [future for future in futures if future and not future.done()]
 
-    def unsent_bytes(self, task: Task, in_store: set[str]) -> float:
-        """How much may have to be read or uploaded. Reads no file and builds nothing."""
+    def unsent(self, task: Task, in_store: set[str]) -> list[tuple[str | None, int]]:
+        """The size of each file that may have to be read or uploaded, with its digest if known."""
         paths: list[Path] = [task.image.path] if isinstance(task.image, LaptopFile) else []
-        for recipe in _software(task):
-            bundle = self._bundles.get(recipe.fingerprint)
-            if bundle is None:
-                return float("inf")
-            paths += bundle.files.values() if isinstance(bundle, Bundle) else ()
+        for bundle in self._builder.build(software_of(task)).values():
+            paths += bundle.files.values()
         files = [(path, path.stat()) for path in paths if path.exists()]
         files += [(path, status) for _, path, status in laptop_files(task)]
-        return sum(
-            status.st_size
+        return [
+            (digest, status.st_size)
             for path, status in files
-            if stat.S_ISREG(status.st_mode) and self._digests.known(path, status) not in in_store
-        )
+            if stat.S_ISREG(status.st_mode)
+            if (digest := self._digests.known(path, status)) not in in_store
+        ]
 
     def prepare(self, ticket: Ticket) -> None:
         """A later job of the task keeps the first one's files."""
@@ -83,7 +76,9 @@ class Preparer:
             task = ticket.task
             check_task(task)
             ticket.outside = outside_states(task, self._on_pool)
-            snapshot = take_snapshot(task, self._digests, self.build(_software(task)))
+            snapshot = take_snapshot(task, self._digests, self._builder.build(software_of(task)))
+            if pulled := self._image_of(task):
+                snapshot = replace(snapshot, image=pulled.result() or snapshot.image)
             snapshot = replace(snapshot, outlines=self._outlines.pack(task))
             ticket.snapshot = self._with_made_inputs(snapshot)
             ticket.key = task_key(ticket.snapshot, self._config)
@@ -106,12 +101,8 @@ class Preparer:
             task = ticket.rebuild(larger) if ticket.rebuild else ticket.task
             ticket.snapshot = ticket.current.for_rebuilt(replace(task, request=larger))
 
-    def _build(self, recipe: Software) -> None:
-        try:
-            if recipe.fingerprint not in self._bundles:
-                self._bundles[recipe.fingerprint] = recipe.build(self._arch)
-        except TaskError as error:
-            self._bundles[recipe.fingerprint] = error
+    def _image_of(self, task: Task) -> Future[StoredFile | None] | None:
+        return self._images.start(task) if self._images else None
 
     def _with_made_inputs(self, snapshot: Snapshot) -> Snapshot:
         entries = dict(snapshot.entries)
@@ -143,12 +134,10 @@ class Preparer:
         for file in changed:
             if file.origin:
                 self._digests.forget(file.origin)
+        if self._images:
+            self._images.forget(digests)
         ticket.snapshot = None
         return changed
-
-
-def _software(task: Task) -> list[Software]:
-    return [recipe for command in task.commands() for recipe in command.software]
 
 
 def _at_least(attempt: Attempt, other: Attempt) -> Attempt:

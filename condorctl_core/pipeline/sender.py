@@ -86,7 +86,7 @@ class Sender:
             self._listener.refused([job], reason)
         shipments = [shipment for shipment in shipments if shipment[0] not in unreadable]
         if in_waves:
-            shipments.sort(key=lambda shipment: not missing.isdisjoint(shipment[1].needs))
+            shipments.sort(key=lambda shipment: _waves_needed(shipment[1], missing))
         while shipments:
             wave, uploads = _next_wave(
                 shipments, missing, _WAVE_BYTES if in_waves else float("inf")
@@ -134,6 +134,12 @@ class Sender:
             parcel.submission = submission
             job.record.details["pin"] = submission.pin
         self.queuer.queue(wave)
+
+
+def _waves_needed(parcel: Parcel, missing: set[str]) -> tuple[int, bool]:
+    """Jobs that lack little go first, and otherwise keep their order."""
+    sizes = [file.size for name, file in parcel.needs.items() if name in missing]
+    return sum(sizes) // _WAVE_BYTES, bool(sizes)
 
 
 def _next_wave(

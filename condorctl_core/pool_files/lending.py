@@ -1,6 +1,8 @@
 """Lets a run use the login that was made to look at files, so that one serves both."""
 
 import atexit
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from condorctl_core.access_point import AccessPoint
 from condorctl_core.config import Config
@@ -17,6 +19,16 @@ def keep(config: Config) -> AccessPoint:
     _kept.append(AccessPoint(config))
     atexit.register(_kept[-1].close)
     return _kept[-1]
+
+
+@contextmanager
+def offered(access_point: AccessPoint) -> Iterator[None]:
+    """Keep another's access point for a while."""
+    _kept.append(access_point)
+    try:
+        yield
+    finally:
+        _kept.remove(access_point)
 
 
 def borrow(config: Config) -> AccessPoint:

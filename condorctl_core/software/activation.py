@@ -14,8 +14,12 @@ EXPORT_PATH = 'export PATH="$CONDORSSH_SOFTWARE/env/bin:$PATH"'
 
 _POST_DEPLOY = "conda-meta/post-deploy"
 
-_ENTER = f"""unset PYTHONPATH PYTHONHOME R_LIBS PERL5LIB PERLLIB
-{EXPORT_PATH}
+# Snakemake does this for a rule's own environment.
+_ISOLATE = "unset PYTHONPATH PYTHONHOME R_LIBS PERL5LIB PERLLIB"
+# What `job_setup` and the Snakefile have put in front of PATH stays there.
+_GIVE_WAY = "PATH=${CONDORSSH_FIRST_PATH-}$PATH"
+
+_ENTER = f"""{EXPORT_PATH}
 export CONDA_PREFIX="$CONDORSSH_SOFTWARE/env" CONDA_DEFAULT_ENV="$CONDORSSH_SOFTWARE/env"
 export CONDA_SHLVL=1"""
 
@@ -48,19 +52,30 @@ post_deploy() {
 }"""
 
 
-def activation_script(tree: Tree, variables: Mapping[str, str], has_python: bool) -> str:
-    lines = [_ENTER, EXPORT_PYTHON] if has_python else [_ENTER]
+def activation_script(variables: str, has_python: bool, is_alone: bool) -> str:
+    """An environment that is not `is_alone` is the one around Snakemake, not a rule's own."""
+    enter = [_ISOLATE, _ENTER] if is_alone else [_ENTER, _GIVE_WAY]
+    return "\n".join([*enter, *[EXPORT_PYTHON] * has_python, variables, _SOURCE_SCRIPTS])
+
+
+def export_line(name: str, value: str, folders: Mapping[str, str]) -> str:
+    """`folders` has, for each folder of the laptop, what stands for it in bash."""
+    parts = re.split(f"({'|'.join(map(re.escape, folders))})", value) if folders else [value]
+    words = (folders.get(part) or shlex.quote(part) for part in parts)
+    return f"export {shlex.quote(name)}={''.join(words)}"
+
+
+def variable_lines(tree: Tree, variables: Mapping[str, str]) -> str:
+    """Sets the packages' variables, and then these."""
+    lines = []
     for path, file in tree.files(r"etc/conda/env_vars\.d/[^/]+\.json").items():
         try:
             values = dict(json.loads(tree.read(file)))
         except (TypeError, ValueError) as error:
             raise SoftwareError(f"{path} is malformed. Use another build of it.") from error
-        for name, value in values.items():
-            parts = str(value).split(file.placeholder) if file.placeholder else [str(value)]
-            word = '"$CONDA_PREFIX"'.join(map(shlex.quote, parts))
-            lines.append(f"export {shlex.quote(name)}={word}")
-    lines += [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
-    return "\n".join([*lines, _SOURCE_SCRIPTS])
+        folders = {file.placeholder: '"$CONDA_PREFIX"'} if file.placeholder else {}
+        lines += [export_line(name, str(value), folders) for name, value in values.items()]
+    return "\n".join([*lines, *(export_line(*pair, {}) for pair in variables.items())])
 
 
 def finishing_script(

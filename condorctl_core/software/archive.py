@@ -1,7 +1,6 @@
 """Packs a tree as a bundle: one archive, the program that unpacks it, and the steps to do so."""
 
 import io
-import logging
 import os
 import posixpath
 import shutil
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import zstandard
 
-from condorctl_core.software import channels
+from condorctl_core.software import building, channels
 from condorctl_core.software.bytecode import MTIME, add_bytecode
 from condorctl_core.software.cache import cached_build
 from condorctl_core.software.linking import link
@@ -19,7 +18,6 @@ from condorctl_core.software.target import Target
 from condorctl_core.software.tree import File, Symlink, Tree
 from condorctl_core.task import Bundle
 
-_ARCHIVE = "env.tar.zst"
 _LEVEL = 7
 _DISK_BLOCK = 4096
 _UNPACKER = ("bin/zstd", "lib/libzstd.so.1", "lib/libz.so.1")
@@ -31,33 +29,37 @@ _UNUSED = (
     r"|lib/python[^/]+/site-packages/.*/tests/(.*/)?test_[^/]*\.pyc?"
 )
 
-_UNPACK = f"""set -o pipefail
-if ! unpacker/bin/zstd -dcq {_ARCHIVE} | tar -xf -; then
-  echo "The software could not be unpacked. It needs disk space, and {{machine}} with glibc." >&2
+_UNPACK = """set -o pipefail
+if ! unpacker/bin/zstd -dcq {archive} | tar -xf -; then
+  echo "The software could not be unpacked. It needs disk space, and {machine} with glibc." >&2
   exit 1
 fi
 (cd env && LC_ALL=C "$BASH" ../relocate "$CONDORSSH_SOFTWARE/env") || exit
 """
 
 
-def pack(tree: Tree, folder: Path, target: Target, activate: str, finish: str = "") -> Bundle:
+def pack(
+    tree: Tree, folder: Path, target: Target, activate: str, finish: str = "", stem: str = "env"
+) -> Bundle:
     """The tree becomes $CONDORSSH_SOFTWARE/env. `finish` is bash that runs once it is there."""
-    files = {_ARCHIVE: folder / _ARCHIVE}
+    archive = f"{stem}.tar.zst"
+    files = {archive: folder / archive}
     for name, source in _unpacker(target).files.items():
         files[name] = folder / name
         files[name].parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, files[name])
+    building.current().phase = f"packing {len(tree.entries):,} files"
     tree.drop(_UNUSED)
     # The node's own .pyc files take up to twice the size of their sources.
     later_bytes = 2 * add_bytecode(tree)
     compressor = zstandard.ZstdCompressor(_LEVEL, threads=-1, write_checksum=True)
     with (
-        zstandard.open(files[_ARCHIVE], "wb", compressor) as stream,
+        zstandard.open(files[archive], "wb", compressor) as stream,
         tarfile.open(fileobj=stream, mode="w", format=tarfile.GNU_FORMAT) as tar,
     ):
         _write(tree, tar)
         blocks = sum(member.size // _DISK_BLOCK + 1 for member in tar.getmembers())
-    install = _UNPACK.format(machine=target.machine) + finish
+    install = _UNPACK.format(archive=archive, machine=target.machine) + finish
     return Bundle(files, install, activate, blocks * _DISK_BLOCK + later_bytes)
 
 
@@ -102,7 +104,7 @@ def _unpacker(target: Target) -> Bundle:
     def build(folder: Path) -> Bundle:
         files = {}
         with Tree(folder) as tree:
-            link(tree, channels.solve(["zstd >=1.5.7"], ["conda-forge"], target))
+            link(tree, channels.newest_of("zstd >=1.5.7", target))
             for path in _UNPACKER:
                 if isinstance(file := tree.entries.get(tree.resolve(path)), File):
                     copy = files[f"unpacker/{path}"] = folder / "unpacker" / path
@@ -111,4 +113,4 @@ def _unpacker(target: Target) -> Bundle:
                     copy.chmod(0o755)
         return Bundle(files, "", "")
 
-    return cached_build("zstd", "zstd", Target(target.machine, "2.17"), build, logging.DEBUG)
+    return cached_build("zstd", "zstd", Target(target.machine, "2.17"), build, is_quiet=True)

@@ -13,6 +13,8 @@ from filelock import FileLock
 
 from condorctl_core import folders
 from condorctl_core.errors import SoftwareError
+from condorctl_core.software import building
+from condorctl_core.software.logins import without_logins
 from condorctl_core.software.target import Target
 from condorctl_core.task import Bundle
 from condorctl_core.text import printable
@@ -29,6 +31,11 @@ def fingerprint_of(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
+def file_digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
 def downloads_folder(kind: str) -> Path:
     folder = folders.cache_folder() / "downloads" / kind
     folder.mkdir(parents=True, exist_ok=True)
@@ -40,24 +47,27 @@ def cached_build(
     fingerprint: str,
     target: Target,
     build: Callable[[Path], Bundle],
-    level: int = logging.INFO,
+    is_quiet: bool = False,
 ) -> Bundle:
     """`build` fills an empty folder. Only its receipt, written last, makes that folder count."""
+    title = without_logins(title)
     name = f"{target.subdir}-{fingerprint_of(_FORMAT, fingerprint, target)[:32]}"
     try:
         folder = folders.cache_folder() / "software" / name
         with FileLock(downloads_folder("locks") / name):
             if not (bundle := _finished(folder)):
-                _log.log(level, "Building %s for %s nodes.", printable(title), target.subdir)
+                if not is_quiet:
+                    _log.info("Building %s for %s nodes.", printable(title), target.subdir)
+                    building.current().title = title
                 bundle = _build_in(folder, build)
             os.utime(folder)
             return bundle
     except SoftwareError as error:
         message = f"Cannot build {title} for {target.subdir} nodes. {error}"
-        raise SoftwareError(printable(message)) from error
+        raise SoftwareError(printable(without_logins(message))) from None
     except OSError as error:
         message = f"Cannot build {title}: {error}. Correct that and run again."
-        raise SoftwareError(printable(message)) from error
+        raise SoftwareError(printable(without_logins(message))) from None
 
 
 def _finished(folder: Path) -> Bundle | None:

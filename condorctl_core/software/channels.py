@@ -2,15 +2,15 @@
 
 import asyncio
 import hashlib
-import posixpath
 import re
 import tempfile
 from collections.abc import Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import rattler
@@ -18,71 +18,101 @@ from rattler import exceptions
 from rattler.package_streaming import download_to_path
 
 from condorctl_core.errors import SoftwareError
+from condorctl_core.software import building
 from condorctl_core.software.cache import downloads_folder, fingerprint_of
+from condorctl_core.software.condarc import Condarc
+from condorctl_core.software.package import Package, in_order
 from condorctl_core.software.target import Target
 
 _T = TypeVar("_T")
 
+# Before py-rattler 0.28, it is a plain string.
+_BuildString: Any = getattr(rattler, "BuildString", str)
+
 _DOWNLOADS_AT_ONCE = 8
-_TOKEN = re.compile(r"/t/[^/\s]+/")
 _PIN = re.compile(r"(\w+://\S+\.(?:conda|tar\.bz2))(?:#(?:sha256:)?([0-9a-f]{32}|[0-9a-f]{64}))?")
 
 
-@dataclass(frozen=True)
-class Package:
-    """`checksum` is an MD5 or a SHA-256 in hex, or empty."""
-
-    url: str
-    checksum: str
-
-    @property
-    def file_name(self) -> str:
-        return posixpath.basename(unquote(urlsplit(self.url).path))
+class UnsolvableError(SoftwareError):
+    """No set of packages meets the specs."""
 
 
-def solve(
-    specs: Sequence[str], channels: Sequence[str], target: Target, with_pip: bool = False
-) -> list[Package]:
-    """The packages in the order of installation. Channels have strict priority."""
-    try:
-        by_name = _wait_for(_solve(specs, channels, target, with_pip))
-    except (exceptions.InvalidMatchSpecError, exceptions.InvalidChannelError) as error:
-        raise SoftwareError(f"Correct its channels or dependencies: {error}") from error
-    except exceptions.SolverError as error:
-        raise SoftwareError(
-            f"Its packages cannot be solved. Correct their names or versions.\n{str(error).strip()}"
-        ) from error
-    except exceptions.GatewayError as error:
-        raise SoftwareError(
-            f"A channel cannot be read. Check its name and the laptop's network.\n{error}"
-        ) from error
-    ordered = rattler.PackageRecord.sort_topologically([by_name[name] for name in sorted(by_name)])
-    return [
-        Package(by_name[record.name.normalized].url, (record.sha256 or record.md5 or b"").hex())
-        for record in ordered
-    ]
+class Solver:
+    """If it `is_strict`, a package comes only from the first channel that has its name."""
 
+    def __init__(self, channels: Sequence[str], target: Target, is_strict: bool = True) -> None:
+        priorities = rattler.ChannelPriority
+        self._priority = priorities.Strict if is_strict else priorities.Disabled
+        self._channels = list(dict.fromkeys(map(Condarc.read().with_login, channels)))
+        self._target = target
+        client = rattler.Client.default_client()
+        self._gateway = rattler.Gateway(downloads_folder("repodata"), client=client)
 
-async def _solve(
-    specs: Sequence[str], channels: Sequence[str], target: Target, with_pip: bool
-) -> dict[str, rattler.RepoDataRecord]:
-    gateway = rattler.Gateway(downloads_folder("repodata"), client=rattler.Client.default_client())
+    def solve(
+        self, specs: Sequence[str], constraints: Sequence[str] = (), with_pip: bool = False
+    ) -> list[Package]:
+        """The packages in the order of installation."""
+        building.current().phase = "solving"
+        try:
+            packages = self._solve(specs, constraints, self._channels)
+            # conda gives every Python a pip. py-rattler has an option for that only from 0.26 on.
+            if with_pip and "python" in packages and "pip" not in packages:
+                packages = self._solve([*specs, "pip"], constraints, self._channels)
+        except (exceptions.InvalidMatchSpecError, exceptions.InvalidChannelError) as error:
+            raise SoftwareError(f"Correct its channels or dependencies: {error}") from error
+        except exceptions.SolverError as error:
+            raise UnsolvableError(
+                f"Its packages cannot be solved. Correct their names or versions.\n{error}".strip()
+            ) from error
+        except exceptions.GatewayError as error:
+            raise SoftwareError(f"{self._about_unreadable_channels()}\n{error}") from error
+        return in_order(packages)
 
-    async def records_for(*wanted: str) -> dict[str, rattler.RepoDataRecord]:
-        records = await rattler.solve(
+    def _solve(
+        self, specs: Sequence[str], constraints: Sequence[str], channels: Sequence[str]
+    ) -> dict[str, Package]:
+        solving = rattler.solve(
             [rattler.Channel(channel) for channel in channels],
-            [rattler.MatchSpec(spec) for spec in wanted],
-            gateway=gateway,
-            platforms=cast(Any, [target.subdir, "noarch"]),
-            virtual_packages=_virtual_packages(target),
+            [rattler.MatchSpec(spec) for spec in specs],
+            gateway=self._gateway,
+            platforms=cast(Any, [self._target.subdir, "noarch"]),
+            virtual_packages=_virtual_packages(self._target),
+            channel_priority=self._priority,
+            constraints=[rattler.MatchSpec(spec) for spec in constraints],
         )
-        return {record.name.normalized: record for record in records}
+        return {
+            record.name.normalized: Package(
+                record.url, (record.sha256 or record.md5 or b"").hex(), tuple(record.depends)
+            )
+            for record in _wait_for(solving)
+        }
 
-    by_name = await records_for(*specs)
-    # conda gives every Python a pip. py-rattler has an option for that only from 0.26 on.
-    if with_pip and "python" in by_name and "pip" not in by_name:
-        return await records_for(*specs, "pip")
-    return by_name
+    def _about_unreadable_channels(self) -> str:
+        unreadable = []
+        for channel in self._channels:
+            try:
+                with suppress(exceptions.SolverError):
+                    self._solve(["python"], (), [channel])
+            except exceptions.GatewayError:
+                unreadable.append(channel)
+        if len(unreadable) in (0, len(self._channels)):
+            return "Its channels cannot be read. Check their names and the laptop's network."
+        return (
+            f"The channel {', '.join(unreadable)} cannot be read. If no package is from there, "
+            "remove it from the environment or from .condarc. If it needs a login, put its URL "
+            "with the token into .condarc, or the account into ~/.netrc."
+        )
+
+
+def newest_of(spec: str, target: Target) -> list[Package]:
+    return Solver(Condarc.read().places("conda-forge"), target).solve([spec])
+
+
+def can_run(package: Package, target: Target) -> bool:
+    """Whether the nodes' system is new enough for it."""
+    needs = (rattler.MatchSpec(spec) for spec in package.depends if spec.startswith("__glibc"))
+    glibc = rattler.PackageRecord("__glibc", target.glibc, _BuildString("0"), 0, target.subdir)
+    return all(need.matches(glibc) for need in needs)
 
 
 def pinned(pin_file: bytes) -> list[Package]:
@@ -100,9 +130,16 @@ def pinned(pin_file: bytes) -> list[Package]:
 
 
 def download(packages: Sequence[Package]) -> list[Path]:
+    build, settings = building.current(), Condarc.read()
+
     async def download_all() -> list[Path]:
         client, turn = rattler.Client.default_client(), asyncio.Semaphore(_DOWNLOADS_AT_ONCE)
-        return await asyncio.gather(*(_download(package, client, turn) for package in packages))
+        located = (replace(one, url=settings.with_login(one.url)) for one in packages)
+        downloads = [asyncio.create_task(_download(one, client, turn)) for one in located]
+        for count, download in enumerate(asyncio.as_completed(downloads), 1):
+            build.phase = f"downloading package {count} of {len(downloads)}"
+            await download
+        return [download.result() for download in downloads]
 
     return _wait_for(download_all())
 
@@ -121,7 +158,7 @@ async def _download(package: Package, client: rattler.Client, turn: asyncio.Sema
                 except (OSError, RuntimeError, ValueError) as error:
                     raise SoftwareError(
                         f"{package.file_name} cannot be downloaded. Check that its channel still "
-                        f"has it, and the laptop's network.\n{_TOKEN.sub('/t/***/', str(error))}"
+                        f"has it, and the laptop's network.\n{error}"
                     ) from error
                 _verified(partial, package).replace(file)
     file.touch()
@@ -142,13 +179,11 @@ def _verified(file: Path, package: Package) -> Path:
 def _virtual_packages(target: Target) -> list[rattler.GenericVirtualPackage]:
     versions = {"__unix": "0", "__linux": "4.18", "__glibc": target.glibc, "__archspec": "1"}
     versions |= {"__cuda": target.cuda} if target.cuda else {}
-    # Before py-rattler 0.28, it is a plain string.
-    build_string: Any = getattr(rattler, "BuildString", str)
     return [
         rattler.GenericVirtualPackage(
             rattler.PackageName(name),
             rattler.Version(version),
-            build_string(target.machine if name == "__archspec" else "0"),
+            _BuildString(target.machine if name == "__archspec" else "0"),
         )
         for name, version in versions.items()
     ]

@@ -1,5 +1,6 @@
 """A conda environment file as a recipe for software."""
 
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,19 +9,23 @@ from pathlib import Path
 from typing import Self
 
 from condorctl_core.errors import SoftwareError
-from condorctl_core.software.activation import EXPORT_PYTHON, activation_script, finishing_script
-from condorctl_core.software.cache import cached_build, fingerprint_of
-from condorctl_core.software.definition import (
-    MAX_DEFINITION_BYTES,
-    named_file_digests,
-    parse_definition,
+from condorctl_core.software import editable
+from condorctl_core.software.activation import (
+    EXPORT_PYTHON,
+    activation_script,
+    finishing_script,
+    variable_lines,
 )
+from condorctl_core.software.cache import cached_build, fingerprint_of
+from condorctl_core.software.condarc import Condarc
+from condorctl_core.software.definition import MAX_DEFINITION_BYTES, parse_definition
+from condorctl_core.software.requirements import Requirements
 from condorctl_core.software.target import Target
 from condorctl_core.software.tree import Tree
 from condorctl_core.task import Bundle
 from condorctl_core.text import printable
 
-_OLDEST_USABLE_PYTHON = (3, 7)
+OLDEST_USABLE_PYTHON = (3, 7)
 _SUBDIRS = ("linux-64", "linux-aarch64", "linux-ppc64le")
 
 
@@ -52,7 +57,7 @@ class CondaEnvironment:
         except OSError as error:
             raise SoftwareError(
                 f"Cannot read {printable(str(error.filename or file))}: {error.strerror}. "
-                "Name a conda environment file. A named or installed environment cannot be sent."
+                "Name a conda environment file."
             ) from error
         return cls(str(path), definition, file.absolute().parent, pins, post_deploy, cuda)
 
@@ -62,9 +67,21 @@ class CondaEnvironment:
         # A file that cannot be read is reported by `build`.
         with suppress(SoftwareError, OSError, ValueError):
             definition = parse_definition(self.definition, self.folder)
-            named = definition.channels, named_file_digests(definition.pip, self.folder or Path())
+            named = definition.channels, self._requirements.digests()
         pins = sorted(self.pins.items())
         return fingerprint_of("conda", self.definition, named, pins, self.post_deploy, self.cuda)
+
+    @cached_property
+    def sources(self) -> list[Path]:
+        """The files of what it installs with `-e`, which each job must get."""
+        with suppress(SoftwareError, OSError, ValueError):
+            folders = self._requirements.editable_folders
+            return [file for folder in folders for file in editable.project_modules(folder)]
+        return []
+
+    @cached_property
+    def _requirements(self) -> Requirements:
+        return Requirements(parse_definition(self.definition).pip, self.folder or Path())
 
     def build(self, arch: str) -> Bundle:
         target = Target.of(arch, self.cuda)
@@ -78,22 +95,35 @@ class CondaEnvironment:
     def _build(self, folder: Path, target: Target) -> Bundle:
         from condorctl_core.software import archive, channels, linking, wheels
 
-        definition = parse_definition(self.definition, self.folder)
+        definition = parse_definition(self.definition, self.folder, Condarc.read())
         if target.subdir in self.pins:
             packages = channels.pinned(self.pins[target.subdir])
         else:
-            packages = channels.solve(definition.specs, definition.channels, target, with_pip=True)
+            try:
+                solver = channels.Solver(definition.channels, target)
+                packages = solver.solve(definition.specs, with_pip=True)
+            except channels.UnsolvableError as error:
+                raise SoftwareError(f"{definition.advice_for_an_export}{error}") from error
         with Tree(folder) as tree:
             linked = linking.link(tree, packages)
-            if definition.pip and linked.python < _OLDEST_USABLE_PYTHON:
+            if definition.pip and linked.python < OLDEST_USABLE_PYTHON:
                 raise SoftwareError(
                     "Its `pip:` section needs Python 3.7 or newer in the environment. "
                     "Add that, or take those packages from a conda channel."
                 )
             if definition.pip:
                 site = wheels.Site(tree, linked.site_packages, linked.python, target)
-                site.install(definition.pip, self.folder)
-            has_python = linked.python >= _OLDEST_USABLE_PYTHON
-            activate = activation_script(tree, definition.variables, has_python)
+                site.install(self._requirements)
+            has_python = linked.python >= OLDEST_USABLE_PYTHON
+            variables = variable_lines(tree, definition.variables)
+            activate = activation_script(variables, has_python, is_alone=True)
             finish = finishing_script(tree, self.name, linked.records, self.post_deploy, activate)
             return archive.pack(tree, folder, target, activate, finish)
+
+
+def from_conda_forge(
+    name: str, *dependencies: object, folder: Path | None = None
+) -> CondaEnvironment:
+    """Tools for a task of our own. `name` follows the words "the conda environment"."""
+    definition = {"channels": ["conda-forge", "nodefaults"], "dependencies": dependencies}
+    return CondaEnvironment(name, json.dumps(definition).encode(), folder)

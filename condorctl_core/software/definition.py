@@ -1,22 +1,20 @@
 """Reads a conda environment file."""
 
-import hashlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote
 
 import yaml
 
 from condorctl_core.errors import SoftwareError
+from condorctl_core.software.condarc import Condarc
 
 MAX_DEFINITION_BYTES = 1 << 20
 
 _USUAL_CHANNEL = "conda-forge"
-_DEFAULTS = ("https://repo.anaconda.com/pkgs/main", "https://repo.anaconda.com/pkgs/r")
-_NAMED_FILE = re.compile(
-    r"(?:-[rc]|--requirement|--constraint)[\s=]*(?:file:(?://)?)?(?P<listing>.+)"
-    r"|(?:[\w.\[\],-]+\s*@\s*)?(?:file:(?://)?)?(?P<wheel>.+\.whl)(?:[\[\s;].*)?"
+# What `conda env export` lists only on another system.
+_OF_ANOTHER_SYSTEM = re.compile(
+    r"(vc|vc14_runtime|vs\d+_runtime|ucrt|pywin32|libcxx|appnope)\b(?!-)"
 )
 
 
@@ -27,8 +25,25 @@ class Definition:
     pip: tuple[str, ...]
     variables: dict[str, str]
 
+    @property
+    def advice_for_an_export(self) -> str:
+        """For a file that cannot be solved, if it seems to list another system's packages."""
+        foreign = [found[1] for found in map(_OF_ANOTHER_SYSTEM.match, self.specs) if found]
+        if (
+            not foreign
+            and sum(bool(re.fullmatch(r"[^=]+=[^=]+=.+", one)) for one in self.specs) < 3
+        ):
+            return ""
+        return (
+            "The file seems to be exported on another platform, and the nodes run Linux. Export it "
+            "with `conda env export --from-history`, or remove each build after a second `=`"
+            + (f" and the lines of {', '.join(foreign)}. " if foreign else ". ")
+        )
 
-def parse_definition(text: bytes, folder: Path | None = None) -> Definition:
+
+def parse_definition(
+    text: bytes, folder: Path | None = None, settings: Condarc | None = None
+) -> Definition:
     if len(text) > MAX_DEFINITION_BYTES:
         raise SoftwareError("The file is larger than 1 MB. Name a conda environment file.")
     try:
@@ -44,29 +59,12 @@ def parse_definition(text: bytes, folder: Path | None = None) -> Definition:
             pip += _texts(item["pip"], "pip")
         else:
             specs += _texts([item], "dependencies")
-    channels = _channels(_texts(document.get("channels"), "channels"), specs, folder)
+    settings = settings or Condarc()
+    channels = _channels(_texts(document.get("channels"), "channels"), specs, folder, settings)
+    specs = [_with_place(spec, settings) for spec in specs]
     if pip and not any(re.match(r"(.*::)?python(?![\w.-])", spec) for spec in specs):
         specs.append("python")
     return Definition(channels, tuple(specs), tuple(pip), _variables(document.get("variables")))
-
-
-def named_file_digests(requirements: tuple[str, ...], folder: Path) -> list[str]:
-    """Digests of the local wheels and requirement files that a pip section names, at any depth."""
-    digests: dict[Path, str] = {}
-    waiting = [(line, folder) for line in requirements]
-    for line, start in waiting:
-        match = _NAMED_FILE.fullmatch(re.sub(r"(^|\s)#.*", "", line).strip())
-        if not match:
-            continue
-        name = unquote(match["listing"] or match["wheel"]).strip("'\"")
-        file = ((start if match["listing"] else folder) / name).resolve()
-        if file not in digests and file.is_file():
-            with file.open("rb") as stream:
-                digests[file] = hashlib.file_digest(stream, "sha256").hexdigest()
-            if match["listing"]:
-                lines = file.read_text("utf-8-sig", "replace").splitlines()
-                waiting += [(inner, file.parent) for inner in lines]
-    return list(digests.values())
 
 
 def _texts(value: object, key: str) -> list[str]:
@@ -76,22 +74,27 @@ def _texts(value: object, key: str) -> list[str]:
     return [item.strip() for item in items if item.strip()]
 
 
-def _channels(listed: list[str], specs: list[str], folder: Path | None) -> tuple[str, ...]:
-    """conda-forge takes the place of the channels that conda would add from its own settings."""
+def _channels(
+    listed: list[str], specs: list[str], folder: Path | None, settings: Condarc
+) -> tuple[str, ...]:
+    """conda-forge takes the place of the channels that conda would add by itself."""
     names = [name for name in listed if name != "nodefaults"]
     if "nodefaults" not in listed or not names:
-        names.append(_USUAL_CHANNEL)
+        names += [*(name for name in settings.channels if name != "nodefaults"), _USUAL_CHANNEL]
     in_specs = (spec.rpartition("::")[0] for spec in specs if "::" in spec)
     names += [re.sub(r"/(noarch|linux-\w+)$", "", name) for name in in_specs]
     channels: list[str] = []
     for name in names:
-        if name == "defaults":
-            channels += _DEFAULTS
-        elif name.startswith(("/", "./", "../")):
+        if name.startswith(("/", "./", "../")):
             channels.append(((folder or Path()) / name).resolve().as_uri())
         else:
-            channels.append(name)
+            channels += settings.places(name)
     return tuple(dict.fromkeys(channels))
+
+
+def _with_place(spec: str, settings: Condarc) -> str:
+    channel, _, package = spec.rpartition("::")
+    return f"{settings.places(channel)[0]}::{package}" if channel else spec
 
 
 def _variables(value: object) -> dict[str, str]:

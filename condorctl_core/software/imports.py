@@ -5,8 +5,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, lru_cache
-from importlib.util import find_spec
+from functools import lru_cache
 from pathlib import Path
 
 # For each library, the helpers that it imports only on use, and the text that shows such a use.
@@ -39,14 +38,25 @@ _IMPORT_LINE = re.compile(
     re.MULTILINE,
 )
 _IMPORT_CALL = re.compile(r"""\b(?:import_module|__import__)\(\s*['"]([\w.]+)['"]""")
+_RUN_MODULE = re.compile(r"\bpython[.\d]*(?: +-[A-Za-z]+)* +-m +([\w.]+)")
+_INLINE_CODE = re.compile(
+    r"""\bpython[.\d]*(?: +-[A-Za-z]+)* +-c +\\?\s*(["'])(.*?)\1""", re.DOTALL
+)
+
+
+def python_code_in(shell_text: str) -> list[str]:
+    """What it runs with `python -m` and `python -c`."""
+    imports = [f"import {module}" for module in _RUN_MODULE.findall(shell_text)]
+    return [*imports, *(code for _, code in _INLINE_CODE.findall(shell_text))]
 
 
 def scan_imports(
     sources: Iterable[str], folders: Sequence[Path]
 ) -> tuple[frozenset[str], frozenset[Path]]:
-    """The top-level modules that are imported from elsewhere, and the files of the local ones.
+    """The top-level modules that are imported, and the files of the local ones.
 
-    A module is local if one of `folders` has it, and its own imports are followed.
+    A module is local if one of `folders` has it, and its own imports are followed. It may be
+    installed as well, as a project is with `-e`.
     """
     modules: set[str] = set()
     files: set[Path] = set()
@@ -60,7 +70,7 @@ def scan_imports(
                 continue
             seen.add((name, tuple(places)))
             local = _local_files(name.lstrip("."), places)
-            if not local and not name.startswith("."):
+            if not name.startswith("."):
                 modules.add(top)
             texts += [
                 (_read(file), [file.parent]) for file in local - files if file.suffix == ".py"
@@ -136,10 +146,5 @@ def _helpers(modules: set[str], texts: list[str]) -> set[str]:
         for library in modules & _HELPERS.keys()
         for helpers, use in _HELPERS[library].items()
         if any(re.search(use, text) for text in texts)
-        for helper in filter(_is_installed, helpers.split())
+        for helper in helpers.split()
     }
-
-
-@cache
-def _is_installed(module: str) -> bool:
-    return find_spec(module) is not None

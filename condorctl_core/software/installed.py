@@ -1,26 +1,21 @@
-"""The Python distributions that are installed on the laptop. Each is read once in a process."""
+"""A Python distribution that is installed on the laptop."""
 
-import hashlib
 import json
-import pkgutil
 import re
-import sys
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from functools import cache, cached_property
-from importlib.metadata import Distribution, distributions
-from importlib.util import find_spec
+from contextlib import suppress
+from functools import cached_property
+from importlib.metadata import Distribution
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
 
-from condorctl_core.software.cache import fingerprint_of
-from condorctl_core.software.imports import package_files
+from condorctl_core.software import editable
+from condorctl_core.software.cache import file_digest, fingerprint_of
+from condorctl_core.software.imports import package_files, scan_imports
+from condorctl_core.software.requirements import local_path, project_files
 
-_SENT_BY_THE_PLUGIN = "snakemake"
 _COMPILED = re.compile(r"\.(so(\.\d+)*|dylib|pyd|dll)$")
-_LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
 
 
 class Installed:
@@ -33,58 +28,112 @@ class Installed:
         return self.distribution.version
 
     @cached_property
-    def is_local(self) -> bool:
-        """Whether it came from a path or a URL. conda's packages name their build folder."""
-        has_origin = bool(self._text("direct_url.json")) and not self._is_from_conda
-        return has_origin or self._is_editable
+    def pin(self) -> str:
+        """The requirement that gives it again."""
+        if not self._origin:
+            # A label such as +cpu names a build that the index does not have.
+            return f"{self.name}=={self.version.partition('+')[0]}"
+        url, repository = self._origin["url"], self._origin.get("vcs_info")
+        if repository:
+            url = f"{repository['vcs']}+{url}@{repository['commit_id']}"
+        folder = self._origin.get("subdirectory")
+        return f"{self.name} @ {url}" + (f"#subdirectory={folder}" if folder else "")
 
     @cached_property
     def is_portable(self) -> bool:
         """Whether the laptop's files are the ones that a wheel would give on any platform."""
-        tags = re.findall(r"^Tag: *(\S+)", self._text("WHEEL"), re.MULTILINE)
-        is_pure = bool(tags) and all(tag.endswith("-any") for tag in tags)
-        return is_pure and bool(self._text("RECORD")) and not self._is_from_conda
+        if self._is_developed:
+            return not self.has_compiled_code
+        return self._is_pure_wheel and bool(self._text("RECORD")) and not self.is_from_conda
 
     @cached_property
     def has_compiled_code(self) -> bool:
+        if self._is_developed:
+            source = self._source_folder or Path()
+            files = [
+                *source.iterdir(),
+                *(f for name in self.modules for f in package_files(source / name)),
+            ]
+            return any(_COMPILED.search(file.name) for file in files)
+        if self._source_folder and self.pointers:
+            # A C file in the project may have nothing to do with the package.
+            return not self._is_pure_wheel and bool(editable.compiled_sources(self._source_folder))
         return any(_COMPILED.search(path) for path in self.files)
+
+    @property
+    def is_from_conda(self) -> bool:
+        return self._text("INSTALLER").strip() == "conda"
 
     @cached_property
     def modules(self) -> frozenset[str]:
         names = self._text("top_level.txt").split()
-        if not self._is_editable:
+        if not self.pointers:
             lines = self._text("RECORD").splitlines()
             names += [
                 re.split(r"[/.]", line)[0] for line in lines if re.search(r"\.(py|so),", line)
             ]
         elif not names:
-            listings = [file for file in self.distribution.files or () if file.suffix == ".pth"]
-            lines = [line for file in listings for line in file.read_text().splitlines()]
-            folders = [line for line in lines if line.startswith("/")]
-            names = [module.name for module in pkgutil.iter_modules(folders)]
-            names.append(self.name.replace("-", "_"))
+            names = [self.name.replace("-", "_"), *(place.stem for place in self._places)]
+            for place in self._places:
+                inside = (file for file in self._modules_at_source if place in file.parents)
+                names += [file.relative_to(place).parts[0].removesuffix(".py") for file in inside]
         return frozenset(filter(str.isidentifier, names))
 
     @cached_property
+    def programs(self) -> frozenset[str]:
+        listed = re.findall(r"^(?:\.\./)+bin/([^/,]+),", self._text("RECORD"), re.MULTILINE)
+        entry_points = self.distribution.entry_points.select(group="console_scripts")
+        return frozenset([*listed, *entry_points.names])
+
+    @cached_property
     def files(self) -> dict[str, Path]:
-        """Its files by their path from site-packages. An editable one's come from its source."""
-        listed = {
-            file.as_posix(): Path(str(file.locate())) for file in self.distribution.files or ()
+        """By their path from site-packages."""
+        site = Path(str(self.distribution.locate_file("")))
+        listed = [site / file for file in self.distribution.files or ()]
+        if self._is_developed:
+            listed = [file for file in listed if ".egg-info/" in str(file)]
+        elif not self._text("RECORD"):
+            for name in self.modules:
+                listed += [site / f"{name}.py", *package_files(site / name)]
+        files = {file.relative_to(site).as_posix(): file for file in listed if site in file.parents}
+        return {
+            path: file
+            for path, file in sorted(files.items())
+            if "__pycache__" not in path and file.is_file()
         }
-        files = {path: file for path, file in listed.items() if "__pycache__" not in path}
-        if self._is_editable:
-            files = {path: file for path, file in files.items() if "-info/" in path}
-        if self._is_editable or not self._text("RECORD"):
-            files |= dict(self._module_files())
-        return {path: file for path, file in sorted(files.items()) if file.is_file()}
+
+    @cached_property
+    def pointers(self) -> dict[str, str]:
+        """If it is editable, the names and texts of the files that lead to its source."""
+        if self._is_developed:
+            return {f"{self.name}.pth": f"{self._source_folder}\n"}
+        if not self._origin.get("dir_info", {}).get("editable"):
+            return {}
+        return {
+            path: own.read_text() for path, own in self.files.items() if editable.is_pointer(path)
+        }
+
+    @property
+    def sources(self) -> list[Path]:
+        """The files that each job must get."""
+        return [] if self.pointers and self.has_compiled_code else self._modules_at_source
+
+    @cached_property
+    def undeclared_imports(self) -> frozenset[str]:
+        """A project of the user's own seldom lists all that it needs."""
+        code = (file for file in self._modules_at_source if file.suffix == ".py")
+        return scan_imports([file.read_text(errors="replace") for file in code], [])[0]
 
     @cached_property
     def fingerprint(self) -> str:
-        contents: object = None
-        if self._is_editable:
-            contents = [(path, _digest(file)) for path, file in self.files.items()]
-        elif self.is_local:
-            contents = self._text("RECORD")
+        # uv notes there when it last looked at the project.
+        record = re.sub(r".*/uv_cache\.json,.*", "", self._text("RECORD"))
+        contents: object = record if self._origin else None
+        if self._source_folder and self.has_compiled_code:
+            with suppress(OSError):
+                contents = contents, list(map(file_digest, project_files(self._source_folder)))
+        elif self._is_developed:
+            contents = self.pointers, self._text("entry_points.txt")
         return fingerprint_of(self.name, self.version, contents)
 
     @cached_property
@@ -98,76 +147,37 @@ class Installed:
                 parsed += map(Requirement, re.findall(r"^[A-Za-z\d]+(?:[._-][A-Za-z\d]+)*", text))
         return parsed
 
-    @property
-    def _is_from_conda(self) -> bool:
-        return self._text("INSTALLER").strip() == "conda"
+    @cached_property
+    def _origin(self) -> dict[str, Any]:
+        """If it came from a path or a URL. conda's packages name their build folder."""
+        if self._is_developed:
+            return {"url": Path(str(self.distribution.locate_file(""))).absolute().as_uri()}
+        return {} if self.is_from_conda else dict(json.loads(self._text("direct_url.json") or "{}"))
 
     @cached_property
-    def _is_editable(self) -> bool:
-        if not self._text("METADATA"):
-            # `setup.py develop` leaves an .egg-info folder in the source.
-            return not str(self.distribution.locate_file("")).endswith("-packages")
-        origin = json.loads(self._text("direct_url.json") or "{}")
-        return bool(origin.get("dir_info", {}).get("editable"))
+    def _is_pure_wheel(self) -> bool:
+        tags = re.findall(r"^Tag: *(\S+)", self._text("WHEEL"), re.MULTILINE)
+        return bool(tags) and all(tag.endswith("-any") for tag in tags)
 
-    def _module_files(self) -> Iterator[tuple[str, Path]]:
-        for name in sorted(self.modules - {"__main__"}):
-            spec = find_spec(name)
-            if spec and spec.submodule_search_locations:
-                for folder in map(Path, spec.submodule_search_locations):
-                    for file in package_files(folder):
-                        yield f"{name}/{file.relative_to(folder).as_posix()}", file
-            elif spec and spec.origin:
-                yield Path(spec.origin).name, Path(spec.origin)
+    @cached_property
+    def _is_developed(self) -> bool:
+        """`setup.py develop` leaves an .egg-info folder in the source."""
+        in_site = str(self.distribution.locate_file("")).endswith("-packages")
+        return not (in_site or self._text("METADATA"))
+
+    @cached_property
+    def _source_folder(self) -> Path | None:
+        path = local_path(self.pin)
+        return path if path and path.is_dir() else None
+
+    @cached_property
+    def _places(self) -> list[Path]:
+        pointers = self.pointers.items()
+        return [place for name, text in pointers for place in editable.pointed_to(name, text)]
+
+    @cached_property
+    def _modules_at_source(self) -> list[Path]:
+        return list(dict.fromkeys(editable.module_files(self._places)))
 
     def _text(self, name: str) -> str:
         return self.distribution.read_text(name) or ""
-
-
-def providers(modules: Iterable[str]) -> frozenset[Installed]:
-    """The distributions that hold these top-level modules."""
-    names = set(modules) - sys.stdlib_module_names - {_SENT_BY_THE_PLUGIN}
-    return frozenset(one for name in names for one in _by_module().get(name, ()))
-
-
-def with_dependencies(
-    roots: Iterable[Installed], machine: str
-) -> tuple[list[Installed], list[str]]:
-    """What is needed on Linux: the installed distributions, and requirements for the rest."""
-    needed = [(root, "") for root in roots]
-    linux_only = set()
-    for one, extra in needed:
-        for requirement in one.requirements:
-            marker, name = requirement.marker, canonicalize_name(requirement.name)
-            on_nodes = _LINUX | {"platform_machine": machine, "extra": extra}
-            if name == _SENT_BY_THE_PLUGIN or (marker and not marker.evaluate(on_nodes)):
-                continue
-            if found := _by_name().get(name):
-                wanted = [(found, own) for own in ("", *requirement.extras)]
-                needed += [pair for pair in wanted if pair not in needed]
-            elif marker and not marker.evaluate({"extra": extra}):
-                linux_only.add(str(requirement).partition(";")[0].strip())
-    return sorted({one for one, _ in needed}, key=lambda one: one.name), sorted(linux_only)
-
-
-@cache
-def _by_name() -> dict[str, Installed]:
-    found: dict[str, Installed] = {}
-    for distribution in distributions():
-        if name := canonicalize_name("".join(distribution.metadata.get_all("Name", [])[:1])):
-            found.setdefault(name, Installed(name, distribution))
-    return found
-
-
-@cache
-def _by_module() -> dict[str, list[Installed]]:
-    found = defaultdict(list)
-    for one in _by_name().values():
-        for module in one.modules:
-            found[module].append(one)
-    return found
-
-
-def _digest(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -2,7 +2,6 @@
 
 import json
 import posixpath
-import re
 import shlex
 import tarfile
 import zipfile
@@ -14,7 +13,9 @@ from typing import Any
 from conda_package_streaming import package_streaming  # type: ignore[import-untyped]
 
 from condorctl_core.errors import SoftwareError
-from condorctl_core.software.channels import Package, download
+from condorctl_core.software import building
+from condorctl_core.software.channels import download
+from condorctl_core.software.package import Package, version_numbers
 from condorctl_core.software.tree import File, Symlink, Tree
 
 # What packages from before 2017 use, unless they name another.
@@ -30,17 +31,17 @@ class Linked:
     site_packages: str = ""
 
 
-def link(tree: Tree, packages: Sequence[Package]) -> Linked:
-    contents = [
-        _read(tree, package, file)
-        for package, file in zip(packages, download(packages), strict=True)
-    ]
-    linked = Linked([_json(tree, entries, "info/index.json") for entries in contents])
-    for record in linked.records:
-        if record["name"] == "python":
-            linked.python = tuple(map(int, re.findall(r"\d+", record["version"])[:3]))
-            usual = f"lib/python{linked.python[0]}.{linked.python[1]}/site-packages"
-            linked.site_packages = record.get("python_site_packages_path") or usual
+def link(tree: Tree, packages: Sequence[Package], python: tuple[int, ...] = ()) -> Linked:
+    """`python` is the environment's version, if that is not among the packages."""
+    contents: list[dict[str, File | Symlink]] = []
+    for package, file in zip(packages, download(packages), strict=True):
+        building.current().phase = f"unpacking package {len(contents) + 1} of {len(packages)}"
+        contents.append(_read(tree, package, file))
+    records = [_json(tree, entries, "info/index.json") for entries in contents]
+    own = next((record for record in records if record["name"] == "python"), {})
+    python = version_numbers(own["version"]) if own else python
+    usual = f"lib/python{python[0]}.{python[1]}/site-packages" if python else ""
+    linked = Linked(records, python, own.get("python_site_packages_path") or usual)
     for record, entries in zip(linked.records, contents, strict=True):
         _place(tree, record, entries, linked.site_packages)
     tree.write("conda-meta/history", b"")

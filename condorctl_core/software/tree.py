@@ -67,9 +67,11 @@ class Tree:
         )
         self.write_script(f"bin/{name}", script.encode())
 
-    def copy(self, path: str, source: Path) -> None:
+    def copy(self, path: str, source: Path, text_placeholder: str = "") -> None:
         with source.open("rb") as stream:
-            self.entries[path] = self.keep(stream, bool(source.stat().st_mode & 0o100))
+            file = self.keep(stream, bool(source.stat().st_mode & 0o100))
+        is_text = text_placeholder and b"\0" not in self.read(file)
+        self.entries[path] = replace(file, placeholder=text_placeholder) if is_text else file
 
     def open(self, file: File) -> IO[bytes]:
         """A stream at the file's start, which goes on past its end. The next call moves it."""

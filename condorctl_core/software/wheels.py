@@ -1,29 +1,36 @@
-"""Installs Linux wheels into a tree, with uv."""
+"""Installs Python packages for the nodes into a tree, with uv."""
 
 import csv
-import json
 import os
 import posixpath
 import re
-import subprocess
+import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from email.parser import BytesHeaderParser
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
-from uv import find_uv_bin
+from packaging.utils import canonicalize_name
 
 from condorctl_core.errors import SoftwareError
+from condorctl_core.software import building, editable
 from condorctl_core.software.cache import downloads_folder
+from condorctl_core.software.compiling import Compiler
+from condorctl_core.software.installed import Installed
+from condorctl_core.software.requirements import Requirements, local_path
 from condorctl_core.software.target import Target
 from condorctl_core.software.tree import PREFIX, Tree
+from condorctl_core.software.uv_program import for_nodes, uv
 
-_MANYLINUX_MINORS = (17, 28, *range(31, 41))
 # uv lays out a prefix for the interpreter that it is given, whatever version the wheels are for.
 _STAGED_SITE = f"lib/python3.{sys.version_info.minor}/site-packages"
+_ONLY_WHEELS = "--only-binary=:all:"
+# They name the laptop's folders, and perhaps a login.
+_NOT_SENT = (".lock", "direct_url.json", "uv_cache.json")
 _STAND_IN = "STAND-IN"
 # The second form is for an interpreter whose path is long or has a space.
 _PYTHON_SHEBANG = re.compile(rb"#![^\n]*python[^\n]*\n|#!/bin/sh\n'''exec' [^\n]*\n' '''\n")
@@ -38,79 +45,134 @@ class Site:
     python: tuple[int, ...]
     target: Target
 
-    def install(
-        self, requirements: Sequence[str], folder: Path | None = None, with_deps: bool = True
-    ) -> None:
+    def install(self, wanted: Requirements) -> None:
         """Like pip, this keeps what the tree already has, unless a requirement rules it out."""
-        with tempfile.TemporaryDirectory(dir=downloads_folder("staging")) as temporary:
-            prefix = Path(temporary)
-            stand_ins = self._write_stand_ins(prefix / _STAGED_SITE)
-            self._run_uv(requirements, prefix, folder, with_deps)
-            for stand_in, original in stand_ins.items():
-                if (stand_in / _STAND_IN).exists():
-                    for file in list(stand_in.iterdir()):
-                        file.unlink()
-                    stand_in.rmdir()
-                else:
-                    self._uninstall(original)
-            for distribution in distributions(path=[str(prefix / _STAGED_SITE)]):
+        building.current().phase = "installing Python packages"
+        if not wanted.names_source:
+            with suppress(SoftwareError):
+                self._install(wanted.lines, wanted, _ONLY_WHEELS)
+                return
+        try:
+            with self._staging() as (prefix, _):
+                plan = self._uv_install(wanted.lines, wanted, prefix, "--dry-run")
+        except SoftwareError as error:
+            raise SoftwareError(f"Its Python packages cannot be resolved.\n{error}") from error
+        pins = re.findall(r"^ \+ (.+)$", plan, re.MULTILINE)
+        in_place = [pin for pin in pins if local_path(pin) in wanted.editable_folders]
+        others = [pin for pin in pins if pin not in in_place]
+        self._install_pins(others, self._without_wheels(others, wanted), wanted)
+        if in_place:
+            self._install(
+                [f"-e {pin.partition(' @ ')[2]}" for pin in in_place], wanted, "--no-deps"
+            )
+
+    def mirror(self, installed: Sequence[Installed], linux_only: Sequence[str]) -> None:
+        """The laptop's packages at their versions: its own files where those will do."""
+        building.current().phase = "installing Python packages"
+        context = Requirements((), Path())
+        foreign = {one.pin: one for one in installed if not one.is_portable}
+        lacking = self._without_wheels(list(foreign), context)
+        for pin in lacking:
+            if foreign[pin].files and not foreign[pin].has_compiled_code:
+                del foreign[pin]
+        for one in installed:
+            if one.pin not in foreign:
+                self._copy(one)
+        self._install_pins(list(foreign), [pin for pin in lacking if pin in foreign], context)
+        if linux_only:
+            self.install(Requirements(linux_only, Path()))
+
+    def _without_wheels(self, pins: Sequence[str], context: Requirements) -> list[str]:
+        def has_wheels(some: Sequence[str]) -> bool:
+            lines, options = [*context.index_options, *some], ("--dry-run", "--no-deps")
+            with suppress(SoftwareError):
+                self._uv_install(lines, context, Path(empty), _ONLY_WHEELS, *options)
+                return True
+            return False
+
+        sources = [pin for pin in pins if " @ " in pin and not pin.endswith(".whl")]
+        others = [pin for pin in pins if pin not in sources]
+        with tempfile.TemporaryDirectory(dir=downloads_folder("staging")) as empty:
+            if not others or has_wheels(others):
+                return sources
+            found = building.side_by_side(has_wheels, [[pin] for pin in others])
+        return sources + [pin for pin, has_one in zip(others, found, strict=True) if not has_one]
+
+    def _install_pins(
+        self, pins: Sequence[str], sources: Sequence[str], context: Requirements
+    ) -> None:
+        wheels = Compiler(self.python, self.target, context).wheels(sources)
+        lines = [*(pin for pin in pins if pin not in sources), *map(Path.as_uri, wheels)]
+        if lines:
+            self._install([*context.index_options, *lines], context, _ONLY_WHEELS, "--no-deps")
+
+    def _install(self, lines: Sequence[str], context: Requirements, *options: str) -> None:
+        with self._staging() as (prefix, stand_ins):
+            self._uv_install(lines, context, prefix, *options)
+            kept = [folder for folder in stand_ins if (folder / _STAND_IN).exists()]
+            for folder in kept:
+                shutil.rmtree(folder)
+            installed = list(distributions(path=[str(prefix / _STAGED_SITE)]))
+            for distribution in installed:
                 self._check(distribution)
+            for folder in stand_ins.keys() - kept:
+                self._uninstall(stand_ins[folder])
             self._take(prefix)
+            for one in (Installed("", distribution) for distribution in installed):
+                self._point_to_source(one)
+
+    def _uv_install(
+        self, lines: Sequence[str], context: Requirements, prefix: Path, *options: str
+    ) -> str:
+        nodes = for_nodes(self.python, self.target)
+        arguments = "pip", "install", "--requirements=-", f"--prefix={prefix}", *nodes, *options
+        return uv(*arguments, requirements=lines, folder=context.folder).stderr
+
+    @contextmanager
+    def _staging(self) -> Iterator[tuple[Path, dict[Path, str]]]:
+        with tempfile.TemporaryDirectory(dir=downloads_folder("staging")) as prefix:
+            yield Path(prefix), self._write_stand_ins(Path(prefix, _STAGED_SITE))
+
+    def _copy(self, one: Installed) -> None:
+        for metadata, name, _ in self._metadata():
+            if canonicalize_name(name) == one.name:
+                self._uninstall(metadata)
+        for path, file in one.files.items():
+            place = posixpath.normpath(f"{self.path}/{path}")
+            if not (place.startswith("../") or path.startswith("/") or file.name in _NOT_SENT):
+                add_installed_file(self.tree, place, file)
+        self._point_to_source(one)
+        for entry_point in one.distribution.entry_points.select(group="console_scripts"):
+            self.tree.write_entry_point(entry_point.name, entry_point.value)
+
+    def _point_to_source(self, one: Installed) -> None:
+        for name, text in one.pointers.items():
+            self.tree.write(f"{self.path}/{name}", editable.relocated(name, text).encode())
+
+    def _metadata(self) -> Iterator[tuple[str, str, bytes]]:
+        """The folder, name and metadata of each distribution in the tree."""
+        pattern = re.escape(self.path) + r"/[^/]+\.(dist-info/METADATA|egg-info(/PKG-INFO)?)"
+        for path, file in self.tree.files(pattern).items():
+            metadata = self.tree.read(file)
+            name = str(BytesHeaderParser().parsebytes(metadata)["Name"])
+            yield path.removesuffix("/METADATA").removesuffix("/PKG-INFO"), name, metadata
 
     def _write_stand_ins(self, site: Path) -> dict[Path, str]:
         """Show uv the metadata of the tree's distributions. Gives each one's original."""
         stand_ins = {}
-        pattern = re.escape(self.path) + r"/[^/]+\.(dist-info/METADATA|egg-info(/PKG-INFO)?)"
-        for path, file in self.tree.files(pattern).items():
-            metadata = self.tree.read(file)
-            headers = BytesHeaderParser().parsebytes(metadata)
-            name = re.sub(r"\W+", "_", str(headers["Name"])).lower()
-            version = re.sub(r"[^\w.+!]", "_", str(headers["Version"]))
+        for original, name, metadata in self._metadata():
+            version = str(BytesHeaderParser().parsebytes(metadata)["Version"])
+            name, version = re.sub(r"\W+", "_", name).lower(), re.sub(r"[^\w.+!]", "_", version)
             stand_in = site / f"{name}-{version}.dist-info"
             stand_in.mkdir(parents=True, exist_ok=True)
             (stand_in / "METADATA").write_bytes(metadata)
             (stand_in / _STAND_IN).touch()
             names = ("METADATA", "RECORD", _STAND_IN)
             (stand_in / "RECORD").write_text("".join(f"{stand_in.name}/{n},,\n" for n in names))
-            stand_ins[stand_in] = path.removesuffix("/METADATA").removesuffix("/PKG-INFO")
+            stand_ins[stand_in] = original
         return stand_ins
 
-    def _run_uv(
-        self, requirements: Iterable[str], prefix: Path, folder: Path | None, with_deps: bool
-    ) -> None:
-        command = [find_uv_bin(), "pip", "install", "--quiet", "--color=never", "--requirements=-"]
-        command += [f"--prefix={prefix}", f"--cache-dir={downloads_folder('uv')}"]
-        command += [f"--python={sys.executable}", f"--python-platform={self._platform()}"]
-        command += [f"--python-version={'.'.join(map(str, self.python))}"]
-        # pip looks at every index too, and files for PyTorch's index count on it.
-        command += ["--only-binary=:all:", "--index-strategy=unsafe-best-match"]
-        done = subprocess.run(
-            command if with_deps else [*command, "--no-deps"],
-            input="\n".join(requirements).encode(),
-            cwd=folder,
-            capture_output=True,
-        )
-        if done.returncode:
-            raise SoftwareError(
-                "Its Python packages cannot be installed from Linux wheels. If one exists only "
-                "as source, take it from a conda channel or name a wheel file of it.\n"
-                + done.stderr.decode(errors="replace").strip()
-            )
-
-    def _platform(self) -> str:
-        # uv knows no ppc64le. There, `_check` lets only pure Python through.
-        machine = "aarch64" if self.target.machine == "aarch64" else "x86_64"
-        glibc = tuple(map(int, self.target.glibc.split(".")))
-        minor = max((minor for minor in _MANYLINUX_MINORS if (2, minor) <= glibc), default=17)
-        return f"{machine}-manylinux_2_{minor}"
-
     def _check(self, distribution: Distribution) -> None:
-        origin = json.loads(distribution.read_text("direct_url.json") or "{}")
-        if origin.get("dir_info", {}).get("editable"):
-            raise SoftwareError(
-                f"{distribution.name} is installed with `-e`, which only points to a folder of "
-                "this machine. Build a wheel of it, and name that file."
-            )
         tags = re.findall(r"^Tag: *(\S+)", distribution.read_text("WHEEL") or "", re.MULTILINE)
         if tags and not any(re.search(f"-any$|linux.*_{self.target.machine}", tag) for tag in tags):
             raise SoftwareError(
@@ -127,7 +189,7 @@ class Site:
 
     def _take(self, prefix: Path) -> None:
         for folder, _, names in os.walk(prefix):
-            for file in (Path(folder, name) for name in names if name != ".lock"):
+            for file in (Path(folder, name) for name in names if name not in _NOT_SENT):
                 path = file.relative_to(prefix).as_posix()
                 if path.startswith(f"{_STAGED_SITE}/"):
                     path = self.path + path.removeprefix(_STAGED_SITE)

@@ -1,30 +1,31 @@
 """One job's directive as a command, with what that command needs."""
 
+import operator
 import os
 import re
 import shlex
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from condorctl_core.files.snapshot import fingerprint
-from condorctl_core.software.imports import scan_imports
+from condorctl_core.software.commands import Uses, in_script, in_shell
+from condorctl_core.software.imports import python_code_in, scan_imports
+from condorctl_core.software.laptop import is_basic, may_run_scripts
 from condorctl_core.task import ROOT, Text
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, ShellSettings
 from snakemake_executor_plugin_condorssh.paths import Tree
 from snakemake_executor_plugin_condorssh.render.environment import Variables
-from snakemake_executor_plugin_condorssh.software import PythonNeed
+from snakemake_executor_plugin_condorssh.software import Need, PythonNeed
 from snakemake_executor_plugin_condorssh.undeclared import Search
 
 _STARTS_PYTHON = re.compile(r"""(?<![\w./-])python(3[.\d]*)?[ \t]+(-|<|["'$]|\S*(\.py\b|/))""")
+_PYTHON = re.compile(r"\bpython")
 _PYTHON_SHEBANG = re.compile(r"#!.*\bpython")
-_RUN_MODULE = re.compile(r"\bpython[.\d]*(?: +-[A-Za-z]+)* +-m +([\w.]+)")
-_INLINE_CODE = re.compile(
-    r"""\bpython[.\d]*(?: +-[A-Za-z]+)* +-c +\\?\s*(["'])(.*?)\1""", re.DOTALL
-)
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Action:
     """`uses_unknown` if it would see a value that Snakemake could not work out."""
 
     command: str
-    python: PythonNeed | None = None
+    need: Need = field(default_factory=Need)
     uses_unknown: bool = False
 
 
@@ -81,9 +82,19 @@ class Setting:
             self.search.named("matplotlibrc")
         return modules
 
-    def python_in_shell(self, text: str) -> PythonNeed | None:
-        """What a shell text needs of Python, itself or through the scripts sent for it."""
-        scripts = {path: Path(path).read_text(errors="replace") for path in self.search.scripts}
+    def in_scripts(self) -> Uses:
+        """What the scripts use that are sent so far."""
+        found = (in_script(path, text) for path, text in self._scripts().items())
+        return reduce(operator.or_, found, Uses())
+
+    def need_of_shell(self, text: str, is_code: bool = False) -> Need:
+        """What a shell text needs, itself or through the scripts sent for it.
+
+        One that `is_code` holds the strings of a `run:` body, which may start any of them.
+        """
+        scripts, uses = {}, in_shell(text)
+        if is_code or may_run_scripts(uses):
+            scripts, uses = self._scripts(), uses | self.in_scripts()
         sources = {
             path: source
             for path, source in scripts.items()
@@ -91,21 +102,30 @@ class Setting:
         }
         texts = [text, *(source for path, source in scripts.items() if path not in sources)]
         starting = [text for text in texts if _STARTS_PYTHON.search(text)]
-        if not starting and not any(map(_PYTHON_SHEBANG.match, sources.values())):
-            return None
-        code = [f"import {module}" for text in starting for module in _RUN_MODULE.findall(text)]
-        code += [inline for text in starting for _, inline in _INLINE_CODE.findall(text)]
+        is_sure = bool(starting) or any(map(_PYTHON_SHEBANG.match, sources.values()))
+        # Such as pytest, `uv run` or an interpreter by its path.
+        if not is_sure and all(is_basic(call[0]) for call in uses.calls):
+            return Need(uses)
+        texts = starting or texts
+        code = [one for text in texts for one in python_code_in(text)]
         folders = dict.fromkeys([*map(os.path.dirname, sources), self.tree.project.cwd])
-        return PythonNeed(self.python_modules([*sources.values(), *code, *starting], folders))
+        with_here_documents = [text for text in texts if starting or _PYTHON.search(text)]
+        modules = self.python_modules([*sources.values(), *code, *with_here_documents], folders)
+        return Need(uses | Uses(modules=modules), PythonNeed.OF_PATH if is_sure else None)
+
+    def _scripts(self) -> dict[str, str]:
+        return {path: Path(path).read_text(errors="replace") for path in self.search.scripts}
 
 
 def shell_action(setting: Setting) -> Action:
-    command = internals.record_command(setting.job.rule, setting.arguments)
-    command = command.replace(f"{sys.executable} ", "python ")
+    typed = internals.record_command(setting.job.rule, setting.arguments)
+    command = typed.replace(f"{sys.executable} ", "python ")
     whole = f"{setting.shell.prefix} {command} {setting.shell.suffix}"
     setting.search.in_command(whole)
+    need = setting.need_of_shell(whole)
+    need = need if command == typed else replace(need, python=PythonNeed.SNAKEMAKES)
     uses_unknown = internals.UNKNOWN in command and setting.has_unknown(reads_resources=True)
-    return Action(command, setting.python_in_shell(whole), uses_unknown)
+    return Action(command, need, uses_unknown)
 
 
 def repeated(setting: Setting, commands: list[str]) -> str:

@@ -7,6 +7,9 @@ from pathlib import PurePath
 from typing import Any
 
 from condorctl_core.errors import TaskError
+from condorctl_core.software.commands import Uses
+from condorctl_core.software.editable import sources_of
+from condorctl_core.software.laptop import full_path
 from condorctl_core.task import TMPDIR, Command, Request
 from snakemake_executor_plugin_condorssh import internals, resources, variables
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
@@ -21,7 +24,7 @@ from snakemake_executor_plugin_condorssh.render.action import (
 from snakemake_executor_plugin_condorssh.render.run_block import run_action
 from snakemake_executor_plugin_condorssh.render.scripts import script_action
 from snakemake_executor_plugin_condorssh.render.values import node_resources
-from snakemake_executor_plugin_condorssh.software import SoftwareChooser
+from snakemake_executor_plugin_condorssh.software import Provision, SoftwareChooser
 from snakemake_executor_plugin_condorssh.undeclared import Search
 
 _ACTIONS: dict[str, Callable[[Setting], Action]] = {
@@ -56,9 +59,9 @@ def make_setting(
 
 
 def render_command(
-    setting: Setting, chooser: SoftwareChooser, envvars: Mapping[str, str]
-) -> tuple[Command, Action]:
-    """Also gives the action of the first repeat."""
+    setting: Setting, chooser: SoftwareChooser, envvars: Mapping[str, str], learned: Uses
+) -> tuple[Command, Action, Provision]:
+    """Also gives the action of the first repeat. `learned` is what earlier jobs have lacked."""
     job, shell = setting.job, setting.shell
     kind = internals.kind(job.rule)
     if kind not in _ACTIONS:
@@ -68,27 +71,30 @@ def render_command(
     actions = [_ACTIONS[kind](_for_repeat(setting, index)) for index in range(repeats)]
     actions = actions or [_ACTIONS[kind](setting)]
     whole = (f"{shell.prefix} {action.command} {shell.suffix}".strip() for action in actions)
-    python = actions[0].python
-    provisions = [chooser.provide(job, setting.tree.rewrite(text), python) for text in whole]
-    scripts = [provision.script for provision in provisions]
+    provision = chooser.provide(job, actions[0].need, learned)
+    for spelling, target in provision.choice.links.items():
+        setting.tree.add_link(spelling, full_path(spelling), target)
+    scripts = [provision.around(setting.tree.rewrite(text)) for text in whole]
     is_uniform = len(set(scripts)) == 1
 
     inherited = environment.on_node(setting.inherited, setting.tree)
     own = {name: setting.tree.rewrite(value) for name, value in envvars.items()}
-    own |= resources.environment(job.resources) | provisions[0].environment
+    own |= resources.environment(job.resources) | provision.environment
     if (tmpdir := setting.arguments["resources"].tmpdir) != TMPDIR:
         own |= dict.fromkeys(environment.TMPDIR_VARIABLES, tmpdir)
     command = Command(
         script=scripts[0] if is_uniform else repeated(setting, scripts),
         shell=shell.executable if is_uniform else "bash",
         environment=own,
-        software=tuple(provisions[0].software),
+        software=tuple(provision.software),
         threads=job.threads,
         is_service=internals.is_service(job),
         benchmark_repeats=repeats,
         inherited={name: value for name, value in inherited.items() if name not in own},
     )
-    return command, actions[0]
+    for file in sources_of(provision.software):
+        setting.search.imported(str(file))
+    return command, actions[0], provision
 
 
 def _for_repeat(setting: Setting, index: int) -> Setting:

@@ -1,11 +1,12 @@
 """A `run:` body as a command. It travels as a function, so no Snakefile is parsed on the node."""
 
-import os
 import shlex
 import sys
+from dataclasses import replace
 
+from condorctl_core.software.commands import Uses, in_source
 from condorctl_core.task import Text
-from snakemake_executor_plugin_condorssh import internals, resources
+from snakemake_executor_plugin_condorssh import internals, resources, variables
 from snakemake_executor_plugin_condorssh.render import on_node
 from snakemake_executor_plugin_condorssh.render.action import Action, Setting
 from snakemake_executor_plugin_condorssh.render.pickling import (
@@ -13,7 +14,7 @@ from snakemake_executor_plugin_condorssh.render.pickling import (
     pickled,
     value_fingerprint,
 )
-from snakemake_executor_plugin_condorssh.software import PythonNeed
+from snakemake_executor_plugin_condorssh.software import Need, PythonNeed
 
 _IN_THE_KEY = ("input", "output", "params", "wildcards", "log", "bench_iteration")
 _LAPTOP_ONLY = ("basedir", "sourcecache_path", "runtime_sourcecache_path", "jobid")
@@ -29,17 +30,17 @@ def run_action(setting: Setting) -> Action:
     if setting.search.has_left_the_project:
         sent = pickled((function, arguments), tree.rewrite)
 
-    # The Snakefile's folder and whatever it has put on the path, but no installed packages.
-    prefixes = (sys.prefix, sys.base_prefix)
-    folders = [os.path.abspath(folder) for folder in sys.path if not folder.startswith(prefixes)]
-    folders = [folder for folder in dict.fromkeys(folders) if tree.project.contains(folder)]
+    folders = variables.import_folders(tree.project)
     imports = [f"import {module}" for module in sorted(sent.modules - {on_node.__name__})]
     modules = setting.python_modules(imports, folders) - {"cloudpickle"}
-    in_shell = setting.python_in_shell("\n".join(sent.strings))
+    # Most of its strings are no commands, so what looks like a call in them is only a word.
+    as_shell = setting.need_of_shell("\n".join(sent.strings), is_code=True)
+    in_strings = replace(as_shell.uses, calls=())
+    uses = in_source(internals.run_source(setting.job.rule)) | setting.in_scripts() | in_strings
 
     program = (
         "import os, sys",
-        f"sys.path[:0] = {[tree.rewrite(folder) for folder in folders]!r}",
+        f"sys.path[:0] = {[tree.on_node(folder) for folder in folders]!r}",
         "sys.path.insert(0, os.environ['CONDORSSH_SNAKEMAKE'])",
         f"import {on_node.__name__} as on_node",
         f"on_node.require_python({tuple(sys.version_info[:2])})",
@@ -53,9 +54,8 @@ def run_action(setting: Setting) -> Action:
     known = resources.known(dict(setting.arguments["resources"].items()))
     further = setting.resources_fingerprint() if read else None
     file = setting.add_generated("run.py", Text("\n".join(program), stable, further))
-    modules |= in_shell.modules if in_shell else frozenset()
     return Action(
         f'"${{CONDORSSH_SNAKEMAKE_PYTHON:-$CONDORSSH_PYTHON}}" {shlex.quote(file)}',
-        PythonNeed(modules, is_script=True, is_pickled=True),
+        Need(uses | Uses(modules=modules), PythonNeed.FOR_A_BODY),
         setting.has_unknown(reads_resources=not read <= known.keys()),
     )

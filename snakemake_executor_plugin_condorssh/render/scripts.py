@@ -6,12 +6,13 @@ import re
 import shlex
 
 from condorctl_core.files.snapshot import fingerprint
+from condorctl_core.software.commands import Uses, calls_in, in_source
 from condorctl_core.task import ROOT, TMPDIR, Text
-from snakemake_executor_plugin_condorssh import internals
+from snakemake_executor_plugin_condorssh import internals, variables
 from snakemake_executor_plugin_condorssh.internals import Script, ScriptFacts
 from snakemake_executor_plugin_condorssh.render.action import Action, Setting
 from snakemake_executor_plugin_condorssh.render.pickling import pickled, value_fingerprint
-from snakemake_executor_plugin_condorssh.software import PythonNeed
+from snakemake_executor_plugin_condorssh.software import Need, PythonNeed
 
 _NOTEBOOK_TOOLS = frozenset({"papermill", "nbconvert", "ipykernel"})
 # They are compared beside it.
@@ -32,46 +33,51 @@ def script_action(setting: Setting) -> Action:
         setting.search.beside_script(facts.location)
     setting.search.in_source(code, folder)
 
-    python: PythonNeed | None
+    need = Need(in_source(code) | setting.in_scripts())
     if facts.has_python_preamble:
-        text, python = _python_text(setting, script, facts, code, folder)
+        text, modules = _python_text(setting, script, facts, code, folder)
+        need = Need(need.uses | Uses(modules=modules), PythonNeed.FOR_A_SCRIPT)
     else:
         own = setting.tree.rewrite(internals.script_text(script, setting.tree.rewrite_value))
         # A notebook's new first cell has a random id.
         stable = _notebook_code(own) if is_notebook else None
         text = Text(own, stable, fingerprint(facts.source) if is_notebook else None)
-        python = setting.python_in_shell(code) if facts.language == "BashScript" else None
+        need = setting.need_of_shell(code) if facts.language == "BashScript" else need
     file = setting.add_generated(facts.name, text)
 
     stems = (name.partition("_")[0] for name in internals.unknown_resources(setting.job))
     names_one = any(stem in code for stem in stems)
     unknown = setting.has_unknown(names_one and bool(_READS_RESOURCES.search(code)))
     if is_notebook:
-        modules = _NOTEBOOK_TOOLS | (python.modules if python else frozenset())
-        return Action(
-            _notebook_command(setting, file), PythonNeed(modules, is_script=True), unknown
-        )
+        # The kernel of any other language is a tool.
+        tools = Uses(modules=_NOTEBOOK_TOOLS, starts_processes=not facts.has_python_preamble)
+        need = Need(need.uses | tools, PythonNeed.FOR_A_SCRIPT)
+        return Action(_notebook_command(setting, file), need, unknown)
     if facts.language == "PythonScript":
-        return Action(f'"$CONDORSSH_PYTHON" {shlex.quote(file)}', python, unknown)
-    return Action(internals.script_command(script, file), python, unknown)
+        return Action(f'"$CONDORSSH_PYTHON" {shlex.quote(file)}', need, unknown)
+    command = internals.script_command(script, file)
+    return Action(command, need | Uses(tuple(calls_in(command))), unknown)
 
 
 def _python_text(
     setting: Setting, script: Script, facts: ScriptFacts, code: str, folder: str
-) -> tuple[Text, PythonNeed]:
+) -> tuple[Text, frozenset[str]]:
     tree = setting.tree
     location = os.path.realpath(facts.location) if facts.is_local else facts.location
     snakemake = internals.script_object(script, facts.folder)
     sent = pickled(snakemake, tree.rewrite)
     frames = {name for name in ("pandas", "numpy", "polars") if _has_param_of(setting, name)}
     needed = [f"import {module}" for module in sorted(sent.modules | frames)]
-    modules = setting.python_modules([code, *needed], [folder, tree.project.cwd])
+    # In Snakemake's order: its own path comes before the script's folder.
+    folders = [*variables.import_folders(tree.project), folder]
+    modules = setting.python_modules([code, *needed], [*folders, tree.project.cwd])
 
     if facts.language.endswith("Notebook"):
         place = f"__import__('os').chdir({f'{ROOT}/{tree.workdir}'!r})"
     else:
         place = f"__real_file__ = __file__; __file__ = {tree.rewrite(location)!r}"
-    search_path = f"[__import__('os').environ['CONDORSSH_SNAKEMAKE'], {tree.rewrite(folder)!r}]"
+    on_node = ", ".join(repr(tree.on_node(one)) for one in dict.fromkeys(folders))
+    search_path = f"[__import__('os').environ['CONDORSSH_SNAKEMAKE'], {on_node}]"
     statements = (
         f"import sys; sys.path.extend({search_path}); import pickle",
         f"snakemake = {sent.loader}",
@@ -84,7 +90,7 @@ def _python_text(
     values = {name: own for name, own in vars(snakemake).items() if name not in _NOT_IN_THE_KEY}
     stable = value_fingerprint([facts.source, tree.rewrite_value(values)])
     further = setting.resources_fingerprint() if _READS_RESOURCES.search(code) else None
-    return Text(text, stable, further), PythonNeed(modules, is_script=True)
+    return Text(text, stable, further), modules
 
 
 def _has_param_of(setting: Setting, package: str) -> bool:

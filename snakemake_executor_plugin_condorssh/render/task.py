@@ -13,7 +13,7 @@ from snakemake_executor_plugin_condorssh.paths import Project, Tree, is_device
 from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage, local_default_prefix
 from snakemake_executor_plugin_condorssh.render.command import make_setting, render_command
 from snakemake_executor_plugin_condorssh.render.values import refuse_unknown_values
-from snakemake_executor_plugin_condorssh.software import SoftwareChooser
+from snakemake_executor_plugin_condorssh.software import Provision, SoftwareChooser
 from snakemake_executor_plugin_condorssh.spare_copies import InterruptedOutputs
 from snakemake_executor_plugin_condorssh.surroundings import Surroundings
 from snakemake_executor_plugin_condorssh.undeclared import Findings, Search
@@ -36,6 +36,7 @@ class Rendering:
     updates: Updates
     views: Views
     is_lineage_cut: bool
+    provisions: dict[Job, Provision]
 
 
 @dataclass
@@ -121,6 +122,7 @@ class Renderer:
         name, label = identity(job)
         builder = ViewBuilder(self.views, members, (name, label), tree, written)
         commands, findings, images, searches = {}, {}, set(), []
+        provisions, learned = {}, self.views.needs.of((name, label)).software
         for number, member in enumerate(members):
             is_minimal = "minimal" in (internals.shadow_depth(member.rule) or "")
             search = Search(self.surroundings, tree, member, written, is_enabled=not is_minimal)
@@ -130,13 +132,15 @@ class Renderer:
             search.beside_inputs(filter(internals.is_on_laptop, member.input))
             own_growth = None if job.is_group() else grown
             setting = make_setting(self._workflow, member, tree, search, number, own_growth)
-            command, action = render_command(setting, self.software, self._envvars)
+            command, action, provisions[member] = render_command(
+                setting, self.software, self._envvars, learned
+            )
             if action.uses_unknown:
                 refuse_unknown_values(member, members)
             commands[member] = _with_files(command, member, tree, products)
             findings[member.rule.name] = search.findings
             if internals.kind(member.rule) != "none":
-                images.add(self.software.image(member, uses_python=action.python is not None))
+                images.add(self.software.image(member, uses_python=bool(action.need.python)))
         if len(images) > 1:
             raise TaskError(
                 "Its rules use different container images, and a job has only one. Give them the "
@@ -178,6 +182,7 @@ class Renderer:
             self.updates,
             self.views,
             builder.lineage.is_cut,
+            provisions,
         )
 
     def expect_outputs(self, member: Job, task: Task) -> None:

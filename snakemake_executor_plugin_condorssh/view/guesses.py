@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from condorctl_core.files import credentials
 from condorctl_core.files.snapshot import SMALL_FILE_BYTES
 from condorctl_core.task import Outlined, StandIn, View
 from condorctl_core.text import starting_with
@@ -68,4 +69,4 @@ def _is_small(entry: Outlined) -> bool:
 
 def _is_worth_a_guess(path: str) -> bool:
     """An edit to what a job was given costs it its adoption. A module would lack its packages."""
-    return names.is_data(path) and not (path.endswith(".py") or names.might_be_private(path))
+    return names.is_data(path) and not (path.endswith(".py") or credentials.might_be_private(path))

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 
+from condorctl_core.software.commands import Uses, as_calls
 from snakemake_executor_plugin_condorssh.view.records import Records
 
 _MOST_FOR_ALL_JOBS = 50
@@ -15,11 +16,17 @@ _FIELD = re.compile(r"\{\{|\}\}|\{(\w+)\}")
 @dataclass(frozen=True)
 class RuleNeeds:
     """The files to read, the folders to list and the scratch files to write, as patterns relative
-    to the working folder."""
+    to the working folder. Then the programs and Python modules that no text of the rule shows."""
 
     files: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
     overwritten: list[str] = field(default_factory=list)
+    programs: list[str] = field(default_factory=list)
+    modules: list[str] = field(default_factory=list)
+
+    @property
+    def software(self) -> Uses:
+        return as_calls(self.programs) | Uses(modules=frozenset(self.modules))
 
     def __or__(self, other: "RuleNeeds") -> "RuleNeeds":
         return RuleNeeds(*map(joined, vars(self).values(), vars(other).values()))

@@ -2,6 +2,7 @@
 
 import os
 
+from condorctl_core.files import credentials
 from condorctl_core.text import printable, some_of
 from snakemake_executor_plugin_condorssh.paths import Project
 from snakemake_executor_plugin_condorssh.view import names
@@ -60,7 +61,7 @@ def about_withheld(path: str, project: Project, is_temporary: bool) -> str:
         cause = f"has more than {MOST_LISTED:,} names"
     elif names.is_hidden(path, project):
         cause = "is hidden"
-    elif names.is_credential(path):
+    elif credentials.is_credential(path):
         cause = "looks like a credential"
     elif is_temporary:
         cause = "is temporary or not finished"

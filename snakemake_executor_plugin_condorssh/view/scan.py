@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
 
+from condorctl_core.files import credentials
 from condorctl_core.files.outlines import CACHES, STAND_IN_TEXT
 from condorctl_core.files.snapshot import MAX_DEPTH
 from condorctl_core.task import ROOT, Folder, Link, Outlined, StandIn
@@ -40,7 +41,7 @@ def is_unlisted(entry: Outlined | None) -> bool:
 
 def stand_in(path: str, status: os.stat_result, project: Project) -> StandIn:
     mode, size = status.st_mode & 0o777, status.st_size
-    if not size or not (names.is_hidden(path, project) or names.has_a_credentials_name(path)):
+    if not size or not (names.is_hidden(path, project) or credentials.has_a_credentials_name(path)):
         return StandIn(size, mode, status.st_mtime)
     visible = names.visible_part(path, project)
     holder = os.path.dirname(path) if visible == path else visible

@@ -1,4 +1,4 @@
-"""Decides whether a job that lacked a file runs again, and with what."""
+"""Decides whether a job that lacked a file or a program runs again, and with what."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -9,8 +9,8 @@ from snakemake_interface_common.exceptions import WorkflowError
 from condorctl_core.errors import TaskError
 from condorctl_core.outcome import Outcome
 from condorctl_core.task import Outline, StandIn, Task, View
-from condorctl_core.text import printable
-from snakemake_executor_plugin_condorssh import hints
+from condorctl_core.text import printable, some_of
+from snakemake_executor_plugin_condorssh import hints, missing_software
 from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.render.task import (
     Renderer,
@@ -42,6 +42,7 @@ class Lack:
     files: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
     replaced: set[str] = field(default_factory=set)
+    software: RuleNeeds = field(default_factory=RuleNeeds)
 
     @property
     def paths(self) -> list[str]:
@@ -49,7 +50,7 @@ class Lack:
 
 
 def lack_of(outcome: Outcome) -> Lack | None:
-    """What the job has read of its stand-ins, or has complained that it could not."""
+    """What the job has read of its stand-ins, or has complained that it could not find."""
     task, needed = outcome.task, outcome.traces.needed
     if task.view is None or outcome.exit_code is None:
         return None
@@ -62,21 +63,21 @@ def lack_of(outcome: Outcome) -> Lack | None:
     lack = Lack(replaced={f"/{path}" for path, is_replaced in needed.items() if is_replaced})
     for path in dict.fromkeys(paths):
         (lack.folders if os.path.isdir(path) else lack.files).append(path)
-    return lack if paths else None
+    if not paths:
+        lack.software = missing_software.named_by(outcome)
+    return lack if lack != Lack() else None
 
 
 def prepare(
-    renderer: Renderer, job: Job, outcome: Outcome, lack: Lack, say: Say
+    renderer: Renderer, job: Job, first: Rendering, outcome: Outcome, lack: Lack, say: Say
 ) -> Rendering | Outcome:
     """The job with what it lacked, or else its failure."""
     views, members = renderer.views, members_of(job)
+    if not lack.paths:
+        return _with_software(renderer, job, first, outcome, lack.software, say)
     tries = _learn(views, members, outcome.task, lack)
     try:
-        renderer.refresh()
-        renderer.storage.note_outcome(members, outcome)
-        renderer.clear_outputs(members)
-        renderer.prepare_folders(members)
-        rendering = renderer.render(job)
+        rendering = _rendered_anew(renderer, job, outcome)
         if overwritten := lack.replaced.intersection(_still_lacking(rendering.task, lack)):
             # Most likely a scratch file, which the job makes by itself.
             tries = replace(tries, overwritten=joined(tries.overwritten, sorted(overwritten)))
@@ -97,6 +98,40 @@ def prepare(
     unsent = {*lacking, *overwritten}
     if given := [path for path in lack.paths if path not in unsent]:
         say((outcome.task.name, "needs"), _notice(outcome.task.name, members, given))
+    job.attempt += outcome.retries
+    return rendering
+
+
+def _rendered_anew(renderer: Renderer, job: Job, outcome: Outcome) -> Rendering:
+    members = members_of(job)
+    renderer.refresh()
+    renderer.storage.note_outcome(members, outcome)
+    renderer.clear_outputs(members)
+    renderer.prepare_folders(members)
+    return renderer.render(job)
+
+
+def _with_software(
+    renderer: Renderer, job: Job, first: Rendering, outcome: Outcome, lacked: RuleNeeds, say: Say
+) -> Rendering | Outcome:
+    needs, name = renderer.views.needs, outcome.task.name
+    may_repeat = not (updated_files(first.members) and renderer.writes_in_place(job))
+    try:
+        more = missing_software.sendable(renderer.software, first.provisions, lacked)
+        if more == RuleNeeds() or not may_repeat:
+            return missing_software.without(outcome, lacked, more)
+        needs.add(identity(job), more)
+        rendering = _rendered_anew(renderer, job, outcome)
+    except (TaskError, WorkflowError) as error:
+        return replace(outcome, failure=outcome.failure or "lacked a program.", advice=str(error))
+    lacking = some_of([*more.programs, *more.modules])
+    say(
+        (name, "software"),
+        printable(
+            f"Rule {name} also needs {lacking} from your environment, and runs again. Its other "
+            "jobs and later runs get that at once."
+        ),
+    )
     job.attempt += outcome.retries
     return rendering
 

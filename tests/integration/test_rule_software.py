@@ -107,6 +107,25 @@ def test_ten_jobs_share_an_environment_until_it_is_edited(project, environment):
     assert (project / "0.txt").read_text() == "2\n"
 
 
+@pytest.mark.slow
+def test_software_that_is_on_the_pool_does_not_wait_for_anothers_upload(project, tmp_path):
+    channel, names = tmp_path / "channel", ("new", "ready")
+    for name in names:
+        add_conda_package(channel, name, {name: random.Random(name).randbytes(20_000_000)})
+        definition = {"channels": [channel.as_uri(), "nodefaults"], "dependencies": [name]}
+        project.write(files={f"{name}.yaml": json.dumps(definition)})
+    project.write("rule use:\n output: '{n}.txt'\n conda: '{n}.yaml'\n shell: 'touch {output}'")
+    with project.behind_proxy() as proxy:
+        project.run("ready.txt", *CONDA)
+        (project / "ready.txt").unlink()
+        proxy.rate, before = 200_000, proxy.bytes_up
+        with project.start("new.txt", "ready.txt", *CONDA) as snakemake:
+            wait_for((project / "ready.txt").exists, "the job whose software is there")
+            assert proxy.bytes_up - before < 20_000_000
+            proxy.rate = None
+            assert snakemake.wait(100) == 0
+
+
 def test_a_failed_solve_is_reported_before_any_job_is_queued(project, environment):
     project.write(
         """
@@ -230,11 +249,37 @@ def test_a_default_image_serves_rules_with_none(project):
     assert (project / "default").read_text() == (project / "both").read_text() == "inside\n"
 
 
-def test_image_urls_reach_the_job_ad(project):
-    urls = ["docker://registry.invalid/tool:1", "osdf:///nowhere/tool.sif"]
+@pytest.fixture
+def registry(tmp_path):
+    with images.registry(tmp_path) as server:
+        yield server
+
+
+@pytest.mark.slow
+def test_an_image_is_pulled_once_for_all_jobs_and_runs(project, registry):
+    project.write(
+        f"""
+        rule inside:
+            output: "{{n}}.txt"
+            container: "{registry.image}"
+            shell: "cat /in-the-image >{{output}}"
+        """
+    )
+    assert "once for all jobs" in project.run("1.txt", "2.txt", "3.txt", *APPTAINER)
+    registry.stop()
+    assert "Pulling" not in project.run("4.txt", *APPTAINER)
+    assert {(project / f"{n}.txt").read_text() for n in "1234"} == {"inside\n"}
+    assert len(project.ads("pull")) == 1
+    assert [ad["ContainerImage"] for ad in project.ads("inside")] == ["image.sif"] * 4
+
+
+@pytest.mark.slow
+def test_other_urls_and_an_image_that_cannot_be_pulled_reach_the_job_ad(project, registry):
+    urls = [f"{registry.image}-absent", "osdf:///nowhere/tool.sif"]
     rule = 'rule:\n output: "{0}.txt"\n container: "{1}"\n resources: {2}\n shell: "true"\n'
     project.write("".join(rule.format(n, url, GATED) for n, url in enumerate(urls)))
     with project.start("0.txt", "1.txt", *APPTAINER) as snakemake:
+        snakemake.await_text("so each job's node pulls it")
         snakemake.await_text(" is job ", 2)
         ads = wait_for(lambda: len(queue := project.queue()) == 2 and queue)
     docker, osdf = sorted(ads, key=lambda ad: ad["ContainerImage"])

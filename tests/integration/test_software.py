@@ -1,7 +1,6 @@
 """Software is built from conda-forge, PyPI and local channels, and used on the pool's nodes."""
 
 import hashlib
-import io
 import json
 import logging
 import sys
@@ -109,7 +108,7 @@ def test_a_laptop_package_on_no_index_is_copied_unless_it_is_compiled(site_packa
     write_files(site_packages, distribution_files("native", {"native.so": ""}, tag=tag))
     bundle = laptop_python(["plain"])[1].build("X86_64")
     assert archived(bundle, f"lib/python{MINOR}/site-packages/plain.py") == b"A = 1"
-    with pytest.raises(SoftwareError, match=r"No Linux wheel of native==1\.0"):
+    with pytest.raises(SoftwareError, match=r"No wheel for the nodes can be made of native==1\.0"):
         laptop_python(["native"])[1].build("X86_64")
 
 
@@ -222,33 +221,6 @@ def test_a_solve_fails_with_its_reason_until_the_nodes_have_what_it_needs(tmp_pa
     with pytest.raises(SoftwareError, match="__cuda >=12"):
         recipe.build("X86_64")
     assert archived(with_cuda.build("X86_64"), "lib/k") == b"k"
-
-
-@pytest.mark.lowest
-def test_a_source_only_pip_package_is_refused_by_name(tmp_path):
-    with tarfile.open(tmp_path / "sourceonly-1.0.tar.gz", "w:gz") as tar:
-        tar.addfile(tarfile.TarInfo("sourceonly-1.0/setup.py"), io.BytesIO())
-    add_conda_package(tmp_path / "channel", "python", {}, version="3.12.0")
-    add_conda_package(tmp_path / "channel", "pip", {})
-    pip = ["--no-index", "--find-links .", "sourceonly"]
-    with pytest.raises(SoftwareError, match=r"(?s)env\.yaml.*Linux wheels.*sourceonly"):
-        local_environment(tmp_path, "python", {"pip": pip}).build("X86_64")
-
-
-@pytest.mark.lowest
-def test_an_editable_pip_package_is_refused_by_name(tmp_path):
-    wheel = write_wheel(tmp_path, "mine", {"mine.pth": str(tmp_path)})
-    backend = "import os, shutil\ndef build_editable(folder, *_, **__):\n"
-    backend += f"    return os.path.basename(shutil.copy({str(wheel)!r}, folder))"
-    (tmp_path / "backend.py").write_text(backend)
-    (tmp_path / "pyproject.toml").write_text(
-        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
-        '[project]\nname = "mine"\nversion = "1.0"\n'
-    )
-    add_conda_package(tmp_path / "channel", "python", {}, version="3.12.0")
-    add_conda_package(tmp_path / "channel", "pip", {})
-    with pytest.raises(SoftwareError, match=r"mine is installed with `-e`"):
-        local_environment(tmp_path, "python", {"pip": ["--no-index", "-e ."]}).build("X86_64")
 
 
 def test_a_build_is_reused_without_its_channel_unless_it_is_damaged(tmp_path, caplog):

@@ -95,6 +95,38 @@ def test_python_finds_modules_and_files_by_computed_paths(project):
     assert len(project.ads()) == 2
 
 
+def test_a_script_imports_from_the_folders_on_snakemakes_path(project):
+    project.write(
+        files={
+            "workflow/Snakefile": """
+                import sys
+                sys.path.append("../library")
+                import outside
+                rule all:
+                    input: "script.txt", "body.txt"
+                rule imports:
+                    output: "script.txt"
+                    script: "scripts/step.py"
+                rule body:
+                    output: "body.txt"
+                    run: open(output[0], "w").write(outside.text())
+                """,
+            "workflow/scripts/step.py": """
+                import outside, twice
+                from tools.helper import value
+                open(snakemake.output[0], "w").write(f"{value} {outside.text()} {twice.value}")
+                """,
+            "workflow/tools/helper.py": "value = 'helper'",
+            "workflow/twice.py": "value = 'beside the Snakefile'",
+            "workflow/scripts/twice.py": "value = 'beside the script'",
+            "../library/outside.py": "def text(): return 'outside'",
+        },
+    )
+    project.compare()
+    assert (project / "script.txt").read_text() == "helper outside beside the Snakefile"
+    assert len(project.ads()) == 2
+
+
 def test_named_paths_outside_the_project_travel(project):
     home = project.top / "home"
     project.write(

@@ -1,15 +1,17 @@
 """A container image that holds only bash and BusyBox, and a pool that can run it."""
 
 import os
+import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 from filelock import FileLock
 
 from support import conda_tools
-from support.pool import Pool
+from support.pool import Pool, wait_for
 
 
 def apptainer():
@@ -45,6 +47,23 @@ def busybox_image(has_bash=True):
             _run(builder, "build", "--force", f"{image}.part", root, env=os.environ | path)
             os.rename(f"{image}.part", image)
     return image
+
+
+@contextmanager
+def registry(folder):
+    """A real one on loopback. Its `image` is like `busybox_image`, and `stop()` ends it."""
+    crane = conda_tools.install("crane", ["crane"]) / "bin/crane"
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"localhost:{probe.getsockname()[1]}"
+    with subprocess.Popen([crane, "registry", "serve", "--address", address]) as server:
+        try:
+            _run("tar", "-cf", folder / "layer.tar", "-C", _root_folder(folder), ".")
+            catalog = [crane, "catalog", address]
+            wait_for(lambda: not subprocess.call(catalog), "the registry")
+            _run(crane, "append", "-f", folder / "layer.tar", "-t", f"{address}/busybox:1")
+            yield SimpleNamespace(image=f"docker://{address}/busybox:1", stop=server.terminate)
+        finally:
+            server.terminate()
 
 
 def _root_folder(folder):

@@ -38,25 +38,20 @@ def software_cache(laptop_home):
     share_software_cache()
 
 
-def add_conda_package(channel, name, files, version="1", depends=(), noarch=None):
+def add_conda_package(
+    channel, name, files, version="1", depends=(), noarch=None, subdir="linux-64"
+):
     """Add a package to a local channel, and give its file. All its files are executable.
 
     A `str` with PLACEHOLDER is relocated as text, and `bytes` as binary. A `Path` is a link.
     """
-    subdir = "noarch" if noarch else "linux-64"
+    subdir = "noarch" if noarch else subdir
     record = {"name": name, "version": version, "build": "0", "build_number": 0}
     record |= {"subdir": subdir, "depends": list(depends)} | ({"noarch": noarch} if noarch else {})
-    paths = [
-        {
-            "_path": path,
-            "prefix_placeholder": PLACEHOLDER,
-            "file_mode": "text" if isinstance(content, str) else "binary",
-        }
-        for path, content in files.items()
-        if PLACEHOLDER in str(content)
-    ]
-    info = {"info/index.json": json.dumps(record), "info/paths.json": json.dumps({"paths": paths})}
-    for index in (channel / own / "repodata.json" for own in ("noarch", "linux-64")):
+    paths = [{"_path": path} | _facts_of(content) for path, content in files.items()]
+    listing = json.dumps({"paths_version": 1, "paths": paths})
+    info = {"info/index.json": json.dumps(record), "info/paths.json": listing}
+    for index in (channel / own / "repodata.json" for own in ("noarch", "linux-64", subdir)):
         index.parent.mkdir(parents=True, exist_ok=True)
         if not index.exists():
             index.write_text('{"packages": {}}')
@@ -76,6 +71,18 @@ def add_conda_package(channel, name, files, version="1", depends=(), noarch=None
     repodata["packages"][file.name] = record | {"sha256": digest}
     index.write_text(json.dumps(repodata))
     return file
+
+
+def _facts_of(content):
+    if isinstance(content, Path):
+        return {"path_type": "softlink"}
+    data = content.encode() if isinstance(content, str) else content
+    facts = {"path_type": "hardlink", "size_in_bytes": len(data)}
+    facts["sha256"] = hashlib.sha256(data).hexdigest()
+    if PLACEHOLDER.encode() in data:
+        mode = "text" if isinstance(content, str) else "binary"
+        facts |= {"prefix_placeholder": PLACEHOLDER, "file_mode": mode}
+    return facts
 
 
 def distribution_files(name, files, version="1.0", requires=(), tag="py3-none-any", info=None):
@@ -103,18 +110,21 @@ def write_wheel(folder, name, files, version="1.0", tag="py3-none-any", **option
     return wheel
 
 
+def forget_the_laptop():
+    """The product reads each environment and each folder on PATH once in a process."""
+    from condorctl_core.software import environments, installation, laptop
+
+    for module in environments, installation, laptop:
+        for value in vars(module).values():
+            getattr(value, "cache_clear", bool)()
+
+
 @pytest.fixture
 def site_packages(tmp_path, monkeypatch):
     """A further folder of installed packages on the laptop. Fill it before it is first used."""
-    from condorctl_core.software import installed
-
-    def forget():
-        installed._by_name.cache_clear()
-        installed._by_module.cache_clear()
-
     folder = tmp_path / "site-packages"
     folder.mkdir()
     monkeypatch.syspath_prepend(folder)
-    forget()
+    forget_the_laptop()
     yield folder
-    forget()
+    forget_the_laptop()

@@ -26,6 +26,8 @@ NEEDS_300_MB = (
     "dd if=/dev/zero bs=300M count=1 status=none | sleep 600"
 )
 
+_NOT_COMPARED = (".snakemake", "__pycache__", ".venv", ".pixi")
+
 
 class Project:
     """Files go below `top`, and Snakemake runs in `top/project`, so `../` has room."""
@@ -146,12 +148,10 @@ class Project:
         return expected
 
     def files(self, top=None):
-        """Kind, mode and contents of all below `top`, but for Snakemake's own folder."""
+        """Kind, mode and contents of all below `top`, but for what tools keep for themselves."""
         found, top = {}, top or self.top
         for folder, subfolders, names in os.walk(top):
-            subfolders[:] = [
-                name for name in subfolders if name not in (".snakemake", "__pycache__")
-            ]
+            subfolders[:] = [name for name in subfolders if name not in _NOT_COMPARED]
             for name in (*subfolders, *names):
                 path = os.path.join(folder, name)
                 mode = os.lstat(path).st_mode

@@ -12,6 +12,7 @@ from condorctl_core import Command, Config, LaptopFile, Output, Request, Task
 from condorctl_core.errors import CondorctlError, FormatError
 from condorctl_core.files.digests import DigestCache
 from condorctl_core.journal import JOURNAL_FORMAT, JobRecord, Journal, RunRecord, TaskRecord
+from condorctl_core.pipeline.builder import Builder
 from condorctl_core.pipeline.job import Ticket
 from condorctl_core.pipeline.orphans import Orphans
 from condorctl_core.pipeline.preparer import Preparer
@@ -50,7 +51,7 @@ def test_format_1_opens_whole(tmp_path):
 def test_a_waiting_job_of_format_1_is_adopted(tmp_path):
     ticket = Ticket(waiting_task(tmp_path))
     config = Config(transport="local")
-    Preparer(config, DigestCache(), "X86_64").prepare(ticket)
+    Preparer(config, DigestCache(), Builder("X86_64")).prepare(ticket)
     with journal_from(FIXTURE.read_text(), tmp_path) as journal:
         heir = replace(journal.find(RunRecord)[0], id="heir")
         context = SimpleNamespace(journal=journal, run=heir, config=config)

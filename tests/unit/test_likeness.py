@@ -8,6 +8,7 @@ import pytest
 from condorctl_core.config import Config
 from condorctl_core.files.digests import DigestCache
 from condorctl_core.journal import JobRecord, TaskRecord
+from condorctl_core.pipeline.builder import Builder
 from condorctl_core.pipeline.job import Job, Ticket
 from condorctl_core.pipeline.likeness import beside_the_key, difference
 from condorctl_core.pipeline.preparer import Preparer
@@ -31,7 +32,7 @@ PLAIN = Task("a", ((Command("true"),),))
 def prepared(task, image_time=1):
     ticket = Ticket(task)
     facts = Facts(1, image_time, 0o644, None)
-    Preparer(CONFIG, DigestCache(), "X86_64", lambda _: facts).prepare(ticket)
+    Preparer(CONFIG, DigestCache(), Builder("X86_64"), lambda _: facts).prepare(ticket)
     return ticket
 
 

@@ -35,7 +35,7 @@ def test_local_modules_are_followed_and_packages_come_whole(tmp_path):
     write_files(tmp_path, sent | dict.fromkeys(left, "import never"))
     folders = [tmp_path / "first", tmp_path / "missing", tmp_path / "second"]
     modules, files = scan_imports(["import helper, numpy"], folders)
-    assert modules == {"a", "b", "c", "numpy"}
+    assert modules == {"a", "b", "c", "numpy", "helper", "loose", "package"}
     assert files == {tmp_path / path for path in sent}
 
 

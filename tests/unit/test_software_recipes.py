@@ -9,7 +9,8 @@ from condorctl_core.errors import SoftwareError
 from condorctl_core.software.cache import cached_build
 from condorctl_core.software.conda import CondaEnvironment
 from condorctl_core.software.definition import MAX_DEFINITION_BYTES, parse_definition
-from condorctl_core.software.installed import providers, with_dependencies
+from condorctl_core.software.editable import sources_of
+from condorctl_core.software.installation import own_python
 from condorctl_core.software.python import laptop_python
 from condorctl_core.software.target import Target
 from condorctl_core.task import Bundle
@@ -61,7 +62,7 @@ def test_a_malformed_file_is_refused_by_name(text, reason):
 
 
 def test_a_missing_file_and_an_unknown_architecture_are_refused(tmp_path):
-    with pytest.raises(SoftwareError, match=r"Cannot read .*base.*named"):
+    with pytest.raises(SoftwareError, match=r"Cannot read .*base"):
         CondaEnvironment.from_file(tmp_path / "base")
     with pytest.raises(SoftwareError, match="INTEL nodes"):
         CondaEnvironment("a", b"").build("INTEL")
@@ -110,16 +111,10 @@ def test_dependencies_are_those_of_linux(site_packages):
     write_files(site_packages, distribution_files("needed_one", {}, requires=requires))
     for name in "asked", "unasked", "mac_only":
         write_files(site_packages, distribution_files(name, {}))
-    found, missing = with_dependencies(providers(["top", "os", "snakemake", "nowhere"]), "ppc64le")
+    roots = own_python().providers(["top", "os", "snakemake", "nowhere"])
+    found, missing = own_python().with_dependencies(roots, "ppc64le")
     assert [one.name for one in found] == ["asked", "needed-one", "top"]
     assert missing == ["arm-only>=2"]
-
-
-def test_a_local_package_with_compiled_code_is_refused_by_name(site_packages):
-    info = {"direct_url.json": json.dumps({"url": "file:///src", "dir_info": {}})}
-    write_files(site_packages, distribution_files("fast", {"fast/core.so": ""}, info=info))
-    with pytest.raises(SoftwareError, match="fast has compiled code"):
-        laptop_python(["fast"])[1].build("X86_64")
 
 
 def test_a_package_in_develop_mode_is_taken_from_its_source(site_packages, tmp_path, monkeypatch):
@@ -127,25 +122,24 @@ def test_a_package_in_develop_mode_is_taken_from_its_source(site_packages, tmp_p
     write_files(tmp_path / "project" / "old.egg-info", info)
     write_files(tmp_path / "project", {"old_style/__init__.py": "", "setup.py": ""})
     monkeypatch.syspath_prepend(tmp_path / "project")
-    (found,) = providers(["old_style"])
-    assert found.is_local
-    assert list(found.files) == ["old_style/__init__.py"]
+    assert sources_of(laptop_python(["old_style"])) == [tmp_path / "project/old_style/__init__.py"]
 
 
-def test_fingerprints_follow_an_editable_source_and_need_no_heavy_library(tmp_path):
+def test_an_edit_to_an_editable_source_needs_no_build_and_no_heavy_library(tmp_path):
     origin = json.dumps({"url": tmp_path.as_uri(), "dir_info": {"editable": True}})
     info = {"direct_url.json": origin, "top_level.txt": "mine"}
-    write_files(tmp_path, distribution_files("mine", {}, requires=["PyYAML"], info=info))
+    files = {"mine.pth": f"{tmp_path}\n"}
+    write_files(tmp_path, distribution_files("mine", files, requires=["PyYAML"], info=info))
     script = """import sys
 from condorctl_core.software.python import laptop_python
-print(*(layer.fingerprint for layer in laptop_python(["mine"])))
+python, packages = laptop_python(["mine"])
+print(packages.fingerprint, *(file.name for file in packages.sources))
 assert not {"rattler", "uv", "zstandard", "mine"} & sys.modules.keys()"""
 
     def fingerprints(source):
         (tmp_path / "mine.py").write_text(source)
         return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).split()
 
-    first, same, edited = map(fingerprints, ["a = 1", "a = 1", "a = 2"])
-    assert first == same
-    assert edited[0] == first[0]
-    assert edited[1] != first[1]
+    first, edited = map(fingerprints, ["a = 1", "a = 2"])
+    assert first == edited
+    assert first[1:] == [b"mine.py"]

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from condorctl_core.config import Config
+from condorctl_core.files import credentials
 from condorctl_core.task import Folder, Link, Outline, StandIn
 from snakemake_executor_plugin_condorssh.paths import Project
-from snakemake_executor_plugin_condorssh.view import names
 from snakemake_executor_plugin_condorssh.view.gate import JobGate, may_be_open
 from snakemake_executor_plugin_condorssh.view.ledger import stamp
 from snakemake_executor_plugin_condorssh.view.lineage import Lineage, merged
@@ -104,12 +104,12 @@ def test_a_pattern_gives_its_name_again(name, wildcards):
     ],
 )
 def test_credentials_are_known_by_name(name):
-    assert names.has_a_credentials_name(f"/p/{name}")
+    assert credentials.has_a_credentials_name(f"/p/{name}")
 
 
 @pytest.mark.parametrize("name", ["tokenizer.json", "tokens.txt", "secretome.fa", "id_rsa.pub"])
 def test_data_with_a_similar_name_is_not(name):
-    assert not names.has_a_credentials_name(f"/p/{name}")
+    assert not credentials.has_a_credentials_name(f"/p/{name}")
 
 
 @pytest.mark.parametrize(

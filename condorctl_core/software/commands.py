@@ -1,0 +1,147 @@
+"""Finds the programs that shell text and source code call, without running them."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import dropwhile
+
+from condorctl_core.task import ROOT
+
+Call = tuple[str, ...]
+
+CODE = re.compile(r".*\.(py|sh|bash|r|rmd|jl|pl|awk)", re.IGNORECASE | re.DOTALL)
+
+_WORD = r"""(?:[^\s;|&<>()`'"\\$]|\\.|'[^']*'|"(?:\\.|[^"\\])*"|\$(?!\())+"""
+_TOKEN = re.compile(
+    r"(?P<skipped>\#[^\n]*|\$?\(\([^\n]*?\)\)|\[\[ [^\n]*? \]\]|\w+\+?=\([^()]*\)|\d*[<>]&[\d-]+"
+    rf"|(?:\d*|&)[<>]+\|?[ \t]*{_WORD})|(?P<opening>[$<>]?\()|(?P<end>[;|&\n)`])|(?P<word>{_WORD})",
+    re.DOTALL,
+)
+_HERE_DOCUMENT = re.compile(r"""(<<-?[ \t]*['"]?(\w+)\b[^\n]*\n)(?:[^\n]*\n)*?[ \t]*\2$""", re.M)
+_SUBSTITUTION = re.compile(r"(?<!\\)(?:\$\((?!\()(.*)\)|`(.*)`)", re.DOTALL)
+_QUOTING = re.compile(r"""'([^']*)'|"((?:\\.|[^"\\])*)"|\\(.)""", re.DOTALL)
+_BEFORE_A_PROGRAM = re.compile(r"if|then|el(se|if)|do|while|until|[!{]|\w+\+?=.*", re.DOTALL)
+_WRAPPER = re.compile(r"(/usr)?(/bin/)?(env|exec|nice|nohup|parallel|stdbuf|time|timeout|xargs)")
+_WRAPPERS_OWN = re.compile(r"-.*|[\d.]+[smhd]?|\w+=.*|[{%@$].*", re.DOTALL)
+_SHELL = re.compile(r"(/usr)?(/bin/)?(ba)?sh")
+_NAME = re.compile(r"(?<![\w./$-])\w[\w.+-]*(?![\w./=+-])")
+_VARIABLE = re.compile(r"\$\{?(\w+)")
+_ASSIGNED_PATH = re.compile(r"""\w=["']?([^\s"';:=]*/bin(?:/[\w.+-]+)?)(?![^\s"';:)])""")
+
+_STARTING = r"\b(?:shell|system2?|popen|Popen|check_call|check_output|subprocess\.\w+|which)\("
+_STARTED_TEXT = re.compile(
+    _STARTING + r"""\s*(?:\[|paste0?\(|sprintf\()?\s*[rf]*("{3}|'{3}|["'])(.*?)\1""", re.DOTALL
+)
+_STARTS_A_PROCESS = re.compile(rf"{_STARTING}|\b(subprocess|pexpect|plumbum|os\.(exec|spawn)\w+)\b")
+_FIRST_IN_A_STRING = re.compile(r"""["']\s*(\w[\w.+-]*)[\s"']""")
+_SHEBANG = re.compile(r"#! *(.*)")
+_DEEPEST = 5
+
+
+@dataclass(frozen=True)
+class Uses:
+    """`calls` are sure to be commands. `words` may name programs too, or be anything else.
+
+    `assigned` are the programs and the folders of programs that are put into variables, by their
+    paths, and `variables` are those that are read.
+    """
+
+    calls: tuple[Call, ...] = ()
+    words: frozenset[str] = frozenset()
+    modules: frozenset[str] = frozenset()
+    starts_processes: bool = False
+    assigned: frozenset[str] = frozenset()
+    variables: frozenset[str] = frozenset()
+
+    def __or__(self, other: "Uses") -> "Uses":
+        return Uses(
+            self.calls + other.calls,
+            self.words | other.words,
+            self.modules | other.modules,
+            self.starts_processes or other.starts_processes,
+            self.assigned | other.assigned,
+            self.variables | other.variables,
+        )
+
+
+def as_calls(programs: Iterable[str]) -> Uses:
+    return Uses(tuple((name,) for name in programs))
+
+
+def in_shell(text: str) -> Uses:
+    text = text.replace(ROOT, "")
+    return Uses(
+        tuple(calls_in(text)),
+        frozenset(_NAME.findall(text)),
+        assigned=frozenset(_ASSIGNED_PATH.findall(text)),
+        variables=frozenset(_VARIABLE.findall(text)),
+    )
+
+
+@lru_cache(maxsize=256)
+def in_source(text: str) -> Uses:
+    """For Python, R and their like."""
+    if not _STARTS_A_PROCESS.search(text):
+        return Uses()
+    calls = (call for _, command in _STARTED_TEXT.findall(text) for call in calls_in(command))
+    return Uses(tuple(calls), frozenset(_FIRST_IN_A_STRING.findall(text)), starts_processes=True)
+
+
+@lru_cache(maxsize=256)
+def in_script(name: str, text: str) -> Uses:
+    """For a file that a command names."""
+    first_line = "".join(_SHEBANG.findall(text.partition("\n")[0]))
+    is_shell = name.endswith((".sh", ".bash")) or re.search(r"\b(ba)?sh\b", first_line)
+    interpreter = in_shell(first_line) if "/env " in first_line else Uses()
+    return interpreter | (in_shell(text) if is_shell else in_source(text))
+
+
+def calls_in(text: str, depth: int = 0) -> Iterator[Call]:
+    """Each simple command as its words, without quotes. A wrapped one follows its wrapper."""
+    if depth > _DEEPEST:
+        return
+    text = _HERE_DOCUMENT.sub(r"\1", text.replace("\\\n", " "))
+    words: list[str] = []
+    outer: list[list[str]] = []
+    is_in_backquotes = False
+    for token in _TOKEN.finditer(f"{text}\n"):
+        kind, spelling = token.lastgroup, token[0]
+        if kind in ("word", "skipped"):
+            words += [_unquoted(spelling)] * (kind == "word")
+            for inner in () if spelling[0] in "#'" else _SUBSTITUTION.findall(spelling):
+                yield from calls_in("".join(inner), depth + 1)
+            continue
+        is_in_backquotes ^= spelling == "`"
+        if kind == "opening" or (spelling == "`" and is_in_backquotes):
+            # What a substitution gives is unknown, and after `name()` comes a function's body.
+            is_assigned = bool(words) and words[-1].endswith("=")
+            outer.append([] if spelling == "(" else words + ["$_"] * (not is_assigned))
+            words = []
+        elif spelling == ")" and not outer:
+            words = []  # They were a pattern of `case`.
+        else:
+            yield from _unwrapped(words, depth)
+            words = outer.pop() if spelling in ")`" and outer else []
+
+
+def _unquoted(word: str) -> str:
+    return _QUOTING.sub(lambda found: found[1] or found[2] or found[3] or "", word)
+
+
+def _unwrapped(words: Iterable[str], depth: int) -> Iterator[Call]:
+    call = tuple(dropwhile(_BEFORE_A_PROGRAM.fullmatch, words))
+    if not call or depth > _DEEPEST:
+        return
+    yield call
+    program, *arguments = call
+    if _WRAPPER.fullmatch(program):
+        wrapped = list(dropwhile(_WRAPPERS_OWN.fullmatch, arguments))
+        is_one_text = bool(wrapped) and " " in wrapped[0]
+        yield from (
+            calls_in(wrapped[0], depth + 1) if is_one_text else _unwrapped(wrapped, depth + 1)
+        )
+    elif _SHELL.fullmatch(program) and "-c" in arguments[:-1]:
+        yield from calls_in(arguments[arguments.index("-c") + 1], depth + 1)
+    elif program == "find" and "-exec" in arguments:
+        yield from _unwrapped(arguments[arguments.index("-exec") + 1 :], depth + 1)

@@ -1,0 +1,186 @@
+"""A conda environment on the laptop, as its records describe it. None of its programs is run."""
+
+import json
+import os
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from condorctl_core.errors import SoftwareError
+from condorctl_core.software.imports import package_files
+from condorctl_core.software.installation import TOOLING, Installation, own_python
+from condorctl_core.software.installed import Installed
+from condorctl_core.software.package import Package, reachable
+from condorctl_core.text import printable
+
+# A conda package by its name, or one that pip has added.
+Member = str | Installed
+
+_IN_SITE = re.compile(r"lib/python[\d.]+t?/site-packages/([^/]+)")
+# conda's `matplotlib` is an empty package that adds Qt to `matplotlib-base`, and triples its size.
+_FOR_A_SCREEN = ("pyside2", "pyside6", "pyqt", "pyqt6")
+# Where users put things by hand, as with `make install` or R's install.packages().
+_PLACES_OF_STRAYS = ("bin", "lib/R/library", "etc/conda/activate.d")
+
+
+@dataclass(frozen=True)
+class Record:
+    """`tops` are its entries in site-packages, and `placed` those in the places of strays."""
+
+    package: Package
+    size: int
+    tops: frozenset[str]
+    placed: frozenset[str]
+    cached_file: str
+
+
+class Prefix:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @cached_property
+    def records(self) -> dict[str, Record]:
+        found = map(_read, sorted((self.folder / "conda-meta").glob("*.json")))
+        return {record.package.name: record for record in found}
+
+    @cached_property
+    def packages(self) -> dict[str, Package]:
+        return {name: record.package for name, record in self.records.items()}
+
+    @cached_property
+    def python(self) -> Installation:
+        """Without Python, it has no version and no packages."""
+        if "python" not in self.packages:
+            return Installation((), [])
+        if self.folder == Path(sys.prefix).resolve():
+            return own_python()
+        version = self.packages["python"].version_numbers[:2]
+        site = self.folder / "lib/python{}.{}/site-packages".format(*version)
+        return Installation(version, [str(site)])
+
+    @cached_property
+    def by_program(self) -> dict[str, Member]:
+        found: dict[str, Member] = {
+            path.removeprefix("bin/"): name
+            for name, record in self.records.items()
+            for path in record.placed
+            if path.startswith("bin/")
+        }
+        return found | {name: one for one in self._from_pip for name in one.programs}
+
+    def providers(self, modules: Iterable[str]) -> set[Member]:
+        found = {self._member(one) for one in self.python.providers(modules)}
+        return found.union(*(self._by_module.get(name, ()) for name in {*modules} - {"snakemake"}))
+
+    def closure(self, members: Iterable[Member]) -> frozenset[Member]:
+        return frozenset(reachable(members, self._needs))
+
+    @cached_property
+    def users_members(self) -> frozenset[Member]:
+        """All but what is there only for Snakemake, Python, the installers and a screen."""
+        members: set[Member] = {*self.records, *self._from_pip}
+        tooling = [one for one in members if TOOLING.fullmatch(name_of(one))]
+        unasked = self.closure([*tooling, *members.intersection(_FOR_A_SCREEN)])
+        return frozenset(members - unasked - {"matplotlib"})
+
+    def has_modules(self, member: Member) -> bool:
+        return isinstance(member, Installed) or bool(self.records[member].tops)
+
+    @cached_property
+    def strays(self) -> dict[str, list[Path]]:
+        """The files of each program, R package or activation script that no installer knows."""
+        known = {path for record in self.records.values() for path in record.placed}
+        known |= {f"bin/{name}" for name in self.by_program}
+        return {
+            path: sorted(package_files(entry)) if entry.is_dir() else [entry]
+            for place in _PLACES_OF_STRAYS
+            for entry in sorted((self.folder / place).glob("[!._]*"))
+            if (path := f"{place}/{entry.name}") not in known and not entry.is_symlink()
+        }
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        """Those of `conda env config vars`, and of an environment file's `variables`."""
+        file = self.folder / "conda-meta/state"
+        stored = json.loads(file.read_bytes()).get("env_vars", {}) if file.exists() else {}
+        return {name: str(value) for name, value in stored.items() if value != "***unset***"}
+
+    @cached_property
+    def _owners(self) -> dict[str, str]:
+        return {top: name for name, record in self.records.items() for top in record.tops}
+
+    @cached_property
+    def _by_module(self) -> dict[str, set[str]]:
+        found = defaultdict(set)
+        for name, record in self.records.items():
+            for top in record.tops:
+                found[top.partition(".")[0]].add(name)
+        return found
+
+    def _member(self, installed: Installed) -> Member:
+        """The INSTALLER file will not do: many conda packages say pip there."""
+        return self._by_distribution.get((installed.name, installed.version), installed)
+
+    @cached_property
+    def _by_distribution(self) -> dict[tuple[str, str], str]:
+        pattern = re.compile(r"([^-]+)-([^-]+?)(-py[\d.]+)?\.(dist|egg)-info")
+        found = ((pattern.fullmatch(top), owner) for top, owner in self._owners.items())
+        return {(canonicalize_name(at[1]), at[2]): owner for at, owner in found if at}
+
+    @cached_property
+    def _from_pip(self) -> list[Installed]:
+        installed = self.python.by_name.values()
+        return [one for one in installed if self._member(one) is one and not one.is_from_conda]
+
+    @cached_property
+    def _replacements(self) -> dict[str, Installed]:
+        """What pip has installed over a conda package."""
+        by_name = {one.name: one for one in self._from_pip}
+        owners = self._by_distribution.items()
+        return {owner: by_name[name] for (name, _), owner in owners if name in by_name}
+
+    def _needs(self, member: Member) -> Iterator[Member]:
+        if isinstance(member, Installed):
+            yield "python"
+            yield from map(self._member, self.python.with_dependencies([member], None)[0])
+            yield from (name for name, one in self._replacements.items() if one is member)
+        else:
+            yield from filter(self.records.__contains__, self.packages[member].needs)
+            yield from filter(None, [self._replacements.get(member)])
+
+
+def name_of(member: Member) -> str:
+    return member if isinstance(member, str) else member.name
+
+
+def _read(file: Path) -> Record:
+    try:
+        record = json.loads(file.read_bytes())
+        checksum = record.get("sha256") or record.get("md5") or ""
+        package = Package(record["url"], checksum, tuple(record.get("depends") or ()))
+        if package.name != record["name"]:
+            raise ValueError(package.name)
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise SoftwareError(
+            f"{printable(str(file))} does not say where its package is from. Install that again."
+        ) from error
+    files = record.get("files") or ()
+    tops = {found[1] for found in map(_IN_SITE.match, files) if found} - {
+        "__pycache__",
+        "README.txt",
+    }
+    placed = {
+        f"{place}/{path[len(place) + 1 :].partition('/')[0]}"
+        for place in _PLACES_OF_STRAYS
+        for path in files
+        if path.startswith(f"{place}/")
+    }
+    cached = record.get("package_tarball_full_path") or ""
+    cached = cached if os.path.isfile(cached) and checksum else ""
+    return Record(package, record.get("size") or 0, frozenset(tops), frozenset(placed), cached)

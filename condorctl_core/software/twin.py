@@ -1,0 +1,259 @@
+"""The twin of a conda environment on the laptop: the same packages, for the nodes.
+
+It travels in parts, which are unpacked into one folder. So jobs that need a little more than
+others share the large archives with them.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+
+from condorctl_core.errors import SoftwareError
+from condorctl_core.software.activation import (
+    activation_script,
+    export_line,
+    finishing_script,
+    variable_lines,
+)
+from condorctl_core.software.cache import cached_build, fingerprint_of
+from condorctl_core.software.editable import on_node
+from condorctl_core.software.installed import Installed
+from condorctl_core.software.logins import without_logins
+from condorctl_core.software.package import Package, in_order
+from condorctl_core.software.pixi import PixiEnvironment
+from condorctl_core.software.prefix import Member, Prefix
+from condorctl_core.software.target import Target
+from condorctl_core.software.tree import Tree
+from condorctl_core.task import Bundle
+from condorctl_core.text import printable, some_of
+from condorctl_core.units import MB
+
+# As downloaded. Of a larger environment, such as Anaconda's, a job gets only what it names.
+_LARGEST_WHOLE = 1024 * MB
+_SMALL_TOOLS = 200 * MB
+_NEVER_NEEDED = re.compile(r"snakemake.*|conda(-.*)?|(lib|micro)?mamba.*")
+_MOST_SHOWN = 30
+
+Part = frozenset[Member]
+
+
+@cache
+def twin_of(
+    prefix: Prefix, named: Part, with_tools: bool, cuda: bool, is_alone: bool = False
+) -> "Twin":
+    """It has what is `named`, and all the user's Python packages, which others may import.
+
+    `with_tools` adds the user's other packages, which any program may call. If they are small
+    they come anyway, since a library may look for one and quietly do without.
+    """
+
+    def size_of(members: Part) -> int:
+        return sum(prefix.records[one].size for one in members if isinstance(one, str))
+
+    libraries = prefix.closure(filter(prefix.has_modules, prefix.users_members))
+    tools = prefix.closure(prefix.users_members)
+    with_tools = with_tools or size_of(tools - libraries) <= _SMALL_TOOLS
+    tools = tools if with_tools else frozenset()
+    size = size_of(libraries | tools)
+    needed = prefix.closure(named)
+    python = prefix.closure({"python"} & needed)
+    parts = (libraries, tools, python, needed) if size <= _LARGEST_WHOLE else (python, needed)
+    return Twin(prefix, parts, named, with_tools, cuda, is_alone)
+
+
+@dataclass(frozen=True)
+class Twin:
+    """Each of `parts` has all that its members need, and travels without the earlier ones."""
+
+    prefix: Prefix
+    parts: tuple[Part, ...]
+    named: Part
+    with_strays: bool
+    cuda: bool
+    is_alone: bool
+
+    @cached_property
+    def fingerprint(self) -> str:
+        members = sorted(map(self._identity, self._members))
+        facts = members, self._stray_stamps, self._variables, self.cuda, self.is_alone
+        return fingerprint_of("twin", *facts)
+
+    @property
+    def surrounds(self) -> bool:
+        """Whether, on the laptop, it is active before the workflow sets its own variables."""
+        return not self.is_alone
+
+    @cached_property
+    def sources(self) -> list[Path]:
+        installed = (one for one in self._members if isinstance(one, Installed))
+        scripts = self._pixi.scripts if self._pixi else []
+        return sorted({*scripts, *(file for one in installed for file in one.sources)})
+
+    def build(self, arch: str) -> Bundle:
+        from condorctl_core.software.counterparts import linux_name
+
+        target = Target.of(arch, self.cuda)
+        available, remarks = self._packages_for(target)
+        names = {one: linux_name(one, target) for one in self._members if isinstance(one, str)}
+        if lacking := sorted(
+            one for one in names if one in self.named and names[one] not in available
+        ):
+            raise SoftwareError(
+                f"There is no build of {some_of(lacking)}, from {self._title}, "
+                f"for {target.subdir} nodes. Use another package, or add `localrule: True`."
+            )
+        bundles, sent = [], set[Package | Installed]()
+        for part in self.parts:
+            packages = in_order(available, [names[one] for one in part if isinstance(one, str)])
+            packages = [one for one in packages if one not in sent]
+            installed = [one for one in part if isinstance(one, Installed) and one not in sent]
+            sent.update(packages, installed)
+            if packages or installed:
+                bundles.append(self._build_part(packages, installed, available, target))
+        if self._stray_stamps:
+            bundles.append(self._build_strays(target))
+        return self._joined(bundles, remarks)
+
+    @cached_property
+    def _members(self) -> Part:
+        return frozenset().union(*self.parts)
+
+    @cached_property
+    def _pixi(self) -> PixiEnvironment | None:
+        return PixiEnvironment.at(self.prefix.folder)
+
+    @property
+    def _title(self) -> str:
+        return printable(f"the environment {self.prefix.folder}")
+
+    @cached_property
+    def _variables(self) -> str:
+        folders = {str(self.prefix.folder): '"$CONDA_PREFIX"', str(Path.cwd()): on_node(Path.cwd())}
+        lines = [export_line(name, value, folders) for name, value in self.prefix.variables.items()]
+        return "\n".join([*lines, self._pixi.activation if self._pixi else ""])
+
+    @cached_property
+    def _strays(self) -> dict[str, list[Path]]:
+        strays = self.prefix.strays.items()
+        return {name: files for name, files in strays if self.with_strays or name.startswith("etc")}
+
+    @cached_property
+    def _stray_stamps(self) -> list[tuple[str, int, int]]:
+        statuses = ((file, file.stat()) for files in self._strays.values() for file in files)
+        return [(str(file), status.st_size, status.st_mtime_ns) for file, status in statuses]
+
+    def _identity(self, member: Member) -> str:
+        if isinstance(member, Installed):
+            return member.fingerprint
+        return without_logins(self.prefix.packages[member].url)
+
+    def _packages_for(self, target: Target) -> tuple[dict[str, Package], list[str]]:
+        """Of the whole environment, so that all its jobs agree. With how they differ from it."""
+        from condorctl_core.software import counterparts
+
+        own = self.prefix.packages
+        if counterparts.fit(own, target):
+            return own, []
+        wanted = {name: one for name, one in own.items() if not _NEVER_NEEDED.fullmatch(name)}
+        found = self._pixi.locked(target.subdir) if self._pixi else {}
+        if not counterparts.fit(found, target):
+            found = self._solved(wanted, target)
+        return found, counterparts.differences(wanted, found, target)
+
+    def _solved(self, wanted: dict[str, Package], target: Target) -> dict[str, Package]:
+        from condorctl_core.software import counterparts
+
+        def solve_in(folder: Path) -> Bundle:
+            found = counterparts.solve_alike(wanted, target).values()
+            rows = [astuple(replace(one, url=without_logins(one.url))) for one in found]
+            (folder / "packages.json").write_text(json.dumps(rows))
+            return Bundle({"packages.json": folder / "packages.json"}, "", "")
+
+        fingerprint = fingerprint_of("alike", sorted(map(self._identity, wanted)))
+        title = f"the list of packages for {self._title}"
+        (file,) = cached_build(title, fingerprint, target, solve_in).files.values()
+        rows = json.loads(file.read_bytes())
+        found = (Package(url, checksum, tuple(depends)) for url, checksum, depends in rows)
+        return {package.name: package for package in found}
+
+    def _build_part(
+        self,
+        packages: Sequence[Package],
+        installed: Sequence[Installed],
+        available: dict[str, Package],
+        target: Target,
+    ) -> Bundle:
+        python = available["python"].version_numbers[:2] if "python" in available else ()
+        urls = [without_logins(one.url) for one in packages]
+        fingerprint = fingerprint_of("part", urls, sorted(map(self._identity, installed)), python)
+
+        def build_in(folder: Path) -> Bundle:
+            from condorctl_core.software import archive, linking, wheels
+
+            with Tree(folder) as tree:
+                linked = linking.link(tree, list(map(self._nearest_copy, packages)), python)
+                if installed:
+                    _, lacking = self.prefix.python.with_dependencies(installed, target.machine)
+                    site = wheels.Site(tree, linked.site_packages, python, target)
+                    site.mirror(sorted(installed, key=lambda one: one.name), lacking)
+                variables = variable_lines(tree, {})
+                activate = activation_script(variables, has_python=False, is_alone=True)
+                finish = finishing_script(tree, "your environment", linked.records, None, activate)
+                return archive.pack(tree, folder, target, variables, finish, fingerprint[:16])
+
+        needed = {name for one in packages for name in one.needs}
+        names = {*(one.name for one in packages), *(one.name for one in installed)} - needed
+        title = f"{some_of(sorted(names) or ['python'], 3)} of {self._title}"
+        # Whether the nodes have a GPU no longer matters, once the packages are chosen.
+        return cached_build(title, fingerprint, replace(target, cuda=""), build_in)
+
+    def _nearest_copy(self, package: Package) -> Package:
+        record = self.prefix.records.get(package.name)
+        if record and record.cached_file and record.package == package:
+            return replace(package, url=Path(record.cached_file).as_uri())
+        return package
+
+    def _build_strays(self, target: Target) -> Bundle:
+        prefix, subdirs = self.prefix.folder, {one.subdir for one in self.prefix.packages.values()}
+
+        def build_in(folder: Path) -> Bundle:
+            from condorctl_core.software import archive
+
+            is_foreign = bool(subdirs - {"noarch", target.subdir})
+            left = [name for name, own in self._strays.items() if is_foreign and _is_compiled(own)]
+            with Tree(folder) as tree:
+                for name in self._strays.keys() - left:
+                    for file in self._strays[name]:
+                        tree.copy(
+                            file.relative_to(prefix).as_posix(), file, text_placeholder=str(prefix)
+                        )
+                bundle = archive.pack(tree, folder, target, "", stem="strays")
+            remarks = [f"nothing in place of {name}, which was compiled here" for name in left]
+            return replace(bundle, remarks="\n".join(remarks))
+
+        title = f"what was added by hand to {self._title}"
+        return cached_build(title, fingerprint_of("strays", self._stray_stamps), target, build_in)
+
+    def _joined(self, bundles: Sequence[Bundle], remarks: list[str]) -> Bundle:
+        variables = "\n".join([*(one.activate for one in bundles), self._variables])
+        remarks = [*remarks, *(line for one in bundles for line in one.remarks.splitlines())]
+        shown = f"Linux lacks some of {self._title}. Jobs get {some_of(remarks, _MOST_SHOWN)}."
+        return Bundle(
+            {name: file for one in bundles for name, file in one.files.items()},
+            "\n".join(one.install for one in bundles),
+            activation_script(variables, "python" in self._members, self.is_alone),
+            sum(one.unpacked_bytes for one in bundles),
+            shown if remarks else "",
+        )
+
+
+def _is_compiled(files: Iterable[Path]) -> bool:
+    """R's own data files are binary too, but the same everywhere."""
+    return any(
+        file.suffix in (".so", ".dylib")
+        or (file.parent.name == "bin" and b"\0" in file.read_bytes())
+        for file in files
+    )

@@ -5,6 +5,7 @@ import argparse
 import overhead
 import peer
 import scheduling
+import software
 import transfers
 from bench import open_bench
 
@@ -14,6 +15,7 @@ CASES = {
         *(scheduling.chain, scheduling.fan, scheduling.stock_chain, scheduling.packing),
         *(transfers.large_file, transfers.small_files, transfers.unchanged_inputs),
         *(overhead.node_cpu, overhead.large_project, overhead.home_folder, scheduling.scale),
+        software.software,
     )
 }
 

@@ -53,9 +53,9 @@ def _one_job_project(bench: Bench, directive: str) -> Project:
     return project
 
 
-def _whole_job(project: Project) -> float:
+def whole_job(project: Project, env: dict[str, str] | None = None) -> float:
     """Takes a real job's files from the access point, and runs them where the time can be read."""
-    with project.start() as snakemake:
+    with project.start("--forceall", "--sdm", "conda", env=env) as snakemake:
         [ad] = wait_for(project.queue, seconds=600)
         snakemake.kill()
         snakemake.wait()
@@ -73,12 +73,12 @@ def _whole_job(project: Project) -> float:
 
 def node_cpu(bench: Bench) -> None:
     for kind, (directive, target) in RULES.items():
-        cpu = _whole_job(_one_job_project(bench, directive))
+        cpu = whole_job(_one_job_project(bench, directive))
         show(f"a {kind} job on its node", f"{cpu:.3f} CPU seconds", f"under {target}", cpu < target)
 
 
 def large_project(bench: Bench) -> None:
-    bare, chance = _whole_job(_one_job_project(bench, _SHELL)), random.Random(0)
+    bare, chance = whole_job(_one_job_project(bench, _SHELL)), random.Random(0)
     files = {
         f"folder{number // 50}/file{number}.txt": chance.randbytes(chance.randint(512, 4096)).hex()
         for number in range(2000)
@@ -88,7 +88,7 @@ def large_project(bench: Bench) -> None:
         project.write(files=files)
         if kind == "tracked":
             shell(f"cd {project.folder} && git init -q && git add .")
-        cpu = _whole_job(project)
+        cpu = whole_job(project)
         figure = f"{cpu - bare:.3f} CPU seconds more ({cpu:.3f}, {bare:.3f})"
         show(f"a shell job among 2,000 {kind} files", figure, "at most 0.2", cpu - bare <= 0.2)
 

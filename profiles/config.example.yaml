@@ -79,7 +79,7 @@ username:
 # Python for rules without `conda:`: "laptop", or the nodes' own interpreter, such as python3.
 # python: laptop
 
-# false: jobs get no twin of the laptop's conda, pixi or virtual environment.
+# Whether jobs get a twin of the laptop's conda, pixi or virtual environment.
 # twins: true
 
 # Software for shell rules that name none: an environment file, or an image.

@@ -132,8 +132,8 @@ class Installed:
         if self._source_folder and self.has_compiled_code:
             with suppress(OSError):
                 contents = contents, list(map(file_digest, project_files(self._source_folder)))
-        elif self._is_developed:
-            contents = self.pointers, self._text("entry_points.txt")
+        elif self.pointers:
+            contents = contents, self.pointers, self._text("entry_points.txt")
         return fingerprint_of(self.name, self.version, contents)
 
     @cached_property

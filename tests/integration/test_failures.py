@@ -78,7 +78,7 @@ def test_causes_that_only_the_laptop_knows(project):
     )
     output = project.run("--keep-going", succeeds=False, env={"LANG": "de_DE.UTF-8", "LC_ALL": ""})
     assert "Rule stray sorts in the C locale on the pool" in output
-    assert "Command not found on the node: samtools. Give the rule a `conda:`" in output
+    assert "Command not found on the node: samtools. Install it in a conda environment" in output
     assert ".git/HEAD exists here but was not sent. Add it to the rule's input." in output
     assert f"{project / 'data/a.fq'} is a path on this machine" in output
     assert "is missing output files: forgotten.txt" in output
@@ -157,7 +157,11 @@ def test_ctrl_c_without_a_link_says_what_remains(project):
     ("rule", "flags", "message"),
     [
         ('cwl: "tool.cwl"', (), "Rule second uses `cwl:`"),
-        ('conda: "mine"; shell: "true"', ("--sdm", "conda"), "names the conda environment 'mine'"),
+        (
+            'conda: "mine"; shell: "true"',
+            ("--sdm", "conda"),
+            "There is no conda environment 'mine'",
+        ),
         ("resources: gpus=1; run: print(rules)", (), "Rule second asks for a GPU, but its `run:`"),
     ],
 )

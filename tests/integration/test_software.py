@@ -13,7 +13,9 @@ import zstandard
 from condorctl_core import Command, Run, Task
 from condorctl_core.errors import SoftwareError
 from condorctl_core.software.conda import CondaEnvironment
+from condorctl_core.software.editable import sources_of
 from condorctl_core.software.python import laptop_python
+from condorctl_core.task import LaptopFile
 from support import software
 from support.software import (
     PLACEHOLDER,
@@ -32,8 +34,10 @@ OTHER_MINOR = "3.13" if MINOR == "3.12" else "3.12"
 
 def outcome_of(pool, *commands):
     """Run the commands of one task, one after another."""
+    sources = sources_of(recipe for command in commands for recipe in command.software)
+    inputs = {str(file).lstrip("/"): LaptopFile(file) for file in sources}
     with Run(pool.config()) as run:
-        task = Task("software", tuple((command,) for command in commands))
+        task = Task("software", tuple((command,) for command in commands), inputs=inputs)
         return run.submit(task).result()
 
 

@@ -45,7 +45,7 @@ class Plan:
             (reason == _BEHIND_OTHERS, member.rule.name, reason)
             for job, reason in self.waiting.items()
             for member in members_of(job)
-            if internals.kind(member.rule) != "none" or member.output
+            if internals.rules.kind(member.rule) != "none" or member.output
         )
         lines = [
             printable(f"  {counted(counts[key], 'job')} of rule {key[1]}, which {key[2]}")
@@ -67,7 +67,10 @@ def detach(workflow: Workflow, run: Run, renderer: Renderer, reporter: Reporter)
     if not plan.steps:
         logger.warning("No job can be handed over. Run the command without --condorssh-detach.")
     else:
-        max_jobs, keep_going = internals.job_limit(workflow), workflow.execution_settings.keep_going
+        max_jobs, keep_going = (
+            internals.scheduler.job_limit(workflow),
+            workflow.execution_settings.keep_going,
+        )
         try:
             dagman = run.detach(list(plan.steps.values()), max_jobs, keep_going)
         except CondorctlError:
@@ -91,7 +94,7 @@ def how_to_follow(run_id: str) -> str:
 
 def _make_plan(workflow: Workflow, renderer: Renderer) -> Plan:
     """Also makes sure that no old output of the remaining jobs can pass for a new one."""
-    plan, parents = Plan(), internals.remaining_graph(workflow)
+    plan, parents = Plan(), internals.dag.remaining_graph(workflow)
     order = list(TopologicalSorter(parents).static_order())
     for job in order:
         if reason := _obstacle(workflow, job, parents[job], plan):
@@ -100,10 +103,10 @@ def _make_plan(workflow: Workflow, renderer: Renderer) -> Plan:
     candidates = [job for job in order if job not in plan.waiting]
     renderer.clear_outputs([one for job in candidates for one in members_of(job)])
     for job in order:
-        internals.mark_incomplete(job)
+        internals.files.mark_incomplete(job)
 
     renderer.refresh()
-    limits = internals.resource_limits(workflow)
+    limits = internals.scheduler.resource_limits(workflow)
     for job in candidates:
         try:
             if not plan.waiting.keys().isdisjoint(parents[job]):
@@ -122,15 +125,17 @@ def _make_plan(workflow: Workflow, renderer: Renderer) -> Plan:
 def _obstacle(workflow: Workflow, job: Job, parents: set[Job], plan: Plan) -> str | None:
     members = members_of(job)
     inputs = [file for member in members for file in member.input]
-    if internals.has_failed(workflow, job):
+    if internals.scheduler.has_failed(workflow, job):
         return "has failed"
-    if any(internals.is_flagged(file, "checkpoint_target") for file in inputs):
+    if any(internals.files.is_flagged(file, "checkpoint_target") for file in inputs):
         return "depends on a checkpoint's result"
-    if any(internals.awaits_queue(member) for member in members):
+    if any(internals.jobs.awaits_queue(member) for member in members):
         return "takes its input from a queue"
     if job.is_local:
         return "runs on this machine"
-    if any(internals.is_flagged(file, "update") for member in members for file in member.output):
+    if any(
+        internals.files.is_flagged(file, "update") for member in members for file in member.output
+    ):
         return "updates an output in place"
     if not plan.waiting.keys().isdisjoint(parents):
         return _BEHIND_OTHERS
@@ -152,7 +157,7 @@ def _tries(
     previous: object = None
     for attempt in range(job.attempt, job.restart_times + 2):
         try:
-            internals.evaluate_anew(job, attempt)
+            internals.jobs.evaluate_anew(job, attempt)
             values = [dict(member.resources.items()) for member in members_of(job)]
             if values == previous:
                 tasks.append(tasks[-1])
@@ -175,17 +180,17 @@ def _tries(
 def _render(renderer: Renderer, job: Job, plan: Plan) -> Rendering:
     guessing = []
     for member in members_of(job):
-        if internals.has_unknown_params(member):
+        if internals.jobs.has_unknown_params(member):
             raise _MustWaitError("has params that read an input not yet made")
-        unknown = internals.unknown_resources(member)
-        guessed = internals.guessed_resources(member.rule)
+        unknown = internals.jobs.unknown_resources(member)
+        guessed = internals.rules.guessed_resources(member.rule)
         if own := sorted(unknown - guessed, key=lambda name: "_mb" not in name):
             raise _MustWaitError(f"computes `{own[0]}` from an input not yet made")
         guessing += [member] * bool(unknown & guessed)
     rendering = renderer.render(job)
     scripts = (command.script for command in rendering.task.commands())
-    is_opaque = any(internals.kind(member.rule) != "shell" for member in guessing)
-    if is_opaque or any(internals.UNKNOWN in script for script in scripts):
+    is_opaque = any(internals.rules.kind(member.rule) != "shell" for member in guessing)
+    if is_opaque or any(internals.jobs.UNKNOWN in script for script in scripts):
         raise _MustWaitError(_GUESSES_MATTER)
     plan.guessing.update(member.rule.name for member in guessing)
     return rendering

@@ -72,7 +72,6 @@ class Driver:
         self._lacking: deque[tuple[Job, Rendering, Outcome, Lack]] = deque()
         self._ask_for_a_round: Callable[[], None] = lambda: None
 
-        internals.check()
         if workflow.remote_execution_settings.immediate_submit:
             raise WorkflowError(
                 "condorssh does not support --immediate-submit. Use --condorssh-detach."
@@ -84,7 +83,7 @@ class Driver:
 
     def schedule(self, run_scheduler: Callable[[], bool]) -> bool:
         speed_up_scheduling(self._workflow)
-        self._ask_for_a_round = internals.in_each_round(self._workflow, self._try_again)
+        self._ask_for_a_round = internals.scheduler.in_each_round(self._workflow, self._try_again)
         with self._hooks:
             return self._steer(run_scheduler)
 
@@ -108,11 +107,11 @@ class Driver:
                 if (all_went_well := steering.schedule(run_scheduler)) is not None:
                     return all_went_well
                 detach(self._workflow, run, renderer, self._reporter)
-                is_success = internals.ended_well(self._workflow)
+                is_success = internals.scheduler.ended_well(self._workflow)
                 self._end(lambda run: run.close(completed=True))
         finally:
             self._end(Run.close)
-        internals.skip_onsuccess(self._workflow)
+        internals.execution.skip_onsuccess(self._workflow)
         return is_success
 
     def start(self, jobs: list[Job]) -> None:
@@ -135,7 +134,7 @@ class Driver:
         for job in sorted(jobs, key=lambda job: (-job.priority, job.name)):
             self._executor.printjob(job)
             self._executor.report_job_submission(SubmittedJobInfo(job))
-            if not job.is_group() and internals.fetch_from_cache(self._workflow, job):
+            if not job.is_group() and internals.cache.fetch_from_cache(self._workflow, job):
                 self._executor.report_job_success(SubmittedJobInfo(job))
             elif rendering := self._render(renderer, job):
                 batch[job], task = rendering, rendering.task
@@ -157,7 +156,7 @@ class Driver:
 
     def finish(self) -> None:
         connection = self._connection
-        self._end(lambda run: run.close(completed=internals.ended_well(self._workflow)))
+        self._end(lambda run: run.close(completed=internals.scheduler.ended_well(self._workflow)))
         if connection and (words := closing_words(connection[0].id)):
             logger.info(words)
 
@@ -204,10 +203,10 @@ class Driver:
 
     def _survey(self) -> None:
         """Refuse bad rules and build software before any job is queued. Checkpoints add jobs."""
-        if self._dag_version == (version := internals.dag_version(self._workflow)):
+        if self._dag_version == (version := internals.dag.dag_version(self._workflow)):
             return
         is_first, self._dag_version = self._dag_version is None, version
-        jobs = internals.unfinished_jobs(self._workflow)
+        jobs = internals.dag.unfinished_jobs(self._workflow)
         local_rules.check_jobs(jobs)
         started = {member for job in self._tasks for member in members_of(job)}
         self._unstarted = {job for job in jobs if not job.is_local} - started
@@ -234,7 +233,7 @@ class Driver:
             run = Run(
                 config,
                 project=self._project,
-                goal=fingerprint(internals.goal(self._workflow)),
+                goal=fingerprint(internals.execution.goal(self._workflow)),
                 folder=_FOLDER.absolute(),
                 keep_results=True,
             )

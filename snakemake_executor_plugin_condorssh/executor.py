@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from snakemake_interface_common.exceptions import WorkflowError
@@ -25,13 +25,16 @@ def as_workflow_errors() -> Iterator[None]:
 class Executor(RealExecutor):
     def __post_init__(self) -> None:
         from snakemake_executor_plugin_condorssh.driver import Driver
+        from snakemake_executor_plugin_condorssh.startup import prepared_late
 
-        with as_workflow_errors():
+        with as_workflow_errors(), ExitStack() as hooks:
+            hooks.enter_context(prepared_late(self.workflow))
             self._driver = Driver(self)
+            self._hooks = hooks.pop_all()
 
     def schedule(self, run_scheduler: Callable[[], bool]) -> bool:
         """Called by us, in place of the scheduler's loop. Gives whether all went well."""
-        with as_workflow_errors():
+        with as_workflow_errors(), self._hooks:
             return self._driver.schedule(run_scheduler)
 
     def run_jobs(self, jobs: list[Any]) -> None:

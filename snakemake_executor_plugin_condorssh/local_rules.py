@@ -17,25 +17,27 @@ _unannounced: WeakKeyDictionary[Rule, str] = WeakKeyDictionary()
 def keep_on_laptop(workflow: Workflow) -> None:
     """Make local the `run:` rules whose body cannot be sent, and templates inside groups."""
     for rule in workflow.rules:
-        kind = internals.kind(rule)
+        kind = internals.rules.kind(rule)
         if kind == "template_engine":
-            internals.make_local(workflow, rule)
+            internals.rules.make_local(workflow, rule)
         is_for_pool = kind == "run" and not workflow.is_local(rule)
-        if is_for_pool and (reason := obstacle(internals.rule_function(rule))):
+        if is_for_pool and (reason := obstacle(internals.rules.rule_function(rule))):
             _unannounced[rule] = reason
-            internals.make_local(workflow, rule)
+            internals.rules.make_local(workflow, rule)
 
 
 def check_jobs(jobs: Iterable[Job]) -> None:
     """Refuse what cannot run anywhere, and say once which rules run on the laptop unasked."""
     for job in jobs:
         name = job.rule.name
-        if not job.is_local and internals.kind(job.rule) == "cwl":
+        if not job.is_local and internals.rules.kind(job.rule) == "cwl":
             raise TaskError(
                 f"Rule {name} uses `cwl:`, which cannot run on the pool. Add `localrule: True`."
             )
+        if not job.is_local:
+            internals.rules.require_features(job.rule)
         if reason := _unannounced.pop(job.rule, None):
-            if may_use_gpu(internals.declared_resources(job.rule)):
+            if may_use_gpu(internals.rules.declared_resources(job.rule)):
                 raise TaskError(
                     f"Rule {name} asks for a GPU, but its `run:` body cannot be sent to the pool: "
                     f"{reason}. Pass what it needs through `params:`, or use `script:`."

@@ -28,7 +28,7 @@ def signed_locks(workflow: Workflow) -> Iterator[None]:
     here = places()
     # As the first release names this place.
     known = {*here, _short(socket.gethostname(), str(state_folder()))}
-    for first_line, remove in internals.lock_holders(workflow):
+    for first_line, remove in internals.locks.lock_holders(workflow):
         match first_line.split():
             case [signature, there, owner, _] if signature == _SIGNATURE and owner.isalnum():
                 if not known.isdisjoint(there.split(",")) and not is_alive(owner):
@@ -37,7 +37,7 @@ def signed_locks(workflow: Workflow) -> Iterator[None]:
 
     owner = secrets.token_hex(8)
     sign_of_life = SignOfLife(owner)
-    internals.sign_locks(workflow, f"{_SIGNATURE} {','.join(here)} {owner}")
+    internals.locks.sign_locks(workflow, f"{_SIGNATURE} {','.join(here)} {owner}")
     try:
         yield
     finally:

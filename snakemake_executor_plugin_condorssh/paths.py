@@ -212,8 +212,8 @@ class Tree:
             if text == str(value):
                 return value
             return text if isinstance(value, str) else type(value)(text)
-        if internals.is_named_list(value):
-            return internals.named_list(value, map(self.rewrite_value, value))
+        if internals.values.is_named_list(value):
+            return internals.values.named_list(value, map(self.rewrite_value, value))
         if type(value) in (list, tuple):
             return type(value)(map(self.rewrite_value, value))
         if type(value) is dict:

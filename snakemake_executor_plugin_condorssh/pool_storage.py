@@ -27,7 +27,7 @@ from snakemake_storage_plugin_condorssh.stored import (
 
 def local_default_prefix(workflow: Workflow, config: Config) -> str | None:
     """If the default provider is this pool."""
-    provider, _ = internals.default_storage(workflow)
+    provider, _ = internals.storage.default_storage(workflow)
     if isinstance(provider, StorageProvider) and provider.config.address == config.address:
         return provider.local_default_prefix
     return None
@@ -41,7 +41,7 @@ class PoolStorage:
         self._address = config.address
 
     def stored(self, file: str) -> StorageObject | None:
-        stored = internals.storage_object(file)
+        stored = internals.storage.storage_object(file)
         is_ours = isinstance(stored, StorageObject) and stored.retrieve
         return stored if is_ours and stored.provider.config.address == self._address else None
 
@@ -51,7 +51,7 @@ class PoolStorage:
 
     @contextmanager
     def kept_off_the_laptop(self) -> Iterator[None]:
-        contexts = internals.StorageContexts(
+        contexts = internals.storage.StorageContexts(
             retrieving=lambda members: self._staying(not any(one.is_local for one in members)),
             finishing=self._finishing,
             ensuring=_ensuring,
@@ -59,7 +59,7 @@ class PoolStorage:
             # Snakemake 9.20 deletes from storage only what it does not retrieve.
             deleting_temp=self._staying,
         )
-        with internals.around_storage(contexts, self._protect):
+        with internals.storage.around_storage(contexts, self._protect):
             yield
 
     def clear_outputs(self, members: Iterable[Job]) -> None:
@@ -96,7 +96,9 @@ class PoolStorage:
     def fetch_what_is_read_here(self, job: Job, members: list[Job]) -> None:
         """A params or resources function may open or list an input."""
         for member in members:
-            if any(map(self.stored, member.input)) and internals.computes_from_input(member.rule):
+            if any(map(self.stored, member.input)) and internals.rules.computes_from_input(
+                member.rule
+            ):
                 self._fetch_for(job, member)
 
     def _fetch_for(self, job: Job, member: Job) -> None:
@@ -104,9 +106,9 @@ class PoolStorage:
         # Under detach, an unknown value is more likely due to an input that is yet to be made.
         may_guess = all(map(self.exists, member.input))
         while waiting:
-            internals.evaluate_anew(job, job.attempt)
+            internals.jobs.evaluate_anew(job, job.attempt)
             with accessed_paths() as paths:
-                is_unknown = internals.has_unknown_values(member)
+                is_unknown = internals.jobs.has_unknown_values(member)
             read = {own for own in waiting if any(is_below(path, _local(own)) for path in paths)}
             if not read and is_unknown and may_guess:
                 read = {min(waiting, key=StorageObject.local_footprint)}
@@ -115,7 +117,7 @@ class PoolStorage:
             for stored in read:
                 fetch(stored, f"params or resources of rule {member.rule.name} may read it")
             waiting -= read
-        internals.evaluate_anew(job, job.attempt)
+        internals.jobs.evaluate_anew(job, job.attempt)
 
     def _staying(self, is_for_pool: bool = True) -> AbstractContextManager[None]:
         return set_for_now(STAYING_ON, self._address if is_for_pool else None)
@@ -135,7 +137,7 @@ class PoolStorage:
         return list(filter(None, map(self.stored, (*job.output, *job.log))))
 
     def _protect(self, file: str) -> bool:
-        stored = internals.storage_object(file)
+        stored = internals.storage.storage_object(file)
         if isinstance(stored, StorageObject):
             stored.protect()
         return isinstance(stored, StorageObject) and not stored.retrieve
@@ -154,7 +156,7 @@ def _local(stored: StorageObject) -> str:
 
 def _check_replaceable(file: str, stored: StorageObject) -> None:
     name, facts = printable(stored.query), stored.catalog.facts(stored.pool_path)
-    if internals.is_flagged(file, "update"):
+    if internals.files.is_flagged(file, "update"):
         raise TaskError(
             f"{name} is an update() output, and a failed job could not put its old version back "
             "on the pool. Keep it on this machine, with local() if storage is the default."

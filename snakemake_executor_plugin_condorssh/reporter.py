@@ -94,7 +94,7 @@ class Reporter:
             )
         for member in rendering.members:
             own = resources.known(dict(member.resources.items()))
-            for remark in resources.remarks(own, internals.guessed_resources(member.rule)):
+            for remark in resources.remarks(own, internals.rules.guessed_resources(member.rule)):
                 self.say_once(remark, printable(f"Rule {member.rule.name}: {remark}"))
 
     def unsendable(self, job: Job, reason: str) -> None:
@@ -127,10 +127,10 @@ class Reporter:
             for number, member in enumerate(rendering.members):
                 if member.benchmark:
                     measurements = list(map(_measurement, outcome.usage.get(number, ())))
-                    internals.write_benchmark(self._workflow, member, measurements)
+                    internals.jobs.write_benchmark(self._workflow, member, measurements)
                     if stored := rendering.storage.stored(member.benchmark):
                         stored.store_object()
-                internals.store_in_cache(self._workflow, member)
+                internals.cache.store_in_cache(self._workflow, member)
         except (OSError, WorkflowError) as error:
             self._fail(job, printable(f"{name} ran, but its results could not be saved: {error}"))
         else:

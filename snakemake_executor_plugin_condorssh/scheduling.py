@@ -21,8 +21,8 @@ def speed_up_scheduling(workflow: Workflow) -> None:
         jobs = list(ready)
         return jobs if len(jobs) <= room else heapq.nlargest(room, jobs, key=urgency)
 
-    internals.select_jobs_with(workflow, choose)
-    internals.skip_empty_rounds(workflow)
+    internals.scheduler.select_jobs_with(workflow, choose)
+    internals.scheduler.skip_empty_rounds(workflow)
     # The DAG and all modules are here to stay, so the garbage collector need not scan them.
     gc.freeze()
 
@@ -30,5 +30,7 @@ def speed_up_scheduling(workflow: Workflow) -> None:
 def _urgency(job: Job) -> tuple[float, int, int]:
     """As in Snakemake: priority, then the temporary files that it frees, then the largest input."""
     sizes = {file: os.path.getsize(file) for file in job.input if os.path.isfile(file)}
-    temporary = sum(size for file, size in sizes.items() if internals.is_flagged(file, "temp"))
+    temporary = sum(
+        size for file, size in sizes.items() if internals.files.is_flagged(file, "temp")
+    )
     return job.priority, temporary, sum(sizes.values())

@@ -18,7 +18,8 @@ from condorctl_core.software.laptop import Choice, Chooser
 from condorctl_core.software.python import laptop_python
 from condorctl_core.task import Bundle, LaptopFile, PoolFile, Software
 from snakemake_executor_plugin_condorssh import internals
-from snakemake_executor_plugin_condorssh.internals import Deployment, Job, Workflow
+from snakemake_executor_plugin_condorssh.internals import Job, Workflow
+from snakemake_executor_plugin_condorssh.internals.software import Deployment
 from snakemake_executor_plugin_condorssh.render.snakemake_modules import SnakemakeModules
 from snakemake_executor_plugin_condorssh.resources import may_use_gpu
 
@@ -124,10 +125,10 @@ class SoftwareChooser:
 
     def provide(self, job: Job, need: Need, learned: Uses, may_launch: bool = True) -> Provision:
         """`learned` is what the rule's jobs have turned out to lack."""
-        config, own = self._config, internals.deployment(self._workflow, job)
+        config, own = self._config, internals.software.deployment(self._workflow, job)
         provision = Provision(need, learned, own)
         # Not the job's own resources, which may only be computed once its inputs exist.
-        cuda = may_use_gpu(internals.declared_resources(job.rule))
+        cuda = may_use_gpu(internals.rules.declared_resources(job.rule))
         has_image = bool(self._image_name(job, bool(need.python)))
         has_none = own == Deployment() and not has_image
         if has_none and laptop.is_wanted(config):
@@ -177,8 +178,8 @@ class SoftwareChooser:
         provision.software += [file] if file else []
 
     def _image_name(self, job: Job, uses_python: bool) -> str | None:
-        own = internals.deployment(self._workflow, job)
-        declared = internals.declared_resources(job.rule).get("container_image")
+        own = internals.software.deployment(self._workflow, job)
+        declared = internals.rules.declared_resources(job.rule).get("container_image")
         name = job.resources.get("container_image") if declared is ... else declared
         gets_default = not uses_python and own == Deployment()
         name = name or own.image or (gets_default and self._config.default_container)
@@ -190,8 +191,8 @@ class SoftwareChooser:
         return list(laptop_python(need.uses.modules, unless))
 
     def _environment_file(self, job: Job, uses_python: bool, cuda: bool) -> CondaEnvironment | None:
-        own = internals.deployment(self._workflow, job)
-        declared = internals.declared_resources(job.rule)
+        own = internals.software.deployment(self._workflow, job)
+        declared = internals.rules.declared_resources(job.rule)
         default = self._config.default_conda
         has_own = own != Deployment() or declared.get("container_image")
         name = own.conda_file or (default and not has_own and not uses_python and str(default))
@@ -207,7 +208,7 @@ class SoftwareChooser:
 
     def _read(self, job: Job, name: str, cuda: bool) -> CondaEnvironment:
         def read(suffix: str | None) -> bytes | None:
-            return internals.read_conda_file(self._workflow, job, suffix)
+            return internals.software.read_conda_file(self._workflow, job, suffix)
 
         pins = {platform: read(f".{platform}.pin.txt") for platform in _CONDA_PLATFORMS}
         is_local = os.path.isfile(name)

@@ -10,6 +10,7 @@ from string import Formatter
 from typing import Any
 
 from snakemake.logging import logger
+from snakemake_interface_common.exceptions import WorkflowError
 
 from condorctl_core.config import Config
 from condorctl_core.errors import ConfigError, TaskError
@@ -40,8 +41,9 @@ def survey(chooser: SoftwareChooser, jobs: Iterable[Job], say: Say) -> list[Soft
     found: dict[str, Software] = {}
     needs: dict[Rule, Need] = {}
     # A rule's `conda:` may depend on wildcards.
-    for job in {(job.rule, job.conda_env_spec): job for job in jobs}.values():
+    for job in {(job.rule, internals.software.directive_of(job)): job for job in jobs}.values():
         need = needs[job.rule] = needs.get(job.rule) or _need_of(job.rule)
+        internals.rules.require_features(job.rule)
         provision = chooser.provide(job, need, Uses(), may_launch=False)
         warn_of_unsendable(job, provision, say)
         shared = (one for one in provision.software if isinstance(one, CondaEnvironment | Twin))
@@ -55,12 +57,12 @@ def for_a_dry_run(workflow: Workflow, load_config: Callable[[], Config]) -> None
         config = load_config()
     except ConfigError:
         config = Config(transport="local")
-    jobs = internals.unfinished_jobs(workflow)
-    for_the_pool = (job for job in jobs if not internals.is_local(workflow, job.rule))
+    jobs = internals.dag.unfinished_jobs(workflow)
+    for_the_pool = (job for job in jobs if not internals.rules.is_local(workflow, job.rule))
     warnings: dict[Hashable, str] = {}
     try:
         survey(SoftwareChooser(workflow, config), for_the_pool, warnings.__setitem__)
-    except TaskError as error:
+    except (TaskError, WorkflowError) as error:
         warnings[None] = str(error)
     for warning in warnings.values():
         logger.warning(warning)
@@ -96,9 +98,9 @@ def filled(template: str, values: Mapping[str, Any]) -> str:
 
 
 def _need_of(rule: Rule) -> Need:
-    kind, text = internals.kind(rule), filled(*internals.template(rule))
+    kind, text = internals.rules.kind(rule), filled(*internals.rules.template(rule))
     if kind == "run":
-        return Need(in_source(internals.run_source(rule)), PythonNeed.FOR_A_BODY)
+        return Need(in_source(internals.rules.run_source(rule)), PythonNeed.FOR_A_BODY)
     if kind == "script":
         suffix = os.path.splitext(text)[1].lower()
         uses = _in_file(os.path.join(str(rule.basedir), text))

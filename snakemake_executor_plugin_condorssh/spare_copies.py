@@ -52,7 +52,7 @@ class InterruptedOutputs:
         changed = [file for file in outputs if self._is_at_risk(file) and self._has_changed(file)]
         moved = []
         # This comes last, since Snakemake lists all its marks for each such question.
-        for file in internals.marked_incomplete(self._workflow, changed):
+        for file in internals.files.marked_incomplete(self._workflow, changed):
             if stored := self._storage.stored(file):
                 _keep_on_pool(stored)
             else:
@@ -71,25 +71,25 @@ class InterruptedOutputs:
                         delete(kept.parent)
 
     def _has_changed(self, file: str) -> bool:
-        _, recorded = internals.recorded_span(self._workflow, file)
+        _, recorded = internals.files.recorded_span(self._workflow, file)
         if stored := self._storage.stored(file):
             return stored.mtime() > recorded + _CLOCK_DOUBT_SECONDS
         return _last_change(file) > recorded
 
     def _is_at_risk(self, file: str) -> bool:
         """Whether it is there, would be deleted, and cannot be a node's half-written file."""
-        if internals.is_flagged(file, "update"):
+        if internals.files.is_flagged(file, "update"):
             return False
         if stored := self._storage.stored(file):
             facts = stored.catalog.facts(stored.pool_path)
             mode = (
                 facts.mode if facts and not self._project.config.is_shared(stored.pool_path) else 0
             )
-        elif internals.storage_object(file) or self._project.is_in_place(file):
+        elif internals.storage.storage_object(file) or self._project.is_in_place(file):
             return False
         else:
             mode = os.lstat(file).st_mode if os.path.lexists(file) else 0
-        is_folder = stat.S_ISDIR(mode) and internals.is_flagged(file, "directory")
+        is_folder = stat.S_ISDIR(mode) and internals.files.is_flagged(file, "directory")
         # Snakemake refuses to replace what is write-protected.
         return bool(mode & stat.S_IWUSR) and (stat.S_ISREG(mode) or is_folder)
 

@@ -6,7 +6,9 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
+from snakemake.logging import logger
 from snakemake_interface_executor_plugins.settings import SharedFSUsage
 
 from snakemake_executor_plugin_condorssh import internals, variables
@@ -17,11 +19,13 @@ from snakemake_storage_plugin_condorssh import StorageProvider
 if TYPE_CHECKING:
     from condorctl_core.config import Config
 
+_prepared_workflows: WeakSet[Workflow] = WeakSet()
+
 
 def install() -> None:
-    internals.check()
+    internals.require(internals.Feature.CORE)
     variables.watch()
-    internals.around_execution("condorssh", _prepared)
+    internals.execution.around_execution("condorssh", _prepared)
 
 
 def share_config(settings: object) -> None:
@@ -39,27 +43,58 @@ def pool_config(settings: object) -> "Config":
 
 
 @contextmanager
+def prepared_late(workflow: Workflow) -> Iterator[None]:
+    """Through Snakemake's API, a call may give no settings. We are then loaded only once the DAG is
+    built and the folder is locked, so the caller must see to what a killed run has left."""
+    if workflow in _prepared_workflows:
+        yield
+        return
+    internals.require(internals.Feature.CORE)
+    variables.take_all_since_the_process_began()
+    _share_the_filesystem(workflow)
+    with _hooked(workflow):
+        yield
+
+
+@contextmanager
 def _prepared(workflow: Workflow) -> Iterator[None]:
-    # Users of the official plugin pass `--shared-fs-usage none`, which would switch off ensure().
-    workflow.storage_settings.shared_fs_usage = SharedFSUsage.all()
+    _prepared_workflows.add(workflow)
+    _share_the_filesystem(workflow)
     # A job that a killed run had half recorded is adopted again, so this costs no work.
-    internals.rerun_incomplete(workflow)
+    internals.execution.rerun_incomplete(workflow)
 
     with ExitStack() as stack:
 
         def prepare() -> None:
-            from snakemake_executor_plugin_condorssh.local_rules import keep_on_laptop
             from snakemake_executor_plugin_condorssh.locks import signed_locks
 
-            internals.check_rules(workflow)
-            keep_on_laptop(workflow)
-            internals.lift_default_rate_limit(workflow)
-            stack.enter_context(internals.around_scheduling(workflow, partial(_schedule, workflow)))
-            stack.enter_context(internals.software_only_for_local_jobs(workflow))
-            if not workflow.dryrun:
+            stack.enter_context(_hooked(workflow))
+            internals.scheduler.lift_default_rate_limit(workflow)
+            if not workflow.dryrun and internals.has(internals.Feature.SIGNED_LOCKS):
                 stack.enter_context(signed_locks(workflow))
 
-        internals.before_dag(workflow, prepare)
+        internals.execution.before_dag(workflow, prepare)
+        yield
+
+
+def _share_the_filesystem(workflow: Workflow) -> None:
+    """Users of the official plugin pass `--shared-fs-usage none`, which switches off ensure()."""
+    settings = workflow.storage_settings
+    if set(settings.shared_fs_usage) != set(SharedFSUsage.all()):
+        logger.warning("--shared-fs-usage is ignored: condorssh moves all files by itself.")
+        settings.shared_fs_usage = SharedFSUsage.all()
+
+
+@contextmanager
+def _hooked(workflow: Workflow) -> Iterator[None]:
+    from snakemake_executor_plugin_condorssh.local_rules import keep_on_laptop
+
+    internals.calls.check_rules(workflow)
+    keep_on_laptop(workflow)
+    with (
+        internals.scheduler.around_scheduling(workflow, partial(_schedule, workflow)),
+        internals.software.software_only_for_local_jobs(workflow),
+    ):
         yield
 
 

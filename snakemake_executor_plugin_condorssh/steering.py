@@ -29,7 +29,7 @@ class Steering:
 
     def schedule(self, run_scheduler: Callable[[], bool]) -> bool | None:
         """Whether all went well, or None if only jobs that are held back are left."""
-        internals.steer_selection(self._workflow, self._select, self._adopted)
+        internals.scheduler.steer_selection(self._workflow, self._select, self._adopted)
         try:
             return run_scheduler()
         except _OnlyPoolJobsLeft:
@@ -43,7 +43,9 @@ class Steering:
         others = [job for job in ready if job not in adopted]
         if self._holds_back:
             workflow = self._workflow
-            others = [job for job in others if job.is_local or internals.is_cached(workflow, job)]
-            if not (adopted or others or internals.has_running_jobs(workflow)):
+            others = [
+                job for job in others if job.is_local or internals.cache.is_cached(workflow, job)
+            ]
+            if not (adopted or others or internals.scheduler.has_running_jobs(workflow)):
                 raise _OnlyPoolJobsLeft
         return [*adopted, *(usual(others) if others else ())]

@@ -14,9 +14,10 @@ from snakemake_storage_plugin_condorssh import StorageObject, StorageProvider
 
 @functools.cache
 def install() -> None:
-    internals.check()
-    internals.before_every_dag(_use_laptops_source_files)
-    internals.on_reading_a_checkpoint(_fetch_checkpoint_output)
+    internals.require(internals.Feature.CORE)
+    internals.require(internals.Feature.STORAGE)
+    internals.storage.before_every_dag(_use_laptops_source_files)
+    internals.storage.on_reading_a_checkpoint(_fetch_checkpoint_output)
 
 
 def fetch(stored: StorageObject, reason: str) -> None:
@@ -33,14 +34,16 @@ def fetch(stored: StorageObject, reason: str) -> None:
 
 def _use_laptops_source_files(workflow: Workflow) -> None:
     """As the default provider, let the laptop supply what no job has made."""
-    provider, prefix = internals.default_storage(workflow)
+    provider, prefix = internals.storage.default_storage(workflow)
     if isinstance(provider, StorageProvider):
         provider.default_prefix = prefix
-        provider.is_source_file = functools.cache(functools.partial(internals.is_source, workflow))
+        provider.is_source_file = functools.cache(
+            functools.partial(internals.storage.is_source, workflow)
+        )
 
 
 def _fetch_checkpoint_output(file: str) -> None:
     """Input functions list or open it as a local path, and would find nothing."""
-    stored = internals.storage_object(file)
+    stored = internals.storage.storage_object(file)
     if isinstance(stored, StorageObject) and stored.retrieve and stored.exists():
         fetch(stored, "it is a checkpoint's output")

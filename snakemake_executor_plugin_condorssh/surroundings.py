@@ -41,12 +41,12 @@ class Surroundings:
         self._expected_side_files = SideFiles(())
 
     def refresh(self) -> None:
-        if self._version == (version := internals.dag_version(self._workflow)):
+        if self._version == (version := internals.dag.dag_version(self._workflow)):
             return
         self._version = version
         self._makers = {
-            self.absolute(file): (job, internals.is_temporary(self._workflow, file))
-            for job in internals.all_jobs(self._workflow)
+            self.absolute(file): (job, internals.files.is_temporary(self._workflow, file))
+            for job in internals.dag.all_jobs(self._workflow)
             for file in (*job.output, *job.log, *filter(None, [job.benchmark]))
         }
         self._side_files = SideFiles(self._makers)
@@ -55,7 +55,7 @@ class Surroundings:
                 stored.catalog,
                 os.path.dirname(stored.pool_path),
             )
-            for job in internals.all_jobs(self._workflow)
+            for job in internals.dag.all_jobs(self._workflow)
             for file in (*job.input, *job.output)
             if (stored := self._storage.stored(file))
         }
@@ -84,13 +84,13 @@ class Surroundings:
 
     def elsewhere(self, path: str, job: Job) -> TaskOutput | PoolFile | None:
         """A file that is not on the laptop, and that the job may get without declaring it."""
-        if path in self._withheld and internals.is_upstream(
+        if path in self._withheld and internals.dag.is_upstream(
             self._workflow, self._makers[path][0], job
         ):
             raise TaskError(f"it names {os.path.relpath(path)}, which another job is yet to write")
         if output := self._expected.get(path):
             maker, is_temp = self._makers[path]
-            is_sure = not is_temp and internals.is_upstream(self._workflow, maker, job)
+            is_sure = not is_temp and internals.dag.is_upstream(self._workflow, maker, job)
             return output if is_sure else None
         folder, name = os.path.split(path)
         if folder not in self._pool_folders or name[:1] == "." or not self.is_settled(path):
@@ -117,7 +117,7 @@ class Surroundings:
     def is_in_flux(self, path: str) -> bool:
         """Whether it is an output that a job is still to write, or Snakemake to delete."""
         maker, is_temp = self._makers.get(path, (None, False))
-        return bool(maker) and (is_temp or internals.is_unfinished(self._workflow, maker))
+        return maker is not None and (is_temp or internals.dag.is_unfinished(self._workflow, maker))
 
     def may_send(self, path: str) -> bool:
         """Nothing hidden, no credential, and nothing that is in flux."""

@@ -21,14 +21,18 @@ _RECORDS = Path(".snakemake/condorssh/updates-1")
 
 def updated_files(members: Iterable[Job]) -> list[str]:
     files = (file for member in members for file in member.output)
-    return [f for f in files if internals.is_flagged(f, "update") and internals.is_on_laptop(f)]
+    return [
+        f
+        for f in files
+        if internals.files.is_flagged(f, "update") and internals.storage.is_on_laptop(f)
+    ]
 
 
 def forget_recorded_updates(workflow: Workflow) -> None:
     """An update that Snakemake has recorded, in whatever run, must never be taken back."""
     for record in _RECORDS.glob("*.json"):
         merge, key = Merge.recorded_in(record)
-        if not internals.is_marked_incomplete(workflow, key):
+        if not internals.files.is_marked_incomplete(workflow, key):
             merge.forget()
 
 
@@ -38,7 +42,7 @@ class Updates:
         self._project = project
         self._merges: dict[Path, list[Merge]] = {}
         self._in_storage: set[Path] = set()
-        internals.restore_instead(workflow, self._merges.__contains__, self._take_back)
+        internals.files.restore_instead(workflow, self._merges.__contains__, self._take_back)
 
     def merges(self, file: str) -> list[Merge]:
         """For the file, and then for what it leads to if it is a link."""
@@ -51,9 +55,9 @@ class Updates:
             if Path(file) not in self._merges:
                 self._merges[Path(file)] = self._new_merges(file)
         for file in files:
-            if internals.storage_object(file):
+            if internals.storage.storage_object(file):
                 self._in_storage.add(Path(file))
-                internals.fetch_newest(self._workflow, file)
+                internals.storage.fetch_newest(self._workflow, file)
             for merge in self.merges(file):
                 merge.begin()
 
@@ -72,15 +76,15 @@ class Updates:
         for file in updated_files(members):
             if not self.merges(file) and os.path.exists(file):
                 del self._merges[Path(file)]
-                internals.back_up(self._workflow, file)
+                internals.files.back_up(self._workflow, file)
 
     def apply(self, members: list[Job], outcome: Outcome) -> Outcome:
         """All of the job's changes or none. Gives a failure if the user's are in the way."""
         files = updated_files(members)
         if outcome.failure or not files:
             return outcome
-        for file in filter(internals.storage_object, files):
-            internals.fetch_newest(self._workflow, file)
+        for file in filter(internals.storage.storage_object, files):
+            internals.storage.fetch_newest(self._workflow, file)
         merges = [merge for file in files for merge in self.merges(file)]
         conflicts = {merge: paths for merge in merges if (paths := merge.conflicts())}
         if conflicts:
@@ -95,7 +99,7 @@ class Updates:
             files = updated_files([member])
             if files and has_failed:
                 # The old version would pass for the job's result.
-                internals.mark_incomplete(member)
+                internals.files.mark_incomplete(member)
             for file in files:
                 for merge in self._merges.pop(Path(file), []):
                     if not has_failed:
@@ -108,14 +112,14 @@ class Updates:
         own = Path(os.path.realpath(folder), name)
         target = Path(os.path.realpath(own))
         paths = [own] if target == own or self._project.is_in_place(str(target)) else [own, target]
-        key = internals.record_key(self._workflow, file)
+        key = internals.files.record_key(self._workflow, file)
         return [
             Merge(path, _RECORDS / f"{fingerprint(str(path))[:16]}.json", key) for path in paths
         ]
 
     def _keep_backup(self, file: str) -> Path | None:
         """Only the user can tell an edit from what a killed local job has half written."""
-        backup = internals.backup_path(self._workflow, file)
+        backup = internals.files.backup_path(self._workflow, file)
         if not backup.exists():
             return None
         if read_version(backup) == read_version(Path(os.path.realpath(file))):

@@ -5,6 +5,8 @@ import os
 import sys
 from typing import Any
 
+import psutil
+
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.paths import Project, is_below
 
@@ -40,6 +42,12 @@ def watch() -> None:
         os.environ.__class__ = _WatchedEnvironment
 
 
+def take_all_since_the_process_began() -> None:
+    """For when the Snakefile has been read unwatched."""
+    if not _at_start:
+        _at_start.update(psutil.Process().environ())
+
+
 def set_by_snakefile() -> dict[str, tuple[str | None, str]]:
     """The earlier and the present value of each. What it imports and calls counts too."""
     return {
@@ -67,5 +75,5 @@ def import_folders(project: Project) -> list[str]:
 def _note(*names: str) -> None:
     own = inspect.currentframe()
     caller = own and own.f_back and own.f_back.f_back
-    if caller and internals.is_snakefile_namespace(caller.f_globals):
+    if caller and internals.values.is_snakefile_namespace(caller.f_globals):
         _assigned.update(names)

@@ -17,7 +17,8 @@ from condorctl_core.software.imports import python_code_in, scan_imports
 from condorctl_core.software.laptop import is_basic, may_run_scripts
 from condorctl_core.task import ROOT, Text
 from snakemake_executor_plugin_condorssh import internals
-from snakemake_executor_plugin_condorssh.internals import Job, ShellSettings
+from snakemake_executor_plugin_condorssh.internals import Job
+from snakemake_executor_plugin_condorssh.internals.calls import ShellSettings
 from snakemake_executor_plugin_condorssh.paths import Tree
 from snakemake_executor_plugin_condorssh.render.environment import Variables
 from snakemake_executor_plugin_condorssh.software import Need, PythonNeed
@@ -61,8 +62,8 @@ class Setting:
         return fingerprint(dict(self.arguments["resources"].items()))
 
     def has_unknown(self, reads_resources: bool) -> bool:
-        unknown_resources = reads_resources and internals.unknown_resources(self.job)
-        return bool(unknown_resources) or internals.has_unknown_params(self.job)
+        unknown_resources = reads_resources and internals.jobs.unknown_resources(self.job)
+        return bool(unknown_resources) or internals.jobs.has_unknown_params(self.job)
 
     def python_modules(self, sources: Iterable[str], folders: Iterable[str]) -> frozenset[str]:
         """Send the local modules that the sources import, and give the names of the others."""
@@ -118,13 +119,13 @@ class Setting:
 
 
 def shell_action(setting: Setting) -> Action:
-    typed = internals.record_command(setting.job.rule, setting.arguments)
+    typed = internals.calls.record_command(setting.job.rule, setting.arguments)
     command = typed.replace(f"{sys.executable} ", "python ")
     whole = f"{setting.shell.prefix} {command} {setting.shell.suffix}"
     setting.search.in_command(whole)
     need = setting.need_of_shell(whole)
     need = need if command == typed else replace(need, python=PythonNeed.SNAKEMAKES)
-    uses_unknown = internals.UNKNOWN in command and setting.has_unknown(reads_resources=True)
+    uses_unknown = internals.jobs.UNKNOWN in command and setting.has_unknown(reads_resources=True)
     return Action(command, need, uses_unknown)
 
 

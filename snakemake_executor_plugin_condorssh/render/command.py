@@ -44,7 +44,7 @@ def make_setting(
     inherited = environment.inherited(variables.set_by_snakefile())
     texts = {name: value for name, value in inherited.items() if isinstance(value, str)}
     search.in_variables(texts, environment.search_folders(inherited))
-    arguments = internals.rule_arguments(workflow, job, node_resources(job, tree, grown))
+    arguments = internals.calls.rule_arguments(workflow, job, node_resources(job, tree, grown))
     for count, name in enumerate(_strings(arguments["params"])):
         if count < _MOST_PARAM_PATHS and len(name) < 1024 and "\0" not in name:
             search.named(name, may_be_prefix=True)
@@ -52,7 +52,7 @@ def make_setting(
     for name in ("input", "output", "log", "params"):
         arguments[name] = tree.rewrite_value(arguments[name])
 
-    shell = internals.shell_settings(job.resources)
+    shell = internals.calls.shell_settings(job.resources)
     if not tree.project.config.is_shared(shell.executable):
         shell = replace(shell, executable=os.path.basename(shell.executable))
     return Setting(job, tree, search, arguments, shell, str(number), inherited)
@@ -63,11 +63,11 @@ def render_command(
 ) -> tuple[Command, Action, Provision]:
     """Also gives the action of the first repeat. `learned` is what earlier jobs have lacked."""
     job, shell = setting.job, setting.shell
-    kind = internals.kind(job.rule)
+    kind = internals.rules.kind(job.rule)
     if kind not in _ACTIONS:
         raise TaskError(f"`{kind}:` cannot run on the pool. Add `localrule: True` to the rule.")
 
-    repeats = internals.benchmark_repeats(job)
+    repeats = internals.jobs.benchmark_repeats(job)
     actions = [_ACTIONS[kind](_for_repeat(setting, index)) for index in range(repeats)]
     actions = actions or [_ACTIONS[kind](setting)]
     whole = (f"{shell.prefix} {action.command} {shell.suffix}".strip() for action in actions)
@@ -88,7 +88,7 @@ def render_command(
         environment=own,
         software=tuple(provision.software),
         threads=job.threads,
-        is_service=internals.is_service(job),
+        is_service=internals.jobs.is_service(job),
         benchmark_repeats=repeats,
         inherited={name: value for name, value in inherited.items() if name not in own},
     )

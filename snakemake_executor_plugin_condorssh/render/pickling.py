@@ -112,9 +112,9 @@ class _Pickler(cloudpickle.Pickler):
         return None
 
     def reducer_override(self, value: Any) -> Any:
-        if internals.is_machinery(value):
+        if internals.values.is_machinery(value):
             raise pickle.PicklingError("it needs the running Snakemake")
-        if internals.is_snakefile_function(value):
+        if internals.values.is_snakefile_function(value):
             return self._by_value(value)
         if _is_cached_helper(value):
             return on_node.make_cached, (value.__wrapped__, value.cache_parameters())
@@ -207,7 +207,7 @@ def _class_parts(value: type) -> list[Any] | str:
         (name, member)
         for name, member in vars(value).items()
         if not name.startswith("_")
-        or internals.is_snakefile_function(member)
+        or internals.values.is_snakefile_function(member)
         or (isinstance(member, _PLAIN_DATA) and not name.endswith("_"))
     ]
     return [value.__qualname__, value.__bases__, members]
@@ -227,13 +227,13 @@ def _callable_parts(value: Any) -> list[Any] | str:
 def _parts(value: Any) -> list[Any] | str:
     if isinstance(value, bytes | bytearray | PurePath | types.ModuleType):
         return fingerprint(getattr(value, "__name__", repr(value)))
-    if internals.is_named_list(value):
-        return [internals.list_names(value), *value]
+    if internals.values.is_named_list(value):
+        return [internals.values.list_names(value), *value]
     if isinstance(value, dict | list | tuple | set | frozenset):
         return list(value.items() if isinstance(value, dict) else value)
     if isinstance(value, types.CodeType):
         return [value.co_code, value.co_consts, value.co_names]
-    if internals.is_snakefile_function(value):
+    if internals.values.is_snakefile_function(value):
         return [value.__code__, _state(value)]
     if isinstance(value, type):
         return _class_parts(value)

@@ -22,13 +22,14 @@ _LAPTOP_ONLY = ("basedir", "sourcecache_path", "runtime_sourcecache_path", "jobi
 
 def run_action(setting: Setting) -> Action:
     tree = setting.tree
-    function = internals.rule_function(setting.job.rule)
+    function = internals.rules.rule_function(setting.job.rule)
     arguments = setting.arguments | dict.fromkeys(_LAPTOP_ONLY)
-    sent = pickled((function, arguments), tree.rewrite)
+    call = function, internals.calls.as_parameters(setting.job.rule, arguments)
+    sent = pickled(call, tree.rewrite)
     for text in sorted(sent.strings):
         setting.search.in_command(text)
     if setting.search.has_left_the_project:
-        sent = pickled((function, arguments), tree.rewrite)
+        sent = pickled(call, tree.rewrite)
 
     folders = variables.import_folders(tree.project)
     imports = [f"import {module}" for module in sorted(sent.modules - {on_node.__name__})]
@@ -36,7 +37,9 @@ def run_action(setting: Setting) -> Action:
     # Most of its strings are no commands, so what looks like a call in them is only a word.
     as_shell = setting.need_of_shell("\n".join(sent.strings), is_code=True)
     in_strings = replace(as_shell.uses, calls=())
-    uses = in_source(internals.run_source(setting.job.rule)) | setting.in_scripts() | in_strings
+    uses = (
+        in_source(internals.rules.run_source(setting.job.rule)) | setting.in_scripts() | in_strings
+    )
 
     program = (
         "import os, sys",
@@ -44,7 +47,7 @@ def run_action(setting: Setting) -> Action:
         "sys.path.insert(0, os.environ['CONDORSSH_SNAKEMAKE'])",
         f"import {on_node.__name__} as on_node",
         f"on_node.require_python({tuple(sys.version_info[:2])})",
-        internals.shell_restorer(setting.shell),
+        internals.calls.shell_restorer(setting.shell),
         sent.definition,
         f"_rule, _arguments = {sent.loader}",
         "_rule(**_arguments)",

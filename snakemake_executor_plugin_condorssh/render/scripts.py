@@ -9,7 +9,8 @@ from condorctl_core.files.snapshot import fingerprint
 from condorctl_core.software.commands import Uses, calls_in, in_source
 from condorctl_core.task import ROOT, TMPDIR, Text
 from snakemake_executor_plugin_condorssh import internals, variables
-from snakemake_executor_plugin_condorssh.internals import Script, ScriptFacts
+from snakemake_executor_plugin_condorssh.internals import Script
+from snakemake_executor_plugin_condorssh.internals.scripts import ScriptFacts
 from snakemake_executor_plugin_condorssh.render.action import Action, Setting
 from snakemake_executor_plugin_condorssh.render.pickling import pickled, value_fingerprint
 from snakemake_executor_plugin_condorssh.software import Need, PythonNeed
@@ -22,8 +23,8 @@ _READS_RESOURCES = re.compile(r"""[.@_]resources\b|["']resources["']|[(,=]\s*sna
 
 
 def script_action(setting: Setting) -> Action:
-    script = internals.record_script(setting.job.rule, setting.arguments)
-    facts = internals.script_facts(script)
+    script = internals.scripts.record_script(setting.job.rule, setting.arguments)
+    facts = internals.scripts.script_facts(script)
     is_notebook = facts.language.endswith("Notebook")
     code = _notebook_code(facts.source) if is_notebook else facts.source
     folder = facts.folder if facts.is_local else os.path.dirname(facts.cached_copy)
@@ -38,14 +39,16 @@ def script_action(setting: Setting) -> Action:
         text, modules = _python_text(setting, script, facts, code, folder)
         need = Need(need.uses | Uses(modules=modules), PythonNeed.FOR_A_SCRIPT)
     else:
-        own = setting.tree.rewrite(internals.script_text(script, setting.tree.rewrite_value))
+        own = setting.tree.rewrite(
+            internals.scripts.script_text(script, setting.tree.rewrite_value)
+        )
         # A notebook's new first cell has a random id.
         stable = _notebook_code(own) if is_notebook else None
         text = Text(own, stable, fingerprint(facts.source) if is_notebook else None)
         need = setting.need_of_shell(code) if facts.language == "BashScript" else need
     file = setting.add_generated(facts.name, text)
 
-    stems = (name.partition("_")[0] for name in internals.unknown_resources(setting.job))
+    stems = (name.partition("_")[0] for name in internals.jobs.unknown_resources(setting.job))
     names_one = any(stem in code for stem in stems)
     unknown = setting.has_unknown(names_one and bool(_READS_RESOURCES.search(code)))
     if is_notebook:
@@ -55,7 +58,7 @@ def script_action(setting: Setting) -> Action:
         return Action(_notebook_command(setting, file), need, unknown)
     if facts.language == "PythonScript":
         return Action(f'"$CONDORSSH_PYTHON" {shlex.quote(file)}', need, unknown)
-    command = internals.script_command(script, file)
+    command = internals.scripts.script_command(script, file)
     return Action(command, need | Uses(tuple(calls_in(command))), unknown)
 
 
@@ -64,7 +67,7 @@ def _python_text(
 ) -> tuple[Text, frozenset[str]]:
     tree = setting.tree
     location = os.path.realpath(facts.location) if facts.is_local else facts.location
-    snakemake = internals.script_object(script, facts.folder)
+    snakemake = internals.scripts.script_object(script, facts.folder)
     sent = pickled(snakemake, tree.rewrite)
     frames = {name for name in ("pandas", "numpy", "polars") if _has_param_of(setting, name)}
     needed = [f"import {module}" for module in sorted(sent.modules | frames)]
@@ -81,12 +84,12 @@ def _python_text(
     statements = (
         f"import sys; sys.path.extend({search_path}); import pickle",
         f"snakemake = {sent.loader}",
-        internals.PREAMBLE_IMPORTS,
+        internals.scripts.PREAMBLE_IMPORTS,
         place,
     )
     # Three lines, as in Snakemake's own preamble, so that tracebacks give the same line numbers.
     preamble = f"{sent.definition}\n{'; '.join(statements)}\n# end of the preamble\n"
-    text = tree.rewrite(internals.script_text(script, tree.rewrite_value, preamble))
+    text = tree.rewrite(internals.scripts.script_text(script, tree.rewrite_value, preamble))
     values = {name: own for name, own in vars(snakemake).items() if name not in _NOT_IN_THE_KEY}
     stable = value_fingerprint([facts.source, tree.rewrite_value(values)])
     further = setting.resources_fingerprint() if _READS_RESOURCES.search(code) else None

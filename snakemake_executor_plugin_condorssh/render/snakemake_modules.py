@@ -44,7 +44,7 @@ class SnakemakeModules:
 
 
 def _sources() -> Iterator[tuple[str, bytes]]:
-    for package in (*internals.NODE_PACKAGES, cloudpickle.__name__):
+    for package in (*internals.calls.NODE_PACKAGES, cloudpickle.__name__):
         spec = importlib.util.find_spec(package)
         for folder in map(Path, (spec and spec.submodule_search_locations) or ()):
             for file in sorted(folder.rglob("*.py")):

@@ -84,7 +84,7 @@ class Renderer:
 
     def fetch_inputs(self, job: Job) -> None:
         """Get to the laptop what rendering the job needs from storage, as far as it exists."""
-        internals.fetch_existing_inputs(self._workflow, job)
+        internals.storage.fetch_existing_inputs(self._workflow, job)
         self.storage.fetch_what_is_read_here(job, members_of(job))
 
     def writes_in_place(self, job: Job) -> bool:
@@ -95,12 +95,12 @@ class Renderer:
     def clear_outputs(self, members: list[Job]) -> None:
         self.interrupted_outputs.set_aside(members)
         self.storage.clear_outputs(members)
-        internals.clear_outputs(self._workflow, members)
+        internals.files.clear_outputs(self._workflow, members)
 
     def prepare_folders(self, members: list[Job]) -> None:
         for member in members:
             written = (*member.output, *member.log, *filter(None, [member.benchmark]))
-            for file in filter(internals.is_on_laptop, written):
+            for file in filter(internals.storage.is_on_laptop, written):
                 os.makedirs(os.path.dirname(file.rstrip("/")) or ".", exist_ok=True)
 
     def render(self, job: Job, grown: Request | None = None) -> Rendering:
@@ -109,7 +109,7 @@ class Renderer:
         products = self._products(job, members, tree)
         written = [file for member in members for file in (*member.output, *member.log)]
         for member in members:
-            copies = internals.shadow_depth(member.rule) == "copy-minimal"
+            copies = internals.rules.shadow_depth(member.rule) == "copy-minimal"
             for file in _inputs(member, set(written)):
                 if source := self.surroundings.expected(file) or self.storage.source(file):
                     tree.add_source(file, source)
@@ -124,12 +124,12 @@ class Renderer:
         commands, findings, images, searches = {}, {}, set(), []
         provisions, learned = {}, self.views.needs.of((name, label)).software
         for number, member in enumerate(members):
-            is_minimal = "minimal" in (internals.shadow_depth(member.rule) or "")
+            is_minimal = "minimal" in (internals.rules.shadow_depth(member.rule) or "")
             search = Search(self.surroundings, tree, member, written, is_enabled=not is_minimal)
             search.leave_out(builder.is_left_out)
             search.needed_python = builder.needed_python()
             searches.append(search)
-            search.beside_inputs(filter(internals.is_on_laptop, member.input))
+            search.beside_inputs(filter(internals.storage.is_on_laptop, member.input))
             own_growth = None if job.is_group() else grown
             setting = make_setting(self._workflow, member, tree, search, number, own_growth)
             command, action, provisions[member] = render_command(
@@ -139,7 +139,7 @@ class Renderer:
                 refuse_unknown_values(member, members)
             commands[member] = _with_files(command, member, tree, products)
             findings[member.rule.name] = search.findings
-            if internals.kind(member.rule) != "none":
+            if internals.rules.kind(member.rule) != "none":
                 images.add(self.software.image(member, uses_python=bool(action.need.python)))
         if len(images) > 1:
             raise TaskError(
@@ -222,7 +222,7 @@ class Renderer:
                     found.add(path)
             elif maker:
                 makers[path] = maker
-        earlier = internals.upstream_among(self._workflow, makers.values(), members)
+        earlier = internals.dag.upstream_among(self._workflow, makers.values(), members)
         return frozenset(found | {path for path, maker in makers.items() if maker not in earlier})
 
     def _read_in_place(self, tree: Tree, written: list[str]) -> frozenset[str]:
@@ -235,48 +235,52 @@ class Renderer:
 
     def _products(self, job: Job, members: list[Job], tree: Tree) -> _Products:
         workflow, products = self._workflow, _Products()
-        keeps_failed = internals.keeps_incomplete(workflow)
+        keeps_failed = internals.execution.keeps_incomplete(workflow)
         for member in members:
-            has_side_files = internals.shadow_depth(member.rule) is None
+            has_side_files = internals.rules.shadow_depth(member.rule) is None
             logs, outputs = set(member.log), set(member.output)
             extra = resources.named_files(member, "htcondor_transfer_output_files")
-            for file in filter(internals.is_on_laptop, (*member.output, *member.log, *extra)):
+            for file in filter(
+                internals.storage.is_on_laptop, (*member.output, *member.log, *extra)
+            ):
                 if (located := tree.locate_output(file)) is None:
                     continue
                 path, destination = located
                 products.places[file] = path
-                if internals.is_flagged(file, "pipe"):
+                if internals.files.is_flagged(file, "pipe"):
                     tree.inputs[path] = Pipe()
                 if job.is_group() and self._stays_on_node(member, file, members):
                     products.transient.append(path)
                     continue
                 is_log = file in logs
                 output = Output(path, destination, is_log or keeps_failed, has_side_files)
-                output = replace(output, is_temporary=internals.is_temporary(workflow, file))
+                output = replace(output, is_temporary=internals.files.is_temporary(workflow, file))
                 if stored := self.storage.stored(file):
                     output = replace(output, destination=None, pool_path=stored.pool_path)
                 products.outputs[path] = output
-                if not is_log and file in outputs and not internals.is_flagged(file, "touch"):
+                if not is_log and file in outputs and not internals.files.is_flagged(file, "touch"):
                     products.expected.append(file)
         return products
 
     def _stays_on_node(self, member: Job, file: str, members: list[Job]) -> bool:
-        if internals.is_flagged(file, "pipe", "service", "nodelocal"):
+        if internals.files.is_flagged(file, "pipe", "service", "nodelocal"):
             return True
-        is_temp = internals.is_temporary(self._workflow, file)
-        return is_temp and not internals.is_needed_outside(self._workflow, member, file, {*members})
+        is_temp = internals.files.is_temporary(self._workflow, file)
+        return is_temp and not internals.dag.is_needed_outside(
+            self._workflow, member, file, {*members}
+        )
 
 
 def _project(workflow: Workflow, config: Config) -> Project:
     cwd = os.getcwd()
     roots = [cwd]
-    if basedir := internals.local_basedir(workflow):
+    if basedir := internals.execution.local_basedir(workflow):
         # In the standard layout, config/ and resources/ lie beside workflow/.
         top = os.path.dirname(basedir) if os.path.basename(basedir) == "workflow" else basedir
         roots += [os.path.abspath(top), os.path.realpath(top)]
     if os.path.realpath(logical := os.environ.get("PWD", cwd)) == cwd:
         roots.append(logical)
-    caches = internals.source_cache_folders(workflow)
+    caches = internals.execution.source_cache_folders(workflow)
     moved = {folder: f".sources/{number}" for number, folder in enumerate(caches)}
     return Project(
         cwd, tuple(dict.fromkeys(roots)), moved, config, local_default_prefix(workflow, config)
@@ -296,10 +300,10 @@ def _is_pipe_group(job: Job) -> bool:
 
 
 def _inputs(job: Job, written: set[str]) -> Iterator[str]:
-    for file in filter(internals.is_on_laptop, job.input):
+    for file in filter(internals.storage.is_on_laptop, job.input):
         if file not in written or file in job.output:
             yield file
-    yield from (file for file in job.output if internals.is_flagged(file, "update"))
+    yield from (file for file in job.output if internals.files.is_flagged(file, "update"))
     for resource in ("htcondor_transfer_input_files", "input"):
         for name in resources.named_files(job, resource):
             if not os.path.exists(name) and not os.path.isabs(name):
@@ -313,13 +317,13 @@ def _with_files(command: Command, job: Job, tree: Tree, products: _Products) -> 
         command = replace(command, stdin=tree.add_input(str(stdin)))
     # Snakemake touches these on the laptop afterwards, too late for later jobs of a group or DAG.
     touched = [
-        file for file in job.output if internals.is_flagged(file, "touch") and file in places
+        file for file in job.output if internals.files.is_flagged(file, "touch") and file in places
     ]
-    services = {file for file in places if internals.is_flagged(file, "service")}
+    services = {file for file in places if internals.files.is_flagged(file, "service")}
     return replace(
         command,
         touches=tuple(
-            places[one] + "/" * internals.is_flagged(one, "directory") for one in touched
+            places[one] + "/" * internals.files.is_flagged(one, "directory") for one in touched
         ),
         awaits=tuple(places[file] for file in job.input if file in services),
     )
@@ -339,7 +343,10 @@ def _checkpoint(job: Job, tree: Tree, products: _Products) -> Checkpoint | None:
 
 def _resources(job: Job, members: list[Job]) -> dict[str, object]:
     given = {
-        one: (resources.known(dict(one.resources.items())), internals.guessed_resources(one.rule))
+        one: (
+            resources.known(dict(one.resources.items())),
+            internals.rules.guessed_resources(one.rule),
+        )
         for one in members
     }
     own = resources.known(dict(job.resources.items()))

@@ -27,7 +27,7 @@ def node_resources(job: Job, tree: Tree, grown: Request | None) -> Any:
 def refuse_unknown_values(job: Job, members: list[Job]) -> None:
     """A local run works out a job's values once its inputs exist. A group cannot wait for that."""
     outputs = (file for member in members for file in member.output)
-    made = {file for file in outputs if not internals.is_flagged(file, "pipe", "service")}
+    made = {file for file in outputs if not internals.files.is_flagged(file, "pipe", "service")}
     if awaited := [str(file) for file in job.input if file in made]:
         raise TaskError(
             f"Rule {job.rule.name} uses params or resources that are computed from "
@@ -38,11 +38,11 @@ def refuse_unknown_values(job: Job, members: list[Job]) -> None:
 
 def _tmpdir(job: Job, tree: Tree) -> str:
     name = job.resources.get("tmpdir")
-    if name == internals.UNKNOWN:
-        name = internals.computed_tmpdir(job)
+    if name == internals.jobs.UNKNOWN:
+        name = internals.jobs.computed_tmpdir(job)
         if name == tempfile.gettempdir():
             return TMPDIR
-    if not name or name == internals.UNKNOWN:
+    if not name or name == internals.jobs.UNKNOWN:
         return TMPDIR
     name = str(name)
     if name.rstrip("/") in _NODES_OWN_TMPDIRS or tree.project.is_in_place(name):

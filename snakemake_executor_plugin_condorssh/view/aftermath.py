@@ -68,11 +68,11 @@ def _missed_on_the_laptop(
     """Local jobs and input functions have no stand-ins that could tell."""
     for job in views.sources.local_jobs if losses else ():
         for path in losses.keys() & set(map(os.path.realpath, job.input)):
-            if internals.upstream_among(views.workflow, members, [job]):
+            if internals.dag.upstream_among(views.workflow, members, [job]):
                 yield f"For the local rule {job.rule.name}: {about_loss(path, losses[path])}"
     new = _new_files(losses)
     for job in (member for member in members if new and member.rule.is_checkpoint):
-        if all(internals.is_flagged(file, "touch") for file in job.output):
+        if all(internals.files.is_flagged(file, "touch") for file in job.output):
             yield (
                 f"The checkpoint wrote {some_paths(new)}. Let it write into a `directory()` "
                 "output, or delete what is not needed."
@@ -132,7 +132,7 @@ def _losses(
     found: dict[str, How] = {path: _KINDS.get(own, "file") for path, own in traces.stayed.items()}
     found |= dict.fromkeys(traces.changed, "changed")
     found |= dict.fromkeys(traces.deleted, "deleted")
-    shadows = {internals.shadow_depth(member.rule) for member in members} - {None}
+    shadows = {internals.rules.shadow_depth(member.rule) for member in members} - {None}
     for place, how in found.items():
         path, shape = f"/{place}", traces.shapes.get(place, ())
         if top_of(place, declared) or "/.snakemake/" in path or place.startswith(".sources/"):

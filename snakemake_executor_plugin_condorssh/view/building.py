@@ -101,7 +101,7 @@ class ViewBuilder:
         """Also takes out of the tree what the searches must not send, and adds the guesses."""
         views, tree = self._views, self._tree
         outlines = self._outlines(searches)
-        shadows = {internals.shadow_depth(member.rule) for member in self._members}
+        shadows = {internals.rules.shadow_depth(member.rule) for member in self._members}
         open_folders = self._open_folders(searches) if shadows == {None} else {}
         own, side_files = self._left_last_time(outlines, open_folders)
         gate = JobGate(
@@ -143,7 +143,9 @@ class ViewBuilder:
 
     def _outlines(self, searches: Sequence[Search]) -> tuple[Outline, ...]:
         sources = self._views.sources
-        if any("minimal" in (internals.shadow_depth(one.rule) or "") for one in self._members):
+        if any(
+            "minimal" in (internals.rules.shadow_depth(one.rule) or "") for one in self._members
+        ):
             return ()
         named = dict.fromkeys(folder for search in searches for folder in search.whole_folders)
         lacking = [

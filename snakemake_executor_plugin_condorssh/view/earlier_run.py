@@ -62,7 +62,7 @@ class EarlierRun:
     @cached_property
     def _span(self) -> tuple[float, float]:
         outputs = self._job.output
-        return internals.recorded_span(self._workflow, outputs[0]) if outputs else (0, 0)
+        return internals.files.recorded_span(self._workflow, outputs[0]) if outputs else (0, 0)
 
     def _files(self, start: str) -> Iterator[tuple[str, float]]:
         for outline in self._outlines:

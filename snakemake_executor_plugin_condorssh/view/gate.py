@@ -18,7 +18,7 @@ _USUAL_FOLDERS = ("workflow", "config", "profile", "profiles", "scripts", "envs"
 
 def loaded_folders(workflow: Workflow, project: Project) -> frozenset[str]:
     """The folders from which the laptop takes code or settings."""
-    folders = [os.path.dirname(file) for file in internals.loaded_files(workflow)]
+    folders = [os.path.dirname(file) for file in internals.execution.loaded_files(workflow)]
     folders += [os.path.join(root, name) for root in project.roots for name in _USUAL_FOLDERS]
     folders += [*project.roots, *sys.path, *os.get_exec_path()]
     return frozenset(map(os.path.realpath, folders))

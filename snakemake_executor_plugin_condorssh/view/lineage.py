@@ -63,12 +63,12 @@ class Lineages:
         self._after: dict[Job, Lineage] = {}
 
     def before(self, members: Sequence[Job]) -> Lineage:
-        found = (one for job in members for one in internals.parents(self._workflow, job))
+        found = (one for job in members for one in internals.dag.parents(self._workflow, job))
         parents = [parent for parent in dict.fromkeys(found) if parent not in members]
         # Not by recursion, since a chain may be thousands of jobs long.
         waiting = list(parents)
         while waiting:
-            own = internals.parents(self._workflow, job := waiting[-1])
+            own = internals.dag.parents(self._workflow, job := waiting[-1])
             if unknown := [one for one in own if one not in self._after]:
                 waiting += unknown
             elif waiting.pop() not in self._after:
@@ -78,11 +78,11 @@ class Lineages:
 
     def _left_by(self, job: Job) -> Lineage:
         """Of a job that DAGMan is yet to run, its runner will tell the rest."""
-        is_to_come = internals.is_unfinished(self._workflow, job)
+        is_to_come = internals.dag.is_unfinished(self._workflow, job)
         entries: dict[str, Outlined] = {}
         lasting, temporary = [], []
         for file, path in self._products(job):
-            if internals.is_temporary(self._workflow, file):
+            if internals.files.is_temporary(self._workflow, file):
                 temporary.append(path)
             elif is_to_come or self._storage.stored(file):
                 entries |= self._foreseen(job, file, path[1:])
@@ -99,22 +99,24 @@ class Lineages:
         return Lineage((Outline(entries),), Losses(losses), tuple(temporary))
 
     def _last_start(self, job: Job) -> float:
-        spans = (internals.recorded_span(self._workflow, file) for file in job.output)
+        spans = (internals.files.recorded_span(self._workflow, file) for file in job.output)
         return max((start for start, end in spans if end >= start), default=0)
 
     def _products(self, job: Job) -> Iterable[tuple[str, str]]:
         for file in filter(None, (*job.output, *job.log, job.benchmark)):
             folder, name = os.path.split(self._project.plain(file).rstrip("/"))
             path = os.path.join(os.path.realpath(folder), name)
-            is_passing = internals.is_flagged(file, "pipe", "service", "nodelocal")
-            is_here = internals.is_on_laptop(file) and "/.snakemake/" not in path
+            is_passing = internals.files.is_flagged(file, "pipe", "service", "nodelocal")
+            is_here = internals.storage.is_on_laptop(file) and "/.snakemake/" not in path
             if is_here and not (is_passing or self._project.is_in_place(path)):
                 yield file, path
 
     def _foreseen(self, job: Job, file: str, place: str) -> dict[str, Outlined]:
         is_stored = self._storage.stored(file) is not None
-        if not internals.is_flagged(file, "directory"):
-            is_empty = internals.is_flagged(file, "touch") or (file in job.log and not is_stored)
+        if not internals.files.is_flagged(file, "directory"):
+            is_empty = internals.files.is_flagged(file, "touch") or (
+                file in job.log and not is_stored
+            )
             return {place: _EMPTY_FILE if is_empty else UNKNOWN_FILE}
         return {place: UNLISTED} if is_stored else {f"{place}/.snakemake_timestamp": _EMPTY_FILE}
 

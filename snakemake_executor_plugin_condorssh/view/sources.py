@@ -31,13 +31,13 @@ class Sources:
 
     def refresh(self) -> None:
         workflow, surroundings = self._workflow, self._surroundings
-        version = internals.dag_version(workflow)
+        version = internals.dag.dag_version(workflow)
         if version == self._version and all(
-            internals.is_unfinished(workflow, job) for job in self.local_jobs
+            internals.dag.is_unfinished(workflow, job) for job in self.local_jobs
         ):
             return
         is_new_dag, self._version, self._named = version != self._version, version, {}
-        self.local_jobs = [job for job in internals.unfinished_jobs(workflow) if job.is_local]
+        self.local_jobs = [job for job in internals.dag.unfinished_jobs(workflow) if job.is_local]
         surroundings.forget_folders()
         roots = dict.fromkeys(map(os.path.realpath, self._project.roots))
         if is_new_dag:

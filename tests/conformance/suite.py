@@ -73,6 +73,8 @@ def problem(project, folder, options, local):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_case(project, name):
+    if name not in FUNCTIONS:
+        pytest.skip("this Snakemake has no such case")
     folder, options = first_call(name)
     if local_problem := problem(project, folder, options, local=True):
         pytest.skip(f"{name} does not pass locally: it {local_problem.splitlines()[0]}")

@@ -6,11 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from snakemake_interface_common.exceptions import WorkflowError
 
 import condorctl_core
 import snakemake_executor_plugin_condorssh as plugin
-from snakemake_executor_plugin_condorssh import internals
 
 CORE, PLUGIN = Path(condorctl_core.__file__).parent, Path(plugin.__file__).parent
 
@@ -18,7 +16,7 @@ CORE, PLUGIN = Path(condorctl_core.__file__).parent, Path(plugin.__file__).paren
 def nodes(package):
     for file in package.rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
-            yield file.name, node
+            yield file.relative_to(package).as_posix(), node
 
 
 def imports(package):
@@ -47,17 +45,22 @@ def test_the_storage_provider_uses_only_snakemakes_interface():
     assert [entry for entry in found if entry[1].split(".")[0] == "snakemake"] == []
 
 
-def test_private_snakemake_names_live_in_one_module():
+def test_private_snakemake_names_live_in_one_package():
     direct = {entry for entry in imports(PLUGIN) if entry[1].split(".")[0] == "snakemake"}
-    assert {name for file, name in direct if file != "internals.py"} == {"snakemake.logging.logger"}
+    outside = {name for file, name in direct if not file.startswith("internals/")}
+    assert outside == {"snakemake.logging.logger"}
     private = [
         (file, node.attr)
         for file, node in nodes(PLUGIN)
-        if isinstance(node, ast.Attribute) and file != "internals.py"
+        if isinstance(node, ast.Attribute) and not file.startswith("internals/")
         if node.attr.startswith("_") and not node.attr.endswith("__")
         if ast.unparse(node.value) != "self"
     ]
     assert private == []
+
+
+def test_the_product_uses_no_mocks():
+    assert [entry for entry in imports(PLUGIN) | imports(CORE) if "unittest" in entry[1]] == []
 
 
 @pytest.mark.parametrize("kind", ["executor", "storage"])
@@ -65,13 +68,6 @@ def test_importing_a_plugin_does_not_load_the_core(kind):
     name = f"snakemake_{kind}_plugin_condorssh"
     code = f"import sys, {name}; print([m for m in sys.modules if 'condorctl' in m])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
-
-
-def test_a_snakemake_with_other_internals_is_refused(monkeypatch):
-    internals.check()
-    monkeypatch.delattr("snakemake.jobs.Job.remove_existing_output")
-    with pytest.raises(WorkflowError, match=r"has no snakemake\.jobs\.Job\.remove_existing_output"):
-        internals.check()
 
 
 def test_every_public_name_loads():

@@ -1,0 +1,73 @@
+"""Snakemake's graph of jobs."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from snakemake_executor_plugin_condorssh.internals.names import (
+    Feature,
+    needs,
+)
+from snakemake_executor_plugin_condorssh.internals.shapes import Job, Workflow
+
+
+def all_jobs(workflow: Workflow) -> Iterable[Job]:
+    jobs: Iterable[Job] = workflow.dag.jobs
+    return jobs
+
+
+def dag_version(workflow: Workflow) -> object:
+    """Changes when a checkpoint changes the DAG."""
+    return len(workflow.dag.jobs), len(workflow.dag)
+
+
+@needs(Feature.CORE, "dag:DAG.needrun_jobs")
+def unfinished_jobs(workflow: Workflow) -> list[Job]:
+    return list(workflow.dag.needrun_jobs())
+
+
+@needs(Feature.DETACHING, "dag:DAG.get_job_group", "dag:DAG.dependencies")
+def remaining_graph(workflow: Workflow) -> dict[Job, set[Job]]:
+    """Each job or group that is still to run, with those of them that it waits for."""
+    dag = workflow.dag
+    units = {job: dag.get_job_group(job) or job for job in unfinished_jobs(workflow)}
+    graph: dict[Job, set[Job]] = {unit: set() for unit in units.values()}
+    for job, unit in units.items():
+        graph[unit] |= {units[parent] for parent in dag.dependencies[job] if parent in units}
+        graph[unit].discard(unit)
+    return graph
+
+
+@needs(Feature.CORE, "dag:DAG.dependencies")
+def parents(workflow: Workflow, job: Job) -> Iterable[Job]:
+    found: Iterable[Job] = workflow.dag.dependencies.get(job, ())
+    return found
+
+
+@needs(Feature.CORE, "dag:DAG.dependencies")
+def upstream_among(workflow: Workflow, candidates: Iterable[Job], jobs: Iterable[Job]) -> set[Job]:
+    """The candidates that these jobs wait for, directly or not, even if they are finished."""
+    wanted, seen, waiting = set(candidates), set[Job](), deque(jobs)
+    # The nearest first, and no further than needed: a job that gathers may have 10,000 parents.
+    while waiting and not wanted <= seen:
+        parents = workflow.dag.dependencies[waiting.popleft()].keys() - seen
+        seen |= parents
+        waiting += parents
+    return wanted & seen
+
+
+def is_upstream(workflow: Workflow, earlier: Job, job: Job) -> bool:
+    return bool(upstream_among(workflow, [earlier], [job]))
+
+
+@needs(Feature.CORE, "dag:DAG.needrun", "dag:DAG.finished")
+def is_unfinished(workflow: Workflow, job: Job) -> bool:
+    return bool(workflow.dag.needrun(job) and not workflow.dag.finished(job))
+
+
+@needs(Feature.CORE, "dag:DAG.depending", "dag:DAG.targetfiles")
+def is_needed_outside(workflow: Workflow, job: Job, file: str, members: set[Job]) -> bool:
+    consumers = workflow.dag.depending[job].items()
+    return file in workflow.dag.targetfiles or any(
+        file in files and other not in members and is_unfinished(workflow, other)
+        for other, files in consumers
+    )

@@ -1,0 +1,108 @@
+"""The flags of files, and Snakemake's records and backups of outputs."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from snakemake.logging import logger
+
+from snakemake_executor_plugin_condorssh.internals.names import (
+    Feature,
+    has,
+    needs,
+    private,
+)
+from snakemake_executor_plugin_condorssh.internals.shapes import Job, Workflow
+
+
+@needs(Feature.CORE, "io:is_flagged")
+def is_flagged(file: str, *flags: str) -> bool:
+    has_flag = private("io:is_flagged")
+    return any(has_flag(file, flag) for flag in flags)
+
+
+def is_temporary(workflow: Workflow, file: str) -> bool:
+    return is_flagged(file, "temp") and not workflow.storage_settings.notemp
+
+
+@needs(
+    Feature.CORE,
+    "jobs:Job.check_protected_output",
+    "jobs:Job.remove_existing_output",
+    "workflow:Workflow.async_run",
+)
+def clear_outputs(workflow: Workflow, jobs: list[Job]) -> None:
+    """What Snakemake does before a local job, and leaves to the executor for others."""
+
+    async def clear() -> None:
+        for job in jobs:
+            await job.check_protected_output()
+        for job in jobs:
+            await job.remove_existing_output()
+
+    workflow.async_run(clear())
+
+
+@needs(Feature.DETACHING, "jobs:Job.register")
+def mark_incomplete(job: Job) -> None:
+    """Its outputs stay, and Snakemake will not take them for finished."""
+    job.register()
+
+
+@needs(Feature.CORE, "persistence:PersistenceBase._get_key")
+def record_key(workflow: Workflow, file: str) -> str:
+    """The name under which Snakemake keeps its marks on an output."""
+    return str(workflow.persistence._get_key(file))
+
+
+@needs(Feature.CORE, "persistence:PersistenceBase._filter_incomplete_keys")
+def is_marked_incomplete(workflow: Workflow, key: str) -> bool:
+    return bool(workflow.persistence._filter_incomplete_keys([key]))
+
+
+@needs(Feature.CORE, "persistence:PersistenceBase._filter_incomplete_keys")
+def marked_incomplete(workflow: Workflow, files: list[str]) -> list[str]:
+    by_key = {record_key(workflow, file): file for file in files}
+    keys = workflow.persistence._filter_incomplete_keys(by_key) if files else ()
+    return [by_key[key] for key in sorted(keys)]
+
+
+@needs(Feature.CORE, "persistence:PersistenceBase.metadata")
+def recorded_span(workflow: Workflow, file: str) -> tuple[float, float]:
+    """When a job last began the output, and its time when that job had finished. Else zeros."""
+    record = workflow.persistence.metadata(file)
+    end = float((record and record.endtime) or 0)
+    return float((record and record.starttime) or end), end
+
+
+@needs(Feature.UPDATES, "persistence:FileBackupMixin.backup_output")
+def back_up(workflow: Workflow, file: str) -> None:
+    """Snakemake restores the backup if the job fails."""
+    workflow.persistence.backup_output(Path(file))
+
+
+@needs(Feature.UPDATES, "persistence:FileBackupMixin._get_backup_path")
+def backup_path(workflow: Workflow, file: str) -> Path:
+    return Path(workflow.persistence._get_backup_path(Path(file)))
+
+
+@needs(Feature.UPDATES, "persistence:FileBackupMixin.restore_output")
+def restore_instead(
+    workflow: Workflow, is_ours: Callable[[Path], bool], restore: Callable[[Path], bool]
+) -> None:
+    """Have `restore` called for some update() outputs of failed jobs. True spares the file."""
+    if not has(Feature.UPDATES):
+        return
+    usual = workflow.persistence.restore_output
+    was_ours = False
+
+    def restore_output(path: Path) -> bool:
+        nonlocal was_ours
+        was_ours = is_ours(path)
+        return bool((restore if was_ours else usual)(path))
+
+    def is_true(record: logging.LogRecord) -> bool:
+        return not (was_ours and str(record.msg).startswith("Restored previous version of "))
+
+    workflow.persistence.restore_output = restore_output
+    logger.addFilter(is_true)

@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
-from weakref import WeakSet
 
 from snakemake.logging import logger
 from snakemake_interface_executor_plugins.settings import SharedFSUsage
@@ -19,7 +18,8 @@ from snakemake_storage_plugin_condorssh import StorageProvider
 if TYPE_CHECKING:
     from condorctl_core.config import Config
 
-_prepared_workflows: WeakSet[Workflow] = WeakSet()
+# By their ids, since a workflow has no hash.
+_prepared_workflows: set[int] = set()
 
 
 def install() -> None:
@@ -46,7 +46,7 @@ def pool_config(settings: object) -> "Config":
 def prepared_late(workflow: Workflow) -> Iterator[None]:
     """Through Snakemake's API, a call may give no settings. We are then loaded only once the DAG is
     built and the folder is locked, so the caller must see to what a killed run has left."""
-    if workflow in _prepared_workflows:
+    if id(workflow) in _prepared_workflows:
         yield
         return
     internals.require(internals.Feature.CORE)
@@ -58,12 +58,13 @@ def prepared_late(workflow: Workflow) -> Iterator[None]:
 
 @contextmanager
 def _prepared(workflow: Workflow) -> Iterator[None]:
-    _prepared_workflows.add(workflow)
     _share_the_filesystem(workflow)
     # A job that a killed run had half recorded is adopted again, so this costs no work.
     internals.execution.rerun_incomplete(workflow)
 
     with ExitStack() as stack:
+        _prepared_workflows.add(id(workflow))
+        stack.callback(_prepared_workflows.discard, id(workflow))
 
         def prepare() -> None:
             from snakemake_executor_plugin_condorssh.locks import signed_locks

@@ -9,7 +9,7 @@ from itertools import islice
 
 from condorctl_core.files import credentials
 from condorctl_core.files.delivery import top_of
-from condorctl_core.files.results import SideFiles
+from condorctl_core.files.side_files import SideFiles
 from condorctl_core.files.snapshot import SMALL_FILE_BYTES
 from condorctl_core.software.commands import CODE
 from condorctl_core.task import ROOT

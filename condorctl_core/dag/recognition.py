@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 
 from condorctl_core.files.contents import Contents
 from condorctl_core.files.delivery import top_of
-from condorctl_core.files.results import SideFiles
+from condorctl_core.files.side_files import SideFiles
 from condorctl_core.files.snapshot import Awaited, Entry
 from condorctl_core.journal import TaskRecord
 from condorctl_core.pipeline.job import Ticket

@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from condorctl_core.files.results import Made, MadeFolder, Result, SideFiles
+from condorctl_core.files.results import Made, MadeFolder, Result
+from condorctl_core.files.side_files import SideFiles
 from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.task import ROOT, Link, Task
 

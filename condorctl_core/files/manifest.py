@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.files import outlines, tars
+from condorctl_core.files.side_files import INDEX_SUFFIXES
 from condorctl_core.files.snapshot import (
     SMALL_FILE_BYTES,
     Awaited,
@@ -116,7 +117,8 @@ class _Writer:
         )
 
     def write(self, umask: int) -> Manifest:
-        lines = [f"umask {umask:03o}", " ".join(["receive", *self._uses_left])]
+        lines = [f"umask {umask:03o}", f"_index_suffixes='{' '.join(INDEX_SUFFIXES)}'"]
+        lines.append(" ".join(["receive", *self._uses_left]))
         if self._snapshots[0].offers is not None:
             lines += [
                 resources.files(__package__).joinpath("offers.sh").read_text(),

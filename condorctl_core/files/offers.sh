@@ -11,12 +11,7 @@
 find_owner() {
   _owner=$1
   until [[ ${_offers[$_owner]-} || ${_wanted[$_owner]-} || $_owner != */* ]]; do _owner=${_owner%/*}; done
-  if [[ ! ${_wanted[$_owner]-} ]]; then
-    _owner=$1
-    [[ ! $1 =~ \.(bai|crai|csi|tbi|fai|gzi|dict|idx)$ ]] || _owner=${_stems[${1%.*}]-$1}
-    until [[ ${_wanted[$_owner]-} || ${_owner##*/} != ?*.* ]]; do _owner=${_owner%.*}; done
-  fi
-  [[ ${_offers[$_owner]-} ]]
+  { [[ ${_wanted[$_owner]-} ]] || is_side_file "$1"; } && [[ ${_offers[$_owner]-} ]]
 }
 
 # offer KIND DETAIL PATH

@@ -4,7 +4,6 @@ import os
 import posixpath
 import re
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from condorctl_core.errors import ResultError
@@ -24,7 +23,6 @@ _FILE = re.compile(
 # As far as a tar header goes.
 _LATEST_TIME = 2**33 - 1
 _TRACES = ("undeclared", "needed", "skipped", "used", "changed", "deleted", "shape", "blind", "cut")
-INDEX_SUFFIXES = (".bai", ".crai", ".csi", ".tbi", ".fai", ".gzi", ".dict", ".idx")
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,28 +134,6 @@ def _correct_clock(result: Result) -> None:
     for path, entry in result.made.items():
         if isinstance(entry, StoredFile) and result.started - 1 <= entry.mtime <= result.ended + 1:
             result.made[path] = replace(entry, mtime=entry.mtime - ahead)
-
-
-class SideFiles:
-    """Knows the companions of some outputs, such as `a.bam.bai` and `a.bai` of `a.bam`."""
-
-    def __init__(self, outputs: Iterable[str]) -> None:
-        self._outputs: set[str] = set()
-        self._by_stem: dict[str, str] = {}
-        for output in outputs:
-            self.add(output)
-
-    def add(self, output: str) -> None:
-        self._outputs.add(output)
-        self._by_stem[posixpath.splitext(output)[0]] = output
-
-    def owner(self, path: str) -> str | None:
-        stem, suffix = posixpath.splitext(path)
-        if suffix in INDEX_SUFFIXES and stem in self._by_stem:
-            return self._by_stem[stem]
-        while suffix and stem not in self._outputs:
-            stem, suffix = posixpath.splitext(stem)
-        return stem if suffix else None
 
 
 def _take(result: Result, kind: str, detail: str, path: str) -> None:

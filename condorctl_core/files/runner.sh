@@ -25,11 +25,12 @@ _locale=${LC_ALL-}
 export LC_ALL=C
 export PATH=${PATH%:.}:/usr/local/bin:/usr/bin:/bin LANG=${LANG:-C.UTF-8}
 shopt -s nullglob dotglob
-_scratch=$PWD _job_status=0 _stopped='' _groups=() _padding=0 _is_packed='' _swept=0 _sent=0
+_scratch=$PWD _job_status=0 _stopped='' _groups=() _is_packed='' _swept=0 _sent=0
 _files=() _file_paths=() _file_results=() _file_digests=() _endings=()
 _chunk=1000        # names on one command line
 _small=1048576     # outputs below this size are bundled if there are many
 _most_undeclared=3000
+_index_suffixes='' # the manifest sets them
 _caches='/(\.snakemake|__pycache__)/'
 _quiet_seconds=10  # stragglers that leave the outputs alone for this long are taken for daemons
 _patience_seconds=60
@@ -328,12 +329,14 @@ await_stragglers() {
 
 ### Outputs
 
+# Sets _owner to the output that a path is a side file of, by the rule of side_files.py.
 is_side_file() {
-  local _stem=$1
-  [[ $1 =~ \.(bai|crai|csi|tbi|fai|gzi|dict|idx)$ && ${_stems[${1%.*}]-} ]] && return
-  while [[ ${_stem##*/} == ?*.* ]]; do
-    _stem=${_stem%.*}
-    [[ ${_wanted[$_stem]-} ]] && return
+  _owner=${_stems[${1%.*}]-}
+  [[ $_owner && " $_index_suffixes " == *" .${1##*.} "* ]] && return
+  _owner=$1
+  while [[ ${_owner##*/} == ?*.* ]]; do
+    _owner=${_owner%.*}
+    [[ ${_wanted[$_owner]-} ]] && return
   done
   return 1
 }
@@ -428,21 +431,13 @@ list_folders() {
   for _folder; do record folder "${_modes[_index++]}" "${_folder:${#_root}+1}"; done
 }
 
-# bundle FILE DIGEST SIZE: adds to _pieces a tar header and the file. A link would cost a fork.
+link_or_copy() { ln "$1" "$2" 2>/dev/null || cp "$1" "$2"; }
+
+# bundle FILE DIGEST. HTCondor moves one archive much faster than many small files.
 bundle() {
-  local _octal _sum=$((8 * 32 + 6 + 4 * 48)) _digit _others _piece=manifest/$2 _nuls
-  printf -v _octal %011o "$3"
-  # The checksum adds up its own field as spaces, the mode, the type, the name and the size.
-  for _digit in {0..9} {a..f}; do
-    _others=${2//$_digit}${_octal//$_digit}
-    ((_sum += (75 - ${#_others}) * (16#$_digit + (16#$_digit < 10 ? 48 : 87))))
-  done
-  printf -v _sum %06o "$_sum"
-  printf -v _nuls '%*s' $((_padding + 355)) ''
-  _nuls=${_nuls// /\\0}
-  printf "%b%s%b600%b%s%b%s\\0 0%b" "${_nuls::2*_padding}" "$2" "${_nuls::2*36}" "${_nuls::2*21}" \
-    "$_octal" "${_nuls::2*13}" "$_sum" "${_nuls::2*355}" >"$_piece"
-  _pieces+=("$_piece" "$1") _padding=$((-$3 & 511)) _stored[$2]=1
+  [[ -d bundled ]] || mkdir bundled || return
+  _stored[$2]=1
+  link_or_copy "$1" "bundled/$2" && echo "$2" >>bundled/list
 }
 
 # send_back FILE DIGEST. The access point may have AFS, where a folder holds only so many names.
@@ -451,7 +446,7 @@ send_back() {
   ((_sent++ < _chunk)) || _folder+=-${2::2}
   [[ -d $_folder ]] || mkdir "$_folder" || return
   _stored[$2]=1
-  ln "$1" "$_folder/$2" 2>/dev/null || cp "$1" "$_folder/$2"
+  link_or_copy "$1" "$_folder/$2"
 }
 
 # Notes a file for list_files. A pattern takes only what has changed.
@@ -462,7 +457,7 @@ note_file() {
 }
 
 list_files() {
-  local _facts _fact _index _file _digest _size _pieces=() _result
+  local _facts _fact _index _file _digest _size _result
   # Not every stat can add the fraction of a second to %Y. In %y, it follows the time of day.
   mapfile -t _facts <<<"$(stat -c '%a %s %Y %y' "$@")"
   ((${#_facts[@]} == $#)) && [[ ${_facts[0]} ]] || return
@@ -477,12 +472,11 @@ list_files() {
     record file "${_fact[0]}:$_size:${_fact[2]}${_fact[4]:8}:$_digest" "${_file_paths[_listed]}"
     [[ ! ${_stored[$_digest]-} ]] || continue
     if ((${#_files[@]} > 8 && _size < _small)); then
-      bundle "$_file" "$_digest" "$_size"
+      bundle "$_file" "$_digest"
     else
       send_back "$_file" "$_digest"
     fi || return
   done
-  ((${#_pieces[@]} == 0)) || cat "${_pieces[@]}" >>out/bundle.tar
 }
 
 list_noted_files() {
@@ -627,11 +621,11 @@ declare -A _stored=()
 trap '_stopped=1; stop_commands' TERM
 trap stop_commands USR1
 # The manifest brings all folders. They are there already after a checkpoint on this node.
-if [[ -e manifest/job ]]; then rm -rf out && mkdir -p out/files; else tar -xmpf manifest.tar; fi || exit
+if [[ -e manifest/job ]]; then rm -rf out bundled && mkdir -p out/files; else tar -xmpf manifest.tar; fi || exit
 # shellcheck disable=SC1091 # written by manifest.py
 . manifest/job
 [[ ! $_is_packed ]] || sweep
-if [[ -e out/bundle.tar ]]; then
-  head -c $((_padding + 1024)) /dev/zero >>out/bundle.tar || rm -f out/*.result
+if [[ -d bundled ]]; then
+  (cd bundled && tar -cf ../out/bundle.tar -T list) || rm -f out/*.result
 fi
 exit "$_job_status"

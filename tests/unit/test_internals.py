@@ -59,18 +59,23 @@ def dry_run(folder, missing, target):
     )
     arguments = "--executor", "condorssh", "--jobs", "1", "--dry-run", target
     return subprocess.run(
-        [sys.executable, "-c", code, *arguments], cwd=folder, capture_output=True, text=True
+        [sys.executable, "-c", code, *arguments],
+        cwd=folder,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
     )
 
 
 def test_a_missing_name_that_all_need_refuses_every_workflow(tmp_path):
     done = dry_run(tmp_path, "Job.remove_existing_output", "plain")
-    assert done.returncode and "has no snakemake.jobs.Job.remove_existing_output" in done.stderr
+    assert done.returncode and "has no snakemake.jobs.Job.remove_existing_output" in done.stdout
 
 
 def test_a_missing_feature_concerns_only_the_rules_that_use_it(tmp_path):
-    assert "cannot" not in dry_run(tmp_path, "ScriptBase._execute_cmd", "plain").stderr
-    assert "cannot run `script:`" in dry_run(tmp_path, "ScriptBase._execute_cmd", "scripted").stderr
+    unconcerned = dry_run(tmp_path, "ScriptBase._execute_cmd", "plain")
+    assert unconcerned.returncode == 0 and "cannot" not in unconcerned.stdout
+    assert "cannot run `script:`" in dry_run(tmp_path, "ScriptBase._execute_cmd", "scripted").stdout
 
 
 def test_a_missing_speed_up_is_left_out(monkeypatch):

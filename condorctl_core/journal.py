@@ -3,19 +3,21 @@
 import json
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from condorctl_core.condor.schedd import JobId
 from condorctl_core.errors import CondorctlError, FormatError
 from condorctl_core.folders import state_folder
+from condorctl_core.model.records import Attempt, JobRecord, Record, RunRecord, TaskRecord
 
-JOURNAL_FORMAT = 1
+JOURNAL_FORMAT = 2
 
-# Columns hold what is searched for. `details` is a JSON object, to which releases may add keys.
+# Columns hold what is searched for. `details` is a JSON object with a record's other fields, but
+# for those that have their default. Releases may add keys to it.
+# Format 1 differs only in spelling out defaults, so this script also migrates it.
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS runs (
@@ -34,60 +36,23 @@ COMMIT;
 """
 
 
-@dataclass
-class RunRecord:
-    """A run of `kind` "workflow" can be adopted by a later run of the same pool and project."""
-
-    id: str
-    kind: str
-    pool: str
-    schedd: str
-    project: str
-    goal: str
-    started: float
-    ended: float | None = None
-    details: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass
-class JobRecord:
-    """`run` submitted the job and has its events; `owner` looks after it now.
-
-    A job is open while it may be in the queue or has a folder on the access point.
-    """
-
-    id: str
-    run: str
-    owner: str
-    batch: str
-    cluster: int | None = None
-    proc: int | None = None
-    is_open: bool = True
-    details: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def job_id(self) -> JobId | None:
-        return None if self.cluster is None or self.proc is None else JobId(self.cluster, self.proc)
-
-
-@dataclass
-class TaskRecord:
-    """One task in one job. It is open until its result has been used or given up."""
-
-    job: str
-    position: int
-    key: str
-    name: str
-    label: str
-    is_open: bool = True
-    details: dict[str, Any] = field(default_factory=dict)
-
-
-Record = RunRecord | JobRecord | TaskRecord
 R = TypeVar("R", RunRecord, JobRecord, TaskRecord)
 _TABLES: dict[type, str] = {RunRecord: "runs", JobRecord: "jobs", TaskRecord: "tasks"}
+_COLUMNS: dict[type, tuple[str, ...]] = {
+    RunRecord: ("id", "kind", "pool", "schedd", "project", "goal", "started", "ended"),
+    JobRecord: ("id", "run", "owner", "batch", "cluster", "proc", "is_open"),
+    TaskRecord: ("job", "position", "key", "name", "label", "is_open"),
+}
+_DEFAULTS = {
+    kind: {
+        one.name: one.default_factory() if callable(one.default_factory) else one.default
+        for one in fields(kind)
+        if one.name not in columns
+    }
+    for kind, columns in _COLUMNS.items()
+}
 # These may hold file names, which need not be valid UTF-8, and SQLite's text must be.
-_AS_JSON = ("details", "project", "goal", "name", "label")
+_AS_JSON = ("project", "goal", "name", "label")
 
 
 class Journal:
@@ -106,7 +71,7 @@ class Journal:
                 )
             # Unlike a write-ahead log, this works in a home folder on a network filesystem.
             self._database.execute("PRAGMA journal_mode = PERSIST")
-            if found == 0:
+            if found < JOURNAL_FORMAT:
                 self._database.executescript(_SCHEMA)
 
     def __enter__(self) -> Self:
@@ -134,7 +99,7 @@ class Journal:
         """Write the records, all or none, durably."""
         with self.transaction():
             for record in records:
-                row = {name: _stored(name, value) for name, value in vars(record).items()}
+                row = _row_of(record)
                 self._database.execute(
                     f"REPLACE INTO {_TABLES[type(record)]} ({', '.join(row)}) "
                     f"VALUES ({', '.join('?' * len(row))})",
@@ -143,13 +108,14 @@ class Journal:
 
     def find(self, kind: type[R], /, **equal: object) -> list[R]:
         """The records whose columns have these values."""
-        names = [column.name for column in fields(kind)]
         condition = " AND ".join(f"{name} = ?" for name in equal) or "1"
-        query = f"SELECT {', '.join(names)} FROM {_TABLES[kind]} WHERE {condition}"
+        query = (
+            f"SELECT {', '.join(_COLUMNS[kind])}, details FROM {_TABLES[kind]} WHERE {condition}"
+        )
         with self._lock, self._explained():
             values = [_stored(name, value) for name, value in equal.items()]
             rows = self._database.execute(query, values).fetchall()
-        return [kind(*map(_loaded, names, row)) for row in rows]
+        return [_record_of(kind, row) for row in rows]
 
     def delete_run(self, run_id: str) -> None:
         """Forget a run, and the jobs that it was the last to look after."""
@@ -173,6 +139,25 @@ class Journal:
                 else "If it is damaged, move it away; jobs that it lists are then not adopted."
             )
             raise CondorctlError(f"The journal {self.file} failed: {error}. {advice}") from None
+
+
+def _row_of(record: Record) -> dict[str, object]:
+    kind, values = type(record), vars(record)
+    details = {
+        name: values[name] for name, usual in _DEFAULTS[kind].items() if values[name] != usual
+    }
+    row = {name: _stored(name, values[name]) for name in _COLUMNS[kind]}
+    return row | {"details": json.dumps(details, default=asdict)}
+
+
+def _record_of(kind: type[R], row: Sequence[Any]) -> R:
+    details = {
+        name: value for name, value in json.loads(row[-1]).items() if name in _DEFAULTS[kind]
+    }
+    if attempt := details.get("attempt"):
+        details["attempt"] = Attempt(**attempt | {"avoid": tuple(attempt["avoid"])})
+    columns = zip(_COLUMNS[kind], row, strict=False)
+    return kind(**{name: _loaded(name, value) for name, value in columns}, **details)
 
 
 def _stored(column: str, value: object) -> object:

@@ -171,7 +171,7 @@ class Run:
         """Like `release`, for a result that another task is to take the place of."""
         if record := self._preparer.tickets[task].record:
             # At once, so that after a crash it is the other task's job that is adopted.
-            record.is_open, record.details["replaced_because"] = False, cause
+            record.is_open, record.replaced_because = False, cause
             self._context.journal.save([record])
         self.release(task)
 

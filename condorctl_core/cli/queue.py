@@ -69,7 +69,7 @@ def queue(
 def _pools(journal: "Journal", file: Path | None) -> list["Config"]:
     from condorctl_core.config_file import load_config
     from condorctl_core.jobs.lookup import recorded_config
-    from condorctl_core.journal import RunRecord
+    from condorctl_core.model.records import RunRecord
 
     try:
         return [load_config(file)]

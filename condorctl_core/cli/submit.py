@@ -74,7 +74,7 @@ def queue_job(
 
 def announce(jobs: Sequence["Job"]) -> None:
     """Only cluster ids go to stdout, for scripts to take."""
-    pins = Counter(pin for job in jobs if (pin := job.record.details.get("pin")))
+    pins = Counter(pin for job in jobs if (pin := job.record.pin))
     if pins:
         names = [f"{pin} ({count})" if len(jobs) > 1 else pin for pin, count in pins.items()]
         note(f"Best idle GPU machine: {some_of(names)}")

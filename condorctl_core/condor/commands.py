@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from condorctl_core.condor.classad import all_of, literal
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
-from condorctl_core.task import Request
 
 _NAME = re.compile(r"(?P<attribute>\+|MY\.)?(?P<name>[A-Za-z_][A-Za-z0-9_.]*)", re.IGNORECASE)
 _CONDITIONS = ("requirements", "require_gpus")
@@ -37,11 +36,6 @@ def merge(*layers: Mapping[str, str]) -> dict[str, str]:
 
 def site_commands(config: Config) -> dict[str, str]:
     return user_commands(config.extra_submit_attributes, config.submit_commands)
-
-
-def user_command_names(request: Request, config: Config) -> set[str]:
-    """The submit commands that the user or the site sets, in lower case."""
-    return {name.lower() for name in (*request.submit_commands, *config.submit_commands)}
 
 
 def user_commands(attributes: Mapping[str, object], commands: Mapping[str, str]) -> dict[str, str]:

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, replace
 
-from condorctl_core.condor.events import Event
-from condorctl_core.condor.progress import ABORT, SUBMIT, Progress, State
-from condorctl_core.condor.schedd import Ad, JobId
+from condorctl_core.model.events import Event
+from condorctl_core.model.progress import ABORT, SUBMIT, Progress, State
+from condorctl_core.model.records import Ad, JobId
 
 # From HTCondor 25.11 on, a submit event has the second form.
 _NODE = re.compile(r'(?:DAG Node: |\bDAGNodeName = ")\w*_([0-9a-f]{16})\b')

@@ -2,9 +2,9 @@
 
 import re
 
-from condorctl_core.condor.events import Event
-from condorctl_core.condor.holds import Hold
-from condorctl_core.condor.progress import Progress, State
+from condorctl_core.model.events import Event
+from condorctl_core.model.holds import Hold
+from condorctl_core.model.progress import Progress, State
 from condorctl_core.text import printable
 
 CLUSTER_EVENTS = _REMOVED, _PAUSED, _RESUMED = 36, 37, 38

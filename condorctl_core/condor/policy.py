@@ -1,18 +1,15 @@
 """When a job puts itself on hold. The schedd applies this, so it needs no laptop."""
 
+import functools
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from condorctl_core.condor.classad import literal
-from condorctl_core.condor.holds import (
-    FAULT_COUNT,
-    REQUEUED_FOR_A_FAULT,
-    REQUEUED_TOO_OFTEN,
-    VACATED,
-)
+from condorctl_core.condor.expressions import FAULT_COUNT, was_requeued_for_a_fault
+from condorctl_core.model.holds import REQUEUED_TOO_OFTEN, VACATED
+from condorctl_core.model.policy import MAX_EVICTIONS
 
-MAX_EVICTIONS = 10
 # A node may turn a job away before it runs. That costs little, and happens often on a busy pool.
 _MAX_MATCHES = 100
 
@@ -33,6 +30,7 @@ TIME_LIMIT_BACKSTOP = HoldRule(
 )
 
 
+@functools.cache
 def requeue_limit(node_retries: int) -> HoldRule:
     """HTCondor would start a job again for ever, whatever puts it back in the queue."""
     # Starts that were meant are free, and each checkpoint shows that the job gets on.
@@ -40,7 +38,7 @@ def requeue_limit(node_retries: int) -> HoldRule:
         f"(NumHolds ?: 0) + (NumJobCompletions ?: 0) + {MAX_EVICTIONS} * "
         "(1 + (CheckpointNumber ?: -1))"
     )
-    faults = f"(({REQUEUED_FOR_A_FAULT}) =?= true ? {FAULT_COUNT} : 0) - {node_retries + 1}"
+    faults = f"(({was_requeued_for_a_fault()}) =?= true ? {FAULT_COUNT} : 0) - {node_retries + 1}"
     excess = f"max({{{faults}, NumShadowStarts - {_MAX_MATCHES}, NumJobStarts - {MAX_EVICTIONS}}})"
     return HoldRule(
         # A job that was just released gets another try.

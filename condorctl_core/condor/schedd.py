@@ -5,14 +5,13 @@ import re
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from condorctl_core.access_point import AccessPoint, in_workdir, words
 from condorctl_core.errors import RemoteError, ScheddUnavailableError
+from condorctl_core.model.records import Ad, JobId
 from condorctl_core.ssh.session import Reply
 from condorctl_core.text import printable
-
-Ad = dict[str, Any]
 
 _TERSE = re.compile(r"^(\d+)\.(\d+) - \d+\.(\d+)\s*$", re.MULTILINE)
 _UNAVAILABLE = re.compile(
@@ -27,18 +26,6 @@ _KILLED = "137"
 _NOTHING_MATCHED = re.compile(r"Couldn't find/|not found|no jobs|Couldn't \w+ all jobs")
 # A busy access point holds millions of old jobs.
 _HISTORY_SCAN_LIMIT = 200_000
-
-
-class JobId(NamedTuple):
-    cluster: int
-    proc: int
-
-    def __str__(self) -> str:
-        return f"{self.cluster}.{self.proc}"
-
-    @classmethod
-    def of(cls, ad: Ad) -> "JobId":
-        return cls(ad["ClusterId"], ad["ProcId"])
 
 
 class Defaults(NamedTuple):

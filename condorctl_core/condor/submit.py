@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from condorctl_core.condor import commands, policy
 from condorctl_core.condor.classad import all_of, literal
 from condorctl_core.condor.gpus import require_gpus
-from condorctl_core.condor.holds import FOLDER_IS_GONE
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
+from condorctl_core.model import paths
+from condorctl_core.model.holds import FOLDER_IS_GONE
 from condorctl_core.task import Request
 
 JOB_ATTRIBUTE = "CondorsshJob"
@@ -86,7 +87,7 @@ def render(jobs: Sequence[Submission], config: Config, run_id: str) -> str:
     }
     rows = ["  " + " ".join(row) for row in zip(*columns.values(), strict=True)]
 
-    log = f"$ENV(CONDORSSH_WORKDIR)/runs/{run_id}/events.log"
+    log = f"$ENV(CONDORSSH_WORKDIR)/{paths.event_log(run_id)}"
     shared = runner_commands(run_id, "$(job)", "$(files)", log)
     text = commands.merge(shared, _varying([dict(own) for own in variants]))
     lines = [f"{name} = {value}" for name, value in text.items()]
@@ -108,8 +109,8 @@ def _varying(variants: list[dict[str, str]]) -> dict[str, str]:
 
 def runner_commands(run_id: str, job: str, files: str, log: str) -> dict[str, str]:
     return {
-        "executable": f"runs/{run_id}/runner.sh",
-        "initialdir": f"jobs/{job}",
+        "executable": paths.runner(run_id),
+        "initialdir": paths.job_folder(job),
         "log": log,
         "output": "stdout",
         "error": "stderr",

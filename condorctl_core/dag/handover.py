@@ -14,7 +14,8 @@ from condorctl_core.dag.step import Step
 from condorctl_core.errors import RemoteError, SubmitError, TaskError
 from condorctl_core.files import tars
 from condorctl_core.files.snapshot import Awaited
-from condorctl_core.journal import JobRecord, TaskRecord
+from condorctl_core.model import paths
+from condorctl_core.model.records import JobRecord, TaskRecord
 from condorctl_core.pipeline.context import Context
 from condorctl_core.pipeline.janitor import close_tasks
 from condorctl_core.pipeline.job import Job, Ticket, new_id
@@ -42,9 +43,8 @@ class Handover:
         self._keeper = keeper
         self._steps = {new_id(): step for step in steps}
         self._ids = {step.task: job for job, step in self._steps.items()}
-        self._folder = text.dag_folder(context.run.id)
-        details = {"is_dagman": True, "log": f"{self._folder}/events.log", "created": time.time()}
-        record = JobRecord(new_id(), context.run.id, context.run.id, "", details=details)
+        record = JobRecord(new_id(), context.run.id, context.run.id, created=time.time())
+        record.is_dagman, record.log = True, paths.dag_log(context.run.id)
         self._dagman = Job(record, [TaskRecord(record.id, 0, "", "DAGMan", "", is_open=False)])
         self._jobs: list[Job] = []
         self._offers: dict[Task, dict[str, str]] = {step.task: {} for step in steps}
@@ -99,11 +99,8 @@ class Handover:
         with _naming(step.task):
             parcel = self._parcel(job_id, step, ticket)
         job = new_job(context, [ticket], parcel)
-        job.record.details |= {
-            "dagman": self._dagman.id,
-            "log": self._dagman.log,
-            "parents": [self._ids[parent] for parent in step.parents()],
-        }
+        job.record.dagman, job.record.log = self._dagman.id, self._dagman.log
+        job.record.parents = [self._ids[parent] for parent in step.parents()]
         note_awaited_inputs(job.tasks[0], ticket, self._ids)
         self._jobs.append(job)
         return job, parcel
@@ -170,8 +167,8 @@ class Handover:
         package = resources.files("condorctl_core")
         parts = "files/store.sh", "files/job_folders.sh", "dag/node.sh"
         script = (package.joinpath(name).read_bytes() for name in parts)
-        dag = f"{self._folder}/workflow.dag"
-        files = {dag: "\n".join([*lines, ""]).encode(), f"{self._folder}/node.sh": b"".join(script)}
+        dag = paths.dag_file(run_id)
+        files = {dag: "\n".join([*lines, ""]).encode(), paths.node_script(run_id): b"".join(script)}
         options = ["-batch-name", f"condorssh-{run_id}", "-maxjobs", str(max_jobs or 0)]
         for command in text.manager_commands(record.id, context.config, run_id):
             options += ["-append", command]
@@ -187,7 +184,7 @@ class Handover:
                 f"HTCondor refuses to start DAGMan. The site may not allow it. It says: {refusal}"
             )
         for job in self._jobs:
-            job.record.details["queued"] = record.details["queued"]
+            job.record.queued = record.queued
         context.journal.save(job.record for job in self._jobs)
 
 

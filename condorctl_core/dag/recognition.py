@@ -12,7 +12,7 @@ from condorctl_core.files.contents import Contents
 from condorctl_core.files.delivery import top_of
 from condorctl_core.files.side_files import SideFiles
 from condorctl_core.files.snapshot import Awaited, Entry
-from condorctl_core.journal import TaskRecord
+from condorctl_core.model.records import AwaitedInput, TaskRecord
 from condorctl_core.pipeline.job import Ticket
 from condorctl_core.task import Folder, Link, Task, TaskOutput
 
@@ -20,12 +20,12 @@ from condorctl_core.task import Folder, Link, Task, TaskOutput
 def note_awaited_inputs(record: TaskRecord, ticket: Ticket, job_ids: Mapping[Task, str]) -> None:
     counted = _without(ticket, ticket.task.incidental)
     awaits = {
-        path: {"job": job_ids[source.task], "key": entry.key, "path": entry.path}
+        path: AwaitedInput(job=job_ids[source.task], key=entry.key, path=entry.path)
         for path, entry in counted.items()
         if isinstance(entry, Awaited) and isinstance(source := ticket.task.inputs[path], TaskOutput)
     }
     if any(isinstance(entry, Awaited) for entry in ticket.current.entries.values()):
-        record.details |= {"awaits": awaits, "counted": list(counted)}
+        record.awaits, record.counted = awaits, list(counted)
 
 
 def note_delivery(takers: Iterable[TaskRecord], job_id: str, maker: Ticket) -> None:
@@ -39,31 +39,31 @@ def note_delivery(takers: Iterable[TaskRecord], job_id: str, maker: Ticket) -> N
             for owner in {path, owners.owner(path)} & outputs:
                 families.setdefault(owner, []).append(path)
     for taker in takers:
-        awaits = taker.details.get("awaits", {})
+        awaits = taker.awaits
         for awaited in awaits.values():
             if awaited["job"] == job_id:
                 awaited["contents"] = delivered(awaited["path"])
         # A record of an earlier release does not tell what the job got without declaring it.
-        taken = {*awaits, *taker.details.get("unkeyed", outputs)}
+        taken = {*awaits, *(outputs if taker.unkeyed is None else taker.unkeyed)}
         files = (path for output in taken for path in families.get(output, ()))
-        taker.details.setdefault("received", {}).update({path: delivered(path) for path in files})
+        taker.received.update({path: delivered(path) for path in files})
 
 
 class Deliveries:
     """What earlier jobs of the DAG gave to the record's job, held against the ticket's inputs."""
 
     def __init__(self, record: TaskRecord, ticket: Ticket) -> None:
-        self._details = record.details
-        self._awaits = record.details.get("awaits", {})
+        self._record = record
+        self._awaits = record.awaits
         self._ticket = ticket
-        self.are_awaited = "counted" in record.details
+        self.are_awaited = record.counted is not None
 
     @functools.cached_property
     def _contents(self) -> Contents:
         return Contents(_without(self._ticket, self._ticket.task.concurrent))
 
     def is_intact(self, path: str) -> bool:
-        delivered = self._details.get("received", {}).get(path)
+        delivered = self._record.received.get(path)
         return delivered is not None and delivered == self._contents.fingerprint(path)
 
     def accounts_for(self, path: str) -> bool:
@@ -72,7 +72,7 @@ class Deliveries:
 
     def as_awaited(self, counted: Mapping[str, Entry]) -> dict[str, Entry] | None:
         """The entries as they were when the DAG was handed over. None if they differ."""
-        contents, earlier = self._contents, set(self._details["counted"])
+        contents, earlier = self._contents, set(self._record.counted or ())
         if any(
             contents.fingerprint(path) != own.get("contents") for path, own in self._awaits.items()
         ):

@@ -84,6 +84,10 @@ class Result:
     def undeclared(self) -> list[str]:
         return [path for path, kind in self.traces.stayed.items() if kind != "folder"]
 
+    @property
+    def needed_stand_ins(self) -> list[str]:
+        return list(self.traces.needed)
+
     def stored_files(self) -> list[StoredFile]:
         return [entry for entry in self.made.values() if isinstance(entry, StoredFile)]
 

@@ -39,11 +39,6 @@ class Holding:
     last_used: int
 
 
-def shelved(digest: str) -> str:
-    """Where a file lies below store/. `find_shelf` in store.sh says the same."""
-    return f"{digest[0]}{0 if digest[1] < '8' else 8}/{digest}"
-
-
 def in_chunks(request: str, names: Iterable[str], *first: str) -> list[str]:
     """The same request several times, each with few enough names for one command line."""
     names = list(names)

@@ -18,8 +18,10 @@ from condorctl_core.folders import cache_folder
 from condorctl_core.jobs.listing import is_dealt_with
 from condorctl_core.jobs.lookup import is_on_pool, load_jobs
 from condorctl_core.jobs.tracking import Tracker, context_of, settled
-from condorctl_core.journal import JobRecord, Journal, RunRecord
+from condorctl_core.journal import Journal
 from condorctl_core.liveness import is_alive
+from condorctl_core.model import paths
+from condorctl_core.model.records import JobRecord, RunRecord
 from condorctl_core.pipeline.job import Job
 
 _DAY = 24 * 3600
@@ -86,7 +88,7 @@ class Cleaner:
         left = [one for one in self._journal.find(JobRecord, is_open=True) if one.id not in gone]
         in_use = {run_id for record in left for run_id in (record.run, record.owner)}
         runs = [run for run in runs if run.id not in in_use]
-        self._delete("run folders", [f"runs/{run.id}" for run in runs])
+        self._delete("run folders", [paths.run_folder(run.id) for run in runs])
         for run in () if self._dry_run else runs:
             self._journal.delete_run(run.id)
         self._count("records of runs", len(runs))
@@ -104,7 +106,7 @@ class Cleaner:
         if not (spent := self._spent_jobs(run)):
             return set()
         jobs = self._given_up(spent)
-        self._delete("job folders", [f"jobs/{job.id}" for job in jobs])
+        self._delete("job folders", [paths.job_folder(job.id) for job in jobs])
         self._close(jobs)
         return {job.id for job in jobs}
 
@@ -139,13 +141,13 @@ class Cleaner:
     def _close(self, jobs: list[Job]) -> None:
         for job in jobs:
             job.record.is_open = False
-            job.record.details.setdefault("state", job.progress.state.value)
+            job.record.state = job.record.state or job.progress.state.value
         self._journal.save(() if self._dry_run else (job.record for job in jobs))
 
-    def _delete(self, kind: str, paths: Sequence[str]) -> None:
-        sizes = [int(line.split()[0]) for line in self._ask("print_sizes", paths).splitlines()]
+    def _delete(self, kind: str, folders: Sequence[str]) -> None:
+        sizes = [int(line.split()[0]) for line in self._ask("print_sizes", folders).splitlines()]
         if not self._dry_run:
-            self._ask("rm", paths, "-rf", "--")
+            self._ask("rm", folders, "-rf", "--")
         self._count(kind, len(sizes), 1024 * sum(sizes))
 
     def _ask(self, request: str, names: Iterable[str], *first: str) -> str:
@@ -158,7 +160,7 @@ class Cleaner:
         found = list(leftovers.on_access_point(self._access_point))
         holdings, needed = store.holdings()
         if self._dry_run and gone:
-            jobs = {*_ID.findall(self._ask("ls", ["jobs"]))} - gone
+            jobs = {*_ID.findall(self._ask("ls", [paths.JOBS]))} - gone
             needed = {*self._ask("print_needs", jobs).split()}
         found = [one for one in found if one.digest not in needed]
         stale = [one for one in found if not one.may_be_in_use(bool(self._live))]
@@ -173,8 +175,7 @@ class Cleaner:
     def _clean_downloads(self, gone: set[str]) -> None:
         folders = {cache_folder() / "runs", Path(_WORKFLOW_FILES)}
         for run in self._runs:
-            usual = Path(run.details.get("folder", ""), _WORKFLOW_FILES)
-            folders.add(run.details.get("files", usual))
+            folders.add(Path(run.files) if run.files else Path(run.folder, _WORKFLOW_FILES))
         for folder in {os.path.realpath(folder) for folder in folders}:
             for job, path in leftovers.downloads(Path(folder, SCRATCH)):
                 tree = [status for part in parts_of_download(path) for status in _statuses(part)]
@@ -195,8 +196,7 @@ class Cleaner:
             "compiled Python packages": "downloads/wheels/*",
         }
         for kind, pattern in kinds.items():
-            paths = cache_folder().glob(pattern)
-            trees = {path: _statuses(path) for path in paths}
+            trees = {path: _statuses(path) for path in cache_folder().glob(pattern)}
             old = [path for path, tree in trees.items() if _last_change(tree) < cutoff]
             self._count(kind, len(old), sum(s.st_size for path in old for s in trees[path]))
             for path in () if self._dry_run else old:
@@ -209,9 +209,9 @@ def _last_change(tree: list[os.stat_result]) -> float:
 
 def _statuses(top: Path) -> list[os.stat_result]:
     below = os.walk(top) if not top.is_symlink() else ()
-    paths = (Path(folder, name) for folder, folders, files in below for name in (*folders, *files))
+    inside = (Path(folder, name) for folder, folders, files in below for name in (*folders, *files))
     statuses = []
-    for path in (top, *paths):
+    for path in (top, *inside):
         # A live run may take it away meanwhile.
         with suppress(OSError):
             statuses.append(path.lstat())

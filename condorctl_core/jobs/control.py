@@ -7,18 +7,20 @@ from dataclasses import replace
 from pydantic import TypeAdapter
 
 from condorctl_core.access_point import in_workdir, words
-from condorctl_core.condor.progress import State
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.files import tars
 from condorctl_core.jobs.submitting import ORDER_FILE, Order, Submitted, new_run
 from condorctl_core.jobs.tracking import amend
-from condorctl_core.journal import JobRecord
+from condorctl_core.model import paths
+from condorctl_core.model.paths import event_log
+from condorctl_core.model.progress import State
+from condorctl_core.model.records import JobRecord
 from condorctl_core.pipeline.context import Context
-from condorctl_core.pipeline.job import Job, event_log, new_id
+from condorctl_core.pipeline.job import Job, new_id
 from condorctl_core.pipeline.parcel import Parcel
 from condorctl_core.pipeline.queuer import Queuer
-from condorctl_core.pipeline.staging import Shipment
+from condorctl_core.pipeline.staging import Shipment, note_request
 from condorctl_core.pipeline.targeting import Targeting
 from condorctl_core.pipeline.watcher import constraints
 from condorctl_core.ssh.session import Payload
@@ -37,7 +39,7 @@ def remove(context: Context, jobs: Sequence[Job]) -> list[Job]:
 def discard(context: Context, jobs: Sequence[Job]) -> None:
     """Let `clean` delete results that were never collected."""
     for job in jobs:
-        job.record.details["is_discarded"] = True
+        job.record.is_discarded = True
     amend(context.journal, jobs, "is_discarded")
 
 
@@ -50,7 +52,7 @@ def release(context: Context, jobs: Sequence[Job]) -> list[Job]:
 
 def read_orders(context: Context, jobs: Sequence[Job]) -> list[Order]:
     requests = (
-        words("print_from", "+1", f"jobs/{job.id}/{ORDER_FILE}") + " && echo" for job in jobs
+        words("print_from", "+1", paths.in_job(job.id, ORDER_FILE)) + " && echo" for job in jobs
     )
     lines = context.access_point.call(in_workdir(*requests)).splitlines()
     for job, line in zip(jobs, lines, strict=True):
@@ -71,7 +73,7 @@ def worth_repeating(context: Context, jobs: Sequence[Job], has_new_request: bool
     if context.run.kind in other_ways:
         raise TaskError(other_ways[context.run.kind])
     if len(jobs) == 1:
-        job_id, successor = jobs[0].record.job_id, jobs[0].record.details.get("replaced_by")
+        job_id, successor = jobs[0].record.job_id, jobs[0].record.replaced_by
         if successor:
             raise TaskError(f"Job {job_id} was resubmitted as {successor}. Go on with that one.")
         if jobs[0].progress.state is State.RUNNING:
@@ -83,7 +85,7 @@ def worth_repeating(context: Context, jobs: Sequence[Job], has_new_request: bool
         for job in jobs
         if job.progress.state not in spared
         and job.progress.exit_code != 0
-        and "replaced_by" not in job.record.details
+        and not job.record.replaced_by
     ]
     if not chosen:
         raise TaskError(
@@ -106,12 +108,12 @@ def resubmit(
         settings = access_point.config.model_dump() | orders[0].policy
         access_point.config = Config.model_validate(settings)
     with new_run(access_point, "command", schedd=earlier.run.schedd) as context:
-        context.run.details["connection"] = earlier.run.details["connection"]
+        context.run.connection = earlier.run.connection
         shipments = [_copy(context, *pair, changes) for pair in zip(jobs, orders, strict=True)]
         _stage(context, jobs, shipments, orders[0].options)
         pinned = Targeting(context).pin([(job, parcel.submission) for job, parcel in shipments])
         for (job, parcel), submission in zip(shipments, pinned, strict=True):
-            parcel.submission, job.record.details["pin"] = submission, submission.pin
+            parcel.submission, job.record.pin = submission, submission.pin
         submitted = Submitted(context)
         queuer = Queuer(
             context, submitted.queued, submitted.refused, lambda _: False, orders[0].options
@@ -120,7 +122,7 @@ def resubmit(
     replaced = []
     for job, (copy, _) in zip(jobs, shipments, strict=True):
         if copy.record.job_id:
-            job.record.details["replaced_by"] = str(copy.record.job_id)
+            job.record.replaced_by = str(copy.record.job_id)
             replaced.append(job)
     amend(earlier.journal, replaced, "replaced_by")
     remove(earlier, replaced)
@@ -130,13 +132,9 @@ def resubmit(
 def _copy(context: Context, job: Job, order: Order, changes: Mapping[str, int]) -> Shipment:
     request = replace(order.submission.request, **changes)  # type: ignore[arg-type]
     submission = replace(order.submission, id=new_id(), request=request, pin=None)
-    details = {key: job.record.details[key] for key in ("gpus", "checkpoints", "is_late")} | {
-        "granted": {"memory": request.memory_mb, "disk": request.disk_mb},
-        "cpus": request.cpus,
-        "runtime": request.runtime_seconds,
-        "created": time.time(),
-    }
-    record = JobRecord(submission.id, context.run.id, context.run.id, "", details=details)
+    record = JobRecord(submission.id, context.run.id, context.run.id, created=time.time())
+    record.checkpoints, record.is_late = job.record.checkpoints, job.record.is_late
+    note_request(record, request)
     tasks = [replace(task, job=record.id, is_open=True) for task in job.tasks]
     return Job(record, tasks), Parcel(submission, {}, {}, {})
 
@@ -146,15 +144,17 @@ def _stage(
 ) -> None:
     copies = [job for job, _ in shipments]
     context.journal.save([*(job.record for job in copies), *(job.tasks[0] for job in copies)])
-    folder = f"runs/{context.run.id}"
+    folder = paths.run_folder(context.run.id)
     orders = {
-        f"jobs/{job.id}/{ORDER_FILE}": Order.of(parcel.submission, context.config, options).encode()
+        paths.in_job(job.id, ORDER_FILE): Order.of(
+            parcel.submission, context.config, options
+        ).encode()
         for job, parcel in shipments
     }
     script = in_workdir(
         words("mkdir", "-p", folder),
         # A manifest fits the runner of the release that wrote it.
-        words("cp", f"runs/{jobs[0].record.run}/runner.sh", folder),
+        words("cp", paths.runner(jobs[0].record.run), folder),
         *(words("job_copy", old.id, new.id) for old, new in zip(jobs, copies, strict=True)),
         words("receive_jobs", event_log(context.run.id)),
     )

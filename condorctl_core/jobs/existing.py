@@ -10,12 +10,14 @@ from typing import Any
 
 from condorctl_core.access_point import in_workdir, words
 from condorctl_core.condor.classad import literal
-from condorctl_core.condor.schedd import JobId, Receipt
+from condorctl_core.condor.schedd import Receipt
 from condorctl_core.condor.submit import RUN_ATTRIBUTE
 from condorctl_core.errors import ScheddUnavailableError, SubmitError
-from condorctl_core.journal import JobRecord, TaskRecord
+from condorctl_core.model import paths
+from condorctl_core.model.paths import event_log
+from condorctl_core.model.records import JobId, JobRecord, TaskRecord
 from condorctl_core.pipeline.context import Context
-from condorctl_core.pipeline.job import Job, event_log, new_id
+from condorctl_core.pipeline.job import Job, new_id
 from condorctl_core.text import printable
 
 _FILE_ATTRIBUTES = (
@@ -79,8 +81,7 @@ class JobFiles:
 def new_job(context: Context, name: str) -> Job:
     """Stands for the whole submission until its answer tells how many jobs there are."""
     run_id = context.run.id
-    details = {"is_foreign": True, "created": time.time()}
-    record = JobRecord(new_id(), run_id, run_id, "", details=details)
+    record = JobRecord(new_id(), run_id, run_id, created=time.time(), is_foreign=True)
     job = Job(record, [TaskRecord(record.id, 0, "", name, "")])
     context.journal.save([record, *job.tasks])
     return job
@@ -96,11 +97,11 @@ def submit_file(context: Context, job: Job, file: str, options: Sequence[str]) -
     log = event_log(run.id)
     # A second event log of our own works whatever the file says about its log, or if it has none.
     additions = f"dagman_log={workdir_of(context)}/{log}", f"MY.{RUN_ATTRIBUTE}={literal(run.id)}"
-    job.record.batch = f"runs/{run.id}/{new_id()}"
-    run.details["submit_folder"] = posixpath.dirname(file)
+    job.record.batch = paths.batch_folder(run.id, new_id())
+    run.submit_folder = posixpath.dirname(file)
     context.journal.save([run, job.record])
     script = in_workdir(
-        words("mkdir", "-p", f"runs/{run.id}"),
+        words("mkdir", "-p", paths.run_folder(run.id)),
         words("touch", log),
         words("submit_file_once", file, job.record.batch, run.schedd, "", *options, *additions),
     )
@@ -139,8 +140,7 @@ def record_receipt(context: Context, first: Job, receipt: Receipt) -> list[Job]:
             job = Job(record, [replace(first.tasks[0], job=record.id)])
         job.record.cluster, job.record.proc = job_id
         # With late materialization, a job has no ad before its turn has come.
-        own = {"files": files.get(job_id, {}), "is_late": job_id not in files}
-        job.record.details = job.record.details | own
+        job.record.files, job.record.is_late = files.get(job_id, {}), job_id not in files
         jobs.append(job)
     context.journal.save([*(job.record for job in jobs), *(job.tasks[0] for job in jobs)])
     return jobs
@@ -148,14 +148,14 @@ def record_receipt(context: Context, first: Job, receipt: Receipt) -> list[Job]:
 
 def files_of(context: Context, jobs: Sequence[Job]) -> list[JobFiles]:
     """Asks the schedd about those that had no ad when they were submitted."""
-    if late := [job for job in jobs if not job.record.details["files"]]:
+    if late := [job for job in jobs if not job.record.files]:
         constraint, schedd = f'{RUN_ATTRIBUTE} == "{late[0].record.run}"', context.schedd
         ads = schedd.queue(constraint, _FILE_ATTRIBUTES)
         ads += schedd.history(constraint, _FILE_ATTRIBUTES, _MOST_JOBS)
         files: dict[JobId | None, Any] = {JobId.of(ad): ad for ad in ads}
         for job in late:
-            job.record.details["files"] = files.get(job.record.job_id, {})
-    return [JobFiles(job.record.details["files"]) for job in jobs]
+            job.record.files = files.get(job.record.job_id, {})
+    return [JobFiles(job.record.files) for job in jobs]
 
 
 def gathering(context: Context, jobs: Sequence[Job]) -> list[str]:
@@ -167,9 +167,9 @@ def gathering(context: Context, jobs: Sequence[Job]) -> list[str]:
         for files in described
         if not files.lists_outputs or files.spills_folders
     }
-    names = _laptop_names([*scanned, *named], context.run.details["submit_folder"])
+    names = _laptop_names([*scanned, *named], context.run.submit_folder)
     record = jobs[0].record
-    requests = [words("gather_start", record.id, f"{record.batch}/jobs.sub", jobs[0].log)]
+    requests = [words("gather_start", record.id, paths.submit_text(record.batch), jobs[0].log)]
     tops = {PurePosixPath(path) for path in named if names[path]}
     named = sorted(str(path) for path in tops if tops.isdisjoint(path.parents))
     requests += [words("gather", path, names[path]) for path in named]
@@ -181,12 +181,12 @@ def gathering(context: Context, jobs: Sequence[Job]) -> list[str]:
     return requests
 
 
-def _laptop_names(paths: Sequence[str], top: str) -> dict[str, str]:
+def _laptop_names(places: Sequence[str], top: str) -> dict[str, str]:
     """Paths below the submit file's folder keep their place. Others go below `elsewhere`."""
     prefix = posixpath.normpath(top).rstrip("/") + "/"
     return {
         path: f"{path}/".removeprefix(prefix)[:-1]
         if f"{path}/".startswith(prefix)
         else f"elsewhere{path}".rstrip("/")
-        for path in paths
+        for path in places
     }

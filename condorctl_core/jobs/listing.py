@@ -2,16 +2,16 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from condorctl_core.access_point import AccessPoint
-from condorctl_core.condor.progress import State
-from condorctl_core.condor.schedd import Ad, JobId
 from condorctl_core.jobs.lookup import is_on_pool, load_jobs
 from condorctl_core.jobs.tracking import amend, context_of, settled
 from condorctl_core.jobs.verdicts import state_word
-from condorctl_core.journal import JobRecord, Journal, RunRecord
+from condorctl_core.journal import Journal
 from condorctl_core.liveness import is_alive
+from condorctl_core.model.progress import State
+from condorctl_core.model.records import Ad, JobId, JobRecord, RunRecord
 from condorctl_core.pipeline.job import Job
 from condorctl_core.pipeline.watcher import RECONCILE_SECONDS, Watcher
 
@@ -35,8 +35,7 @@ class Entry:
 
 
 def is_dealt_with(job: Job) -> bool:
-    marks = ("is_collected", "is_discarded", "replaced_by")
-    is_marked = any(job.record.details.get(mark) for mark in marks)
+    is_marked = job.record.is_collected or job.record.is_discarded or bool(job.record.replaced_by)
     return job.progress.state in (State.REMOVED, State.SKIPPED) or (is_marked and not job.is_queued)
 
 
@@ -72,7 +71,7 @@ class Listing:
     def _jobs_of(self, run: RunRecord) -> Iterable[Job]:
         records = self._journal.find(JobRecord, owner=run.id, **self._filter)
         is_sending = run.ended is None and is_alive(run.id)
-        sent = (one for one in records if one.batch or "queued" in one.details or not is_sending)
+        sent = (one for one in records if one.batch or one.queued or not is_sending)
         if new := [record for record in sent if record.id not in self._jobs]:
             with context_of(self._access_point, run) as context:
                 jobs = settled(context, load_jobs(self._journal, new))
@@ -84,13 +83,11 @@ class Listing:
             records = self._journal.find(JobRecord, owner=run.id, **self._filter)
         for record in sorted(records, key=lambda one: (one.cluster or 0, one.proc or 0)):
             if job := self._jobs.get(record.id):
-                job.record.is_open, job.record.details = record.is_open, record.details
+                job.record = replace(record, cluster=job.record.cluster, proc=job.record.proc)
                 yield job
 
     def _cpu_seconds(self, job: Job, run: RunRecord) -> float | None:
-        measured = [
-            task.details["cpu_seconds"] for task in job.tasks if "cpu_seconds" in task.details
-        ]
+        measured = [task.cpu_seconds for task in job.tasks if task.cpu_seconds is not None]
         ad = self._ads.get((run.schedd, job.record.job_id), {})
         counted = [ad[name] for name in _CPU_ATTRIBUTES if isinstance(ad.get(name), int | float)]
         known = measured or (counted if job.is_queued else [])

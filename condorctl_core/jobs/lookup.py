@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from condorctl_core.condor.progress import Progress, State
 from condorctl_core.config import Config
 from condorctl_core.config_file import load_config, make_config
 from condorctl_core.errors import UnknownJobError
-from condorctl_core.journal import JobRecord, Journal, RunRecord, TaskRecord
+from condorctl_core.journal import Journal
+from condorctl_core.model.progress import Progress, State
+from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
 from condorctl_core.pipeline.context import pool_identity
 from condorctl_core.pipeline.job import Job
 from condorctl_core.text import printable
@@ -51,14 +52,14 @@ def find(journal: Journal, text: str, config_file: Path | None = None) -> Found:
             "pool that you mean, or give the run id in place of the job's."
         )
     run, records = candidates[0]
-    if records[0].details.get("is_dagman"):
+    if records[0].is_dagman:
         # DAGMan's own id stands for the whole DAG.
         records = journal.find(JobRecord, run=records[0].run)
     return Found(config or recorded_config(run), run, load_jobs(journal, records))
 
 
 def recorded_config(run: RunRecord) -> Config:
-    return make_config(run.details["connection"])
+    return make_config(run.connection)
 
 
 def load_jobs(journal: Journal, records: Iterable[JobRecord]) -> list[Job]:
@@ -70,13 +71,12 @@ def load_jobs(journal: Journal, records: Iterable[JobRecord]) -> list[Job]:
 
 
 def _recorded_progress(record: JobRecord, tasks: list[TaskRecord]) -> Progress:
-    state = State(record.details.get("state", "idle"))
+    state = State(record.state or "idle")
     if record.is_open and not state.is_final:
         return Progress()
-    ending = {key: record.details[key] for key in ENDING_KEYS if key in record.details}
-    codes = [task.details["exit_code"] for task in tasks if task.details.get("exit_code")]
-    if state is State.EXITED:
-        ending.setdefault("exit_code", codes[0] if codes else 0)
+    ending = {key: getattr(record, key) for key in ENDING_KEYS}
+    if state is State.EXITED and record.exit_code is None and record.signal is None:
+        ending["exit_code"] = next((task.exit_code for task in tasks if task.exit_code), 0)
     # A run removes a job from the queue before it closes it.
     return Progress(state if state.is_final else State.REMOVED, **ending)
 
@@ -116,9 +116,7 @@ def is_on_pool(run: RunRecord, config: Config) -> bool:
 
 def _has_schedd(run: RunRecord, config: Config) -> bool:
     """A config that names no schedd means the runs that named none."""
-    return config.schedd == (
-        run.schedd if config.schedd else run.details["connection"].get("schedd")
-    )
+    return config.schedd == (run.schedd if config.schedd else run.connection.get("schedd"))
 
 
 def _config_of_environment() -> Config | None:

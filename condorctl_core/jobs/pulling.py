@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from condorctl_core.access_point import in_workdir, words
-from condorctl_core.condor.progress import State
 from condorctl_core.condor.submit import plain_name
 from condorctl_core.errors import ResultError, TaskError
 from condorctl_core.files.delivery import Delivery
@@ -20,6 +19,8 @@ from condorctl_core.jobs.description import WORKDIR
 from condorctl_core.jobs.existing import gathering
 from condorctl_core.jobs.layout import Wishes, free_place, place_link
 from condorctl_core.jobs.tracking import amend, is_active
+from condorctl_core.model import paths
+from condorctl_core.model.progress import State
 from condorctl_core.pipeline.context import Context
 from condorctl_core.pipeline.fetching import Report, admission, download, fetch_reports
 from condorctl_core.pipeline.job import Job
@@ -85,7 +86,7 @@ def _pull_existing(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pu
     [plan] = _deliver(context, jobs[:1], wishes, pulled)
     if not pulled.problems:
         # The originals are still in their folder, so the store need not keep copies.
-        own = f"jobs/{jobs[0].id}"
+        own = paths.job_folder(jobs[0].id)
         context.access_point.call(in_workdir(words("rm", "-rf", f"{own}/needs", f"{own}/out")))
         context.store.drop({file.digest for file in plan.report.result.stored_files()})
     _mark_collected(context, jobs if plan.is_whole else [])
@@ -135,7 +136,7 @@ def _deliver(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) 
 
 def _plan(job: Job, report: Report, wishes: Wishes, pulled: Pulled) -> _Plan:
     plan, result = _Plan(job, report), report.result
-    is_foreign = job.record.details.get("is_foreign")
+    is_foreign = job.record.is_foreign
     if report.problem:
         _fail(plan, pulled, report.problem)
     elif result.fault:
@@ -168,7 +169,7 @@ def _spare_edits(place: Path, digest: str | None, plan: _Plan) -> str:
     if place.is_symlink() or not place.is_file():
         return ""
     written = place.stat().st_mtime
-    if written <= record.details.get("created", 0) or _digest(place) == digest:
+    if written <= record.created or _digest(place) == digest:
         return ""
     if written > plan.report.result.ended:
         other = _unused(f"{place}.job-{record.job_id}", digest)
@@ -224,5 +225,5 @@ def _mark_collected(context: Context, jobs: Sequence[Job]) -> None:
     """A held job may still go on, and make more."""
     over = [job for job in jobs if job.progress.state is not State.HELD]
     for job in over:
-        job.record.details["is_collected"] = True
+        job.record.is_collected = True
     amend(context.journal, over, "is_collected")

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from condorctl_core.access_point import in_workdir, words
-from condorctl_core.condor.progress import State
 from condorctl_core.errors import RemoteError
 from condorctl_core.jobs.existing import files_of
 from condorctl_core.jobs.tracking import Tracker, is_active
-from condorctl_core.journal import TaskRecord
+from condorctl_core.model import paths
+from condorctl_core.model.progress import State
+from condorctl_core.model.records import TaskRecord
 from condorctl_core.pipeline.context import Context
 from condorctl_core.pipeline.job import Job
 from condorctl_core.pipeline.watcher import RECONCILE_SECONDS
@@ -29,11 +30,11 @@ Write = Callable[[bytes], None]
 
 def remote_files(context: Context, job: Job, name: str) -> list[str]:
     """Where a stream lies once the job has left its node."""
-    if job.record.details.get("is_foreign"):
+    if job.record.is_foreign:
         path = files_of(context, [job])[0].path("Out" if name == "stdout" else "Err")
         return [path] if path else []
-    packed = [f"jobs/{job.id}/out/{task.position}.{name}" for task in job.tasks]
-    return [f"jobs/{job.id}/{name}", *(packed if len(packed) > 1 else ())]
+    packed = [paths.returned_file(job.id, task.position, name) for task in job.tasks]
+    return [paths.in_job(job.id, name), *(packed if len(packed) > 1 else ())]
 
 
 class Stream:
@@ -64,7 +65,7 @@ class Stream:
             )
         except RemoteError:
             # The job has just ended, or it writes straight to a shared folder.
-            if self._job.record.details.get("is_foreign"):
+            if self._job.record.is_foreign:
                 self._from_access_point()
             return
         self.last_size = len(data)
@@ -93,10 +94,10 @@ class Stream:
     def _from_laptop(self) -> bool:
         """A workflow saves the streams as it collects a job, and then deletes the job's folder."""
         tasks = self._context.journal.find(TaskRecord, job=self._job.id)
-        if not all(self._name in task.details for task in tasks):
+        names = [getattr(task, self._name) for task in tasks]
+        if None in names:
             return False
-        files = (Path(task.details[self._name]) for task in tasks)
-        for file in filter(Path.is_file, files):
+        for file in filter(Path.is_file, map(Path, names)):
             with file.open("rb") as stream:
                 if self._offset is None:
                     stream.seek(max(0, file.stat().st_size - PEEK_BYTES))

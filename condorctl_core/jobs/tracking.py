@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from condorctl_core.access_point import AccessPoint
-from condorctl_core.condor.progress import State
 from condorctl_core.condor.schedd import Schedd
 from condorctl_core.errors import ScheddUnavailableError, UnknownJobError
 from condorctl_core.files.digests import DigestCache
@@ -16,8 +15,10 @@ from condorctl_core.files.traffic import Traffic
 from condorctl_core.folders import cache_folder
 from condorctl_core.jobs.existing import record_receipt
 from condorctl_core.jobs.lookup import ENDING_KEYS, find, load_jobs
-from condorctl_core.journal import JobRecord, Journal, RunRecord
+from condorctl_core.journal import Journal
 from condorctl_core.liveness import is_alive
+from condorctl_core.model.progress import State
+from condorctl_core.model.records import JobRecord, RunRecord
 from condorctl_core.pipeline.context import Context
 from condorctl_core.pipeline.job import Job
 from condorctl_core.pipeline.lane import Lane
@@ -78,14 +79,14 @@ def track_each(
 
 
 def amend(journal: Journal, jobs: Iterable[Job], *keys: str) -> None:
-    """Save the jobs' ids and these details. Another process may have changed the rest."""
+    """Save the jobs' ids and these fields. Another process may have changed the rest."""
     with journal.transaction():
         for job in jobs:
             own = job.record
             for stored in journal.find(JobRecord, id=own.id):
                 if keys or stored.job_id != own.job_id:
-                    stored.details |= {key: own.details[key] for key in keys}
-                    journal.save([replace(stored, cluster=own.cluster, proc=own.proc)])
+                    changes = {key: getattr(own, key) for key in ("cluster", "proc", *keys)}
+                    journal.save([replace(stored, **changes)])
 
 
 def settled(context: Context, jobs: Sequence[Job]) -> list[Job]:
@@ -99,7 +100,7 @@ def settled(context: Context, jobs: Sequence[Job]) -> list[Job]:
         if is_alive(own[0].record.owner):
             continue
         receipt = context.schedd.settle(batch)
-        if own[0].record.details.get("is_foreign"):
+        if own[0].record.is_foreign:
             jobs += record_receipt(context, own[0], receipt)[1:]
         else:
             resolve_receipt(context.schedd, receipt, [job.record for job in own])
@@ -179,8 +180,10 @@ class Tracker:
             amend(self.context.journal, (job for job in self.jobs if job.dagman))
             return
         ended = [job for job in self.jobs if job.progress.state in (State.EXITED, State.REMOVED)]
-        ended = [job for job in ended if "state" not in job.record.details]
+        ended = [job for job in ended if not job.record.state]
         for job in ended:
-            job.record.details |= {key: getattr(job.progress, key) for key in ENDING_KEYS}
-            job.record.details["state"] = job.progress.state.value
+            job.record = replace(
+                job.record, **{key: getattr(job.progress, key) for key in ENDING_KEYS}
+            )
+            job.record.state = job.progress.state.value
         amend(self.context.journal, ended, "state", *ENDING_KEYS)

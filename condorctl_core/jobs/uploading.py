@@ -12,6 +12,7 @@ from condorctl_core.errors import RemoteError, SubmitError, TaskError
 from condorctl_core.files.snapshot import StoredFile, take_snapshot
 from condorctl_core.files.store import in_chunks
 from condorctl_core.jobs.existing import JobFiles
+from condorctl_core.model.paths import in_job, job_folder, uploaded_files
 from condorctl_core.pipeline.context import Context
 from condorctl_core.pipeline.job import Job
 from condorctl_core.task import Folder, LaptopFile, Source, Task
@@ -39,7 +40,7 @@ def upload(context: Context, job: Job, file: Path, options: Sequence[str]) -> st
     mirror = _Mirror(context, job, file.anchor)
     mirror.send({file, *_needed_for_reading(file, file.parent, {file})}, _initial_folders(file))
     remote_file = mirror.remote(file)
-    request = words("dry_run_file", f"jobs/{job.id}/ads", remote_file, *options)
+    request = words("dry_run_file", in_job(job.id, "ads"), remote_file, *options)
     try:
         output = context.access_point.call(in_workdir(request))
     except RemoteError as error:
@@ -67,7 +68,7 @@ class _Mirror:
         self._anchor = anchor
         # condor_submit reports folders without links in their paths.
         workdir = context.access_point.call(in_workdir("pwd -P"))
-        self._top = f"{os.fsdecode(workdir)[:-1]}/runs/{context.run.id}/files/"
+        self._top = f"{os.fsdecode(workdir)[:-1]}/{uploaded_files(context.run.id)}/"
         self._sent: set[Path] = set()
 
     def remote(self, path: Path) -> str:
@@ -86,7 +87,7 @@ class _Mirror:
         contents = {file.digest: file for file in files.values()}
         remote_folders = {posixpath.dirname(name) if name in files else name for name in entries}
         script = in_workdir(
-            *in_chunks("mkdir", [f"jobs/{self._job.id}", *remote_folders], "-p"),
+            *in_chunks("mkdir", [job_folder(self._job.id), *remote_folders], "-p"),
             *in_chunks("job_pin", contents, self._job.id),
             *in_chunks("store_missing", contents),
         )

@@ -8,19 +8,21 @@ from dataclasses import replace
 
 from condorctl_core.access_point import in_workdir, words
 from condorctl_core.condor.analysis import Analysis, read_analysis
-from condorctl_core.condor.holds import Cause
 from condorctl_core.condor.matching import unmet_condition
-from condorctl_core.condor.progress import State
 from condorctl_core.condor.schedd import read_defaults
 from condorctl_core.condor.slots import query_machines
-from condorctl_core.dag.text import dag_folder
 from condorctl_core.errors import RemoteError, ResultError
 from condorctl_core.files.results import MAX_RESULT_BYTES, Result, parse_result
 from condorctl_core.jobs.control import read_orders
 from condorctl_core.jobs.streams import remote_files
+from condorctl_core.model import paths, policy
+from condorctl_core.model.endings import NO_REASON, End, Ending, judge, removal
+from condorctl_core.model.holds import Cause
+from condorctl_core.model.policy import advice_for, is_fault
+from condorctl_core.model.progress import State
+from condorctl_core.model.records import Attempt
 from condorctl_core.pipeline.context import Context
 from condorctl_core.pipeline.job import Job, how_to_release
-from condorctl_core.pipeline.retries import NO_REASON, Attempt, End, Ending, judge, removal
 from condorctl_core.task import GpuRequest, Request
 from condorctl_core.text import counted, printable
 from condorctl_core.units import format_seconds
@@ -43,11 +45,13 @@ def title(job: Job) -> str:
 
 
 def state_word(job: Job) -> str:
-    if job.progress.state is State.HELD and job.left_the_queue:
+    # A run removes the job that it has given up, as DAGMan's policy does.
+    was_given_up = any(t.failure and t.hold not in (None, Cause.USER.value) for t in job.tasks)
+    if was_given_up or (job.progress.state is State.HELD and job.left_the_queue):
         return "failed"
     if job.progress.state is not State.EXITED:
         return str(job.progress.state.value)
-    has_failed = job.progress.exit_code != 0 or any(t.details.get("failure") for t in job.tasks)
+    has_failed = job.progress.exit_code != 0 or any(t.failure for t in job.tasks)
     return "failed" if has_failed else "done"
 
 
@@ -77,10 +81,10 @@ def why(context: Context, job: Job) -> str:
     """Like `verdict`, and it asks the pool about a job that waits."""
     if job.progress.state is not State.IDLE:
         return verdict(context, job)
-    waited = format_seconds(max(0, time.time() - job.record.details["created"]))
+    waited = format_seconds(max(0, time.time() - job.record.created))
     lines = [f"{title(job)} is waiting (job {job.record.job_id}), submitted {waited} ago."]
     lines += _requeues(job)
-    is_explained = job.progress.requeue and job.progress.requeue.is_fault
+    is_explained = job.progress.requeue and is_fault(job.progress.requeue)
     return "\n".join(lines if is_explained else [*lines, _obstacle(context, job)])
 
 
@@ -89,7 +93,7 @@ def _requeues(job: Job) -> list[str]:
         return []
     times = counted(max(job.progress.evictions, 1), "time")
     story = f"It was put back in the queue {times}, last for this: {requeue.reason or NO_REASON}"
-    return [story, requeue.advice] if requeue.is_fault else [story]
+    return [story, advice_for(requeue)] if is_fault(requeue) else [story]
 
 
 def _skipped(context: Context, job: Job) -> str:
@@ -100,15 +104,13 @@ def _skipped(context: Context, job: Job) -> str:
 
 
 def _how_to_go_on_with_dag(context: Context, job: Job) -> str:
-    log = f"{context.config.remote_workdir}/{dag_folder(job.record.run)}/workflow.dag.dagman.out"
+    log = f"{context.config.remote_workdir}/{paths.dag_file(job.record.run)}.dagman.out"
     return f"DAGMan's log is {log}. Run `snakemake` again to go on."
 
 
 def _failure(context: Context, job: Job, place: str) -> End:
     progress, job_id = job.progress, job.shown_id
-    if recorded := next(
-        (t.details["failure"] for t in job.tasks if t.details.get("failure")), None
-    ):
+    if recorded := next((t.failure for t in job.tasks if t.failure), None):
         return End(recorded)
     if progress.state is State.REMOVED:
         return removal(job_id, progress)
@@ -121,7 +123,7 @@ def _failure(context: Context, job: Job, place: str) -> End:
     how = f"signal {progress.signal}" if progress.signal else f"exit code {progress.exit_code}"
     end = End(f"failed{place} with {how} (job {job_id}).")
     if context.run.kind == "command" and job.record.is_open:
-        granted = job.record.details["granted"]
+        granted = job.record.granted
         ending = Ending(job_id, progress, _result(context, job), Request(), granted)
         judged = judge(ending, Attempt(), context.config.model_copy(update={"node_retries": 0}))
         end = judged if isinstance(judged, End) and judged.failure else end
@@ -133,41 +135,39 @@ def _failure(context: Context, job: Job, place: str) -> End:
 
 
 def _result(context: Context, job: Job) -> Result:
-    request = words("print_from", MAX_RESULT_BYTES, f"jobs/{job.id}/out/0.result")
+    request = words("print_from", MAX_RESULT_BYTES, paths.returned_file(job.id, 0, "result"))
     with suppress(ResultError):
         return parse_result(context.access_point.call(in_workdir(request)))
     return Result()
 
 
 def _hold(context: Context, job: Job) -> End:
-    hold, job_id, details = job.progress.hold, job.shown_id, job.record.details
+    hold, job_id = job.progress.hold, job.shown_id
     assert hold
     cause = "" if hold.cause in (Cause.USER, Cause.UNKNOWN) else f", {hold.cause.value}"
     how = "was stopped" if job.left_the_queue else "is on hold"
     failure = f"{how}{cause} (job {job_id}): {hold.reason}"
     if hold.cause is Cause.USER:
-        return End(failure, f"{hold.advice} {how_to_release(job)}")
+        return End(failure, f"{advice_for(hold)} {how_to_release(job)}")
     if context.run.kind != "command":
         is_fixed_by_flags = hold.cause in (Cause.MEMORY, Cause.DISK, Cause.TIME)
         if context.run.kind == "existing" and is_fixed_by_flags:
             return End(failure, "Ask for more in the submit file, and submit it again.")
-        return End(failure, hold.advice)
+        return End(failure, advice_for(hold))
     again = f"`condorctl-core resubmit {job_id}"
-    if hold.cause in (Cause.MEMORY, Cause.DISK):
-        resource = "memory" if hold.cause is Cause.MEMORY else "disk"
-        usage, had = job.progress.usage, details["granted"][resource]
-        used = usage.get("Memory", 0) if resource == "memory" else usage.get("Disk", 0) / 1024
-        wanted = math.ceil(max(2 * had, 1.5 * used))
-        return End(failure, f"It had {had} MB. Give it more: {again} --{resource} {wanted}MB`")
+    if resource := policy.POLICY[hold.cause].resource:
+        had = job.record.granted[resource.name]
+        wanted = policy.grown(had, resource.used_mb(job.progress.usage))
+        return End(failure, f"It had {had} MB. Give it more: {again} --{resource.name} {wanted}MB`")
     if hold.cause is Cause.TIME:
-        minutes = math.ceil(2 * (details["runtime"] or 12 * 3600) / 60)
+        minutes = math.ceil(2 * (job.record.runtime or 12 * 3600) / 60)
         return End(failure, f"Give it more time: {again} --runtime {minutes}m`")
     if hold.cause in (Cause.NODE, Cause.CONTACT, Cause.REFUSED, Cause.ACCESS_POINT_FULL):
-        return End(failure, f"{hold.advice} `condorctl-core release {job_id}` tries again.")
+        return End(failure, f"{advice_for(hold)} `condorctl-core release {job_id}` tries again.")
     return End(
         failure,
-        f"{hold.advice} `condorctl-core release {job_id}` tries the job again as it is. To change "
-        f"it, run `condorctl-core rm {job_id}` and submit it anew.",
+        f"{advice_for(hold)} `condorctl-core release {job_id}` tries the job again as it is. To "
+        f"change it, run `condorctl-core rm {job_id}` and submit it anew.",
     )
 
 
@@ -214,7 +214,6 @@ def _obstacle(context: Context, job: Job) -> str:
 
 
 def _request(context: Context, job: Job) -> Request | None:
-    details = job.record.details
     if context.run.kind == "command":
         request = read_orders(context, [job])[0].submission.request
         return replace(
@@ -222,7 +221,5 @@ def _request(context: Context, job: Job) -> Request | None:
         )
     if context.run.kind == "existing":
         return None
-    granted = details["granted"]
-    return Request(
-        details["cpus"], granted["memory"], granted["disk"], gpus=GpuRequest(details["gpus"])
-    )
+    own = job.record
+    return Request(own.cpus, own.granted["memory"], own.granted["disk"], gpus=GpuRequest(own.gpus))

@@ -23,14 +23,15 @@ from condorctl_core.files.delivery import (
 )
 from condorctl_core.files.links import check_links
 from condorctl_core.files.snapshot import StoredFile
-from condorctl_core.journal import TaskRecord
+from condorctl_core.model.endings import End, Ending, Retry, judge, retry_elsewhere
+from condorctl_core.model.policy import is_fault
+from condorctl_core.model.records import TaskRecord
 from condorctl_core.outcome import Outcome
 from condorctl_core.pipeline.context import Context
 from condorctl_core.pipeline.fetching import Report, Seat, admission, download, fetch_reports
 from condorctl_core.pipeline.janitor import remove_from_queue
 from condorctl_core.pipeline.job import Job, Ticket
 from condorctl_core.pipeline.keeper import StoreKeeper
-from condorctl_core.pipeline.retries import End, Ending, Retry, judge, retry_elsewhere
 from condorctl_core.pool_files import placing
 from condorctl_core.pool_files.facts import Facts
 from condorctl_core.text import printable
@@ -80,7 +81,7 @@ class Collector:
         """For tickets whose job is over. Gives those that end here; the others are retried."""
         context = self._context
         for record in filter(None, (ticket.record for ticket in tickets)):
-            record.details["fetching"] = time.time()
+            record.fetching = time.time()
         by_seat = {(one.record.job, one.record.position): one for one in tickets if one.record}
         remove_from_queue(context, {ticket.job for ticket in tickets if ticket.job})
         reports = fetch_reports(
@@ -190,9 +191,13 @@ class Collector:
         for arrival, retry in retries:
             ticket, stop = arrival.ticket, arrival.ending.progress.stop
             _log.warning("%s %s", printable(ticket.task.title), retry.notice)
-            _note(arrival, replaced_because=retry.attempt.cause, notice=retry.notice)
+            _note_usage(arrival)
+            arrival.record.replaced_because, arrival.record.notice = (
+                retry.attempt.cause,
+                retry.notice,
+            )
             ticket.attempt = retry.attempt
-            if arrival.report.result.damaged or (stop and stop.is_fault):
+            if arrival.report.result.damaged or (stop and is_fault(stop)):
                 suspects.update(file.digest for file in ticket.current.stored_files())
         self._context.store.purge_damaged(suspects)
         self._on_retry([arrival.ticket for arrival, _ in retries])
@@ -239,7 +244,13 @@ class Collector:
             placed=arrival.placed,
             traces=result.traces,
         )
-        _note(arrival, failure=outcome.failure, advice=outcome.advice, delivered=time.time())
+        _note_usage(arrival)
+        record = arrival.record
+        record.failure, record.advice, record.delivered = (
+            outcome.failure,
+            outcome.advice,
+            time.time(),
+        )
         self._on_end(ticket, outcome, delivered)
 
 
@@ -251,7 +262,7 @@ def _arrival(ticket: Ticket, report: Report) -> Arrival:
         progress=job.final or job.progress,
         result=report.result,
         asked=ticket.task.request,
-        granted=job.record.details["granted"],
+        granted=job.record.granted,
         is_packed=len(job.tasks) > 1,
     )
     return Arrival(ticket, job, record, report, ending)
@@ -290,18 +301,15 @@ def _refusal(arrival: Arrival, problem: str) -> End:
     )
 
 
-def _note(arrival: Arrival, **details: object) -> None:
+def _note_usage(arrival: Arrival) -> None:
     """Keep in the journal what a report on the run will need."""
-    result = arrival.report.result
+    record, result, hold = arrival.record, arrival.report.result, arrival.job.progress.hold
     executions = [usage for command in result.usage.values() for usage in command]
-    arrival.record.details |= details | {
-        "exit_code": result.exit_code,
-        "seconds": max(0, result.ended - result.started),
-        "hold": hold.cause.value if (hold := arrival.job.progress.hold) else None,
-        "commands": len(result.usage),
-        "command_seconds": sum(usage.seconds for usage in executions),
-        "cpu_seconds": sum(usage.cpu_seconds for usage in executions),
-        "memory_mb": max((usage.resident_mb or 0 for usage in executions), default=0),
-        "stderr": str(arrival.report.streams.get("stderr", "")),
-        "stdout": str(arrival.report.streams.get("stdout", "")),
-    }
+    record.exit_code, record.hold = result.exit_code, hold.cause.value if hold else None
+    record.seconds, record.commands = max(0, result.ended - result.started), len(result.usage)
+    record.command_seconds = sum(usage.seconds for usage in executions)
+    record.cpu_seconds = sum(usage.cpu_seconds for usage in executions)
+    record.memory_mb = max((usage.resident_mb or 0 for usage in executions), default=0)
+    record.stdout, record.stderr = (
+        str(arrival.report.streams.get(name, "")) for name in ("stdout", "stderr")
+    )

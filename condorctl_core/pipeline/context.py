@@ -11,7 +11,8 @@ from condorctl_core.condor.schedd import Schedd
 from condorctl_core.config import Config
 from condorctl_core.files.digests import DigestCache
 from condorctl_core.files.store import Store
-from condorctl_core.journal import Journal, RunRecord
+from condorctl_core.journal import Journal
+from condorctl_core.model.records import RunRecord
 
 _log = logging.getLogger(__name__)
 

@@ -15,19 +15,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from condorctl_core.condor.progress import State
 from condorctl_core.errors import TaskError
 from condorctl_core.files.snapshot import StoredFile
+from condorctl_core.model.endings import needs_attention
+from condorctl_core.model.paths import event_log
+from condorctl_core.model.policy import advice_for
+from condorctl_core.model.progress import State
 from condorctl_core.outcome import Outcome
 from condorctl_core.pipeline.collector import Arrival, Collector
 from condorctl_core.pipeline.context import Context
 from condorctl_core.pipeline.janitor import Closing, close_tasks
-from condorctl_core.pipeline.job import Job, Ticket, event_log, how_to_release
+from condorctl_core.pipeline.job import Job, Ticket, how_to_release
 from condorctl_core.pipeline.keeper import StoreKeeper
 from condorctl_core.pipeline.lane import Lane
 from condorctl_core.pipeline.orphans import Orphans
 from condorctl_core.pipeline.preparer import Preparer
-from condorctl_core.pipeline.retries import needs_attention
 from condorctl_core.pipeline.sender import Sender
 from condorctl_core.pipeline.watcher import Watcher
 from condorctl_core.text import printable
@@ -225,7 +227,7 @@ class Dispatcher:
                     self._context.warn_once(
                         (job.id, hold),
                         f"{printable(job.tasks[0].name)} is on hold (job {job.shown_id}): "
-                        f"{hold.reason}\n{hold.advice} {how_to_release(job)}",
+                        f"{hold.reason}\n{advice_for(hold)} {how_to_release(job)}",
                     )
         self._collect.put(over)
 
@@ -309,4 +311,4 @@ def _is_over_for_us(job: Job) -> bool:
     if job.dagman:
         # Holds and evictions are left to the DAG's own policy.
         return not job.is_queued
-    return bool(job.final) or needs_attention(job.progress, job.record.details["checkpoints"])
+    return bool(job.final) or needs_attention(job.progress, job.record.checkpoints)

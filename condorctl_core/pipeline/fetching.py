@@ -1,7 +1,6 @@
 """Brings ended jobs' results and files to the laptop."""
 
 import logging
-import re
 import shutil
 import tarfile
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -14,9 +13,8 @@ from condorctl_core.errors import NoRoomError, ResultError
 from condorctl_core.files.delivery import Delivery
 from condorctl_core.files.results import MAX_RESULT_BYTES, Result, parse_result
 from condorctl_core.files.store import Store, in_chunks
+from condorctl_core.model import paths
 from condorctl_core.ssh.session import Reply
-
-_MEMBER = re.compile(r"jobs/([0-9a-f]+)/(?:out/(\d{1,6})\.)?(result|stdout|stderr)")
 
 _log = logging.getLogger(__name__)
 
@@ -50,7 +48,7 @@ def fetch_reports(
         # A failed request sends no archive, and its own error follows.
         with suppress(tarfile.ReadError), tarfile.open(fileobj=reply, mode="r|") as archive:
             for member in archive:
-                match = _MEMBER.fullmatch(member.name)
+                match = paths.RETURNED_FILE.fullmatch(member.name)
                 seat = (match[1], int(match[2] or 0)) if match else None
                 source = archive.extractfile(member) if member.isreg() else None
                 if not (match and source and seat in reports):

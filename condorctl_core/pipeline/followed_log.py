@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from condorctl_core.condor.dag_log import DagLog
-from condorctl_core.condor.events import Event, EventReader
 from condorctl_core.condor.factory import CLUSTER_EVENTS, apply_to_unmade
-from condorctl_core.condor.holds import BY_HAND, Hold
-from condorctl_core.condor.progress import Progress, State
-from condorctl_core.condor.schedd import Ad, JobId
 from condorctl_core.condor.submit import JOB_ATTRIBUTE
+from condorctl_core.model.events import Event, EventReader
+from condorctl_core.model.holds import BY_HAND, Hold
+from condorctl_core.model.progress import Progress, State
+from condorctl_core.model.records import Ad, JobId
 from condorctl_core.pipeline.job import Job
 
 

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
 from condorctl_core.access_point import in_workdir
-from condorctl_core.condor.progress import State
 from condorctl_core.files import leftovers
 from condorctl_core.files.delivery import SCRATCH, delete_download
 from condorctl_core.files.store import in_chunks
-from condorctl_core.journal import TaskRecord
+from condorctl_core.model.progress import State
+from condorctl_core.model.records import TaskRecord
 from condorctl_core.pipeline.context import Context
 from condorctl_core.pipeline.job import Job
 from condorctl_core.pipeline.watcher import constraints
@@ -44,12 +44,11 @@ def close_tasks(context: Context, closings: Collection[Closing]) -> list[Job]:
     _delete_downloads(context, {job.id for job in done})
     placed = {digest for job in done for digest in job.placed}
     context.store.drop(placed)
-    context.expendable.update(placed, *(job.record.details.get("staged", ()) for job in done))
+    context.expendable.update(placed, *(job.record.staged for job in done))
     for job in done:
-        progress = job.progress
-        job.record.is_open = False
-        job.record.details |= {"node": progress.node, "moments": progress.moments}
-        job.record.details |= {"usage": progress.usage, "state": progress.state.value}
+        record, progress = job.record, job.progress
+        record.is_open, record.state, record.node = False, progress.state.value, progress.node
+        record.moments, record.usage = progress.moments, progress.usage
     context.journal.save(job.record for job in done)
     return done
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from condorctl_core.condor.progress import Progress
 from condorctl_core.files.outside import State
 from condorctl_core.files.results import Made
 from condorctl_core.files.snapshot import Snapshot
-from condorctl_core.journal import JobRecord, TaskRecord
+from condorctl_core.model.paths import event_log
+from condorctl_core.model.progress import Progress
+from condorctl_core.model.records import Attempt, JobRecord, TaskRecord
 from condorctl_core.outcome import Outcome
-from condorctl_core.pipeline.retries import Attempt
 from condorctl_core.task import PoolFile, Request, Task
 
 Rebuild = Callable[[Request], Task]
@@ -19,10 +19,6 @@ Rebuild = Callable[[Request], Task]
 
 def new_id() -> str:
     return secrets.token_hex(8)
-
-
-def event_log(run_id: str) -> str:
-    return f"runs/{run_id}/events.log"
 
 
 @dataclass(eq=False)
@@ -80,16 +76,16 @@ class Job:
 
     @property
     def log(self) -> str:
-        return str(self.record.details.get("log") or event_log(self.record.run))
+        return self.record.log or event_log(self.record.run)
 
     @property
     def dagman(self) -> str | None:
         """For a node of a DAG, the submission id of DAGMan's own job."""
-        return self.record.details.get("dagman")
+        return self.record.dagman
 
     @property
     def is_dagman(self) -> bool:
-        return "is_dagman" in self.record.details
+        return self.record.is_dagman
 
     @property
     def was_submitted(self) -> bool:
@@ -102,7 +98,7 @@ class Job:
 
 
 def how_to_release(job: Job) -> str:
-    if job.record.details.get("is_late") and not job.dagman:
+    if job.record.is_late and not job.dagman:
         # Releasing single jobs would leave their cluster paused.
         return f"`condor_release {job.record.cluster}` on the access point releases its cluster."
     # A DAG's run id includes DAGMan's own job.

@@ -1,7 +1,7 @@
 """Tells whether an earlier job was given all that a task would be given, and nothing else.
 
 The key covers most of that. Its recipe is a stored format, so the rest lies beside it in the
-details of the task's record.
+task's record.
 """
 
 import math
@@ -9,13 +9,12 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from condorctl_core.config import Config
 from condorctl_core.dag.recognition import Deliveries
 from condorctl_core.files.key import entry_fingerprint, task_key
 from condorctl_core.files.snapshot import Awaited, Entry, StoredFile, fingerprint
-from condorctl_core.journal import TaskRecord
+from condorctl_core.model.records import TaskRecord
 from condorctl_core.pipeline.job import Job, Ticket
 from condorctl_core.task import Folder, Task, Text
 from condorctl_core.text import printable
@@ -28,35 +27,33 @@ _SEEN_BY_THE_JOB = re.compile(
 )
 
 
-def beside_the_key(ticket: Ticket, config: Config) -> dict[str, Any]:
-    """For the record of a new job. None stands for an input that the DAG is yet to make."""
-    task = ticket.task
-    unkeyed = {
+def note_beside_the_key(record: TaskRecord, ticket: Ticket, config: Config) -> None:
+    """For a new job. None stands for an input that the DAG is yet to make."""
+    record.settings, record.outside = _settings(ticket.task, config), dict(ticket.outside)
+    record.unkeyed = {
         path: None if isinstance(entry, Awaited) else entry_fingerprint(entry)
-        for path, entry in _unkeyed(task, ticket.current.entries)
+        for path, entry in _unkeyed(ticket.task, ticket.current.entries)
     }
-    return {"settings": _settings(task, config), "unkeyed": unkeyed, "outside": ticket.outside}
 
 
 def difference(
     job: Job, record: TaskRecord, ticket: Ticket, config: Config, has_same_request: bool
 ) -> str | None:
     """Why the job's result may not be the ticket's, if there is a reason."""
-    task, details = ticket.task, record.details
+    task = ticket.task
     deliveries = Deliveries(record, ticket)
-    if "unkeyed" in details:
+    if record.unkeyed is not None:
         changed = next(_changed_inputs(record, ticket, deliveries), None)
-        appeared = task.concurrent - details["unkeyed"].keys()
+        appeared = task.concurrent - record.unkeyed.keys()
     else:
-        changed, appeared = None, task.concurrent - set(details.get("counted", task.concurrent))
+        counted = task.concurrent if record.counted is None else record.counted
+        changed, appeared = None, task.concurrent - set(counted)
     if changed:
         return f"{printable(_short(changed, task))} has changed"
     if record.key != _comparable_key(ticket, deliveries, appeared, config):
         return "its command, inputs or software have changed"
-    if "unkeyed" in details:
-        return (
-            None if details["settings"] == _settings(task, config) else "its settings have changed"
-        )
+    if record.unkeyed is not None:
+        return None if record.settings == _settings(task, config) else "its settings have changed"
     if doubt := next(_unproven(job, ticket, deliveries, has_same_request), None):
         return f"an earlier release queued it, and kept no record of {printable(doubt)}"
     return None
@@ -75,7 +72,7 @@ def _may_lack(task: Task, path: str) -> bool:
 
 
 def _changed_inputs(record: TaskRecord, ticket: Ticket, deliveries: Deliveries) -> Iterator[str]:
-    task, entries, given = ticket.task, ticket.current.entries, record.details["unkeyed"]
+    task, entries, given = ticket.task, ticket.current.entries, record.unkeyed or {}
     for path, earlier in given.items():
         if earlier is None:
             # In a DAG, a job also gets what would be too large to send from the laptop.
@@ -87,7 +84,7 @@ def _changed_inputs(record: TaskRecord, ticket: Ticket, deliveries: Deliveries) 
     for path, _ in _unkeyed(task, entries):
         if not (path in given or _may_lack(task, path) or deliveries.accounts_for(path)):
             yield path
-    for path, state in record.details["outside"].items():
+    for path, state in record.outside.items():
         if ticket.outside.get(path) != tuple(state):
             yield path
 
@@ -137,19 +134,19 @@ def _unproven(
     job: Job, ticket: Ticket, deliveries: Deliveries, has_same_request: bool
 ) -> Iterator[str]:
     """For a record with only a key. A file that is older than the job is the one that it got."""
-    task, details = ticket.task, job.record.details
-    if not has_same_request or details["checkpoints"] != (task.checkpoint is not None):
+    task, own = ticket.task, job.record
+    if not has_same_request or own.checkpoints != (task.checkpoint is not None):
         yield "its resources"
     if _further_fingerprints(task):
         yield "all that its script reads"
     for path, entry in _unkeyed(task, ticket.current.entries):
         if path not in task.incidental or isinstance(entry, Folder):
             continue
-        if _last_change(entry) > details["created"] and not deliveries.accounts_for(path):
+        if _last_change(entry) > own.created and not deliveries.accounts_for(path):
             yield _short(path, task)
     # Earlier jobs of a DAG may have written these.
-    if not details.get("parents"):
-        yield from (path for path, own in ticket.outside.items() if own[1] > details["created"])
+    if not own.parents:
+        yield from (path for path, state in ticket.outside.items() if state[1] > own.created)
 
 
 def _last_change(entry: Entry) -> float:

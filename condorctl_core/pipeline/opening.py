@@ -10,7 +10,8 @@ from condorctl_core.files.digests import DigestCache
 from condorctl_core.files.store import Store
 from condorctl_core.files.traffic import Traffic
 from condorctl_core.folders import cache_folder
-from condorctl_core.journal import Journal, RunRecord
+from condorctl_core.journal import Journal
+from condorctl_core.model.records import RunRecord
 from condorctl_core.pipeline.context import Context, pool_identity
 from condorctl_core.pipeline.job import new_id
 from condorctl_core.pipeline.orphans import abandoned_runs
@@ -41,7 +42,8 @@ def open_context(
     schedd = config.schedd or (recorded[-1] if recorded else defaults.schedd)
     connection = config.model_dump(mode="json", include=_CONNECTION_KEYS, exclude_defaults=True)
     folder = folder or cache_folder() / "runs"
-    details = {"connection": connection, "folder": os.getcwd(), "files": os.path.abspath(folder)}
+    run = RunRecord(new_id(), kind, pool, schedd, project, goal, time.time(), connection=connection)
+    run.folder, run.files = os.getcwd(), os.path.abspath(folder)
     return Context(
         config=config,
         access_point=access_point,
@@ -50,7 +52,7 @@ def open_context(
         store=Store(access_point, traffic),
         journal=journal,
         digests=DigestCache(),
-        run=RunRecord(new_id(), kind, pool, schedd, project, goal, time.time(), details=details),
+        run=run,
         folder=folder,
     )
 
@@ -58,7 +60,11 @@ def open_context(
 def close_context(context: Context) -> None:
     traffic = context.store.traffic
     context.run.ended = time.time()
-    context.run.details["traffic"] = {**traffic.done, "saved": traffic.saved}
+    context.run.traffic = {
+        "up": traffic.done["up"],
+        "down": traffic.done["down"],
+        "saved": traffic.saved,
+    }
     context.journal.save([context.run])
     context.digests.close()
     context.journal.close()

@@ -4,16 +4,16 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from condorctl_core.condor.progress import State
 from condorctl_core.dag.recognition import note_delivery
-from condorctl_core.journal import JobRecord, Journal, RunRecord, TaskRecord
+from condorctl_core.journal import Journal
 from condorctl_core.liveness import is_alive
+from condorctl_core.model.progress import State
+from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
 from condorctl_core.pipeline.context import Context
 from condorctl_core.pipeline.janitor import Closing
 from condorctl_core.pipeline.job import Job, Ticket
 from condorctl_core.pipeline.likeness import difference
 from condorctl_core.pipeline.queuer import resolve_receipt
-from condorctl_core.pipeline.retries import Attempt
 from condorctl_core.pipeline.staging import request_fingerprint
 from condorctl_core.task import Request
 from condorctl_core.text import counted, printable
@@ -44,14 +44,15 @@ class Orphans:
                 if earlier.schedd != run.schedd:
                     continue
                 for record in journal.find(JobRecord, owner=earlier.id, is_open=True):
-                    if record.details.setdefault("goal", earlier.goal) == run.goal:
+                    record.goal = earlier.goal if record.goal is None else record.goal
+                    if record.goal == run.goal:
                         record.owner = run.id
                     tasks = journal.find(TaskRecord, job=record.id)
                     self.jobs.append(Job(record, sorted(tasks, key=lambda task: task.position)))
             journal.save(job.record for job in self.jobs)
         self._children: dict[str, list[Job]] = {}
         for job in self.jobs:
-            for parent in job.record.details.get("parents", ()):
+            for parent in job.record.parents:
                 self._children.setdefault(parent, []).append(job)
             for task in job.tasks:
                 if task.is_open:
@@ -88,15 +89,14 @@ class Orphans:
             cause = "the task has two jobs" if is_adopted else self._objection(job, record, ticket)
             if cause is None:
                 is_adopted = True
-                attempt = record.details["attempt"]
-                ticket.attempt = Attempt(**attempt | {"avoid": tuple(attempt["avoid"])})
+                ticket.attempt = record.attempt
                 ticket.attach(job, record)
                 job.waiting[record.position] = ticket
                 continue
             if job.record.job_id:
                 title = printable(task.title)
                 _log.warning("%s does not adopt job %s: %s.", title, job.record.job_id, cause)
-            record.details["replaced_because"] = cause
+            record.replaced_because = cause
             outdated += [(job, [record]), *self._outdate_descendants(job)]
         return is_adopted, outdated
 
@@ -114,7 +114,7 @@ class Orphans:
             child = waiting.pop()
             waiting += self._children.pop(child.id, [])
             if (record := child.tasks[0]).is_open and not child.waiting and self._take_over(child):
-                record.is_open, record.details["replaced_because"] = False, "an input is made anew"
+                record.is_open, record.replaced_because = False, "an input is made anew"
                 outdated.append((child, [record]))
         return outdated
 
@@ -125,7 +125,7 @@ class Orphans:
         with journal.transaction():
             if not journal.find(JobRecord, id=job.id, owner=job.record.owner, is_open=True):
                 return False
-            job.record.owner, job.record.details["goal"] = run_id, self._context.run.goal
+            job.record.owner, job.record.goal = run_id, self._context.run.goal
             journal.save([job.record])
         return True
 
@@ -157,7 +157,7 @@ class Orphans:
         state = job.progress.state
         if not job.was_submitted or state is State.SKIPPED or not record.is_open:
             return "it was never submitted"
-        request, granted = ticket.task.request, job.record.details["granted"]
+        request, granted = ticket.task.request, job.record.granted
         is_alike = _was_asked(record, request, [None, granted["memory"]], [None, granted["disk"]])
         if cause := difference(job, record, ticket, self._context.config, is_alike):
             return cause
@@ -176,8 +176,7 @@ def _was_asked(
 ) -> bool:
     """Whether the record has this request, with its own sizes or any of those."""
     return any(
-        record.details["request"]
-        == request_fingerprint(replace(request, memory_mb=memory, disk_mb=disk))
+        record.request == request_fingerprint(replace(request, memory_mb=memory, disk_mb=disk))
         for memory in (request.memory_mb, *memories)
         for disk in (request.disk_mb, *disks)
     )

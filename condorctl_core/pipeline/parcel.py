@@ -11,9 +11,11 @@ from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.files.manifest import Manifest, checked_url, write_manifest
 from condorctl_core.files.snapshot import SMALL_FILE_BYTES, Snapshot, StoredFile
-from condorctl_core.files.store import shelved
+from condorctl_core.model import paths
+from condorctl_core.model.paths import shelved
+from condorctl_core.model.policy import DISK, MEMORY, ceiling
+from condorctl_core.model.records import Attempt
 from condorctl_core.pipeline.job import new_id
-from condorctl_core.pipeline.retries import Attempt, ceiling
 from condorctl_core.task import PoolFile, Request
 from condorctl_core.units import MB
 
@@ -79,7 +81,7 @@ def make_parcel(
 
 def is_last_attempt(granted: Request, asked: Request, config: Config) -> bool:
     """Whether running out of memory or disk would end the task."""
-    sizes = {"memory": granted.memory_mb or 0, "disk": granted.disk_mb or 0}
+    sizes = {MEMORY: granted.memory_mb or 0, DISK: granted.disk_mb or 0}
     return any(size >= ceiling(resource, asked, config) > 0 for resource, size in sizes.items())
 
 
@@ -123,20 +125,22 @@ def _route_files(parcel: Parcel, snapshots: Sequence[Snapshot], config: Config) 
         parcel.direct_bytes += sum(files.pop(digest).size for digest in small)
         names.append("bundle.tar")
     for digest, file in files.items():
-        names.append(_staged(parcel, file, digest, config) or f"../../store/{shelved(digest)}")
+        names.append(
+            _staged(parcel, file, digest, config) or paths.stored_as_seen_from_a_job(digest)
+        )
     parcel.submission = replace(parcel.submission, files=(*parcel.submission.files, *names))
 
 
 def _route_image(parcel: Parcel, image: StoredFile | PoolFile | None, config: Config) -> None:
     # HTCondor tells the kind of an image by its name, so a file must end in .sif.
-    link = f"jobs/{parcel.submission.id}/image.sif"
+    link = paths.in_job(parcel.submission.id, "image.sif")
     if image is None:
         return
     if isinstance(image, StoredFile):
         name = _staged(parcel, image, f"{image.digest}.sif", config)
         if name is None:
             name = "image.sif"
-            stored = f"../../store/{shelved(image.digest)}"
+            stored = paths.stored_as_seen_from_a_job(image.digest)
             parcel.preparations.append(words("ln", "-sf", stored, link))
     elif not image.location.startswith("/"):
         name = checked_url(image.location)

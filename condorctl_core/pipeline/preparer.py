@@ -24,10 +24,10 @@ from condorctl_core.files.snapshot import (
     laptop_files,
     take_snapshot,
 )
+from condorctl_core.model.records import Attempt
 from condorctl_core.pipeline.builder import Builder, software_of
 from condorctl_core.pipeline.images import Images
 from condorctl_core.pipeline.job import Ticket
-from condorctl_core.pipeline.retries import Attempt
 from condorctl_core.pool_files.facts import Facts
 from condorctl_core.task import Folder, LaptopFile, Task, TaskOutput
 from condorctl_core.text import printable

@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable, Sequence
 
 from condorctl_core.condor import submit
-from condorctl_core.condor.schedd import JobId, Receipt, Schedd
+from condorctl_core.condor.schedd import Receipt, Schedd
 from condorctl_core.condor.submit import JOB_ATTRIBUTE, RUN_ATTRIBUTE
 from condorctl_core.errors import LinkError, ScheddUnavailableError
-from condorctl_core.journal import JobRecord
+from condorctl_core.model import paths
+from condorctl_core.model.records import JobId, JobRecord
 from condorctl_core.pipeline.context import Context
 from condorctl_core.pipeline.job import Job, new_id
 from condorctl_core.pipeline.staging import Shipment
@@ -24,13 +25,13 @@ def resolve_receipt(schedd: Schedd, receipt: Receipt, records: Sequence[JobRecor
     job_ids = dict(enumerate(receipt.job_ids))
     if not receipt.is_certain:
         # A batch is committed whole or not at all, so its first job can speak for it.
-        first = min(records, key=lambda record: record.details["row"])
+        first = min(records, key=lambda record: record.row)
         constraint = f'{RUN_ATTRIBUTE} == "{first.run}" && {JOB_ATTRIBUTE} == "{first.id}"'
         for ad in schedd.queue(constraint, ()) or schedd.history(constraint, (), limit=1):
-            rows = (record.details["row"] for record in records)
+            rows = (record.row for record in records)
             job_ids = {row: JobId(ad["ClusterId"], row) for row in rows}
     for record in records:
-        record.cluster, record.proc = job_ids.get(record.details["row"], (None, None))
+        record.cluster, record.proc = job_ids.get(record.row, (None, None))
 
 
 def submit_batch(
@@ -41,16 +42,14 @@ def submit_batch(
     options: Sequence[str] = (),
 ) -> str | None:
     """Gives HTCondor's words if it refuses."""
-    # On AFS, one folder could not hold all submissions of a long run.
-    name = new_id()
-    folder = f"runs/{context.run.id}/{name[0]}/{name}"
+    folder = paths.batch_folder(context.run.id, new_id())
     for row, record in enumerate(records):
-        record.batch, record.details["row"] = folder, row
+        record.batch, record.row = folder, row
     context.journal.save(records)
     receipt = context.schedd.submit(folder, text, preparations, options)
     resolve_receipt(context.schedd, receipt, records)
     for record in records:
-        record.details["queued"] = time.time()
+        record.queued = time.time()
     context.journal.save(records)
     if records[0].job_id:
         context.access_point.schedd_answered()

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from condorctl_core.errors import TaskError
 from condorctl_core.files.snapshot import StoredFile
-from condorctl_core.journal import JobRecord
+from condorctl_core.model.records import JobRecord
 from condorctl_core.pipeline.context import Context
 from condorctl_core.pipeline.job import Job, Ticket
 from condorctl_core.pipeline.keeper import StoreKeeper
@@ -132,7 +132,7 @@ class Sender:
         pinned = self._targeting.pin([(job, parcel.submission) for job, parcel in wave])
         for (job, parcel), submission in zip(wave, pinned, strict=True):
             parcel.submission = submission
-            job.record.details["pin"] = submission.pin
+            job.record.pin = submission.pin
         self.queuer.queue(wave)
 
 

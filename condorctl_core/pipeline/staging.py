@@ -5,17 +5,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 
 from condorctl_core.access_point import in_workdir, words
-from condorctl_core.condor.commands import user_command_names
 from condorctl_core.config import Config
 from condorctl_core.files import tars
 from condorctl_core.files.runner import runner_script
 from condorctl_core.files.snapshot import StoredFile, fingerprint
 from condorctl_core.files.store import in_chunks
-from condorctl_core.journal import JobRecord, Record, TaskRecord
+from condorctl_core.model import paths
+from condorctl_core.model.paths import event_log
+from condorctl_core.model.policy import user_command_names
+from condorctl_core.model.records import JobRecord, Record, TaskRecord
 from condorctl_core.pipeline.context import Context
-from condorctl_core.pipeline.job import Job, Ticket, event_log
+from condorctl_core.pipeline.job import Job, Ticket
 from condorctl_core.pipeline.keeper import StoreKeeper
-from condorctl_core.pipeline.likeness import beside_the_key
+from condorctl_core.pipeline.likeness import note_beside_the_key
 from condorctl_core.pipeline.parcel import Parcel
 from condorctl_core.ssh.session import Payload
 from condorctl_core.task import Request
@@ -44,23 +46,22 @@ def new_job(context: Context, pack: Sequence[Ticket], parcel: Parcel) -> Job:
             f"{printable(first.title)} moves {format_bytes(parcel.direct_bytes)}, and this site "
             f"allows {format_bytes(limit * MB)} for a job. Set `staging` in the pool's config.",
         )
-    details = {
-        "granted": {"memory": request.memory_mb, "disk": request.disk_mb},
-        "cpus": request.cpus,
-        "gpus": request.gpus.count,
-        "runtime": request.runtime_seconds,
-        "checkpoints": first.checkpoint is not None,
-        "is_late": bool(user_command_names(request, config) & {"max_idle", "max_materialize"}),
-        "created": time.time(),
-        "staged": parcel.staged,
-    }
-    run_id = context.run.id
-    job = Job(JobRecord(parcel.submission.id, run_id, run_id, "", details=details), [])
+    record = JobRecord(parcel.submission.id, context.run.id, context.run.id, created=time.time())
+    note_request(record, request)
+    record.checkpoints, record.staged = first.checkpoint is not None, parcel.staged
+    record.is_late = bool(user_command_names(request, config) & {"max_idle", "max_materialize"})
+    job = Job(record, [])
     for position, ticket in enumerate(pack):
         job.tasks.append(_task_record(job, position, ticket, config))
         job.waiting[position] = ticket
         ticket.attach(job, job.tasks[-1])
     return job
+
+
+def note_request(record: JobRecord, request: Request) -> None:
+    record.granted = {"memory": request.memory_mb or 0, "disk": request.disk_mb or 0}
+    record.cpus, record.gpus = request.cpus, request.gpus.count
+    record.runtime = request.runtime_seconds
 
 
 def stage(context: Context, shipments: Sequence[Shipment]) -> tuple[set[str], dict[Job, str]]:
@@ -70,15 +71,15 @@ def stage(context: Context, shipments: Sequence[Shipment]) -> tuple[set[str], di
     context.journal.save([*records, *(job.record for job in jobs)])
 
     files: dict[str, bytes] = {}
-    folder = f"runs/{context.run.id}"
+    folder = paths.run_folder(context.run.id)
     requests = [words("mkdir", "-p", folder), words("receive_jobs", event_log(context.run.id))]
     for job, parcel in shipments:
-        files |= {f"jobs/{job.id}/{name}": data for name, data in parcel.folder_files.items()}
+        files |= {paths.in_job(job.id, name): data for name, data in parcel.folder_files.items()}
         requests += [words("job_link", job.id, *link) for link in parcel.pool_paths.items()]
-    runner = f"jobs/{jobs[0].id}/runner.sh"
+    runner = paths.in_job(jobs[0].id, "runner.sh")
     files[runner] = runner_script().encode()
     # Moved into place, because a job may be reading the earlier copy.
-    requests.append(words("mv", "-f", runner, f"{folder}/runner.sh"))
+    requests.append(words("mv", "-f", runner, paths.runner(context.run.id)))
     needs = {digest for _, parcel in shipments for digest in parcel.needs}
     script = in_workdir(*requests, *in_chunks("store_missing", needs))
     reply = context.access_point.call(script, Payload.of(tars.archive(files)))
@@ -116,10 +117,7 @@ def upload(
 
 def _task_record(job: Job, position: int, ticket: Ticket, config: Config) -> TaskRecord:
     task = ticket.task
-    details = {
-        "request": request_fingerprint(task.request),
-        "attempt": asdict(ticket.attempt),
-        "workdir": task.workdir,
-        **beside_the_key(ticket, config),
-    }
-    return TaskRecord(job.id, position, ticket.key, task.name, task.label, details=details)
+    record = TaskRecord(job.id, position, ticket.key, task.name, task.label, attempt=ticket.attempt)
+    record.request, record.workdir = request_fingerprint(task.request), task.workdir
+    note_beside_the_key(record, ticket, config)
+    return record

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from condorctl_core.condor.balancer import Placement, place, unmet_condition
-from condorctl_core.condor.progress import State
 from condorctl_core.condor.slots import Machine, query_machines
 from condorctl_core.condor.submit import Submission
 from condorctl_core.errors import RemoteError
+from condorctl_core.model.progress import State
 from condorctl_core.pipeline.context import Context
 from condorctl_core.pipeline.job import Job
 from condorctl_core.task import Request

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
 from condorctl_core.access_point import in_workdir, words
-from condorctl_core.condor.events import EventReader
 from condorctl_core.condor.factory import apply_to_unmade
-from condorctl_core.condor.progress import AD_ATTRIBUTES, Progress, State
-from condorctl_core.condor.schedd import Ad, JobId, Schedd, any_of
+from condorctl_core.condor.schedd import Schedd, any_of
 from condorctl_core.condor.submit import JOB_ATTRIBUTE, RUN_ATTRIBUTE
+from condorctl_core.model.events import EventReader
+from condorctl_core.model.progress import AD_ATTRIBUTES, Progress, State
+from condorctl_core.model.records import Ad, JobId
 from condorctl_core.pipeline.followed_log import FollowedLog
 from condorctl_core.pipeline.job import Job
 from condorctl_core.ssh.session import Reply
@@ -119,9 +120,7 @@ class Watcher:
         self.catch_up()
         gone = [job for job in jobs if job.is_queued and job.record.job_id not in ads]
         # With late materialization, a job is not in the queue before its first event.
-        gone = [
-            job for job in gone if job.progress.moments or not job.record.details.get("is_late")
-        ]
+        gone = [job for job in gone if job.progress.moments or not job.record.is_late]
         for constraint in constraints(gone):
             limit = min(len(gone), _IDS_PER_QUERY)
             history = self._schedd.history(constraint, AD_ATTRIBUTES, limit)

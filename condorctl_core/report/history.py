@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
 
-from condorctl_core.condor.progress import State
 from condorctl_core.errors import UnknownJobError
 from condorctl_core.jobs.lookup import find, load_jobs
-from condorctl_core.journal import JobRecord, Journal, RunRecord, TaskRecord
+from condorctl_core.journal import Journal
+from condorctl_core.model.progress import State
+from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
 from condorctl_core.pipeline.job import Job
 
 
@@ -54,14 +55,14 @@ class PastJob:
 
     def fate(self, task: TaskRecord) -> Fate:
         """Only a workflow judges its tasks. The end of another job is HTCondor's word."""
-        details, progress = task.details, self.job.progress
-        if "replaced_because" in details:
+        record, progress = self.job.record, self.job.progress
+        if task.replaced_because:
             return Fate.RETRIED
-        if "delivered" in details:
-            return Fate.FAILED if details.get("failure") else Fate.SUCCEEDED
+        if task.delivered:
+            return Fate.FAILED if task.failure else Fate.SUCCEEDED
         if self.job.left_the_queue and progress.state is State.HELD:
             return Fate.FAILED
-        is_judged = self.job.dagman or "exit_code" in self.job.record.details
+        is_judged = record.dagman or record.exit_code is not None or record.signal
         if progress.state is State.EXITED and is_judged:
             return Fate.SUCCEEDED if progress.exit_code == 0 else Fate.FAILED
         return Fate.REMOVED if progress.state.is_final else Fate.UNFINISHED
@@ -83,7 +84,7 @@ def choose_run(journal: Journal, text: str | None, config_file: Path | None = No
         return find(journal, text, config_file).run.id
     here = os.getcwd()
     runs = journal.find(RunRecord)
-    runs.sort(key=lambda run: (run.details.get("folder") == here, run.started), reverse=True)
+    runs.sort(key=lambda run: (run.folder == here, run.started), reverse=True)
     for run in runs:
         if any(record.job_id for record in _records(journal, run.id)):
             return run.id
@@ -103,12 +104,12 @@ def read_history(journal: Journal, run_id: str, now: float = 0) -> History:
 
 def has_open_nodes(journal: Journal, run_id: str) -> bool:
     """Whether some jobs of the run are a DAG's, so that only the access point knows their times."""
-    return any(one.is_open and "dagman" in one.details for one in _records(journal, run_id))
+    return any(one.is_open and one.dagman for one in _records(journal, run_id))
 
 
 def make_history(run: RunRecord, jobs: Iterable[Job], now: float = 0) -> History:
     jobs = [job for job in jobs if job.record.job_id and job.tasks and not job.is_dagman]
-    jobs.sort(key=lambda job: job.record.details["created"])
+    jobs.sort(key=lambda job: job.record.created)
     # With late materialization, only a batch's first job is logged when it is submitted.
     submitted: dict[str, float] = {}
     for job in jobs:
@@ -137,14 +138,14 @@ def _records(journal: Journal, run_id: str) -> list[JobRecord]:
 
 def _spans(job: Job, submitted: float | None) -> list[Span]:
     """The event log has whole seconds, by a clock that is set against ours at the submission."""
-    moments, created = job.progress.moments, job.record.details["created"]
-    queued = max(created, job.record.details.get("queued", created))
+    moments, created = job.progress.moments, job.record.created
+    queued = max(created, job.record.queued or 0)
     if "handed over" in moments:
         # Until DAGMan submitted it, it waited for other jobs and not for the pool.
         submitted = moments["submitted"]
         created = queued = queued + submitted - moments["handed over"]
     upload = Span(Phase.TRANSFERRING, created, queued)
-    delivered = max(task.details.get("delivered", 0) for task in job.tasks)
+    delivered = max(task.delivered for task in job.tasks)
     if submitted is None or not moments:
         return [upload, Span(Phase.UNKNOWN, queued, max(queued, delivered))]
 
@@ -154,7 +155,7 @@ def _spans(job: Job, submitted: float | None) -> list[Span]:
     # An earlier try of an evicted job may have left its moment.
     stopped = stopped if stopped >= started else ended
     if "started" in moments:
-        stopped = max(stopped, started + sum(task.details.get("seconds", 0) for task in job.tasks))
+        stopped = max(stopped, started + sum(task.seconds for task in job.tasks))
     marks = [moments.get("matched", started), started, stopped, max(stopped, ended)]
     shift = queued - submitted
     if delivered:
@@ -162,7 +163,7 @@ def _spans(job: Job, submitted: float | None) -> list[Span]:
     times = [created, queued, *(mark + shift for mark in marks)]
     # A result that waited, for its batch or for a later run, was not on its way meanwhile.
     if job.record.owner == job.record.run:
-        fetching = max(task.details.get("fetching", 0) for task in job.tasks)
+        fetching = max(task.fetching for task in job.tasks)
         times[-1] += max(0, delivered - max(times[-1], fetching))
     bounds = pairwise(accumulate(times, max))
     return [Span(phase, *pair) for phase, pair in zip(_PHASES, bounds, strict=True)]

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from condorctl_core.condor.holds import Cause
+from condorctl_core.model.holds import Cause
+from condorctl_core.model.policy import grown
 from condorctl_core.report.history import Fate, History, PastJob, Phase, grouped
 from condorctl_core.units import MB, format_bytes
 
@@ -93,19 +94,18 @@ def _rounded(megabytes: float) -> float:
 
 def _readings(past: PastJob) -> Iterator[tuple[str, Reading]]:
     job, ran = past.job, past.seconds(Phase.RUNNING)
-    details, granted = job.record.details, job.record.details.get("granted", {})
+    granted, tasks = job.record.granted, job.tasks
     usage = {name.lower(): value for name, value in job.progress.usage.items()}
-    tasks = [task.details for task in job.tasks]
-    holds = {task.get("hold") for task in tasks}
+    holds = {task.hold for task in tasks}
     # A job that failed may have stopped before it needed much.
     is_whole = all(past.fate(task) is Fate.SUCCEEDED for task in job.tasks)
     is_long = is_whole and ran >= _CONDOR_SECONDS
     # The commands of a group may run side by side, and the runner measures each alone.
-    is_single = all(task.get("commands") == 1 for task in tasks)
-    lengths = [task.get("command_seconds", 0) for task in tasks]
+    is_single = all(task.commands == 1 for task in tasks)
+    lengths = [task.command_seconds for task in tasks]
     is_timed = is_whole and is_single and max(lengths) >= _RUNNER_SECONDS
 
-    sampled = max(task.get("memory_mb", 0) for task in tasks)
+    sampled = max(task.memory_mb for task in tasks)
     # For a job that it never looked at, HTCondor gives the size of the executable.
     polled = usage.get("memory", 0) if ran >= _RUNNER_SECONDS else 0
     memory = max(sampled, polled) or None
@@ -119,11 +119,11 @@ def _readings(past: PastJob) -> Iterator[tuple[str, Reading]]:
 
     cores = None
     if is_single and sum(lengths) >= 1:
-        cores = sum(task["cpu_seconds"] for task in tasks) / sum(lengths)
+        cores = sum(task.cpu_seconds or 0 for task in tasks) / sum(lengths)
     elif "cpuseconds" in usage and ran >= _RUNNER_SECONDS:
         cores = usage["cpuseconds"] / ran
-    yield "CPU", Reading(details.get("cpus", 0), cores, is_timed or is_long)
-    yield "GPU", Reading(details.get("gpus", 0), usage.get("gpus"), is_long)
+    yield "CPU", Reading(job.record.cpus, cores, is_timed or is_long)
+    yield "GPU", Reading(job.record.gpus, usage.get("gpus"), is_long)
 
 
 def _need(resource: str, readings: list[Reading]) -> Need:
@@ -132,10 +132,11 @@ def _need(resource: str, readings: list[Reading]) -> Need:
     is_solid = any(reading.is_solid and reading.used is not None for reading in readings)
     peak, step = used or 0, _STEP_MB.get(resource)
     too_little = max((reading.asked for reading in readings if reading.ran_out), default=0)
-    enough = max(_HEADROOM * peak, 2 * too_little)
-    better = math.ceil(enough / step) * step if step else None
+    better = math.ceil(_HEADROOM * peak / step) * step if step else None
 
     if too_little:
+        shortages = (reading for reading in readings if reading.ran_out)
+        better = max(better or 0, *(grown(one.asked, one.used or 0) for one in shortages))
         return Need(asked, used, better, f"ran out of {resource} at {amount(resource, too_little)}")
     # Even a thin measurement proves that a request was exceeded.
     exceeded = [reading for reading in readings if (reading.used or 0) > reading.asked]
@@ -154,10 +155,10 @@ def _contrast(resource: str, asked: float, used: float) -> str:
 
 
 def _pack(jobs: list[PastJob]) -> int | None:
-    if any(len(past.job.tasks) > 1 or past.job.record.details.get("checkpoints") for past in jobs):
+    if any(len(past.job.tasks) > 1 or past.job.record.checkpoints for past in jobs):
         return None
     tasks = [past.job.tasks[0] for past in jobs if past.fate(past.job.tasks[0]) is Fate.SUCCEEDED]
-    lengths = [task.details["command_seconds"] for task in tasks if task.details.get("commands")]
+    lengths = [task.command_seconds for task in tasks if task.commands]
     if len(lengths) < _MANY_JOBS or (mean := statistics.fmean(lengths)) >= _SHORT_SECONDS:
         return None
     return min(_LARGEST_PACK, len(lengths) // _FEWEST_PACKS, int(_PACK_SECONDS / max(mean, 1)))

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import jinja2
 
-from condorctl_core.condor.progress import State
-from condorctl_core.journal import TaskRecord
+from condorctl_core.model.progress import State
+from condorctl_core.model.records import TaskRecord
 from condorctl_core.outcome import tail
 from condorctl_core.report import plots, summary
 from condorctl_core.report.history import Fate, History, PastJob, grouped
@@ -74,27 +74,27 @@ def _caveat(history: History, is_alive: bool) -> str:
 
 
 def _trouble(past: PastJob, task: TaskRecord) -> dict[str, str]:
-    details, progress, fate = task.details, past.job.progress, past.fate(task)
+    progress, fate = past.job.progress, past.fate(task)
     where = f"{f' on {progress.node}' if progress.node else ''} (job {past.job.record.job_id})"
     if fate is Fate.RETRIED:
-        story = details.get("notice") or f"was replaced{where}: {details['replaced_because']}."
+        story = task.notice or f"was replaced{where}: {task.replaced_because}."
     elif fate is Fate.REMOVED:
         story = f"was removed{where}. {progress.reason}"
-    elif progress.hold and progress.state is State.HELD and "failure" not in details:
+    elif progress.hold and progress.state is State.HELD and not task.delivered:
         story = f"was stopped{where}: {progress.hold.reason}"
     else:
         how = f"signal {progress.signal}" if progress.signal else f"exit code {progress.exit_code}"
-        story = details.get("failure") or (
+        story = task.failure or (
             f"failed with {how}{where}. `condorctl-core why {past.job.record.job_id}` says more."
         )
     stderr = ""
     # The user may have deleted the logs since.
     with suppress(OSError):
-        stderr = tail(Path(details["stderr"]) if details.get("stderr") else None)
+        stderr = tail(Path(task.stderr) if task.stderr else None)
     return {
         "fate": fate.value,
         "title": f"{task.name} ({task.label})" if task.label else task.name,
         "story": story,
         "stderr": stderr,
-        "advice": details.get("advice", ""),
+        "advice": task.advice,
     }

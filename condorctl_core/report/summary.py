@@ -61,7 +61,7 @@ def traffic(history: History) -> dict[str, str]:
     names = {"up": "uploaded", "down": "downloaded", "saved": "saved by reuse"}
     if history.run.kind != "workflow":
         del names["down"]
-    counts = history.run.details.get("traffic", {})
+    counts = history.run.traffic
     return {what: format_bytes(counts[key]) for key, what in names.items() if key in counts}
 
 

@@ -10,7 +10,8 @@ import pytest
 
 from condorctl_core import Command, LaptopFile, Output, Request, Run, Task, TaskOutput
 from condorctl_core.errors import FormatError
-from condorctl_core.files.store import Store, shelved
+from condorctl_core.files.store import Store
+from condorctl_core.model.paths import shelved
 from condorctl_core.pipeline import watcher
 from condorctl_core.pipeline.collector import Collector
 from support import crashing

@@ -10,12 +10,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from condorctl_core.condor import expressions
 from condorctl_core.condor.classad import literal
-from condorctl_core.condor.holds import Cause, Hold
 from condorctl_core.condor.policy import requeue_limit
 from condorctl_core.condor.submit import Submission, cluster_kind, render
 from condorctl_core.config_file import make_config
 from condorctl_core.errors import TaskError
+from condorctl_core.model import policy
+from condorctl_core.model.holds import Cause, Hold
 from condorctl_core.task import GpuRequest, Request
 from support.cli import condorctl, write
 from support.conda_tools import install
@@ -193,3 +195,45 @@ def test_a_literal_arrives_unchanged_or_is_refused(tools, values):
     )
     singles = ", ".join(ad[f"V{index}"] for index in range(len(values)))
     assert tools.value(f"{{{{{singles}}}, {ad['All']}}}") == [values, values]
+
+
+HOLDS = [
+    *(Hold("some reason", code) for code in range(50)),
+    *(Hold("No space left on device", code, 28) for code in (6, 9, 12, 13)),
+    *(Hold("over a limit", code, subcode) for code in (21, 34) for subcode in (102, 103, 104)),
+    Hold("Error from slot1@disk7.test: memory usage exceeded request_memory", 21),
+    Hold("Error from slot1@highmemory.test: The job broke a rule", 21),
+    Hold("GPU memory usage exceeded", 26),
+    Hold("Disk usage exceeded, with enough memory", 26),
+    Hold("Its periodic_hold became true: DiskUsage > 5", 3),
+    Hold("Scratch is full", 34),
+    Hold("Wall time exceeded", 34),
+    Hold("It was put back in the queue 10 times. The last reason: low memory", 3, 71009),
+]
+
+
+def test_a_dag_tells_the_causes_of_holds_as_python_does(tools):
+    tests = {
+        expressions.is_held_by_user(): lambda row: row.remedy is policy.Remedy.WAIT,
+        expressions.is_held_for_a_fault(): lambda row: row.remedy is policy.Remedy.RETRY,
+        expressions.lacks(policy.MEMORY): lambda row: row.resource is policy.MEMORY,
+        expressions.lacks(policy.DISK): lambda row: row.resource is policy.DISK,
+    }
+    for hold in HOLDS:
+        ad = {"HoldReason": hold.reason, "HoldReasonCode": hold.code}
+        found = tools.evaluate(tests, ad | {"HoldReasonSubCode": hold.subcode})
+        expected = [str(test(policy.POLICY[hold.cause])).lower() for test in tests.values()]
+        assert found == expected, hold
+
+
+@pytest.mark.parametrize(("resource", "subcode"), [(policy.MEMORY, 102), (policy.DISK, 104)])
+def test_a_request_grows_in_a_dag_as_python_makes_it(tools, resource, subcode):
+    name, unit = resource.name.title(), resource.per_mb
+    request = expressions.request(resource, str(100 * unit), ceiling_mb=8000)
+    assert tools.evaluate([request], {}) == [str(100 * unit)]
+    for had, used in (2048, 3000), (128, 0), (1000, 1001), (5000, 5100):
+        ad = {f"{name}Provisioned": had * unit, f"{name}Usage": used * unit, "NumHolds": 2}
+        ad |= {"LastHoldReason": "over", "LastHoldReasonCode": 34, "LastHoldReasonSubCode": subcode}
+        assert tools.evaluate([request], ad) == [str(min(8000, policy.grown(had, used)) * unit)]
+        assert tools.evaluate([request], ad | {"LastHoldReasonCode": 13}) == [str(had * unit)]
+    assert policy.grown(2048, 3000) == 4608

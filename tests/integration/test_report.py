@@ -8,7 +8,8 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from condorctl_core.journal import JobRecord, Journal, RunRecord, TaskRecord
+from condorctl_core.journal import Journal
+from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
 from support.cli import condorctl, enter_project, submitted, write
 from support.workflow import GATED
 
@@ -138,8 +139,8 @@ def test_many_jobs_are_all_drawn_in_one_shape(browser, tmp_path):
         details = {"created": 0, "state": "exited", "moments": moments, "node": f"n{index % 50}"}
         task = {"delivered": 630 + index, "failure": "failed." if index % 8 == 0 else None}
         records += [
-            JobRecord(str(index), run.id, run.id, "", 1, index, False, details),
-            TaskRecord(str(index), 0, "", f"rule{index % 3}", f"n=\udcff{index}", False, task),
+            JobRecord(str(index), run.id, run.id, "", 1, index, False, **details),
+            TaskRecord(str(index), 0, "", f"rule{index % 3}", f"n=\udcff{index}", False, **task),
         ]
     with Journal() as journal:
         journal.save(records)

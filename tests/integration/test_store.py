@@ -18,10 +18,12 @@ from condorctl_core.files import tars
 from condorctl_core.files.delivery import Delivery, folder_beside
 from condorctl_core.files.results import MadeFolder, Result
 from condorctl_core.files.snapshot import StoredFile
-from condorctl_core.files.store import Holding, Store, shelved
+from condorctl_core.files.store import Holding, Store
 from condorctl_core.folders import cache_folder
 from condorctl_core.jobs.cleaning import Cleaner
-from condorctl_core.journal import JobRecord, Journal
+from condorctl_core.journal import Journal
+from condorctl_core.model.paths import shelved
+from condorctl_core.model.records import JobRecord
 from condorctl_core.pipeline.fetching import admission, download
 from condorctl_core.pipeline.keeper import least_recently_used
 from condorctl_core.pool_files import placing

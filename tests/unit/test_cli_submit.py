@@ -14,7 +14,8 @@ from condorctl_core.jobs.description import Description, make_tasks
 from condorctl_core.jobs.layout import place_link
 from condorctl_core.jobs.lookup import find
 from condorctl_core.jobs.program import Probe
-from condorctl_core.journal import JobRecord, Journal, RunRecord, TaskRecord
+from condorctl_core.journal import Journal
+from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
 from condorctl_core.pipeline.context import pool_identity
 from support.cli import condorctl, tree, write
 
@@ -118,7 +119,7 @@ def test_equal_ids_on_two_pools_need_a_config():
                 pool_identity(make_config({"host": host})),
                 {"connection": {"host": host}},
             )
-            run = RunRecord(host[0] * 16, "command", pool, "s", "", "", 0, details=details)
+            run = RunRecord(host[0] * 16, "command", pool, "s", "", "", 0, **details)
             job = JobRecord(host, run.id, run.id, "batch", 5000, 0)
             journal.save([run, job, TaskRecord(job.id, 0, "", "fit", "")])
         with pytest.raises(UnknownJobError, match=r"(?s)a\.invalid.*b\.invalid.*--config"):

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from condorctl_core.condor.dag_log import DagLog
-from condorctl_core.condor.events import EventReader
-from condorctl_core.condor.progress import State
+from condorctl_core.model.events import EventReader
+from condorctl_core.model.progress import State
 
 FIRST, SECOND, NEVER = "00000000000000a1", "00000000000000b2", "00000000000000c3"
 FIRST_IS_OVER = f"008 (0.0.0) 2026-03-01 12:00:00 condorssh: {FIRST} is over after 2 retries\n...\n"

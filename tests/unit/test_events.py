@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condorctl_core.condor.events import MAX_EVENT_LINES, MAX_LINE_BYTES, EventReader
-from condorctl_core.condor.progress import Progress, State
-from condorctl_core.condor.schedd import JobId, Receipt
+from condorctl_core.condor.schedd import Receipt
+from condorctl_core.model.events import MAX_EVENT_LINES, MAX_LINE_BYTES, EventReader
+from condorctl_core.model.progress import Progress, State
+from condorctl_core.model.records import JobId
 
 LOG = b"""\
 000 (002.001.000) 2026-03-01 12:00:00 Job submitted from host: <10.0.0.1:9618?alias=ap.pool.test>

@@ -2,10 +2,10 @@
 
 import pytest
 
-from condorctl_core.condor.events import EventReader
 from condorctl_core.condor.factory import apply_to_unmade
-from condorctl_core.condor.progress import Progress, State
-from condorctl_core.pipeline.retries import needs_attention
+from condorctl_core.model.endings import needs_attention
+from condorctl_core.model.events import EventReader
+from condorctl_core.model.progress import Progress, State
 
 HEAD = "(007.-01.000) 2026-03-01 12:00:00"
 REMOVED = f"036 {HEAD} Cluster removed\n\tMaterialized 2 jobs from 2 items.\tIncomplete\n...\n"

@@ -11,7 +11,8 @@ import pytest
 from condorctl_core import Command, Config, LaptopFile, Output, Request, Task
 from condorctl_core.errors import CondorctlError, FormatError
 from condorctl_core.files.digests import DigestCache
-from condorctl_core.journal import JOURNAL_FORMAT, JobRecord, Journal, RunRecord, TaskRecord
+from condorctl_core.journal import JOURNAL_FORMAT, Journal
+from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
 from condorctl_core.pipeline.builder import Builder
 from condorctl_core.pipeline.job import Ticket
 from condorctl_core.pipeline.orphans import Orphans
@@ -44,7 +45,7 @@ def test_format_1_opens_whole(tmp_path):
         [run], jobs, tasks = (journal.find(kind) for kind in (RunRecord, JobRecord, TaskRecord))
     assert (run.project, run.schedd) == ("example", "ap.pool.test")
     assert sorted(job.is_open for job in jobs) == [False, False, True]
-    exit_codes = {task.name: task.details.get("exit_code") for task in tasks}
+    exit_codes = {task.name: task.exit_code for task in tasks}
     assert exit_codes == {"succeeds": 0, "fails": 3, "waits": None}
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from condorctl_core.config import Config
 from condorctl_core.files.digests import DigestCache
-from condorctl_core.journal import JobRecord, TaskRecord
+from condorctl_core.model.records import JobRecord, TaskRecord
 from condorctl_core.pipeline.builder import Builder
 from condorctl_core.pipeline.job import Job, Ticket
-from condorctl_core.pipeline.likeness import beside_the_key, difference
+from condorctl_core.pipeline.likeness import difference, note_beside_the_key
 from condorctl_core.pipeline.preparer import Preparer
 from condorctl_core.pool_files.facts import Facts
 from condorctl_core.task import (
@@ -39,10 +39,10 @@ def prepared(task, image_time=1):
 def queued(task, by_old_release=False, created=None):
     """Gives a function that says why a later task would not adopt the job."""
     first = prepared(task)
-    details = {} if by_old_release else beside_the_key(first, CONFIG)
-    record = TaskRecord("job", 0, first.key, "a", "", details=details)
-    known = {"created": created or time.time() + 1, "checkpoints": False}
-    job = Job(JobRecord("job", "run", "run", "", details=known), [record])
+    record = TaskRecord("job", 0, first.key, "a", "")
+    if not by_old_release:
+        note_beside_the_key(record, first, CONFIG)
+    job = Job(JobRecord("job", "run", "run", created=created or time.time() + 1), [record])
     return lambda later, config=CONFIG, has_same_request=True, **options: difference(
         job, record, prepared(later, **options), config, has_same_request
     )

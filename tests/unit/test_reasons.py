@@ -6,12 +6,14 @@ import pytest
 
 from condorctl_core import Request
 from condorctl_core.condor.analysis import Analysis, read_analysis
-from condorctl_core.condor.events import EventReader
-from condorctl_core.condor.holds import REQUEUED_TOO_OFTEN, Cause, Hold
-from condorctl_core.condor.progress import Progress, State
 from condorctl_core.config import Config
 from condorctl_core.files.results import Result
-from condorctl_core.pipeline.retries import Attempt, End, Ending, Retry, judge, needs_attention
+from condorctl_core.model.endings import End, Ending, Retry, judge, needs_attention
+from condorctl_core.model.events import EventReader
+from condorctl_core.model.holds import REQUEUED_TOO_OFTEN, Cause, Hold
+from condorctl_core.model.policy import advice_for
+from condorctl_core.model.progress import Progress, State
+from condorctl_core.model.records import Attempt
 
 RECORDED = sorted(Path(__file__).parents[1].glob("fixtures/events/[0-9]*"))
 CONFIG = Config(transport="local")
@@ -52,7 +54,7 @@ def test_every_code_in_htcondors_source_has_a_cause_and_advice():
         assert Hold("", code).cause is not Cause.UNKNOWN, code
     assert Hold("from a later version", 50).cause is Cause.UNKNOWN
     causes = {Hold("", code, subcode) for code in range(1100) for subcode in (0, 28, 104)}
-    assert all(hold.advice for hold in causes)
+    assert all(advice_for(hold) for hold in causes)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ import os
 import pytest
 import yaml
 
-from condorctl_core.journal import JobRecord, Journal, RunRecord, TaskRecord
+from condorctl_core.journal import Journal
+from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
 from condorctl_core.report.history import Phase, read_history
 from condorctl_core.report.needs import rules_of, set_resources
 from condorctl_core.report.summary import closing_words
@@ -22,7 +23,9 @@ _clusters = itertools.count(1)
 def save_run(run=RUN, started=START, **details):
     details |= {"connection": {"host": "ap.invalid"}}
     with Journal() as journal:
-        journal.save([RunRecord(run, "workflow", "pool", "schedd", "", "", started, None, details)])
+        journal.save(
+            [RunRecord(run, "workflow", "pool", "schedd", "", "", started, None, **details)]
+        )
 
 
 def save_job(name="align", ran=60, asked=1024, tasks=1, run=RUN, job=(), **task):
@@ -36,10 +39,10 @@ def save_job(name="align", ran=60, asked=1024, tasks=1, run=RUN, job=(), **task)
     task = {"commands": 1, "command_seconds": each, "seconds": each, "cpu_seconds": each} | task
     task.setdefault("delivered", START + 20 + ran)
     record = JobRecord(
-        f"j{cluster}", run, run, f"b{cluster}", cluster, 0, False, details | dict(job)
+        f"j{cluster}", run, run, f"b{cluster}", cluster, 0, False, **details | dict(job)
     )
     with Journal() as journal:
-        own = [TaskRecord(record.id, at, "", name, "", False, task) for at in range(tasks)]
+        own = [TaskRecord(record.id, at, "", name, "", False, **task) for at in range(tasks)]
         journal.save([record, *own])
     return cluster
 

@@ -4,10 +4,10 @@ import enum
 import re
 from dataclasses import dataclass, field
 
-from condorctl_core.condor import holds
-from condorctl_core.condor.events import Event
-from condorctl_core.condor.holds import Cause, Hold
-from condorctl_core.condor.schedd import Ad
+from condorctl_core.model import holds
+from condorctl_core.model.events import Event
+from condorctl_core.model.holds import Cause, Hold
+from condorctl_core.model.records import Ad
 from condorctl_core.text import printable
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from condorctl_core.condor.schedd import JobId
+from condorctl_core.model.records import JobId
 
 MAX_LINE_BYTES = 16 * 1024
 MAX_EVENT_LINES = 1000

@@ -1,38 +1,36 @@
-"""Decides whether a job's end is its task's end. Pure functions."""
+"""The one classifier of endings: whether a job's end is its task's end, and in which words."""
 
 import errno
-import math
 import posixpath
 import signal
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Protocol
 
-from condorctl_core.condor.commands import user_command_names
-from condorctl_core.condor.holds import ADVICE, Cause, Hold
-from condorctl_core.condor.policy import MAX_EVICTIONS
-from condorctl_core.condor.progress import Progress, State
 from condorctl_core.config import Config
-from condorctl_core.files.results import Result
+from condorctl_core.model import policy
+from condorctl_core.model.holds import Cause, Hold
+from condorctl_core.model.policy import MAX_EVICTIONS, POLICY, advice_for, is_fault
+from condorctl_core.model.progress import Progress, State
+from condorctl_core.model.records import Attempt
 from condorctl_core.task import Request
 from condorctl_core.text import some_of
-
-# Without `max_memory` or `max_disk`, a request may grow this many times, or to this many MB.
-_DEFAULT_GROWTH = 4
-_ALWAYS_ALLOWED = {"memory": 8 * 1024, "disk": 20 * 1024}
-_STEP_MB = 128
 
 NO_REASON = "HTCondor gave no reason"
 
 
-@dataclass(frozen=True)
-class Attempt:
-    """What earlier jobs of a task have taught. `cause` is why the last one was replaced."""
+class Result(Protocol):
+    """What the runner tells of a task's end. files/results.py reads it."""
 
-    memory_mb: int = 0
-    disk_mb: int = 0
-    avoid: tuple[str, ...] = ()
-    node_failures: int = 0
-    is_alone: bool = False
-    cause: str | None = None
+    exit_code: int | None
+    host: str | None
+    was_stopped: bool
+    failed_step: str | None
+    fault: str | None
+    damaged: list[str]
+
+    @property
+    def needed_stand_ins(self) -> Collection[str]: ...
 
 
 @dataclass(frozen=True)
@@ -77,21 +75,10 @@ def needs_attention(progress: Progress, checkpoints: bool) -> bool:
     if (stop := progress.stop) is None:
         return progress.state.is_final
     if progress.state is State.HELD:
-        return stop.cause is not Cause.USER
+        return POLICY[stop.cause].remedy is not policy.Remedy.WAIT
     if checkpoints and progress.saves:
         return progress.evictions - progress.saves[-1] >= MAX_EVICTIONS
-    return (stop.is_fault and stop.is_requeue) or progress.evictions >= MAX_EVICTIONS
-
-
-def ceiling(resource: str, asked: Request, config: Config) -> int:
-    """How far "memory" or "disk" may grow, in MB. A request given as an expression cannot."""
-    if f"request_{resource}" in user_command_names(asked, config):
-        return 0
-    limit, first = {
-        "memory": (config.max_memory, asked.memory_mb or config.default_memory),
-        "disk": (config.max_disk, asked.disk_mb or 0),
-    }[resource]
-    return limit or max(_DEFAULT_GROWTH * first, _ALWAYS_ALLOWED[resource])
+    return (is_fault(stop) and stop.is_requeue) or progress.evictions >= MAX_EVICTIONS
 
 
 def judge(ending: Ending, attempt: Attempt, config: Config) -> Retry | End:
@@ -117,7 +104,7 @@ def removal(job_id: str, progress: Progress) -> End:
     """A site may remove jobs that are held, and the hold is then the real cause."""
     end = End(f"was removed from the queue (job {job_id}): {progress.reason or NO_REASON}")
     if (hold := progress.hold) and hold.cause is not Cause.USER:
-        return replace(end, advice=f"It had been held: {hold.reason}\n{hold.advice}")
+        return replace(end, advice=f"It had been held: {hold.reason}\n{advice_for(hold)}")
     return end
 
 
@@ -142,7 +129,7 @@ def retry_elsewhere(
     """For faults that are not the task's own. `shun` keeps the next job off this node."""
     story = f"{what}{ending.place} (job {ending.job_id})"
     if attempt.node_failures >= config.node_retries:
-        return End(f"{story}, on try {attempt.node_failures + 1}.", ADVICE[Cause.NODE])
+        return End(f"{story}, on try {attempt.node_failures + 1}.", POLICY[Cause.NODE].advice)
     avoid = attempt.avoid + ((ending.node,) if shun and ending.node else ())
     retry = replace(attempt, avoid=avoid, node_failures=attempt.node_failures + 1, cause=what)
     return Retry(retry, f"{story}. Trying again{', elsewhere if possible' if avoid else ''}.")
@@ -152,7 +139,7 @@ def _exit(ending: Ending) -> End:
     code, step = ending.result.exit_code, ending.result.failed_step
     if code == 0:
         return End()
-    if needed := ending.result.traces.needed:
+    if needed := ending.result.needed_stand_ins:
         names = some_of([posixpath.basename(path) for path in needed])
         return End(f"needed {names}{ending.place} (job {ending.job_id}), but had only a stand-in.")
     when = {"software": " while its software was set up", "job_setup": " in `job_setup`"}
@@ -169,36 +156,32 @@ def _exit(ending: Ending) -> End:
 def _stopped(ending: Ending, hold: Hold, attempt: Attempt, config: Config) -> Retry | End:
     reason, where = hold.reason or NO_REASON, f"{ending.place} (job {ending.job_id})"
     if ending.progress.state is State.HELD:
-        held = End(f"was held{where}: {reason}", hold.advice)
-    elif hold.is_fault:
-        held = End(f"could not run{where}: {reason}", hold.advice)
+        held = End(f"was held{where}: {reason}", advice_for(hold))
+    elif is_fault(hold):
+        held = End(f"could not run{where}: {reason}", advice_for(hold))
     else:
         count = ending.progress.evictions
-        held = End(f"was put back in the queue {count} times, last{where}: {reason}", hold.advice)
-    if hold.is_fault:
+        held = End(
+            f"was put back in the queue {count} times, last{where}: {reason}", advice_for(hold)
+        )
+    if is_fault(hold):
         # Only the access point can lack an input, so the node is then not to blame.
         shun = hold.cause is not Cause.INPUT or hold.subcode != errno.ENOENT
         verdict = retry_elsewhere(ending, attempt, config, f"could not run ({reason})", shun)
         return verdict if isinstance(verdict, Retry) else held
-    if hold.cause not in (Cause.MEMORY, Cause.DISK):
+    if not (resource := POLICY[hold.cause].resource):
         return held
 
-    resource, name = ("memory", "mem_mb") if hold.cause is Cause.MEMORY else ("disk", "disk_mb")
-    usage = ending.progress.usage
-    used = usage.get("Memory", 0) if resource == "memory" else usage.get("Disk", 0) / 1024
-    had, limit = ending.granted[resource], ceiling(resource, ending.asked, config)
-    wanted = math.ceil(max(2 * had, 1.5 * used) / _STEP_MB) * _STEP_MB
+    had, limit = ending.granted[resource.name], policy.ceiling(resource, ending.asked, config)
+    wanted = policy.grown(had, resource.used_mb(ending.progress.usage))
     if had >= limit:
-        advice = f"It had {had} MB. Set `{name}={wanted}` or more, or raise `max_{resource}`."
-        return replace(held, advice=advice if limit else hold.advice)
-    grown = min(wanted, limit)
-    larger = (
-        replace(attempt, memory_mb=grown)
-        if resource == "memory"
-        else replace(attempt, disk_mb=grown)
-    )
+        advice = f"Set `{resource.setting}={wanted}` or more, or raise `max_{resource.name}`."
+        return replace(held, advice=f"It had {had} MB. {advice}") if limit else held
+    size = min(wanted, limit)
+    is_memory = resource is policy.MEMORY
+    larger = replace(attempt, memory_mb=size) if is_memory else replace(attempt, disk_mb=size)
     return Retry(
         replace(larger, cause=hold.cause.value),
-        f"used more than its {had} MB of {resource}{ending.place} (job {ending.job_id}). "
-        f"Trying again with {grown} MB. Set `{name}={grown}` to start there.",
+        f"used more than its {had} MB of {resource.name}{where}. "
+        f"Trying again with {size} MB. Set `{resource.setting}={size}` to start there.",
     )

@@ -1,0 +1,1 @@
+"""What a job is, how it can end, and what follows. Nothing here does any I/O."""

@@ -1,0 +1,176 @@
+"""What the journal keeps of runs, jobs and tasks. The names of the fields are a stored format."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NotRequired, TypedDict
+
+Ad = dict[str, Any]
+
+
+class JobId(NamedTuple):
+    cluster: int
+    proc: int
+
+    def __str__(self) -> str:
+        return f"{self.cluster}.{self.proc}"
+
+    @classmethod
+    def of(cls, ad: Ad) -> "JobId":
+        return cls(ad["ClusterId"], ad["ProcId"])
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What earlier jobs of a task have taught. `cause` is why the last one was replaced."""
+
+    memory_mb: int = 0
+    disk_mb: int = 0
+    avoid: tuple[str, ...] = ()
+    node_failures: int = 0
+    is_alone: bool = False
+    cause: str | None = None
+
+
+class AwaitedInput(TypedDict):
+    """The job, key and output of its maker, and once that is collected, what it delivered."""
+
+    job: str
+    key: str
+    path: str
+    contents: NotRequired[str | None]
+
+
+@dataclass
+class RunRecord:
+    """A run of `kind` "workflow" can be adopted by a later run of the same pool and project.
+
+    The other kinds are "command" and, for a user's own submit file, "existing".
+    """
+
+    id: str
+    kind: str
+    pool: str
+    schedd: str
+    project: str
+    goal: str
+    started: float
+    ended: float | None = None
+    # The keys of the config that lead to the pool.
+    connection: dict[str, Any] = field(default_factory=dict)
+    # On the laptop: the working folder, and the one for streams and downloads.
+    folder: str = ""
+    files: str = ""
+    # On the access point, the folder of a user's own submit file.
+    submit_folder: str = ""
+    traffic: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class JobRecord:
+    """`run` submitted the job and has its events; `owner` looks after it now.
+
+    A job is open while it may be in the queue or has a folder on the access point.
+    """
+
+    id: str
+    run: str
+    owner: str
+    # The folder of its submission, and its place in that. They are saved before it is made.
+    batch: str = ""
+    cluster: int | None = None
+    proc: int | None = None
+    is_open: bool = True
+    row: int = 0
+    created: float = 0
+    queued: float | None = None
+    # Once another run has seen it, the goal of the run that last wanted it.
+    goal: str | None = None
+
+    # What it asked for. `granted` has "memory" and "disk" in MB.
+    granted: dict[str, int] = field(default_factory=dict)
+    cpus: int = 0
+    gpus: int = 0
+    runtime: int | None = None
+    checkpoints: bool = False
+    pin: str | None = None
+    # With late materialization, it is not in the queue before its turn.
+    is_late: bool = False
+    # The names of its copies in the staging folder.
+    staged: list[str] = field(default_factory=list)
+
+    # In a DAG. `dagman` and `parents` are submission ids.
+    is_dagman: bool = False
+    dagman: str | None = None
+    parents: list[str] = field(default_factory=list)
+    log: str | None = None
+
+    # From a user's own submit file, with the attributes that name its files.
+    is_foreign: bool = False
+    files: Ad = field(default_factory=dict)
+
+    # How it ended, as in its `Progress`.
+    state: str | None = None
+    node: str | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    reason: str = ""
+    moments: dict[str, float] = field(default_factory=dict)
+    usage: dict[str, float] = field(default_factory=dict)
+
+    # What the user has done with a command's job.
+    is_collected: bool = False
+    is_discarded: bool = False
+    replaced_by: str | None = None
+
+    @property
+    def job_id(self) -> JobId | None:
+        return None if self.cluster is None or self.proc is None else JobId(self.cluster, self.proc)
+
+
+@dataclass
+class TaskRecord:
+    """One task in one job. It is open until its result has been used or given up."""
+
+    job: str
+    position: int
+    key: str
+    name: str
+    label: str
+    is_open: bool = True
+    attempt: Attempt = field(default_factory=Attempt)
+    workdir: str = ""
+
+    # What it was given besides what its key counts. The first release kept only `request`.
+    request: str = ""
+    settings: str = ""
+    unkeyed: dict[str, str | None] | None = None
+    outside: dict[str, Any] = field(default_factory=dict)
+
+    # In a DAG: its inputs from other jobs, all inputs that its key counts, and fingerprints of
+    # what those jobs have delivered for it.
+    awaits: dict[str, AwaitedInput] = field(default_factory=dict)
+    counted: list[str] | None = None
+    received: dict[str, str | None] = field(default_factory=dict)
+
+    # How it ended. `fetching` and `delivered` are times, and `hold` is the value of a `Cause`.
+    replaced_because: str | None = None
+    notice: str = ""
+    fetching: float = 0
+    delivered: float = 0
+    failure: str | None = None
+    advice: str = ""
+    exit_code: int | None = None
+    hold: str | None = None
+
+    # What the runner measured.
+    seconds: float = 0
+    commands: int = 0
+    command_seconds: float = 0
+    cpu_seconds: float | None = None
+    memory_mb: float = 0
+
+    # Files on the laptop, once they are fetched. Empty if nothing was printed.
+    stdout: str | None = None
+    stderr: str | None = None
+
+
+Record = RunRecord | JobRecord | TaskRecord

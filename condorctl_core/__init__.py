@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from condorctl_core.config_file import load_config
     from condorctl_core.errors import CondorctlError
     from condorctl_core.outcome import Outcome
-    from condorctl_core.run import Run
+    from condorctl_core.run.run import Run
     from condorctl_core.task import (
         Checkpoint,
         Command,
@@ -45,7 +45,7 @@ _MODULES = {
     "CondorctlError": "errors",
     "Config": "config",
     "Outcome": "outcome",
-    "Run": "run",
+    "Run": "run.run",
     "load_config": "config_file",
 }
 

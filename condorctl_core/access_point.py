@@ -21,10 +21,11 @@ from condorctl_core.errors import (
 )
 from condorctl_core.ssh.session import Payload, Reply, Session
 from condorctl_core.ssh.session_pool import SessionPool
-from condorctl_core.ssh.transport import make_transport
+from condorctl_core.ssh.backends import make_transport
 
 REMOTE_FORMAT = 1
 
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 20
 _LIBRARY = (
     "access_point.sh",
     "files/store.sh",
@@ -108,13 +109,23 @@ class AccessPoint:
 
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type((LinkError, ScheddUnavailableError)),
-            wait=tenacity.wait_exponential(multiplier=0.25, max=20),
+            wait=tenacity.wait_exponential(multiplier=_FIRST_PAUSE, max=_LONGEST_PAUSE),
             stop=lambda _: not self.is_patient or interrupted.is_set(),
             sleep=pause,
-            before_sleep=self._announce_outage,
+            before_sleep=lambda state: self._announce_outage(
+                state.outcome and state.outcome.exception()
+            ),
             reraise=True,
         )
         return retrying(action)
+
+    def wait_out(self, error: ScheddUnavailableError, earlier_tries: int) -> None:
+        """One pause of `patiently`, for a request that must not simply be repeated."""
+        if self.is_patient:
+            self._announce_outage(error)
+        seconds = min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** min(earlier_tries, 10))
+        if not self.is_patient or self._interrupted.wait(seconds):
+            raise error
 
     def schedd_answered(self) -> None:
         self._end_outage(ScheddUnavailableError, "The schedd on %s answers again.")
@@ -143,8 +154,7 @@ class AccessPoint:
             self._refusal = error
             raise
 
-    def _announce_outage(self, state: tenacity.RetryCallState) -> None:
-        error = state.outcome.exception() if state.outcome else None
+    def _announce_outage(self, error: object) -> None:
         kind = LinkError if isinstance(error, LinkError) else ScheddUnavailableError
         with self._outages_lock:
             if kind in self._outages:

@@ -6,8 +6,10 @@ from graphlib import TopologicalSorter
 
 from snakemake.logging import logger
 
-from condorctl_core import CondorctlError, Run
-from condorctl_core.dag.step import Step, Throttle
+from condorctl_core import Run
+from condorctl_core.errors import SubmitError, TaskError
+from snakemake_executor_plugin_condorssh.spare_copies import OldOutputs
+from condorctl_core.run.dag.step import Step, Throttle
 from condorctl_core.software.commands import CODE
 from condorctl_core.task import Task
 from condorctl_core.text import counted, printable, some_of
@@ -56,7 +58,31 @@ class Plan:
 
 
 def detach(workflow: Workflow, run: Run, renderer: Renderer, reporter: Reporter) -> None:
-    plan = _make_plan(workflow, renderer)
+    """No old output of the remaining jobs may pass for a new one, unless none is handed over."""
+    graph, old_outputs = internals.dag.remaining_graph(workflow), OldOutputs()
+    may_have_started = False
+    try:
+        plan = _make_plan(workflow, renderer, graph, old_outputs)
+        _announce(plan, reporter)
+        may_have_started = bool(plan.steps)
+        if plan.steps:
+            _hand_over(workflow, run, plan)
+        else:
+            old_outputs.put_back()
+            logger.warning("No job can be handed over. Run the command without --condorssh-detach.")
+    except BaseException as error:
+        may_have_started &= not isinstance(error, TaskError | SubmitError)
+        old_outputs.put_back()
+        raise
+    finally:
+        for job in graph if may_have_started else ():
+            internals.files.mark_incomplete(job)
+    old_outputs.delete()
+    if waiting := plan.waiting_text():
+        logger.warning(waiting)
+
+
+def _announce(plan: Plan, reporter: Reporter) -> None:
     for rendering in plan.renderings:
         reporter.rendered(rendering)
     if plan.guessing:
@@ -64,24 +90,15 @@ def detach(workflow: Workflow, run: Run, renderer: Renderer, reporter: Reporter)
             f"--default-resources cannot see the inputs of {some_of(sorted(plan.guessing))} yet. "
             "Their jobs start with `default_memory`, and get more if they need it."
         )
-    if not plan.steps:
-        logger.warning("No job can be handed over. Run the command without --condorssh-detach.")
-    else:
-        max_jobs, keep_going = (
-            internals.scheduler.job_limit(workflow),
-            workflow.execution_settings.keep_going,
-        )
-        try:
-            dagman = run.detach(list(plan.steps.values()), max_jobs, keep_going)
-        except CondorctlError:
-            logger.warning("The old outputs of the jobs that were to run are deleted already.")
-            raise
-        logger.warning(
-            f"Handed {counted(len(plan.steps), 'job')} to DAGMan (job {dagman}). "
-            f"This machine may now be switched off.\n{how_to_follow(run.id)}"
-        )
-    if waiting := plan.waiting_text():
-        logger.warning(waiting)
+
+
+def _hand_over(workflow: Workflow, run: Run, plan: Plan) -> None:
+    max_jobs = internals.scheduler.job_limit(workflow)
+    dagman = run.detach(list(plan.steps.values()), max_jobs, workflow.execution_settings.keep_going)
+    logger.warning(
+        f"Handed {counted(len(plan.steps), 'job')} to DAGMan (job {dagman}). "
+        f"This machine may now be switched off.\n{how_to_follow(run.id)}"
+    )
 
 
 def how_to_follow(run_id: str) -> str:
@@ -92,18 +109,20 @@ def how_to_follow(run_id: str) -> str:
     )
 
 
-def _make_plan(workflow: Workflow, renderer: Renderer) -> Plan:
-    """Also makes sure that no old output of the remaining jobs can pass for a new one."""
-    plan, parents = Plan(), internals.dag.remaining_graph(workflow)
+def _make_plan(
+    workflow: Workflow, renderer: Renderer, parents: dict[Job, set[Job]], old_outputs: OldOutputs
+) -> Plan:
+    plan = Plan()
     order = list(TopologicalSorter(parents).static_order())
     for job in order:
         if reason := _obstacle(workflow, job, parents[job], plan):
             plan.waiting[job] = reason
     # Before anything is evaluated, or params and resources would be computed from old files.
     candidates = [job for job in order if job not in plan.waiting]
-    renderer.clear_outputs([one for job in candidates for one in members_of(job)])
-    for job in order:
-        internals.files.mark_incomplete(job)
+    members = [one for job in candidates for one in members_of(job)]
+    renderer.interrupted_outputs.set_aside(members)
+    old_outputs.move_away(members)
+    renderer.clear_outputs(members)
 
     renderer.refresh()
     limits = internals.scheduler.resource_limits(workflow)

@@ -27,7 +27,7 @@ from condorctl_core.errors import (
 )
 from condorctl_core.files.snapshot import fingerprint
 from condorctl_core.report.summary import closing_words
-from condorctl_core.run import has_abandoned_jobs
+from condorctl_core.run.run import has_abandoned_jobs
 from snakemake_executor_plugin_condorssh import internals, local_rules, software_survey
 from snakemake_executor_plugin_condorssh.detaching import detach, how_to_follow
 from snakemake_executor_plugin_condorssh.internals import Job
@@ -70,6 +70,7 @@ class Driver:
         self._has_failed = False
         self._hooks = ExitStack()
         self._lacking: deque[tuple[Job, Rendering, Outcome, Lack]] = deque()
+        self._to_rebuild: deque[tuple[Callable[[], Rendering], Future[Task]]] = deque()
         self._ask_for_a_round: Callable[[], None] = lambda: None
 
         if workflow.remote_execution_settings.immediate_submit:
@@ -177,9 +178,16 @@ class Driver:
 
     def _submit(self, run: Run, renderer: Renderer, batch: dict[Job, Rendering]) -> None:
         self._tasks |= {job: rendering.task for job, rendering in batch.items()}
-        tasks = [(one.task, partial(_rebuild, renderer, job)) for job, one in batch.items()]
+        tasks = [(one.task, partial(self._rebuild, renderer, job)) for job, one in batch.items()]
         for (job, rendering), future in zip(batch.items(), run.submit_all(tasks), strict=True):
             future.add_done_callback(partial(self._note_end, job, rendering))
+
+    def _rebuild(self, renderer: Renderer, job: Job, grown: Request) -> Task:
+        """A worker of the run asks this. Rendering is safe only on the scheduler's thread."""
+        answer: Future[Task] = Future()
+        self._to_rebuild.append((partial(renderer.render, job, grown), answer))
+        self._ask_for_a_round()
+        return answer.result()
 
     def _can_adopt(self, job: Job) -> bool:
         run, renderer = self._connect()
@@ -296,6 +304,12 @@ class Driver:
 
     def _try_again(self) -> None:
         """On the scheduler's thread, where rendering is safe. Snakemake sees one long job."""
+        while self._to_rebuild:
+            render, answer = self._to_rebuild.popleft()
+            try:
+                answer.set_result(render().task)
+            except Exception as error:  # noqa: BLE001 - handed on to the worker that asked
+                answer.set_exception(error)
         batch: dict[Job, Rendering] = {}
         while self._lacking and self._connection:
             job, rendering, outcome, lack = self._lacking.popleft()
@@ -320,7 +334,3 @@ class Driver:
                 is_expected = isinstance(error, CondorctlError | OSError)
                 shown = WorkflowError(str(error)) if is_expected else error
                 self._workflow.scheduler.executor_error_callback(shown)
-
-
-def _rebuild(renderer: Renderer, job: Job, grown: Request) -> Task:
-    return renderer.render(job, grown).task

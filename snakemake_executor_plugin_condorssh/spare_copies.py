@@ -22,6 +22,7 @@ from snakemake_storage_plugin_condorssh import StorageObject
 
 FOLDER = Path(".snakemake/condorssh/kept")
 
+_OLD_OUTPUTS = FOLDER.with_name("old-outputs")
 _MOMENT = "%Y-%m-%d-%H%M%S-"
 _CLOCK_DOUBT_SECONDS = 1
 _NOTICE = (
@@ -92,6 +93,35 @@ class InterruptedOutputs:
         is_folder = stat.S_ISDIR(mode) and internals.files.is_flagged(file, "directory")
         # Snakemake refuses to replace what is write-protected.
         return bool(mode & stat.S_IWUSR) and (stat.S_ISREG(mode) or is_folder)
+
+
+class OldOutputs:
+    """Keeps the files of jobs that are to be handed over, until it is sure that they will run."""
+
+    def __init__(self) -> None:
+        self._moved: dict[str, Path] = {}
+        # What a killed call had put there was about to be deleted.
+        delete(_OLD_OUTPUTS)
+
+    def move_away(self, members: Iterable[Job]) -> None:
+        """What lies on another disk or in storage, or is protected, is left to Snakemake."""
+        for member in members:
+            for file in filter(None, (*member.output, *member.log, member.benchmark)):
+                is_plain = not internals.storage.storage_object(file)
+                with suppress(OSError):
+                    if is_plain and os.lstat(file).st_mode & stat.S_IWUSR:
+                        _OLD_OUTPUTS.mkdir(parents=True, exist_ok=True)
+                        self._moved[file] = Path(file).rename(_OLD_OUTPUTS / str(len(self._moved)))
+
+    def put_back(self) -> None:
+        """A folder goes back before what was taken from it."""
+        for file, place in reversed(self._moved.items()):
+            Path(file).parent.mkdir(parents=True, exist_ok=True)
+            place.replace(file)
+        self._moved = {}
+
+    def delete(self) -> None:
+        delete(_OLD_OUTPUTS)
 
 
 def _keep_on_pool(stored: StorageObject) -> None:

@@ -19,7 +19,7 @@ from condorctl_core.cli.output import note, print_json, say
 
 if TYPE_CHECKING:
     from condorctl_core.jobs.tracking import Tracker
-    from condorctl_core.pipeline.job import Job
+    from condorctl_core.model.job import Job
 
 MOST_EXPLAINED = 5
 _SECONDS_BETWEEN_COUNTS = 2

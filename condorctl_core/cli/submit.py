@@ -13,7 +13,7 @@ from condorctl_core.text import counted, some_of
 if TYPE_CHECKING:
     from condorctl_core.access_point import AccessPoint
     from condorctl_core.jobs.submitting import Submitted
-    from condorctl_core.pipeline.job import Job
+    from condorctl_core.model.job import Job
 
 _SHOWN_COMMANDS = 20
 

@@ -17,7 +17,7 @@ def why(job_id: IdArgument, config: JobConfigOption = None) -> None:
     """
     from condorctl_core.jobs import verdicts
     from condorctl_core.jobs.tracking import track
-    from condorctl_core.pipeline.job import Job
+    from condorctl_core.model.job import Job
 
     with track(job_id, config) as tracker:
         alike: dict[tuple[object, ...], list[Job]] = {}

@@ -21,8 +21,8 @@ from condorctl_core.jobs.tracking import Tracker, context_of, settled
 from condorctl_core.journal import Journal
 from condorctl_core.liveness import is_alive
 from condorctl_core.model import paths
+from condorctl_core.model.job import Job
 from condorctl_core.model.records import JobRecord, RunRecord
-from condorctl_core.pipeline.job import Job
 
 _DAY = 24 * 3600
 _CACHE_SECONDS = 30 * _DAY

@@ -9,21 +9,18 @@ from pydantic import TypeAdapter
 from condorctl_core.access_point import in_workdir, words
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
-from condorctl_core.files import tars
-from condorctl_core.jobs.submitting import ORDER_FILE, Order, Submitted, new_run
+from condorctl_core.jobs.submitting import Submitted, new_run, queue
 from condorctl_core.jobs.tracking import amend
 from condorctl_core.model import paths
-from condorctl_core.model.paths import event_log
+from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import JobRecord
-from condorctl_core.pipeline.context import Context
-from condorctl_core.pipeline.job import Job, new_id
-from condorctl_core.pipeline.parcel import Parcel
-from condorctl_core.pipeline.queuer import Queuer
-from condorctl_core.pipeline.staging import Shipment, note_request
-from condorctl_core.pipeline.targeting import Targeting
-from condorctl_core.pipeline.watcher import constraints
-from condorctl_core.ssh.session import Payload
+from condorctl_core.run.context import Context, new_id
+from condorctl_core.run.machine.messages import NewJob, Planned
+from condorctl_core.run.order import ORDER_FILE, Order
+from condorctl_core.run.prepared_job import PreparedJob
+from condorctl_core.run.staging import note_request
+from condorctl_core.run.watcher import constraints
 
 _ORDER = TypeAdapter(Order)
 
@@ -109,18 +106,11 @@ def resubmit(
         access_point.config = Config.model_validate(settings)
     with new_run(access_point, "command", schedd=earlier.run.schedd) as context:
         context.run.connection = earlier.run.connection
-        shipments = [_copy(context, *pair, changes) for pair in zip(jobs, orders, strict=True)]
-        _stage(context, jobs, shipments, orders[0].options)
-        pinned = Targeting(context).pin([(job, parcel.submission) for job, parcel in shipments])
-        for (job, parcel), submission in zip(shipments, pinned, strict=True):
-            parcel.submission, job.record.pin = submission, submission.pin
-        submitted = Submitted(context)
-        queuer = Queuer(
-            context, submitted.queued, submitted.refused, lambda _: False, orders[0].options
-        )
-        queuer.queue(shipments)
+        context.options = orders[0].options
+        copies = [_copy(context, *pair, changes) for pair in zip(jobs, orders, strict=True)]
+        submitted = queue(context, Planned(copies))
     replaced = []
-    for job, (copy, _) in zip(jobs, shipments, strict=True):
+    for job, copy in zip(jobs, copies, strict=True):
         if copy.record.job_id:
             job.record.replaced_by = str(copy.record.job_id)
             replaced.append(job)
@@ -129,33 +119,12 @@ def resubmit(
     return submitted
 
 
-def _copy(context: Context, job: Job, order: Order, changes: Mapping[str, int]) -> Shipment:
+def _copy(context: Context, job: Job, order: Order, changes: Mapping[str, int]) -> NewJob:
     request = replace(order.submission.request, **changes)  # type: ignore[arg-type]
     submission = replace(order.submission, id=new_id(), request=request, pin=None)
     record = JobRecord(submission.id, context.run.id, context.run.id, created=time.time())
     record.checkpoints, record.is_late = job.record.checkpoints, job.record.is_late
     note_request(record, request)
     tasks = [replace(task, job=record.id, is_open=True) for task in job.tasks]
-    return Job(record, tasks), Parcel(submission, {}, {}, {})
-
-
-def _stage(
-    context: Context, jobs: Sequence[Job], shipments: Sequence[Shipment], options: Sequence[str]
-) -> None:
-    copies = [job for job, _ in shipments]
-    context.journal.save([*(job.record for job in copies), *(job.tasks[0] for job in copies)])
-    folder = paths.run_folder(context.run.id)
-    orders = {
-        paths.in_job(job.id, ORDER_FILE): Order.of(
-            parcel.submission, context.config, options
-        ).encode()
-        for job, parcel in shipments
-    }
-    script = in_workdir(
-        words("mkdir", "-p", folder),
-        # A manifest fits the runner of the release that wrote it.
-        words("cp", paths.runner(jobs[0].record.run), folder),
-        *(words("job_copy", old.id, new.id) for old, new in zip(jobs, copies, strict=True)),
-        words("receive_jobs", event_log(context.run.id)),
-    )
-    context.access_point.call(script, Payload.of(tars.archive(orders)))
+    files = {ORDER_FILE: Order.of(submission, context.config, context.options).encode()}
+    return NewJob(record, tasks, PreparedJob(submission, {}, files, {}, repeats=job.record))

@@ -14,10 +14,10 @@ from condorctl_core.condor.schedd import Receipt
 from condorctl_core.condor.submit import RUN_ATTRIBUTE
 from condorctl_core.errors import ScheddUnavailableError, SubmitError
 from condorctl_core.model import paths
+from condorctl_core.model.job import Job
 from condorctl_core.model.paths import event_log
 from condorctl_core.model.records import JobId, JobRecord, TaskRecord
-from condorctl_core.pipeline.context import Context
-from condorctl_core.pipeline.job import Job, new_id
+from condorctl_core.run.context import Context, new_id
 from condorctl_core.text import printable
 
 _FILE_ATTRIBUTES = (

@@ -10,10 +10,10 @@ from condorctl_core.jobs.tracking import amend, context_of, settled
 from condorctl_core.jobs.verdicts import state_word
 from condorctl_core.journal import Journal
 from condorctl_core.liveness import is_alive
+from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import Ad, JobId, JobRecord, RunRecord
-from condorctl_core.pipeline.job import Job
-from condorctl_core.pipeline.watcher import RECONCILE_SECONDS, Watcher
+from condorctl_core.run.watcher import RECONCILE_SECONDS, Watcher
 
 _CPU_ATTRIBUTES = ("RemoteUserCpu", "RemoteSysCpu")
 

@@ -11,10 +11,10 @@ from condorctl_core.config import Config
 from condorctl_core.config_file import load_config, make_config
 from condorctl_core.errors import UnknownJobError
 from condorctl_core.journal import Journal
+from condorctl_core.model.job import Job
 from condorctl_core.model.progress import Progress, State
 from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
-from condorctl_core.pipeline.context import pool_identity
-from condorctl_core.pipeline.job import Job
+from condorctl_core.run.context import pool_identity
 from condorctl_core.text import printable
 
 _RUN_ID = re.compile(r"[0-9a-f]{16}")

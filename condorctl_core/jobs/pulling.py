@@ -20,10 +20,10 @@ from condorctl_core.jobs.existing import gathering
 from condorctl_core.jobs.layout import Wishes, free_place, place_link
 from condorctl_core.jobs.tracking import amend, is_active
 from condorctl_core.model import paths
+from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
-from condorctl_core.pipeline.context import Context
-from condorctl_core.pipeline.fetching import Report, admission, download, fetch_reports
-from condorctl_core.pipeline.job import Job
+from condorctl_core.run.context import Context
+from condorctl_core.run.fetching import Report, admission, download, fetch_reports
 from condorctl_core.task import ROOT, Link
 from condorctl_core.text import printable
 
@@ -104,7 +104,7 @@ def _deliver(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) 
         reports = fetch_reports(
             context.access_point,
             {(job.id, 0) for job in jobs},
-            lambda seat, name: Path(streams, f"{seat[0]}.{name}"),
+            lambda position, name: Path(streams, f"{position[0]}.{name}"),
         )
         plans = [_plan(job, reports[job.id, 0], wishes, pulled) for job in jobs]
         for plan in plans if context.run.kind == "command" else ():

@@ -9,11 +9,11 @@ from condorctl_core.errors import RemoteError
 from condorctl_core.jobs.existing import files_of
 from condorctl_core.jobs.tracking import Tracker, is_active
 from condorctl_core.model import paths
+from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import TaskRecord
-from condorctl_core.pipeline.context import Context
-from condorctl_core.pipeline.job import Job
-from condorctl_core.pipeline.watcher import RECONCILE_SECONDS
+from condorctl_core.run.context import Context
+from condorctl_core.run.watcher import RECONCILE_SECONDS
 from condorctl_core.ssh.session import Reply
 from condorctl_core.units import MB
 

@@ -17,13 +17,13 @@ from condorctl_core.jobs.existing import record_receipt
 from condorctl_core.jobs.lookup import ENDING_KEYS, find, load_jobs
 from condorctl_core.journal import Journal
 from condorctl_core.liveness import is_alive
+from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import JobRecord, RunRecord
-from condorctl_core.pipeline.context import Context
-from condorctl_core.pipeline.job import Job
-from condorctl_core.pipeline.lane import Lane
-from condorctl_core.pipeline.queuer import resolve_receipt
-from condorctl_core.pipeline.watcher import Watcher
+from condorctl_core.run.context import Context
+from condorctl_core.run.watcher import Watcher
+from condorctl_core.run.workers.queuing import job_ids_in
+from condorctl_core.run.workers.worker import Worker
 
 
 @contextmanager
@@ -103,7 +103,9 @@ def settled(context: Context, jobs: Sequence[Job]) -> list[Job]:
         if own[0].record.is_foreign:
             jobs += record_receipt(context, own[0], receipt)[1:]
         else:
-            resolve_receipt(context.schedd, receipt, [job.record for job in own])
+            job_ids = job_ids_in(receipt, context.schedd, [job.record for job in own])
+            for job in own:
+                job.record.cluster, job.record.proc = job_ids.get(job.id, (None, None))
             amend(context.journal, own)
     return jobs
 
@@ -160,7 +162,7 @@ class Tracker:
             return
         access_point = self.context.access_point
         access_point.be_patient()
-        follower: Lane[bool] = Lane("follow", lambda _: self.watcher.follow(), note_error)
+        follower: Worker[bool] = Worker("follow", lambda _: self.watcher.follow(), note_error)
         follower.put([True])
         try:
             over.wait(seconds)

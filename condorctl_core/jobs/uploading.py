@@ -12,9 +12,9 @@ from condorctl_core.errors import RemoteError, SubmitError, TaskError
 from condorctl_core.files.snapshot import StoredFile, take_snapshot
 from condorctl_core.files.store import in_chunks
 from condorctl_core.jobs.existing import JobFiles
+from condorctl_core.model.job import Job
 from condorctl_core.model.paths import in_job, job_folder, uploaded_files
-from condorctl_core.pipeline.context import Context
-from condorctl_core.pipeline.job import Job
+from condorctl_core.run.context import Context
 from condorctl_core.task import Folder, LaptopFile, Source, Task
 from condorctl_core.text import printable
 from condorctl_core.units import MB

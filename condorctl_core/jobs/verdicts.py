@@ -18,11 +18,11 @@ from condorctl_core.jobs.streams import remote_files
 from condorctl_core.model import paths, policy
 from condorctl_core.model.endings import NO_REASON, End, Ending, judge, removal
 from condorctl_core.model.holds import Cause
+from condorctl_core.model.job import Job, how_to_release
 from condorctl_core.model.policy import advice_for, is_fault
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import Attempt
-from condorctl_core.pipeline.context import Context
-from condorctl_core.pipeline.job import Job, how_to_release
+from condorctl_core.run.context import Context
 from condorctl_core.task import GpuRequest, Request
 from condorctl_core.text import counted, printable
 from condorctl_core.units import format_seconds

@@ -69,6 +69,14 @@ class Ending:
     def place(self) -> str:
         return f" on {self.node}" if self.node else ""
 
+    @property
+    def where(self) -> str:
+        return f"{self.place} (job {self.job_id})"
+
+
+def refusal(where: str, problem: str) -> End:
+    return End(f"had its result refused{where}.", problem)
+
 
 def needs_attention(progress: Progress, checkpoints: bool) -> bool:
     """Whether the job is over for us. A new job would lack the checkpoint that this one saved."""
@@ -127,7 +135,7 @@ def retry_elsewhere(
     ending: Ending, attempt: Attempt, config: Config, what: str, shun: bool = True
 ) -> Retry | End:
     """For faults that are not the task's own. `shun` keeps the next job off this node."""
-    story = f"{what}{ending.place} (job {ending.job_id})"
+    story = f"{what}{ending.where}"
     if attempt.node_failures >= config.node_retries:
         return End(f"{story}, on try {attempt.node_failures + 1}.", POLICY[Cause.NODE].advice)
     avoid = attempt.avoid + ((ending.node,) if shun and ending.node else ())
@@ -141,7 +149,7 @@ def _exit(ending: Ending) -> End:
         return End()
     if needed := ending.result.needed_stand_ins:
         names = some_of([posixpath.basename(path) for path in needed])
-        return End(f"needed {names}{ending.place} (job {ending.job_id}), but had only a stand-in.")
+        return End(f"needed {names}{ending.where}, but had only a stand-in.")
     when = {"software": " while its software was set up", "job_setup": " in `job_setup`"}
     advice = ""
     if code == 128 + signal.SIGKILL:
@@ -154,7 +162,7 @@ def _exit(ending: Ending) -> End:
 
 
 def _stopped(ending: Ending, hold: Hold, attempt: Attempt, config: Config) -> Retry | End:
-    reason, where = hold.reason or NO_REASON, f"{ending.place} (job {ending.job_id})"
+    reason, where = hold.reason or NO_REASON, ending.where
     if ending.progress.state is State.HELD:
         held = End(f"was held{where}: {reason}", advice_for(hold))
     elif is_fault(hold):

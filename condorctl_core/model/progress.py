@@ -2,7 +2,7 @@
 
 import enum
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from condorctl_core.model import holds
 from condorctl_core.model.events import Event
@@ -101,6 +101,9 @@ class Progress:
     def stop(self) -> Hold | None:
         """What keeps it from running, if it is held or was put back in the queue."""
         return {State.HELD: self.hold, State.IDLE: self.requeue}.get(self.state)
+
+    def copy(self) -> "Progress":
+        return replace(self, saves=[*self.saves], moments={**self.moments}, usage={**self.usage})
 
     def apply(self, event: Event) -> None:
         # The history tells of an end that cannot be read here.

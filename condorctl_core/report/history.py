@@ -10,9 +10,9 @@ from pathlib import Path
 from condorctl_core.errors import UnknownJobError
 from condorctl_core.jobs.lookup import find, load_jobs
 from condorctl_core.journal import Journal
+from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
-from condorctl_core.pipeline.job import Job
 
 
 class Phase(enum.Enum):

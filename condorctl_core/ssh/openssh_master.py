@@ -47,7 +47,7 @@ _SECONDS_BEFORE_GIVING_UP = 120
 _REFUSALS = {
     r"Host key verification failed|REVOKED HOST KEY": "Check the host key with the site.",
     r"Permission denied \(|Too many authentication failures": (
-        "Check `username` and `key_file`, or renew your ticket or certificate."
+        "Check `username` and `key_file`, or renew your prepared or certificate."
     ),
     r"Unable to negotiate|Bad configuration option|Bad owner or permissions": (
         "Correct your SSH config."

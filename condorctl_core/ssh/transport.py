@@ -42,17 +42,3 @@ class Transport(ABC):
         """End the login. A later `open` logs in again."""
 
 
-def make_transport(config: Config) -> Transport:
-    """Choose the back end. Nothing connects yet."""
-    # Imported on demand: paramiko alone takes a fifth of a second.
-    if config.transport == "local":
-        from condorctl_core.ssh.local import LocalTransport
-
-        return LocalTransport()
-    if config.transport == "openssh":
-        from condorctl_core.ssh.openssh import OpenSshTransport
-
-        return OpenSshTransport(config)
-    from condorctl_core.ssh.paramiko_transport import ParamikoTransport
-
-    return ParamikoTransport(config)

@@ -12,8 +12,8 @@ from condorctl_core import Command, LaptopFile, Output, Request, Run, Task, Task
 from condorctl_core.errors import FormatError
 from condorctl_core.files.store import Store
 from condorctl_core.model.paths import shelved
-from condorctl_core.pipeline import watcher
-from condorctl_core.pipeline.collector import Collector
+from condorctl_core.run import watcher
+from condorctl_core.run.workers.collecting import Collecting
 from support import crashing
 from support.cli import condorctl
 from support.pool import wait_for
@@ -142,16 +142,16 @@ def test_an_input_that_changes_on_its_way_is_read_again(project, monkeypatch, si
 
 
 def test_a_damaged_result_never_gets_its_name(project, monkeypatch):
-    deliver, seen = Collector.deliver, []
+    deliver, seen = Collecting.deliver, []
 
-    def damage_the_first(collector, arrivals):
-        if arrivals and not seen:
+    def damage_the_first(collector, tasks):
+        if tasks and not seen:
             [file] = project.workdir.glob("jobs/*/out/files/*")
             file.write_bytes(b"X\n")
-        deliver(collector, arrivals)
-        seen.extend((project / "a").exists() for _ in arrivals)
+        deliver(collector, tasks)
+        seen.extend((project / "a").exists() for _ in tasks)
 
-    monkeypatch.setattr(Collector, "deliver", damage_the_first)
+    monkeypatch.setattr(Collecting, "deliver", damage_the_first)
     with open_run(project) as run:
         assert run.submit(copying(project, "a", Request())).result().succeeded
     assert seen == [False, True]

@@ -153,9 +153,7 @@ def test_the_same_command_recovers_under_another_host_name(project, backend):
 @pytest.mark.parametrize(
     ("when", "step"),
     [
-        pytest.param(
-            "after", "condorctl_core.pipeline.dispatcher:Dispatcher.staged", marks=pytest.mark.slow
-        ),
+        pytest.param("after", "condorctl_core.run.workers.sending:stage", marks=pytest.mark.slow),
         pytest.param("after", "condorctl_core.files.store:Store.upload", marks=pytest.mark.slow),
         pytest.param(
             "before", "condorctl_core.condor.schedd:Schedd.submit", marks=pytest.mark.slow
@@ -164,7 +162,7 @@ def test_the_same_command_recovers_under_another_host_name(project, backend):
         pytest.param("after", "condorctl_core.files.store:Store.download", marks=pytest.mark.slow),
         pytest.param("after", "condorctl_core.files.delivery:_replace", marks=pytest.mark.slow),
         ("after", "condorctl_core.files.delivery:Delivery.finish"),
-        pytest.param("before", "condorctl_core.run:Run.release", marks=pytest.mark.slow),
+        pytest.param("before", "condorctl_core.run.run:Run.release", marks=pytest.mark.slow),
     ],
 )
 def test_a_kill_at_each_step(project, when, step):

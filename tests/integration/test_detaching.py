@@ -489,3 +489,21 @@ def test_a_bad_request_is_refused_before_anything_starts(project):
     assert "HTCondor refuses the jobs of second" in project.run(DETACH, succeeds=False)
     assert project.ads() == []
     assert list(project.workdir.glob("jobs/*")) == []
+
+
+def test_a_refused_hand_over_deletes_nothing(project):
+    project.write(
+        """
+        rule make:
+            output: "out/file", directory("out/folder")
+            log: "out/log"
+            resources: htcondor_submit_max_retries="no number"
+            shell: "echo old | tee {output[0]} >{log}; mkdir {output[1]}; touch {output[1]}/x"
+        """
+    )
+    project.run(local=True)
+    before = project.files()
+    output = project.run("--condorssh-detach", "--forceall", succeeds=False)
+    assert "nothing was handed over" in output
+    assert project.files() == before
+    assert "Nothing to be done" in project.run(local=True)

@@ -24,9 +24,9 @@ from condorctl_core.jobs.cleaning import Cleaner
 from condorctl_core.journal import Journal
 from condorctl_core.model.paths import shelved
 from condorctl_core.model.records import JobRecord
-from condorctl_core.pipeline.fetching import admission, download
-from condorctl_core.pipeline.keeper import least_recently_used
 from condorctl_core.pool_files import placing
+from condorctl_core.run.fetching import admission, download
+from condorctl_core.run.store_limit import least_recently_used
 from support.cli import tree, write
 from support.pool import wait_for
 

@@ -59,3 +59,28 @@ def test_jobs_and_a_dag_of_the_first_release_go_on(project, released, monkeypatc
     assert [len(project.ads(rule)) for rule in ("split", "join")] == [1, 1]
     condorctl("clean")
     assert [path for path in project.workdir.glob("store/**/*") if not path.is_dir()] == []
+
+
+def test_a_killed_workflow_of_the_first_release_is_adopted_and_reported(project, released):
+    project.write(
+        f"""
+        rule all:
+            input: "done", "waits"
+        rule done:
+            output: "done"
+            shell: "echo 1 >done"
+        rule waits:
+            input: "done"
+            output: "waits"
+            resources: {GATED}
+            shell: "cp done waits"
+        """
+    )
+    with project.start(env=released) as snakemake:
+        snakemake.await_text("waits is job")
+    project.let_go()
+    assert "waits adopts job" in project.run()
+    assert (project / "waits").read_text() == "1\n" and len(project.ads()) == 2
+    page = project.top / "report.html"
+    condorctl("report", project.ads("done")[0]["ClusterId"], "--output", page, cwd=project.folder)
+    assert "done" in page.read_text()

@@ -16,7 +16,7 @@ from condorctl_core.jobs.lookup import find
 from condorctl_core.jobs.program import Probe
 from condorctl_core.journal import Journal
 from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
-from condorctl_core.pipeline.context import pool_identity
+from condorctl_core.run.context import pool_identity
 from support.cli import condorctl, tree, write
 
 

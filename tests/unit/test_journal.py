@@ -4,7 +4,6 @@ import sqlite3
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -13,10 +12,10 @@ from condorctl_core.errors import CondorctlError, FormatError
 from condorctl_core.files.digests import DigestCache
 from condorctl_core.journal import JOURNAL_FORMAT, Journal
 from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
-from condorctl_core.pipeline.builder import Builder
-from condorctl_core.pipeline.job import Ticket
-from condorctl_core.pipeline.orphans import Orphans
-from condorctl_core.pipeline.preparer import Preparer
+from condorctl_core.run.builder import Builder
+from condorctl_core.run.likeness import Likeness, compare
+from condorctl_core.run.opening import inherited_jobs
+from condorctl_core.run.prepared_task import Preparer
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "journal-1.sql"
 
@@ -50,14 +49,23 @@ def test_format_1_opens_whole(tmp_path):
 
 
 def test_a_waiting_job_of_format_1_is_adopted(tmp_path):
-    ticket = Ticket(waiting_task(tmp_path))
     config = Config(transport="local")
-    Preparer(config, DigestCache(), Builder("X86_64")).prepare(ticket)
+    prepared = Preparer(config, DigestCache(), Builder("X86_64")).prepare(waiting_task(tmp_path))
     with journal_from(FIXTURE.read_text(), tmp_path) as journal:
-        heir = replace(journal.find(RunRecord)[0], id="heir")
-        context = SimpleNamespace(journal=journal, run=heir, config=config)
-        assert Orphans(context).claim(ticket) == (True, [])
-    assert ticket.job.record.owner == "heir"
+        [job] = inherited_jobs(journal, replace(journal.find(RunRecord)[0], id="heir"))
+    assert compare(job.record, job.tasks[0], prepared, config) == Likeness(None, asks_the_same=True)
+    assert job.record.owner == "heir"
+
+
+def test_format_1_is_raised_and_saving_it_again_loses_nothing(tmp_path):
+    kinds = RunRecord, JobRecord, TaskRecord
+    with journal_from(FIXTURE.read_text(), tmp_path) as journal:
+        before = [record for kind in kinds for record in journal.find(kind)]
+        journal.save(before)
+        after = [record for kind in kinds for record in journal.find(kind)]
+    assert sorted(map(repr, after)) == sorted(map(repr, before)) and len(after) == 7
+    with closing(sqlite3.connect(tmp_path / "journal.sqlite")) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
 
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):

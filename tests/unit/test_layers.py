@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -30,12 +31,49 @@ def imports(package):
     return found
 
 
+def core_graph():
+    """For each module of the core, those that it imports anywhere."""
+    modules = {file: file.removesuffix(".py").replace("/", ".") for file, _ in nodes(CORE)}
+    graph = {module: set() for module in modules.values()}
+    for file, name in imports(CORE):
+        name = name.removeprefix("condorctl_core.")
+        graph[modules[file]] |= {name, name.rpartition(".")[0]} & graph.keys()
+    return graph
+
+
+def test_the_core_has_no_import_circle():
+    assert "run.run" in TopologicalSorter(core_graph()).static_order()
+
+
+FRONT_ENDS = ("cli.", "jobs.", "report.")
+
+
+@pytest.mark.parametrize(
+    ("layer", "above"),
+    [
+        ("model.", ("condor.", "files.", "ssh.", "software.", "access_point", "journal", "run.")),
+        *((name, ("run.", *FRONT_ENDS)) for name in ("condor.", "files.", "ssh.", "software.")),
+        ("run.", FRONT_ENDS),
+        ("run.machine.", ("run.workers.", "run.loop", "journal", "access_point", "ssh.")),
+    ],
+)
+def test_a_layer_imports_nothing_above_it(layer, above):
+    own = {module: names for module, names in core_graph().items() if module.startswith(layer)}
+    assert own and [name for names in own.values() for name in names if name.startswith(above)] == []
+
+
+def test_the_machine_and_the_model_know_no_clock_file_or_thread():
+    impure = ("time", "os", "threading", "secrets", "random", "logging", "socket", "subprocess")
+    for package in CORE / "run/machine", CORE / "model":
+        assert [entry for entry in imports(package) if entry[1].split(".")[0] in impure] == []
+
+
 def test_the_core_never_imports_snakemake():
     assert [entry for entry in imports(CORE) if entry[1].startswith("snakemake")] == []
 
 
 def test_the_plugin_never_touches_ssh_or_submit_text():
-    below = ("ssh", "condor", "access_point", "pipeline")
+    below = ("ssh", "condor", "access_point", "journal", "run.machine", "run.workers", "run.loop")
     forbidden = ("paramiko", "subprocess", *(f"condorctl_core.{name}" for name in below))
     assert [entry for entry in imports(PLUGIN) if entry[1].startswith(forbidden)] == []
 

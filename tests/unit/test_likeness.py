@@ -8,11 +8,10 @@ import pytest
 from condorctl_core.config import Config
 from condorctl_core.files.digests import DigestCache
 from condorctl_core.model.records import JobRecord, TaskRecord
-from condorctl_core.pipeline.builder import Builder
-from condorctl_core.pipeline.job import Job, Ticket
-from condorctl_core.pipeline.likeness import difference, note_beside_the_key
-from condorctl_core.pipeline.preparer import Preparer
 from condorctl_core.pool_files.facts import Facts
+from condorctl_core.run.builder import Builder
+from condorctl_core.run.likeness import difference, note_beside_the_key
+from condorctl_core.run.prepared_task import Preparer
 from condorctl_core.task import (
     Checkpoint,
     Command,
@@ -30,10 +29,8 @@ PLAIN = Task("a", ((Command("true"),),))
 
 
 def prepared(task, image_time=1):
-    ticket = Ticket(task)
     facts = Facts(1, image_time, 0o644, None)
-    Preparer(CONFIG, DigestCache(), Builder("X86_64"), lambda _: facts).prepare(ticket)
-    return ticket
+    return Preparer(CONFIG, DigestCache(), Builder("X86_64"), lambda _: facts).prepare(task)
 
 
 def queued(task, by_old_release=False, created=None):
@@ -42,7 +39,7 @@ def queued(task, by_old_release=False, created=None):
     record = TaskRecord("job", 0, first.key, "a", "")
     if not by_old_release:
         note_beside_the_key(record, first, CONFIG)
-    job = Job(JobRecord("job", "run", "run", created=created or time.time() + 1), [record])
+    job = JobRecord("job", "run", "run", created=created or time.time() + 1)
     return lambda later, config=CONFIG, has_same_request=True, **options: difference(
         job, record, prepared(later, **options), config, has_same_request
     )

@@ -1,0 +1,59 @@
+"""A job as it is known now: its records, and how far it has come."""
+
+from dataclasses import dataclass, field, replace
+
+from condorctl_core.model.paths import event_log
+from condorctl_core.model.progress import Progress
+from condorctl_core.model.records import JobRecord, TaskRecord
+
+
+@dataclass(eq=False)
+class Job:
+    record: JobRecord
+    tasks: list[TaskRecord]
+    progress: Progress = field(default_factory=Progress)
+    left_the_queue: bool = False
+
+    def copy(self) -> "Job":
+        """For another thread. It gets no tasks."""
+        return Job(replace(self.record), [], self.progress.copy(), self.left_the_queue)
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    @property
+    def shown_id(self) -> str:
+        """Follows the word "job". A node has no id before DAGMan submits it."""
+        return str(self.record.job_id or "of the DAG")
+
+    @property
+    def log(self) -> str:
+        return self.record.log or event_log(self.record.run)
+
+    @property
+    def dagman(self) -> str | None:
+        """For a node of a DAG, the submission id of DAGMan's own job."""
+        return self.record.dagman
+
+    @property
+    def is_dagman(self) -> bool:
+        return self.record.is_dagman
+
+    @property
+    def was_submitted(self) -> bool:
+        """A node has no job id before DAGMan gets to it, and a new one with each retry."""
+        return self.record.job_id is not None or self.dagman is not None
+
+    @property
+    def is_queued(self) -> bool:
+        return self.was_submitted and not (self.left_the_queue or self.progress.state.is_final)
+
+
+def how_to_release(job: Job) -> str:
+    if job.record.is_late and not job.dagman:
+        # Releasing single jobs would leave their cluster paused.
+        return f"`condor_release {job.record.cluster}` on the access point releases its cluster."
+    # A DAG's run id includes DAGMan's own job.
+    name = job.record.run if job.dagman else job.record.job_id
+    return f"`condorctl-core release {name}` releases it."

@@ -1,1 +1,0 @@
-"""The stations that a task passes in a run."""

@@ -1,0 +1,51 @@
+"""What all workers of a run share."""
+
+import logging
+import secrets
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from condorctl_core.access_point import AccessPoint
+from condorctl_core.condor.schedd import Schedd
+from condorctl_core.config import Config
+from condorctl_core.files.digests import DigestCache
+from condorctl_core.files.store import Store
+from condorctl_core.journal import Journal
+from condorctl_core.model.records import RunRecord
+
+_log = logging.getLogger(__name__)
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def pool_identity(config: Config) -> str:
+    return f"{config.address}:{config.remote_workdir}"
+
+
+@dataclass
+class Context:
+    """`folder` is on the laptop, for jobs' streams and for files on their way in.
+
+    `in_store` is a hint: the digests that this run has seen there. `options` are for condor_submit.
+    """
+
+    config: Config
+    access_point: AccessPoint
+    schedd: Schedd
+    arch: str
+    store: Store
+    journal: Journal
+    digests: DigestCache
+    run: RunRecord
+    folder: Path
+    in_store: set[str] = field(default_factory=set)
+    options: Sequence[str] = ()
+    _said: set[Hashable] = field(default_factory=set)
+
+    def warn_once(self, topic: Hashable, message: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            _log.warning("%s", message)

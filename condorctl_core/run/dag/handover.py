@@ -1,0 +1,210 @@
+"""Gets a whole DAG to the access point: job folders, missing files, then DAGMan itself."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib import resources
+
+from condorctl_core.access_point import in_workdir, words
+from condorctl_core.condor import submit
+from condorctl_core.errors import RemoteError, SubmitError, TaskError
+from condorctl_core.files import tars
+from condorctl_core.files.snapshot import Awaited
+from condorctl_core.model import paths
+from condorctl_core.model.job import Job
+from condorctl_core.model.records import Attempt, JobRecord, Record, TaskRecord
+from condorctl_core.run.context import Context, new_id
+from condorctl_core.run.dag import text
+from condorctl_core.run.dag.recognition import note_awaited_inputs
+from condorctl_core.run.dag.step import Step
+from condorctl_core.run.prepared_job import PreparedJob, prepare_job
+from condorctl_core.run.prepared_task import Maker, PreparedTask, Preparer
+from condorctl_core.run.staging import new_job, stage, upload
+from condorctl_core.run.workers.closing import delete_folders
+from condorctl_core.run.workers.crew import Crew
+from condorctl_core.ssh.session import Payload
+from condorctl_core.task import Task, TaskOutput
+from condorctl_core.text import printable
+
+_JOBS_PER_REQUEST = 500
+_MOST_TRIAL_SUBMISSIONS = 50
+
+
+class Handover:
+    """`steps` are in an order in which they could run. Their jobs are never this run's to follow,
+    so they pass the machine by. `save` writes to the journal."""
+
+    def __init__(
+        self,
+        context: Context,
+        preparer: Preparer,
+        crew: Crew,
+        save: Callable[[Sequence[Record]], None],
+        steps: Sequence[Step],
+    ) -> None:
+        self._context = context
+        self._preparer = preparer
+        self._crew = crew
+        self._save = save
+        self._prepared: dict[Task, PreparedTask] = {}
+        self._steps = {new_id(): step for step in steps}
+        self._ids = {step.task: job for job, step in self._steps.items()}
+        record = JobRecord(new_id(), context.run.id, context.run.id, created=time.time())
+        record.is_dagman, record.log = True, paths.dag_log(context.run.id)
+        self._dagman = Job(record, [TaskRecord(record.id, 0, "", "DAGMan", "", is_open=False)])
+        self._jobs: list[Job] = []
+        self._offers: dict[Task, dict[str, str]] = {step.task: {} for step in steps}
+        self._takers: dict[Task, set[str]] = {step.task: set() for step in steps}
+        self._tried: set[object] = set()
+
+    def hand_over(self, max_jobs: int | None, keep_going: bool) -> str:
+        """Gives DAGMan's job id. If this fails, nothing has started."""
+        context, ids = self._context, list(self._steps)
+        for step in self._steps.values():
+            self._preparer.start_builds(step.task)
+        for job, step in self._steps.items():
+            with _naming(step.task):
+                self._prepare(job, step)
+        context.digests.save()
+        self._save([self._dagman.record, *self._dagman.tasks])
+        try:
+            for start in range(0, len(ids), _JOBS_PER_REQUEST):
+                self._send(dict(map(self._job, ids[start : start + _JOBS_PER_REQUEST])))
+            self._submit(max_jobs, keep_going)
+        except (TaskError, SubmitError):
+            self._withdraw()
+            raise
+        return str(self._dagman.record.job_id)
+
+    def _withdraw(self) -> None:
+        jobs = [*self._jobs, self._dagman]
+        tasks = [task for job in jobs for task in job.tasks]
+        for task in tasks:
+            task.is_open = False
+        self._save(tasks)
+        delete_folders(self._context, jobs)
+        for job in jobs:
+            job.record.is_open = False
+        self._save([job.record for job in jobs])
+
+    def _prepare(self, job: str, step: Step) -> None:
+        if any(parent not in self._prepared for parent in step.parents()):
+            raise TaskError("It needs a task that does not come before it in the DAG.")
+        makers = {parent: Maker(key=self._prepared[parent].key) for parent in step.parents()}
+        prepared = self._prepared[step.task] = self._preparer.prepare(step.task, makers)
+        for path, entry in prepared.snapshot.entries.items():
+            source = step.task.inputs.get(path)
+            if isinstance(entry, Awaited) and isinstance(source, TaskOutput):
+                self._offers[source.task][entry.path] = entry.offer
+                self._takers[source.task].add(f"{job} {entry.offer}\n")
+        for parent in step.parents() if step.task.view else ():
+            offer = self._offers[parent]["."] = f"lineage-{self._ids[parent]}"
+            self._takers[parent].add(f"{job} {offer}\n")
+
+    def _job(self, job_id: str) -> tuple[Job, PreparedJob]:
+        context, step = self._context, self._steps[job_id]
+        prepared = self._prepared[step.task]
+        with _naming(step.task):
+            one = self._prepared_job(job_id, step, prepared)
+        job = new_job(context, [prepared], Attempt(), one)
+        job.record.dagman, job.record.log = self._dagman.id, self._dagman.log
+        job.record.parents = [self._ids[parent] for parent in step.parents()]
+        note_awaited_inputs(job.tasks[0], prepared, self._ids)
+        self._jobs.append(job)
+        return job, one
+
+    def _prepared_job(self, job_id: str, step: Step, prepared: PreparedTask) -> PreparedJob:
+        config, run_id = self._context.config, self._context.run.id
+        first = replace(prepared.snapshot, offers=self._offers[step.task])
+        files = {
+            "counts": b"0 0\n",
+            "takers": "".join(sorted(self._takers[step.task])).encode(),
+            # HTCondor would not make an empty folder.
+            "made/.keep": b"",
+        }
+        ready, previous = [], None
+        for number, task in enumerate((step.task, *step.retries)):
+            if task is previous:
+                continue
+            one = prepare_job([first.for_rebuilt(task)], Attempt(), config, job_id)
+            submit_text = text.node_text(one, task.request, config, run_id)
+            files[f"try-{number}/manifest.tar"] = one.folder_files.pop("manifest.tar")
+            files[f"try-{number}/job.sub"] = submit_text.encode()
+            ready.append(one)
+            previous = task
+        ready[0].folder_files |= files
+        return ready[0]
+
+    def _send(self, jobs: dict[Job, PreparedJob]) -> None:
+        context, ready = self._context, list(jobs.values())
+        self._save([*(job.record for job in jobs), *(job.tasks[0] for job in jobs)])
+        missing, unreadable = stage(context, ready)
+        for job_id, reason in unreadable.items():
+            name = printable(self._steps[job_id].task.name)
+            raise TaskError(f"{name} cannot be handed over. {reason}")
+        needs = {digest: file for one in ready for digest, file in one.needs.items()}
+        uploads = {digest: needs[digest] for digest in missing}
+        if not self._crew.store_limit.make_room(sum(file.size for file in uploads.values())):
+            message = "The DAG's inputs do not fit within `store_limit`. Going beyond it."
+            context.warn_once("beyond the store's limit", message)
+        for digest in upload(context, self._crew.store_limit, ready, uploads):
+            name = printable(str(uploads[digest].origin))
+            raise TaskError(f"{name} changed while it was sent. Try again once it is complete.")
+        if preparations := [step for one in ready for step in one.preparations]:
+            context.access_point.call(in_workdir(*preparations))
+        for job, one in jobs.items():
+            self._try_out(job, one)
+
+    def _try_out(self, job: Job, prepared: PreparedJob) -> None:
+        """A mistake in a rule's request would otherwise show only when the laptop is gone."""
+        own = submit.job_commands(prepared.submission, self._context.config)
+        kind = tuple(item for item in own.items() if item[0] not in submit.SIZES)
+        if kind in self._tried or len(self._tried) >= _MOST_TRIAL_SUBMISSIONS:
+            return
+        self._tried.add(kind)
+        try:
+            self._context.access_point.call(in_workdir(words("dag_try_node", job.id)))
+        except RemoteError as error:
+            raise SubmitError(
+                f"HTCondor refuses the jobs of {printable(job.tasks[0].name)}, so nothing was "
+                f"handed over. It says: {error.stderr}"
+            ) from None
+
+    def _submit(self, max_jobs: int | None, keep_going: bool) -> None:
+        context, record, run_id = self._context, self._dagman.record, self._context.run.id
+        lines = text.dag_text(self._steps, run_id, context.config.node_retries, keep_going)
+        package = resources.files("condorctl_core")
+        parts = "files/store.sh", "files/job_folders.sh", "run/dag/node.sh"
+        script = (package.joinpath(name).read_bytes() for name in parts)
+        dag = paths.dag_file(run_id)
+        files = {dag: "\n".join([*lines, ""]).encode(), paths.node_script(run_id): b"".join(script)}
+        options = ["-batch-name", f"condorssh-{run_id}", "-maxjobs", str(max_jobs or 0)]
+        for command in text.manager_commands(record.id, context.config, run_id):
+            options += ["-append", command]
+        requests = words("receive_jobs", self._dagman.log), words("dag_prepare", dag, *options)
+        context.access_point.call(in_workdir(*requests), Payload.of(tars.archive(files)))
+
+        answer = None
+        while not (answer and (answer.job_ids or answer.refusal is not None)):
+            record.batch = paths.batch_folder(run_id, new_id())
+            self._save([record])
+            answer = self._crew.queuing.submit([record], "", [f"submit_file={dag}.condor.sub"])
+        if not answer.job_ids:
+            raise SubmitError(
+                f"HTCondor refuses to start DAGMan. The site may not allow it. It says: "
+                f"{answer.refusal}"
+            )
+        record.cluster, record.proc = answer.job_ids[record.id]
+        records = [record, *(job.record for job in self._jobs)]
+        for own in records:
+            own.queued = answer.time
+        self._save(records)
+
+
+@contextmanager
+def _naming(task: Task) -> Iterator[None]:
+    try:
+        yield
+    except TaskError as error:
+        raise TaskError(f"{printable(task.title)} cannot be handed over. {error}") from None

@@ -1,0 +1,103 @@
+"""Renders a DAG and its nodes' submit text. With no laptop there, the text has the retry policy."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from condorctl_core.condor import commands, expressions, submit
+from condorctl_core.config import Config
+from condorctl_core.model import paths
+from condorctl_core.model.policy import DISK, MEMORY, ceiling
+from condorctl_core.run.dag.step import Step
+from condorctl_core.run.prepared_job import PreparedJob
+from condorctl_core.task import Request, Task
+
+_GIVE_UP = 2
+_MOST_HOLDS = 10
+
+
+def dag_text(
+    steps: Mapping[str, Step], run_id: str, node_retries: int, keep_going: bool
+) -> Iterator[str]:
+    """The lines of the DAG. `steps` are by the submission id of their job."""
+    folder = paths.dag_folder(run_id)
+    names: dict[Task, str] = {step.task: _node_name(job, step) for job, step in steps.items()}
+    limits: dict[str, int] = {}
+    for job, step in steps.items():
+        name, retries, script = (
+            names[step.task],
+            len(step.retries),
+            f"/bin/sh {paths.node_script(run_id)}",
+        )
+        policy = f"{node_retries} {retries} {'yes' if keep_going else 'no'}"
+        yield f"JOB {name} {paths.in_job(job, 'job.sub')}"
+        yield f"SCRIPT PRE {name} {script} before {folder} {job}"
+        yield f"SCRIPT POST {name} {script} after {folder} {job} {policy} $RETURN"
+        yield f"RETRY {name} {retries + node_retries} UNLESS-EXIT {_GIVE_UP}"
+        if step.task.request.priority:
+            yield f"PRIORITY {name} {step.task.request.priority}"
+        if step.throttle:
+            category = _word(step.throttle.name)
+            limits[category] = min(step.throttle.limit, limits.get(category, step.throttle.limit))
+            yield f"CATEGORY {name} {category}"
+        yield from (f"PARENT {names[parent]} CHILD {name}" for parent in step.parents())
+    yield from (f"MAXJOBS {category} {limit}" for category, limit in limits.items())
+
+
+def node_text(prepared: PreparedJob, asked: Request, config: Config, run_id: str) -> str:
+    """node.sh puts the macros `workdir` and `made_kb` in front, when the inputs are there."""
+    job = prepared.submission
+    log = f"$(workdir)/{paths.dag_log(run_id)}"
+    own = commands.merge(
+        submit.runner_commands(run_id, job.id, ",".join((*job.files, "made")), log),
+        submit.job_commands(job, config),
+    )
+    # DAGMan keeps the claim itself.
+    own.pop("keep_claim_idle", None)
+    own |= _growth(prepared, asked, config) | _after_a_hold(own, asked, config)
+    return "".join(f"{name} = {value}\n" for name, value in own.items()) + "queue\n"
+
+
+def manager_commands(job_id: str, config: Config, run_id: str) -> list[str]:
+    """What DAGMan's own job needs besides: our tags, and whom the site bills."""
+    site = commands.site_commands(config)
+    own = {name: site[name] for name in site if name.startswith(("+", "accounting_group"))}
+    own |= submit.tags(run_id, job_id) | {"log": paths.dag_log(run_id)}
+    return [f"{name} = {value}" for name, value in own.items()]
+
+
+def _growth(prepared: PreparedJob, asked: Request, config: Config) -> dict[str, str]:
+    """Requests that count the inputs from earlier jobs, and double after a hold for their lack."""
+    granted = prepared.submission.request
+    assert granted.memory_mb and granted.disk_mb
+    disk = f"max({{{1024 * granted.disk_mb}, {1024 * prepared.least_disk_mb} + $(made_kb)}})"
+    if not asked.disk_mb:
+        disk = f"{1024 * granted.disk_mb} + 2 * $(made_kb)"
+    firsts = {MEMORY: str(granted.memory_mb), DISK: disk}
+    limits = {resource: ceiling(resource, asked, config) for resource in firsts}
+    return {
+        f"request_{resource.name}": expressions.request(resource, first, limits[resource])
+        for resource, first in firsts.items()
+        if limits[resource]
+    }
+
+
+def _after_a_hold(own: Mapping[str, str], asked: Request, config: Config) -> dict[str, str]:
+    """A held job would stall the DAG for ever, so it is released or removed."""
+    chances = [expressions.may_grow(one, ceiling(one, asked, config)) for one in (MEMORY, DISK)]
+    chances.append(f"{expressions.is_held_for_a_fault()} && NumHolds <= {config.node_retries}")
+    release = f"NumHolds <= {_MOST_HOLDS} && ({' || '.join(chances)})"
+    if users := own.get("periodic_release"):
+        release = f"({users}) =?= true || {release}"
+    is_stuck = f"JobStatus == 5 && !{expressions.is_held_by_user()} && ({release}) =!= true"
+    return {
+        "periodic_release": release,
+        "periodic_remove": f"({own['periodic_remove']}) =?= true || {is_stuck}",
+    }
+
+
+def _node_name(job: str, step: Step) -> str:
+    return f"{_word(step.task.name)}_{job}"
+
+
+def _word(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]", "_", name)[:64]

@@ -1,0 +1,205 @@
+"""Tells whether an earlier job was given all that a task would be given, and nothing else.
+
+The key covers most of that. Its recipe is a stored format, so the rest lies beside it in the
+task's record.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+
+from condorctl_core.config import Config
+from condorctl_core.files.key import entry_fingerprint, task_key
+from condorctl_core.files.snapshot import Awaited, Entry, StoredFile, fingerprint
+from condorctl_core.model.records import JobRecord, TaskRecord
+from condorctl_core.run.dag.recognition import Deliveries
+from condorctl_core.run.prepared_task import PreparedTask
+from condorctl_core.task import Folder, Request, Task, Text
+from condorctl_core.text import printable
+
+# Submit commands and attributes that change what a job finds. Others say where and when it runs.
+_SEEN_BY_THE_JOB = re.compile(
+    r"(\+|my\.)?(env|environment|getenv|input|stdin|transfer_input\w*|universe|(want|desired)_?os"
+    r"|\w*(image|container|docker|singularity|apptainer)\w*)",
+    re.IGNORECASE,
+)
+_HINTS = {"more_to_come", "priority", "pack"}
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """`difference` says why the job's result may not be the task's."""
+
+    difference: str | None
+    asks_the_same: bool
+
+
+def compare(job: JobRecord, record: TaskRecord, prepared: PreparedTask, config: Config) -> Likeness:
+    request, memory, disk = prepared.task.request, job.granted["memory"], job.granted["disk"]
+    is_alike = _was_asked(record, request, [None, memory], [None, disk])
+    # In a DAG, sizes that follow from the inputs were left to the defaults.
+    sizes: list[int | None] = [None] if job.dagman else []
+    return Likeness(
+        difference(job, record, prepared, config, is_alike),
+        _was_asked(record, request, sizes, sizes),
+    )
+
+
+def request_fingerprint(request: Request) -> str:
+    """Differs if a waiting job should be replaced. Hints for the scheduler do not count."""
+    own, defaults = asdict(request), asdict(Request())
+    # Journals store this, so a field that a later release adds must not change it.
+    changed = {name: value for name, value in own.items() if value != defaults[name]}
+    return fingerprint({name: changed[name] for name in changed.keys() - _HINTS})
+
+
+def note_beside_the_key(record: TaskRecord, prepared: PreparedTask, config: Config) -> None:
+    """For a new job. None stands for an input that the DAG is yet to make."""
+    record.settings, record.outside = _settings(prepared.task, config), dict(prepared.outside)
+    record.unkeyed = {
+        path: None if isinstance(entry, Awaited) else entry_fingerprint(entry)
+        for path, entry in _unkeyed(prepared.task, prepared.snapshot.entries)
+    }
+
+
+def difference(
+    job: JobRecord,
+    record: TaskRecord,
+    prepared: PreparedTask,
+    config: Config,
+    has_same_request: bool,
+) -> str | None:
+    """Why the job's result may not be the task's, if there is a reason."""
+    task = prepared.task
+    deliveries = Deliveries(record, prepared)
+    if record.unkeyed is not None:
+        changed = next(_changed_inputs(record, prepared, deliveries), None)
+        appeared = task.concurrent - record.unkeyed.keys()
+    else:
+        counted = task.concurrent if record.counted is None else record.counted
+        changed, appeared = None, task.concurrent - set(counted)
+    if changed:
+        return f"{printable(_short(changed, task))} has changed"
+    if record.key != _comparable_key(prepared, deliveries, appeared, config):
+        return "its command, inputs or software have changed"
+    if record.unkeyed is not None:
+        return None if record.settings == _settings(task, config) else "its settings have changed"
+    if doubt := next(_unproven(job, prepared, deliveries, has_same_request), None):
+        return f"an earlier release queued it, and kept no record of {printable(doubt)}"
+    return None
+
+
+def _was_asked(
+    record: TaskRecord, request: Request, memories: list[int | None], disks: list[int | None]
+) -> bool:
+    """Whether the record has this request, with its own sizes or any of those."""
+    return any(
+        record.request == request_fingerprint(replace(request, memory_mb=memory, disk_mb=disk))
+        for memory in (request.memory_mb, *memories)
+        for disk in (request.disk_mb, *disks)
+    )
+
+
+def _unkeyed(task: Task, entries: Mapping[str, Entry]) -> Iterator[tuple[str, Entry]]:
+    """But for the folders that come and go with other jobs."""
+    for path in sorted((task.incidental | task.concurrent) & entries.keys()):
+        if not (path in task.concurrent and isinstance(entries[path], Folder)):
+            yield path, entries[path]
+
+
+def _may_lack(task: Task, path: str) -> bool:
+    """A job that needed a guessed input and had a stand-in says so in its result."""
+    return path in task.concurrent or bool(task.view and path in task.view.guessed)
+
+
+def _changed_inputs(
+    record: TaskRecord, prepared: PreparedTask, deliveries: Deliveries
+) -> Iterator[str]:
+    task, entries, given = prepared.task, prepared.snapshot.entries, record.unkeyed or {}
+    for path, earlier in given.items():
+        if earlier is None:
+            # In a DAG, a job also gets what would be too large to send from the laptop.
+            is_same = path not in entries or deliveries.is_intact(path)
+        else:
+            is_same = path in entries and entry_fingerprint(entries[path]) == earlier
+        if not is_same:
+            yield path
+    for path, _ in _unkeyed(task, entries):
+        if not (path in given or _may_lack(task, path) or deliveries.accounts_for(path)):
+            yield path
+    for path, state in record.outside.items():
+        if prepared.outside.get(path) != tuple(state):
+            yield path
+
+
+def _comparable_key(
+    prepared: PreparedTask, deliveries: Deliveries, appeared: frozenset[str], config: Config
+) -> str | None:
+    """The task's key, by the recipe of the record's. None if they cannot be equal."""
+    if not deliveries.are_awaited and appeared <= prepared.task.incidental:
+        return prepared.key
+    left_out = appeared | prepared.task.incidental
+    counted = {path: own for path, own in prepared.snapshot.entries.items() if path not in left_out}
+    entries = deliveries.as_awaited(counted) if deliveries.are_awaited else counted
+    if entries is None:
+        return None
+    task = replace(prepared.snapshot.task, incidental=frozenset())
+    return task_key(replace(prepared.snapshot, task=task, entries=entries), config)
+
+
+def _settings(task: Task, config: Config) -> str:
+    request = task.request
+    layers = config.extra_submit_attributes, config.submit_commands
+    seen = [
+        {name: value for name, value in layer.items() if _SEEN_BY_THE_JOB.fullmatch(name.strip())}
+        for layer in (*layers, request.attributes, request.submit_commands)
+    ]
+    checkpoint = task.checkpoint and [task.checkpoint.exit_code, sorted(task.checkpoint.paths)]
+    return fingerprint(
+        {
+            "commands": [[command.threads, command.awaits] for command in task.commands()],
+            "texts": _further_fingerprints(task),
+            "side_files": sorted(own.path for own in task.outputs if own.has_side_files),
+            "checkpoint": checkpoint,
+            "gpus": request.gpus.count,
+            "arch": config.required_arch,
+            "submit": seen,
+        }
+    )
+
+
+def _further_fingerprints(task: Task) -> dict[str, str]:
+    sources = task.inputs.items()
+    return {path: own.further for path, own in sources if isinstance(own, Text) and own.further}
+
+
+def _unproven(
+    job: JobRecord, prepared: PreparedTask, deliveries: Deliveries, has_same_request: bool
+) -> Iterator[str]:
+    """For a record with only a key. A file that is older than the job is the one that it got."""
+    task = prepared.task
+    if not has_same_request or job.checkpoints != (task.checkpoint is not None):
+        yield "its resources"
+    if _further_fingerprints(task):
+        yield "all that its script reads"
+    for path, entry in _unkeyed(task, prepared.snapshot.entries):
+        if path not in task.incidental or isinstance(entry, Folder):
+            continue
+        if _last_change(entry) > job.created and not deliveries.accounts_for(path):
+            yield _short(path, task)
+    # Earlier jobs of a DAG may have written these.
+    if not job.parents:
+        yield from (path for path, state in prepared.outside.items() if state[1] > job.created)
+
+
+def _last_change(entry: Entry) -> float:
+    if isinstance(entry, StoredFile) and entry.origin:
+        with suppress(OSError):
+            return entry.origin.stat().st_ctime
+    return math.inf
+
+
+def _short(path: str, task: Task) -> str:
+    return path.removeprefix(f"{task.workdir}/")

@@ -1,0 +1,235 @@
+"""What the machine asks for. Each names the message that answers it.
+
+Whatever goes to a worker is a copy, or is never changed again.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from condorctl_core.condor.balancer import Placement
+from condorctl_core.files.snapshot import Snapshot, StoredFile
+from condorctl_core.model.endings import End
+from condorctl_core.model.job import Job
+from condorctl_core.model.records import Attempt, JobRecord, Record, TaskRecord
+from condorctl_core.outcome import Outcome
+from condorctl_core.run.fetching import Position, Report
+from condorctl_core.run.prepared_job import PreparedJob
+from condorctl_core.run.prepared_task import Maker, PreparedTask, Rebuild
+from condorctl_core.task import Task
+
+# For the journal
+
+
+@dataclass(frozen=True)
+class Save:
+    """These are on disk before any later action begins."""
+
+    records: Sequence[Record]
+
+
+@dataclass(frozen=True)
+class TakeOver:
+    """Save each, if the journal still has the owner beside it. TakenOver."""
+
+    records: Sequence[tuple[JobRecord, str]]
+
+
+@dataclass(frozen=True)
+class SaveUnlessTaken:
+    """Save each task, if the journal still has its job's owner. That may be another run."""
+
+    records: Sequence[tuple[JobRecord, TaskRecord]]
+
+
+# For the caller
+
+
+@dataclass(frozen=True)
+class Resolve:
+    number: int
+    outcome: Outcome
+    files: Mapping[Path, tuple[StoredFile, int]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class GiveUp:
+    """Every task that has no outcome gets this error."""
+
+    error: Exception
+
+
+@dataclass(frozen=True)
+class EndLookBack:
+    pass
+
+
+@dataclass(frozen=True)
+class Say:
+    """Of the warnings with one `topic`, only the first is shown."""
+
+    text: str
+    is_warning: bool = True
+    topic: Hashable = None
+
+
+# For the workers
+
+
+@dataclass(frozen=True)
+class ToPrepare:
+    """`earlier` are the jobs to compare it with, and `stale` the files that have changed."""
+
+    number: int
+    task: Task
+    makers: Mapping[Task, Maker]
+    earlier: Sequence[tuple[JobRecord, TaskRecord]]
+    stale: Sequence[StoredFile]
+
+
+@dataclass(frozen=True)
+class Prepare:
+    """Build the software and read the files. Prepared, or Unsendable."""
+
+    tasks: Sequence[ToPrepare]
+
+
+@dataclass(frozen=True)
+class ToPlan:
+    number: int
+    prepared: PreparedTask
+    attempt: Attempt
+    rebuild: Rebuild | None
+
+    @property
+    def has_grown(self) -> bool:
+        return bool(self.attempt.memory_mb or self.attempt.disk_mb)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Drop the damaged `suspects` from the store, and make jobs. Planned, or Unsendable."""
+
+    tasks: Sequence[ToPlan]
+    suspects: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Send:
+    """Write the job folders, and upload. Sent, NotSent, InputsChanged or StoreIsFull."""
+
+    jobs: Sequence[PreparedJob]
+    is_large: bool
+    may_exceed_the_limit: bool = False
+
+
+@dataclass(frozen=True)
+class Queue:
+    """`placed` and `finished` are the run's other GPU jobs, for the balancer. Answered."""
+
+    batch: str
+    records: Sequence[JobRecord]
+    jobs: Sequence[PreparedJob]
+    placed: Sequence[Placement]
+    finished: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Settle:
+    """Learn whether it was submitted, and make sure that otherwise it never will be. Settled."""
+
+    batch: str
+    records: Sequence[JobRecord]
+
+
+@dataclass(frozen=True)
+class Wake:
+    """TimeHasPassed."""
+
+    seconds: float
+
+
+@dataclass(frozen=True)
+class LookBack:
+    """News, and then LookedBack."""
+
+    jobs: Sequence[Job]
+
+
+@dataclass(frozen=True)
+class Watch:
+    """News of these, and of those that were looked back at."""
+
+    jobs: Sequence[Job]
+
+
+@dataclass(frozen=True)
+class Forget:
+    jobs: Sequence[Job]
+
+
+@dataclass(frozen=True)
+class ToFetch:
+    number: int
+    name: str
+    job: Job
+    position: int
+    is_packed: bool
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """Take the jobs out of the queue, and read the results and streams. Fetched."""
+
+    tasks: Sequence[ToFetch]
+
+
+@dataclass(frozen=True)
+class ToDeliver:
+    """`where` has the node and the job, for a message."""
+
+    number: int
+    position: Position
+    snapshot: Snapshot
+    report: Report
+    end: End
+    where: str
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.report.result.stored_files())
+
+
+@dataclass(frozen=True)
+class Deliver:
+    """Put the files in place. Delivered, for each."""
+
+    tasks: Sequence[ToDeliver]
+
+
+@dataclass(frozen=True)
+class Remove:
+    """Take the jobs out of the queue, and if `by_tag`, all that the run has submitted. Removed."""
+
+    jobs: Sequence[Job]
+    by_tag: bool
+
+
+@dataclass(frozen=True)
+class Close:
+    """Take the jobs out of the queue, and delete their folders and `copies`. Closed.
+
+    It `is_urgent` if a task waits for that.
+    """
+
+    jobs: Sequence[Job]
+    copies: frozenset[str] = frozenset()
+    is_urgent: bool = False
+
+
+# Not asked for once the run has stopped or failed.
+Work = Prepare | Plan | Send | Queue | Wake | LookBack | Watch | Fetch | Deliver
+Action = (Save | TakeOver | SaveUnlessTaken | Resolve | GiveUp | EndLookBack | Say) | (
+    Work | Settle | Forget | Remove | Close
+)
+Actions = Iterator[Action]

@@ -1,0 +1,81 @@
+"""Ends tasks, and closes them and their jobs."""
+
+from collections.abc import Iterable, Sequence
+
+from condorctl_core.model.records import TaskRecord
+from condorctl_core.run.machine.actions import Actions, Close, Forget, Save, TakeOver
+from condorctl_core.run.machine.state import JobState, RunState, TaskState
+
+Closing = tuple[JobState, Sequence[TaskRecord]]
+
+
+def close(state: RunState, closings: Iterable[Closing], is_urgent: bool = False) -> Actions:
+    """Close the tasks, and each job with no open one left. Another run's is taken over first."""
+    records: list[TaskRecord] = []
+    jobs: dict[JobState, None] = {}
+    foreign = []
+    for job, tasks in closings:
+        if state.owns(job):
+            records += tasks
+            jobs[job] = None
+        else:
+            job.unwanted = [*(job.unwanted or ()), *tasks]
+            foreign.append(job)
+    yield from take_over(state, foreign)
+    for record in records:
+        record.is_open = False
+    # First, so that a crash cannot leave a task to be adopted whose folder is gone.
+    if records:
+        yield Save(records)
+    done = [job for job in jobs if not (job.is_closing or any(own.is_open for own in job.tasks))]
+    for job in done:
+        job.is_closing = True
+    if done and not state.is_stopped:
+        yield close_action(done, is_urgent)
+
+
+def close_action(jobs: Sequence[JobState], is_urgent: bool = False) -> Close:
+    copies = frozenset(digest for job in jobs for digest in job.copies)
+    return Close([job.copy() for job in jobs], copies, is_urgent)
+
+
+def take_over(state: RunState, jobs: Iterable[JobState]) -> Actions:
+    claims = []
+    for job in dict.fromkeys(jobs):
+        if not state.owns(job):
+            record = job.copy().record
+            record.owner, record.goal = state.run.id, state.run.goal
+            claims.append((record, job.record.owner))
+    if claims:
+        yield TakeOver(claims)
+
+
+def release(state: RunState, task: TaskState, cause: str | None = None) -> Actions:
+    if not task.has_ended:
+        return
+    job, record = task.job, task.record
+    task.prepared = task.job = task.record = task.rebuild = None
+    if job and record:
+        record.replaced_because = cause
+        yield from close(state, [(job, [record])])
+
+
+def withdraw(state: RunState, jobs: Sequence[JobState]) -> Actions:
+    """Give up jobs that never reached the queue. Their tasks have no job again."""
+    for job in jobs:
+        for task in job.waiting.values():
+            task.job = task.record = None
+        job.waiting, job.prepared, job.is_sent = {}, None, False
+    yield from close(state, [(job, job.tasks) for job in jobs])
+
+
+def note_closed(state: RunState, jobs: Sequence[JobState]) -> Actions:
+    for job in jobs:
+        del state.jobs[job.id]
+        job.left_the_queue = True
+        record, progress = job.record, job.progress
+        record.is_open, record.state, record.node = False, progress.state.value, progress.node
+        record.moments, record.usage = progress.moments, progress.usage
+        state.expendable.update(job.copies, record.staged)
+    yield Save([job.record for job in jobs])
+    yield Forget([job.copy() for job in jobs])

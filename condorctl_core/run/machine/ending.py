@@ -1,0 +1,184 @@
+"""A task's way from its job's end to its outcome, or round again."""
+
+from collections.abc import Iterable, Sequence
+
+from condorctl_core.model import endings
+from condorctl_core.model.endings import End, Retry
+from condorctl_core.model.job import how_to_release
+from condorctl_core.model.policy import advice_for, is_fault
+from condorctl_core.model.progress import State
+from condorctl_core.model.records import TaskRecord
+from condorctl_core.outcome import Outcome
+from condorctl_core.run.fetching import Report
+from condorctl_core.run.machine import adopting, closing, starting
+from condorctl_core.run.machine.actions import (
+    Actions,
+    Deliver,
+    Fetch,
+    Resolve,
+    Say,
+    ToDeliver,
+    ToFetch,
+)
+from condorctl_core.run.machine.messages import Delivered, Fetched, JobNews
+from condorctl_core.run.machine.state import JobState, RunState, TaskState
+from condorctl_core.text import printable
+
+
+def take_news(state: RunState, news: Sequence[JobNews]) -> Actions:
+    jobs = []
+    for own in news:
+        if job := state.jobs.get(own.job):
+            job.progress = own.progress
+            job.record.cluster, job.record.proc = own.job_id or (None, None)
+            # Once we have removed it, the log has no say in that.
+            job.left_the_queue = own.has_left or bool(job.final and job.left_the_queue)
+            jobs.append(job)
+    yield from look_at(state, jobs)
+
+
+def look_at(state: RunState, jobs: Iterable[JobState]) -> Actions:
+    over: list[ToFetch] = []
+    for job in jobs:
+        state.idle.discard(job)
+        if not job.waiting:
+            continue
+        if _is_over_for_us(job):
+            job.final, copy, is_packed = job.final or job.progress, job.copy(), len(job.tasks) > 1
+            for position, task in job.waiting.items():
+                over.append(ToFetch(task.number, task.task.name, copy, position, is_packed))
+            job.waiting = {}
+        elif job.progress.state is State.IDLE:
+            state.idle.add(job)
+        elif job.progress.is_held_by_user and (hold := job.progress.hold):
+            yield Say(
+                f"{printable(job.tasks[0].name)} is on hold (job {job.shown_id}): "
+                f"{hold.reason}\n{advice_for(hold)} {how_to_release(job)}",
+                topic=(job.id, hold),
+            )
+    if over:
+        yield Fetch(over)
+
+
+def judge(state: RunState, fetched: Fetched) -> Actions:
+    deliveries, retries = [], []
+    for number, report in fetched.reports.items():
+        task = state.tasks[number]
+        assert task.job and task.record and task.prepared
+        task.report, task.record.fetching, task.job.left_the_queue = report, fetched.time, True
+        _note_usage(task.record, task.job, report)
+        ending = _ending(task)
+        verdict = endings.judge(ending, task.attempt, state.config)
+        if report.problem:
+            verdict = endings.refusal(ending.where, report.problem)
+        if isinstance(verdict, Retry):
+            retries.append((task, verdict))
+            continue
+        position, snapshot = (task.job.id, task.record.position), task.prepared.snapshot
+        deliveries.append(ToDeliver(number, position, snapshot, report, verdict, ending.where))
+    yield from _retry(state, retries)
+    if deliveries:
+        yield Deliver(deliveries)
+
+
+def finish(state: RunState, delivered: Delivered) -> Actions:
+    task, end = state.tasks[delivered.number], delivered.end
+    assert task.job and task.record
+    task.job.copies |= delivered.copies
+    if delivered.has_lost_an_output and end.failure is None:
+        what = "had an output damaged or deleted"
+        verdict = endings.retry_elsewhere(
+            _ending(task), task.attempt, state.config, what, shun=False
+        )
+        if isinstance(verdict, Retry):
+            yield from _retry(state, [(task, verdict)])
+            return
+        end = verdict
+    record, outcome = task.record, _outcome(task, end, delivered)
+    record.failure, record.advice, record.delivered = end.failure, end.advice, delivered.time
+    task.made, task.report = delivered.made, None
+    yield from adopting.pass_on_delivery(state, task)
+    yield Resolve(task.number, outcome, delivered.files)
+    yield from starting.let_followers_go(state, task)
+    if task.awaits_release:
+        return
+    if all(output.destination or output.pool_path for output in task.task.outputs):
+        yield from closing.release(state, task)
+    else:
+        # An output with no copy on the laptop must stay, since a later task may use it.
+        task.job.is_kept = True
+        yield from starting.resume(state, 0)
+
+
+def _is_over_for_us(job: JobState) -> bool:
+    if job.dagman:
+        # Holds and evictions are left to the DAG's own policy.
+        return not job.is_queued
+    return bool(job.final) or endings.needs_attention(job.progress, job.record.checkpoints)
+
+
+def _retry(state: RunState, retries: Sequence[tuple[TaskState, Retry]]) -> Actions:
+    closings: list[closing.Closing] = []
+    suspects: set[str] = set()
+    for task, retry in retries:
+        assert task.job and task.record and task.prepared and task.report
+        yield Say(f"{printable(task.task.title)} {retry.notice}")
+        stop = _ending(task).progress.stop
+        if task.report.result.damaged or (stop and is_fault(stop)):
+            suspects.update(file.digest for file in task.prepared.snapshot.stored_files())
+        task.record.replaced_because, task.record.notice = retry.attempt.cause, retry.notice
+        closings.append((task.job, [task.record]))
+        task.job = task.record = task.report = None
+        task.attempt, task.is_large, name = retry.attempt, False, task.task.name
+        state.learned[name] = starting.at_least(retry.attempt, state.learned.get(name))
+    # The cause is in the journal before the next job is.
+    yield from closing.close(state, closings)
+    yield from starting.plan(state, [task for task, _ in retries], suspects)
+
+
+def _ending(task: TaskState) -> endings.Ending:
+    job = task.job
+    assert job and task.report
+    return endings.Ending(
+        job_id=job.shown_id,
+        progress=job.final or job.progress,
+        result=task.report.result,
+        asked=task.task.request,
+        granted=job.record.granted,
+        is_packed=len(job.tasks) > 1,
+    )
+
+
+def _outcome(task: TaskState, end: End, delivered: Delivered) -> Outcome:
+    assert task.report
+    ending, result = _ending(task), task.report.result
+    return Outcome(
+        task=task.task,
+        failure=end.failure,
+        advice=end.advice,
+        job_id=ending.job_id,
+        node=ending.node,
+        exit_code=result.exit_code,
+        failed_command=result.failed_command,
+        stdout=task.report.streams.get("stdout"),
+        stderr=task.report.streams.get("stderr"),
+        undeclared=result.undeclared,
+        usage=result.usage,
+        node_root=result.root,
+        retries=ending.progress.retries,
+        placed=delivered.placed,
+        traces=result.traces,
+    )
+
+
+def _note_usage(record: TaskRecord, job: JobState, report: Report) -> None:
+    """What a report on the run will need."""
+    result, hold = report.result, job.progress.hold
+    executions = [usage for command in result.usage.values() for usage in command]
+    record.exit_code, record.hold = result.exit_code, hold.cause.value if hold else None
+    record.seconds, record.commands = max(0, result.ended - result.started), len(result.usage)
+    record.command_seconds = sum(usage.seconds for usage in executions)
+    record.cpu_seconds = sum(usage.cpu_seconds for usage in executions)
+    record.memory_mb = max((usage.resident_mb or 0 for usage in executions), default=0)
+    record.stdout = str(report.streams.get("stdout", ""))
+    record.stderr = str(report.streams.get("stderr", ""))

@@ -1,0 +1,188 @@
+"""The machine's one entrance, and the steps that lead from one part of it to another."""
+
+from collections.abc import Sequence
+from typing import assert_never
+
+from condorctl_core.run.machine import adopting, closing, ending, messages, queuing, starting
+from condorctl_core.run.machine.actions import (
+    Action,
+    Actions,
+    EndLookBack,
+    GiveUp,
+    Remove,
+    Watch,
+    Work,
+)
+from condorctl_core.run.machine.messages import Message
+from condorctl_core.run.machine.state import JobState, RunState, TaskState
+
+
+def handle(state: RunState, message: Message) -> list[Action]:
+    """After a stop or a failure, what is reported is still recorded, but no work is started."""
+    actions = list(_handle(state, message))
+    if state.is_stopped or state.error:
+        return [action for action in actions if not isinstance(action, Work)]
+    return actions
+
+
+def _handle(state: RunState, message: Message) -> Actions:  # noqa: C901 - one case for each
+    match message:
+        case messages.Submitted(tasks):
+            yield from starting.take_in(state, tasks)
+            yield from [GiveUp(state.error)] if state.error else ()
+        case messages.Prepared(ready):
+            yield from _adopt_or_plan(state, ready)
+        case messages.Unsendable(numbers, reason):
+            yield from starting.fail(state, [state.tasks[number] for number in numbers], reason)
+        case messages.Planned(jobs):
+            yield from starting.open_jobs(state, jobs)
+        case messages.Sent(ids):
+            yield from queuing.queue(state, _jobs(state, ids))
+        case messages.NotSent(ids, reason):
+            yield from starting.refuse(state, _jobs(state, ids), reason)
+        case messages.InputsChanged(ids, digests):
+            yield from starting.read_again(state, _jobs(state, ids), digests)
+        case messages.StoreIsFull(ids):
+            yield from starting.wait_for_the_store(state, _jobs(state, ids))
+        case messages.TimeHasPassed():
+            state.is_waiting_for_the_queue = False
+            yield from starting.resume(state, 1)
+        case messages.Answered(batch) | messages.Settled(batch):
+            yield from _take_answer(state, message) if batch in state.unanswered else ()
+        case messages.LookBackWanted():
+            yield from adopting.begin_to_look_back(state)
+        case messages.LookedBack():
+            yield from _end_look_back(state)
+        case messages.TakenOver(ids):
+            yield from _become_owner(state, _jobs(state, ids))
+        case messages.News(news):
+            yield from ending.take_news(state, news)
+        case messages.Fetched():
+            yield from ending.judge(state, message)
+        case messages.Delivered():
+            yield from ending.finish(state, message)
+        case messages.Released(number, cause):
+            yield from closing.release(state, state.tasks[number], cause)
+        case messages.Removed():
+            yield from _close_the_removed(state)
+        case messages.Closed(ids):
+            yield from _go_on_without(state, _jobs(state, ids))
+        case messages.Failed(error):
+            yield from _give_up(state, error)
+        case messages.Stopped():
+            state.is_stopped = True
+        case messages.Ending(how):
+            yield from _begin_to_end(state, how)
+        case _:
+            assert_never(message)
+
+
+def _jobs(state: RunState, ids: Sequence[str]) -> list[JobState]:
+    """A worker that was slow to stop may speak of one that is closed."""
+    return [state.jobs[name] for name in ids if name in state.jobs]
+
+
+def _adopt_or_plan(state: RunState, ready: Sequence[messages.Ready]) -> Actions:
+    adopted: list[JobState] = []
+    fresh: list[TaskState] = []
+    outdated: dict[int, list[closing.Closing]] = {}
+    for one in ready:
+        task = state.tasks[one.number]
+        task.prepared, task.is_large, task.stale = one.prepared, one.is_large, ()
+        yield from adopting.claim(state, task, one.likenesses, outdated.setdefault(one.number, []))
+        adopted += [task.job] if task.job else []
+    closings = (one for own in outdated.values() for one in own)
+    yield from closing.close(state, closings, is_urgent=True)
+    for task in (state.tasks[one.number] for one in ready):
+        # An outdated job may be writing to a shared folder, so it goes before its successor comes.
+        leaving = [job for job, _ in outdated[task.number] if job.is_closing]
+        if not task.job:
+            (leaving[0].successors if leaving else fresh).append(task)
+    yield from starting.plan(state, fresh)
+    if adopted:
+        yield Watch([])
+        yield from ending.look_at(state, adopted)
+
+
+def _take_answer(state: RunState, answer: messages.Answered | messages.Settled) -> Actions:
+    if isinstance(answer, messages.Answered):
+        yield from queuing.take_answer(state, answer)
+    else:
+        yield from queuing.note_ids(state, answer.batch, answer.job_ids)
+        yield from adopting.look_back_once_settled(state)
+    if state.ending in ("complete", "cancel") and not state.unanswered:
+        yield from _end(state)
+
+
+def _end_look_back(state: RunState) -> Actions:
+    state.is_looking_back, state.has_looked_back = False, True
+    tasks, state.held_back = state.held_back, []
+    yield EndLookBack()
+    yield from adopting.close_the_spent(state)
+    yield from starting.start(state, tasks)
+
+
+def _become_owner(state: RunState, jobs: Sequence[JobState]) -> Actions:
+    for job in jobs:
+        job.record.owner, job.record.goal = state.run.id, state.run.goal
+    yield from closing.close(
+        state, [(job, job.unwanted) for job in jobs if job.unwanted is not None]
+    )
+    if state.ending:
+        yield from _close_the_rest(state)
+
+
+def _go_on_without(state: RunState, jobs: Sequence[JobState]) -> Actions:
+    yield from closing.note_closed(state, jobs)
+    yield from starting.plan(state, [task for job in jobs for task in job.successors])
+    # A job that never reached the queue has made no room.
+    if room := sum(job.record.job_id is not None for job in jobs):
+        yield from starting.resume(state, 2 * room)
+    elif not state.is_waiting_for_the_queue:
+        yield from starting.resume(state, 0)
+
+
+def _give_up(state: RunState, error: Exception) -> Actions:
+    """The jobs stay in the queue, for the next run to adopt."""
+    if not (state.is_stopped or state.error):
+        state.error = error
+        yield GiveUp(error)
+
+
+def _begin_to_end(state: RunState, how: str) -> Actions:
+    state.ending = how
+    for task in state.tasks.values():
+        if task.has_ended and not task.awaits_release:
+            yield from closing.release(state, task)
+    if how != "leave" and state.unanswered:
+        yield from adopting.settle(state)
+    else:
+        yield from _end(state)
+
+
+def _end(state: RunState) -> Actions:
+    if state.ending == "complete":
+        yield from adopting.drop_the_unclaimed(state)
+    if state.ending != "cancel":
+        yield from _close_the_rest(state)
+        return
+    # Until they are out of the queue, they stay open for the next run.
+    jobs = state.removable()
+    own = [job for job in jobs if job.record.run == state.run.id and job.record.batch]
+    # The tag also finds a job whose id could not be learned.
+    by_tag = any(job.is_queued or job.record.job_id is None for job in own)
+    yield Remove([job.copy() for job in jobs if job.record.run != state.run.id], by_tag)
+
+
+def _close_the_removed(state: RunState) -> Actions:
+    jobs = state.removable()
+    for job in jobs:
+        job.left_the_queue = True
+    yield from closing.close(state, [(job, job.tasks) for job in jobs])
+    yield from _close_the_rest(state)
+
+
+def _close_the_rest(state: RunState) -> Actions:
+    """The workers may have stopped before they got to some."""
+    if jobs := [job for job in state.jobs.values() if job.is_closing]:
+        yield closing.close_action(jobs)

@@ -1,0 +1,199 @@
+"""A task's way from the caller to a job whose files are on the access point."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from condorctl_core.model.records import Attempt
+from condorctl_core.outcome import Outcome
+from condorctl_core.run.machine import adopting
+from condorctl_core.run.machine.actions import (
+    Actions,
+    Plan,
+    Prepare,
+    Resolve,
+    Save,
+    Say,
+    Send,
+    ToPlan,
+    ToPrepare,
+)
+from condorctl_core.run.machine.closing import take_over, withdraw
+from condorctl_core.run.machine.messages import NewJob, NewTask
+from condorctl_core.run.machine.state import JobState, RunState, TaskState
+from condorctl_core.run.prepared_job import is_last_attempt
+from condorctl_core.run.prepared_task import Maker
+from condorctl_core.text import counted, printable
+
+_MOST_INPUT_CHANGES = 3
+# Streaming loads the access point, so only a few jobs may do it at a time.
+_MOST_STREAMING_JOBS = 20
+
+
+def take_in(state: RunState, tasks: Sequence[NewTask]) -> Actions:
+    for new in tasks:
+        makers = {task: state.tasks[number] for task, number in new.makers.items()}
+        own = TaskState(new.number, new.task, new.rebuild, makers, new.awaits_release, new.prepared)
+        state.tasks[new.number] = own
+        for maker in {maker for maker in makers.values() if not maker.has_ended}:
+            own.waits_for.add(maker)
+            maker.followers.append(own)
+    yield from start(
+        state, [one for new in tasks if not (one := state.tasks[new.number]).waits_for]
+    )
+
+
+def start(state: RunState, tasks: Sequence[TaskState]) -> Actions:
+    """For tasks that have no job, and wait for no other task."""
+    if not state.has_looked_back:
+        state.held_back += tasks
+        yield from adopting.begin_to_look_back(state)
+        return
+    if unprepared := [task for task in tasks if not task.prepared]:
+        earlier = (job for task in unprepared for job, _ in adopting.candidates(state, task.task))
+        yield from take_over(state, earlier)
+        yield Prepare([_to_prepare(state, task) for task in unprepared])
+    yield from plan(state, [task for task in tasks if task.prepared])
+
+
+def plan(state: RunState, tasks: Iterable[TaskState], suspects: Iterable[str] = ()) -> Actions:
+    """Each starts with the memory and disk that another task of its name has needed."""
+    orders = []
+    for task in tasks:
+        assert task.prepared
+        task.attempt = at_least(task.attempt, state.learned.get(task.task.name))
+        orders.append(ToPlan(task.number, task.prepared, task.attempt, task.rebuild))
+    if orders:
+        yield Plan(orders, frozenset(suspects))
+
+
+def at_least(attempt: Attempt, other: Attempt | None) -> Attempt:
+    if other is None:
+        return attempt
+    memory_mb, disk_mb = (
+        max(attempt.memory_mb, other.memory_mb),
+        max(attempt.disk_mb, other.disk_mb),
+    )
+    return replace(attempt, memory_mb=memory_mb, disk_mb=disk_mb)
+
+
+def open_jobs(state: RunState, planned: Sequence[NewJob]) -> Actions:
+    jobs = [JobState(new.record, new.records, prepared=new.prepared) for new in planned]
+    for job, new in zip(jobs, planned, strict=True):
+        state.jobs[job.id] = job
+        for record, (number, prepared) in zip(job.tasks, new.tasks.items(), strict=False):
+            task = job.waiting[record.position] = state.tasks[number]
+            task.job, task.record, task.prepared = job, record, prepared
+        _stream_if_last(state, job)
+    yield Save([*(record for job in jobs for record in job.tasks), *(job.record for job in jobs)])
+    yield from send(jobs)
+
+
+def send(jobs: Sequence[JobState], may_exceed_the_limit: bool = False) -> Actions:
+    """Small jobs must not wait behind a large upload."""
+    for is_large in False, True:
+        own = (
+            job for job in jobs if any(task.is_large for task in job.waiting.values()) == is_large
+        )
+        if prepared := [job.prepared for job in own if job.prepared]:
+            yield Send(prepared, is_large, may_exceed_the_limit)
+
+
+def refuse(state: RunState, jobs: Sequence[JobState], reason: str) -> Actions:
+    tasks = tasks_of(jobs)
+    yield from withdraw(state, jobs)
+    yield from fail(state, tasks, reason, f"{counted(len(jobs), 'job')} could not be submitted. ")
+
+
+def fail(state: RunState, tasks: Sequence[TaskState], reason: str, preface: str = "") -> Actions:
+    """For tasks that have no job."""
+    state.refusals += [] if state.follows_its_jobs else [preface + reason]
+    for task in tasks:
+        yield Resolve(task.number, Outcome(task.task, "could not be submitted.", reason))
+        task.prepared = None
+        yield from let_followers_go(state, task)
+
+
+def let_followers_go(state: RunState, task: TaskState) -> Actions:
+    task.has_ended, followers, task.followers = True, task.followers, []
+    for follower in followers:
+        follower.waits_for.remove(task)
+    if free := [follower for follower in followers if not follower.waits_for]:
+        yield from start(state, free)
+
+
+def read_again(state: RunState, jobs: Sequence[JobState], digests: Collection[str]) -> Actions:
+    """These files were not what they had been, when their turn came to be uploaded."""
+    tasks = tasks_of(jobs)
+    yield from withdraw(state, jobs)
+    for task in tasks:
+        assert task.prepared
+        task.stale = [one for one in task.prepared.snapshot.stored_files() if one.digest in digests]
+        task.changed_inputs += bool(task.stale)
+        task.prepared = None
+        name = printable(str(next((one.origin for one in task.stale if one.origin), "An input")))
+        if not state.follows_its_jobs:
+            yield from fail(
+                state,
+                [task],
+                f"{name} changed while it was sent. Submit again once it is complete.",
+            )
+        elif task.changed_inputs >= _MOST_INPUT_CHANGES:
+            yield from fail(state, [task], f"{name} keeps changing. Wait until it is complete.")
+    yield from start(state, [task for task in tasks if not task.has_ended])
+
+
+def wait_for_the_store(state: RunState, jobs: Sequence[JobState]) -> Actions:
+    if not state.follows_its_jobs:
+        advice = "Pull finished jobs, and run `condorctl-core clean`."
+        yield Say(f"The store goes beyond `store_limit`. {advice}", topic="beyond the limit")
+        yield from send(jobs, may_exceed_the_limit=True)
+    elif _will_make_room(state):
+        text = "Running jobs need all of `store_limit`. The rest wait until results are collected."
+        yield from postpone(state, jobs, text)
+    else:
+        text = "The files of one job do not fit within `store_limit`. Going beyond it."
+        yield Say(text, topic="beyond the limit")
+        yield from send(jobs[:1], may_exceed_the_limit=True)
+        yield from send(jobs[1:])
+
+
+def postpone(state: RunState, jobs: Sequence[JobState], notice: str) -> Actions:
+    yield Say(notice, topic=notice)
+    state.postponed += tasks_of(jobs)
+    yield from withdraw(state, jobs)
+
+
+def resume(state: RunState, count: int) -> Actions:
+    """Bring back some postponed tasks, or all if no job is left whose end would do so."""
+    if state.postponed and not _will_make_room(state):
+        count = len(state.postponed)
+    tasks, state.postponed = state.postponed[:count], state.postponed[count:]
+    yield from plan(state, tasks)
+
+
+def tasks_of(jobs: Iterable[JobState]) -> list[TaskState]:
+    return [task for job in jobs for task in job.waiting.values()]
+
+
+def _will_make_room(state: RunState) -> bool:
+    """Whether some job of this run is yet to end and be closed."""
+    own = (job for job in state.jobs.values() if job.record.run == state.run.id or job.waiting)
+    return any((job.is_sent or job.record.job_id) and not job.is_kept for job in own)
+
+
+def _to_prepare(state: RunState, task: TaskState) -> ToPrepare:
+    makers = {own: Maker(made=maker.made) for own, maker in task.makers.items()}
+    earlier = adopting.to_compare_with(state, task.task)
+    return ToPrepare(task.number, task.task, makers, earlier, task.stale)
+
+
+def _stream_if_last(state: RunState, job: JobState) -> None:
+    """A job that is killed for memory or disk hands nothing back, unless it streams."""
+    if not (job.prepared and state.follows_its_jobs and state.config.stream_last_attempt):
+        return
+    submission, asked = job.prepared.submission, job.waiting[0].task.request
+    if is_last_attempt(submission.request, asked, state.config):
+        state.streaming = [other for other in state.streaming if other.record.is_open]
+        if len(state.streaming) < _MOST_STREAMING_JOBS:
+            job.prepared = replace(job.prepared, submission=replace(submission, stream=True))
+            state.streaming.append(job)

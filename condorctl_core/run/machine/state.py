@@ -1,0 +1,129 @@
+"""All that a run knows. Only the machine changes it."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from condorctl_core.config import Config
+from condorctl_core.files.results import Made
+from condorctl_core.files.snapshot import StoredFile
+from condorctl_core.model.job import Job
+from condorctl_core.model.progress import Progress
+from condorctl_core.model.records import Attempt, RunRecord, TaskRecord
+from condorctl_core.run.fetching import Report
+from condorctl_core.run.prepared_job import PreparedJob
+from condorctl_core.run.prepared_task import PreparedTask, Rebuild
+from condorctl_core.task import PoolFile, Request, Task
+
+_LARGEST_BATCH = 5000
+_REST_FOR_EACH_IDLE_JOB, _LONGEST_REST, _SHORTEST_CLOSING_REST = 0.03, 3.0, 1.0
+
+
+@dataclass(eq=False)
+class TaskState:
+    """Follows one task through all its jobs. Its first fields are those of a `NewTask`."""
+
+    number: int
+    task: Task
+    rebuild: Rebuild | None
+    makers: Mapping[Task, "TaskState"]
+    awaits_release: bool
+    prepared: PreparedTask | None = None
+
+    # The makers that have not ended, and the tasks that wait for this one.
+    waits_for: set["TaskState"] = field(default_factory=set)
+    followers: list["TaskState"] = field(default_factory=list)
+    is_large: bool = False
+    attempt: Attempt = field(default_factory=Attempt)
+    changed_inputs: int = 0
+    stale: Sequence[StoredFile] = ()
+    job: "JobState | None" = None
+    record: TaskRecord | None = None
+    report: Report | None = None
+    has_ended: bool = False
+    made: Mapping[str, Made | PoolFile] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class JobState(Job):
+    # The tasks whose results are still to be fetched, by position.
+    waiting: dict[int, TaskState] = field(default_factory=dict)
+    # Until it is in the queue.
+    prepared: PreparedJob | None = None
+    is_sent: bool = False
+    # When it was over for us. Removing a held job adds events that must not hide the hold.
+    final: Progress | None = None
+    # Its results stay until the run ends, for tasks that may come.
+    is_kept: bool = False
+    # The digests of its outputs that have a user's path on the access point by now.
+    copies: set[str] = field(default_factory=set)
+    # The tasks to close, as soon as the job is this run's.
+    unwanted: list[TaskRecord] | None = None
+    is_closing: bool = False
+    # The tasks that may start once it is gone.
+    successors: list[TaskState] = field(default_factory=list)
+
+
+@dataclass
+class RunState:
+    run: RunRecord
+    config: Config
+    tasks: dict[int, TaskState] = field(default_factory=dict)
+    # The open ones, by their submission ids.
+    jobs: dict[str, JobState] = field(default_factory=dict)
+
+    # What earlier runs have left: all jobs, the open tasks by name and label, and the later jobs
+    # of a DAG by their parents' ids. No task is prepared before their state is known.
+    earlier: list[JobState] = field(default_factory=list)
+    adoptable: dict[tuple[str, str], list[tuple[JobState, TaskRecord]]] = field(
+        default_factory=dict
+    )
+    children: dict[str, list[JobState]] = field(default_factory=dict)
+    is_looking_back: bool = False
+    has_looked_back: bool = True
+    held_back: list[TaskState] = field(default_factory=list)
+
+    # Jobs that are sent are put into groups that can share a cluster. One batch is submitted at a
+    # time, so the slower the schedd, the larger they get.
+    sent: list[JobState] = field(default_factory=list)
+    groups: deque[list[JobState]] = field(default_factory=deque)
+    batch_size: int = _LARGEST_BATCH
+    batch_count: int = 0
+    submitting: str | None = None
+    unanswered: dict[str, list[JobState]] = field(default_factory=dict)
+    # They wait for room in the queue or the store.
+    postponed: list[TaskState] = field(default_factory=list)
+    is_waiting_for_the_queue: bool = False
+
+    # By the tasks' name, the memory and disk that one has needed.
+    learned: dict[str, Attempt] = field(default_factory=dict)
+    gpu_jobs: list[tuple[JobState, Request]] = field(default_factory=list)
+    streaming: list[JobState] = field(default_factory=list)
+    idle: set[JobState] = field(default_factory=set)
+    # Copies of users' files on the access point, which would take their space twice.
+    expendable: set[str] = field(default_factory=set)
+    refusals: list[str] = field(default_factory=list)
+
+    error: Exception | None = None
+    is_stopped: bool = False
+    ending: str | None = None
+
+    @property
+    def follows_its_jobs(self) -> bool:
+        """A command only queues them. It tries nothing again, as the user is there to decide."""
+        return self.run.kind == "workflow"
+
+    def removable(self) -> list[JobState]:
+        """What a cancel concerns. A DAG goes on: it was detached on purpose."""
+        own = filter(self.owns, self.jobs.values())
+        return [job for job in own if not (job.dagman or job.is_dagman)]
+
+    def fetching_rest(self) -> float:
+        """While jobs wait for a slot, a result that is fetched later leaves no slot empty."""
+        return min(_LONGEST_REST, _REST_FOR_EACH_IDLE_JOB * len(self.idle))
+
+    def closing_rest(self) -> float:
+        return max(self.fetching_rest(), 0 if self.postponed else _SHORTEST_CLOSING_REST)
+
+    def owns(self, job: Job) -> bool:
+        return job.record.owner == self.run.id

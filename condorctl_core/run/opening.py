@@ -1,0 +1,92 @@
+"""Begins and ends a run's context."""
+
+import os
+import time
+from pathlib import Path
+
+from condorctl_core.access_point import AccessPoint
+from condorctl_core.condor.schedd import Schedd, read_defaults
+from condorctl_core.files.digests import DigestCache
+from condorctl_core.files.store import Store
+from condorctl_core.files.traffic import Traffic
+from condorctl_core.folders import cache_folder
+from condorctl_core.journal import Journal
+from condorctl_core.liveness import is_alive
+from condorctl_core.model.job import Job
+from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
+from condorctl_core.run.context import Context, new_id, pool_identity
+
+# What the journal keeps of a config: enough to reach the pool again, and nothing secret.
+_CONNECTION_KEYS = {
+    *("host", "username", "port", "key_file", "known_hosts", "ssh_config", "transport"),
+    *("remote_workdir", "store_limit", "setup_command", "host_domain", "required_arch", "staging"),
+    "schedd",
+}
+
+
+def abandoned_runs(journal: Journal, pool: str, project: str) -> list[RunRecord]:
+    """The project's runs whose process is gone and that still have open jobs, oldest first."""
+    runs = journal.find(RunRecord, kind="workflow", pool=pool, project=project) if project else []
+    left = [run for run in runs if journal.find(JobRecord, owner=run.id, is_open=True)]
+    return sorted((run for run in left if not is_alive(run.id)), key=lambda run: run.started)
+
+
+def inherited_jobs(journal: Journal, run: RunRecord) -> list[Job]:
+    """What abandoned runs have left. Those with this run's goal become its own."""
+    jobs = []
+    with journal.transaction():
+        abandoned = abandoned_runs(journal, run.pool, run.project)
+        for earlier in (one for one in abandoned if one.schedd == run.schedd):
+            for record in journal.find(JobRecord, owner=earlier.id, is_open=True):
+                record.goal = earlier.goal if record.goal is None else record.goal
+                record.owner = run.id if record.goal == run.goal else record.owner
+                tasks = journal.find(TaskRecord, job=record.id)
+                jobs.append(Job(record, sorted(tasks, key=lambda task: task.position)))
+        journal.save(job.record for job in jobs)
+    return jobs
+
+
+def open_context(
+    access_point: AccessPoint,
+    kind: str,
+    project: str = "",
+    goal: str = "",
+    folder: Path | None = None,
+    traffic: Traffic | None = None,
+) -> Context:
+    """Log in, and describe a new run. The caller saves it in the journal."""
+    config = access_point.config
+    journal = Journal()
+    defaults = read_defaults(access_point)
+    pool = pool_identity(config)
+    # The default schedd can differ from login to login. Jobs to adopt are on the recorded one.
+    recorded = [run.schedd for run in abandoned_runs(journal, pool, project)]
+    schedd = config.schedd or (recorded[-1] if recorded else defaults.schedd)
+    connection = config.model_dump(mode="json", include=_CONNECTION_KEYS, exclude_defaults=True)
+    folder = folder or cache_folder() / "runs"
+    run = RunRecord(new_id(), kind, pool, schedd, project, goal, time.time(), connection=connection)
+    run.folder, run.files = os.getcwd(), os.path.abspath(folder)
+    return Context(
+        config=config,
+        access_point=access_point,
+        schedd=Schedd(access_point, schedd),
+        arch=config.required_arch or defaults.arch,
+        store=Store(access_point, traffic),
+        journal=journal,
+        digests=DigestCache(),
+        run=run,
+        folder=folder,
+    )
+
+
+def close_context(context: Context) -> None:
+    traffic = context.store.traffic
+    context.run.ended = time.time()
+    context.run.traffic = {
+        "up": traffic.done["up"],
+        "down": traffic.done["down"],
+        "saved": traffic.saved,
+    }
+    context.journal.save([context.run])
+    context.digests.close()
+    context.journal.close()

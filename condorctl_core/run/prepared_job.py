@@ -1,0 +1,178 @@
+"""Everything that one job consists of, worked out without the network."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from condorctl_core.access_point import words
+from condorctl_core.condor.submit import Submission, is_machine_name, job_commands
+from condorctl_core.config import Config
+from condorctl_core.errors import TaskError
+from condorctl_core.files.manifest import Manifest, checked_url, write_manifest
+from condorctl_core.files.snapshot import SMALL_FILE_BYTES, Snapshot, StoredFile
+from condorctl_core.model import paths
+from condorctl_core.model.paths import shelved
+from condorctl_core.model.policy import DISK, MEMORY, ceiling
+from condorctl_core.model.records import Attempt, JobRecord
+from condorctl_core.run.context import new_id
+from condorctl_core.task import PoolFile, Request
+from condorctl_core.units import MB
+
+# Up to this many small files are named in the job ad. More are bundled.
+_NAMED_SMALL_FILES = 8
+_RUNNER_DISK_MB = 16
+_OUTPUT_DISK_MB = 1024
+
+# Reading the umask means setting it, which is safe only before there are threads.
+_UMASK = os.umask(0o022)
+os.umask(_UMASK)
+
+
+@dataclass
+class PreparedJob:
+    """`folder_files` and `pool_paths` go into the job's folder, and `needs` into the store.
+    `preparations` then run on the access point. `direct_bytes` are not staged, and `staged` names
+    the staged copies of users' paths. A job that `repeats` another starts from its folder."""
+
+    submission: Submission
+    needs: dict[str, StoredFile]
+    folder_files: dict[str, bytes]
+    pool_paths: dict[str, str]
+    preparations: list[str] = field(default_factory=list)
+    direct_bytes: int = 0
+    least_disk_mb: int = 0
+    staged: list[str] = field(default_factory=list)
+    repeats: JobRecord | None = None
+
+    @property
+    def id(self) -> str:
+        return self.submission.id
+
+
+def prepare_job(
+    snapshots: Sequence[Snapshot], attempt: Attempt, config: Config, job_id: str | None = None
+) -> PreparedJob:
+    """For one job that runs the given tasks. They agree in their request and image."""
+    first = snapshots[0]
+    manifest = write_manifest(snapshots, config, _UMASK)
+    needs = {file.digest: file for snapshot in snapshots for file in snapshot.stored_files()}
+    checkpoint = first.task.checkpoint
+    least_disk, usual_disk = _disk_needs(snapshots, config)
+    asked = first.task.request
+    request = replace(
+        asked,
+        memory_mb=max(asked.memory_mb or config.default_memory, attempt.memory_mb),
+        disk_mb=max(asked.disk_mb or usual_disk, least_disk, attempt.disk_mb),
+        runtime_seconds=asked.runtime_seconds and asked.runtime_seconds * len(snapshots),
+    )
+    submission = Submission(
+        id=job_id or new_id(),
+        name=first.task.name,
+        request=request,
+        files=("manifest.tar", *manifest.pool_paths, *manifest.urls),
+        checkpoint_exit_code=checkpoint.exit_code if checkpoint else None,
+        avoid=tuple(filter(is_machine_name, attempt.avoid)),
+    )
+    folder_files = {"needs": _lines([*needs, *manifest.staged]), "manifest.tar": manifest.archive}
+    job = PreparedJob(
+        submission, needs, folder_files, manifest.pool_paths, least_disk_mb=least_disk
+    )
+    _route_pool_files(job, snapshots, manifest, config)
+    _route_files(job, snapshots, config)
+    _route_image(job, first.image, config)
+    # Refuse bad submit commands before anything is uploaded.
+    job_commands(job.submission, config)
+    return job
+
+
+def is_last_attempt(granted: Request, asked: Request, config: Config) -> bool:
+    """Whether running out of memory or disk would end the task."""
+    sizes = {MEMORY: granted.memory_mb or 0, DISK: granted.disk_mb or 0}
+    return any(size >= ceiling(resource, asked, config) > 0 for resource, size in sizes.items())
+
+
+def _disk_needs(snapshots: Sequence[Snapshot], config: Config) -> tuple[int, int]:
+    """In MB: what the inputs and software take, and a guess that leaves room for outputs."""
+    entries = [entry for snapshot in snapshots for entry in snapshot.entries.values()]
+    sizes = [entry.size for entry in entries if isinstance(entry, StoredFile)]
+    pool_files = (entry for entry in entries if isinstance(entry, PoolFile))
+    sizes += [file.size for file in pool_files if not config.is_shared(file.location)]
+    software = {name: own for snapshot in snapshots for name, own in snapshot.software.items()}
+    # A small file exists twice on the node: as it arrived, and in its place.
+    needed = sum(size * (2 if size < SMALL_FILE_BYTES else 1) for size in sizes)
+    needed += sum(own.bundle.unpacked_bytes for own in software.values())
+    needed += sum(file.size for own in software.values() for file in own.files.values())
+    needed += sum(own.disk_bytes for snapshot in snapshots for own in snapshot.outlines)
+    needed += snapshots[0].image.size if snapshots[0].image else 0
+    floor = math.ceil(needed / MB) + _RUNNER_DISK_MB
+    # Whole GB make requests alike, so that a job fits the slot that the last one left.
+    return floor, math.ceil((floor + sum(sizes) / MB + _OUTPUT_DISK_MB) / 1024) * 1024
+
+
+def _route_pool_files(
+    job: PreparedJob, snapshots: Sequence[Snapshot], manifest: Manifest, config: Config
+) -> None:
+    entries = (entry for snapshot in snapshots for entry in snapshot.entries.values())
+    sizes = {entry.location: entry.size for entry in entries if isinstance(entry, PoolFile)}
+    job.direct_bytes += sum(sizes[path] for path in manifest.pool_paths.values())
+    for name, path in manifest.staged.items():
+        assert config.staging
+        job.preparations.append(words("pool_publish", config.staging.folder, name, path))
+        job.staged.append(name)
+
+
+def _route_files(job: PreparedJob, snapshots: Sequence[Snapshot], config: Config) -> None:
+    files = {file.digest: file for snapshot in snapshots for file in snapshot.sandbox_files()}
+    small = [digest for digest, file in files.items() if file.size < SMALL_FILE_BYTES]
+    names = []
+    if len(small) > _NAMED_SMALL_FILES:
+        job.folder_files["bundle.list"] = _lines(list(map(shelved, small)))
+        job.preparations.append(words("job_bundle", job.submission.id))
+        job.direct_bytes += sum(files.pop(digest).size for digest in small)
+        names.append("bundle.tar")
+    for digest, file in files.items():
+        names.append(_staged(job, file, digest, config) or paths.stored_as_seen_from_a_job(digest))
+    job.submission = replace(job.submission, files=(*job.submission.files, *names))
+
+
+def _route_image(job: PreparedJob, image: StoredFile | PoolFile | None, config: Config) -> None:
+    # HTCondor tells the kind of an image by its name, so a file must end in .sif.
+    link = paths.in_job(job.submission.id, "image.sif")
+    if image is None:
+        return
+    if isinstance(image, StoredFile):
+        name = _staged(job, image, f"{image.digest}.sif", config)
+        if name is None:
+            name = "image.sif"
+            stored = paths.stored_as_seen_from_a_job(image.digest)
+            job.preparations.append(words("ln", "-sf", stored, link))
+    elif not image.location.startswith("/"):
+        name = checked_url(image.location)
+    elif config.is_shared(image.location) or image.location.startswith("/cvmfs/"):
+        name = checked_url(f"file://{image.location}").removeprefix("file://")
+        own = {"transfer_container": "false", **job.submission.request.submit_commands}
+        request = replace(job.submission.request, submit_commands=own)
+        job.submission = replace(job.submission, request=request)
+    elif image.location.endswith(".sif"):
+        name = "image.sif"
+        job.preparations.append(words("ln", "-sf", image.location, link))
+    else:
+        raise TaskError(
+            f"The image {image.location!r} is neither a .sif file nor below `shared_paths`. "
+            "Name a .sif file, or add its folder to `shared_paths`."
+        )
+    job.submission = replace(job.submission, image=name)
+
+
+def _staged(job: PreparedJob, file: StoredFile, name: str, config: Config) -> str | None:
+    """The file's URL if it is large enough to go through the staging folder."""
+    if config.staging is None or file.size < config.staging.threshold * MB:
+        job.direct_bytes += file.size
+        return None
+    job.preparations.append(words("store_publish", config.staging.folder, name))
+    return config.staging.url_of(name)
+
+
+def _lines(names: Sequence[str]) -> bytes:
+    return "".join(f"{name}\n" for name in names).encode()

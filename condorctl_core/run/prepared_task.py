@@ -1,0 +1,144 @@
+"""Reads a task's files and builds its software, which gives its snapshot and its key."""
+
+import functools
+import stat
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from condorctl_core.config import Config
+from condorctl_core.errors import TaskError
+from condorctl_core.files.digests import DigestCache
+from condorctl_core.files.key import task_key
+from condorctl_core.files.outlines import OutlinePacker
+from condorctl_core.files.outside import State, outside_states
+from condorctl_core.files.results import Made, MadeFolder
+from condorctl_core.files.snapshot import (
+    Awaited,
+    Entry,
+    Snapshot,
+    StoredFile,
+    check_task,
+    laptop_files,
+    take_snapshot,
+)
+from condorctl_core.pool_files.facts import Facts
+from condorctl_core.run.builder import Builder, software_of
+from condorctl_core.run.images import Images
+from condorctl_core.task import Folder, LaptopFile, PoolFile, Request, Task, TaskOutput
+from condorctl_core.text import printable
+
+Rebuild = Callable[[Request], Task]
+
+
+@dataclass(frozen=True)
+class PreparedTask:
+    """`snapshot` has the task as it is sent now, which may be with a larger request."""
+
+    task: Task
+    snapshot: Snapshot
+    key: str
+    outside: Mapping[str, State] = field(default_factory=dict)
+
+    def with_at_least(
+        self, memory_mb: int, disk_mb: int, rebuild: Rebuild | None
+    ) -> "PreparedTask":
+        """It keeps its files, but is rendered again, since its commands may name the sizes."""
+        request = self.snapshot.task.request
+        larger = replace(
+            request,
+            memory_mb=max(request.memory_mb or 0, memory_mb) or None,
+            disk_mb=max(request.disk_mb or 0, disk_mb) or None,
+        )
+        if larger == request:
+            return self
+        task = rebuild(larger) if rebuild else self.task
+        return replace(self, snapshot=self.snapshot.for_rebuilt(replace(task, request=larger)))
+
+
+@dataclass(frozen=True)
+class Maker:
+    """A task whose outputs another needs: what it has `made` or, in a DAG, its `key`."""
+
+    made: Mapping[str, Made | PoolFile] = field(default_factory=dict)
+    key: str | None = None
+
+
+class Preparer:
+    def __init__(
+        self,
+        config: Config,
+        digests: DigestCache,
+        builder: Builder,
+        on_pool: Callable[[str], Facts | None] = lambda _: None,
+        images: Images | None = None,
+    ) -> None:
+        self._on_pool = functools.cache(on_pool)
+        self._config = config
+        self._digests = digests
+        self._builder = builder
+        self._images = images
+        self._outlines = OutlinePacker()
+
+    def start_builds(self, task: Task) -> list[Future[Any]]:
+        """Gives those that `prepare` would have to wait for."""
+        futures = *self._builder.start(software_of(task)), self._image_of(task)
+        return [future for future in futures if future and not future.done()]
+
+    def unsent(self, task: Task, in_store: set[str]) -> list[tuple[str | None, int]]:
+        """The size of each file that may have to be read or uploaded, with its digest if known."""
+        paths: list[Path] = [task.image.path] if isinstance(task.image, LaptopFile) else []
+        for bundle in self._builder.build(software_of(task)).values():
+            paths += bundle.files.values()
+        files = [(path, path.stat()) for path in paths if path.exists()]
+        files += [(path, status) for _, path, status in laptop_files(task)]
+        return [
+            (digest, status.st_size)
+            for path, status in files
+            if stat.S_ISREG(status.st_mode)
+            if (digest := self._digests.known(path, status)) not in in_store
+        ]
+
+    def prepare(self, task: Task, makers: Mapping[Task, Maker] | None = None) -> PreparedTask:
+        check_task(task)
+        outside = outside_states(task, self._on_pool)
+        snapshot = take_snapshot(task, self._digests, self._builder.build(software_of(task)))
+        if pulled := self._image_of(task):
+            snapshot = replace(snapshot, image=pulled.result() or snapshot.image)
+        entries = {**snapshot.entries, **_made_inputs(task, makers or {})}
+        snapshot = replace(snapshot, entries=entries, outlines=self._outlines.pack(task))
+        return PreparedTask(task, snapshot, task_key(snapshot, self._config), outside)
+
+    def forget(self, files: Sequence[StoredFile]) -> None:
+        """They have changed since they were read."""
+        for origin in filter(None, (file.origin for file in files)):
+            self._digests.forget(origin)
+        if self._images and files:
+            self._images.forget({file.digest for file in files})
+
+    def _image_of(self, task: Task) -> Future[StoredFile | None] | None:
+        return self._images.start(task) if self._images else None
+
+
+def _made_inputs(task: Task, makers: Mapping[Task, Maker]) -> dict[str, Entry]:
+    entries: dict[str, Entry] = {}
+    for path, source in task.inputs.items():
+        if not isinstance(source, TaskOutput):
+            continue
+        maker = makers.get(source.task, Maker())
+        if maker.key:
+            entries[path] = Awaited(maker.key, source.path)
+            continue
+        if source.path not in maker.made:
+            raise TaskError(
+                f"Its input {printable(source.path)} was not made by "
+                f"{printable(source.task.title)}. Correct that task first."
+            )
+        entries |= {
+            path + name[len(source.path) :]: Folder() if isinstance(entry, MadeFolder) else entry
+            for name, entry in maker.made.items()
+            if f"{name}/".startswith(f"{source.path}/")
+        }
+    return entries

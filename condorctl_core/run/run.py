@@ -1,0 +1,328 @@
+"""A run: the jobs of one invocation, from tasks to outcomes."""
+
+import itertools
+import logging
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future, InvalidStateError, wait
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Literal, Self
+
+from condorctl_core.config import Config
+from condorctl_core.errors import LinkError, LoginError, RemoteError, TaskError
+from condorctl_core.files.snapshot import StoredFile
+from condorctl_core.journal import Journal
+from condorctl_core.liveness import SignOfLife
+from condorctl_core.model.records import Record
+from condorctl_core.outcome import Outcome
+from condorctl_core.pool_files import lending
+from condorctl_core.pool_files.facts import look_at
+from condorctl_core.run.builder import Builder
+from condorctl_core.run.context import pool_identity
+from condorctl_core.run.dag.handover import Handover
+from condorctl_core.run.dag.step import Step
+from condorctl_core.run.images import Images
+from condorctl_core.run.likeness import compare
+from condorctl_core.run.loop import Loop
+from condorctl_core.run.machine import adopting
+from condorctl_core.run.machine.actions import Action, EndLookBack, GiveUp, Resolve
+from condorctl_core.run.machine.messages import (
+    Ending,
+    LookBackWanted,
+    NewTask,
+    Released,
+    Stopped,
+    Submitted,
+)
+from condorctl_core.run.machine.state import RunState
+from condorctl_core.run.opening import abandoned_runs, close_context, inherited_jobs, open_context
+from condorctl_core.run.prepared_task import Maker, Preparer, Rebuild
+from condorctl_core.run.watcher import selection
+from condorctl_core.run.workers.crew import ThreadedCrew
+from condorctl_core.task import Software, Task, TaskOutput
+from condorctl_core.text import counted, printable
+
+# How long the end of a run waits for a link that is down.
+_PATIENCE_SECONDS = 30
+
+_log = logging.getLogger(__name__)
+
+
+def has_abandoned_jobs(config: Config, project: str) -> bool:
+    """Whether a run of this project would find something to adopt. Connects to nothing."""
+    with Journal() as journal:
+        return bool(abandoned_runs(journal, pool_identity(config), project))
+
+
+class Run:
+    """Logs in when it is made. As a context manager it waits for all tasks, or cancels on error.
+
+    A run with a `project` adopts the jobs that earlier runs of that project left, if their tasks
+    are unchanged. When it completes, it removes the rest of those that had the same `goal`.
+    Jobs' stdout and stderr are saved below `folder`. With `keep_results`, each result stays on the
+    access point until `release`, so that a crash before the caller has recorded it loses nothing.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        *,
+        project: str = "",
+        goal: str = "",
+        folder: Path | None = None,
+        keep_results: bool = False,
+    ) -> None:
+        access_point = lending.borrow(config)
+        try:
+            self._context = context = open_context(access_point, "workflow", project, goal, folder)
+        except BaseException:
+            lending.give_back(access_point)
+            raise
+        access_point.be_patient()
+        self._keep_results = keep_results
+        self._sign_of_life = SignOfLife(self.id)
+        context.journal.save([context.run])
+        state = RunState(context.run, config)
+        adopting.inherit(state, inherited_jobs(context.journal, context.run))
+
+        self._lock = threading.Lock()
+        self._is_closed = False
+        self._counter = itertools.count()
+        self._numbers: dict[Task, int] = {}
+        self._futures: dict[int, Future[Outcome]] = {}
+        self._unreleased: dict[int, Mapping[Path, tuple[StoredFile, int]]] = {}
+        self._looked_back: Future[None] | None = None if state.has_looked_back else Future()
+
+        self._builder = Builder(context.arch, self._run_own)
+        on_pool, images = partial(look_at, access_point), Images(context, self._make)
+        self._preparer = Preparer(config, context.digests, self._builder, on_pool, images)
+        self._loop = Loop(state, context.journal, self._do)
+        self._crew = ThreadedCrew(
+            context, self._preparer, self._loop.post, state.fetching_rest, state.closing_rest
+        )
+        self._loop.start()
+
+    @property
+    def id(self) -> str:
+        return self._context.run.id
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        try:
+            if error_type is None:
+                wait([future for future in list(self._futures.values()) if not future.cancelled()])
+                self.close(completed=not self._has_failed())
+        finally:
+            if self._has_failed():
+                self.close()
+            self.cancel()
+
+    def build_software(self, software: Iterable[Software]) -> None:
+        """Build now what tasks will need, so that a failure shows before any job is queued."""
+        self._builder.build(software)
+
+    def submit(self, task: Task, rebuild: Rebuild | None = None) -> Future[Outcome]:
+        """Start a task, without waiting for the network.
+
+        `rebuild` renders it again when it is to get more memory or disk. The future holds an
+        exception only if the whole run cannot go on; its jobs then stay for the next run. Once the
+        run is closed, the future is cancelled.
+        """
+        return self.submit_all([(task, rebuild)])[0]
+
+    def submit_all(self, tasks: Sequence[tuple[Task, Rebuild | None]]) -> list[Future[Outcome]]:
+        """Like `submit`, and the tasks are sure to be handled as one batch."""
+        return self._submit(tasks, self._keep_results)
+
+    def detach(
+        self, steps: Sequence[Step], max_jobs: int | None = None, keep_going: bool = False
+    ) -> str:
+        """Hand tasks to DAGMan, makers first, and give its job id. Once for each run.
+
+        A later run of the project adopts each of them when it is submitted there.
+        """
+        handover = Handover(self._context, self._preparer, self._crew, self._save, steps)
+        return handover.hand_over(max_jobs, keep_going)
+
+    def look_back(self) -> None:
+        """Learn now what has become of the jobs that earlier runs of the project left."""
+        if self._looked_back:
+            self._loop.post(LookBackWanted())
+            self._looked_back.result()
+
+    @property
+    def has_adoptable_dag(self) -> bool:
+        return self._loop.ask(lambda state: any(job.dagman for job in state.earlier))
+
+    @property
+    def running_dags(self) -> list[str]:
+        """The ids of the project's earlier runs whose DAG was not seen to end."""
+        return self._loop.ask(adopting.running_dags)
+
+    def has_job_for(self, name: str, label: str) -> bool:
+        """Whether an earlier run left a job for a task so named. Much quicker than `can_adopt`."""
+        return self._loop.ask(lambda state: (name, label) in state.adoptable)
+
+    def can_adopt(self, task: Task, only_ended: bool = False) -> bool:
+        """Whether `submit` would find the task's work done, or else under way."""
+        self.look_back()
+        numbers = self._makers(task).items()
+        makers = self._loop.ask(
+            lambda state: {own: Maker(state.tasks[n].made) for own, n in numbers}
+        )
+        prepared, config = self._preparer.prepare(task, makers), self._context.config
+        likenesses = {
+            (job.id, record.position): compare(job, record, prepared, config)
+            for job, record in self._loop.ask(partial(adopting.to_compare_with, task=task))
+        }
+        return self._loop.ask(
+            lambda state: adopting.would_adopt(state, task, likenesses, only_ended)
+        )
+
+    def replace(self, task: Task, cause: str) -> None:
+        """Like `release`, for a result that another task is to take the place of."""
+        self._release(self._numbers[task], cause)
+
+    def release(self, task: Task) -> None:
+        """Let the access point forget a task's result. Only needed with `keep_results`."""
+        self._release(self._numbers[task])
+
+    def close(self, completed: bool = False) -> None:
+        """End the run and leave unfinished jobs in the queue, for the next run to adopt."""
+        try:
+            self._end("complete" if completed else "leave")
+        except (LinkError, LoginError, RemoteError) as error:
+            _log.debug("The next run will tidy up: %s", error)
+
+    def cancel(self) -> None:
+        """End the run and remove its jobs, those that it could have adopted included.
+
+        A DAG goes on: it was detached on purpose.
+        """
+        queued = self._loop.ask(RunState.removable)
+        try:
+            self._end("cancel")
+        except (LinkError, LoginError, RemoteError) as error:
+            if queued := [job for job in queued if job.record.batch and job.record.is_open]:
+                _log.warning(
+                    "%s may still be in the queue. %s\nRun the same command to go on with them. "
+                    "To remove them, run `condorctl-core rm %s`, or on the access point: "
+                    "condor_rm -constraint '%s'",
+                    *(counted(len(queued), "job"), error, self.id, selection(queued)),
+                )
+
+    def _submit(
+        self, tasks: Sequence[tuple[Task, Rebuild | None]], awaits_release: bool
+    ) -> list[Future[Outcome]]:
+        new, futures = [], {}
+        with self._lock:
+            try:
+                for task, rebuild in tasks:
+                    number, makers = next(self._counter), self._makers(task)
+                    new.append(NewTask(number, task, rebuild, makers, awaits_release))
+                    self._numbers[task], futures[number] = number, Future[Outcome]()
+                    if awaits_release:
+                        self._unreleased[number] = {}
+            finally:
+                self._futures |= futures
+                self._loop.post(Submitted(new))
+            is_closed = self._is_closed
+        for future in futures.values() if is_closed else ():
+            _cancel(future)
+        return list(futures.values())
+
+    def _makers(self, task: Task) -> dict[Task, int]:
+        sources = [source for source in task.inputs.values() if isinstance(source, TaskOutput)]
+        for source in sources:
+            if source.task not in self._numbers:
+                raise TaskError(
+                    f"{printable(task.title)} needs an output of {printable(source.task.title)}. "
+                    "Submit that task to this run first."
+                )
+        return {source.task: self._numbers[source.task] for source in sources}
+
+    def _run_own(self, tasks: Sequence[Task]) -> list[Outcome]:
+        """Tasks that make software for the caller's."""
+        futures = self._submit([(task, None) for task in tasks], awaits_release=False)
+        return [future.result() for future in futures]
+
+    def _make(self, task: Task, path: str) -> tuple[Outcome, object]:
+        (outcome,) = self._run_own([task])
+        return outcome, self._loop.ask(
+            lambda state: state.tasks[self._numbers[task]].made.get(path)
+        )
+
+    def _do(self, action: Action) -> None:
+        """On the loop's thread. A caller may have cancelled a future."""
+        match action:
+            case Resolve(number, outcome, files):
+                if number in self._unreleased:
+                    self._unreleased[number] = files
+                else:
+                    self._remember(files)
+                with suppress(InvalidStateError):
+                    self._futures[number].set_result(outcome)
+            case GiveUp(error):
+                for future in self._all_futures():
+                    with suppress(InvalidStateError):
+                        future.set_exception(error)
+            case EndLookBack() if self._looked_back:
+                with suppress(InvalidStateError):
+                    self._looked_back.set_result(None)
+            case _:
+                self._crew.do(action)
+
+    def _release(self, number: int, cause: str | None = None) -> None:
+        # The caller may have touched the files, which must not make us read them again.
+        self._remember(self._unreleased.pop(number, {}))
+        self._loop.post(Released(number, cause))
+
+    def _remember(self, files: Mapping[Path, tuple[StoredFile, int]]) -> None:
+        for path, (file, inode) in files.items():
+            with suppress(OSError):
+                status = path.stat()
+                if (status.st_size, status.st_ino) == (file.size, inode):
+                    self._context.digests.remember(path, status, file.digest)
+
+    def _save(self, records: Sequence[Record]) -> None:
+        self._loop.ask(lambda _: self._context.journal.save(records))
+
+    def _has_failed(self) -> bool:
+        return self._loop.ask(lambda state: state.error is not None)
+
+    def _all_futures(self) -> list[Future[Outcome] | Future[None]]:
+        with self._lock:
+            return [*self._futures.values(), *filter(None, [self._looked_back])]
+
+    def _end(self, how: Literal["leave", "complete", "cancel"]) -> None:
+        with self._lock:
+            was_closed, self._is_closed = self._is_closed, True
+        if was_closed:
+            return
+        context, loop = self._context, self._loop
+        try:
+            loop.post(Stopped())
+            if how != "cancel":
+                loop.ask(lambda _: None)
+                self._crew.finish_closing(_PATIENCE_SECONDS)
+            self._crew.stop(_PATIENCE_SECONDS)
+            loop.stop()
+            loop.work_off(Ending(how))
+            context.store.drop(loop.ask(lambda state: state.expendable))
+        finally:
+            loop.stop()
+            for future in self._all_futures():
+                _cancel(future)
+            lending.give_back(context.access_point)
+            close_context(context)
+            self._sign_of_life.end()
+
+
+def _cancel(future: Future[Outcome] | Future[None]) -> None:
+    """`wait` does not count a future as done before its executor has noticed."""
+    if not future.done() and future.cancel():
+        future.set_running_or_notify_cancel()

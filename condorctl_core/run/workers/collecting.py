@@ -1,0 +1,220 @@
+"""Fetches the results of jobs that are over, and puts their files in place."""
+
+import errno
+import os
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from condorctl_core.condor.submit import plain_name
+from condorctl_core.errors import CondorctlError, ResultError
+from condorctl_core.files.contents import Contents
+from condorctl_core.files.delivery import (
+    SCRATCH,
+    Delivery,
+    declared_destinations,
+    overtaken,
+    pool_destinations,
+    top_of,
+    with_by_products,
+)
+from condorctl_core.files.links import check_links
+from condorctl_core.files.results import Made, Result
+from condorctl_core.files.snapshot import StoredFile
+from condorctl_core.model.endings import End, refusal
+from condorctl_core.pool_files import placing
+from condorctl_core.pool_files.facts import Facts
+from condorctl_core.run.context import Context
+from condorctl_core.run.fetching import admission, download, fetch_reports
+from condorctl_core.run.machine.actions import ToDeliver, ToFetch
+from condorctl_core.run.machine.messages import Delivered, Fetched, Post
+from condorctl_core.run.store_limit import StoreLimit
+from condorctl_core.run.workers.closing import remove_from_queue
+from condorctl_core.task import PoolFile, Task
+from condorctl_core.text import printable
+from condorctl_core.units import MB, format_bytes
+
+# Streams come with the results, and a huge one would hold up all others.
+_STREAM_BYTES = 8 * MB
+_IMPOSSIBLE_NAME = (errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL, errno.EEXIST, errno.EISDIR)
+
+
+@dataclass
+class _Outputs:
+    """Where one task's files go: `destinations` on the laptop, `pool_paths` on the access point."""
+
+    order: ToDeliver
+    end: End
+    destinations: dict[str, Path] = field(default_factory=dict)
+    pool_paths: dict[str, str] = field(default_factory=dict)
+    placed: dict[str, Facts] = field(default_factory=dict)
+    copies: frozenset[str] = frozenset()
+
+    @property
+    def task(self) -> Task:
+        return self.order.snapshot.task
+
+    @property
+    def result(self) -> Result:
+        return self.order.report.result
+
+    def refuse(self, problem: str) -> None:
+        self.end, self.destinations, self.pool_paths = refusal(self.order.where, problem), {}, {}
+
+
+class Collecting:
+    def __init__(self, context: Context, store_limit: StoreLimit, post: Post) -> None:
+        self._context = context
+        self._store_limit = store_limit
+        self._post = post
+        self._renaming = threading.Lock()
+
+    def fetch(self, tasks: Sequence[ToFetch]) -> None:
+        began, by_position = time.time(), {(task.job.id, task.position): task for task in tasks}
+        remove_from_queue(self._context, {task.job.id: task.job for task in tasks}.values())
+        reports = fetch_reports(
+            self._context.access_point,
+            by_position,
+            lambda position, name: self._stream(by_position[position], name),
+            _STREAM_BYTES,
+            is_quiet=True,
+        )
+        self._post(Fetched({task.number: reports[at] for at, task in by_position.items()}, began))
+
+    def deliver(self, tasks: Sequence[ToDeliver]) -> None:
+        try:
+            self._deliver(list(map(_with_destinations, tasks)))
+        except OSError as error:
+            raise CondorctlError(
+                f"Cannot write {printable(str(error.filename or 'a result'))} on this machine: "
+                f"{error.strerror}. The results wait on the access point. Free some space or "
+                "correct that, and run this again."
+            ) from None
+
+    def _deliver(self, each: list[_Outputs]) -> None:
+        deliveries = {self._prepared_delivery(outputs): outputs for outputs in each}
+        requests = admission((outputs.order.position[0], outputs.result) for outputs in each)
+        some_stay = any(not one.destination for outputs in each for one in outputs.task.outputs)
+        store = self._context.store
+        incomplete = set(download(store, list(deliveries), requests, must_admit=some_stay))
+        self._store_limit.add(sum(outputs.order.size for outputs in each))
+        incomplete |= self._place(
+            {one: own for one, own in deliveries.items() if one not in incomplete}
+        )
+        for delivery, outputs in deliveries.items():
+            if delivery in incomplete:
+                delivery.discard()
+                number = outputs.order.number
+                self._post(Delivered(number, outputs.end, time.time(), has_lost_an_output=True))
+                continue
+            # Two jobs may have made the same undeclared file.
+            with self._renaming:
+                late = overtaken(outputs.task, outputs.result, outputs.destinations)
+                files = delivery.finish(without=late)
+            self._report(outputs, files)
+
+    def _place(self, deliveries: dict[Delivery, _Outputs]) -> set[Delivery]:
+        """Give outputs their paths on the access point. Gives the deliveries that lack a file."""
+        access_point = self._context.access_point
+        placements = {one: _placement(own) for one, own in deliveries.items() if own.pool_paths}
+        missing = placing.missing_digests(access_point, placements.values())
+        whole = {
+            one: it for one, it in placements.items() if missing.isdisjoint(placing.digests_of(it))
+        }
+        placed = placing.place(access_point, whole.values())
+        for delivery, placement in whole.items():
+            outputs = deliveries[delivery]
+            outputs.placed = {path: placed[path] for path in placement if path in placed}
+            inputs = {file.digest for file in outputs.order.snapshot.stored_files()}
+            outputs.copies = frozenset(placing.digests_of(placement) - inputs)
+        return placements.keys() - whole.keys()
+
+    def _prepared_delivery(self, outputs: _Outputs) -> Delivery:
+        """A name that this machine cannot hold fails its task, since no rerun would help."""
+        delivery = self._delivery(outputs)
+        try:
+            delivery.prepare()
+        except OSError as error:
+            if error.errno not in _IMPOSSIBLE_NAME:
+                raise
+            delivery.discard()
+            name = printable(os.path.basename(error.filename))
+            outputs.refuse(f"{name}: {error.strerror}. Give it another name.")
+            return self._delivery(outputs)
+        return delivery
+
+    def _delivery(self, outputs: _Outputs) -> Delivery:
+        name, scratch = "{}.{}".format(*outputs.order.position), self._context.folder / SCRATCH
+        return Delivery(name, outputs.result.made, outputs.destinations, scratch)
+
+    def _stream(self, task: ToFetch, name: str) -> Path:
+        position = f".{task.position}" if task.is_packed else ""
+        folder = self._context.folder / "logs" / plain_name(task.name)
+        return folder / f"{task.job.record.job_id or task.job.id}{position}.{name}"
+
+    def _report(self, outputs: _Outputs, files: dict[Path, StoredFile]) -> None:
+        context, size, title = self._context, outputs.order.size, printable(outputs.task.title)
+        context.in_store.update(file.digest for file in files.values())
+        if (limit := context.config.transfer_limit) and size > limit * MB:
+            context.warn_once(
+                "transfer_limit",
+                f"{title} sent back {format_bytes(size)}, and this site allows "
+                f"{format_bytes(limit * MB)} for a job. Split the job.",
+            )
+        is_success = outputs.end.failure is None
+        for topic, notice in outputs.result.notices().items() if is_success else ():
+            context.warn_once((outputs.task.name, topic), f"{title} {notice}")
+        self._post(
+            Delivered(
+                outputs.order.number,
+                outputs.end,
+                time.time(),
+                {path: (file, os.stat(path).st_ino) for path, file in files.items()},
+                _made(outputs, files) if is_success else {},
+                outputs.placed,
+                outputs.copies,
+            )
+        )
+
+
+def _with_destinations(order: ToDeliver) -> _Outputs:
+    outputs = _Outputs(order, order.end)
+    task, result = outputs.task, outputs.result
+    if order.end.failure:
+        task = replace(task, outputs=tuple(output for output in task.outputs if output.is_log))
+        task = replace(task, view=task.view and replace(task.view, open_folders={}))
+    try:
+        destinations = with_by_products(task, result, declared_destinations(task, result))
+        check_links(task, result, destinations)
+        outputs.destinations, outputs.pool_paths = destinations, pool_destinations(task, result)
+    except ResultError as error:
+        outputs.refuse(str(error))
+    # An output is as new as its arrival, whatever the node's clock. Files in it keep their time.
+    now = time.time()
+    for path in (*outputs.destinations, *(output.path for output in task.outputs)):
+        if isinstance(entry := result.made.get(path), StoredFile):
+            result.made[path] = replace(entry, mtime=now)
+    return outputs
+
+
+def _placement(outputs: _Outputs) -> placing.Placement:
+    contents = Contents({**outputs.order.snapshot.entries, **outputs.result.made})
+    found = {place: list(contents.below(path)) for path, place in outputs.pool_paths.items()}
+    return {place: own for place, own in found.items() if own}
+
+
+def _made(outputs: _Outputs, files: dict[Path, StoredFile]) -> dict[str, Made | PoolFile]:
+    """As inputs for later tasks."""
+    origins = {file.digest: path for path, file in files.items()}
+    made: dict[str, Made | PoolFile] = {}
+    for path, entry in outputs.result.made.items():
+        if not top_of(path, outputs.pool_paths):
+            made[path] = entry
+            if isinstance(entry, StoredFile):
+                made[path] = replace(entry, origin=origins.get(entry.digest))
+    for path, place in outputs.pool_paths.items():
+        if place in outputs.placed:
+            made[path] = outputs.placed[place].as_input(place)
+    return made

@@ -1,0 +1,142 @@
+"""Makes jobs of prepared tasks, and gets their folders and missing files to the access point."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from condorctl_core.errors import TaskError
+from condorctl_core.files.snapshot import StoredFile
+from condorctl_core.run.context import Context
+from condorctl_core.run.likeness import request_fingerprint
+from condorctl_core.run.machine.actions import Plan, Send, ToPlan
+from condorctl_core.run.machine.messages import (
+    InputsChanged,
+    NewJob,
+    NotSent,
+    Planned,
+    Post,
+    Sent,
+    StoreIsFull,
+    Unsendable,
+)
+from condorctl_core.run.order import ORDER_FILE, Order
+from condorctl_core.run.prepared_job import PreparedJob, prepare_job
+from condorctl_core.run.staging import new_job, stage, upload
+from condorctl_core.run.store_limit import StoreLimit
+from condorctl_core.units import MB
+
+# Jobs are submitted whenever this much has been uploaded, so that they run during the rest.
+_WAVE_BYTES = 32 * MB
+
+
+def packs(tasks: Sequence[ToPlan]) -> Iterator[list[ToPlan]]:
+    """The tasks of each job. Only those of one name, request and image share one."""
+    filling: dict[object, list[ToPlan]] = {}
+    for one in tasks:
+        task, image = one.prepared.snapshot.task, one.prepared.snapshot.image
+        if task.request.pack <= 1 or task.checkpoint or one.attempt.is_alone:
+            yield [one]
+            continue
+        kind = task.name, request_fingerprint(task.request), image, one.attempt
+        filling.setdefault(kind, []).append(one)
+        if len(filling[kind]) == task.request.pack:
+            yield filling.pop(kind)
+    yield from filling.values()
+
+
+class Sending:
+    def __init__(self, context: Context, store_limit: StoreLimit, post: Post) -> None:
+        self._context = context
+        self._store_limit = store_limit
+        self._post = post
+
+    def plan(self, actions: Sequence[Plan]) -> None:
+        self._context.store.purge_damaged({name for action in actions for name in action.suspects})
+        tasks, jobs = [], []
+        for task in (task for action in actions for task in action.tasks):
+            try:
+                sizes = task.attempt.memory_mb, task.attempt.disk_mb
+                tasks.append(
+                    replace(task, prepared=task.prepared.with_at_least(*sizes, task.rebuild))
+                )
+            except TaskError as error:
+                self._post(Unsendable([task.number], str(error)))
+        for pack in packs(tasks):
+            try:
+                jobs.append(self._new_job(pack))
+            except TaskError as error:
+                self._post(Unsendable([task.number for task in pack], str(error)))
+        if jobs:
+            self._post(Planned(jobs))
+
+    def send(self, actions: Sequence[Send]) -> None:
+        jobs = [job for action in actions for job in action.jobs]
+        exempt = {
+            job.id for action in actions if action.may_exceed_the_limit for job in action.jobs
+        }
+        missing, unreadable = stage(self._context, jobs)
+        for job, reason in unreadable.items():
+            self._post(NotSent([job], reason))
+        jobs = [job for job in jobs if job.id not in unreadable]
+        # All of a command's jobs are to form one cluster.
+        in_waves = self._context.run.kind == "workflow"
+        if in_waves:
+            jobs.sort(key=lambda job: (job.id not in exempt, *_waves_needed(job, missing)))
+        while jobs:
+            wave, uploads = _next_wave(jobs, missing, _WAVE_BYTES if in_waves else math.inf)
+            if not self._has_room_for(uploads):
+                # One job at a time may still fit.
+                wave, uploads = _next_wave(jobs, missing, 1) if in_waves else (wave, uploads)
+                if not (wave[0].id in exempt or self._has_room_for(uploads)):
+                    self._post(StoreIsFull([job.id for job in jobs]))
+                    return
+            self._upload(wave, uploads, missing)
+            jobs = jobs[len(wave) :]
+
+    def _new_job(self, pack: Sequence[ToPlan]) -> NewJob:
+        context, attempt = self._context, pack[0].attempt
+        tasks = {task.number: task.prepared for task in pack}
+        prepared = prepare_job([task.snapshot for task in tasks.values()], attempt, context.config)
+        if context.run.kind == "command":
+            order = Order.of(prepared.submission, context.config, context.options)
+            prepared.folder_files[ORDER_FILE] = order.encode()
+        job = new_job(context, list(tasks.values()), attempt, prepared)
+        return NewJob(job.record, job.tasks, prepared, tasks)
+
+    def _has_room_for(self, uploads: dict[str, StoredFile]) -> bool:
+        size = sum(file.size for file in uploads.values())
+        return not size or self._store_limit.make_room(size)
+
+    def _upload(
+        self, wave: list[PreparedJob], uploads: dict[str, StoredFile], missing: set[str]
+    ) -> None:
+        changed = upload(self._context, self._store_limit, wave, uploads)
+        missing -= uploads.keys() - changed
+        for origin in filter(None, (uploads[digest].origin for digest in changed)):
+            self._context.digests.forget(origin)
+        if stale := [job.id for job in wave if not changed.isdisjoint(job.needs)]:
+            self._post(InputsChanged(stale, changed))
+        self._post(Sent([job.id for job in wave if changed.isdisjoint(job.needs)]))
+
+
+def _waves_needed(job: PreparedJob, missing: set[str]) -> tuple[int, bool]:
+    """Jobs that lack little go first, and otherwise keep their order."""
+    sizes = [file.size for name, file in job.needs.items() if name in missing]
+    return sum(sizes) // _WAVE_BYTES, bool(sizes)
+
+
+def _next_wave(
+    jobs: list[PreparedJob], missing: set[str], size_limit: float
+) -> tuple[list[PreparedJob], dict[str, StoredFile]]:
+    """The first jobs, with what they lack: at least one, and all after it that fit the limit."""
+    uploads: dict[str, StoredFile] = {}
+    size = 0
+    for count, job in enumerate(jobs):
+        needs = job.needs.items()
+        new = {name: file for name, file in needs if name in missing and name not in uploads}
+        new_size = sum(file.size for file in new.values())
+        if count and new and size + new_size > size_limit:
+            return jobs[:count], uploads
+        uploads |= new
+        size += new_size
+    return jobs, uploads

@@ -19,9 +19,9 @@ from condorctl_core.errors import (
     RemoteError,
     ScheddUnavailableError,
 )
+from condorctl_core.ssh.backends import make_transport
 from condorctl_core.ssh.session import Payload, Reply, Session
 from condorctl_core.ssh.session_pool import SessionPool
-from condorctl_core.ssh.backends import make_transport
 
 REMOTE_FORMAT = 1
 

@@ -24,7 +24,8 @@ class Outcome:
     lists new files that stayed on the node. `usage` has the executions of each command, by its
     position in the task. `node_root` is where the task's tree lay on the node.
     `retries` counts the tries that DAGMan had made before this one. `placed` has the outputs
-    and side files that stay on the access point, by their paths there.
+    and side files that stay on the access point, by their paths there. `spent` are the expendable
+    outputs that a DAG has used and deleted.
     """
 
     task: Task
@@ -42,6 +43,7 @@ class Outcome:
     retries: int = 0
     placed: Mapping[str, Facts] = field(default_factory=dict)
     traces: Traces = field(default_factory=Traces)
+    spent: frozenset[str] = frozenset()
 
     @property
     def succeeded(self) -> bool:

@@ -148,6 +148,7 @@ class Output:
     """A file or folder to hand back. A log comes back from a failed task too.
 
     It goes to `destination` on the laptop, or to the absolute `pool_path` on the access point.
+    If it `is_expendable`, later tasks can take it as a `TaskOutput` and nothing else needs it.
     """
 
     path: str
@@ -156,6 +157,7 @@ class Output:
     has_side_files: bool = True
     pool_path: str | None = None
     is_temporary: bool = False
+    is_expendable: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,23 @@
 """`--condorssh-detach`: turns the jobs that are left into the steps of a DAG."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter
 
 from snakemake.logging import logger
 
 from condorctl_core import Run
 from condorctl_core.errors import SubmitError, TaskError
-from snakemake_executor_plugin_condorssh.spare_copies import OldOutputs
 from condorctl_core.run.dag.step import Step, Throttle
 from condorctl_core.software.commands import CODE
 from condorctl_core.task import Task
 from condorctl_core.text import counted, printable, some_of
 from snakemake_executor_plugin_condorssh import internals
+from snakemake_executor_plugin_condorssh.expendable import is_used_only_by
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.render.task import Renderer, Rendering, members_of
 from snakemake_executor_plugin_condorssh.reporter import Reporter
+from snakemake_executor_plugin_condorssh.spare_copies import OldOutputs
 
 _BEHIND_OTHERS = "needs a job that waits"
 _GUESSES_MATTER = (
@@ -115,7 +116,7 @@ def _make_plan(
     plan = Plan()
     order = list(TopologicalSorter(parents).static_order())
     for job in order:
-        if reason := _obstacle(workflow, job, parents[job], plan):
+        if reason := _obstacle(workflow, renderer, job, parents[job], plan):
             plan.waiting[job] = reason
     # Before anything is evaluated, or params and resources would be computed from old files.
     candidates = [job for job in order if job not in plan.waiting]
@@ -138,10 +139,24 @@ def _make_plan(
         plan.steps[job] = Step(first, tuple(retries), after, _throttle(job, limits))
         for member in members_of(job):
             renderer.expect_outputs(member, first)
+    # What a checkpoint adds may need any temp() file.
+    if not any(member.rule.is_checkpoint for job in order for member in members_of(job)):
+        _mark_expendable(workflow, plan)
     return plan
 
 
-def _obstacle(workflow: Workflow, job: Job, parents: set[Job], plan: Plan) -> str | None:
+def _mark_expendable(workflow: Workflow, plan: Plan) -> None:
+    handed_over = {member for job in plan.steps for member in members_of(job)}
+    renderings = {rendering.task: rendering for rendering in plan.renderings}
+    for job, step in plan.steps.items():
+        outputs = renderings[step.task].expendable.items()
+        paths = (path for path, own in outputs if is_used_only_by(handed_over, workflow, *own))
+        plan.steps[job] = replace(step, expendable=tuple(paths))
+
+
+def _obstacle(
+    workflow: Workflow, renderer: Renderer, job: Job, parents: set[Job], plan: Plan
+) -> str | None:
     members = members_of(job)
     inputs = [file for member in members for file in member.input]
     if internals.scheduler.has_failed(workflow, job):
@@ -150,6 +165,8 @@ def _obstacle(workflow: Workflow, job: Job, parents: set[Job], plan: Plan) -> st
         return "depends on a checkpoint's result"
     if any(internals.jobs.awaits_queue(member) for member in members):
         return "takes its input from a queue"
+    if any(map(renderer.surroundings.is_spent, inputs)):
+        return "needs a temp() file that the last DAG has deleted"
     if job.is_local:
         return "runs on this machine"
     if any(

@@ -16,7 +16,7 @@ from snakemake.logging import logger
 from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
-from condorctl_core import Config, Outcome, Request, Run, Task
+from condorctl_core import Config, Outcome, Request, Run, Task, TaskOutput
 from condorctl_core.errors import (
     CondorctlError,
     ConfigError,
@@ -96,6 +96,7 @@ class Driver:
         run, renderer = self._connect()
         try:
             run.look_back()
+            internals.dag.overlook_outputs(self._workflow, renderer.surroundings.is_spent)
             if is_detaching and (running := run.running_dags):
                 logger.warning(
                     "Nothing was handed over, since a DAG is still running. To run a changed rule "
@@ -153,7 +154,7 @@ class Driver:
             renderer.updates.end(members_of(job), has_failed)
             renderer.interrupted_outputs.drop_duplicates(members_of(job))
             if task := self._tasks.pop(job, None):
-                run.release(task)
+                run.release(task, has_failed)
 
     def finish(self) -> None:
         connection = self._connection
@@ -287,6 +288,9 @@ class Driver:
     def _report(self, job: Job, rendering: Rendering, future: Future[Outcome]) -> None:
         with self._handing_on_errors():
             outcome, views, members = future.result(), rendering.views, rendering.members
+            for path, (_, file) in rendering.expendable.items():
+                source = TaskOutput(outcome.task, path) if path in outcome.spent else None
+                views.surroundings.note_spent(file, source)
             lack = second_try.lack_of(outcome)
             if outcome.succeeded:
                 outcome = aftermath.settle(views, members, outcome, self._reporter.say_once)

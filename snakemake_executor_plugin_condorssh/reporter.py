@@ -5,6 +5,7 @@ import re
 import sys
 import textwrap
 from collections.abc import Hashable
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -119,7 +120,8 @@ class Reporter:
             return
         _show(outcome.stderr, sys.stderr)
         self._note_node_paths(outcome)
-        if missing := [file for file in rendering.expected if not rendering.storage.exists(file)]:
+        expected = filterfalse(rendering.views.surroundings.is_spent, rendering.expected)
+        if missing := [file for file in expected if not rendering.storage.exists(file)]:
             # Snakemake would wait for them in vain, and hold up all other jobs meanwhile.
             self._fail(job, _missing_outputs(printable(name), missing, outcome))
             return

@@ -37,6 +37,7 @@ class Surroundings:
         self._pool_folders: dict[str, tuple[Catalog, str]] = {}
         self._expected: dict[str, TaskOutput] = {}
         self._withheld: set[str] = set()
+        self._spent: dict[str, TaskOutput] = {}
         self._expected_paths: list[str] = []
         self._expected_side_files = SideFiles(())
 
@@ -79,8 +80,17 @@ class Surroundings:
         """An earlier job of the DAG will write this file, and no later job can get it."""
         self._withheld.add(self.absolute(name))
 
+    def note_spent(self, name: str, source: TaskOutput | None) -> None:
+        """A DAG has deleted this file, and only its task knows what it held. None undoes that."""
+        self._spent.pop(self.absolute(name), None)
+        self._spent |= {self.absolute(name): source} if source else {}
+
+    def is_spent(self, name: str) -> bool:
+        return bool(self._spent) and self.absolute(name) in self._spent
+
     def expected(self, name: str) -> TaskOutput | None:
-        return self._expected.get(self.absolute(name))
+        path = self.absolute(name)
+        return self._expected.get(path) or self._spent.get(path)
 
     def elsewhere(self, path: str, job: Job) -> TaskOutput | PoolFile | None:
         """A file that is not on the laptop, and that the job may get without declaring it."""

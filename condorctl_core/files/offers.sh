@@ -21,6 +21,12 @@ offer() {
   [[ $1 != file ]] || echo "${2##*:}" >>"$_result.needs"
 }
 
+# A temp() output may be deleted, but not its side files.
+offer_file() {
+  offer file "$1" "$2"
+  [[ $2/ != "$_owner"/* ]] || echo "${1##*:}" >>"out/offers/${_offers[$_owner]}.own"
+}
+
 # The later job would lack what a link leads to, so it gets a copy in the link's place.
 offer_link() {
   local _real _copy=$_private/copy
@@ -80,7 +86,8 @@ make_offers() {
     mkdir out/offers || return
     while IFS= read -rd '' _kind && IFS= read -rd '' _detail && IFS= read -rd '' _path; do
       case $_kind in
-        file | folder) ! find_owner "$_path" || offer "$_kind" "$_detail" "$_path" ;;
+        file) ! find_owner "$_path" || offer_file "$_detail" "$_path" ;;
+        folder) ! find_owner "$_path" || offer folder "$_detail" "$_path" ;;
         link) ! find_owner "$_path" || offer_link "$_detail" "$_path" ;;
       esac || return
     done <"$_result"

@@ -115,8 +115,8 @@ class Store:
         _multiply(copies[digest] for digest in found)
         return found
 
-    def missing(self, digests: Collection[str]) -> set[str]:
-        reply = self._access_point.call(in_workdir(*in_chunks("store_missing", digests)))
+    def missing(self, digests: Collection[str], first: Sequence[str] = ()) -> set[str]:
+        reply = self._access_point.call(in_workdir(*first, *in_chunks("store_missing", digests)))
         return set(reply.decode().split())
 
     def holdings(self) -> tuple[list[Holding], set[str]]:

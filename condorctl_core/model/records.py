@@ -150,6 +150,8 @@ class TaskRecord:
     awaits: dict[str, AwaitedInput] = field(default_factory=dict)
     counted: list[str] | None = None
     received: dict[str, str | None] = field(default_factory=dict)
+    # The outputs that the DAG deletes once it has used them.
+    expendable: list[str] = field(default_factory=list)
 
     # How it ended. `fetching` and `delivered` are times, and `hold` is the value of a `Cause`.
     replaced_because: str | None = None

@@ -187,9 +187,9 @@ class Run:
         """Like `release`, for a result that another task is to take the place of."""
         self._release(self._numbers[task], cause)
 
-    def release(self, task: Task) -> None:
+    def release(self, task: Task, has_failed: bool = False) -> None:
         """Let the access point forget a task's result. Only needed with `keep_results`."""
-        self._release(self._numbers[task])
+        self._release(self._numbers[task], has_failed=has_failed)
 
     def close(self, completed: bool = False) -> None:
         """End the run and leave unfinished jobs in the queue, for the next run to adopt."""
@@ -276,10 +276,10 @@ class Run:
             case _:
                 self._crew.do(action)
 
-    def _release(self, number: int, cause: str | None = None) -> None:
+    def _release(self, number: int, cause: str | None = None, has_failed: bool = False) -> None:
         # The caller may have touched the files, which must not make us read them again.
         self._remember(self._unreleased.pop(number, {}))
-        self._loop.post(Released(number, cause))
+        self._loop.post(Released(number, cause, has_failed))
 
     def _remember(self, files: Mapping[Path, tuple[StoredFile, int]]) -> None:
         for path, (file, inode) in files.items():

@@ -2,8 +2,6 @@
 
 from abc import ABC, abstractmethod
 
-from condorctl_core.config import Config
-
 
 class Channel(ABC):
     """A running command. Its stderr is merged into its stdout.
@@ -40,5 +38,3 @@ class Transport(ABC):
     @abstractmethod
     def close(self) -> None:
         """End the login. A later `open` logs in again."""
-
-

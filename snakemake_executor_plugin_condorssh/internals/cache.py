@@ -24,6 +24,10 @@ def _cache(workflow: Workflow, job: Job) -> Any:
     return cache if cache and cache.output else None
 
 
+def may_be_cached(workflow: Workflow, job: Job) -> bool:
+    return bool(_cache(workflow, job))
+
+
 def is_cached(workflow: Workflow, job: Job) -> bool:
     cache = None if job.is_group() else _cache(workflow, job)
     return bool(cache and workflow.async_run(cache.exists(job)))

@@ -1,11 +1,13 @@
 """Snakemake's graph of jobs."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from snakemake_executor_plugin_condorssh.internals.names import (
     Feature,
     needs,
+    require,
 )
 from snakemake_executor_plugin_condorssh.internals.shapes import Job, Workflow
 
@@ -64,10 +66,28 @@ def is_unfinished(workflow: Workflow, job: Job) -> bool:
     return bool(workflow.dag.needrun(job) and not workflow.dag.finished(job))
 
 
-@needs(Feature.CORE, "dag:DAG.depending", "dag:DAG.targetfiles")
-def is_needed_outside(workflow: Workflow, job: Job, file: str, members: set[Job]) -> bool:
-    consumers = workflow.dag.depending[job].items()
-    return file in workflow.dag.targetfiles or any(
-        file in files and other not in members and is_unfinished(workflow, other)
-        for other, files in consumers
-    )
+@needs(Feature.CORE, "dag:DAG.depending")
+def users(workflow: Workflow, job: Job, file: str) -> list[Job]:
+    """The unfinished jobs that have this output of the job as input."""
+    later = workflow.dag.depending[job].items()
+    return [other for other, files in later if file in files and is_unfinished(workflow, other)]
+
+
+@needs(Feature.CORE, "dag:DAG.targetfiles")
+def is_target(workflow: Workflow, file: str) -> bool:
+    return file in workflow.dag.targetfiles
+
+
+@needs(Feature.DETACHING, "dag:DAG.check_and_touch_output")
+def overlook_outputs(workflow: Workflow, is_absent: Callable[[str], bool]) -> None:
+    """Snakemake would wait for these, as it does not for the temp() files inside a group."""
+    require(Feature.DETACHING)
+    check = workflow.dag.check_and_touch_output
+
+    async def check_the_others(job: Job, **options: Any) -> None:
+        if absent := list(filter(is_absent, job.output)):
+            ignored = options.get("ignore_missing_output")
+            options["ignore_missing_output"] = ignored is True or [*absent, *(ignored or ())]
+        await check(job, **options)
+
+    workflow.dag.check_and_touch_output = check_the_others

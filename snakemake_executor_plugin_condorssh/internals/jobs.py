@@ -2,7 +2,6 @@
 
 import inspect
 import types
-from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any
 
@@ -42,15 +41,17 @@ def computed_tmpdir(job: Job) -> object:
 @needs(Feature.CORE, "rules:Rule.expand_params")
 def params_given(job: Job, resources: Any) -> Any:
     """The job's params, if it had these resources."""
-    if not any(map(_takes_resources, filter(callable, job.rule.params))):
+    if not has_params_of(job, "resources"):
         return job.params
     stand_in = types.SimpleNamespace(resources=resources)
     return job.rule.expand_params(job.wildcards_dict, job.input, job.output, stand_in)[0]
 
 
-def _takes_resources(function: Callable[..., Any]) -> bool:
-    parameters = inspect.signature(function).parameters.values()
-    return any(one.name == "resources" or one.kind is one.VAR_KEYWORD for one in parameters)
+def has_params_of(job: Job, argument: str) -> bool:
+    """Whether a function among the params takes that argument."""
+    signatures = map(inspect.signature, filter(callable, job.rule.params))
+    parameters = (one for signature in signatures for one in signature.parameters.values())
+    return any(one.name == argument or one.kind is one.VAR_KEYWORD for one in parameters)
 
 
 def has_unknown_params(job: Job) -> bool:

@@ -8,6 +8,7 @@ from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.task import Checkpoint, Command, Folder, Output, Pipe, Request, Task, TaskOutput
 from snakemake_executor_plugin_condorssh import internals, resources
+from snakemake_executor_plugin_condorssh.expendable import is_expendable, is_used_only_by
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.paths import Project, Tree, is_device
 from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage, local_default_prefix
@@ -26,7 +27,10 @@ _TIMESTAMP = "/.snakemake_timestamp"
 
 @dataclass
 class Rendering:
-    """`members` are in the order of the task's commands. `expected` must exist afterwards."""
+    """`members` are in the order of the task's commands. `expected` must exist afterwards.
+
+    `expendable` has the member and the file for each such output, by its path in the task.
+    """
 
     task: Task
     members: list[Job]
@@ -37,6 +41,7 @@ class Rendering:
     views: Views
     is_lineage_cut: bool
     provisions: dict[Job, Provision]
+    expendable: dict[str, tuple[Job, str]]
 
 
 @dataclass
@@ -45,6 +50,7 @@ class _Products:
     transient: list[str] = field(default_factory=list)
     expected: list[str] = field(default_factory=list)
     places: dict[str, str] = field(default_factory=dict)
+    expendable: dict[str, tuple[Job, str]] = field(default_factory=dict)
 
 
 def members_of(job: Job) -> list[Job]:
@@ -183,6 +189,7 @@ class Renderer:
             self.views,
             builder.lineage.is_cut,
             provisions,
+            products.expendable,
         )
 
     def expect_outputs(self, member: Job, task: Task) -> None:
@@ -255,6 +262,9 @@ class Renderer:
                 is_log = file in logs
                 output = Output(path, destination, is_log or keeps_failed, has_side_files)
                 output = replace(output, is_temporary=internals.files.is_temporary(workflow, file))
+                if not is_log and is_expendable(workflow, member, file):
+                    output = replace(output, is_expendable=True)
+                    products.expendable[path] = member, file
                 if stored := self.storage.stored(file):
                     output = replace(output, destination=None, pool_path=stored.pool_path)
                 products.outputs[path] = output
@@ -265,9 +275,10 @@ class Renderer:
     def _stays_on_node(self, member: Job, file: str, members: list[Job]) -> bool:
         if internals.files.is_flagged(file, "pipe", "service", "nodelocal"):
             return True
-        is_temp = internals.files.is_temporary(self._workflow, file)
-        return is_temp and not internals.dag.is_needed_outside(
-            self._workflow, member, file, {*members}
+        return (
+            internals.files.is_temporary(self._workflow, file)
+            and not internals.dag.is_target(self._workflow, file)
+            and is_used_only_by(members, self._workflow, member, file)
         )
 
 

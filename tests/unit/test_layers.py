@@ -59,7 +59,9 @@ FRONT_ENDS = ("cli.", "jobs.", "report.")
 )
 def test_a_layer_imports_nothing_above_it(layer, above):
     own = {module: names for module, names in core_graph().items() if module.startswith(layer)}
-    assert own and [name for names in own.values() for name in names if name.startswith(above)] == []
+    assert (
+        own and [name for names in own.values() for name in names if name.startswith(above)] == []
+    )
 
 
 def test_the_machine_and_the_model_know_no_clock_file_or_thread():

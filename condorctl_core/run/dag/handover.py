@@ -98,6 +98,8 @@ class Handover:
             if isinstance(entry, Awaited) and isinstance(source, TaskOutput):
                 self._offers[source.task][entry.path] = entry.offer
                 self._takers[source.task].add(f"{job} {entry.offer}\n")
+        for path in step.expendable:
+            self._offers[step.task][path] = Awaited(prepared.key, path).offer
         for parent in step.parents() if step.task.view else ():
             offer = self._offers[parent]["."] = f"lineage-{self._ids[parent]}"
             self._takers[parent].add(f"{job} {offer}\n")
@@ -110,6 +112,7 @@ class Handover:
         job = new_job(context, [prepared], Attempt(), one)
         job.record.dagman, job.record.log = self._dagman.id, self._dagman.log
         job.record.parents = [self._ids[parent] for parent in step.parents()]
+        job.tasks[0].expendable = list(step.expendable)
         note_awaited_inputs(job.tasks[0], prepared, self._ids)
         self._jobs.append(job)
         return job, one
@@ -123,6 +126,9 @@ class Handover:
             # HTCondor would not make an empty folder.
             "made/.keep": b"",
         }
+        if step.expendable:
+            offers = (self._offers[step.task][path] for path in step.expendable)
+            files["expendable"] = "".join(f"{offer}\n" for offer in offers).encode()
         ready, previous = [], None
         for number, task in enumerate((step.task, *step.retries)):
             if task is previous:

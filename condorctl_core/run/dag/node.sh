@@ -9,6 +9,8 @@
 #   try-<n>/     the submit text and manifest to use once its command has failed n times
 #   takers       "<job> <offer>" for each output that a later job waits for
 #   made/        the offers and files of earlier jobs; see files/offers.sh
+#   expendable   the offers of its outputs that are deleted once they are used
+#   spends       the digests of such outputs that it has made or takes
 #   counts       how often the command has failed, and how often a node
 
 dag=$2 folder=jobs/$3
@@ -32,7 +34,7 @@ link_to_taker() {
 
 # Files are needed before they enter the store, so that nothing drops them.
 pass_on() {
-  [ -s "$folder/takers" ] || return 0
+  [ -s "$folder/takers" ] || [ -s "$folder/expendable" ] || return 0
   { ls "$folder"/out/files* && { ! [ -f "$folder/out/bundle.tar" ] || tar -tf "$folder/out/bundle.tar"; }; } |
     only_digests >>"$folder/needs" && (job_admit_outputs "${folder#jobs/}") || return
   while read -r taker offer; do
@@ -46,6 +48,32 @@ pass_on() {
   done <"$folder/takers"
 }
 
+# Prints the digests of the job's expendable outputs, and tells their takers of them.
+expendable_files() {
+  [ -f "$folder/expendable" ] || return 0
+  while read -r offer; do
+    own=$folder/out/offers/$offer.own
+    [ -f "$own" ] || continue
+    only_digests <"$own"
+    while read -r taker taken; do
+      [ "$taken" != "$offer" ] || ! [ -d "jobs/$taker" ] || only_digests <"$own" >>"jobs/$taker/spends"
+    done <"$folder/takers"
+  done <"$folder/expendable"
+}
+
+# From now on the job needs only its lasting outputs. The store keeps what another job needs, so an
+# expendable file goes when its last taker gets here. A link among the outputs may lead to one.
+spend() {
+  [ -f "$folder/expendable" ] || [ -f "$folder/spends" ] || return 0
+  tr ':\0' '[\n*]' <"$folder/out/0.result" >"$folder/words" || return
+  while read -r word; do [ "$word" != link ] || return 0; done <"$folder/words"
+  expendable_files | sort | tee -a "$folder/spends" >"$folder/own" &&
+    only_digests <"$folder/words" | sort | comm -23 - "$folder/own" >"$folder/lasting" &&
+    mv "$folder/lasting" "$folder/needs" || return
+  # shellcheck disable=SC2046 # digests hold no spaces
+  store_drop $(sort -u "$folder/spends")
+}
+
 # The laptop leaves a job alone until this event says that its last try is over.
 announce() {
   printf '008 (000.000.000) %s condorssh: %s is over after %s retries\n...\n' \
@@ -56,6 +84,7 @@ after() {
   node_retries=$1 retries=$2 keep_going=$3 returned=$4 verdict='' earlier=$failures
   ! [ -f "$folder/out/verdict" ] || read -r verdict <"$folder/out/verdict"
   if [ "$returned $verdict" = "0 succeeded" ] && pass_on; then
+    spend
     announce "$earlier"
     exit 0
   elif [ "$verdict" = misled ]; then

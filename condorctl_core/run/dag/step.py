@@ -17,13 +17,15 @@ class Throttle:
 class Step:
     """`retries` has the task for each further try, which may differ in commands and request.
 
-    It starts after the makers of its inputs, and after the tasks in `after`.
+    It starts after the makers of its inputs, and after the tasks in `after`. The outputs with the
+    paths `expendable` are deleted once all steps that take them have succeeded.
     """
 
     task: Task
     retries: tuple[Task, ...] = ()
     after: tuple[Task, ...] = ()
     throttle: Throttle | None = None
+    expendable: tuple[str, ...] = ()
 
     def parents(self) -> list[Task]:
         sources = self.task.inputs.values()

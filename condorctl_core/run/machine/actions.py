@@ -186,7 +186,7 @@ class Fetch:
 
 @dataclass(frozen=True)
 class ToDeliver:
-    """`where` has the node and the job, for a message."""
+    """`where` has the node and the job, for a message. The `expendable` outputs may be gone."""
 
     number: int
     position: Position
@@ -194,6 +194,7 @@ class ToDeliver:
     report: Report
     end: End
     where: str
+    expendable: Sequence[str] = ()
 
     @property
     def size(self) -> int:

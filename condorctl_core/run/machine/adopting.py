@@ -99,12 +99,12 @@ def pass_on_delivery(state: RunState, task: TaskState) -> Actions:
         yield SaveUnlessTaken([(child.record, child.tasks[0]) for child in children])
 
 
-def close_the_spent(state: RunState) -> Actions:
+def close_the_used(state: RunState) -> Actions:
     """Jobs whose results were used, but that were not tidied away. DAGMan's goes with its nodes."""
     is_open = {job: any(task.is_open for task in job.tasks) for job in state.earlier}
     needed = {job.dagman for job in state.earlier if is_open[job] and job.is_queued}
-    spent = (job for job in state.earlier if not is_open[job] and job.id not in needed)
-    yield from close(state, [(job, []) for job in spent])
+    used = (job for job in state.earlier if not is_open[job] and job.id not in needed)
+    yield from close(state, [(job, []) for job in used])
 
 
 def drop_the_unclaimed(state: RunState) -> Actions:
@@ -119,7 +119,7 @@ def drop_the_unclaimed(state: RunState) -> Actions:
             "left alone. `condorctl-core queue` lists them."
         )
     yield from close(state, own)
-    yield from close_the_spent(state)
+    yield from close_the_used(state)
 
 
 def _descendants(state: RunState, job: JobState) -> Iterator[Closing]:

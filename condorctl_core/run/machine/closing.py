@@ -50,14 +50,28 @@ def take_over(state: RunState, jobs: Iterable[JobState]) -> Actions:
         yield TakeOver(claims)
 
 
-def release(state: RunState, task: TaskState, cause: str | None = None) -> Actions:
+def release(
+    state: RunState, task: TaskState, cause: str | None = None, has_failed: bool = False
+) -> Actions:
+    """While a spent output's users are not all collected, a later run would miss that file, and
+    ask for its maker and all after it. So those stay until the run is complete."""
     if not task.has_ended:
         return
     job, record = task.job, task.record
     task.prepared = task.job = task.record = task.rebuild = None
-    if job and record:
+    if not (job and record):
+        return
+    may_be_missed = task.spent or not state.spent_jobs.keys().isdisjoint(job.record.parents)
+    if may_be_missed and not (cause or has_failed or record.failure):
+        state.spent_jobs[job.id], job.is_kept = (job, [record]), True
+    else:
         record.replaced_because = cause
         yield from close(state, [(job, [record])])
+
+
+def close_spent_jobs(state: RunState) -> Actions:
+    closings, state.spent_jobs = state.spent_jobs.values(), {}
+    yield from close(state, closings)
 
 
 def withdraw(state: RunState, jobs: Sequence[JobState]) -> Actions:

@@ -10,7 +10,7 @@ from condorctl_core.model.progress import State
 from condorctl_core.model.records import TaskRecord
 from condorctl_core.outcome import Outcome
 from condorctl_core.run.fetching import Report
-from condorctl_core.run.machine import adopting, closing, starting
+from condorctl_core.run.machine import adopting, closing, remaking, starting
 from condorctl_core.run.machine.actions import (
     Actions,
     Deliver,
@@ -75,7 +75,11 @@ def judge(state: RunState, fetched: Fetched) -> Actions:
             retries.append((task, verdict))
             continue
         position, snapshot = (task.job.id, task.record.position), task.prepared.snapshot
-        deliveries.append(ToDeliver(number, position, snapshot, report, verdict, ending.where))
+        wanted = {output.path for output in task.task.outputs if not output.is_expendable}
+        expendable = [path for path in task.record.expendable if path not in wanted]
+        deliveries.append(
+            ToDeliver(number, position, snapshot, report, verdict, ending.where, expendable)
+        )
     yield from _retry(state, retries)
     if deliveries:
         yield Deliver(deliveries)
@@ -98,8 +102,9 @@ def finish(state: RunState, delivered: Delivered) -> Actions:
     record.failure, record.advice, record.delivered = end.failure, end.advice, delivered.time
     task.made, task.report = delivered.made, None
     yield from adopting.pass_on_delivery(state, task)
-    yield Resolve(task.number, outcome, delivered.files)
-    yield from starting.let_followers_go(state, task)
+    if delivered.spent:
+        remaking.note_spent(state, task, delivered.spent)
+    yield from starting.resolve(state, task, Resolve(task.number, outcome, delivered.files))
     if task.awaits_release:
         return
     if all(output.destination or output.pool_path for output in task.task.outputs):
@@ -168,6 +173,7 @@ def _outcome(task: TaskState, end: End, delivered: Delivered) -> Outcome:
         retries=ending.progress.retries,
         placed=delivered.placed,
         traces=result.traces,
+        spent=delivered.spent,
     )
 
 

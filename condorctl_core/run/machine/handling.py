@@ -61,8 +61,9 @@ def _handle(state: RunState, message: Message) -> Actions:  # noqa: C901 - one c
             yield from ending.judge(state, message)
         case messages.Delivered():
             yield from ending.finish(state, message)
-        case messages.Released(number, cause):
-            yield from closing.release(state, state.tasks[number], cause)
+        case messages.Released(number, cause, has_failed):
+            yield from closing.release(state, state.tasks[number], cause, has_failed)
+            yield from starting.resume(state, 0) if state.spent_jobs else ()
         case messages.Removed():
             yield from _close_the_removed(state)
         case messages.Closed(ids):
@@ -118,7 +119,7 @@ def _end_look_back(state: RunState) -> Actions:
     state.is_looking_back, state.has_looked_back = False, True
     tasks, state.held_back = state.held_back, []
     yield EndLookBack()
-    yield from adopting.close_the_spent(state)
+    yield from adopting.close_the_used(state)
     yield from starting.start(state, tasks)
 
 
@@ -162,6 +163,7 @@ def _begin_to_end(state: RunState, how: str) -> Actions:
 
 def _end(state: RunState) -> Actions:
     if state.ending == "complete":
+        yield from closing.close_spent_jobs(state)
         yield from adopting.drop_the_unclaimed(state)
     if state.ending != "cancel":
         yield from _close_the_rest(state)

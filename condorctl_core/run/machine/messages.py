@@ -45,6 +45,7 @@ class Released:
 
     number: int
     cause: str | None = None
+    has_failed: bool = False
 
 
 @dataclass(frozen=True)
@@ -195,6 +196,7 @@ class Delivered:
     """`end` is the verdict, or else why the result was refused. `files` have their inodes.
 
     `placed` are outputs that got a user's path on the access point, and `copies` their digests.
+    `spent` are the expendable outputs that were gone.
     """
 
     number: int
@@ -204,6 +206,7 @@ class Delivered:
     made: Mapping[str, Made | PoolFile] = field(default_factory=dict)
     placed: Mapping[str, Facts] = field(default_factory=dict)
     copies: frozenset[str] = frozenset()
+    spent: frozenset[str] = frozenset()
     has_lost_an_output: bool = False
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from condorctl_core.model.records import Attempt
 from condorctl_core.outcome import Outcome
-from condorctl_core.run.machine import adopting
+from condorctl_core.run.machine import adopting, remaking
 from condorctl_core.run.machine.actions import (
     Actions,
     Plan,
@@ -57,13 +57,23 @@ def start(state: RunState, tasks: Sequence[TaskState]) -> Actions:
 
 def plan(state: RunState, tasks: Iterable[TaskState], suspects: Iterable[str] = ()) -> Actions:
     """Each starts with the memory and disk that another task of its name has needed."""
-    orders = []
+    orders, lacking, remakes = [], [], list[TaskState]()
     for task in tasks:
         assert task.prepared
+        if remaking.spent_makers(task):
+            lacking.append(task)
+            remakes += remaking.await_remakes(state, task)
+            continue
         task.attempt = at_least(task.attempt, state.learned.get(task.task.name))
         orders.append(ToPlan(task.number, task.prepared, task.attempt, task.rebuild))
     if orders:
         yield Plan(orders, frozenset(suspects))
+    for remake in remakes:
+        yield Say(
+            f"{printable(remake.task.title)} runs again, for a file that the DAG has deleted."
+        )
+    if lacking:
+        yield from start(state, [task for task in (*remakes, *lacking) if not task.waits_for])
 
 
 def at_least(attempt: Attempt, other: Attempt | None) -> Attempt:
@@ -108,12 +118,14 @@ def fail(state: RunState, tasks: Sequence[TaskState], reason: str, preface: str 
     """For tasks that have no job."""
     state.refusals += [] if state.follows_its_jobs else [preface + reason]
     for task in tasks:
-        yield Resolve(task.number, Outcome(task.task, "could not be submitted.", reason))
         task.prepared = None
-        yield from let_followers_go(state, task)
+        outcome = Outcome(task.task, "could not be submitted.", reason)
+        yield from resolve(state, task, Resolve(task.number, outcome))
 
 
-def let_followers_go(state: RunState, task: TaskState) -> Actions:
+def resolve(state: RunState, task: TaskState, resolution: Resolve) -> Actions:
+    """Tell whoever asked for the task, and let its followers go."""
+    yield from remaking.check(state, task, resolution.outcome) if task.original else [resolution]
     task.has_ended, followers, task.followers = True, task.followers, []
     for follower in followers:
         follower.waits_for.remove(task)

@@ -43,6 +43,13 @@ class TaskState:
     has_ended: bool = False
     made: Mapping[str, Made | PoolFile] = field(default_factory=dict)
 
+    # The outputs that a DAG has deleted, and whether anything depends on their exact contents.
+    spent: frozenset[str] = frozenset()
+    must_be_equal: bool = True
+    # The task that makes them again, and in that one, this.
+    remake: "TaskState | None" = None
+    original: "TaskState | None" = None
+
 
 @dataclass(eq=False)
 class JobState(Job):
@@ -79,6 +86,8 @@ class RunState:
         default_factory=dict
     )
     children: dict[str, list[JobState]] = field(default_factory=dict)
+    # Released, but a later run would ask for them again; see `closing.release`.
+    spent_jobs: dict[str, tuple[JobState, Sequence[TaskRecord]]] = field(default_factory=dict)
     is_looking_back: bool = False
     has_looked_back: bool = True
     held_back: list[TaskState] = field(default_factory=list)

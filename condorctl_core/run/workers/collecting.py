@@ -41,7 +41,7 @@ _STREAM_BYTES = 8 * MB
 _IMPOSSIBLE_NAME = (errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL, errno.EEXIST, errno.EISDIR)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Outputs:
     """Where one task's files go: `destinations` on the laptop, `pool_paths` on the access point."""
 
@@ -51,6 +51,7 @@ class _Outputs:
     pool_paths: dict[str, str] = field(default_factory=dict)
     placed: dict[str, Facts] = field(default_factory=dict)
     copies: frozenset[str] = frozenset()
+    spent: frozenset[str] = frozenset()
 
     @property
     def task(self) -> Task:
@@ -94,6 +95,7 @@ class Collecting:
             ) from None
 
     def _deliver(self, each: list[_Outputs]) -> None:
+        self._leave_out_the_spent([outputs for outputs in each if outputs.order.expendable])
         deliveries = {self._prepared_delivery(outputs): outputs for outputs in each}
         requests = admission((outputs.order.position[0], outputs.result) for outputs in each)
         some_stay = any(not one.destination for outputs in each for one in outputs.task.outputs)
@@ -114,6 +116,23 @@ class Collecting:
                 late = overtaken(outputs.task, outputs.result, outputs.destinations)
                 files = delivery.finish(without=late)
             self._report(outputs, files)
+
+    def _leave_out_the_spent(self, each: Sequence[_Outputs]) -> None:
+        """What is still there once it is pinned stays there, and is downloaded."""
+        if not each:
+            return
+        pins = admission((outputs.order.position[0], outputs.result) for outputs in each).requests
+        files = {
+            (outputs, top, entry.digest)
+            for outputs in each
+            for path, entry in outputs.result.made.items()
+            if isinstance(entry, StoredFile) and (top := top_of(path, outputs.order.expendable))
+        }
+        missing = self._context.store.missing({digest for *_, digest in files}, first=pins)
+        for outputs, top, digest in files:
+            if digest in missing and top in outputs.destinations:
+                del outputs.destinations[top]
+                outputs.spent |= {top}
 
     def _place(self, deliveries: dict[Delivery, _Outputs]) -> set[Delivery]:
         """Give outputs their paths on the access point. Gives the deliveries that lack a file."""
@@ -175,6 +194,7 @@ class Collecting:
                 _made(outputs, files) if is_success else {},
                 outputs.placed,
                 outputs.copies,
+                outputs.spent,
             )
         )
 

@@ -1,0 +1,81 @@
+"""Makes again what a DAG has used and deleted, if a task needs a new job after all.
+
+Its maker has its outcome already, so a copy of it runs that delivers nothing.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from condorctl_core.files.contents import Contents
+from condorctl_core.files.delivery import top_of
+from condorctl_core.files.snapshot import StoredFile
+from condorctl_core.outcome import Outcome
+from condorctl_core.run.machine.actions import Actions, Say
+from condorctl_core.run.machine.closing import close_spent_jobs
+from condorctl_core.run.machine.state import RunState, TaskState
+from condorctl_core.task import Task, TaskOutput
+from condorctl_core.text import printable
+
+
+def note_spent(state: RunState, task: TaskState, spent: frozenset[str]) -> None:
+    """Not every command gives the same bytes twice. That is harmless only if all that remains of
+    the first time is what the one user made of them, which is about to be replaced."""
+    assert task.job
+    logs = {output.path for output in task.task.outputs if output.is_log}
+    files = (path for path, entry in task.made.items() if isinstance(entry, StoredFile))
+    has_left_more = any(not top_of(path, spent | logs) for path in files)
+    task.spent = spent
+    task.must_be_equal = has_left_more or len(state.children.get(task.job.id, ())) != 1
+
+
+def spent_makers(task: TaskState) -> set[Task]:
+    if not any(maker.spent for maker in task.makers.values()):
+        return set()
+    sources = (one for one in task.task.inputs.values() if isinstance(one, TaskOutput))
+    return {source.task for source in sources if source.path in task.makers[source.task].spent}
+
+
+def await_remakes(state: RunState, task: TaskState) -> Iterator[TaskState]:
+    """Gives those that are new."""
+    makers = dict(task.makers)
+    for own in spent_makers(task):
+        maker = makers[own]
+        if not maker.remake:
+            maker.remake = state.tasks[~maker.number] = _copy(maker)
+            yield maker.remake
+        makers[own] = maker.remake
+        if not maker.remake.has_ended:
+            task.waits_for.add(maker.remake)
+            maker.remake.followers.append(task)
+    task.makers, task.prepared = makers, None
+
+
+def check(state: RunState, remake: TaskState, outcome: Outcome) -> Actions:
+    """If it will not do, its followers fail, and the next run adopts no job with spent outputs."""
+    original = remake.original
+    assert original
+    before, after = Contents(original.made), Contents(remake.made)
+    is_equal = all(before.fingerprint(path) == after.fingerprint(path) for path in original.spent)
+    if outcome.failure:
+        problem = f"That failed: {outcome.message}"
+    elif outcome.traces.needed or outcome.traces.changed:
+        problem = "It used files that its rule does not declare."
+    elif original.must_be_equal and not is_equal:
+        problem = "That gave other contents, which do not fit the results made from the first."
+    else:
+        return
+    remake.made = {}
+    yield Say(
+        f"{printable(remake.task.title)} was repeated for a temporary file. {problem}\n"
+        "Run the same command again. It then repeats all that depends on that file."
+    )
+    yield from close_spent_jobs(state)
+
+
+def _copy(maker: TaskState) -> TaskState:
+    task = maker.task
+    outputs = tuple(
+        replace(own, destination=None, pool_path=None, is_expendable=False) for own in task.outputs
+    )
+    task = replace(task, outputs=outputs, view=task.view and replace(task.view, open_folders={}))
+    return TaskState(~maker.number, task, None, maker.makers, awaits_release=False, original=maker)

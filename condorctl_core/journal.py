@@ -5,7 +5,7 @@ import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -116,6 +116,15 @@ class Journal:
             values = [_stored(name, value) for name, value in equal.items()]
             rows = self._database.execute(query, values).fetchall()
         return [_record_of(kind, row) for row in rows]
+
+    def amend(self, records: Iterable[JobRecord], *keys: str) -> None:
+        """Save the jobs' ids and these fields. Another process may have changed the rest."""
+        with self.transaction():
+            for own in records:
+                for stored in self.find(JobRecord, id=own.id):
+                    if keys or stored.job_id != own.job_id:
+                        changes = {key: getattr(own, key) for key in ("cluster", "proc", *keys)}
+                        self.save([replace(stored, **changes)])
 
     def delete_run(self, run_id: str) -> None:
         """Forget a run, and the jobs that it was the last to look after."""

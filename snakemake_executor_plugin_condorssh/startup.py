@@ -11,7 +11,6 @@ from snakemake.logging import logger
 from snakemake_interface_executor_plugins.settings import SharedFSUsage
 
 from snakemake_executor_plugin_condorssh import internals, variables
-from snakemake_executor_plugin_condorssh.executor import Executor
 from snakemake_executor_plugin_condorssh.internals import Workflow
 from snakemake_storage_plugin_condorssh import StorageProvider
 
@@ -60,7 +59,8 @@ def prepared_late(workflow: Workflow) -> Iterator[None]:
 def _prepared(workflow: Workflow) -> Iterator[None]:
     _share_the_filesystem(workflow)
     # A job that a killed run had half recorded is adopted again, so this costs no work.
-    internals.execution.rerun_incomplete(workflow)
+    if internals.execution.rerun_incomplete(workflow):
+        internals.execution.after_dag(workflow, partial(_mention_incomplete, workflow))
 
     with ExitStack() as stack:
         _prepared_workflows.add(id(workflow))
@@ -76,6 +76,14 @@ def _prepared(workflow: Workflow) -> Iterator[None]:
 
         internals.execution.before_dag(workflow, prepare)
         yield
+
+
+def _mention_incomplete(workflow: Workflow) -> None:
+    outputs = (file for job in internals.dag.unfinished_jobs(workflow) for file in job.output)
+    existing = list(filter(os.path.exists, outputs))
+    is_ignored = workflow.execution_settings.ignore_incomplete
+    if not is_ignored and internals.files.marked_incomplete(workflow, existing):
+        logger.warning("Incomplete outputs are made again, as with --rerun-incomplete.")
 
 
 def _share_the_filesystem(workflow: Workflow) -> None:
@@ -100,9 +108,9 @@ def _hooked(workflow: Workflow) -> Iterator[None]:
 
 
 def _schedule(workflow: Workflow, executor: object, run_scheduler: Callable[[], bool]) -> bool:
-    """Under --dry-run and --touch, the executor is one of Snakemake's."""
-    if isinstance(executor, Executor):
-        return executor.schedule(run_scheduler)
+    """Under --dry-run and --touch, the executor is one of Snakemake's, with no `schedule`."""
+    if schedule := getattr(executor, "schedule", None):
+        return bool(schedule(run_scheduler))
     if workflow.dryrun:
         from snakemake_executor_plugin_condorssh.software_survey import for_a_dry_run
 

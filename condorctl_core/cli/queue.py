@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -47,7 +47,7 @@ def queue(
 
     with Journal() as journal, ExitStack() as stack:
         points = [stack.enter_context(AccessPoint(one)) for one in _pools(journal, config)]
-        listings = [Listing(access_point, journal, list_all) for access_point in points]
+        listings = [stack.enter_context(closing(Listing(one, journal, list_all))) for one in points]
         shown = None
         while True:
             entries = [entry for listing in listings for entry in listing.refresh()]

@@ -13,12 +13,11 @@ def release(job_id: IdArgument, config: JobConfigOption = None) -> None:
     Example:
       condorctl-core release 5000
     """
-    from condorctl_core.jobs import control
     from condorctl_core.jobs.tracking import track
 
     with track(job_id, config) as tracker:
-        control.release(tracker.context, tracker.dagmen)
-        if released := control.release(tracker.context, tracker.jobs):
+        tracker.run.release(tracker.dagmen)
+        if released := tracker.run.release(tracker.jobs):
             say(f"Released {counted(len(released), 'job')} of {job_id}.")
         else:
             say(f"No job of {job_id} is held: {summary(tracker.jobs)}.")

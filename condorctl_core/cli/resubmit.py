@@ -41,6 +41,6 @@ def resubmit(
     changes = {name: value for name, value in request.items() if value}
     with track(job_id, config) as tracker:
         jobs = control.worth_repeating(tracker.context, tracker.jobs, bool(changes))
-        submitted = control.resubmit(tracker.context, jobs, changes, keep_policy=config is None)
+        submitted = control.resubmit(tracker.run, jobs, changes, keep_policy=config is None)
     announce(submitted.jobs)
     submitted.raise_problems()

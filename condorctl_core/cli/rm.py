@@ -29,8 +29,8 @@ def rm(
 
     for job_id, tracker in track_each(job_ids, config):
         # DAGMan first, or it would start the others again.
-        control.remove(tracker.context, tracker.dagmen)
-        removed = control.remove(tracker.context, tracker.jobs)
+        tracker.run.remove(tracker.dagmen)
+        removed = tracker.run.remove(tracker.jobs)
         if removed:
             say(f"Removed {counted(len(removed), 'job')} of {job_id}.")
         else:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from condorctl_core.cli.job_options import JobOptions, with_job_options
@@ -12,8 +13,8 @@ from condorctl_core.text import counted, some_of
 
 if TYPE_CHECKING:
     from condorctl_core.access_point import AccessPoint
-    from condorctl_core.jobs.submitting import Submitted
     from condorctl_core.model.job import Job
+    from condorctl_core.run.submitting import Submitted
 
 _SHOWN_COMMANDS = 20
 
@@ -38,7 +39,7 @@ def print_dry_run(job: JobOptions, outputs: Sequence[str]) -> None:
     from condorctl_core.config_file import load_config
     from condorctl_core.jobs.description import make_tasks
     from condorctl_core.jobs.program import Probe
-    from condorctl_core.jobs.submitting import submit_text
+    from condorctl_core.run.submitting import submit_text
     from condorctl_core.software.editable import ROOT_VARIABLE
     from condorctl_core.task import ROOT
 
@@ -56,12 +57,13 @@ def queue_job(
     access_point: "AccessPoint", job: JobOptions, outputs: Sequence[str], is_patient: bool = False
 ) -> "Submitted":
     """With `is_patient`, a lost link is waited out once the login has worked."""
-    from condorctl_core.jobs import submitting
     from condorctl_core.jobs.description import make_tasks
+    from condorctl_core.jobs.program import probe_path
+    from condorctl_core.run import submitting
 
     config, options = access_point.config, submit_words(job.submit_options)
     description = job.description(outputs, config)
-    tasks = make_tasks(description, config, lambda path: submitting.probe_path(access_point, path))
+    tasks = make_tasks(description, config, partial(probe_path, access_point))
     if is_patient:
         access_point.call(":")
         access_point.be_patient()

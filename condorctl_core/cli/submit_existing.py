@@ -31,7 +31,8 @@ def submit_existing(
       condorctl-core submit-existing /home/ada/fit/job.sub
       condorctl-core submit-existing --upload job.sub
     """
-    from condorctl_core.jobs import existing, submitting, uploading
+    from condorctl_core.jobs import existing, program, uploading
+    from condorctl_core.run import submitting
 
     options = submit_words(submit_options)
     if upload and not Path(file).is_file():
@@ -39,7 +40,7 @@ def submit_existing(
     with connect(config) as access_point, shown_traffic() as traffic:
         if not upload:
             relative = file.removeprefix("~/")
-            found = submitting.probe_path(access_point, relative)
+            found = program.probe_path(access_point, relative)
             if not found.is_file:
                 raise TaskError(
                     f"{file} is no readable file on {access_point.config.address}. Correct the "

@@ -84,6 +84,8 @@ make_offers() {
   for (( ; $#; )); do _offers[$1]=$2 && shift 2; done
   if ((_status == 0 && ${#_offers[@]})); then
     mkdir out/offers || return
+    # a.bai goes with a.bam, and not with a.log.
+    for _path in "${!_offers[@]}"; do [[ $_path == . ]] || _stems[${_path%.*}]=$_path; done
     while IFS= read -rd '' _kind && IFS= read -rd '' _detail && IFS= read -rd '' _path; do
       case $_kind in
         file) ! find_owner "$_path" || offer_file "$_detail" "$_path" ;;

@@ -626,6 +626,9 @@ if [[ -e manifest/job ]]; then rm -rf out bundled && mkdir -p out/files; else ta
 . manifest/job
 [[ ! $_is_packed ]] || sweep
 if [[ -d bundled ]]; then
-  (cd bundled && tar -cf ../out/bundle.tar -T list) || rm -f out/*.result
+  # Not every BusyBox has -T, and a command line has room for only some 25,000 digests.
+  # shellcheck disable=SC2046
+  (cd bundled && { tar -cf ../out/bundle.tar -T list 2>/dev/null || tar -cf ../out/bundle.tar $(<list); }) ||
+    rm -f out/*.result
 fi
 exit "$_job_status"

@@ -17,12 +17,13 @@ from condorctl_core.files.store import Store, in_chunks
 from condorctl_core.folders import cache_folder
 from condorctl_core.jobs.listing import is_dealt_with
 from condorctl_core.jobs.lookup import is_on_pool, load_jobs
-from condorctl_core.jobs.tracking import Tracker, context_of, settled
+from condorctl_core.jobs.tracking import Tracker
 from condorctl_core.journal import Journal
 from condorctl_core.liveness import is_alive
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.records import JobRecord, RunRecord
+from condorctl_core.run.attached import context_of
 
 _DAY = 24 * 3600
 _CACHE_SECONDS = 30 * _DAY
@@ -115,8 +116,9 @@ class Cleaner:
         if not records:
             return []
         with context_of(self._access_point, run) as context:
-            jobs = settled(context, load_jobs(self._journal, records))
-            Tracker(context, jobs).look()
+            tracker = Tracker(context, load_jobs(self._journal, records))
+            tracker.run.look()
+        jobs = [job for job in tracker.all_jobs if job.record.owner == run.id]
         spent: list[Job] = []
         for job in jobs:
             is_wanted = job.was_submitted and any(task.is_open for task in job.tasks)

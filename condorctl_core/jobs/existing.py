@@ -13,6 +13,7 @@ from condorctl_core.condor.classad import literal
 from condorctl_core.condor.schedd import Receipt
 from condorctl_core.condor.submit import RUN_ATTRIBUTE
 from condorctl_core.errors import ScheddUnavailableError, SubmitError
+from condorctl_core.liveness import is_alive
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.paths import event_log
@@ -120,6 +121,17 @@ def submit_file(context: Context, job: Job, file: str, options: Sequence[str]) -
     if receipt.message:
         context.warn_once(receipt.message, f"condor_submit says: {receipt.message}")
     return jobs
+
+
+def with_receipts(context: Context, jobs: Sequence[Job]) -> list[Job]:
+    """The jobs, and the further ones of a user's submit file whose answer was never recorded."""
+    more: list[Job] = []
+    for job in jobs:
+        record = job.record
+        is_unanswered = record.is_foreign and record.is_open and record.batch and not record.job_id
+        if is_unanswered and not is_alive(record.owner):
+            more += record_receipt(context, job, context.schedd.settle(record.batch))[1:]
+    return [*jobs, *more]
 
 
 def record_receipt(context: Context, first: Job, receipt: Receipt) -> list[Job]:

@@ -2,18 +2,19 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from condorctl_core.access_point import AccessPoint
+from condorctl_core.jobs.existing import with_receipts
 from condorctl_core.jobs.lookup import is_on_pool, load_jobs
-from condorctl_core.jobs.tracking import amend, context_of, settled
 from condorctl_core.jobs.verdicts import state_word
 from condorctl_core.journal import Journal
 from condorctl_core.liveness import is_alive
 from condorctl_core.model.job import Job
-from condorctl_core.model.progress import State
+from condorctl_core.model.progress import RECONCILE_SECONDS, State
 from condorctl_core.model.records import Ad, JobId, JobRecord, RunRecord
-from condorctl_core.run.watcher import RECONCILE_SECONDS, Watcher
+from condorctl_core.run.attached import AttachedRun, context_of
 
 _CPU_ATTRIBUTES = ("RemoteUserCpu", "RemoteSysCpu")
 
@@ -47,10 +48,14 @@ class Listing:
         self._journal = journal
         self._filter = {} if with_closed else {"is_open": True}
         self._jobs: dict[str, Job] = {}
-        self._watchers: dict[str, Watcher] = {}
+        self._attached: dict[str, AttachedRun] = {}
+        self._contexts = ExitStack()
         self._ads: dict[tuple[str, JobId | None], Ad] = {}
         self._next_query = 0.0
         self.has_live_run = False
+
+    def close(self) -> None:
+        self._contexts.close()
 
     def refresh(self) -> list[Entry]:
         config = self._access_point.config
@@ -59,13 +64,13 @@ class Listing:
         self.has_live_run = any(run.ended is None and is_alive(run.id) for run in runs)
         jobs = [(job, run) for run in runs for job in self._jobs_of(run) if not job.is_dagman]
         is_due = time.monotonic() >= self._next_query
-        for name, watcher in self._watchers.items():
-            watcher.catch_up()
+        for name, attached in self._attached.items():
+            attached.catch_up()
             if is_due:
                 self._next_query = time.monotonic() + RECONCILE_SECONDS
-                ads = watcher.reconcile(_CPU_ATTRIBUTES)
+                ads = attached.reconcile(_CPU_ATTRIBUTES)
                 self._ads |= {(name, job_id): ad for job_id, ad in ads.items()}
-        amend(self._journal, (job for job, _ in jobs if job.dagman))
+        self._journal.amend(job.record for job, _ in jobs if job.dagman)
         return [Entry(job, run, self._cpu_seconds(job, run)) for job, run in jobs]
 
     def _jobs_of(self, run: RunRecord) -> Iterable[Job]:
@@ -73,13 +78,12 @@ class Listing:
         is_sending = run.ended is None and is_alive(run.id)
         sent = (one for one in records if one.batch or one.queued or not is_sending)
         if new := [record for record in sent if record.id not in self._jobs]:
-            with context_of(self._access_point, run) as context:
-                jobs = settled(context, load_jobs(self._journal, new))
-                if run.schedd not in self._watchers:
-                    self._watchers[run.schedd] = Watcher(context.schedd, "", lambda _: None)
-            jobs = [job for job in jobs if job.was_submitted]
-            self._watchers[run.schedd].watch([job for job in jobs if job.is_queued])
-            self._jobs |= {job.id: job for job in jobs}
+            if run.schedd not in self._attached:
+                context = self._contexts.enter_context(context_of(self._access_point, run))
+                self._attached[run.schedd] = AttachedRun(context)
+            attached = self._attached[run.schedd]
+            jobs = attached.attach(with_receipts(attached.context, load_jobs(self._journal, new)))
+            self._jobs |= {job.id: job for job in jobs if job.was_submitted}
             records = self._journal.find(JobRecord, owner=run.id, **self._filter)
         for record in sorted(records, key=lambda one: (one.cluster or 0, one.proc or 0)):
             if job := self._jobs.get(record.id):

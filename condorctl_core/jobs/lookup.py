@@ -13,14 +13,12 @@ from condorctl_core.errors import UnknownJobError
 from condorctl_core.journal import Journal
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import Progress, State
-from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
+from condorctl_core.model.records import ENDING_KEYS, JobRecord, RunRecord, TaskRecord
 from condorctl_core.run.context import pool_identity
 from condorctl_core.text import printable
 
 _RUN_ID = re.compile(r"[0-9a-f]{16}")
 _JOB_ID = re.compile(r"([0-9]{1,12})(?:\.([0-9]{1,12}))?")
-# What the journal keeps of a job that has ended, so that its log need not be read again.
-ENDING_KEYS = ("node", "exit_code", "signal", "reason", "moments", "usage")
 
 
 @dataclass

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from condorctl_core.access_point import AccessPoint, words
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.software import laptop
@@ -95,3 +96,9 @@ def _on_the_pool(script: str, config: Config, probe: Callable[[str], Probe]) -> 
 def in_tree(path: str) -> str:
     """A word for the shell that names a path of the task."""
     return shlex.quote(f"{ROOT}/{path}")
+
+
+def probe_path(access_point: AccessPoint, path: str) -> Probe:
+    reply = access_point.call(words("probe_path", path)).decode(errors="surrogateescape")
+    home, _, kind = reply.partition("\n")
+    return Probe(home, bool(kind))

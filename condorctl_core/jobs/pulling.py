@@ -18,7 +18,7 @@ from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.jobs.description import WORKDIR
 from condorctl_core.jobs.existing import gathering
 from condorctl_core.jobs.layout import Wishes, free_place, place_link
-from condorctl_core.jobs.tracking import amend, is_active
+from condorctl_core.jobs.tracking import is_active
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
@@ -226,4 +226,4 @@ def _mark_collected(context: Context, jobs: Sequence[Job]) -> None:
     over = [job for job in jobs if job.progress.state is not State.HELD]
     for job in over:
         job.record.is_collected = True
-    amend(context.journal, over, "is_collected")
+    context.journal.amend((job.record for job in over), "is_collected")

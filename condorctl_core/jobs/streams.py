@@ -13,7 +13,6 @@ from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import TaskRecord
 from condorctl_core.run.context import Context
-from condorctl_core.run.watcher import RECONCILE_SECONDS
 from condorctl_core.ssh.session import Reply
 from condorctl_core.units import MB
 
@@ -127,16 +126,12 @@ class Stream:
 def follow(tracker: Tracker, streams: list[Stream]) -> None:
     """Show what the tracker's one job prints, until it is over or held."""
     [job] = tracker.jobs
-    tracker.context.access_point.be_patient()
-    next_check = time.monotonic() + RECONCILE_SECONDS
-    while is_active(job):
-        if job.progress.state is State.RUNNING:
-            for stream in streams:
+    with tracker.run.following():
+        while is_active(job):
+            for stream in streams if job.progress.state is State.RUNNING else ():
                 stream.catch_up()
-        time.sleep(_PAUSE_SECONDS + sum(one.last_size for one in streams) / _BYTES_PER_SECOND)
-        tracker.watcher.catch_up()
-        if time.monotonic() > next_check:
-            next_check = time.monotonic() + RECONCILE_SECONDS
-            tracker.watcher.reconcile()
+            time.sleep(_PAUSE_SECONDS + sum(one.last_size for one in streams) / _BYTES_PER_SECOND)
+            tracker.run.await_news(0)
+    tracker.context.access_point.be_patient()
     for stream in streams:
         stream.catch_up()

@@ -47,6 +47,9 @@ _STATE_AFTER = {
 # A job in any other status, such as one that waits for shared files, is yet to start.
 _STATE_OF_STATUS = {3: State.REMOVED, 4: State.EXITED, 5: State.HELD}
 _STATE_OF_STATUS |= dict.fromkeys((2, 6, 7), State.RUNNING)
+
+# How often the queue is asked what the log may have missed, and for which attributes.
+RECONCILE_SECONDS = 60
 AD_ATTRIBUTES = (
     *("JobStatus", "HoldReason", "HoldReasonCode", "HoldReasonSubCode", "RemoveReason"),
     *("ExitCode", "ExitSignal", "RemoteHost", "LastRemoteHost"),

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
 Ad = dict[str, Any]
+# What a record keeps of a job that has ended, so that its log need not be read again.
+ENDING_KEYS = ("node", "exit_code", "signal", "reason", "moments", "usage")
 
 
 class JobId(NamedTuple):

@@ -6,8 +6,9 @@ One thread does that at a time: the loop's own, and before its start or after it
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 from condorctl_core.journal import Journal
@@ -53,11 +54,18 @@ class Loop:
         if self._thread.is_alive() and threading.current_thread() is not self._thread:
             self._thread.join()
 
-    def work_off(self, message: Message) -> None:
-        """In the caller's thread, with all that follows from it."""
-        self.post(message)
+    def work_off(self, *messages: Message) -> None:
+        """In the caller's thread: these, all that were posted, and all that follow from them."""
+        for message in messages:
+            self.post(message)
         while not self._inbox.empty():
             self._handle_waiting()
+
+    def work_off_next(self, seconds: float | None) -> None:
+        """Like `work_off`, but first wait this long for a worker to post something."""
+        with suppress(Empty):
+            self._handle_waiting(seconds)
+        self.work_off()
 
     def _work(self) -> None:
         while self._is_running or not self._inbox.empty():
@@ -66,10 +74,10 @@ class Loop:
             except Exception as error:  # noqa: BLE001 - handed on, or the run would wait for ever
                 self.post(Failed(error))
 
-    def _handle_waiting(self) -> None:
+    def _handle_waiting(self, seconds: float | None = None) -> None:
         """All messages that have piled up share one write to the journal."""
         actions: list[Action] = []
-        item = self._inbox.get()
+        item = self._inbox.get(timeout=seconds)
         for _ in range(self._inbox.qsize()):
             if callable(item):
                 break

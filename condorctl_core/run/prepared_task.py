@@ -60,10 +60,14 @@ class PreparedTask:
 
 @dataclass(frozen=True)
 class Maker:
-    """A task whose outputs another needs: what it has `made` or, in a DAG, its `key`."""
+    """A task whose outputs another needs: what it has `made` or, in a DAG, its `key`.
+
+    `problem` says why they may not be used.
+    """
 
     made: Mapping[str, Made | PoolFile] = field(default_factory=dict)
     key: str | None = None
+    problem: str | None = None
 
 
 class Preparer:
@@ -128,6 +132,8 @@ def _made_inputs(task: Task, makers: Mapping[Task, Maker]) -> dict[str, Entry]:
         if not isinstance(source, TaskOutput):
             continue
         maker = makers.get(source.task, Maker())
+        if maker.problem:
+            raise TaskError(maker.problem)
         if maker.key:
             entries[path] = Awaited(maker.key, source.path)
             continue

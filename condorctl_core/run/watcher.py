@@ -12,12 +12,10 @@ from condorctl_core.condor.schedd import Schedd, any_of
 from condorctl_core.condor.submit import JOB_ATTRIBUTE, RUN_ATTRIBUTE
 from condorctl_core.model.events import EventReader
 from condorctl_core.model.job import Job
-from condorctl_core.model.progress import AD_ATTRIBUTES, Progress, State
+from condorctl_core.model.progress import AD_ATTRIBUTES, RECONCILE_SECONDS, Progress, State
 from condorctl_core.model.records import Ad, JobId
 from condorctl_core.run.followed_log import FollowedLog
 from condorctl_core.ssh.session import Reply
-
-RECONCILE_SECONDS = 60
 
 # The follower on the access point ends after this long, and is started again by the laptop.
 _WINDOW_SECONDS = 10

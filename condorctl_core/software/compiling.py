@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +11,12 @@ from condorctl_core.errors import SoftwareError
 from condorctl_core.outcome import Outcome, tail
 from condorctl_core.software import building, sdists
 from condorctl_core.software.cache import downloads_folder, file_digest, fingerprint_of
-from condorctl_core.software.conda import from_conda_forge
 from condorctl_core.software.editable import COMPILED_SOURCE
 from condorctl_core.software.logins import without_logins
 from condorctl_core.software.requirements import Requirements, local_path, project_files
 from condorctl_core.software.target import Target
 from condorctl_core.software.uv_program import for_nodes, uv
-from condorctl_core.task import Command, LaptopFile, Output, Task
+from condorctl_core.task import Command, LaptopFile, Output, Software, Task
 from condorctl_core.text import some_of
 
 # By the end of a name in the source archive.
@@ -31,6 +30,10 @@ _TOOLS = {
 # The jobs that use the wheel do not have the compiler's libraries.
 _LINKING = "-static-libgcc -static-libstdc++ -static-libgfortran"
 _BUILD = "python -m pip wheel -q --no-index --no-deps --no-build-isolation -w wheel ./source/* >&2"
+
+
+# Gives the tools for a build. They are an environment, which may itself need wheels.
+FromCondaForge = Callable[..., Software]
 
 
 @dataclass
@@ -56,6 +59,7 @@ class Compiler:
     python: tuple[int, ...]
     target: Target
     context: Requirements
+    from_conda_forge: FromCondaForge
 
     def wheels(self, pins: Sequence[str]) -> list[Path]:
         """Each is made once. The error names all that cannot be."""
@@ -111,13 +115,13 @@ class Compiler:
         pip = [*self.context.index_options, *sdist.build_requirements()]
         python = f"python={self.python[0]}.{self.python[1]}"
         software = [
-            from_conda_forge(
+            self.from_conda_forge(
                 f"that builds {order.name}", python, {"pip": pip}, folder=self.context.folder
             )
         ]
         if tools:
             sysroot = f"sysroot_{self.target.subdir}<={self.target.glibc}"
-            software.insert(0, from_conda_forge("of compilers", sysroot, *tools))
+            software.insert(0, self.from_conda_forge("of compilers", sysroot, *tools))
         return Task(
             name="compile",
             label=order.name,

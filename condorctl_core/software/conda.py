@@ -112,7 +112,9 @@ class CondaEnvironment:
                     "Add that, or take those packages from a conda channel."
                 )
             if definition.pip:
-                site = wheels.Site(tree, linked.site_packages, linked.python, target)
+                site = wheels.Site(
+                    tree, linked.site_packages, linked.python, target, from_conda_forge
+                )
                 site.install(self._requirements)
             has_python = linked.python >= OLDEST_USABLE_PYTHON
             variables = variable_lines(tree, definition.variables)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from condorctl_core.software.activation import EXPORT_PATH, EXPORT_PYTHON
 from condorctl_core.software.cache import cached_build, fingerprint_of
-from condorctl_core.software.conda import CondaEnvironment
+from condorctl_core.software.conda import CondaEnvironment, from_conda_forge
 from condorctl_core.software.editable import sources_of
 from condorctl_core.software.installation import Installation, own_python
 from condorctl_core.software.installed import Installed
@@ -133,7 +133,7 @@ class _Packages:
 
         with Tree(folder) as tree:
             path = f"lib/python{self._version}/site-packages"
-            site = wheels.Site(tree, path, self.python.version, target)
+            site = wheels.Site(tree, path, self.python.version, target, from_conda_forge)
             site.mirror(*self.python.with_dependencies(self.roots, target.machine))
             for name in ("python3", f"python{self._version}"):
                 tree.entries[f"bin/{name}"] = Symlink("python")

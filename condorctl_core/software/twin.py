@@ -19,6 +19,7 @@ from condorctl_core.software.activation import (
     variable_lines,
 )
 from condorctl_core.software.cache import cached_build, fingerprint_of
+from condorctl_core.software.conda import from_conda_forge
 from condorctl_core.software.editable import on_node
 from condorctl_core.software.installed import Installed
 from condorctl_core.software.logins import without_logins
@@ -197,7 +198,7 @@ class Twin:
                 linked = linking.link(tree, list(map(self._nearest_copy, packages)), python)
                 if installed:
                     _, lacking = self.prefix.python.with_dependencies(installed, target.machine)
-                    site = wheels.Site(tree, linked.site_packages, python, target)
+                    site = wheels.Site(tree, linked.site_packages, python, target, from_conda_forge)
                     site.mirror(sorted(installed, key=lambda one: one.name), lacking)
                 variables = variable_lines(tree, {})
                 activate = activation_script(variables, has_python=False, is_alone=True)

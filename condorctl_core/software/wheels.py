@@ -19,7 +19,7 @@ from packaging.utils import canonicalize_name
 from condorctl_core.errors import SoftwareError
 from condorctl_core.software import building, editable
 from condorctl_core.software.cache import downloads_folder
-from condorctl_core.software.compiling import Compiler
+from condorctl_core.software.compiling import Compiler, FromCondaForge
 from condorctl_core.software.installed import Installed
 from condorctl_core.software.requirements import Requirements, local_path
 from condorctl_core.software.target import Target
@@ -44,6 +44,7 @@ class Site:
     path: str
     python: tuple[int, ...]
     target: Target
+    from_conda_forge: FromCondaForge
 
     def install(self, wanted: Requirements) -> None:
         """Like pip, this keeps what the tree already has, unless a requirement rules it out."""
@@ -101,7 +102,7 @@ class Site:
     def _install_pins(
         self, pins: Sequence[str], sources: Sequence[str], context: Requirements
     ) -> None:
-        wheels = Compiler(self.python, self.target, context).wheels(sources)
+        wheels = Compiler(self.python, self.target, context, self.from_conda_forge).wheels(sources)
         lines = [*(pin for pin in pins if pin not in sources), *map(Path.as_uri, wheels)]
         if lines:
             self._install([*context.index_options, *lines], context, _ONLY_WHEELS, "--no-deps")

@@ -42,9 +42,22 @@ def before_dag(workflow: Workflow, action: Callable[[], None]) -> None:
     workflow._build_dag = build_dag
 
 
+@needs(Feature.CORE, "workflow:Workflow._build_dag")
+def after_dag(workflow: Workflow, action: Callable[[], None]) -> None:
+    build = workflow._build_dag
+
+    def build_dag() -> None:
+        build()
+        action()
+
+    workflow._build_dag = build_dag
+
+
 @needs(Feature.CORE, "settings.types:DAGSettings.force_incomplete")
-def rerun_incomplete(workflow: Workflow) -> None:
-    workflow.dag_settings.force_incomplete = True
+def rerun_incomplete(workflow: Workflow) -> bool:
+    """Gives whether that changes anything."""
+    was_on, workflow.dag_settings.force_incomplete = workflow.dag_settings.force_incomplete, True
+    return not was_on
 
 
 @needs(Feature.DETACHING, "workflow:Workflow._onsuccess")

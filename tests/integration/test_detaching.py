@@ -7,10 +7,10 @@ import signal
 import pytest
 
 from support.cli import condorctl
+from support.dags import DETACH, await_dagman, detach, nodes
 from support.pool import wait_for
 from support.workflow import GATED, NEEDS_300_MB, TIGHT
 
-DETACH = "--condorssh-detach"
 FOUR_LEVELS = """
     rule all:
         input: "summary.txt"
@@ -44,21 +44,6 @@ CHAIN = """
         output: "first"
         shell: "echo made >first"
     """
-
-
-def detach(project, *arguments):
-    """Gives the run's id, and what Snakemake printed."""
-    output = project.run(DETACH, *arguments)
-    return re.search(r"condorctl-core rm (\w+)", output)[1], output
-
-
-def await_dagman(project):
-    wait_for(lambda: not project.queue(), "the end of the DAG", seconds=200)
-
-
-def nodes(project, rule=None):
-    ads = (ad for ad in project.ads() if "DAGNodeName" in ad)
-    return [ad for ad in ads if rule in (None, ad["DAGNodeName"].rpartition("_")[0])]
 
 
 def states(project):

@@ -51,6 +51,7 @@ def test_each_function_lists_the_private_names_that_it_uses():
 def dry_run(folder, missing, target):
     """With a Snakemake in which that name is said to be missing."""
     (folder / "Snakefile").write_text(SNAKEFILE)
+    (folder / "step.py").touch()
     code = (
         "from snakemake_executor_plugin_condorssh.internals import names\n"
         "exists = names._exists\n"

@@ -1,6 +1,7 @@
-"""The core knows nothing of Snakemake, and the plugin nothing of SSH or submit text."""
+"""Who may import what."""
 
 import ast
+import functools
 import subprocess
 import sys
 from graphlib import TopologicalSorter
@@ -12,12 +13,18 @@ import condorctl_core
 import snakemake_executor_plugin_condorssh as plugin
 
 CORE, PLUGIN = Path(condorctl_core.__file__).parent, Path(plugin.__file__).parent
+FRONT_ENDS = ("cli.", "jobs.", "report.")
 
 
+@functools.cache
 def nodes(package):
-    for file in package.rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
-            yield file.relative_to(package).as_posix(), node
+    """Each module, import and attribute, with its file."""
+    return [
+        (file.relative_to(package).as_posix(), node)
+        for file in package.rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.Module | ast.Import | ast.ImportFrom | ast.Attribute)
+    ]
 
 
 def imports(package):
@@ -31,21 +38,54 @@ def imports(package):
     return found
 
 
-def core_graph():
-    """For each module of the core, those that it imports anywhere."""
-    modules = {file: file.removesuffix(".py").replace("/", ".") for file, _ in nodes(CORE)}
+def graph_of(package):
+    """For each module of the package, those of the package that it imports anywhere."""
+    modules = {file: file.removesuffix(".py").replace("/", ".") for file, _ in nodes(package)}
     graph = {module: set() for module in modules.values()}
-    for file, name in imports(CORE):
-        name = name.removeprefix("condorctl_core.")
-        graph[modules[file]] |= {name, name.rpartition(".")[0]} & graph.keys()
+    for file, name in imports(package):
+        graph[modules[file]] |= modules_named(name.removeprefix(f"{package.name}."), graph)
     return graph
 
 
-def test_the_core_has_no_import_circle():
-    assert "run.run" in TopologicalSorter(core_graph()).static_order()
+def modules_named(name, modules):
+    """`name` is a module's, or that of something in a module or in a package's __init__.py."""
+    owner = name.rpartition(".")[0]
+    candidates = name, f"{name}.__init__", owner, f"{owner}.__init__"
+    return set([one for one in candidates if one in modules][:1])
 
 
-FRONT_ENDS = ("cli.", "jobs.", "report.")
+@pytest.mark.parametrize("package", [CORE, PLUGIN])
+def test_no_import_goes_in_a_circle(package):
+    assert len(list(TopologicalSorter(graph_of(package)).static_order())) > 50
+
+
+# The surface that docs/design.md states.
+RUN = {"run.run", "run.submitting", "run.attached"}
+RUN |= {"run.context", "run.dag.step", "run.fetching", "run.order"}
+FOR_THE_PLUGIN = {
+    *("config", "config_file", "errors", "folders", "liveness", "outcome", "task", "text", "units"),
+    *("run.run", "run.dag.step", "report.summary", "pool_files.catalog"),
+    *(f"files.{name}" for name in ("credentials", "delivery", "outlines", "side_files")),
+    *("files.snapshot", "files.usage"),
+}
+
+
+def test_commands_and_reports_use_only_the_surface_of_a_run():
+    used = {
+        name
+        for own, names in graph_of(CORE).items()
+        if own.startswith(FRONT_ENDS)
+        for name in names
+    }
+    assert {name for name in used if name.startswith("run.")} <= RUN
+
+
+def test_the_plugin_uses_only_the_surface_of_the_core():
+    core = graph_of(CORE)
+    names = (name for _, name in imports(PLUGIN) if name.startswith("condorctl_core."))
+    used = {own for name in names for own in modules_named(name.partition(".")[2], core)}
+    assert {name for name in used if not name.startswith("software.")} <= FOR_THE_PLUGIN
+    assert [one for one in imports(PLUGIN) if one[1].startswith(("paramiko", "subprocess"))] == []
 
 
 @pytest.mark.parametrize(
@@ -58,7 +98,7 @@ FRONT_ENDS = ("cli.", "jobs.", "report.")
     ],
 )
 def test_a_layer_imports_nothing_above_it(layer, above):
-    own = {module: names for module, names in core_graph().items() if module.startswith(layer)}
+    own = {module: names for module, names in graph_of(CORE).items() if module.startswith(layer)}
     assert (
         own and [name for names in own.values() for name in names if name.startswith(above)] == []
     )
@@ -72,12 +112,6 @@ def test_the_machine_and_the_model_know_no_clock_file_or_thread():
 
 def test_the_core_never_imports_snakemake():
     assert [entry for entry in imports(CORE) if entry[1].startswith("snakemake")] == []
-
-
-def test_the_plugin_never_touches_ssh_or_submit_text():
-    below = ("ssh", "condor", "access_point", "journal", "run.machine", "run.workers", "run.loop")
-    forbidden = ("paramiko", "subprocess", *(f"condorctl_core.{name}" for name in below))
-    assert [entry for entry in imports(PLUGIN) if entry[1].startswith(forbidden)] == []
 
 
 def test_the_storage_provider_uses_only_snakemakes_interface():

@@ -42,10 +42,10 @@ def note_delivery(
     contents = Contents({**_without(maker, maker.task.concurrent), **made})
     delivered = functools.cache(contents.fingerprint)
     outputs = {output.path for output in maker.task.outputs}
-    owners, families = SideFiles(outputs), dict[str | None, list[str]]()
+    side_files, families = SideFiles(outputs), dict[str, list[str]]()
     for path in made:
         if path in outputs or posixpath.dirname(path) not in made:
-            for owner in {path, owners.owner(path)} & outputs:
+            for owner in {path, *side_files.owners(path)} & outputs:
                 families.setdefault(owner, []).append(path)
     for taker in takers:
         awaits = taker.awaits

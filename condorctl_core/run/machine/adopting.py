@@ -23,10 +23,10 @@ Likenesses = Mapping[Position, Likeness]
 
 
 def inherit(state: RunState, jobs: Iterable[Job]) -> None:
-    for job in (JobState(one.record, one.tasks) for one in jobs):
+    for job in (JobState(one.record, one.tasks, one.progress) for one in jobs):
         state.jobs[job.id], state.has_looked_back = job, False
         state.earlier.append(job)
-        if job.record.batch and job.record.job_id is None:
+        if job.record.is_open and job.record.batch and job.record.job_id is None:
             state.unanswered.setdefault(job.record.batch, []).append(job)
         for parent in job.record.parents:
             state.children.setdefault(parent, []).append(job)
@@ -48,7 +48,7 @@ def begin_to_look_back(state: RunState) -> Actions:
 
 def look_back_once_settled(state: RunState) -> Actions:
     if state.is_looking_back and not state.unanswered:
-        yield LookBack([job.copy() for job in state.earlier if job.was_submitted])
+        yield LookBack([job.copy() for job in state.earlier if job.is_queued])
 
 
 def running_dags(state: RunState) -> list[str]:

@@ -10,7 +10,7 @@ from condorctl_core.files.contents import Contents
 from condorctl_core.files.delivery import top_of
 from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.outcome import Outcome
-from condorctl_core.run.machine.actions import Actions, Say
+from condorctl_core.run.machine.actions import Actions
 from condorctl_core.run.machine.closing import close_spent_jobs
 from condorctl_core.run.machine.state import RunState, TaskState
 from condorctl_core.task import Task, TaskOutput
@@ -58,16 +58,16 @@ def check(state: RunState, remake: TaskState, outcome: Outcome) -> Actions:
     is_equal = all(before.fingerprint(path) == after.fingerprint(path) for path in original.spent)
     if outcome.failure:
         problem = f"That failed: {outcome.message}"
-    elif outcome.traces.needed or outcome.traces.changed:
+    elif outcome.traces.needed:
         problem = "It used files that its rule does not declare."
     elif original.must_be_equal and not is_equal:
         problem = "That gave other contents, which do not fit the results made from the first."
     else:
         return
-    remake.made = {}
-    yield Say(
-        f"{printable(remake.task.title)} was repeated for a temporary file. {problem}\n"
-        "Run the same command again. It then repeats all that depends on that file."
+    remake.problem = (
+        f"It needs a temporary file that the DAG has deleted, so {printable(remake.task.title)} "
+        f"ran again. {problem}\nRun the same command again. It then repeats all that depends on "
+        "that file."
     )
     yield from close_spent_jobs(state)
 

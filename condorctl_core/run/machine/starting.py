@@ -194,7 +194,7 @@ def _will_make_room(state: RunState) -> bool:
 
 
 def _to_prepare(state: RunState, task: TaskState) -> ToPrepare:
-    makers = {own: Maker(made=maker.made) for own, maker in task.makers.items()}
+    makers = {own: Maker(maker.made, problem=maker.problem) for own, maker in task.makers.items()}
     earlier = adopting.to_compare_with(state, task.task)
     return ToPrepare(task.number, task.task, makers, earlier, task.stale)
 

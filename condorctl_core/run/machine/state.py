@@ -46,9 +46,10 @@ class TaskState:
     # The outputs that a DAG has deleted, and whether anything depends on their exact contents.
     spent: frozenset[str] = frozenset()
     must_be_equal: bool = True
-    # The task that makes them again, and in that one, this.
+    # The task that makes them again, and in that one, this and why its result will not do.
     remake: "TaskState | None" = None
     original: "TaskState | None" = None
+    problem: str | None = None
 
 
 @dataclass(eq=False)
@@ -121,6 +122,11 @@ class RunState:
     def follows_its_jobs(self) -> bool:
         """A command only queues them. It tries nothing again, as the user is there to decide."""
         return self.run.kind == "workflow"
+
+    @property
+    def is_attached(self) -> bool:
+        """Such a run only follows jobs of others, and has no record of its own."""
+        return not self.run.id
 
     def removable(self) -> list[JobState]:
         """What a cancel concerns. A DAG goes on: it was detached on purpose."""

@@ -4,7 +4,9 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
+from condorctl_core.model.paths import event_log
 from condorctl_core.run.context import Context
 from condorctl_core.run.machine import actions
 from condorctl_core.run.machine.actions import Action, Close, Plan, Send, ToDeliver
@@ -74,7 +76,7 @@ class ThreadedCrew(Crew):
             post(Failed(error))
 
         self._preparing = Preparing(context, preparer, post, fail)
-        self._watching = Watching(context, post, fail)
+        self._watching = Watching(context, event_log(context.run.id), post, fail)
         self._collecting = Collecting(context, self.store_limit, post)
         self._plan = Worker("plan", self.sending.plan, fail)
         self._plan_larger = Worker("plan larger", self.sending.plan, fail)
@@ -125,20 +127,15 @@ class ThreadedCrew(Crew):
 
     def stop(self, seconds: float) -> None:
         """Waits only for a submission that is under way."""
-        workers = (
-            *(
-                self._preparing.small,
-                self._preparing.large,
-                self._plan,
-                self._send,
-                self._send_large,
-            ),
-            *(self._ask_the_schedd, self._watching.follower, self._fetch, self._deliver),
-            *(self._deliver_large, self._close, self._close_at_once, self._plan_larger),
-        )
+        workers: list[Worker[Any]] = [
+            self._preparing.small,
+            self._preparing.large,
+            self._watching.follower,
+        ]
+        workers += (own for own in vars(self).values() if isinstance(own, Worker))
         for worker in workers:
             worker.stop()
-        self._watching.watcher.stop()
+        self._watching.stop()
         self.queuing.stop(seconds)
         self._context.access_point.interrupt()
         for worker in workers:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.run.context import Context
 from condorctl_core.run.machine.messages import JobNews, LookedBack, News, Post
@@ -11,10 +10,12 @@ from condorctl_core.run.workers.worker import Worker
 
 
 class Watching:
-    def __init__(self, context: Context, post: Post, on_error: Callable[[Exception], None]) -> None:
+    def __init__(
+        self, context: Context, main_log: str, post: Post, on_error: Callable[[Exception], None]
+    ) -> None:
         self._post = post
         self._is_following = False
-        self.watcher = Watcher(context.schedd, paths.event_log(context.run.id), self._report)
+        self.watcher = Watcher(context.schedd, main_log, self._report)
         self.follower: Worker[bool] = Worker("follow", lambda _: self.watcher.follow(), on_error)
 
     def look_back(self, jobs: Sequence[Job]) -> None:
@@ -29,6 +30,10 @@ class Watching:
         if not self._is_following:
             self._is_following = True
             self.follower.put([True])
+
+    def stop(self) -> None:
+        self.follower.stop()
+        self.watcher.stop()
 
     def _report(self, jobs: list[Job]) -> None:
         # Under the lock, newer news can never be posted before older.

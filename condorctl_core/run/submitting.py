@@ -1,20 +1,20 @@
 """Queues the tasks of one command, and leaves them there."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-from condorctl_core.access_point import AccessPoint, words
+from condorctl_core.access_point import AccessPoint
 from condorctl_core.condor.submit import render
 from condorctl_core.config import Config
 from condorctl_core.errors import LinkError, SubmitError
 from condorctl_core.files.digests import DigestCache
 from condorctl_core.files.traffic import Traffic
-from condorctl_core.jobs.program import Probe
 from condorctl_core.liveness import SignOfLife
 from condorctl_core.model.job import Job
-from condorctl_core.model.records import Attempt
+from condorctl_core.model.records import Attempt, JobRecord
 from condorctl_core.outcome import Outcome
 from condorctl_core.pool_files import lending
 from condorctl_core.run.builder import Builder
@@ -23,9 +23,11 @@ from condorctl_core.run.loop import Loop
 from condorctl_core.run.machine import messages
 from condorctl_core.run.machine.state import RunState
 from condorctl_core.run.opening import close_context, open_context
-from condorctl_core.run.prepared_job import prepare_job
+from condorctl_core.run.order import ORDER_FILE, Order
+from condorctl_core.run.prepared_job import PreparedJob, prepare_job
 from condorctl_core.run.prepared_task import Preparer
 from condorctl_core.run.run import Run
+from condorctl_core.run.staging import note_request
 from condorctl_core.run.workers.crew import Crew
 from condorctl_core.task import Task
 
@@ -43,7 +45,7 @@ class Submitted:
             raise SubmitError("\n".join(list(dict.fromkeys(self.problems))[:5]))
 
 
-def queue(context: Context, first: messages.Submitted | messages.Planned) -> Submitted:
+def _queue(context: Context, first: messages.Submitted | messages.Planned) -> Submitted:
     """Runs a workflow's state machine, in this thread, until the jobs are in the queue."""
     state = RunState(context.run, context.config)
     loop = Loop(state, context.journal, lambda action: crew.do(action))
@@ -87,7 +89,16 @@ def submit(
         builder = Builder(context.arch, partial(_run_and_wait, access_point))
         prepared = map(Preparer(context.config, context.digests, builder).prepare, tasks)
         new = [messages.NewTask(n, one.task, prepared=one) for n, one in enumerate(prepared)]
-        return queue(context, messages.Submitted(new))
+        return _queue(context, messages.Submitted(new))
+
+
+def repeat(
+    context: Context, jobs: Sequence[Job], orders: Sequence[Order], changes: Mapping[str, int]
+) -> tuple[Submitted, list[JobRecord]]:
+    """Queue a copy of each job, with `changes` to its request. Gives the record of each too."""
+    context.options = orders[0].options
+    copies = [_copy(context, *pair, changes) for pair in zip(jobs, orders, strict=True)]
+    return _queue(context, messages.Planned(copies)), [copy.record for copy in copies]
 
 
 def submit_text(tasks: Sequence[Task], config: Config) -> str:
@@ -101,10 +112,17 @@ def submit_text(tasks: Sequence[Task], config: Config) -> str:
     return render([job.submission for job in jobs], config, new_id())
 
 
-def probe_path(access_point: AccessPoint, path: str) -> Probe:
-    reply = access_point.call(words("probe_path", path)).decode(errors="surrogateescape")
-    home, _, kind = reply.partition("\n")
-    return Probe(home, bool(kind))
+def _copy(context: Context, job: Job, order: Order, changes: Mapping[str, int]) -> messages.NewJob:
+    request = replace(order.submission.request, **changes)  # type: ignore[arg-type]
+    submission = replace(order.submission, id=new_id(), request=request, pin=None)
+    record = JobRecord(submission.id, context.run.id, context.run.id, created=time.time())
+    record.checkpoints, record.is_late = job.record.checkpoints, job.record.is_late
+    note_request(record, request)
+    tasks = [replace(task, job=record.id, is_open=True) for task in job.tasks]
+    files = {ORDER_FILE: Order.of(submission, context.config, context.options).encode()}
+    return messages.NewJob(
+        record, tasks, PreparedJob(submission, {}, files, {}, repeats=job.record)
+    )
 
 
 def _run_and_wait(access_point: AccessPoint, tasks: Sequence[Task]) -> list[Outcome]:

@@ -1,0 +1,144 @@
+"""A command's run for jobs that are on record: it learns their state, and waits for them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from condorctl_core.access_point import AccessPoint
+from condorctl_core.condor.schedd import Schedd
+from condorctl_core.errors import ScheddUnavailableError
+from condorctl_core.files.digests import DigestCache
+from condorctl_core.files.store import Store
+from condorctl_core.files.traffic import Traffic
+from condorctl_core.folders import cache_folder
+from condorctl_core.journal import Journal
+from condorctl_core.liveness import is_alive
+from condorctl_core.model.job import Job
+from condorctl_core.model.progress import State
+from condorctl_core.model.records import ENDING_KEYS, Ad, JobId, RunRecord
+from condorctl_core.run.context import Context
+from condorctl_core.run.loop import Loop
+from condorctl_core.run.machine import actions, adopting
+from condorctl_core.run.machine.messages import Failed, LookBackWanted, LookedBack
+from condorctl_core.run.machine.state import RunState
+from condorctl_core.run.watcher import constraints
+from condorctl_core.run.workers.crew import Crew
+from condorctl_core.run.workers.watching import Watching
+
+
+@contextmanager
+def context_of(
+    access_point: AccessPoint, run: RunRecord, traffic: Traffic | None = None
+) -> Iterator[Context]:
+    """The context of an earlier run, with the schedd that it used."""
+    config = access_point.config
+    with Journal() as journal:
+        digests = DigestCache()
+        try:
+            yield Context(
+                config=config,
+                access_point=access_point,
+                schedd=Schedd(access_point, run.schedd),
+                arch=config.required_arch or "",
+                store=Store(access_point, traffic),
+                journal=journal,
+                digests=digests,
+                run=run,
+                folder=cache_folder() / "runs",
+            )
+        finally:
+            digests.close()
+
+
+class AttachedRun:
+    """Drives the machine in the caller's thread. It has no tasks and owns no job, so it collects
+    and repeats nothing. `main_log` is followed as it is written."""
+
+    def __init__(self, context: Context, main_log: str = "") -> None:
+        self.context = context
+        self._state = RunState(replace(context.run, id=""), context.config)
+        self._loop = loop = Loop(self._state, context.journal, self._do)
+        self._crew = Crew(context, loop.post)
+        self._watching = Watching(context, main_log, loop.post, lambda e: loop.post(Failed(e)))
+
+    def attach(self, recorded: Sequence[Job]) -> list[Job]:
+        """Gives these jobs as objects that are kept up to date. Learns what became of submissions
+        whose answer was never recorded, unless their process still lives."""
+        unsure = [job for job in recorded if not (job.was_submitted or job.record.is_foreign)]
+        living = set(filter(is_alive, {job.record.owner for job in unsure}))
+        unsure = [job for job in unsure if job.record.owner not in living]
+        adopting.inherit(self._state, [*(job for job in recorded if job.was_submitted), *unsure])
+        self._loop.work_off(LookBackWanted())
+        self.context.journal.amend(job.record for job in unsure if job.record.job_id)
+        return [self._state.jobs.get(job.id, job) for job in recorded]
+
+    def catch_up(self) -> None:
+        """Read what the event logs hold now."""
+        self._watching.watcher.catch_up()
+        self._loop.work_off()
+
+    def reconcile(self, more_attributes: Iterable[str] = ()) -> dict[JobId, Ad]:
+        """Ask the schedd too. Gives the ads of the jobs that were in the queue."""
+        ads = self._watching.watcher.reconcile(more_attributes)
+        self._loop.work_off()
+        return ads
+
+    def look(self) -> None:
+        self.catch_up()
+        # The log is the better witness, and it can do without the schedd.
+        with suppress(ScheddUnavailableError):
+            self.reconcile()
+        self._remember_endings()
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Once for each run. Within it, `await_news` hears of each event, and outlasts the link."""
+        self.context.access_point.be_patient()
+        self._watching.watch([])
+        try:
+            yield
+        finally:
+            self._watching.stop()
+            self.context.access_point.interrupt()
+            self._watching.follower.drain(seconds=1)
+        self._remember_endings()
+
+    def await_news(self, seconds: float | None) -> None:
+        self._loop.work_off_next(seconds)
+
+    def remove(self, jobs: Sequence[Job]) -> list[Job]:
+        """Gives those that were still in the queue."""
+        queued = [job for job in jobs if job.is_queued]
+        for constraint in constraints(queued):
+            self.context.schedd.remove(constraint)
+        return queued
+
+    def release(self, jobs: Sequence[Job]) -> list[Job]:
+        """Gives those that were held."""
+        held = [job for job in jobs if job.progress.state is State.HELD]
+        for constraint in constraints(held):
+            self.context.schedd.release(constraint)
+        return held
+
+    def _do(self, action: actions.Action) -> None:
+        match action:
+            case actions.LookBack(jobs):
+                self._watching.watcher.watch(list(jobs))
+                self._loop.post(LookedBack())
+            case actions.GiveUp(error):
+                raise error
+            case _:
+                self._crew.do(action)
+
+    def _remember_endings(self) -> None:
+        """A workflow's jobs are left to their run, but for the ids that DAGMan gave them."""
+        jobs, journal = self._state.jobs.values(), self.context.journal
+        if self.context.run.kind == "workflow":
+            journal.amend(job.record for job in jobs if job.dagman)
+            return
+        ended = [job for job in jobs if job.progress.state in (State.EXITED, State.REMOVED)]
+        ended = [job for job in ended if not job.record.state]
+        for job in ended:
+            ending = {key: getattr(job.progress, key) for key in ENDING_KEYS}
+            job.record = replace(job.record, state=job.progress.state.value, **ending)
+        journal.amend((job.record for job in ended), "state", *ENDING_KEYS)

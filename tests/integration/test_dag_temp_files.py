@@ -1,0 +1,135 @@
+"""A DAG deletes a temp() file when its last user has ended."""
+
+import hashlib
+
+import pytest
+
+from support.dags import await_dagman, detach, nodes
+
+CHAIN = """
+    rule last:
+        input: "folder"
+        output: "last"
+        shell: "cat folder/* | %s >last"
+    rule folder:
+        input: "reads"
+        output: temp(directory("folder"))
+        shell: "mkdir folder; tac reads reads >folder/a; cp reads.bai folder/b"
+    rule reads:
+        output: temp("reads"), temp("unused")
+        log: "reads.log"
+        shell: "echo abc >reads; echo index >reads.bai; echo unused >unused; echo log >{log}"
+    """
+TWO_USERS = """
+    rule all:
+        input: "good", "bad"
+    rule shared:
+        output: temp("shared")
+        shell: "%s >shared"
+    rule good:
+        input: "shared"
+        output: "good"
+        shell: "cat shared shared >good"
+    rule bad:
+        input: "shared"
+        output: "bad"
+        shell: "%s >bad"
+    """
+
+
+def is_stored(project, text):
+    return any(project.workdir.rglob(hashlib.sha256(text.encode()).hexdigest()))
+
+
+def run_detached(project, *arguments):
+    detach(project, *arguments)
+    await_dagman(project)
+
+
+def test_they_are_deleted_on_the_pool_and_the_rest_is_collected(project):
+    project.write(CHAIN % "sort")
+    expected = project.files_of_a_local_run()
+    run_detached(project)
+    assert [is_stored(project, text) for text in ("abc\n", "abc\nabc\n", "unused\n")] == [False] * 3
+    assert is_stored(project, "index\n")
+    output = project.run()
+    assert (output.count(" adopts job "), len(project.ads())) == (3, 4), output
+    assert project.files() == expected
+    assert list(project.workdir.glob("jobs/*")) == []
+
+
+@pytest.mark.slow
+def test_they_are_made_again_for_a_rule_that_was_edited(project):
+    project.write(CHAIN % "sort -r")
+    expected = project.files_of_a_local_run()
+    project.write(CHAIN % "sort")
+    run_detached(project)
+    project.write(CHAIN % "sort -r")
+    output = project.run()
+    assert "runs again, for a file that the DAG has deleted" in output
+    assert project.files() == expected, output
+    assert list(project.workdir.glob("jobs/*")) == []
+
+
+@pytest.mark.slow
+def test_one_stays_for_a_user_that_has_failed(project):
+    project.write(TWO_USERS % ("echo abc", "false"))
+    run_detached(project, "--keep-going")
+    project.run("--keep-going", succeeds=False)
+    assert (project / "shared").read_text() == "abc\n"
+    project.write(TWO_USERS % ("echo abc", "cat shared"))
+    project.run()
+    assert (project / "bad").read_text() == "abc\n"
+    assert len(project.ads()) == 5
+
+
+@pytest.mark.slow
+def test_results_of_two_different_versions_are_never_mixed(project):
+    project.write(TWO_USERS % ("date +%N", "wc shared"))
+    run_detached(project)
+    project.write(TWO_USERS % ("date +%N", "cat shared"))
+    assert "gave other contents" in project.run(succeeds=False)
+    project.run()
+    assert (project / "good").read_text() == 2 * (project / "bad").read_text()
+
+
+@pytest.mark.slow
+def test_a_collection_that_stops_halfway_costs_no_job(project):
+    project.write(CHAIN % "sort")
+    expected = project.files_of_a_local_run()
+    run_detached(project)
+    project.write(CHAIN % "{undefined}")
+    assert "reads adopts job" in project.run("--keep-going", succeeds=False)
+    project.write(CHAIN % "sort")
+    output = project.run()
+    assert len(project.ads()) == 4, output
+    assert project.files() == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "user",
+    [
+        "localrule: True",
+        "params: lambda wildcards, input: os.path.exists(input[0])",
+        'shell: "ln -s a b"',
+    ],
+)
+def test_one_that_must_be_seen_here_is_kept(project, user):
+    project.write(
+        f"""
+        rule b:
+            input: "a"
+            output: "b"
+            {user}
+            {"" if "shell" in user else 'shell: "cat a >b; echo {params} >>b"'}
+        rule a:
+            output: temp("a")
+            shell: "echo abc >a"
+        """
+    )
+    expected = project.files_of_a_local_run()
+    run_detached(project)
+    project.run()
+    assert project.files() == expected
+    assert [ad["ExitCode"] for ad in nodes(project, "a")] == [0] and not project.ads("a")[1:]

@@ -23,4 +23,15 @@ def is_used_only_by(jobs: Container[Job], workflow: Workflow, maker: Job, file: 
 
 
 def _looks_here(user: Job) -> bool:
-    return user.is_local or not user.output or internals.jobs.has_params_of(user, "input")
+    if user.is_local or not user.output or internals.jobs.has_params_of(user, "input"):
+        return True
+    computed = internals.rules.resources_from_input(user.rule)
+    # A job can do without Snakemake's guess, unless it may be told of it.
+    command = user.rule.shellcmd
+    if (
+        command
+        and "resources" not in command
+        and not internals.jobs.has_params_of(user, "resources")
+    ):
+        computed -= internals.rules.guessed_resources(user.rule)
+    return bool(computed)

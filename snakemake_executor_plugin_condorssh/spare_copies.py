@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 from snakemake.logging import logger
 
 from condorctl_core.text import printable, some_of
@@ -99,19 +100,21 @@ class OldOutputs:
     """Keeps the files of jobs that are to be handed over, until it is sure that they will run."""
 
     def __init__(self) -> None:
+        self._folder = _OLD_OUTPUTS / str(os.getpid())
         self._moved: dict[str, Path] = {}
         # What a killed call had put there was about to be deleted.
-        delete(_OLD_OUTPUTS)
+        for folder in _OLD_OUTPUTS.glob("[0-9]*"):
+            if folder == self._folder or not psutil.pid_exists(int(folder.name)):
+                delete(folder)
 
     def move_away(self, members: Iterable[Job]) -> None:
-        """What lies on another disk or in storage, or is protected, is left to Snakemake."""
+        """What lies in storage, or is protected, is left to Snakemake."""
         for member in members:
             for file in filter(None, (*member.output, *member.log, member.benchmark)):
                 is_plain = not internals.storage.storage_object(file)
                 with suppress(OSError):
                     if is_plain and os.lstat(file).st_mode & stat.S_IWUSR:
-                        _OLD_OUTPUTS.mkdir(parents=True, exist_ok=True)
-                        self._moved[file] = Path(file).rename(_OLD_OUTPUTS / str(len(self._moved)))
+                        self._moved[file] = self._move(Path(file))
 
     def put_back(self) -> None:
         """A folder goes back before what was taken from it."""
@@ -121,7 +124,17 @@ class OldOutputs:
         self._moved = {}
 
     def delete(self) -> None:
-        delete(_OLD_OUTPUTS)
+        for place in (*self._moved.values(), self._folder):
+            delete(place)
+
+    def _move(self, file: Path) -> Path:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        number = len(self._moved)
+        try:
+            return file.rename(self._folder / str(number))
+        except OSError:
+            # It lies on another disk.
+            return file.rename(file.with_name(f".condorssh-old-{os.getpid()}-{number}"))
 
 
 def _keep_on_pool(stored: StorageObject) -> None:

@@ -104,14 +104,14 @@ class Cleaner:
 
     def _clean_jobs(self, run: RunRecord) -> set[str]:
         """Gives the ids of the jobs whose folders go."""
-        if not (spent := self._spent_jobs(run)):
+        if not (unwanted := self._unwanted_jobs(run)):
             return set()
-        jobs = self._given_up(spent)
+        jobs = self._given_up(unwanted)
         self._delete("job folders", [paths.job_folder(job.id) for job in jobs])
         self._close(jobs)
         return {job.id for job in jobs}
 
-    def _spent_jobs(self, run: RunRecord) -> list[Job]:
+    def _unwanted_jobs(self, run: RunRecord) -> list[Job]:
         records = self._journal.find(JobRecord, owner=run.id, is_open=True)
         if not records:
             return []
@@ -119,14 +119,14 @@ class Cleaner:
             tracker = Tracker(context, load_jobs(self._journal, records))
             tracker.run.look()
         jobs = [job for job in tracker.all_jobs if job.record.owner == run.id]
-        spent: list[Job] = []
+        unwanted: list[Job] = []
         for job in jobs:
             is_wanted = job.was_submitted and any(task.is_open for task in job.tasks)
             if job.is_queued:
                 self.queued += [job] if job.record.job_id else []
             else:
-                (self.uncollected if is_wanted and not is_dealt_with(job) else spent).append(job)
-        return spent
+                (self.uncollected if is_wanted and not is_dealt_with(job) else unwanted).append(job)
+        return unwanted
 
     def _given_up(self, jobs: list[Job]) -> list[Job]:
         """Close the jobs' tasks, unless a new run has adopted them meanwhile."""
@@ -182,12 +182,12 @@ class Cleaner:
             for job, path in leftovers.downloads(Path(folder, SCRATCH)):
                 tree = [status for part in parts_of_download(path) for status in _statuses(part)]
                 if records := self._journal.find(JobRecord, id=job):
-                    is_spent = job in gone or not records[0].is_open
+                    is_unwanted = job in gone or not records[0].is_open
                 else:
-                    is_spent = time.time() - _last_change(tree) > leftovers.REST_SECONDS
-                if is_spent:
+                    is_unwanted = time.time() - _last_change(tree) > leftovers.REST_SECONDS
+                if is_unwanted:
                     self._count("unfinished downloads", 1, sum(status.st_size for status in tree))
-                if is_spent and not self._dry_run:
+                if is_unwanted and not self._dry_run:
                     delete_download(path)
 
     def _clean_cache(self, cutoff: float) -> None:

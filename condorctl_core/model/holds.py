@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 
 class Cause(enum.Enum):
-    USER = "held by hand"
+    USER = "held by the user"
     MEMORY = "over memory"
     DISK = "over disk"
     TIME = "over its time limit"

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from condorctl_core.journal import Journal
 from condorctl_core.model.records import JobRecord
-from condorctl_core.run.machine.actions import Action, Save, SaveUnlessTaken, TakeOver
+from condorctl_core.run.machine.actions import Action, GiveUp, Save, SaveUnlessTaken, TakeOver
 from condorctl_core.run.machine.handling import handle
 from condorctl_core.run.machine.messages import Failed, Message, TakenOver
 from condorctl_core.run.machine.state import RunState
@@ -73,6 +73,9 @@ class Loop:
                 self._handle_waiting()
             except Exception as error:  # noqa: BLE001 - handed on, or the run would wait for ever
                 self.post(Failed(error))
+                # A write that failed may have taken the first `GiveUp` with it.
+                if self._state.error:
+                    self._do(GiveUp(self._state.error))
 
     def _handle_waiting(self, seconds: float | None = None) -> None:
         """All messages that have piled up share one write to the journal."""

@@ -312,7 +312,7 @@ class Run:
             self._crew.stop(_PATIENCE_SECONDS)
             loop.stop()
             loop.work_off(Ending(how))
-            context.store.drop(loop.ask(lambda state: state.expendable))
+            context.store.drop(loop.ask(lambda state: state.copies))
         finally:
             loop.stop()
             for future in self._all_futures():

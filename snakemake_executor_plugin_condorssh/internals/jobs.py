@@ -1,6 +1,5 @@
 """One job's params, resources and benchmark."""
 
-import inspect
 import types
 from pathlib import PurePath
 from typing import Any
@@ -10,7 +9,11 @@ from snakemake_executor_plugin_condorssh.internals.names import (
     needs,
     private,
 )
-from snakemake_executor_plugin_condorssh.internals.rules import guessed_resources, resource_text
+from snakemake_executor_plugin_condorssh.internals.rules import (
+    guessed_resources,
+    resource_text,
+    takes,
+)
 from snakemake_executor_plugin_condorssh.internals.shapes import Job, Workflow
 
 # What Snakemake puts for a value that was to be computed from a missing file.
@@ -49,9 +52,7 @@ def params_given(job: Job, resources: Any) -> Any:
 
 def has_params_of(job: Job, argument: str) -> bool:
     """Whether a function among the params takes that argument."""
-    signatures = map(inspect.signature, filter(callable, job.rule.params))
-    parameters = (one for signature in signatures for one in signature.parameters.values())
-    return any(one.name == argument or one.kind is one.VAR_KEYWORD for one in parameters)
+    return any(takes(param, argument) for param in job.rule.params if callable(param))
 
 
 def has_unknown_params(job: Job) -> bool:

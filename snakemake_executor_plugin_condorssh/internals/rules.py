@@ -57,6 +57,22 @@ def computes_from_input(rule: Rule) -> bool:
     return any(map(callable, rule.params)) or any(own.is_evaluable() for own in resources)
 
 
+@needs(Feature.CORE, "resources:Resource._evaluator")
+def resources_from_input(rule: Rule) -> set[str]:
+    """Those whose function takes `input`, or whose text on the command line names it."""
+    return {
+        name
+        for name, own in rule.resources.items()
+        if own.is_evaluable()
+        if ("input" in text if (text := resource_text(own)) else takes(own._evaluator, "input"))
+    }
+
+
+def takes(function: Callable[..., Any], argument: str) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return any(one.name == argument or one.kind is one.VAR_KEYWORD for one in parameters)
+
+
 def shadow_depth(rule: Rule) -> str | None:
     depth: str | None = rule.shadow_depth
     return depth

@@ -142,7 +142,7 @@ class Renderer:
                 setting, self.software, self._envvars, learned
             )
             if action.uses_unknown:
-                refuse_unknown_values(member, members)
+                refuse_unknown_values(member, members, self.surroundings.is_spent)
             commands[member] = _with_files(command, member, tree, products)
             findings[member.rule.name] = search.findings
             if internals.rules.kind(member.rule) != "none":
@@ -243,6 +243,7 @@ class Renderer:
     def _products(self, job: Job, members: list[Job], tree: Tree) -> _Products:
         workflow, products = self._workflow, _Products()
         keeps_failed = internals.execution.keeps_incomplete(workflow)
+        can_be_repeated = not self.writes_in_place(job)
         for member in members:
             has_side_files = internals.rules.shadow_depth(member.rule) is None
             logs, outputs = set(member.log), set(member.output)
@@ -262,7 +263,7 @@ class Renderer:
                 is_log = file in logs
                 output = Output(path, destination, is_log or keeps_failed, has_side_files)
                 output = replace(output, is_temporary=internals.files.is_temporary(workflow, file))
-                if not is_log and is_expendable(workflow, member, file):
+                if not is_log and can_be_repeated and is_expendable(workflow, member, file):
                     output = replace(output, is_expendable=True)
                     products.expendable[path] = member, file
                 if stored := self.storage.stored(file):

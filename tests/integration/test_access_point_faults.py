@@ -183,6 +183,7 @@ def test_full_disks_end_in_one_message_and_lose_nothing(project):
     assert len(project.ads()) == 1
 
 
+@pytest.mark.slow
 def test_an_interrupted_download_goes_with_its_job(project):
     rule = 'rule a:\n output: "a"\n shell: "echo {} >a"'
     project.write(rule.format("old"))

@@ -49,6 +49,7 @@ def assert_no_token_is_kept(project, laptop_home, output):
     assert files and not [file for file in files if TOKEN.encode() in file.read_bytes()]
 
 
+@pytest.mark.slow
 def test_a_channel_that_refuses_is_named_and_the_advice_works(project, server, laptop_home):
     write_environment(project, "conda-forge", f"{server}/lab")
     output = project.run("--sdm", "conda", succeeds=False)
@@ -61,6 +62,7 @@ def test_a_channel_that_refuses_is_named_and_the_advice_works(project, server, l
     assert_no_token_is_kept(project, laptop_home, output)
 
 
+@pytest.mark.slow
 def test_a_channels_name_is_looked_up_in_condarc(project, server, laptop_home):
     (laptop_home / ".condarc").write_text(f"custom_channels: {{lab: '{server}/t/${{LOGIN}}'}}")
     write_environment(project, "lab", specs=["greet=9"])
@@ -86,6 +88,7 @@ def test_a_twin_downloads_with_the_login_that_its_records_lack(
     assert_no_token_is_kept(project, laptop_home, output)
 
 
+@pytest.mark.slow
 def test_an_export_from_windows_is_recognised(project):
     specs = ["zlib=1.2.13=hcfcfb64_5", "vc=14.3=hb25d44b_16", "ucrt=10.0.22621.0=h57928b3_0"]
     write_environment(project, "conda-forge", specs=specs)

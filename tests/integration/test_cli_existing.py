@@ -39,6 +39,7 @@ def test_a_remote_file_runs_as_it_is(pool):
         assert done.returncode == 3 and message in done.stderr
 
 
+@pytest.mark.slow
 def test_upload_sends_what_the_file_names(pool, workdir):
     text = """include : common.inc
         program = go.sh

@@ -107,6 +107,7 @@ def test_a_sweep_is_one_cluster_and_only_its_failures_are_repeated(pool, here):
     assert f"as {second}.0" in condorctl("resubmit", f"{cluster}.1", check=False).stderr
 
 
+@pytest.mark.slow
 def test_a_job_over_its_memory_is_explained_and_resubmitted(pool, here):
     script = 'x=$(head -c 150000000 /dev/zero | tr "\\0" x)\n'
     script += '[ "$(grep ^RequestMemory "$_CONDOR_JOB_AD" | tr -dc 0-9)" -gt 500 ] || sleep 60\n'
@@ -123,6 +124,7 @@ def test_a_job_over_its_memory_is_explained_and_resubmitted(pool, here):
     assert ad(pool, cluster)["JobStatus"] == 3
 
 
+@pytest.mark.slow
 def test_waiting_jobs_are_explained_released_and_removed(pool, here):
     picky = submitted("/bin/true", *NEVER, "--count", 2)
     huge = condorctl("submit", "/bin/true", "--gpu-model", "H100")
@@ -232,6 +234,7 @@ def test_conda_environment(here):
 
 
 @pytest.mark.lowest
+@pytest.mark.slow
 def test_a_long_upload_shows_progress_and_a_lost_answer_is_settled(pool, here):
     wrapper = pool.path("/tmp/slow/condor_submit")
     wrapper.parent.mkdir()

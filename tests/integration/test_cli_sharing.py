@@ -46,6 +46,7 @@ def age(*paths):
         os.utime(path, (time.time() - 40 * 86400,) * 2)
 
 
+@pytest.mark.slow
 def test_clean_keeps_what_is_needed_and_what_is_not_ours(workdir, tmp_path):
     names = ("pulled", "unpulled", "waiting", "theirs")
     write(Path(), {name: name for name in names})

@@ -76,7 +76,7 @@ class Tools:
 
 
 # The pools have the daemons of 23 and 25.
-SERIES = ["10.1", "24.12", *(pytest.param(one, marks=pytest.mark.slow) for one in ("23.0", "25.7"))]
+SERIES = ["24.12", *(pytest.param(one, marks=pytest.mark.slow) for one in ("10.1", "23.0", "25.7"))]
 
 
 @pytest.fixture(scope="module", params=SERIES)

@@ -72,6 +72,18 @@ def test_they_are_made_again_for_a_rule_that_was_edited(project):
 
 
 @pytest.mark.slow
+def test_a_user_that_now_computes_a_value_from_one_gets_it(project):
+    project.write(CHAIN % "sort")
+    run_detached(project)
+    computing = CHAIN.replace(
+        'input: "reads"', "input: 'reads'\n        resources: n=lambda _, input: input.size"
+    ).replace("tac reads", "echo {resources.n} >folder/n; tac reads")
+    project.write(computing % "sort")
+    output = project.run()
+    assert (project / "last").read_text() == "4\nabc\nabc\nindex\n", output
+
+
+@pytest.mark.slow
 def test_one_stays_for_a_user_that_has_failed(project):
     project.write(TWO_USERS % ("echo abc", "false"))
     run_detached(project, "--keep-going")
@@ -112,6 +124,7 @@ def test_a_collection_that_stops_halfway_costs_no_job(project):
     [
         "localrule: True",
         "params: lambda wildcards, input: os.path.exists(input[0])",
+        "resources: mem_mb=lambda wildcards, input: 300 + int(input.size_mb)",
         'shell: "ln -s a b"',
     ],
 )

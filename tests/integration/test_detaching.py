@@ -3,6 +3,8 @@
 import json
 import re
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -204,6 +206,7 @@ FAILING = """
     """
 
 
+@pytest.mark.slow
 def test_after_a_failure_and_a_fix_only_what_is_affected_runs(project):
     snakefile = FAILING.replace("RESOURCES", "mem_mb=100")
     project.write(snakefile.replace("COMMAND", "exit 3"))
@@ -258,7 +261,8 @@ def test_a_finished_job_is_not_adopted_once_its_input_has_changed(project):
     assert (project / "second").read_text() == "edited\n"
 
 
-@pytest.mark.parametrize("has_history", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("has_history", [True, False])
 def test_a_log_that_cannot_be_understood_costs_no_work(project, has_history):
     project.write(CHAIN)
     detach(project)
@@ -326,6 +330,7 @@ def test_an_output_that_is_written_in_place_is_awaited_and_kept(project, tmp_pat
     assert (project / "copy").read_text() == "half\nwhole\n"
 
 
+@pytest.mark.slow
 def test_memory_grows_and_a_lasting_hold_fails_without_the_laptop(project):
     project.write(
         f"""
@@ -352,6 +357,7 @@ def test_memory_grows_and_a_lasting_hold_fails_without_the_laptop(project):
     assert len(project.ads()) == 3
 
 
+@pytest.mark.slow
 def test_what_cannot_be_known_waits_and_no_old_output_passes_for_new(project):
     project.write(
         """
@@ -476,11 +482,18 @@ def test_a_bad_request_is_refused_before_anything_starts(project):
     assert list(project.workdir.glob("jobs/*")) == []
 
 
-def test_a_refused_hand_over_deletes_nothing(project):
+@pytest.fixture
+def other_disk():
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        yield Path(folder)
+
+
+def test_a_refused_hand_over_deletes_nothing(project, other_disk):
+    (project / "far").symlink_to(other_disk)
     project.write(
         """
         rule make:
-            output: "out/file", directory("out/folder")
+            output: "out/file", directory("out/folder"), touch("far/file")
             log: "out/log"
             resources: htcondor_submit_max_retries="no number"
             shell: "echo old | tee {output[0]} >{log}; mkdir {output[1]}; touch {output[1]}/x"
@@ -490,5 +503,5 @@ def test_a_refused_hand_over_deletes_nothing(project):
     before = project.files()
     output = project.run("--condorssh-detach", "--forceall", succeeds=False)
     assert "nothing was handed over" in output
-    assert project.files() == before
+    assert project.files() == before and list(other_disk.iterdir()) == [other_disk / "file"]
     assert "Nothing to be done" in project.run(local=True)

@@ -28,6 +28,7 @@ def observe(project, *arguments):
     return snakemake.output()
 
 
+@pytest.mark.slow
 def test_200_jobs_take_one_login_and_a_few_submissions(project):
     project.count_tools()
     project.write(

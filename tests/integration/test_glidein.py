@@ -121,6 +121,7 @@ def files_with(text, *folders):
     return list(map(Path, found.stdout.splitlines()))
 
 
+@pytest.mark.slow
 def test_a_rule_runs_on_a_node_that_came_through_slurm(on_slurm, slurm, project, laptop_home):
     glidein = on_slurm.submit(
         *("--cpus", 2, "--memory-per-cpu", "500MB", "--memory-margin", "100MB", "--disk", "3GB"),
@@ -288,6 +289,7 @@ def test_only_our_pilots_are_removed_and_only_dead_ones_cleaned(on_slurm, slurm)
     assert "There is no pilot 00000000" in on_slurm("rm", "00000000", check=False).stderr
 
 
+@pytest.mark.slow
 def test_a_refused_submission_leaves_no_token(on_slurm, slurm):
     for options, message in {
         ("--partition", "absent"): "invalid partition specified: absent",

@@ -40,6 +40,7 @@ def test_cuts_during_upload_waiting_and_download_cost_nothing(project):
     assert len(project.ads()) == 1
 
 
+@pytest.mark.slow
 def test_vanishing_packets_are_noticed_and_said_once(project):
     project.write(WAITING)
     with project.behind_proxy() as proxy, project.start() as snakemake:
@@ -90,6 +91,7 @@ def test_a_refused_login_is_not_tried_again_and_loses_no_job(project):
         assert "adopts job" in project.run()
 
 
+@pytest.mark.slow
 def test_a_second_factor_is_asked_once_and_again_after_a_cut(project, laptop_home):
     project.configure(username="carol")
     project.write(

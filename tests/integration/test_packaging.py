@@ -44,6 +44,7 @@ def build(copy):
     return next(dist.glob("*.whl")), next(dist.glob("*.tar.gz"))
 
 
+@pytest.mark.slow
 def test_a_release_has_its_licence_and_joins_a_project_with_snakemakes_conda_plugin(copy, tmp_path):
     wheel, source = build(copy)
     with zipfile.ZipFile(wheel) as archive:
@@ -63,6 +64,7 @@ def test_a_release_has_its_licence_and_joins_a_project_with_snakemakes_conda_plu
 @pytest.mark.parametrize(
     "platform", ["aarch64-apple-darwin", "x86_64-apple-darwin", "aarch64-manylinux_2_28"]
 )
+@pytest.mark.slow
 def test_a_plain_install_needs_no_compiler(copy, platform):
     command = ["uv", "pip", "compile", "pyproject.toml", "--no-header", "--no-annotate"]
     command += [
@@ -76,7 +78,8 @@ def test_a_plain_install_needs_no_compiler(copy, platform):
     assert call(*command, cwd=copy) == call(*command, *only_wheels, cwd=copy)
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_a_fresh_install_runs_a_workflow(project, copy, tmp_path, source):
     environment = tmp_path / "environment"
     if source == "wheel":

@@ -34,6 +34,7 @@ def printing(name, text):
     return python_project(name, f"def main(): print({text!r})")
 
 
+@pytest.mark.slow
 def test_pure_python_is_built_on_the_laptop(project, tmp_path):
     write_sdist(project.top / "index", ARCHIVED, printing(ARCHIVED, "from an archive"))
     url = git_repository(tmp_path / "repository", printing("cloned", "from git"))

@@ -119,6 +119,7 @@ def results(files, start=""):
     }
 
 
+@pytest.mark.slow
 def test_as_the_default_it_keeps_an_unmodified_workflow_on_the_pool(project, home):
     project.write(UNMODIFIED, DATA)
     before = project.files()

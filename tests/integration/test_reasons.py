@@ -80,6 +80,7 @@ def test_a_dag_ends_by_itself_and_says_why(troubled):
     assert len(troubled.ads()) == 1 + len(WORDS)
 
 
+@pytest.mark.slow
 def test_a_submitted_job_is_held_and_gets_another_try_when_released(pool, tmp_path, monkeypatch):
     enter_project(pool, tmp_path / "here", monkeypatch, node_retries=0)
     write(tmp_path / "here", {"truncated.sif": "no image"})

@@ -131,6 +131,7 @@ def test_a_hostile_name_stays_text(pool, browser, tmp_path, monkeypatch):
 
 
 @pytest.mark.lowest
+@pytest.mark.slow
 def test_many_jobs_are_all_drawn_in_one_shape(browser, tmp_path):
     run = RunRecord("a" * 16, "workflow", "pool", "schedd", "", "", started=0)
     records = [run]

@@ -101,6 +101,7 @@ def test_four_gpu_jobs_take_both_a100s_and_two_t4s(project):
     assert {ad["RequestMemory"] for ad in project.ads()} == {2048}
 
 
+@pytest.mark.slow
 def test_gpus_by_property_and_a_pin_that_expires(project):
     project.configure(gpu_pin="2s")
     project.write(

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from support.pool import wait_for
 from support.workflow import NEEDS_300_MB, TIGHT
 
@@ -65,6 +67,7 @@ def test_only_memory_grows_eviction_is_free_and_a_failure_uses_a_retry(project):
     assert project.queue() == []
 
 
+@pytest.mark.slow
 def test_limits_end_a_job_with_the_fix_and_its_output_so_far(project):
     project.configure(max_memory="128MB")
     project.write(

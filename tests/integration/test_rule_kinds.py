@@ -192,6 +192,7 @@ def test_a_failure_in_a_pipe_ends_its_partner(project):
     assert (project / "produce.log").read_text() == "why\n"
 
 
+@pytest.mark.slow
 def test_shadow_update_and_undeclared_files(project):
     project.write(
         """
@@ -247,6 +248,7 @@ def test_a_failed_update_keeps_the_old_file(project):
     assert (project / "kept.txt").read_text() == "old\n"
 
 
+@pytest.mark.slow
 def test_params_get_the_jobs_temporary_folder(project):
     project.write(
         """
@@ -305,6 +307,7 @@ def test_a_group_whose_params_read_its_own_files_is_refused(project):
     assert "computed from first, which the same group" in project.run(succeeds=False)
 
 
+@pytest.mark.slow
 def test_benchmarks_are_measured_on_the_node(project):
     project.write(
         """

@@ -78,6 +78,7 @@ def stored(project):
     return {file.name: file.stat().st_ino for file in files if file.stat().st_size > 100_000}
 
 
+@pytest.mark.slow
 def test_ten_jobs_share_an_environment_until_it_is_edited(project, environment):
     project.write(
         """
@@ -316,6 +317,7 @@ def test_the_command_line_runs_a_script_in_an_image(project):
     assert [file.read_text() for file in project.folder.rglob("made")] == ["inside\n"]
 
 
+@pytest.mark.slow
 def test_an_image_without_bash_fails_at_once(project):
     project.write('rule bare:\n output: "out"\n shell: "touch {output}"')
     project.configure(default_container=str(images.busybox_image(has_bash=False)))

@@ -70,6 +70,7 @@ SNAKEFILE = """
     """
 
 
+@pytest.mark.slow
 def test_decorated_helpers_and_worker_processes(project):
     """Not compared with a local run, where a fork among Snakemake's threads may hang."""
     project.write(SNAKEFILE)

@@ -129,7 +129,9 @@ def test_output_flags_and_checkpoints(project):
     assert "Nothing to be done" in project.run()
 
 
-@pytest.mark.parametrize("flags", [(), ("--shared-fs-usage", "none")])
+@pytest.mark.parametrize(
+    "flags", [(), pytest.param(("--shared-fs-usage", "none"), marks=pytest.mark.slow)]
+)
 def test_ensure_and_protected_hold(project, flags):
     project.write(
         """

@@ -54,6 +54,7 @@ def tools(tmp_path):
     return prefix
 
 
+@pytest.mark.slow
 def test_one_activated_environment_holds_snakemake_and_the_tools(project, everything):
     snakefile = rules(
         tool="jq -n 1+1; jq --version; echo $SPECIES",
@@ -126,6 +127,7 @@ def test_variables_have_the_values_that_they_have_locally(project, tmp_path):
     assert len(project.ads()) == 4
 
 
+@pytest.mark.slow
 def test_twins_can_be_switched_off(project, tools):
     project.write(rules(called="outer"))
     project.configure(twins=False)
@@ -157,6 +159,7 @@ def test_an_environment_by_its_name_or_its_folder(project, tools, laptop_home):
     assert len(project.ads()) == 3
 
 
+@pytest.mark.slow
 def test_a_program_of_no_environment_is_named_before_the_queue(project, tools, tmp_path):
     write_files(tmp_path, {"brew/outer": "#!/bin/sh\necho outer inner 1"})
     (tmp_path / "brew/outer").chmod(0o755)
@@ -230,6 +233,7 @@ def uv_project(project):
     return project
 
 
+@pytest.mark.slow
 def test_a_uv_project_runs_offline_and_with_its_latest_edit(uv_project):
     snakefile = rules(
         launched="uv run -v train 2>/dev/null",

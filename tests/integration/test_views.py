@@ -95,6 +95,7 @@ def test_python_finds_modules_and_files_by_computed_paths(project):
     assert len(project.ads()) == 2
 
 
+@pytest.mark.slow
 def test_a_script_imports_from_the_folders_on_snakemakes_path(project):
     project.write(
         files={
@@ -127,6 +128,7 @@ def test_a_script_imports_from_the_folders_on_snakemakes_path(project):
     assert len(project.ads()) == 2
 
 
+@pytest.mark.slow
 def test_named_paths_outside_the_project_travel(project):
     home = project.top / "home"
     project.write(
@@ -230,6 +232,7 @@ def test_a_limit_of_zero_sends_nothing(project):
     assert b"hush" not in stored_contents(project)
 
 
+@pytest.mark.slow
 def test_tools_that_probe_search_and_reuse_scratch_files_still_work(project):
     project.configure(undeclared_limit="1MB")
     project.write(
@@ -326,6 +329,7 @@ def test_a_job_replaces_its_own_by_products_but_not_the_users_edit(project):
     assert "changed or deleted out/b on the node only" in output
 
 
+@pytest.mark.slow
 def test_a_rerun_adds_to_and_deletes_what_the_job_left_here_or_on_the_pool(project):
     project.write(
         """
@@ -404,6 +408,7 @@ def test_links_shared_by_products_and_local_jobs_never_get_an_old_state(project)
     assert "The checkpoint wrote chunk_1" in output
 
 
+@pytest.mark.slow
 def test_the_jobs_that_a_checkpoint_adds_see_its_results_also_in_a_rerun(project):
     project.write(
         """
@@ -428,6 +433,7 @@ def test_the_jobs_that_a_checkpoint_adds_see_its_results_also_in_a_rerun(project
         assert (project / "report.txt").read_text() == "1.txt\nheader\n"
 
 
+@pytest.mark.slow
 def test_what_stayed_on_a_node_is_forgotten_once_its_job_has_run_here(project):
     project.write(
         """
@@ -446,6 +452,7 @@ def test_what_stayed_on_a_node_is_forgotten_once_its_job_has_run_here(project):
     assert (project / "b.txt").read_text() == "ok\n"
 
 
+@pytest.mark.slow
 def test_a_folder_beyond_the_cap_is_listed_at_the_second_try(project):
     project.write(
         """

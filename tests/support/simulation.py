@@ -175,7 +175,8 @@ class SimulatedRun:
         adopting.inherit(self.state, inherited)
         world.runs[self.id] = self
         for number, task in enumerate(world.tasks):
-            if (task.label, world.versions[task.label]) not in world.recorded:
+            is_wanted = goal != "a" or not world.fault("fewer targets")
+            if is_wanted and (task.label, world.versions[task.label]) not in world.recorded:
                 self.submitted[number] = task
         self.submit()
 

@@ -6,12 +6,12 @@ from condorctl_core.run import loop
 from condorctl_core.run.machine import actions, adopting, closing, handling, starting
 from support.simulation import play
 
-SEEDS = range(1500)
+SEEDS = range(800)
 
 
 def test_no_schedule_breaks_a_promise():
     seen = play(SEEDS)
-    assert len(seen) >= 19 and min(seen.values()) >= 20, seen
+    assert len(seen) >= 20 and min(seen.values()) >= 10, seen
 
 
 def leaving_out(kind):

@@ -15,6 +15,7 @@
 
 dag=$2 folder=jobs/$3
 RETRY=1 GIVE_UP=2 SUBMIT_FAILED=-1001 REMOVED=-1002
+JOBS_FOR_EACH_SECOND_BETWEEN_DROPS=200
 
 before() {
   ! [ -e "$dag/workflow.dag.halt" ] || exit "$GIVE_UP"
@@ -51,14 +52,26 @@ pass_on() {
 # Prints the digests of the job's expendable outputs, and tells their takers of them.
 expendable_files() {
   [ -f "$folder/expendable" ] || return 0
-  while read -r offer; do
-    own=$folder/out/offers/$offer.own
-    [ -f "$own" ] || continue
-    only_digests <"$own"
-    while read -r taker taken; do
-      [ "$taken" != "$offer" ] || ! [ -d "jobs/$taker" ] || only_digests <"$own" >>"jobs/$taker/spends"
-    done <"$folder/takers"
-  done <"$folder/expendable"
+  offers=$folder/out/offers expendable=" $(tr '\n' ' ' <"$folder/expendable")"
+  for offer in $expendable; do ! [ -f "$offers/$offer.own" ] || only_digests <"$offers/$offer.own"; done
+  while read -r taker offer; do
+    case $expendable in *" $offer "*) ;; *) continue ;; esac
+    ! [ -f "$offers/$offer.own" ] || ! [ -d "jobs/$taker" ] || only_digests <"$offers/$offer.own" >>"jobs/$taker/spends"
+  done <"$folder/takers"
+}
+
+# A drop reads what every job needs. So the more jobs there are, the more of them share one.
+drop_spent_files() {
+  now=$(date +%s)
+  if { read -r due <"$dag/next-drop" && [ "$now" -lt "$due" ]; } 2>/dev/null; then
+    cat "$folder/spends" >>"$dag/spends"
+    return
+  fi
+  set -- jobs/*
+  echo $((now + $# / JOBS_FOR_EACH_SECOND_BETWEEN_DROPS)) >"$dag/next-drop"
+  mv "$dag/spends" "$folder/spends-of-others" 2>/dev/null
+  # shellcheck disable=SC2046 # digests hold no spaces
+  store_drop $(sort -u "$folder"/spends*)
 }
 
 # From now on the job needs only its lasting outputs. The store keeps what another job needs, so an
@@ -69,9 +82,7 @@ spend() {
   while read -r word; do [ "$word" != link ] || return 0; done <"$folder/words"
   expendable_files | sort | tee -a "$folder/spends" >"$folder/own" &&
     only_digests <"$folder/words" | sort | comm -23 - "$folder/own" >"$folder/lasting" &&
-    mv "$folder/lasting" "$folder/needs" || return
-  # shellcheck disable=SC2046 # digests hold no spaces
-  store_drop $(sort -u "$folder/spends")
+    mv "$folder/lasting" "$folder/needs" && drop_spent_files
 }
 
 # The laptop leaves a job alone until this event says that its last try is over.

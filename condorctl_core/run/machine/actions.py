@@ -102,8 +102,8 @@ class ToPlan:
     rebuild: Rebuild | None
 
     @property
-    def has_grown(self) -> bool:
-        return bool(self.attempt.memory_mb or self.attempt.disk_mb)
+    def is_rendered_again(self) -> bool:
+        return bool(self.rebuild and (self.attempt.memory_mb or self.attempt.disk_mb))
 
 
 @dataclass(frozen=True)

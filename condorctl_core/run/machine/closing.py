@@ -90,6 +90,6 @@ def note_closed(state: RunState, jobs: Sequence[JobState]) -> Actions:
         record, progress = job.record, job.progress
         record.is_open, record.state, record.node = False, progress.state.value, progress.node
         record.moments, record.usage = progress.moments, progress.usage
-        state.expendable.update(job.copies, record.staged)
+        state.copies.update(job.copies, record.staged)
     yield Save([job.record for job in jobs])
     yield Forget([job.copy() for job in jobs])

@@ -10,7 +10,7 @@ from condorctl_core.model.progress import State
 from condorctl_core.model.records import TaskRecord
 from condorctl_core.outcome import Outcome
 from condorctl_core.run.fetching import Report
-from condorctl_core.run.machine import adopting, closing, remaking, starting
+from condorctl_core.run.machine import adopting, closing, starting
 from condorctl_core.run.machine.actions import (
     Actions,
     Deliver,
@@ -100,18 +100,26 @@ def finish(state: RunState, delivered: Delivered) -> Actions:
         end = verdict
     record, outcome = task.record, _outcome(task, end, delivered)
     record.failure, record.advice, record.delivered = end.failure, end.advice, delivered.time
-    task.made, task.report = delivered.made, None
+    task.made, task.spent, task.report = delivered.made, delivered.spent, None
     yield from adopting.pass_on_delivery(state, task)
-    if delivered.spent:
-        remaking.note_spent(state, task, delivered.spent)
     yield from starting.resolve(state, task, Resolve(task.number, outcome, delivered.files))
     if task.awaits_release:
         return
     if all(output.destination or output.pool_path for output in task.task.outputs):
-        yield from closing.release(state, task)
+        yield from release(state, task)
     else:
         # An output with no copy on the laptop must stay, since a later task may use it.
         task.job.is_kept = True
+        yield from starting.resume(state, 0)
+
+
+def release(
+    state: RunState, task: TaskState, cause: str | None = None, has_failed: bool = False
+) -> Actions:
+    """A job that stays open makes no room, so no postponed task may go on waiting for it."""
+    job = task.job
+    yield from closing.release(state, task, cause, has_failed)
+    if job and not (job.is_closing or state.is_waiting_for_the_queue):
         yield from starting.resume(state, 0)
 
 

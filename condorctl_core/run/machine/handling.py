@@ -62,8 +62,7 @@ def _handle(state: RunState, message: Message) -> Actions:  # noqa: C901 - one c
         case messages.Delivered():
             yield from ending.finish(state, message)
         case messages.Released(number, cause, has_failed):
-            yield from closing.release(state, state.tasks[number], cause, has_failed)
-            yield from starting.resume(state, 0) if state.spent_jobs else ()
+            yield from ending.release(state, state.tasks[number], cause, has_failed)
         case messages.Removed():
             yield from _close_the_removed(state)
         case messages.Closed(ids):

@@ -7,25 +7,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from condorctl_core.files.contents import Contents
-from condorctl_core.files.delivery import top_of
-from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.outcome import Outcome
 from condorctl_core.run.machine.actions import Actions
 from condorctl_core.run.machine.closing import close_spent_jobs
 from condorctl_core.run.machine.state import RunState, TaskState
 from condorctl_core.task import Task, TaskOutput
 from condorctl_core.text import printable
-
-
-def note_spent(state: RunState, task: TaskState, spent: frozenset[str]) -> None:
-    """Not every command gives the same bytes twice. That is harmless only if all that remains of
-    the first time is what the one user made of them, which is about to be replaced."""
-    assert task.job
-    logs = {output.path for output in task.task.outputs if output.is_log}
-    files = (path for path, entry in task.made.items() if isinstance(entry, StoredFile))
-    has_left_more = any(not top_of(path, spent | logs) for path in files)
-    task.spent = spent
-    task.must_be_equal = has_left_more or len(state.children.get(task.job.id, ())) != 1
 
 
 def spent_makers(task: TaskState) -> set[Task]:
@@ -60,7 +47,7 @@ def check(state: RunState, remake: TaskState, outcome: Outcome) -> Actions:
         problem = f"That failed: {outcome.message}"
     elif outcome.traces.needed:
         problem = "It used files that its rule does not declare."
-    elif original.must_be_equal and not is_equal:
+    elif not is_equal:
         problem = "That gave other contents, which do not fit the results made from the first."
     else:
         return

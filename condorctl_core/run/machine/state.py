@@ -43,9 +43,8 @@ class TaskState:
     has_ended: bool = False
     made: Mapping[str, Made | PoolFile] = field(default_factory=dict)
 
-    # The outputs that a DAG has deleted, and whether anything depends on their exact contents.
+    # The outputs that a DAG has deleted.
     spent: frozenset[str] = frozenset()
-    must_be_equal: bool = True
     # The task that makes them again, and in that one, this and why its result will not do.
     remake: "TaskState | None" = None
     original: "TaskState | None" = None
@@ -111,7 +110,7 @@ class RunState:
     streaming: list[JobState] = field(default_factory=list)
     idle: set[JobState] = field(default_factory=set)
     # Copies of users' files on the access point, which would take their space twice.
-    expendable: set[str] = field(default_factory=set)
+    copies: set[str] = field(default_factory=set)
     refusals: list[str] = field(default_factory=list)
 
     error: Exception | None = None

@@ -97,8 +97,8 @@ class ThreadedCrew(Crew):
                 self._preparing.small.put(action.tasks)
             case Plan(tasks, suspects):
                 # The caller renders a larger task again, and may be waiting for another task.
-                for worker, has_grown in (self._plan, False), (self._plan_larger, True):
-                    if own := [one for one in tasks if one.has_grown == has_grown]:
+                for worker, may_wait in (self._plan, False), (self._plan_larger, True):
+                    if own := [one for one in tasks if one.is_rendered_again == may_wait]:
                         worker.put([Plan(own, suspects)])
             case Send():
                 (self._send_large if action.is_large else self._send).put([action])

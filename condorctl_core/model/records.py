@@ -64,6 +64,8 @@ class RunRecord:
     # On the access point, the folder of a user's own submit file.
     submit_folder: str = ""
     traffic: dict[str, int] = field(default_factory=dict)
+    # It failed, or was interrupted.
+    was_cut_short: bool = False
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import enum
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -43,8 +43,11 @@ class Span:
 
 @dataclass(frozen=True)
 class PastJob:
+    """`last_tries` has, for each task that was tried again, how its last try ended."""
+
     job: Job
     spans: list[Span]
+    last_tries: dict[int, Fate] = field(default_factory=dict)
 
     @property
     def rule(self) -> str:
@@ -56,7 +59,7 @@ class PastJob:
     def fate(self, task: TaskRecord) -> Fate:
         """Only a workflow judges its tasks. The end of another job is HTCondor's word."""
         record, progress = self.job.record, self.job.progress
-        if task.replaced_because:
+        if task.replaced_because or task.position in self.last_tries:
             return Fate.RETRIED
         if task.delivered:
             return Fate.FAILED if task.failure else Fate.SUCCEEDED
@@ -116,6 +119,8 @@ def make_history(run: RunRecord, jobs: Iterable[Job], now: float = 0) -> History
         if (moment := job.progress.moments.get("submitted")) is not None:
             submitted[job.record.batch] = min(moment, submitted.get(job.record.batch, moment))
     past = [PastJob(job, _spans(job, submitted.get(job.record.batch))) for job in jobs]
+    if run.kind == "workflow":
+        _note_last_tries(past)
     start = min([run.started, *(one.spans[0].start for one in past)])
     end = max([run.ended or run.started, now, *(one.spans[-1].end for one in past)])
     for one in past:
@@ -129,6 +134,18 @@ def grouped(jobs: Sequence[PastJob], key: Callable[[PastJob], str]) -> dict[str,
     for job in jobs:
         groups.setdefault(key(job), []).append(job)
     return groups
+
+
+def _note_last_tries(jobs: Sequence[PastJob]) -> None:
+    """Under `--retries` a task fails, and then comes again with the same name and label."""
+    latest: dict[tuple[str, str], tuple[float, Fate]] = {}
+    for past in reversed(jobs):
+        for task in past.job.tasks:
+            fate, own = past.fate(task), (task.name, task.label)
+            if own not in latest:
+                latest[own] = past.job.record.created, fate
+            elif fate is Fate.RETRIED or (task.failure and task.delivered <= latest[own][0]):
+                past.last_tries[task.position] = latest[own][1]
 
 
 def _records(journal: Journal, run_id: str) -> list[JobRecord]:

@@ -1,9 +1,10 @@
 """What each rule asked for and used, and what it should ask for."""
 
+import enum
 import math
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import yaml
 
@@ -32,6 +33,15 @@ _LARGEST_PACK = 50
 _FEWEST_PACKS = 4
 
 
+class Fit(enum.Enum):
+    GOOD = "good"
+    UNSURE = "unsure"
+    TOO_LARGE = "too-large"
+    TOO_SMALL = "too-small"
+    # It was too small, and a retry with more succeeded.
+    GROWN = "grown"
+
+
 @dataclass(frozen=True)
 class Reading:
     """One job's use of one resource, in MB or in devices that were kept busy."""
@@ -40,16 +50,24 @@ class Reading:
     used: float | None
     is_solid: bool
     ran_out: bool = False
+    # Whether it succeeded, or a later try did.
+    ended_well: bool = False
 
 
 @dataclass(frozen=True)
 class Need:
-    """A rule's largest request and use. `better` is an amount to ask for, in MB."""
+    """A rule's largest request and use. `better` is an amount to ask for, in MB.
+
+    `too_little` is the smallest request that a job has outgrown, and `note` explains the fit.
+    """
 
     asked: float
     used: float | None
+    fit: Fit
+    note: str = ""
     better: int | None = None
     complaint: str = ""
+    too_little: float = 0
 
 
 @dataclass
@@ -69,9 +87,12 @@ def rules_of(history: History) -> list[Rule]:
     for name, jobs in grouped(history.jobs, lambda job: job.rule).items():
         readings: dict[str, list[Reading]] = {}
         for job in jobs:
+            fates = (job.last_tries.get(task.position) or job.fate(task) for task in job.job.tasks)
+            ended_well = all(fate is Fate.SUCCEEDED for fate in fates)
             for resource, reading in _readings(job):
                 if reading.asked:
-                    readings.setdefault(resource, []).append(reading)
+                    own = replace(reading, ended_well=ended_well)
+                    readings.setdefault(resource, []).append(own)
         needs = {resource: _need(resource, own) for resource, own in readings.items()}
         rules.append(Rule(name, needs, _pack(jobs)))
     return rules
@@ -106,11 +127,11 @@ def _readings(past: PastJob) -> Iterator[tuple[str, Reading]]:
     is_timed = is_whole and is_single and max(lengths) >= _RUNNER_SECONDS
 
     sampled = max(task.memory_mb for task in tasks)
+    ran_out = _SHORTAGES["memory"] in holds
     # For a job that it never looked at, HTCondor gives the size of the executable.
-    polled = usage.get("memory", 0) if ran >= _RUNNER_SECONDS else 0
+    polled = usage.get("memory", 0) if ran >= _RUNNER_SECONDS or ran_out else 0
     memory = max(sampled, polled) or None
     is_solid = bool((sampled and is_timed) or (polled and is_long))
-    ran_out = _SHORTAGES["memory"] in holds
     yield "memory", Reading(granted.get("memory", 0), memory, is_solid, ran_out)
 
     disk = usage.get("disk", 0) / 1024 or None
@@ -131,22 +152,32 @@ def _need(resource: str, readings: list[Reading]) -> Need:
     used = max((reading.used for reading in readings if reading.used is not None), default=None)
     is_solid = any(reading.is_solid and reading.used is not None for reading in readings)
     peak, step = used or 0, _STEP_MB.get(resource)
-    too_little = max((reading.asked for reading in readings if reading.ran_out), default=0)
     better = math.ceil(_HEADROOM * peak / step) * step if step else None
 
-    if too_little:
-        shortages = (reading for reading in readings if reading.ran_out)
+    if shortages := [reading for reading in readings if reading.ran_out]:
         better = max(better or 0, *(grown(one.asked, one.used or 0) for one in shortages))
-        return Need(asked, used, better, f"ran out of {resource} at {amount(resource, too_little)}")
+        first, last = min(one.asked for one in shortages), max(one.asked for one in shortages)
+        complaint = f"ran out of {resource} at {amount(resource, last)}"
+        note, fit = f"first asked for {amount(resource, first)} and ran out", Fit.TOO_SMALL
+        if all(one.ended_well for one in shortages):
+            note, fit = f"{note}; the retry succeeded", Fit.GROWN
+        return Need(asked, used, fit, note, better, complaint, first)
     # Even a thin measurement proves that a request was exceeded.
     exceeded = [reading for reading in readings if (reading.used or 0) > reading.asked]
     if step and exceeded:
         worst = max(exceeded, key=lambda reading: reading.used or 0)
-        return Need(asked, used, better, _contrast(resource, worst.asked, worst.used or 0))
-    if not is_solid:
-        return Need(asked, used)
+        complaint = _contrast(resource, worst.asked, worst.used or 0)
+        note = f"used more than the {amount(resource, worst.asked)} that it asked for"
+        return Need(asked, used, Fit.TOO_SMALL, note, better, complaint, worst.asked)
     is_far = asked >= _FAR * peak and asked - peak >= _WASTE[resource]
-    return Need(asked, used, better, _contrast(resource, asked, peak) if is_far else "")
+    if not is_solid:
+        ended_well = any(reading.ended_well for reading in readings)
+        note = "too short to judge" if ended_well else "not judged, since no job succeeded"
+        return Need(asked, used, Fit.UNSURE, note if is_far and used is not None else "")
+    if is_far:
+        complaint = _contrast(resource, asked, peak)
+        return Need(asked, used, Fit.TOO_LARGE, "far more than it needs", better, complaint)
+    return Need(asked, used, Fit.GOOD, better=better)
 
 
 def _contrast(resource: str, asked: float, used: float) -> str:

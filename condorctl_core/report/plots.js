@@ -1,25 +1,32 @@
-// Draws the figures of plots.py with D3. Users' text is only ever set through `text()`.
+// Draws the timelines of plots.py with D3. Users' text is only ever set through `text()`.
 "use strict";
 
 const LABEL_GAP = 8;
+// A ring and a cross, so that they differ without colour too.
+const MARKS = {retried: "m-3.5,0a3.5,3.5 0 1,0 7,0a3.5,3.5 0 1,0 -7,0", failed: "m-4,-4l8,8m0,-8l-8,8"};
 
-// Gives the labels, and the room that they need to their left.
-function addLabels(svg, names) {
+// Gives the labels, and the room that they need to their left. On a phone they are cut short.
+function addLabels(svg, names, width) {
+  const most = 0.3 * width - LABEL_GAP;
   const labels = svg.append("g").selectAll("text").data(names).enter().append("text")
     .attr({class: "label", dx: -LABEL_GAP, dy: "0.32em", "text-anchor": "end"})
     .text(name => name);
-  const widest = d3.max(labels[0], label => label.getComputedTextLength()) || 0;
-  return [labels, Math.max(120, widest + 2 * LABEL_GAP)];
+  const lengths = labels[0].map(label => label.getComputedTextLength());
+  labels.text((name, index) => {
+    const letters = [...name], room = Math.floor(letters.length * most / lengths[index]);
+    return room >= letters.length ? name : `${letters.slice(0, Math.max(1, room - 2)).join("")}\u2026`;
+  });
+  return [labels, Math.min(most, Math.max(104, ...lengths)) + LABEL_GAP];
 }
 
 function drawTimeline(box, figure) {
   const svg = box.append("svg").attr({width: "100%", height: figure.height + 44});
-  const [labels, left] = addLabels(svg, figure.bands.map(band => band.name));
+  const [labels, left] = addLabels(svg, figure.bands.map(band => band.name), box.node().clientWidth);
   const size = {width: Math.max(100, box.node().clientWidth - left - 16), height: figure.height};
   const x = d3.scale.linear().range([0, size.width]);
   const y = d3.scale.linear().range([0, size.height]);
 
-  const axis = d3.svg.axis().scale(x).ticks(size.width / 120).tickSize(-size.height, 0).tickPadding(8);
+  const axis = d3.svg.axis().scale(x).ticks(Math.max(3, size.width / 120)).tickSize(-size.height, 0).tickPadding(8);
   const axisGroup = svg.append("g").attr({class: "axis", transform: `translate(${left},${size.height})`});
   axisGroup.append("text").attr({x: size.width / 2, y: 38, "text-anchor": "middle"})
     .text(`${figure.unit} since the start`);
@@ -29,8 +36,9 @@ function drawTimeline(box, figure) {
   const borders = area.selectAll("line").data(figure.bands).enter().append("line").attr("x2", size.width);
   const bars = area.append("g");
   bars.selectAll("path").data(figure.phases).enter().append("path")
-    .attr({"data-phase": phase => phase.name, fill: phase => phase.colour, d: phase => phase.outline});
-  const crosses = area.append("path").attr("class", "crosses");
+    .attr({"data-phase": phase => phase.name, d: phase => phase.outline});
+  const marks = area.selectAll(".mark").data(Object.keys(MARKS)).enter().append("path")
+    .attr("class", kind => `mark ${kind}`);
 
   function show(times, heights) {
     x.domain(times);
@@ -38,8 +46,8 @@ function drawTimeline(box, figure) {
     axisGroup.call(axis);
     bars.attr("transform", `translate(${x(0)},${y(0)}) scale(${x(1) - x(0)},${y(1) - y(0)})`);
     borders.attr({y1: band => y(band.bottom), y2: band => y(band.bottom)});
-    crosses.attr("d", figure.rows.filter(row => row.went_wrong)
-      .map(row => `M${x(row.end) - 3},${y(row.middle) - 3}l6,6m0,-6l-6,6`).join(""));
+    marks.attr("d", kind => figure.rows.filter(row => row.mark === kind)
+      .map(row => `M${x(row.end)},${y(row.middle)}${MARKS[kind]}`).join(""));
     labels.each(function (_, index) {
       const band = figure.bands[index];
       const top = Math.max(0, y(band.top)), bottom = Math.min(size.height, y(band.bottom));
@@ -83,25 +91,10 @@ function addTooltip(surface, y, rows) {
   });
 }
 
-function drawUsage(box, figure) {
-  const svg = box.append("svg").attr({width: "100%", height: 24 * figure.rows.length + 12});
-  const [labels, left] = addLabels(svg, figure.rows.map(row => row.name));
-  const end = row => Math.max(row.asked, row.used), middle = (_, index) => 24 * index + 18;
-  const x = d3.scale.linear().domain([0, d3.max(figure.rows, end)])
-    .range([0, Math.max(40, box.node().clientWidth - left - 160)]);
-  labels.attr({x: left, y: middle});
-  const rows = svg.selectAll(".row").data(figure.rows).enter().append("g")
-    .attr("transform", (row, index) => `translate(${left},${middle(row, index)})`);
-  rows.append("rect").attr({y: -8.5, height: 17, width: row => x(row.asked), fill: "#dde2ea"});
-  rows.append("rect").attr({y: -5, height: 10, width: row => x(row.used), fill: row => row.colour});
-  rows.append("text").attr({x: row => x(end(row)) + 4, dy: "0.32em"}).text(row => row.caption);
-}
-
 function drawFigures(figures) {
-  const draw = {timeline: drawTimeline, usage: drawUsage};
   function drawAll() {
     for (const [id, figure] of Object.entries(figures)) {
-      draw[figure.kind](d3.select(document.getElementById(id)).text(""), figure);
+      drawTimeline(d3.select(document.getElementById(id)).text(""), figure);
     }
   }
   drawAll();

@@ -1,23 +1,15 @@
-"""The figures that plots.js draws, as plain data."""
+"""The timelines that plots.js draws, as plain data."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from condorctl_core.jobs.verdicts import title
 from condorctl_core.report.history import Fate, History, PastJob, Phase
-from condorctl_core.report.needs import Rule, amount
 from condorctl_core.report.summary import TIMED_PHASES, duration
 from condorctl_core.text import printable
 
 Figure = dict[str, Any]
 
-COLOURS = {
-    Phase.WAITING: "#c3cad5",
-    Phase.TRANSFERRING: "#e9a23b",
-    Phase.RUNNING: "#2b6cb0",
-    Phase.UNKNOWN: "#e4dcf1",
-}
-_RED = "#c53030"
 _ROW_PIXELS, _GAP_PIXELS, _LEAST_BAND_PIXELS, _TIMELINE_PIXELS = 11, 10, 14, 600
 _LABEL_LENGTH, _TOOLTIP_LENGTH = 28, 120
 
@@ -56,7 +48,7 @@ def timeline(history: History, groups: Mapping[str, list[PastJob]]) -> Figure:
                 {
                     "middle": round(middle, 3),
                     "end": place(past.spans[-1].end),
-                    "went_wrong": _went_wrong(past),
+                    "mark": _mark(past),
                     "tooltip": _tooltip(past),
                 }
             )
@@ -65,40 +57,20 @@ def timeline(history: History, groups: Mapping[str, list[PastJob]]) -> Figure:
         top = bottom
 
     return {
-        "kind": "timeline",
         "unit": unit,
         "end": 1.01 * place(history.end) or 1,
         "height": top,
         "bands": bands,
         "rows": rows,
         "phases": [
-            {"name": phase.value, "colour": COLOURS[phase], "outline": "".join(own)}
-            for phase, own in bars.items()
-            if own
+            {"name": phase.value, "outline": "".join(own)} for phase, own in bars.items() if own
         ],
     }
 
 
-def usage(resource: str, rules: list[Rule]) -> Figure | None:
-    """Each rule's largest use, over its largest request. None if no rule asked for any."""
-    rows = []
-    for rule in rules:
-        if need := rule.needs.get(resource):
-            used = "not reported," if need.used is None else amount(resource, need.used)
-            rows.append(
-                {
-                    "name": _shortened(rule.name, _LABEL_LENGTH),
-                    "asked": need.asked,
-                    "used": need.used or 0,
-                    "colour": _RED if need.complaint else COLOURS[Phase.RUNNING],
-                    "caption": f"{used} of {amount(resource, need.asked)}",
-                }
-            )
-    return {"kind": "usage", "rows": rows} if rows else None
-
-
-def _went_wrong(past: PastJob) -> bool:
-    return any(past.fate(task) in (Fate.FAILED, Fate.RETRIED) for task in past.job.tasks)
+def _mark(past: PastJob) -> str:
+    fates = set(map(past.fate, past.job.tasks))
+    return next((fate.value for fate in (Fate.FAILED, Fate.RETRIED) if fate in fates), "")
 
 
 def _tooltip(past: PastJob) -> str:

@@ -48,7 +48,10 @@ def tally(history: History) -> str:
     text = counted(counts.total() - counts[Fate.RETRIED], "job")
     notes = [f"{counts[fate]:,} {fate.value}" for fate in list(Fate)[1:] if counts[fate]]
     if counts.total() > len(history.jobs):
-        notes.append(f"packed into {len(history.jobs):,}")
+        last = (
+            past for past in history.jobs if set(map(past.fate, past.job.tasks)) != {Fate.RETRIED}
+        )
+        notes.append(f"packed into {len(list(last)):,}")
     return f"{text} ({', '.join(notes)})" if notes else text
 
 

@@ -304,6 +304,7 @@ class Run:
         if was_closed:
             return
         context, loop = self._context, self._loop
+        context.run.was_cut_short = how != "complete"
         try:
             loop.post(Stopped())
             if how != "cancel":

@@ -14,6 +14,7 @@ from support.cli import condorctl, enter_project, submitted, write
 from support.workflow import GATED
 
 HOSTILE = "<a href='//x.invalid'>&lt;</a></script><img src=x onerror=alert(1)>%{y}{{7*7}}"
+CLIPBOARD = ["clipboard-read", "clipboard-write"]
 FLAGS = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
 
 
@@ -28,11 +29,11 @@ def browser():
 
 
 @contextmanager
-def report(browser, folder, *arguments):
+def report(browser, folder, *arguments, **device):
     """The page. It must raise no error, open no dialog and ask for nothing but itself."""
     file = folder / condorctl("report", *arguments, cwd=folder).stdout.strip()
     problems, requests = [], []
-    with browser.new_context(offline=True) as context:
+    with browser.new_context(offline=True, permissions=CLIPBOARD, **device) as context:
         context.set_default_timeout(120_000)
         page = context.new_page()
         page.on("pageerror", problems.append)
@@ -97,7 +98,20 @@ def test_a_workflow_is_summed_up_and_its_block_is_accepted(project, browser):
         expect(page.locator("#GPU")).to_contain_text("not reported, of 1")
         expect(page.locator("#troubles")).to_contain_text("with exit code 7")
         expect(page.locator("#troubles pre")).to_have_text("<img src=x>")
-        block = page.locator("#set-resources").text_content()
+        expect(page.locator("h1")).to_contain_text("Failed: 2 jobs")
+        cause = page.locator(page.get_by_role("link", name="broken").get_attribute("href"))
+        expect(cause).to_contain_text("with exit code 7")
+        assert cause.bounding_box()["y"] < page.locator("#timeline").bounding_box()["y"]
+        page.get_by_role("button", name="Copy").click()
+        expect(page.locator("#copy")).to_have_text("Copied")
+        block = page.evaluate("navigator.clipboard.readText()")
+
+    phone = {"viewport": {"width": 390, "height": 800}, "color_scheme": "dark"}
+    with report(browser, project.folder, run_id, **phone) as page:
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert page.locator("#by-node .background").bounding_box()["width"] > 220
+        assert page.locator("#memory .too-large .request").bounding_box()["width"] > 300
+        expect(page.locator("body")).to_have_css("background-color", "rgb(18, 22, 29)")
 
     project.write(files={"profile/config.yaml": block})
     planned = project.run("--profile", "profile", "--dry-run", "--force", "roomy")
@@ -113,7 +127,7 @@ def test_a_run_that_goes_on_or_was_killed(project):
         assert "This run is still going" in (project / page).read_text()
     condorctl("report", cwd=project.folder)
     text = (project / page).read_text()
-    assert "<h1>1 job (1 unfinished)" in text
+    assert "Stopped early:</span> 1 job (1 unfinished)" in text
     assert "This run stopped" in text
 
 
@@ -124,10 +138,11 @@ def test_a_hostile_name_stays_text(pool, browser, tmp_path, monkeypatch):
     cluster = submitted("job.sh", "--job-name", HOSTILE)
     assert condorctl("status", cluster, check=False).returncode == 1
     with report(browser, folder, cluster) as page:
-        assert labels(page, "by-rule") == labels(page, "memory") == [HOSTILE[:27] + "…"]
+        assert labels(page, "by-rule") == [HOSTILE[:27] + "…"]
+        assert labels(page, "memory") == [HOSTILE]
         assert HOSTILE in tooltip(page, "by-rule")
         expect(page.locator("#troubles")).to_contain_text(f"{HOSTILE} failed with exit code 3")
-        assert page.locator("img, a").count() == 0
+        assert page.locator("img, a:not([href='#trouble-1'])").count() == 0
 
 
 @pytest.mark.lowest

@@ -9,8 +9,9 @@ import yaml
 from condorctl_core.journal import Journal
 from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
 from condorctl_core.report.history import Phase, read_history
-from condorctl_core.report.needs import rules_of, set_resources
-from condorctl_core.report.summary import closing_words
+from condorctl_core.report.needs import Fit, rules_of, set_resources
+from condorctl_core.report.summary import closing_words, tally
+from condorctl_core.report.verdict import Verdict, trouble, troubled_tasks, verdict
 from support.cli import condorctl
 
 RUN = "a" * 16
@@ -20,11 +21,11 @@ THERE = START - 7 * 3600
 _clusters = itertools.count(1)
 
 
-def save_run(run=RUN, started=START, **details):
+def save_run(run=RUN, started=START, ended=None, **details):
     details |= {"connection": {"host": "ap.invalid"}}
     with Journal() as journal:
         journal.save(
-            [RunRecord(run, "workflow", "pool", "schedd", "", "", started, None, **details)]
+            [RunRecord(run, "workflow", "pool", "schedd", "", "", started, ended, **details)]
         )
 
 
@@ -96,6 +97,10 @@ def test_a_job_that_never_started_only_waited():
             {"hold": "over memory", "replaced_because": "over memory"},
             "align ran out of memory at 1 GB. Try `mem_mb=2048`.",
         ),
+        (
+            {"asked": 100, "ran": 1, "hold": "over memory", "job": {"usage": {"Memory": 297}}},
+            "align ran out of memory at 100 MB. Try `mem_mb=512`.",
+        ),
         ({"job": {"cpus": 8}}, "align asked for 8 CPUs and used 1."),
         (
             {"ran": 900, "job": {"gpus": 1, "usage": {"GPUs": 0.02}}},
@@ -129,6 +134,71 @@ def test_a_thin_measurement_gives_no_advice(job):
     save_job(asked=8192, **job)
     assert remarks() == []
     assert set_resources(rules_of(history())) == ""
+
+
+OUT_OF_MEMORY = {"asked": 100, "hold": "over memory", "replaced_because": "over memory"}
+LATER = {"created": START + 100}
+FAILS = {"failure": "failed."}
+
+
+@pytest.mark.parametrize(
+    ("jobs", "fit", "note"),
+    [
+        ([{"memory_mb": 900}], Fit.GOOD, ""),
+        ([{"asked": 4000, "memory_mb": 15}], Fit.TOO_LARGE, "far more than it needs"),
+        ([{"asked": 4000, "memory_mb": 15, "ran": 1}], Fit.UNSURE, "too short to judge"),
+        (
+            [{"asked": 4000, "memory_mb": 15} | FAILS],
+            Fit.UNSURE,
+            "not judged, since no job succeeded",
+        ),
+        (
+            [OUT_OF_MEMORY, {"asked": 384, "memory_mb": 285, "job": LATER}],
+            Fit.GROWN,
+            "first asked for 100 MB and ran out; the retry succeeded",
+        ),
+        (
+            [OUT_OF_MEMORY, {"asked": 200, "hold": "over memory", "job": LATER} | FAILS],
+            Fit.TOO_SMALL,
+            "first asked for 100 MB and ran out",
+        ),
+    ],
+)
+def test_how_a_request_fits(jobs, fit, note):
+    save_run()
+    for job in jobs:
+        save_job(**job)
+    need = rules_of(history())[0].needs["memory"]
+    assert (need.fit, need.note) == (fit, note)
+
+
+@pytest.mark.parametrize(
+    ("run", "jobs", "expected"),
+    [
+        ({}, [{}], Verdict.SUCCEEDED),
+        ({}, [{}, FAILS], Verdict.FAILED),
+        ({}, [FAILS, {}], Verdict.FAILED),
+        ({}, [FAILS, {"job": LATER}], Verdict.SUCCEEDED),
+        ({}, [FAILS, {"name": "other", "job": LATER}], Verdict.FAILED),
+        ({"was_cut_short": True}, [{}], Verdict.STOPPED),
+        ({"ended": None}, [{}], Verdict.STOPPED),
+        ({}, [{"delivered": 0, "job": {"state": "removed"}}], Verdict.STOPPED),
+    ],
+)
+def test_the_verdict(run, jobs, expected):
+    save_run(**{"ended": START + 500} | run)
+    for job in jobs:
+        save_job(**job)
+    assert verdict(history(), is_alive=False)[0] is expected
+
+
+def test_a_failure_that_a_retry_has_mended_is_told_as_a_retry():
+    save_run()
+    save_job(failure="failed with exit code 3.", advice="Correct it.")
+    save_job(job=LATER)
+    (told,) = (trouble(*one) for one in troubled_tasks(history()))
+    assert (told.story, told.advice) == ("failed with exit code 3.", "The last try succeeded.")
+    assert tally(history()) == "1 job (1 retried)"
 
 
 def test_packing_is_suggested_once_and_only_for_many_short_jobs():

@@ -61,8 +61,10 @@ def release(
     task.prepared = task.job = task.record = task.rebuild = None
     if not (job and record):
         return
+    if has_failed and not record.failure:
+        record.failure = "ran to its end, but its result was refused. The workflow's log says why."
     may_be_missed = task.spent or not state.spent_jobs.keys().isdisjoint(job.record.parents)
-    if may_be_missed and not (cause or has_failed or record.failure):
+    if may_be_missed and not (cause or record.failure):
         state.spent_jobs[job.id], job.is_kept = (job, [record]), True
     else:
         record.replaced_because = cause

@@ -1,6 +1,7 @@
 """Runs the cases and prints one row of a Markdown table for each ratio."""
 
 import argparse
+import signal
 
 import overhead
 import peer
@@ -27,6 +28,8 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.cases) - CASES.keys():
         parser.error(f"there is no case {min(unknown)}")
+    # Cases end Snakemake with Ctrl-C, which a background command and its children ignore.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     software = "" if options.no_peer else str(peer.install())
     print("| Case | Measured | Target | |\n|---|---|---|---|")
     with open_bench(not options.no_peer, POOL_SOFTWARE=software) as bench:

@@ -13,9 +13,13 @@ from support.workflow import GATED, Project
 MIB = 1 << 20
 _UV = Path(sys.executable).with_name("uv")
 _PANDAS = "python -c 'import pandas'"
-_PIXI_PROJECT = (
-    'workspace = {channels = ["conda-forge"], platforms = ["linux-64"]}\ndependencies.jq = "*"'
-)
+_PIXI_PROJECT = """
+    [workspace]
+    channels = ["conda-forge"]
+    platforms = ["linux-64"]
+    [dependencies]
+    jq = "*"
+    """
 # What a job may see of its sandbox goes into its output.
 _UNPACKED = "du -sm $_CONDOR_SCRATCH_DIR/sw* | awk '{{sum += $1}} END {{print sum}}'"
 

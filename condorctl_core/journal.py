@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -151,11 +152,9 @@ class Journal:
 
 
 def _row_of(record: Record) -> dict[str, object]:
-    kind, values = type(record), vars(record)
-    details = {
-        name: values[name] for name, usual in _DEFAULTS[kind].items() if values[name] != usual
-    }
-    row = {name: _stored(name, values[name]) for name in _COLUMNS[kind]}
+    kind, value = type(record), partial(getattr, record)
+    details = {name: value(name) for name, usual in _DEFAULTS[kind].items() if value(name) != usual}
+    row = {name: _stored(name, value(name)) for name in _COLUMNS[kind]}
     return row | {"details": json.dumps(details, default=asdict)}
 
 

@@ -43,26 +43,25 @@ class OutlinePacker:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._folder: tempfile.TemporaryDirectory[str] | None = None
-        self._stored: dict[Outline, PackedOutline] = {}
+        self._packed: dict[Outline, PackedOutline] = {}
 
     def pack(self, task: Task) -> tuple[PackedOutline, ...]:
-        outlines = task.view.outlines if task.view else ()
-        return tuple(
-            self._for_store(one) if len(one.entries) > _MOST_IN_MANIFEST else _packed(one)
-            for one in outlines
-        )
+        return tuple(map(self._once, task.view.outlines if task.view else ()))
 
-    def _for_store(self, outline: Outline) -> PackedOutline:
+    def _once(self, outline: Outline) -> PackedOutline:
         with self._lock:
-            if outline not in self._stored:
-                packed = _packed(outline)
-                self._folder = self._folder or tempfile.TemporaryDirectory(prefix="condorssh-")
-                digest = hashlib.sha256(packed.data).hexdigest()
-                if not (file := Path(self._folder.name, digest)).exists():
-                    file.write_bytes(packed.data)
-                stored = StoredFile(digest, len(packed.data), 0o600, origin=file)
-                self._stored[outline] = replace(packed, data=b"", stored=stored)
-            return self._stored[outline]
+            if outline not in self._packed:
+                packed, is_large = _packed(outline), len(outline.entries) > _MOST_IN_MANIFEST
+                self._packed[outline] = self._for_store(packed) if is_large else packed
+            return self._packed[outline]
+
+    def _for_store(self, packed: PackedOutline) -> PackedOutline:
+        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="condorssh-")
+        digest = hashlib.sha256(packed.data).hexdigest()
+        if not (file := Path(self._folder.name, digest)).exists():
+            file.write_bytes(packed.data)
+        stored = StoredFile(digest, len(packed.data), 0o600, origin=file)
+        return replace(packed, data=b"", stored=stored)
 
 
 def covered(view: View, entries: Mapping[str, Entry]) -> tuple[list[str], list[str]]:

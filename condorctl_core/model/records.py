@@ -68,7 +68,7 @@ class RunRecord:
     was_cut_short: bool = False
 
 
-@dataclass
+@dataclass(slots=True)
 class JobRecord:
     """`run` submitted the job and has its events; `owner` looks after it now.
 
@@ -130,7 +130,7 @@ class JobRecord:
         return None if self.cluster is None or self.proc is None else JobId(self.cluster, self.proc)
 
 
-@dataclass
+@dataclass(slots=True)
 class TaskRecord:
     """One task in one job. It is open until its result has been used or given up."""
 

@@ -1,11 +1,13 @@
 """What a Snakemake with other private names costs."""
 
 import ast
+import inspect
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from snakemake.api import DAGApi
 
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Feature, names
@@ -50,6 +52,8 @@ def test_each_function_lists_the_private_names_that_it_uses():
 
 def dry_run(folder, missing, target):
     """With a Snakemake in which that name is said to be missing."""
+    if "pseudo_executor" not in inspect.signature(DAGApi.execute_workflow).parameters:
+        pytest.skip("this Snakemake forgets the executor under --dry-run")
     (folder / "Snakefile").write_text(SNAKEFILE)
     (folder / "step.py").touch()
     code = (

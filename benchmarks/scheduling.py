@@ -32,7 +32,8 @@ submit() {
   condor_submit executable=job should_transfer_files=YES request_memory=2GB request_disk=2GB "$@"
 }
 """
-_IDLE_SECONDS = 20
+# The queue is checked once a minute, which must be counted.
+_IDLE_SECONDS = 60
 
 
 def _fan(count: int, resources: str = "pack=1") -> str:

@@ -26,6 +26,7 @@ _WRAPPER = re.compile(r"(/usr)?(/bin/)?(env|exec|nice|nohup|parallel|stdbuf|time
 _WRAPPERS_OWN = re.compile(r"-.*|[\d.]+[smhd]?|\w+=.*|[{%@$].*", re.DOTALL)
 _SHELL = re.compile(r"(/usr)?(/bin/)?(ba)?sh")
 _NAME = re.compile(r"(?<![\w./$-])\w[\w.+-]*(?![\w./=+-])")
+_COMMENT_LINE = re.compile(r"^[ \t]*#(?!!).*", re.MULTILINE)
 _VARIABLE = re.compile(r"\$\{?(\w+)")
 _ASSIGNED_PATH = re.compile(r"""\w=["']?([^\s"';:=]*/bin(?:/[\w.+-]+)?)(?![^\s"';:)])""")
 
@@ -73,7 +74,7 @@ def in_shell(text: str) -> Uses:
     text = text.replace(ROOT, "")
     return Uses(
         tuple(calls_in(text)),
-        frozenset(_NAME.findall(text)),
+        frozenset(_NAME.findall(_COMMENT_LINE.sub("", text))),
         assigned=frozenset(_ASSIGNED_PATH.findall(text)),
         variables=frozenset(_VARIABLE.findall(text)),
     )

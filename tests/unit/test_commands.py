@@ -64,6 +64,13 @@ def test_a_word_in_code_counts_only_if_that_starts_processes():
     assert in_source("import subprocess\ntool = 'jq'").words == {"jq"}
 
 
+def test_a_comment_line_names_no_program():
+    text = (
+        "# shellcheck shell=bash\n  # or mlr\ncat >fit <<E\n#!/usr/bin/env Rscript\nE\nrun '#' jq"
+    )
+    assert in_shell(text).words & {"shellcheck", "mlr", "Rscript", "jq"} == {"Rscript", "jq"}
+
+
 def test_a_scripts_interpreter_counts_if_path_decides_on_it():
     assert programs(in_script("fit", "#!/usr/bin/env Rscript\nx")) == ["/usr/bin/env", "Rscript"]
     assert programs(in_script("fit", "#!/bin/bash\njq .")) == ["jq"]

@@ -317,6 +317,8 @@ await_stragglers() {
     fi
     sleep 0.5
   done
+  # They may have ended while their outputs were looked at.
+  ((${#_stragglers[@]} == 0)) || find_stragglers
   kill -KILL -- "${_groups[@]}" 2>/dev/null
   [[ ${#_stragglers[@]} != 0 && ! $_stopped && ! -e $_private/failures ]] || return 0
   if ((${#_patterns[@]} == 0 && SECONDS - _active <= _quiet_seconds)); then

@@ -71,6 +71,19 @@ def test_a_straggler_may_finish_its_file(tmp_path, script):
     assert (result.exit_code, files, result.notices()) == (0, {"work/out": b"x\n"}, {})
 
 
+def test_a_straggler_that_ends_while_it_is_examined_is_not_called_stopped(tmp_path):
+    (tools := tmp_path / "tools").mkdir()
+    (tools / "ls").write_text(
+        "#!/bin/bash\n"
+        f"if [[ $2 == /proc/* ]]; then : >{tools}/asked; "
+        'while [[ -e $2/1 ]]; do sleep 0.1; done; sleep 1; fi; exec /bin/ls "$@"'
+    )
+    (tools / "ls").chmod(0o755)
+    script = f"(until [ -e {tools}/asked ]; do sleep 0.1; done; echo x) >out &"
+    result, files, _ = run_script(tmp_path, script, path=f"{tools}:/bin", quiet_seconds=0)
+    assert (result.exit_code, files, result.notices()) == (0, {"work/out": b"x\n"}, {})
+
+
 @pytest.mark.parametrize("script", ["echo x >out; sleep 99 >log &", "{ sleep 99 & echo x; } >out"])
 def test_a_daemon_is_stopped_and_named(tmp_path, script):
     result, files, _ = run_script(tmp_path, script, quiet_seconds=0, patience_seconds=2)

@@ -4,7 +4,8 @@ import logging
 import re
 import shlex
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import resources
 from typing import Self, TypeVar
 
@@ -30,6 +31,7 @@ _LIBRARY = (
     "access_point.sh",
     "files/store.sh",
     "files/job_folders.sh",
+    "files/remains.sh",
     "condor/schedd.sh",
     "jobs/requests.sh",
     "pool_files/requests.sh",
@@ -94,6 +96,15 @@ class AccessPoint:
         if status:
             raise self._failure(status, stderr)
         return result
+
+    @contextmanager
+    def conversation(self, script: str) -> Iterator[tuple[Callable[[bytes], None], Reply]]:
+        """Run a script whose stdin can be written to while its stdout is read."""
+        try:
+            with self._sessions.lend() as session:
+                yield session.converse(script)
+        finally:
+            self._sessions.close()
 
     def be_patient(self) -> None:
         """From now on, wait out lost links and schedd restarts for as long as they take."""

@@ -6,7 +6,8 @@
 #   format                  the number of this layout
 #   store/<shelf>/<sha256>  file contents; see files/store.sh
 #   incoming/               uploads that are not verified yet, and what else is unfinished
-#   jobs/<submission id>/   a job's manifest, the digests that it needs, and its result
+#   jobs/<submission id>/   a job's manifest, the digests that it needs, and its result.
+#                           If it has not succeeded, its remains; see files/remains.sh
 #   runs/<run id>/          a run's runner, event log, and the receipt of each submission
 #   runs/<run id>/dag/      the DAG that the run handed over, with its own event log
 #   glideins/<id>/          a glidein's pilot script, token and logs

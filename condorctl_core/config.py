@@ -51,7 +51,7 @@ def _lower(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
 
-def _canonical_arch(arch: str) -> str:
+def canonical_arch(arch: str) -> str:
     spellings = {"x86_64": "X86_64", "amd64": "X86_64", "aarch64": "aarch64", "arm64": "aarch64"}
     return spellings.get(arch.lower().replace("-", "_"), arch)
 
@@ -65,7 +65,7 @@ User = Annotated[str, _matching(r"\w[\w.@\\$+-]*", "an account name")]
 DaemonName = Annotated[str, _matching(r"\w[\w.@-]*", "a name such as schedd@ap.example.org")]
 Domain = Annotated[str, _matching(r"\.?\w[\w.-]*", "a domain, such as example.org")]
 Arch = Annotated[
-    str, AfterValidator(_canonical_arch), _matching(r"\w+", "an architecture, such as X86_64")
+    str, AfterValidator(canonical_arch), _matching(r"\w+", "an architecture, such as X86_64")
 ]
 GpuModel = Annotated[str, _matching(r"(?=.*[A-Za-z0-9]).{1,100}", "a GPU model, such as A100")]
 PoolPath = Annotated[str, _matching(r"/[^\0]*", "an absolute path on the pool")]

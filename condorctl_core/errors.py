@@ -63,3 +63,7 @@ class FormatError(CondorctlError):
 
 class UnknownJobError(CondorctlError):
     """An id names no job, or more than one."""
+
+
+class NoEntryError(CondorctlError):
+    """A running job cannot be joined."""

@@ -108,8 +108,12 @@ class Journal:
                 )
 
     def find(self, kind: type[R], /, **equal: object) -> list[R]:
-        """The records whose columns have these values."""
-        condition = " AND ".join(f"{name} = ?" for name in equal) or "1"
+        """The records whose fields have these values. One in `details` must not be its default."""
+        terms = (
+            name if name in _COLUMNS[kind] else f"json_extract(details, '$.{name}')"
+            for name in equal
+        )
+        condition = " AND ".join(f"{term} = ?" for term in terms) or "1"
         query = (
             f"SELECT {', '.join(_COLUMNS[kind])}, details FROM {_TABLES[kind]} WHERE {condition}"
         )

@@ -127,6 +127,7 @@ class View:
     `guessed` are inputs that might have been stand-ins; the outcome tells which were read.
     `renewable` are inputs that an earlier run of the task has left, and come back if rewritten.
     New files below `open_folders` come back as by-products, up to `by_product_bytes` in all.
+    If it `keeps_leftovers`, a failed task hands that much of its new files on to its retry.
     """
 
     outlines: tuple[Outline, ...]
@@ -137,6 +138,7 @@ class View:
     open_folders: Mapping[str, Path] = field(default_factory=dict)
     by_product_bytes: int = 0
     is_searching: bool = False
+    keeps_leftovers: bool = False
 
     def find(self, path: str) -> Outlined | None:
         found = (outline.entries[path] for outline in self.outlines if path in outline.entries)
@@ -253,9 +255,12 @@ class Request:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """When the command exits with `exit_code`, HTCondor saves `paths` and starts it again."""
+    """`paths` are saved when the task's job is stopped or fails, and its next job starts with them.
 
-    exit_code: int
+    If the command exits with `exit_code`, they are saved too, and it is started again.
+    """
+
+    exit_code: int | None
     paths: tuple[str, ...]
 
 
@@ -272,6 +277,9 @@ class Task:
     An earlier job is adopted only if it had the same inputs, except that it may have gone without
     those in `concurrent`, which other tasks make at the same time. `read_in_place` are absolute
     paths that the nodes share with the laptop, and must be unchanged too.
+
+    If it `is_retry` of a task that has failed in this run, it goes on from that one's checkpoint
+    even if its commands name another request.
     """
 
     name: str
@@ -290,6 +298,7 @@ class Task:
     concurrent: frozenset[str] = frozenset()
     read_in_place: frozenset[str] = frozenset()
     view: View | None = None
+    is_retry: bool = False
 
     @property
     def title(self) -> str:

@@ -21,6 +21,7 @@ from condorctl_core.cli import (
     resubmit,
     rm,
     run,
+    shell,
     status,
     submit,
     submit_existing,
@@ -31,7 +32,7 @@ from condorctl_core.cli.exit_codes import ExitCode
 from condorctl_core.cli.output import note
 from condorctl_core.errors import CondorctlError
 
-_WITH_PROGRESS = ("software", "pipeline.builder")
+_WITH_PROGRESS = ("software", "run.builder", "run.remains")
 _CONTEXT: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
 app = typer.Typer(
@@ -50,6 +51,7 @@ app.command("status")(status.status)
 app.command("pull")(pull.pull)
 app.command("queue")(queue.queue)
 app.command("logs")(logs.logs)
+app.command("shell", cls=shell.WithCommand)(shell.shell)
 app.command("why")(why.why)
 app.command("report")(report.report)
 app.command("rm")(rm.rm)

@@ -17,7 +17,8 @@ def clean(
 ) -> None:
     """Delete the folders of pulled jobs, unused files, and old records and caches.
 
-    What a queued job, a running workflow or a result that was not pulled needs is kept.
+    What a queued job, a running workflow or a result that was not pulled needs is kept, and so are
+    checkpoints.
 
     \b
     Example:
@@ -50,6 +51,11 @@ def clean(
         say(
             f"Kept the files of {counted(len(queued), 'job')} in the queue: {some_of(queued)}. "
             "`condorctl-core rm ID` gives them up."
+        )
+    if saved := [str(job.record.job_id or job.record.run) for job in cleaner.saved]:
+        say(
+            f"Kept the checkpoints of {counted(len(saved), 'job')}: {some_of(saved)}. "
+            "`condorctl-core pull ID` gives one, and `condorctl-core rm --discard ID` gives it up."
         )
     if cleaner.recent_bytes:
         say(

@@ -139,8 +139,8 @@ class JobOptions:
             "--count and --each both make a sweep. Keep one.": self.count is not None and self.each,
             "With --no-transfer, files stay in their folder. Remove --input, --output and "
             "--checkpoint-file.": is_in_place and moves_files,
-            "--checkpoint-exit-code and --checkpoint-file go together. Give both.": (
-                not is_in_place and bool(self.checkpoint_exit_code) != bool(self.checkpoint_files)
+            "--checkpoint-exit-code needs --checkpoint-file, to name what is saved.": (
+                self.checkpoint_exit_code and not (is_in_place or self.checkpoint_files)
             ),
             "--gpus 0 contradicts the other GPU options. Remove it.": (
                 self.gpus == 0 and self._names_a_card

@@ -1,66 +1,115 @@
 """`logs`: what a job has printed."""
 
 import codecs
+import os
 import sys
 from collections.abc import Callable
-from typing import Annotated, TextIO
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from condorctl_core.cli.options import IdArgument, JobConfigOption
+from condorctl_core.cli.options import JobConfigOption, WhatArgument
 from condorctl_core.cli.output import note
 from condorctl_core.errors import UnknownJobError
 from condorctl_core.text import printable
 
+if TYPE_CHECKING:
+    from condorctl_core.jobs.tracking import Tracker
+    from condorctl_core.model.job import Job
+    from condorctl_core.model.records import TaskRecord
+
 
 def logs(
-    job_id: IdArgument,
+    what: WhatArgument = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
     config: JobConfigOption = None,
 ) -> None:
-    """Print a job's stdout to stdout and its stderr to stderr, also while it runs.
+    """Print a job's stdout, stderr and `log:` files, also while it runs.
 
     \b
     Example:
-      condorctl-core logs 5000.1 -f
+      condorctl-core logs -f train
+      condorctl-core logs mapped/A.bam
     """
-    from condorctl_core.jobs import streams
+    from condorctl_core.jobs.choosing import choose
+    from condorctl_core.jobs.lookup import is_id
     from condorctl_core.jobs.tracking import track
-    from condorctl_core.jobs.verdicts import state_word, title
 
-    with track(job_id, config) as tracker:
+    with track(what, config) as tracker:
+        if not (what and is_id(what)):
+            show(tracker, *choose(tracker, what, prefer=("running", "failed", "held")), follow)
+            return
         jobs = [job for job in tracker.jobs if job.record.job_id]
         if not jobs:
-            note(f"DAGMan has started no job of {job_id}.")
-        if follow and len(jobs) > 1:
+            note(f"DAGMan has started no job of {what}.")
+        elif follow and len(jobs) > 1:
             raise UnknownJobError(
-                f"{job_id} names {len(jobs):,} jobs, and -f follows one. Give one, such as "
+                f"{what} names {len(jobs):,} jobs, and -f follows one. Give one, such as "
                 f"{jobs[0].record.job_id}."
             )
-        for job in jobs:
-            if len(jobs) > 1:
-                note(f"==> {job.record.job_id} {title(job)} <==")
-            if state_word(job) == "idle":
-                note(f"Job {job.record.job_id} is waiting for a node.")
-            own = [
-                streams.Stream(tracker.context, job, name, _writer(getattr(sys, name)))
-                for name in streams.NAMES
-            ]
-            if follow:
-                streams.follow(tracker, own)
-            else:
-                for stream in own:
-                    stream.catch_up()
+        elif follow:
+            show(tracker, *choose(tracker, what, prefer=("running",)), follow)
+        else:
+            tasks = [(job, task) for job in jobs for task in job.tasks]
+            for job, task in tasks:
+                if len(tasks) > 1:
+                    note(f"==> {job.record.job_id} {task.title} <==")
+                show(tracker, job, task, follow)
 
 
-def _writer(target: TextIO) -> Callable[[bytes], None]:
-    """A pipe gets the bytes, and a terminal nothing that could drive it."""
-    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+def show(tracker: "Tracker", job: "Job", task: "TaskRecord", follow: bool) -> None:
+    from condorctl_core.jobs import streams
+    from condorctl_core.jobs.tracking import is_running
+    from condorctl_core.jobs.verdicts import state_word
 
-    def write(data: bytes) -> None:
-        if target.isatty():
-            data = printable(decoder.decode(data)).encode(target.encoding, "backslashreplace")
-        target.buffer.write(data)
-        target.buffer.flush()
+    if state_word(job) == "idle":
+        note(f"Job {job.record.job_id} is waiting for a node.")
+    elif state_word(job) == "blocked":
+        note(f"DAGMan has not started {task.title} yet.")
+    elif is_running(job) and streams.running_task(tracker, job) not in (task, None):
+        note(f"Its job runs another task now. {task.title} shows in its turn, or at the job's end.")
+    screen = _Screen(has_headings=bool(task.logs))
+    own = [
+        streams.Stream(tracker, job, task, name, screen.writer(name, task.logs.get(name)))
+        for name in (*streams.NAMES, *task.logs)
+    ]
+    if follow:
+        streams.follow(tracker, job, own)
+    else:
+        for stream in own:
+            stream.catch_up()
 
-    return write
+
+def follow_quietly(tracker: "Tracker", job: "Job") -> None:
+    """Only what the job itself prints."""
+    from condorctl_core.jobs import streams
+
+    screen, task = _Screen(has_headings=False), job.tasks[0]
+    own = [
+        streams.Stream(tracker, job, task, one, screen.writer(one, None)) for one in streams.NAMES
+    ]
+    streams.follow(tracker, job, own)
+
+
+class _Screen:
+    """A pipe gets the bytes, and a terminal nothing that could drive it. Logs go to stdout."""
+
+    def __init__(self, has_headings: bool) -> None:
+        self._has_headings = has_headings
+        self._last_heading = ""
+
+    def writer(self, name: str, log: str | None) -> Callable[[bytes], None]:
+        target = sys.stderr if name == "stderr" else sys.stdout
+        heading = os.path.relpath(log) if log and os.path.isabs(log) else log or name
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+        def write(data: bytes) -> None:
+            if self._has_headings and heading != self._last_heading:
+                self._last_heading = heading
+                note(f"==> {heading} <==")
+            if target.isatty():
+                data = printable(decoder.decode(data)).encode(target.encoding, "backslashreplace")
+            target.buffer.write(data)
+            target.buffer.flush()
+
+        return write

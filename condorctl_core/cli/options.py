@@ -29,9 +29,14 @@ def connect(config_file: Path | None) -> "AccessPoint":
     return AccessPoint(load_config(config_file))
 
 
-IdArgument = Annotated[
-    str,
-    typer.Argument(metavar="ID", help="A cluster (5000), one of its jobs (5000.1), or a run id."),
+_WAYS_TO_NAME = (
+    "A cluster (5000), one of its jobs (5000.1), a run id, the name of a rule or job of this "
+    "folder, or an output's path."
+)
+IdArgument = Annotated[str, typer.Argument(metavar="ID", help=_WAYS_TO_NAME)]
+WhatArgument = Annotated[
+    str | None,
+    typer.Argument(metavar="[WHAT]", help=f"{_WAYS_TO_NAME} Otherwise this folder's latest job."),
 ]
 JobConfigOption = Annotated[
     Path | None,

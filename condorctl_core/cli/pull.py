@@ -11,7 +11,7 @@ from condorctl_core.cli.output import note, say
 from condorctl_core.cli.progress import shown_traffic
 from condorctl_core.cli.status import summary
 from condorctl_core.errors import ResultError
-from condorctl_core.text import counted
+from condorctl_core.text import counted, some_of
 
 if TYPE_CHECKING:
     from condorctl_core.jobs.layout import Wishes
@@ -36,7 +36,8 @@ def pull(
 ) -> None:
     """Fetch a job's results, stdout, stderr and event log.
 
-    They stay on the pool until `clean`. Exits with 2 if a job has not ended yet.
+    They stay on the pool until `clean`. A job that has not succeeded gives its last checkpoint and
+    its logs so far, also a workflow's. Exits with 2 if a job has not ended yet.
 
     \b
     Example:
@@ -59,13 +60,14 @@ def pull(
 
 def pull_jobs(tracker: "Tracker", folder: Path | None, wishes: "Wishes") -> None:
     from condorctl_core.jobs import pulling
-    from condorctl_core.jobs.tracking import is_active
     from condorctl_core.units import format_bytes
 
-    pulled = pulling.pull(tracker.context, tracker.jobs, folder, wishes)
-    if not all(map(is_active, tracker.jobs)):
+    pulled = pulling.pull(tracker, folder, wishes)
+    if pulled.has_logs:
         folders = dict.fromkeys(map(str, (pulled.folder, *(to for _, to in wishes.routes))))
         files = f"{counted(pulled.files, 'file')} ({format_bytes(pulled.size)})"
         say(f"Pulled {files} and the logs to {', '.join(folders)}")
+    if places := list(map(str, pulled.checkpoints)):
+        say(f"Pulled the last checkpoint to {some_of(places)}")
     if pulled.problems:
         raise ResultError("\n".join(pulled.problems[:10]))

@@ -11,10 +11,13 @@ from condorctl_core.text import counted
 
 def rm(
     job_ids: Annotated[
-        list[str], typer.Argument(metavar="ID", help="Clusters, single jobs or run ids.")
+        list[str], typer.Argument(metavar="ID", help="Clusters, single jobs, run ids or names.")
     ],
     discard: Annotated[
-        bool, typer.Option("--discard", help="Also give up results, so that `clean` deletes them.")
+        bool,
+        typer.Option(
+            "--discard", help="Also give up results and checkpoints, for `clean` to delete."
+        ),
     ] = False,
     config: JobConfigOption = None,
 ) -> None:
@@ -35,6 +38,8 @@ def rm(
             say(f"Removed {counted(len(removed), 'job')} of {job_id}.")
         else:
             say(f"{job_id} has left the queue already.")
+        if not discard and any(job.record.checkpoints for job in removed):
+            say(f"Checkpoints are kept, and `condorctl-core pull {job_id}` gives them.")
         if discard:
             control.discard(tracker.context, tracker.jobs)
             say(f"The next `condorctl-core clean` deletes the results of {job_id}.")

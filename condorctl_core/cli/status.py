@@ -116,4 +116,6 @@ def job_entry(job: "Job") -> dict[str, object]:
         "node": None if state == "idle" else progress.node,
         "exit_code": progress.exit_code,
         "hold_reason": progress.hold.reason if progress.hold and state == "held" else None,
+        "evicted": progress.evicted,
+        "resumed": job.resumed,
     }

@@ -31,7 +31,7 @@ TIME_LIMIT_BACKSTOP = HoldRule(
 
 
 @functools.cache
-def requeue_limit(node_retries: int) -> HoldRule:
+def requeue_limit(node_retries: int, saves_checkpoints: bool = False) -> HoldRule:
     """HTCondor would start a job again for ever, whatever puts it back in the queue."""
     # Starts that were meant are free, and each checkpoint shows that the job gets on.
     free = (
@@ -39,7 +39,9 @@ def requeue_limit(node_retries: int) -> HoldRule:
         "(1 + (CheckpointNumber ?: -1))"
     )
     faults = f"(({was_requeued_for_a_fault()}) =?= true ? {FAULT_COUNT} : 0) - {node_retries + 1}"
-    excess = f"max({{{faults}, NumShadowStarts - {_MAX_MATCHES}, NumJobStarts - {MAX_EVICTIONS}}})"
+    # The ad does not count the checkpoints that come back with an eviction.
+    starts = _MAX_MATCHES if saves_checkpoints else MAX_EVICTIONS
+    excess = f"max({{{faults}, NumShadowStarts - {_MAX_MATCHES}, NumJobStarts - {starts}}})"
     return HoldRule(
         # A job that was just released gets another try.
         f"JobStatus == 1 && LastJobStatus =!= 5 && NumShadowStarts > 0 && {excess} >= {free}",

@@ -26,6 +26,7 @@ _KILLED = "137"
 _NOTHING_MATCHED = re.compile(r"Couldn't find/|not found|no jobs|Couldn't \w+ all jobs")
 # A busy access point holds millions of old jobs.
 _HISTORY_SCAN_LIMIT = 200_000
+_LONGEST_PAUSE = 4
 
 
 class Defaults(NamedTuple):
@@ -111,12 +112,14 @@ class Schedd:
     def remove(self, constraint: str) -> None:
         self._act("condor_rm", constraint)
 
-    def await_departure(self, constraint: str) -> None:
-        """Give removed jobs a few seconds to stop. Until then they may write to their folders."""
-        for pause in (0.2, 0.5, 1, 2, 4):
+    def await_departure(self, constraint: str, seconds: float = 7) -> None:
+        """Give removed jobs time to stop. Until then they may write to their folders."""
+        deadline, pause = time.monotonic() + seconds, 0.2
+        while time.monotonic() < deadline:
             time.sleep(pause)
             if not self.queue(constraint, ()):
                 return
+            pause = min(2.5 * pause, _LONGEST_PAUSE)
 
     def release(self, constraint: str) -> None:
         self._act("condor_release", constraint)

@@ -31,7 +31,10 @@ _SAME_IN_A_CLUSTER = (
 
 @dataclass(frozen=True)
 class Submission:
-    """One job. The request has its memory and disk filled in, and `files` start at its folder."""
+    """One job. The request has its memory and disk filled in, and `files` start at its folder.
+
+    `returns` come back to that folder besides the result.
+    """
 
     id: str
     name: str
@@ -42,6 +45,7 @@ class Submission:
     pin: str | None = None
     avoid: tuple[str, ...] = ()
     stream: bool = False
+    returns: tuple[str, ...] = ()
 
 
 def plain_name(name: str) -> str:
@@ -51,7 +55,7 @@ def plain_name(name: str) -> str:
 
 def job_commands(job: Submission, config: Config) -> dict[str, str]:
     """The commands that may differ from job to job."""
-    request = job.request
+    request, saves = job.request, paths.CHECKPOINTS in job.returns
     own = commands.merge(
         {"universe": "vanilla", "batch_name": plain_name(job.name)},
         _lifecycle(job, config),
@@ -62,7 +66,7 @@ def job_commands(job: Submission, config: Config) -> dict[str, str]:
         _container(job.image) if job.image else {},
         commands.user_commands(request.attributes, request.submit_commands),
     )
-    own = policy.with_hold_rule(own, policy.requeue_limit(config.node_retries))
+    own = policy.with_hold_rule(own, policy.requeue_limit(config.node_retries, saves))
     if request.runtime_seconds and not job.checkpoint_exit_code:
         return policy.with_hold_rule(own, policy.TIME_LIMIT_BACKSTOP)
     return own
@@ -116,7 +120,6 @@ def runner_commands(run_id: str, job: str, files: str, log: str) -> dict[str, st
         "error": "stderr",
         "should_transfer_files": "YES",
         "transfer_input_files": files,
-        "transfer_output_files": "out",
         # A schedd that is killed can forget that a job ended, and start it again. By then we have
         # its result and have deleted its folder, and nobody would remove it.
         "periodic_remove": f"JobStatus == 5 && HoldReasonCode == {FOLDER_IS_GONE}",
@@ -128,15 +131,15 @@ def tags(run_id: str, job: str) -> dict[str, str]:
 
 
 def _lifecycle(job: Submission, config: Config) -> dict[str, str]:
-    if job.checkpoint_exit_code is None:
-        # So that a job that is stopped for its time limit still hands back its logs.
-        lifecycle = {"when_to_transfer_output": "ON_EXIT_OR_EVICT", "+SpoolOnEvict": "false"}
-    else:
-        lifecycle = {
-            "when_to_transfer_output": "ON_EXIT",
-            "checkpoint_exit_code": str(job.checkpoint_exit_code),
-            "transfer_checkpoint_files": "checkpoint.tar",
-        }
+    lifecycle = {
+        "transfer_output_files": ",".join(("out", *job.returns)),
+        # So that a job that is stopped still hands back its logs and its checkpoint.
+        "when_to_transfer_output": "ON_EXIT_OR_EVICT",
+        "+SpoolOnEvict": "false",
+    }
+    if job.checkpoint_exit_code is not None:
+        lifecycle["checkpoint_exit_code"] = str(job.checkpoint_exit_code)
+        lifecycle["transfer_checkpoint_files"] = "checkpoint.tar"
     lifecycle["priority"] = str(job.request.priority)
     if not job.request.gpus.count:
         lifecycle["keep_claim_idle"] = str(config.keep_claim if job.request.more_to_come else 0)

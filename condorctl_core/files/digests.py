@@ -6,7 +6,7 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,17 @@ class DigestCache:
         if is_settled:
             self.remember(path, status, digest)
         return digest
+
+    def files_with(self, digests: Container[str]) -> dict[str, Path]:
+        """For some of the digests, a file that still has it."""
+        with self._lock:
+            rows = self._read("SELECT path, stamp, digest FROM digests")
+        found = {}
+        for path, stamp, digest in (row for row in rows if row[2] in digests):
+            with suppress(OSError):
+                if stamp == _stamp(os.stat(path)):
+                    found[digest] = Path(os.fsdecode(path))
+        return found
 
     def remember(self, path: Path, status: os.stat_result, digest: str) -> None:
         with self._lock:

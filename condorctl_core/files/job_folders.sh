@@ -77,6 +77,11 @@ job_send_outputs() {
   for job; do ! [ -f "jobs/$job/out/bundle.tar" ] || cat "jobs/$job/out/bundle.tar" || return; done
 }
 
+# Without these files, DAGMan gives a node up.
+job_withdraw() {
+  for job; do echo "jobs/$job/counts" "jobs/$job/job.sub"; done | SHELL=/bin/sh split -l 1000 --filter='rm -f -- $(cat)'
+}
+
 job_delete() {
   cd jobs && rm -rf -- "$@" && cd ..
 }

@@ -24,15 +24,18 @@ from condorctl_core.files.snapshot import (
     StoredFile,
     fingerprint,
 )
+from condorctl_core.model import paths
 from condorctl_core.task import (
     ROOT,
     Command,
     Folder,
     Link,
+    Output,
     PathAddition,
     Pipe,
     PoolFile,
     StandIn,
+    Task,
     Text,
     View,
 )
@@ -42,10 +45,12 @@ MAX_MANIFEST_BYTES = 512 * MB
 
 # The fraction of a second, which orders the files made in one, costs 1 KB for each.
 _MOST_EXACT_TIMES = 1000
+_MOST_WATCHED_LOGS = 8
 _THREAD_LIMITS = (
     *(f"{library}_NUM_THREADS" for library in ("OMP", "GOTO", "OPENBLAS", "MKL", "NUMEXPR")),
     "VECLIB_MAXIMUM_THREADS",
 )
+_REDIRECTION = re.compile(r"""(?<![2>])>>?\s*("[^"]*"|'[^']*'|[^\s;|&)]+)""")
 _SAFE_URL = re.compile(r"[a-z][a-z0-9+]*://[\w.~:/?@!&*+=%-]+", re.ASCII)
 
 
@@ -54,17 +59,24 @@ class Manifest:
     """`pool_paths` maps generated names to paths on the access point. `urls` go to HTCondor.
 
     `staged` maps names in the staging folder to the paths that they are copies of.
+    Through the files `watched`, the logs of the running task can be read.
     """
 
     archive: bytes = b""
     pool_paths: dict[str, str] = field(default_factory=dict)
     urls: list[str] = field(default_factory=list)
     staged: dict[str, str] = field(default_factory=dict)
+    watched: list[str] = field(default_factory=list)
 
 
 def write_manifest(snapshots: Sequence[Snapshot], config: Config, umask: int) -> Manifest:
     """The manifest of a job that runs these tasks, one after another."""
     return _Writer(snapshots, config).write(umask)
+
+
+def watched_logs(task: Task) -> list[Output]:
+    """Those that can be read while it runs."""
+    return [output for output in task.outputs if output.is_log][:_MOST_WATCHED_LOGS]
 
 
 def checked_url(url: str) -> str:
@@ -132,6 +144,10 @@ class _Writer:
         lines += [f"{run} {index}" for index in range(len(self._snapshots))]
         self._files["manifest/job"] = os.fsencode("\n".join([*lines, ""]))
 
+        count = max(len(watched_logs(snapshot.task)) for snapshot in self._snapshots)
+        names = [*range(count), *("task", "stdout", "stderr") * (len(self._snapshots) > 1)]
+        self._manifest.watched = list(map(paths.watched, names))
+        self._files |= dict.fromkeys(self._manifest.watched, b"")
         self._manifest.archive = tars.archive(self._files, self._folders)
         if len(self._manifest.archive) > MAX_MANIFEST_BYTES:
             raise TaskError(
@@ -148,9 +164,10 @@ class _Writer:
             _array("_outputs", (output.path for output in task.outputs if not output.is_log)),
             _array("_logs", (output.path for output in task.outputs if output.is_log)),
             _array("_patterns", task.patterns),
+            _array("_watched_logs", (log.path for log in watched_logs(task))),
         ]
         if task.checkpoint:
-            lines.append(f"_checkpoint_code={task.checkpoint.exit_code}")
+            lines.append(f"_checkpoint_code={task.checkpoint.exit_code or ''}")
             lines.append(_array("_checkpoint_paths", task.checkpoint.paths))
         given = {
             path: entry.digest if isinstance(entry, StoredFile) else "given"
@@ -171,7 +188,7 @@ class _Writer:
         commands = list(task.commands())
         for number, command in enumerate(commands):
             steps.append(f'write_text "$_private"/{number} {_quoted(command.script)}')
-            lines.append(self._command_function(number, command))
+            lines.append(self._command_function(number, command, task))
         installs = [f"software_{list(self._software).index(name)}" for name in snapshot.software]
         if snapshot.offers is not None:
             pairs = (word for offer in snapshot.offers.items() for word in offer)
@@ -208,9 +225,10 @@ class _Writer:
             *placements,
         ]
 
-    def _command_function(self, number: int, command: Command) -> str:
+    def _command_function(self, number: int, command: Command, task: Task) -> str:
         steps = [" ".join(["await", *map(_in_tree, command.awaits)])] if command.awaits else []
         steps.append(f"name_user {shlex.quote(_laptop_user())}")
+        steps += [] if _prints_an_output(command, task) else ["export PYTHONUNBUFFERED=1"]
         steps += _exports(self._config.environment)
         if self._config.job_setup:
             steps.append(f"job_setup {shlex.quote(self._config.job_setup)}")
@@ -225,8 +243,8 @@ class _Writer:
         stdin = f" <{_in_tree(command.stdin)}" if command.stdin else ""
         steps.append(f"execute {shlex.quote(command.shell)} {command.benchmark_repeats}{stdin}")
         for tool, is_folder in ("mkdir -p", True), ("touch", False):
-            if paths := [path for path in command.touches if path.endswith("/") == is_folder]:
-                steps.append(" ".join([tool, *map(_in_tree, paths)]))
+            if touched := [path for path in command.touches if path.endswith("/") == is_folder]:
+                steps.append(" ".join([tool, *map(_in_tree, touched)]))
         return _function(f"command_{number}", steps)
 
     def _software_function(self, index: int, software: StoredBundle) -> str:
@@ -320,11 +338,18 @@ class _Writer:
         return name
 
 
+def _prints_an_output(command: Command, task: Task) -> bool:
+    """Without its buffer, Python would fill that file slowly, and in another order than here."""
+    names = {posixpath.basename(output.path) for output in task.outputs if not output.is_log}
+    targets = (word.strip("'\"") for word in _REDIRECTION.findall(command.script))
+    return not names.isdisjoint(map(posixpath.basename, targets))
+
+
 def _watching(snapshot: Snapshot, view: View, absent: list[str]) -> list[str]:
     lists = [f". {outline.list_path}" for outline in snapshot.outlines]
     return [
         f"_is_watching=1 _by_product_bytes={view.by_product_bytes}",
-        f"_is_searching={'1' * view.is_searching}",
+        f"_is_searching={'1' * view.is_searching} _keeps_leftovers={'1' * view.keeps_leftovers}",
         f"_caches={shlex.quote(outlines.CACHES.pattern)}",
         _array("_absent", absent),
         *_table("_guessed", dict.fromkeys(view.guessed, "1")),

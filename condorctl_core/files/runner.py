@@ -3,9 +3,13 @@
 from functools import cache
 from importlib import resources
 
+_PARTS = "stand_ins.sh", "checkpoints.sh", "visits.sh"
+
 
 @cache
 def runner_script() -> str:
     folder = resources.files(__package__)
-    main, part = (folder.joinpath(name).read_text() for name in ("runner.sh", "stand_ins.sh"))
-    return main.replace(". ./stand_ins.sh\n", part)
+    text = folder.joinpath("runner.sh").read_text()
+    for name in _PARTS:
+        text = text.replace(f". ./{name}\n", folder.joinpath(name).read_text())
+    return text

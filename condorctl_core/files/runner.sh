@@ -15,6 +15,7 @@ if [ "${BASH_VERSINFO-}" ] && hash bash 2>/dev/null; then
 else
   command -v bash >/dev/null && exec bash "$0"
   echo 'This node or image has no bash, which every job needs. Use an image that has it.' >&2
+  tar -xf manifest.tar
   mkdir -p out
   printf '%s\0%s\0%s\0' start "$(date +%s)" "$PWD" host "$(uname -n)" '' exit 127 "$(date +%s)" >out/0.result
   exit 127
@@ -25,7 +26,7 @@ _locale=${LC_ALL-}
 export LC_ALL=C
 export PATH=${PATH%:.}:/usr/local/bin:/usr/bin:/bin LANG=${LANG:-C.UTF-8}
 shopt -s nullglob dotglob
-_scratch=$PWD _job_status=0 _stopped='' _groups=() _is_packed='' _swept=0 _sent=0
+_scratch=$PWD _job_status=0 _stopped='' _groups=() _is_packed='' _is_over='' _swept=0 _sent=0
 _files=() _file_paths=() _file_results=() _file_digests=() _endings=()
 _chunk=1000        # names on one command line
 _small=1048576     # outputs below this size are bundled if there are many
@@ -130,14 +131,17 @@ extend_path() {
   export "$1=$_joined"
 }
 
-job_setup() { eval "$1" || { _status=$? && record failed job_setup && exit "$_status"; }; }
+# give_up STEP, right after it has failed.
+give_up() { _status=$? && record failed "$1" && exit "$_status"; }
+
+job_setup() { eval "$1" || give_up job_setup; }
 
 activate() {
   export CONDORSSH_SOFTWARE=$1 CONDORSSH_ROOT=${CONDORSSH_ROOT-$_root}
   # What job_setup and the command's variables have put in front of the node's own folders.
   [[ ${CONDORSSH_FIRST_PATH+set} || $PATH != *"$_tools"* ]] || export CONDORSSH_FIRST_PATH=${PATH%%"$_tools"*}
   # shellcheck disable=SC1091 # written by the manifest
-  . "$1/.activate" || { _status=$? && record failed software && exit "$_status"; }
+  . "$1/.activate" || give_up software
 }
 
 # Adds the memory of a process's descendants to _memory: resident, virtual, private, proportional.
@@ -172,6 +176,7 @@ sample() {
     _memory=(0 0 0 0)
     measure "$1"
     echo "memory ${_memory[*]}"
+    ((_round != 4)) || (shopt -s nullglob && link_watched_files)
     ((_round < 12)) || stop_if_misled "$_command"
   done
 }
@@ -188,6 +193,7 @@ note_usage() {
 execute() {
   local _shell=$1 _repeats=$2 _self=$BASHPID _usage=$_private/$_command.usage _round _sampler
   [[ $_shell != bash ]] || _shell=$BASH
+  [[ ! $_checkpoint_code ]] || wait_for_a_last_save
   for ((_round = 0; _round < _repeats || _round == 0; _round++)); do
     ((_repeats == 0)) || export CONDORSSH_REPEAT=$_round
     set -m
@@ -238,6 +244,7 @@ stage() {
     while wait "$_pid"; _ended=$?; kill -0 "$_pid"; do :; done
   done 2>/dev/null
   [[ ! $_is_alone || $_stopped ]] || note_failure "$1" "$_ended" || stop_commands
+  [[ ! $_stopped || $_ended != "$_checkpoint_code" ]] || _status=$_ended
   ((${#_services[@]} == 0)) || kill -TERM -- "${_services[@]}" 2>/dev/null
   await_stragglers || { _groups=() _status=1 && record failed background && return 1; }
   _groups=()
@@ -270,7 +277,7 @@ find_stragglers() {
     # shellcheck disable=SC2206 # the state, the parent, the group and more numbers
     _fields=(${_line##*') '})
     [[ ${_fields[0]} != Z ]] || continue
-    [[ " ${_groups[*]} " == *" -${_fields[2]} "* ]] || is_in_tree "$_process/cwd" || continue
+    [[ " ${_groups[*]} " == *" -${_fields[2]} "* ]] || { is_in_tree "$_process/cwd" && ! is_visitor "$_process"; } || continue
     _line=${_line#*'('}
     _stragglers[${_process##*/}]=${_line%')'*}
     [[ ${_fields[0]} != [RD] ]] || _one_computes=1
@@ -309,7 +316,8 @@ await_stragglers() {
   while find_stragglers || { ((SECONDS - _began < 5)) && kill -0 -- "${_groups[@]}" 2>/dev/null; }; do
     if ((SECONDS - _began < 2)); then sleep 0.05 && continue; fi
     if [[ $_stopped || -e $_private/failures ]]; then
-      ((SECONDS - _began < 5)) || break
+      # One that is told to stop may be saving a checkpoint.
+      ((SECONDS - _began < (${#_checkpoint_paths[@]} && _stopped ? _patience_seconds : 5))) || break
     else
       watch_outputs "${_paths[@]}"
       ((SECONDS - _began <= _patience_seconds)) || break
@@ -359,7 +367,7 @@ walk() {
   local _entry='' _path _inside _only_folders='' _skip=$((${#_root} + 1)) _in_open=${3:-${_open_folders[/$1]-}}
   [[ -r $_root/$1 && -x $_root/$1 ]] || chmod u+rx "$_root/$1" || [[ ! ${2-}${_patterns[*]} ]] || note_unreadable "$1"
   # In a folder of an outline that the task has left alone, only the folders can hold anything new.
-  [[ ! $1 || ${2-}$_checkpoint_code || ${_given[${1%/}]-} != folder ]] || _only_folders=/
+  [[ ! $1 || ${2-}$_is_restored || ${_given[${1%/}]-} != folder ]] || _only_folders=/
   for _entry in "$_root/$1"*"$_only_folders"; do
     [[ ! ${_needed[${_entry:_skip}]-} ]] || continue
     _entry=${_entry%/} && _path=${_entry:_skip}
@@ -402,6 +410,7 @@ note_stayed() {
   ! is_cache "$_path" && ((_undeclared++ < _most_undeclared)) || return 0
   if [[ -d $1 && -L $1 ]]; then _kind='link'; elif [[ -d $1 ]]; then _kind=folder; elif [[ ! -f $1 ]]; then _kind=broken; fi
   record undeclared "$_kind" "$_path"
+  _leftovers+=("$_path")
   [[ ! $_is_watching || ! -f $1 ]] || _unreturned+=("$_path")
 }
 
@@ -490,7 +499,7 @@ list_noted_files() {
 }
 
 hand_back() {
-  local _path _folders=() _undeclared=0 _usage _text _by_products=() _by_product_count=0
+  local _path _folders=() _undeclared=0 _usage _text _by_products=() _by_product_count=0 _leftovers=()
   local -A _wanted=() _stems=()
   for _path; do
     _wanted[$_path]=1 _stems[${_path%.*}]=$_path
@@ -500,6 +509,7 @@ hand_back() {
   ((${#_stragglers[@]} == 0)) || kill -KILL "${!_stragglers[@]}" 2>/dev/null
   walk ''
   in_chunks take_by_products "${_by_products[@]}"
+  [[ ! $_keeps_leftovers || $_status == 0 || $_is_misled$_stopped ]] || keep_leftovers
   in_chunks note_shapes "${_unreturned[@]}"
   in_chunks list_folders "${_folders[@]}" || return
   for _usage in "$_private"/*.usage; do
@@ -512,10 +522,14 @@ hand_back() {
 # Under DAGMan, the manifest replaces this.
 task_offers() { :; }
 
-### Stand-ins. runner.py puts the file in this line's place.
+### The other parts. runner.py puts each file in its line's place.
 
 # shellcheck source=condorctl_core/files/stand_ins.sh
 . ./stand_ins.sh
+# shellcheck source=condorctl_core/files/checkpoints.sh
+. ./checkpoints.sh
+# shellcheck source=condorctl_core/files/visits.sh
+. ./visits.sh
 
 # when_watching FUNCTION
 when_watching() {
@@ -527,22 +541,13 @@ when_watching() {
 
 ### Tasks
 
-# Keeps the checkpoint's files, and ends the job. HTCondor starts it again, here or elsewhere.
-save_checkpoint() {
-  local _path _kept=()
-  for _path in "${_checkpoint_paths[@]}"; do [[ ! -e $_root/$_path ]] || _kept+=("./$_path"); done
-  : >checkpoint.tar
-  ((${#_kept[@]} == 0)) || tar -cf checkpoint.tar -C "$_root" "${_kept[@]}" || return
-  exit "$_status"
-}
-
 prepare_task() {
   # After a checkpoint on this node, the tree is still there.
-  [[ ! -e $_private/ready ]] || { rm -f "$_private/failures" && return; }
-  task_inputs || return
-  [[ ! -s checkpoint.tar ]] || tar -xpf checkpoint.tar -C "$_root" || return
-  : >"$_private/ready"
+  [[ ! -e $_private/ready ]] || { _is_restored=1 && rm -f "$_private/failures" && return; }
+  task_inputs && restore_checkpoint && : >"$_private/ready"
 }
+
+run_commands() { task_software && : >"$_private/equipped" && task_stages; }
 
 # A result is complete once it has its exit record.
 end_tasks() {
@@ -558,7 +563,8 @@ end_tasks() {
 
 run_task() {
   local _root=$_scratch/tree$1 _private=$_scratch/private$1 _result=$_scratch/out/$1.result
-  local _status=1 _workdir _outputs _logs _patterns _checkpoint_code='' _checkpoint_paths _name
+  local _status=1 _workdir _outputs _logs _patterns _watched_logs=() _name
+  local _checkpoint_code='' _checkpoint_paths=() _is_restored='' _keeps_leftovers=''
   local _stragglers=() _is_watching='' _absent=() _guarded=0 _watched=() _is_blind='' _is_misled='' _by_product_bytes=0
   local _links=() _link_targets='' _given_folders=() _unreturned=() _is_searching=''
   local -A _given=() _needed=() _guessed=() _renewable=() _holders=() _open_folders=()
@@ -573,9 +579,9 @@ run_task() {
   elif ! prepare_task || ! when_watching start_watching; then
     record fault 'could not unpack the inputs'
   else
-    task_software && task_stages && _status=0
-    when_watching finish_watching || { _status=$((_status ? _status : 1)) _checkpoint_code=''; }
-    [[ $_status != "$_checkpoint_code" ]] || save_checkpoint
+    run_commands && _status=0
+    when_watching finish_watching || _status=$((_status && _status != ${_checkpoint_code:-0} ? _status : 1)) _is_misled=1
+    [[ ! $_checkpoint_code${_checkpoint_paths[*]} ]] || end_with_checkpoint
     ((_status != 0)) || _logs+=("${_outputs[@]}")
     hand_back "${_logs[@]}" || record fault 'could not pack the outputs'
   fi
@@ -622,8 +628,15 @@ _tools=$PATH _damaged=()
 declare -A _stored=()
 trap '_stopped=1; stop_commands' TERM
 trap stop_commands USR1
-# The manifest brings all folders. They are there already after a checkpoint on this node.
-if [[ -e manifest/job ]]; then rm -rf out bundled && mkdir -p out/files; else tar -xmpf manifest.tar; fi || exit
+if (($#)); then
+  be_a_visitor "$@"
+else
+  # The manifest brings all folders. They are there already after a checkpoint on this node.
+  if [[ -e manifest/job ]]; then rm -rf out bundled && mkdir -p out/files; else tar -xmpf manifest.tar; fi || exit
+  printf 'cd %q && exec %q %q "$@"\n' "$_scratch" "$BASH" "$0" >enter
+  trap end_job EXIT
+  [[ ! -e visit ]] || be_a_visit
+fi
 # shellcheck disable=SC1091 # written by manifest.py
 . manifest/job
 [[ ! $_is_packed ]] || sweep
@@ -633,4 +646,5 @@ if [[ -d bundled ]]; then
   (cd bundled && { tar -cf ../out/bundle.tar -T list 2>/dev/null || tar -cf ../out/bundle.tar $(<list); }) ||
     rm -f out/*.result
 fi
+_is_over=1
 exit "$_job_status"

@@ -61,7 +61,7 @@ start_watching() {
   _watched=("${!_needed[@]}" "${_unlisted[@]}" "${_private_files[@]}" "${_others[@]}" .outlines/probe)
   _guarded=$((${#_needed[@]} + ${#_unlisted[@]}))
   # GNU tar has set the access times of the outlines already, as the probe shows.
-  [[ ! -N .outlines/probe || ${_lineage-} || $_checkpoint_code ]] || _fresh=${#_needed[@]}
+  [[ ! -N .outlines/probe || ${_lineage-} || $_is_restored ]] || _fresh=${#_needed[@]}
   on_watched "$_fresh" ${#_watched[@]} touch -a -c -d @1 && shows_reads && return
   _is_blind=1
   record blind

@@ -24,6 +24,7 @@ from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.records import JobRecord, RunRecord
 from condorctl_core.run.attached import context_of
+from condorctl_core.run.remains import with_checkpoints
 
 _DAY = 24 * 3600
 _CACHE_SECONDS = 30 * _DAY
@@ -42,8 +43,8 @@ class Heap:
 
 
 class Cleaner:
-    """`uncollected` and `queued` are the jobs that keep their files. `recent_bytes` are leftovers
-    that may belong to a transfer under way."""
+    """`uncollected`, `queued` and `saved` are the jobs that keep their files, the last for their
+    checkpoints. `recent_bytes` are leftovers that may belong to a transfer under way."""
 
     def __init__(self, access_point: AccessPoint, journal: Journal, dry_run: bool) -> None:
         self._access_point = access_point
@@ -54,6 +55,7 @@ class Cleaner:
         self._live = {run.id: run.started for run in self._runs if is_alive(run.id)}
         self.uncollected: list[Job] = []
         self.queued: list[Job] = []
+        self.saved: list[Job] = []
         self.recent_bytes = 0
         self.is_still_full = False
 
@@ -83,10 +85,12 @@ class Cleaner:
             self._clean_store(gone)
         for run in unsettled:
             gone |= self._clean_jobs(run)
+        gone |= self._clean_remains(runs, gone)
         self._clean_store(gone)
         self._clean_downloads(gone)
 
         left = [one for one in self._journal.find(JobRecord, is_open=True) if one.id not in gone]
+        left += (job.record for job in self.saved)
         in_use = {run_id for record in left for run_id in (record.run, record.owner)}
         runs = [run for run in runs if run.id not in in_use]
         self._delete("run folders", [paths.run_folder(run.id) for run in runs])
@@ -106,10 +110,35 @@ class Cleaner:
         """Gives the ids of the jobs whose folders go."""
         if not (unwanted := self._unwanted_jobs(run)):
             return set()
-        jobs = self._given_up(unwanted)
+        jobs = self._given_up(self._without_checkpoints(unwanted))
         self._delete("job folders", [paths.job_folder(job.id) for job in jobs])
         self._close(jobs)
         return {job.id for job in jobs}
+
+    def _clean_remains(self, runs: list[RunRecord], gone: set[str]) -> set[str]:
+        """The folders of closed jobs. A crash may have left one that no task has a use for."""
+        owners, journal = {run.id for run in runs}, self._journal
+        names = {*_ID.findall(self._ask("ls", [paths.JOBS]))} - gone
+        records = (one for name in names for one in journal.find(JobRecord, id=name, is_open=False))
+        jobs = load_jobs(journal, (record for record in records if record.owner in owners))
+        jobs = self._without_checkpoints(jobs)
+        for task in () if self._dry_run else (task for job in jobs for task in job.tasks):
+            task.has_remains = False
+            journal.save([task])
+        self._delete("job folders", [paths.job_folder(job.id) for job in jobs])
+        return {job.id for job in jobs}
+
+    def _without_checkpoints(self, jobs: list[Job]) -> list[Job]:
+        """Notes those whose checkpoint the user has neither got nor given up."""
+        wanted = [
+            job
+            for job in jobs
+            if any(task.is_open or task.has_remains for task in job.tasks)
+            and not (job.record.is_collected or job.record.is_discarded or job.record.replaced_by)
+        ]
+        names = with_checkpoints(self._access_point, wanted)
+        self.saved += (job for job in jobs if job.id in names)
+        return [job for job in jobs if job.id not in names]
 
     def _unwanted_jobs(self, run: RunRecord) -> list[Job]:
         records = self._journal.find(JobRecord, owner=run.id, is_open=True)

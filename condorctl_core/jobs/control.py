@@ -1,10 +1,11 @@
 """Repeats and discards the jobs of commands."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from pydantic import TypeAdapter
 
-from condorctl_core.access_point import in_workdir, words
+from condorctl_core.access_point import AccessPoint, in_workdir, words
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.model import paths
@@ -13,7 +14,7 @@ from condorctl_core.model.progress import State
 from condorctl_core.run.attached import AttachedRun
 from condorctl_core.run.context import Context
 from condorctl_core.run.order import ORDER_FILE, Order
-from condorctl_core.run.submitting import Submitted, new_run, repeat
+from condorctl_core.run.submitting import Copy, Submitted, new_run, repeat
 
 _ORDER = TypeAdapter(Order)
 
@@ -37,6 +38,16 @@ def read_orders(context: Context, jobs: Sequence[Job]) -> list[Order]:
                 "`condorctl-core clean`. Submit the job anew."
             )
     return [_ORDER.validate_json(line) for line in lines]
+
+
+def take_policy(access_point: AccessPoint, order: Order) -> None:
+    """Go by the site's attributes of an earlier submission."""
+    access_point.config = Config.model_validate(access_point.config.model_dump() | order.policy)
+
+
+def with_request(order: Order, changes: Mapping[str, int]) -> Order:
+    request = replace(order.submission.request, **changes)  # type: ignore[arg-type]
+    return replace(order, submission=replace(order.submission, request=request))
 
 
 def worth_repeating(context: Context, jobs: Sequence[Job], has_new_request: bool) -> list[Job]:
@@ -80,11 +91,14 @@ def resubmit(
     earlier, access_point = run.context, run.context.access_point
     orders = read_orders(earlier, jobs)
     if keep_policy:
-        settings = access_point.config.model_dump() | orders[0].policy
-        access_point.config = Config.model_validate(settings)
+        take_policy(access_point, orders[0])
+    wanted = [
+        Copy(job, job.tasks[0], with_request(order, changes), resumes=job.progress.exit_code != 0)
+        for job, order in zip(jobs, orders, strict=True)
+    ]
     with new_run(access_point, "command", schedd=earlier.run.schedd) as context:
         context.run.connection = earlier.run.connection
-        submitted, copies = repeat(context, jobs, orders, changes)
+        submitted, copies = repeat(context, wanted)
     replaced = []
     for job, copy in zip(jobs, copies, strict=True):
         if copy.job_id:

@@ -127,7 +127,7 @@ def _task(
     # A name with brackets may be meant as it is written.
     patterns = dict.fromkeys(form for name in outputs for form in (name, glob.escape(name)))
     checkpoint = None
-    if description.checkpoint_exit_code is not None:
+    if description.checkpoint_exit_code is not None or description.checkpoint_files:
         names = (
             job_path(name, "--checkpoint-file") for name in filled(description.checkpoint_files)
         )

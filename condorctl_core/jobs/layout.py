@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from condorctl_core.errors import TaskError
 from condorctl_core.jobs.description import job_path
+from condorctl_core.model.job import Job
 from condorctl_core.text import printable
 
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}")
@@ -58,6 +59,11 @@ def _matches(name: str, pattern: str) -> bool:
     wild = _PLACEHOLDER.sub("*", pattern)
     paths = [name, *map(str, PurePosixPath(name).parents[:-1])]
     return any(path == pattern or fnmatch.fnmatchcase(path, wild) for path in paths)
+
+
+def subfolder(job: Job) -> str:
+    """Each job of a sweep has its own."""
+    return f"{job.tasks[0].label}/" if job.tasks[0].label else ""
 
 
 def free_place(top: Path, name: str) -> Path | None:

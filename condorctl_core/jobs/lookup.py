@@ -1,4 +1,4 @@
-"""Finds in the journal what an id names: `5000`, `5000.1` or a run id."""
+"""Finds jobs in the journal, by `5000`, `5000.1`, a run id, a name or an output."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from condorctl_core.errors import UnknownJobError
 from condorctl_core.journal import Journal
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import Progress, State
-from condorctl_core.model.records import ENDING_KEYS, JobRecord, RunRecord, TaskRecord
+from condorctl_core.model.records import ENDING_KEYS, POOL_SCHEME, JobRecord, RunRecord, TaskRecord
 from condorctl_core.run.context import pool_identity
 from condorctl_core.text import printable
 
@@ -23,16 +23,26 @@ _JOB_ID = re.compile(r"([0-9]{1,12})(?:\.([0-9]{1,12}))?")
 
 @dataclass
 class Found:
-    """`config` reaches the pool of `run`, which looks after the jobs."""
+    """`config` reaches the pool of `run`, which looks after the jobs.
+
+    If a name was given, `tasks` has the submission id and position of each that has it.
+    """
 
     config: Config
     run: RunRecord
     jobs: list[Job]
+    tasks: set[tuple[str, int]] | None = None
 
 
-def find(journal: Journal, text: str, config_file: Path | None = None) -> Found:
+def is_id(text: str) -> bool:
+    return bool(_RUN_ID.fullmatch(text.strip()) or _JOB_ID.fullmatch(text.strip()))
+
+
+def find(journal: Journal, text: str | None, config_file: Path | None = None) -> Found:
     """With a config, only its pool counts. Without, the journal knows the way."""
     config = load_config(config_file) if config_file else None
+    if not (text and is_id(text)):
+        return _find_by_name(journal, text, config)
     candidates = _on_pool(_candidates(journal, text.strip()), config)
     if len(candidates) > 1 and (chosen := config or _config_of_environment()):
         candidates = _on_pool(candidates, chosen) or candidates
@@ -54,6 +64,35 @@ def find(journal: Journal, text: str, config_file: Path | None = None) -> Found:
         # DAGMan's own id stands for the whole DAG.
         records = journal.find(JobRecord, run=records[0].run)
     return Found(config or recorded_config(run), run, load_jobs(journal, records))
+
+
+def _find_by_name(journal: Journal, text: str | None, config: Config | None) -> Found:
+    """In the latest run that has such tasks, the latest job of each."""
+    path = text if not text or text.startswith(POOL_SCHEME) else os.path.abspath(text)
+    runs = sorted(journal.find(RunRecord), key=lambda run: -run.started)
+    for run in (run for run in runs if run.folder and (not config or is_on_pool(run, config))):
+        is_here = Path.cwd().is_relative_to(run.folder)
+        if not (is_here or Path(path or ".").is_relative_to(run.folder)):
+            continue
+        records = (one for one in journal.find(JobRecord, owner=run.id) if not one.visits)
+        jobs = sorted(load_jobs(journal, records), key=lambda job: job.record.created)
+        latest = {
+            (task.name, task.label or job.record.is_foreign * job.id): (job, task)
+            for job in jobs
+            if not job.is_dagman and (job.was_submitted or job.record.is_open)
+            for task in job.tasks
+            if path in (*task.outputs, *task.logs.values())
+            or (is_here and text in (None, task.name, task.title))
+        }
+        if latest:
+            jobs = list(dict.fromkeys(job for job, _ in latest.values()))
+            tasks = {(task.job, task.position) for _, task in latest.values()}
+            return Found(config or recorded_config(run), run, jobs, tasks)
+    what = f"is named {printable(text)}, or has that output" if text else "is on record"
+    raise UnknownJobError(
+        f"No job that was started in this folder {what}. `condorctl-core queue --all` lists the "
+        "jobs with their ids, such as 5000.1, which work in any folder."
+    )
 
 
 def recorded_config(run: RunRecord) -> Config:
@@ -88,11 +127,7 @@ def _candidates(journal: Journal, text: str) -> list[_Candidate]:
         records = list({record.id: record for record in records}.values())
         return [(run, records) for run in journal.find(RunRecord, id=text) if records]
     match = _JOB_ID.fullmatch(text)
-    if not match:
-        raise UnknownJobError(
-            f"{text!r} is no job id. Give a cluster such as 5000, one job such as 5000.1, or a "
-            "run id. `condorctl-core queue` lists them."
-        )
+    assert match
     proc = {"proc": int(match[2])} if match[2] else {}
     by_run: dict[str, list[JobRecord]] = {}
     for record in journal.find(JobRecord, cluster=int(match[1]), **proc):

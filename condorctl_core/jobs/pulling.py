@@ -15,10 +15,12 @@ from condorctl_core.condor.submit import plain_name
 from condorctl_core.errors import ResultError, TaskError
 from condorctl_core.files.delivery import Delivery
 from condorctl_core.files.snapshot import StoredFile
+from condorctl_core.jobs import salvaging
 from condorctl_core.jobs.description import WORKDIR
 from condorctl_core.jobs.existing import gathering
-from condorctl_core.jobs.layout import Wishes, free_place, place_link
-from condorctl_core.jobs.tracking import is_active
+from condorctl_core.jobs.layout import Wishes, free_place, place_link, subfolder
+from condorctl_core.jobs.tracking import Tracker, is_active, is_running
+from condorctl_core.jobs.verdicts import state_word
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
@@ -37,6 +39,8 @@ class Pulled:
     folder: Path
     files: int = 0
     size: int = 0
+    has_logs: bool = False
+    checkpoints: list[Path] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 
@@ -51,20 +55,32 @@ class _Plan:
     is_whole: bool = True
 
 
-def pull(context: Context, jobs: Sequence[Job], folder: Path | None, wishes: Wishes) -> Pulled:
-    """Pull those of the jobs that are over or held. Each job of a sweep gets its own folder."""
-    if context.run.kind == "workflow":
+def pull(tracker: Tracker, folder: Path | None, wishes: Wishes) -> Pulled:
+    """Of a job that has not succeeded, it gives the checkpoint too. A workflow collects its own
+    results."""
+    context, jobs, first = tracker.context, tracker.jobs, tracker.jobs[0]
+    name = f"{plain_name(first.tasks[0].name)}-{first.record.cluster or first.record.run}"
+    pulled = Pulled(folder or Path("runs", name))
+    is_workflow = context.run.kind == "workflow"
+    unfinished = [job for job in jobs if state_word(job) != "done" and job.has_folder]
+    if is_workflow and not unfinished:
         raise TaskError(
             "This job belongs to a workflow. Run the same `snakemake` command again to collect it."
         )
-    first = jobs[0]
-    default = Path("runs", f"{plain_name(first.tasks[0].name)}-{first.record.cluster}")
-    pulled = Pulled(folder or default)
-    ready = [job for job in jobs if not is_active(job) and job.record.is_open]
-    if not ready and not any(map(is_active, jobs)):
+    if not any(job.has_folder or is_active(job) for job in jobs):
         raise ResultError("`condorctl-core clean` has deleted these results. Submit the job again.")
-    if not ready:
-        return pulled
+    pulled.checkpoints = salvaging.pull_checkpoints(tracker, unfinished, pulled.folder)
+    for job in unfinished:
+        if is_running(job) or (is_workflow and job.progress.node):
+            salvaging.pull_logs(tracker, job, pulled.folder)
+            pulled.has_logs = True
+    if ready := [job for job in jobs if not (is_active(job) or is_workflow) and job.record.is_open]:
+        _pull_results(context, ready, wishes, pulled)
+    return pulled
+
+
+def _pull_results(context: Context, ready: list[Job], wishes: Wishes, pulled: Pulled) -> None:
+    first, pulled.has_logs = ready[0], True
     pulled.folder.mkdir(parents=True, exist_ok=True)
     if context.run.kind == "existing":
         _pull_existing(context, ready, wishes, pulled)
@@ -77,7 +93,6 @@ def pull(context: Context, jobs: Sequence[Job], folder: Path | None, wishes: Wis
             _keep(Path(scratch, "log"), pulled.folder, f"job-{first.record.cluster}.log")
     for pattern in wishes.unmet():
         _log.warning("No result matches --output %s.", printable(pattern))
-    return pulled
 
 
 def _pull_existing(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) -> None:
@@ -111,7 +126,7 @@ def _deliver(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) 
             for name, suffix in (("stdout", "out"), ("stderr", "err")):
                 file = Path(streams, f"{plan.job.id}.{name}")
                 file.touch()
-                name = f"{_subfolder(plan.job)}job-{plan.job.record.job_id}.{suffix}"
+                name = f"{subfolder(plan.job)}job-{plan.job.record.job_id}.{suffix}"
                 plan.is_whole &= _keep(file, pulled.folder, name)
     deliveries = [
         Delivery(f"{plan.job.id}.0", plan.report.result.made, plan.destinations, scratch)
@@ -143,7 +158,7 @@ def _plan(job: Job, report: Report, wishes: Wishes, pulled: Pulled) -> _Plan:
         _fail(plan, pulled, f"The node {result.fault}. Run `condorctl-core resubmit`.")
     elif job.progress.exit_code == 0 and result.exit_code is None and not is_foreign:
         _fail(plan, pulled, "Its result is missing. Run `condorctl-core resubmit`.")
-    prefix, own = "" if is_foreign else f"{WORKDIR}/", _subfolder(job)
+    prefix, own = "" if is_foreign else f"{WORKDIR}/", subfolder(job)
     for path, entry in result.made.items():
         if not (path.startswith(prefix) and isinstance(entry, StoredFile | Link)):
             continue
@@ -201,10 +216,6 @@ def _relative(target: str, path: str) -> str:
     if not target.startswith(f"{ROOT}/"):
         return target
     return posixpath.relpath(target, posixpath.dirname(f"{ROOT}/{path}"))
-
-
-def _subfolder(job: Job) -> str:
-    return f"{job.tasks[0].label}/" if job.tasks[0].label else ""
 
 
 def _fail(plan: _Plan, pulled: Pulled, problem: str) -> None:

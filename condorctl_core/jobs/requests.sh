@@ -21,15 +21,43 @@ peek() {
   timeout 5 condor_tail "$@" </dev/null
 }
 
+# join_job SCHEDD ARGUMENT...: condor_ssh_to_job, for as long as the laptop is heard of.
+join_job() {
+  schedd=$1
+  shift
+  [ "$schedd" = "${DEFAULTS% *}" ] || set -- -name "$schedd" "$@"
+  folder=$(mktemp -d) && mkfifo "$folder/keys" || return
+  exec 5<&0
+  # timeout passes a signal on to the ssh that the tool starts.
+  timeout 0 condor_ssh_to_job "$@" <"$folder/keys" 5<&- &
+  visitor=$!
+  { pass_keys; kill "$visitor"; } <&5 >"$folder/keys" 2>/dev/null &
+  wait "$visitor"
+  status=$?
+  rm -r "$folder"
+  return "$status"
+}
+
+# Reads lines of escaped bytes, or "end" for the end of the input. An empty one is a sign of life.
+# shellcheck disable=SC2016 # for the inner shell
+pass_keys() {
+  while :; do
+    timeout 45 sh -c 'read -r keys || exit 1; [ "$keys" != end ] || exit 3; printf %b "$keys"'
+    case $? in 0) ;; 3) exec >/dev/null ;; *) return ;; esac
+  done
+}
+
 # Makes the folder of a job that repeats another, without what the other brought back.
 job_copy() {
   mkdir -p "jobs/$2" || return
   for file in "jobs/$1"/*; do
     case ${file##*/} in
-      out | stdout | stderr | unpacked.*) ;;
+      out | stdout | stderr | unpacked.* | watch-* | checkpoints | rescued | visit) ;;
+      needed) cp -- "$file" "jobs/$2/needs" || return ;;
       *) cp -RP -- "$file" "jobs/$2/" || return ;;
     esac
   done
+  [ -f "jobs/$2/bundle.tar" ] || ! [ -f "jobs/$2/bundle.list" ] || job_bundle "$2"
 }
 
 ### Users' own submit files

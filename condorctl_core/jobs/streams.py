@@ -1,17 +1,20 @@
-"""A job's stdout and stderr, wherever they are: on its node, the access point or the laptop."""
+"""A task's stdout, stderr and logs, be they on its node, the access point or the laptop."""
 
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from condorctl_core.access_point import in_workdir, words
-from condorctl_core.errors import RemoteError
+from condorctl_core.errors import RemoteError, ResultError
+from condorctl_core.files.results import MAX_RESULT_BYTES, Result, parse_result
+from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.jobs.existing import files_of
-from condorctl_core.jobs.tracking import Tracker, is_active
+from condorctl_core.jobs.tracking import Tracker, is_active, is_running
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
-from condorctl_core.model.progress import State
-from condorctl_core.model.records import TaskRecord
+from condorctl_core.model.records import POOL_SCHEME, TaskRecord
 from condorctl_core.run.context import Context
 from condorctl_core.ssh.session import Reply
 from condorctl_core.units import MB
@@ -23,25 +26,68 @@ _OVERLAP_BYTES = 4096
 _PAUSE_SECONDS = 2
 # condor_tail cannot start at an offset, so a long stream is asked for less often.
 _BYTES_PER_SECOND = 50_000
+_ONLY_NOT_NOW = re.compile(r"Retrying request|job is finished|not running|Unable to resolve", re.I)
 
 Write = Callable[[bytes], None]
 
 
-def remote_files(context: Context, job: Job, name: str) -> list[str]:
-    """Where a stream lies once the job has left its node."""
+def remote_files(context: Context, job: Job, name: str, tasks: Sequence[TaskRecord]) -> list[str]:
+    """Where a stream of these tasks lies once the job has left its node."""
     if job.record.is_foreign:
         path = files_of(context, [job])[0].path("Out" if name == "stdout" else "Err")
         return [path] if path else []
-    packed = [paths.returned_file(job.id, task.position, name) for task in job.tasks]
-    return [paths.in_job(job.id, name), *(packed if len(packed) > 1 else ())]
+    packed = (paths.returned_file(job.id, task.position, name) for task in tasks)
+    return [paths.in_job(job.id, name), *(packed if len(job.tasks) > 1 else ())]
+
+
+def result_of(context: Context, job: Job, position: int) -> Result:
+    request = words("print_from", MAX_RESULT_BYTES, paths.returned_file(job.id, position, "result"))
+    with suppress(ResultError):
+        return parse_result(context.access_point.call(in_workdir(request)))
+    return Result()
+
+
+def running_task(tracker: Tracker, job: Job) -> TaskRecord | None:
+    """Of a running job. None if its pack's node does not tell."""
+    if len(job.tasks) == 1:
+        return job.tasks[0]
+    position = _peek(tracker, job, "-no-stdout", job.shown_id, paths.watched("task")) or b""
+    return next((task for task in job.tasks if b"%d\n" % task.position == position), None)
+
+
+def _peek(tracker: Tracker, job: Job, *arguments: str) -> bytes | None:
+    """The end of a running job's file. Says so if the site does not allow that."""
+    context = tracker.context
+    try:
+        return context.access_point.call(
+            words("peek", context.schedd.name, "-maxbytes", PEEK_BYTES, *arguments)
+        )
+    except RemoteError as error:
+        tracker.run.catch_up()
+        is_over = not is_running(job) or job.progress.is_sending_back
+        if not (is_over or job.record.is_foreign or _ONLY_NOT_NOW.search(error.stderr)):
+            context.warn_once(
+                "no peeking",
+                "This site does not let `condor_tail` look into a running job "
+                f"({' '.join(error.stderr.split())[-300:] or 'it gives no answer'}). The job's "
+                "output comes when it has ended, and -f waits for that.",
+            )
+        return None
 
 
 class Stream:
-    """Gives `write` each byte once, however often it is asked to catch up."""
+    """Gives `write` each byte once, however often it is asked to catch up.
 
-    def __init__(self, context: Context, job: Job, name: str, write: Write) -> None:
-        self._context = context
+    `name` is one of NAMES, or the path of a log in the task.
+    """
+
+    def __init__(
+        self, tracker: Tracker, job: Job, task: TaskRecord, name: str, write: Write
+    ) -> None:
+        self._tracker = tracker
+        self._context = tracker.context
         self._job = job
+        self._task = task
         self._name = name
         self._write = write
         # None once more was printed between two looks than one look shows.
@@ -50,22 +96,28 @@ class Stream:
         self.last_size = 0
 
     def catch_up(self) -> None:
-        if self._job.is_queued and self._job.progress.state is State.RUNNING:
-            self._peek()
+        if is_running(self._job):
+            self._from_node()
         elif not self._from_laptop():
             self._from_access_point()
+            # Its workflow may have collected it meanwhile.
+            self._from_laptop()
 
-    def _peek(self) -> None:
-        which = ("-no-stdout", "-stderr") if self._name == "stderr" else ()
-        arguments = ("-maxbytes", PEEK_BYTES, *which, self._job.record.job_id)
-        try:
-            data = self._context.access_point.call(
-                words("peek", self._context.schedd.name, *arguments)
-            )
-        except RemoteError:
-            # The job has just ended, or it writes straight to a shared folder.
-            if self._job.record.is_foreign:
+    def _from_node(self) -> None:
+        job, name = self._job, self._name
+        if name not in NAMES or len(job.tasks) > 1:
+            what = name if name in NAMES else list(self._task.logs).index(name)
+            data = _peek(self._tracker, job, "-no-stdout", job.shown_id, paths.watched(what))
+        else:
+            which = ("-no-stdout", "-stderr") if name == "stderr" else ()
+            data = _peek(self._tracker, job, *which, job.shown_id)
+        if data is None:
+            # It may write straight to a shared folder.
+            if job.record.is_foreign:
                 self._from_access_point()
+            return
+        # Asked afterwards, since the file may have become the next task's.
+        if running_task(self._tracker, job) is not self._task:
             return
         self.last_size = len(data)
         if len(data) >= PEEK_BYTES:
@@ -88,25 +140,45 @@ class Stream:
         self._end = (self._end + data[-_OVERLAP_BYTES:])[-_OVERLAP_BYTES:]
         if self._offset is not None:
             self._offset += len(data)
-        self._write(data)
+        if data:
+            self._write(data)
 
     def _from_laptop(self) -> bool:
-        """A workflow saves the streams as it collects a job, and then deletes the job's folder."""
-        tasks = self._context.journal.find(TaskRecord, job=self._job.id)
-        names = [getattr(task, self._name) for task in tasks]
-        if None in names:
+        """A workflow saves these files as it collects a job, and then deletes the job's folder."""
+        found = self._context.journal.find(
+            TaskRecord, job=self._job.id, position=self._task.position
+        )
+        task = self._task = found[0] if found else self._task
+        place = getattr(task, self._name) if self._name in NAMES else task.logs[self._name]
+        if place is None or not (self._name in NAMES or task.delivered):
             return False
-        for file in filter(Path.is_file, map(Path, names)):
-            with file.open("rb") as stream:
+        if place.startswith(POOL_SCHEME):
+            self._receive(
+                lambda start: [words("print_from", start, place.removeprefix(POOL_SCHEME))]
+            )
+        elif Path(place).is_file():
+            with Path(place).open("rb") as stream:
                 if self._offset is None:
-                    stream.seek(max(0, file.stat().st_size - PEEK_BYTES))
+                    stream.seek(max(0, Path(place).stat().st_size - PEEK_BYTES))
                     self._show_new(stream.read())
-                stream.seek(self._offset if self._offset and len(tasks) == 1 else stream.tell())
+                stream.seek(self._offset or stream.tell())
                 while chunk := stream.read(MB):
                     self._show(chunk)
         return True
 
     def _from_access_point(self) -> None:
+        job = self._job
+        if self._name in NAMES:
+            files = remote_files(self._context, job, self._name, [self._task])
+            self._receive(lambda start: [words("print_from", start, file) for file in files])
+            return
+        log = result_of(self._context, job, self._task.position).made.get(self._name)
+        if isinstance(log, StoredFile):
+            self._receive(lambda start: [words("job_print", job.id, log.digest, start)])
+
+    def _receive(self, requests: Callable[[str], list[str]]) -> None:
+        """`requests` print from a start, as `tail -c` takes it."""
+
         def receive(reply: Reply) -> None:
             if self._offset is None:
                 self._show_new(reply.read())
@@ -114,24 +186,23 @@ class Stream:
                 self._show(chunk)
 
         def attempt() -> None:
-            start = PEEK_BYTES if self._offset is None else f"+{self._offset + 1}"
-            requests = [words("print_from", start, file) for file in files]
-            access_point.attempt(in_workdir(*requests), receive)
+            start = str(PEEK_BYTES) if self._offset is None else f"+{self._offset + 1}"
+            access_point.attempt(in_workdir(":", *requests(start)), receive)
 
         access_point = self._context.access_point
-        if files := remote_files(self._context, self._job, self._name):
-            access_point.patiently(attempt)
+        access_point.patiently(attempt)
 
 
-def follow(tracker: Tracker, streams: list[Stream]) -> None:
-    """Show what the tracker's one job prints, until it is over or held."""
-    [job] = tracker.jobs
+def follow(tracker: Tracker, job: Job, streams: Sequence[Stream]) -> None:
+    """Show what a job prints, until it is over or held."""
     with tracker.run.following():
         while is_active(job):
-            for stream in streams if job.progress.state is State.RUNNING else ():
+            for stream in streams if is_running(job) else ():
                 stream.catch_up()
-            time.sleep(_PAUSE_SECONDS + sum(one.last_size for one in streams) / _BYTES_PER_SECOND)
-            tracker.run.await_news(0)
+            time.sleep(sum(one.last_size for one in streams) / _BYTES_PER_SECOND)
+            deadline = time.monotonic() + _PAUSE_SECONDS
+            while is_active(job) and (left := deadline - time.monotonic()) > 0:
+                tracker.run.await_news(left)
     tracker.context.access_point.be_patient()
     for stream in streams:
         stream.catch_up()

@@ -1,7 +1,7 @@
 """Attaches a run to the jobs that an id names."""
 
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Container, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -13,14 +13,14 @@ from condorctl_core.jobs.lookup import find, load_jobs
 from condorctl_core.journal import Journal
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
-from condorctl_core.model.records import JobRecord
+from condorctl_core.model.records import JobRecord, TaskRecord
 from condorctl_core.run.attached import AttachedRun, context_of
 from condorctl_core.run.context import Context
 
 
 @contextmanager
 def track(
-    text: str, config_file: Path | None, traffic: Traffic | None = None
+    text: str | None, config_file: Path | None, traffic: Traffic | None = None
 ) -> Iterator["Tracker"]:
     """The jobs that an id names, as they are now."""
     with closing(track_each([text], config_file, traffic)) as trackers:
@@ -28,8 +28,8 @@ def track(
 
 
 def track_each(
-    texts: Sequence[str], config_file: Path | None, traffic: Traffic | None = None
-) -> Generator[tuple[str, "Tracker"], None, None]:
+    texts: Sequence[str | None], config_file: Path | None, traffic: Traffic | None = None
+) -> Generator[tuple[str | None, "Tracker"], None, None]:
     """All ids are looked up before the first is given, and each pool gets one login."""
     with Journal() as journal:
         finds = {text: find(journal, text, config_file) for text in texts}
@@ -39,9 +39,12 @@ def track_each(
             if found.run.pool not in access_points:
                 access_points[found.run.pool] = stack.enter_context(AccessPoint(found.config))
             with context_of(access_points[found.run.pool], found.run, traffic) as context:
-                tracker = Tracker(context, found.jobs)
+                tracker = Tracker(context, found.jobs, found.tasks)
                 if not tracker.jobs:
-                    raise UnknownJobError(f"No job of {text} reached the queue. Submit it again.")
+                    raise UnknownJobError(
+                        f"No job of {text or 'this folder'} has reached the queue. Unless it is "
+                        "still being sent, submit it again."
+                    )
                 tracker.run.look()
                 yield text, tracker
 
@@ -53,11 +56,18 @@ def is_active(job: Job) -> bool:
     return job.is_queued and job.progress.state is not State.HELD
 
 
+def is_running(job: Job) -> bool:
+    return job.is_queued and job.progress.state is State.RUNNING
+
+
 class Tracker:
     """`jobs` are those that reached the queue or DAGMan. `dagmen` are DAGMan's own among them."""
 
-    def __init__(self, context: Context, jobs: Sequence[Job]) -> None:
+    def __init__(
+        self, context: Context, jobs: Sequence[Job], tasks: Container[tuple[str, int]] | None = None
+    ) -> None:
         self.context = context
+        self._tasks = tasks
         given = {job.id for job in jobs}
         managers = {job.dagman for job in jobs if job.dagman and job.record.is_open} - given
         records = (one for name in managers for one in context.journal.find(JobRecord, id=name))
@@ -68,6 +78,10 @@ class Tracker:
         self.all_jobs = self.run.attach(jobs)
         self.jobs = [job for job in self.all_jobs if job.was_submitted and not job.is_dagman]
         self.dagmen = [job for job in self.all_jobs if job.is_dagman and job.id in given]
+
+    def names(self, task: TaskRecord) -> bool:
+        """A name may stand for only some tasks of a pack."""
+        return self._tasks is None or (task.job, task.position) in self._tasks
 
     def wait(self, seconds: float | None, on_change: Callable[[], None]) -> None:
         """Until no job is active, or the time is over. A lost link does not stretch that time."""

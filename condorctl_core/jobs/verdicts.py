@@ -11,14 +11,13 @@ from condorctl_core.condor.analysis import Analysis, read_analysis
 from condorctl_core.condor.matching import unmet_condition
 from condorctl_core.condor.schedd import read_defaults
 from condorctl_core.condor.slots import query_machines
-from condorctl_core.errors import RemoteError, ResultError
-from condorctl_core.files.results import MAX_RESULT_BYTES, Result, parse_result
+from condorctl_core.errors import RemoteError
 from condorctl_core.jobs.control import read_orders
-from condorctl_core.jobs.streams import remote_files
+from condorctl_core.jobs.streams import remote_files, result_of
 from condorctl_core.model import paths, policy
 from condorctl_core.model.endings import NO_REASON, End, Ending, judge, removal
 from condorctl_core.model.holds import Cause
-from condorctl_core.model.job import Job, how_to_release
+from condorctl_core.model.job import Job, how_to_release, how_to_step_in
 from condorctl_core.model.policy import advice_for, is_fault
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import Attempt
@@ -39,8 +38,7 @@ _HOW_TO_CHANGE = {
 
 
 def title(job: Job) -> str:
-    task, others = job.tasks[0], len(job.tasks) - 1
-    name = f"{task.name} ({task.label})" if task.label else task.name
+    name, others = job.tasks[0].title, len(job.tasks) - 1
     return printable(f"{name} and {others} more" if others else name)
 
 
@@ -57,6 +55,14 @@ def state_word(job: Job) -> str:
 
 def verdict(context: Context, job: Job) -> str:
     """What became of a job. For one that went wrong, with the end of its stderr."""
+    counts = {"was evicted": job.progress.evicted, "went on from a checkpoint": job.resumed}
+    past = " and ".join(
+        f"{what} {counted(count, 'time')}" for what, count in counts.items() if count
+    )
+    return _present(context, job) + (f"\nIt {past}." if past else "")
+
+
+def _present(context: Context, job: Job) -> str:
     progress, job_id = job.progress, job.shown_id
     place = f" on {progress.node}" if progress.node else ""
     if state_word(job) == "done":
@@ -73,7 +79,10 @@ def verdict(context: Context, job: Job) -> str:
     if progress.state is State.SKIPPED:
         return _skipped(context, job)
     end = _hold(context, job) if progress.state is State.HELD else _failure(context, job, place)
-    parts = f"{title(job)} {end.failure}", _stderr(context, job), end.advice
+    parts = [f"{title(job)} {end.failure}", _stderr(context, job), end.advice]
+    if job.record.can_be_entered and job.has_folder and not job.record.visits:
+        has_run = job.progress.state is State.EXITED or state_word(job) == "failed"
+        parts += [how_to_step_in(job_id)] * has_run
     return "\n".join(part for part in parts if part)
 
 
@@ -124,7 +133,7 @@ def _failure(context: Context, job: Job, place: str) -> End:
     end = End(f"failed{place} with {how} (job {job_id}).")
     if context.run.kind == "command" and job.record.is_open:
         granted = job.record.granted
-        ending = Ending(job_id, progress, _result(context, job), Request(), granted)
+        ending = Ending(job_id, progress, result_of(context, job, 0), Request(), granted)
         judged = judge(ending, Attempt(), context.config.model_copy(update={"node_retries": 0}))
         end = judged if isinstance(judged, End) and judged.failure else end
     if progress.exit_code == _NOT_FOUND and context.run.kind == "command":
@@ -132,13 +141,6 @@ def _failure(context: Context, job: Job, place: str) -> End:
             end, advice="A command was not found on the node. Bring it with --conda or --container."
         )
     return end
-
-
-def _result(context: Context, job: Job) -> Result:
-    request = words("print_from", MAX_RESULT_BYTES, paths.returned_file(job.id, 0, "result"))
-    with suppress(ResultError):
-        return parse_result(context.access_point.call(in_workdir(request)))
-    return Result()
 
 
 def _hold(context: Context, job: Job) -> End:
@@ -172,7 +174,7 @@ def _hold(context: Context, job: Job) -> End:
 
 
 def _stderr(context: Context, job: Job) -> str:
-    files = remote_files(context, job, "stderr") if job.record.is_open else []
+    files = remote_files(context, job, "stderr", job.tasks) if job.has_folder else []
     if not files:
         return ""
     requests = (words("print_from", _STDERR_BYTES, file) for file in files)

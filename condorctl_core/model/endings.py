@@ -79,7 +79,7 @@ def refusal(where: str, problem: str) -> End:
 
 
 def needs_attention(progress: Progress, checkpoints: bool) -> bool:
-    """Whether the job is over for us. A new job would lack the checkpoint that this one saved."""
+    """Whether the job is over for us. One that saves checkpoints gets on despite its faults."""
     if (stop := progress.stop) is None:
         return progress.state.is_final
     if progress.state is State.HELD:

@@ -1,5 +1,6 @@
 """A job as it is known now: its records, and how far it has come."""
 
+import shlex
 from dataclasses import dataclass, field, replace
 
 from condorctl_core.model.paths import event_log
@@ -46,6 +47,15 @@ class Job:
         return self.record.job_id is not None or self.dagman is not None
 
     @property
+    def has_folder(self) -> bool:
+        return self.record.is_open or any(task.has_remains for task in self.tasks)
+
+    @property
+    def resumed(self) -> int:
+        """How often it and its predecessors have started from a checkpoint."""
+        return self.record.resumed_at_start + self.progress.resumed * self.record.checkpoints
+
+    @property
     def is_queued(self) -> bool:
         return self.was_submitted and not (self.left_the_queue or self.progress.state.is_final)
 
@@ -57,3 +67,7 @@ def how_to_release(job: Job) -> str:
     # A DAG's run id includes DAGMan's own job.
     name = job.record.run if job.dagman else job.record.job_id
     return f"`condorctl-core release {name}` releases it."
+
+
+def how_to_step_in(what: str) -> str:
+    return f"To step into it: condorctl-core shell {shlex.quote(what)}"

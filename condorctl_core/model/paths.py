@@ -3,6 +3,10 @@
 import re
 
 JOBS = "jobs"
+# In a job's folder and on its node; see files/checkpoints.sh.
+CHECKPOINTS = "checkpoints"
+# Likewise; see files/visits.sh.
+VISIT = "visit"
 # The submission id, the task's position if it is packed, and the kind of file.
 RETURNED_FILE = re.compile(r"jobs/([0-9a-f]+)/(?:out/(\d{1,6})\.)?(result|stdout|stderr)")
 
@@ -60,6 +64,11 @@ def in_job(job: str, name: str) -> str:
 def returned_file(job: str, position: int, kind: str) -> str:
     """A task's "result" or, if it is packed, its "stdout" or "stderr"."""
     return in_job(job, f"out/{position}.{kind}")
+
+
+def watched(what: int | str) -> str:
+    """On the node: a log by its number, or a pack's current "task", "stdout" or "stderr"."""
+    return f"watch-{what}"
 
 
 def shelved(digest: str) -> str:

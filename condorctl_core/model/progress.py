@@ -76,7 +76,8 @@ class Progress:
     the rows of HTCondor's resource table, such as "Memory" in MB and "Disk" in KB.
 
     `evictions` counts how often it was put back in the queue since its last hold, and `requeue`
-    says why that last happened. `reason` says why it was removed.
+    says why that last happened. `reason` says why it was removed. `evicted` counts all evictions,
+    and `resumed` the starts after it had sent files back.
     """
 
     state: State = State.IDLE
@@ -87,6 +88,8 @@ class Progress:
     requeue: Hold | None = None
     reason: str = ""
     evictions: int = 0
+    evicted: int = 0
+    resumed: int = 0
     # That count at each time that it sent files back, as it does for a checkpoint.
     saves: list[int] = field(default_factory=list)
     changes: int = 0
@@ -101,6 +104,18 @@ class Progress:
         return self.state is State.HELD and self.hold is not None and self.hold.cause is Cause.USER
 
     @property
+    def is_sending_back(self) -> bool:
+        return self.state is State.RUNNING and self._is_after("transferring output")
+
+    @property
+    def is_receiving(self) -> bool:
+        """Its inputs are on their way to its node."""
+        return self.state is State.IDLE and self._is_after("transferring input")
+
+    def _is_after(self, words: str) -> bool:
+        return self._previous is not None and self._previous.title.startswith(f"Started {words}")
+
+    @property
     def stop(self) -> Hold | None:
         """What keeps it from running, if it is held or was put back in the queue."""
         return {State.HELD: self.hold, State.IDLE: self.requeue}.get(self.state)
@@ -112,6 +127,7 @@ class Progress:
         # The history tells of an end that cannot be read here.
         if self.state.is_final or (event.code == TERMINATE and not _EXIT.search(event.text)):
             return
+        self.resumed += event.code == EXECUTE and self.state is State.IDLE and bool(self.saves)
         self.state = _STATE_AFTER.get(event.code, self.state)
         self.changes += event.code in _STATE_AFTER
         if event.time is not None and (moment := _moment(event)):
@@ -152,6 +168,7 @@ class Progress:
         if is_counted or "terminated and was requeued" in event.text:
             return
         self.evictions += 1
+        self.evicted += 1
         self.requeue = _why_evicted(event, previous)
 
     def _note_usage(self, event: Event) -> None:

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 
 Ad = dict[str, Any]
 # What a record keeps of a job that has ended, so that its log need not be read again.
-ENDING_KEYS = ("node", "exit_code", "signal", "reason", "moments", "usage")
+ENDING_KEYS = ("node", "exit_code", "signal", "reason", "moments", "usage", "evicted", "resumed")
+# In front of an output or log that is on the access point.
+POOL_SCHEME = "condorssh://"
 
 
 class JobId(NamedTuple):
@@ -95,11 +97,18 @@ class JobRecord:
     gpus: int = 0
     runtime: int | None = None
     checkpoints: bool = False
+    checkpoint_code: int | None = None
     pin: str | None = None
     # With late materialization, it is not in the queue before its turn.
     is_late: bool = False
     # The names of its copies in the staging folder.
     staged: list[str] = field(default_factory=list)
+    # The job whose checkpoint it was to start from, and how many starts from one that makes.
+    predecessor: str | None = None
+    resumed_at_start: int = 0
+    # Whether its runner lets visitors in, and for a visit, the job that it copies.
+    can_be_entered: bool = False
+    visits: str | None = None
 
     # In a DAG. `dagman` and `parents` are submission ids.
     is_dagman: bool = False
@@ -119,6 +128,8 @@ class JobRecord:
     reason: str = ""
     moments: dict[str, float] = field(default_factory=dict)
     usage: dict[str, float] = field(default_factory=dict)
+    evicted: int = 0
+    resumed: int = 0
 
     # What the user has done with a command's job.
     is_collected: bool = False
@@ -142,6 +153,10 @@ class TaskRecord:
     is_open: bool = True
     attempt: Attempt = field(default_factory=Attempt)
     workdir: str = ""
+    # Where some of its outputs go, and its logs by their paths in the task.
+    outputs: list[str] = field(default_factory=list)
+    logs: dict[str, str] = field(default_factory=dict)
+    has_stand_ins: bool = False
 
     # What it was given besides what its key counts. The first release kept only `request`.
     request: str = ""
@@ -166,6 +181,10 @@ class TaskRecord:
     advice: str = ""
     exit_code: int | None = None
     hold: str | None = None
+    failed_command: int | None = None
+    # Its job's folder stays for it, though closed. It may have the new files of a failed command.
+    has_remains: bool = False
+    has_leftovers: bool = False
 
     # What the runner measured.
     seconds: float = 0
@@ -177,6 +196,10 @@ class TaskRecord:
     # Files on the laptop, once they are fetched. Empty if nothing was printed.
     stdout: str | None = None
     stderr: str | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.label})" if self.label else self.name
 
 
 Record = RunRecord | JobRecord | TaskRecord

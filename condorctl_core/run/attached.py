@@ -16,12 +16,14 @@ from condorctl_core.liveness import is_alive
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import ENDING_KEYS, Ad, JobId, RunRecord
+from condorctl_core.run import remains
 from condorctl_core.run.context import Context
 from condorctl_core.run.loop import Loop
 from condorctl_core.run.machine import actions, adopting
 from condorctl_core.run.machine.messages import Failed, LookBackWanted, LookedBack
 from condorctl_core.run.machine.state import RunState
 from condorctl_core.run.watcher import constraints
+from condorctl_core.run.workers.closing import delete_folders
 from condorctl_core.run.workers.crew import Crew
 from condorctl_core.run.workers.watching import Watching
 
@@ -109,9 +111,28 @@ class AttachedRun:
     def remove(self, jobs: Sequence[Job]) -> list[Job]:
         """Gives those that were still in the queue."""
         queued = [job for job in jobs if job.is_queued]
+        self.rescue(queued)
         for constraint in constraints(queued):
             self.context.schedd.remove(constraint)
         return queued
+
+    def close(self, jobs: Sequence[Job]) -> None:
+        """Remove jobs whose results nobody wants, and delete their folders."""
+        self.remove(jobs)
+        delete_folders(self.context, jobs)
+        for job in jobs:
+            job.record.is_open = False
+        self.context.journal.amend((job.record for job in jobs), "is_open")
+
+    def rescue(self, jobs: Sequence[Job]) -> None:
+        """Get the newest checkpoint of each job into its folder."""
+        removed = [job for job in jobs if job.progress.state is State.REMOVED]
+        remains.await_last_saves(self.context, removed)
+        remains.rescue(self.context, jobs)
+
+    def with_checkpoints(self, jobs: Sequence[Job]) -> list[Job]:
+        names = remains.with_checkpoints(self.context.access_point, jobs)
+        return [job for job in jobs if job.id in names]
 
     def release(self, jobs: Sequence[Job]) -> list[Job]:
         """Gives those that were held."""

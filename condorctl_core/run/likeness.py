@@ -26,6 +26,8 @@ _SEEN_BY_THE_JOB = re.compile(
     re.IGNORECASE,
 )
 _HINTS = {"more_to_come", "priority", "pack"}
+_OTHER_SETTINGS = "its settings have changed"
+OTHER_KEY = "its command, inputs or software have changed"
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ class Likeness:
 
     difference: str | None
     asks_the_same: bool
+
+    @property
+    def other_work(self) -> str | None:
+        """Why the job's checkpoint is not the task's. More threads or memory are no reason."""
+        return None if self.difference == _OTHER_SETTINGS else self.difference
 
 
 def compare(job: JobRecord, record: TaskRecord, prepared: PreparedTask, config: Config) -> Likeness:
@@ -83,9 +90,9 @@ def difference(
     if changed:
         return f"{printable(_short(changed, task))} has changed"
     if record.key != _comparable_key(prepared, deliveries, appeared, config):
-        return "its command, inputs or software have changed"
+        return OTHER_KEY
     if record.unkeyed is not None:
-        return None if record.settings == _settings(task, config) else "its settings have changed"
+        return None if record.settings == _settings(task, config) else _OTHER_SETTINGS
     if doubt := next(_unproven(job, prepared, deliveries, has_same_request), None):
         return f"an earlier release queued it, and kept no record of {printable(doubt)}"
     return None

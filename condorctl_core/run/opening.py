@@ -46,6 +46,19 @@ def inherited_jobs(journal: Journal, run: RunRecord) -> list[Job]:
     return jobs
 
 
+def jobs_with_remains(journal: Journal, run: RunRecord) -> list[Job]:
+    """Those that the project's earlier runs have closed. The others are inherited."""
+    runs = journal.find(RunRecord, kind="workflow", pool=run.pool, project=run.project)
+    ended = {one.id for one in runs if run.project and not is_alive(one.id)}
+    names = {task.job for task in journal.find(TaskRecord, has_remains=True)} if ended else ()
+    records = (one for name in names for one in journal.find(JobRecord, id=name, is_open=False))
+    return [
+        Job(record, journal.find(TaskRecord, job=record.id))
+        for record in records
+        if record.owner in ended and not record.is_discarded
+    ]
+
+
 def open_context(
     access_point: AccessPoint,
     kind: str,

@@ -1,4 +1,4 @@
-"""What a command's job keeps in its folder, so that it can be submitted again."""
+"""What a job keeps in its folder, so that it can be submitted again."""
 
 import json
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 from condorctl_core.condor.submit import Submission, plain_name
 from condorctl_core.config import Config
+from condorctl_core.run.prepared_job import PreparedJob
 
 ORDER_FILE = "order.json"
 
@@ -19,16 +20,22 @@ _POLICY_KEYS = {
 
 @dataclass(frozen=True)
 class Order:
-    """All that it takes to submit a job again. It lies in the job's folder, not in the journal."""
+    """All that it takes to submit a job again. It lies in the job's folder, not in the journal.
+
+    `publications` make its copies in the staging folder.
+    """
 
     submission: Submission
     policy: dict[str, Any]
     options: tuple[str, ...]
+    publications: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, submission: Submission, config: Config, options: Sequence[str]) -> "Order":
+    def of(cls, job: PreparedJob, config: Config, options: Sequence[str]) -> "Order":
+        submission = replace(job.submission, name=plain_name(job.submission.name))
         policy = config.model_dump(mode="json", include=_POLICY_KEYS)
-        return cls(replace(submission, name=plain_name(submission.name)), policy, tuple(options))
+        publications = (one for one in job.preparations if one.split()[0].endswith("_publish"))
+        return cls(submission, policy, tuple(options), tuple(publications))
 
     def encode(self) -> bytes:
         return json.dumps(asdict(self)).encode()

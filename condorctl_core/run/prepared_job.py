@@ -14,7 +14,7 @@ from condorctl_core.files.snapshot import SMALL_FILE_BYTES, Snapshot, StoredFile
 from condorctl_core.model import paths
 from condorctl_core.model.paths import shelved
 from condorctl_core.model.policy import DISK, MEMORY, ceiling
-from condorctl_core.model.records import Attempt, JobRecord
+from condorctl_core.model.records import Attempt, JobRecord, TaskRecord
 from condorctl_core.run.context import new_id
 from condorctl_core.task import PoolFile, Request
 from condorctl_core.units import MB
@@ -27,6 +27,23 @@ _OUTPUT_DISK_MB = 1024
 # Reading the umask means setting it, which is safe only before there are threads.
 _UMASK = os.umask(0o022)
 os.umask(_UMASK)
+
+
+@dataclass(frozen=True)
+class Predecessor:
+    """The task's earlier job, which may have a checkpoint. `difference` says why that won't do.
+
+    Only if the new job `is_retry` does it get what a failed command has left besides.
+    """
+
+    job: JobRecord
+    task: TaskRecord
+    difference: str | None = None
+    is_retry: bool = True
+
+    @property
+    def resumed(self) -> int:
+        return self.job.resumed_at_start + self.job.resumed
 
 
 @dataclass
@@ -44,6 +61,7 @@ class PreparedJob:
     least_disk_mb: int = 0
     staged: list[str] = field(default_factory=list)
     repeats: JobRecord | None = None
+    predecessor: Predecessor | None = None
 
     @property
     def id(self) -> str:
@@ -51,7 +69,11 @@ class PreparedJob:
 
 
 def prepare_job(
-    snapshots: Sequence[Snapshot], attempt: Attempt, config: Config, job_id: str | None = None
+    snapshots: Sequence[Snapshot],
+    attempt: Attempt,
+    config: Config,
+    job_id: str | None = None,
+    predecessor: Predecessor | None = None,
 ) -> PreparedJob:
     """For one job that runs the given tasks. They agree in their request and image."""
     first = snapshots[0]
@@ -71,6 +93,7 @@ def prepare_job(
         name=first.task.name,
         request=request,
         files=("manifest.tar", *manifest.pool_paths, *manifest.urls),
+        returns=(*manifest.watched, *[paths.CHECKPOINTS] * bool(checkpoint)),
         checkpoint_exit_code=checkpoint.exit_code if checkpoint else None,
         avoid=tuple(filter(is_machine_name, attempt.avoid)),
     )
@@ -78,12 +101,22 @@ def prepare_job(
     job = PreparedJob(
         submission, needs, folder_files, manifest.pool_paths, least_disk_mb=least_disk
     )
+    job.predecessor = predecessor
+    if checkpoint or predecessor:
+        add_checkpoints(job)
     _route_pool_files(job, snapshots, manifest, config)
     _route_files(job, snapshots, config)
     _route_image(job, first.image, config)
     # Refuse bad submit commands before anything is uploaded.
     job_commands(job.submission, config)
     return job
+
+
+def add_checkpoints(job: PreparedJob) -> None:
+    # HTCondor would not make an empty folder.
+    job.folder_files[f"{paths.CHECKPOINTS}/.keep"] = b""
+    files = tuple(dict.fromkeys((*job.submission.files, paths.CHECKPOINTS)))
+    job.submission = replace(job.submission, files=files)
 
 
 def is_last_attempt(granted: Request, asked: Request, config: Config) -> bool:

@@ -26,7 +26,7 @@ from condorctl_core.run.dag.step import Step
 from condorctl_core.run.images import Images
 from condorctl_core.run.likeness import compare
 from condorctl_core.run.loop import Loop
-from condorctl_core.run.machine import adopting
+from condorctl_core.run.machine import adopting, keeping
 from condorctl_core.run.machine.actions import Action, EndLookBack, GiveUp, Resolve
 from condorctl_core.run.machine.messages import (
     Ending,
@@ -37,8 +37,15 @@ from condorctl_core.run.machine.messages import (
     Submitted,
 )
 from condorctl_core.run.machine.state import RunState
-from condorctl_core.run.opening import abandoned_runs, close_context, inherited_jobs, open_context
-from condorctl_core.run.prepared_task import Maker, Preparer, Rebuild
+from condorctl_core.run.opening import (
+    abandoned_runs,
+    close_context,
+    inherited_jobs,
+    jobs_with_remains,
+    open_context,
+)
+from condorctl_core.run.prepared_job import Predecessor
+from condorctl_core.run.prepared_task import Maker, PreparedTask, Preparer, Rebuild
 from condorctl_core.run.watcher import selection
 from condorctl_core.run.workers.crew import ThreadedCrew
 from condorctl_core.task import Software, Task, TaskOutput
@@ -86,6 +93,7 @@ class Run:
         context.journal.save([context.run])
         state = RunState(context.run, config)
         adopting.inherit(state, inherited_jobs(context.journal, context.run))
+        keeping.inherit(state, [*jobs_with_remains(context.journal, context.run), *state.earlier])
 
         self._lock = threading.Lock()
         self._is_closed = False
@@ -145,7 +153,9 @@ class Run:
 
         A later run of the project adopts each of them when it is submitted there.
         """
-        handover = Handover(self._context, self._preparer, self._crew, self._save, steps)
+        handover = Handover(
+            self._context, self._preparer, self._crew, self._save, self._predecessor, steps
+        )
         return handover.hand_over(max_jobs, keep_going)
 
     def look_back(self) -> None:
@@ -174,11 +184,7 @@ class Run:
         makers = self._loop.ask(
             lambda state: {own: Maker(state.tasks[n].made) for own, n in numbers}
         )
-        prepared, config = self._preparer.prepare(task, makers), self._context.config
-        likenesses = {
-            (job.id, record.position): compare(job, record, prepared, config)
-            for job, record in self._loop.ask(partial(adopting.to_compare_with, task=task))
-        }
+        likenesses = self._likenesses(self._preparer.prepare(task, makers))
         return self._loop.ask(
             lambda state: adopting.would_adopt(state, task, likenesses, only_ended)
         )
@@ -244,6 +250,19 @@ class Run:
                     "Submit that task to this run first."
                 )
         return {source.task: self._numbers[source.task] for source in sources}
+
+    def _likenesses(self, prepared: PreparedTask) -> adopting.Likenesses:
+        earlier = self._loop.ask(partial(adopting.to_compare_with, task=prepared.task))
+        return {
+            (job.id, record.position): compare(job, record, prepared, self._context.config)
+            for job, record in earlier
+        }
+
+    def _predecessor(self, prepared: PreparedTask) -> Predecessor | None:
+        if not prepared.task.checkpoint:
+            return None
+        differences = {job: own.other_work for (job, _), own in self._likenesses(prepared).items()}
+        return self._loop.ask(lambda state: keeping.predecessor(state, prepared, differences))
 
     def _run_own(self, tasks: Sequence[Task]) -> list[Outcome]:
         """Tasks that make software for the caller's."""

@@ -1,27 +1,34 @@
 """Makes the records of new jobs, and gets their folders and files to the access point."""
 
+import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
 from condorctl_core.access_point import in_workdir, words
 from condorctl_core.config import Config
 from condorctl_core.files import tars
+from condorctl_core.files.manifest import watched_logs
 from condorctl_core.files.runner import runner_script
 from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.files.store import in_chunks
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.policy import user_command_names
-from condorctl_core.model.records import Attempt, JobRecord, TaskRecord
+from condorctl_core.model.records import POOL_SCHEME, Attempt, JobRecord, TaskRecord
 from condorctl_core.run.context import Context
 from condorctl_core.run.likeness import note_beside_the_key, request_fingerprint
+from condorctl_core.run.order import ORDER_FILE, Order
 from condorctl_core.run.prepared_job import PreparedJob
 from condorctl_core.run.prepared_task import PreparedTask
 from condorctl_core.run.store_limit import StoreLimit
 from condorctl_core.ssh.session import Payload
-from condorctl_core.task import Request
+from condorctl_core.task import Output, Request
 from condorctl_core.text import printable
 from condorctl_core.units import MB, format_bytes
+
+# A command can be given any of these in place of the job's id.
+_MOST_RECORDED_OUTPUTS = 100
 
 
 def new_job(
@@ -39,6 +46,10 @@ def new_job(
     note_request(record, request)
     record.checkpoints, record.staged = first.checkpoint is not None, job.staged
     record.is_late = bool(user_command_names(request, config) & {"max_idle", "max_materialize"})
+    record.can_be_entered, record.checkpoint_code = True, job.submission.checkpoint_exit_code
+    if job.predecessor and not job.predecessor.difference:
+        record.predecessor = job.predecessor.job.id
+    job.folder_files[ORDER_FILE] = Order.of(job, config, context.options).encode()
     own = (_task_record(record, at, task, attempt, config) for at, task in enumerate(tasks))
     return Job(record, list(own))
 
@@ -110,5 +121,15 @@ def _task_record(
     task = prepared.task
     record = TaskRecord(job.id, position, prepared.key, task.name, task.label, attempt=attempt)
     record.request, record.workdir = request_fingerprint(task.request), task.workdir
+    outputs = (_place(one) for one in task.outputs if not one.is_log)
+    record.outputs = list(islice(filter(None, outputs), _MOST_RECORDED_OUTPUTS))
+    record.logs = {one.path: _place(one) for one in watched_logs(task)}
+    record.has_stand_ins = bool(task.view and task.view.outlines)
     note_beside_the_key(record, prepared, config)
     return record
+
+
+def _place(output: Output) -> str:
+    if output.pool_path:
+        return POOL_SCHEME + output.pool_path
+    return os.path.abspath(output.destination) if output.destination else ""

@@ -1,7 +1,7 @@
 """Queues the tasks of one command, and leaves them there."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,8 +13,9 @@ from condorctl_core.errors import LinkError, SubmitError
 from condorctl_core.files.digests import DigestCache
 from condorctl_core.files.traffic import Traffic
 from condorctl_core.liveness import SignOfLife
+from condorctl_core.model import paths
 from condorctl_core.model.job import Job
-from condorctl_core.model.records import Attempt, JobRecord
+from condorctl_core.model.records import Attempt, JobRecord, TaskRecord
 from condorctl_core.outcome import Outcome
 from condorctl_core.pool_files import lending
 from condorctl_core.run.builder import Builder
@@ -24,7 +25,7 @@ from condorctl_core.run.machine import messages
 from condorctl_core.run.machine.state import RunState
 from condorctl_core.run.opening import close_context, open_context
 from condorctl_core.run.order import ORDER_FILE, Order
-from condorctl_core.run.prepared_job import PreparedJob, prepare_job
+from condorctl_core.run.prepared_job import Predecessor, PreparedJob, add_checkpoints, prepare_job
 from condorctl_core.run.prepared_task import Preparer
 from condorctl_core.run.run import Run
 from condorctl_core.run.staging import note_request
@@ -43,6 +44,17 @@ class Submitted:
     def raise_problems(self) -> None:
         if self.problems:
             raise SubmitError("\n".join(list(dict.fromkeys(self.problems))[:5]))
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A job that is to run again by this `order`. `visit` is that file; see files/visits.sh."""
+
+    job: Job
+    task: TaskRecord
+    order: Order
+    resumes: bool = True
+    visit: bytes = b""
 
 
 def _queue(context: Context, first: messages.Submitted | messages.Planned) -> Submitted:
@@ -92,13 +104,11 @@ def submit(
         return _queue(context, messages.Submitted(new))
 
 
-def repeat(
-    context: Context, jobs: Sequence[Job], orders: Sequence[Order], changes: Mapping[str, int]
-) -> tuple[Submitted, list[JobRecord]]:
-    """Queue a copy of each job, with `changes` to its request. Gives the record of each too."""
-    context.options = orders[0].options
-    copies = [_copy(context, *pair, changes) for pair in zip(jobs, orders, strict=True)]
-    return _queue(context, messages.Planned(copies)), [copy.record for copy in copies]
+def repeat(context: Context, copies: Sequence[Copy]) -> tuple[Submitted, list[JobRecord]]:
+    """Queue the copies. Gives the record of each too."""
+    context.options = copies[0].order.options
+    jobs = [_new_job(context, copy) for copy in copies]
+    return _queue(context, messages.Planned(jobs)), [job.record for job in jobs]
 
 
 def submit_text(tasks: Sequence[Task], config: Config) -> str:
@@ -112,17 +122,26 @@ def submit_text(tasks: Sequence[Task], config: Config) -> str:
     return render([job.submission for job in jobs], config, new_id())
 
 
-def _copy(context: Context, job: Job, order: Order, changes: Mapping[str, int]) -> messages.NewJob:
-    request = replace(order.submission.request, **changes)  # type: ignore[arg-type]
-    submission = replace(order.submission, id=new_id(), request=request, pin=None)
+def _new_job(context: Context, copy: Copy) -> messages.NewJob:
+    job, own, order = copy.job, copy.task, copy.order
+    submission = replace(order.submission, id=new_id(), pin=None)
     record = JobRecord(submission.id, context.run.id, context.run.id, created=time.time())
     record.checkpoints, record.is_late = job.record.checkpoints, job.record.is_late
-    note_request(record, request)
-    tasks = [replace(task, job=record.id, is_open=True) for task in job.tasks]
-    files = {ORDER_FILE: Order.of(submission, context.config, context.options).encode()}
-    return messages.NewJob(
-        record, tasks, PreparedJob(submission, {}, files, {}, repeats=job.record)
-    )
+    record.can_be_entered = job.record.can_be_entered
+    record.checkpoint_code = submission.checkpoint_exit_code
+    note_request(record, submission.request)
+    prepared = PreparedJob(submission, {}, {}, {}, [*order.publications], repeats=job.record)
+    if paths.CHECKPOINTS in submission.files:
+        add_checkpoints(prepared)
+    if paths.CHECKPOINTS in submission.files and copy.resumes:
+        earlier = replace(job.record, resumed=job.progress.resumed)
+        prepared.predecessor = Predecessor(earlier, own, is_retry=not copy.visit)
+    if copy.visit:
+        prepared.folder_files[paths.VISIT] = copy.visit
+        record.visits, record.checkpoints, record.is_discarded = job.id, False, True
+    prepared.folder_files[ORDER_FILE] = Order.of(prepared, context.config, context.options).encode()
+    task = TaskRecord(record.id, 0, own.key, own.name, own.label, workdir=own.workdir)
+    return messages.NewJob(record, [task], prepared)
 
 
 def _run_and_wait(access_point: AccessPoint, tasks: Sequence[Task]) -> list[Outcome]:

@@ -106,6 +106,10 @@ class Session:
             self._channel.write(chunk)
         return Reply(self)
 
+    def converse(self, script: str) -> tuple[Callable[[bytes], None], Reply]:
+        """The session's last request. Gives a way to write to its stdin while it runs."""
+        return self._channel.write, self.request(script, Payload(-1, list))
+
     def close(self) -> None:
         self._channel.close()
 

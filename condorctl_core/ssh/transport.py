@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 class Channel(ABC):
     """A running command. Its stderr is merged into its stdout.
 
-    One thread at a time reads and writes; any thread may close.
+    One thread at a time reads, and one writes; any thread may close.
     """
 
     @abstractmethod

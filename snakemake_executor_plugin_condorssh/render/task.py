@@ -158,6 +158,8 @@ class Renderer:
             search.send_literals()
         # A job that grows keeps its first view.
         view = None if grown else builder.finish(searches, checkpoint.paths if checkpoint else ())
+        may_be_retried = job.attempt <= job.restart_times
+        view = view and replace(view, keeps_leftovers=may_be_retried and not checkpoint)
         unkeyed = set(view.guessed if view else ()).union(*(one.unkeyed for one in searches))
         task = Task(
             name=name,
@@ -178,6 +180,7 @@ class Renderer:
             concurrent=self._concurrent(tree, declared, members),
             read_in_place=self._read_in_place(tree, written),
             view=view,
+            is_retry=job.attempt > 1,
         )
         return Rendering(
             task,
@@ -343,12 +346,17 @@ def _with_files(command: Command, job: Job, tree: Tree, products: _Products) -> 
 
 def _checkpoint(job: Job, tree: Tree, products: _Products) -> Checkpoint | None:
     exit_code = resources.checkpoint_exit_code(dict(job.resources.items()))
-    if exit_code is None:
+    names = [
+        one for own in members_of(job) for one in resources.named_files(own, "checkpoint_files")
+    ]
+    if exit_code is None and not names:
         return None
     if job.is_group():
         raise TaskError("A group cannot save checkpoints. Take that rule out of the group.")
-    located = filter(None, map(tree.locate_output, resources.named_files(job, "checkpoint_files")))
-    named = [path for path, _ in located]
+    named = [path for path, _ in filter(None, map(tree.locate_output, names))]
+    if exit_code is None and not named:
+        # They lie in a folder that the nodes share, where the next job finds them.
+        return None
     logs = [products.places[file] for file in job.log if file in products.places]
     return Checkpoint(exit_code, (*named, *logs) if named else tuple(products.outputs))
 

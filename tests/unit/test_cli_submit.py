@@ -59,7 +59,7 @@ def test_a_dry_run_prints_submit_text_and_records_nothing():
         ("submit job.sh --memory lots", "--memory: 'lots' is not a size"),
         ("submit job.sh --set executable=x", "cannot be changed"),
         ("submit job.sh --env NOT_SET_HERE", "is not set here"),
-        ("submit job.sh --checkpoint-exit-code 85", "go together"),
+        ("submit job.sh --checkpoint-exit-code 85", "needs --checkpoint-file"),
         ("submit job.sh --no-transfer --input data", "files stay in their folder"),
         ("submit job.sh --output ../x", "outside the job's folder"),
         ("submit job.sh --input absent", "does not exist"),

@@ -61,7 +61,7 @@ def test_no_import_goes_in_a_circle(package):
 
 # The surface that docs/design.md states.
 RUN = {"run.run", "run.submitting", "run.attached"}
-RUN |= {"run.context", "run.dag.step", "run.fetching", "run.order"}
+RUN |= {"run.context", "run.dag.step", "run.fetching", "run.order", "run.remains"}
 FOR_THE_PLUGIN = {
     *("config", "config_file", "errors", "folders", "liveness", "outcome", "task", "text", "units"),
     *("run.run", "run.dag.step", "report.summary", "pool_files.catalog"),

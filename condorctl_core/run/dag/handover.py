@@ -14,11 +14,12 @@ from condorctl_core.files.snapshot import Awaited
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.records import Attempt, JobRecord, Record, TaskRecord
+from condorctl_core.run import remains
 from condorctl_core.run.context import Context, new_id
 from condorctl_core.run.dag import text
 from condorctl_core.run.dag.recognition import note_awaited_inputs
 from condorctl_core.run.dag.step import Step
-from condorctl_core.run.prepared_job import PreparedJob, prepare_job
+from condorctl_core.run.prepared_job import Predecessor, PreparedJob, prepare_job
 from condorctl_core.run.prepared_task import Maker, PreparedTask, Preparer
 from condorctl_core.run.staging import new_job, stage, upload
 from condorctl_core.run.workers.closing import delete_folders
@@ -41,12 +42,14 @@ class Handover:
         preparer: Preparer,
         crew: Crew,
         save: Callable[[Sequence[Record]], None],
+        predecessor: Callable[[PreparedTask], Predecessor | None],
         steps: Sequence[Step],
     ) -> None:
         self._context = context
         self._preparer = preparer
         self._crew = crew
         self._save = save
+        self._predecessor = predecessor
         self._prepared: dict[Task, PreparedTask] = {}
         self._steps = {new_id(): step for step in steps}
         self._ids = {step.task: job for job, step in self._steps.items()}
@@ -129,11 +132,11 @@ class Handover:
         if step.expendable:
             offers = (self._offers[step.task][path] for path in step.expendable)
             files["expendable"] = "".join(f"{offer}\n" for offer in offers).encode()
-        ready, previous = [], None
+        ready, previous, earlier = [], None, self._predecessor(prepared)
         for number, task in enumerate((step.task, *step.retries)):
             if task is previous:
                 continue
-            one = prepare_job([first.for_rebuilt(task)], Attempt(), config, job_id)
+            one = prepare_job([first.for_rebuilt(task)], Attempt(), config, job_id, earlier)
             submit_text = text.node_text(one, task.request, config, run_id)
             files[f"try-{number}/manifest.tar"] = one.folder_files.pop("manifest.tar")
             files[f"try-{number}/job.sub"] = submit_text.encode()
@@ -159,7 +162,10 @@ class Handover:
             raise TaskError(f"{name} changed while it was sent. Try again once it is complete.")
         if preparations := [step for one in ready for step in one.preparations]:
             context.access_point.call(in_workdir(*preparations))
+        resumed = remains.pass_on(context, ready)
         for job, one in jobs.items():
+            if one.predecessor and job.id in resumed:
+                job.record.resumed_at_start = one.predecessor.resumed + 1
             self._try_out(job, one)
 
     def _try_out(self, job: Job, prepared: PreparedJob) -> None:

@@ -8,7 +8,7 @@
 # Besides the usual, the folder of a DAG's job holds:
 #   try-<n>/     the submit text and manifest to use once its command has failed n times
 #   takers       "<job> <offer>" for each output that a later job waits for
-#   made/        the offers and files of earlier jobs; see files/offers.sh
+#   made/        the offers and files of earlier jobs, and an earlier try's leftovers
 #   expendable   the offers of its outputs that are deleted once they are used
 #   spends       the digests of such outputs that it has made or takes
 #   counts       how often the command has failed, and how often a node
@@ -19,6 +19,7 @@ JOBS_FOR_EACH_SECOND_BETWEEN_DROPS=200
 
 before() {
   ! [ -e "$dag/workflow.dag.halt" ] || exit "$GIVE_UP"
+  ! [ -f "$folder/out/0-leftovers" ] || mv -f "$folder/out/0-leftovers" "$folder/made/leftovers.tar" || exit
   rm -rf "$folder/out" "$folder"/unpacked.* || exit
   try=$failures
   until [ -d "$folder/try-$try" ]; do try=$((try - 1)); done
@@ -117,7 +118,7 @@ after() {
 
 umask 077
 export PATH="${PATH:+$PATH:}/usr/bin:/bin"
-# The laptop withdraws a job by deleting its folder.
+# The laptop withdraws a job by deleting this file.
 { read -r failures faults <"$folder/counts"; } 2>/dev/null || exit "$GIVE_UP"
 action=$1
 shift 3

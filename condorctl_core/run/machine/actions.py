@@ -6,6 +6,7 @@ Whatever goes to a worker is a copy, or is never changed again.
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from condorctl_core.condor.balancer import Placement
 from condorctl_core.files.snapshot import Snapshot, StoredFile
@@ -14,7 +15,7 @@ from condorctl_core.model.job import Job
 from condorctl_core.model.records import Attempt, JobRecord, Record, TaskRecord
 from condorctl_core.outcome import Outcome
 from condorctl_core.run.fetching import Position, Report
-from condorctl_core.run.prepared_job import PreparedJob
+from condorctl_core.run.prepared_job import Predecessor, PreparedJob
 from condorctl_core.run.prepared_task import Maker, PreparedTask, Rebuild
 from condorctl_core.task import Task
 
@@ -69,7 +70,7 @@ class Say:
     """Of the warnings with one `topic`, only the first is shown."""
 
     text: str
-    is_warning: bool = True
+    level: Literal["warning", "remark", "detail"] = "warning"
     topic: Hashable = None
 
 
@@ -100,6 +101,7 @@ class ToPlan:
     prepared: PreparedTask
     attempt: Attempt
     rebuild: Rebuild | None
+    predecessor: Predecessor | None = None
 
     @property
     def is_rendered_again(self) -> bool:
@@ -210,22 +212,29 @@ class Deliver:
 
 @dataclass(frozen=True)
 class Remove:
-    """Take the jobs out of the queue, and if `by_tag`, all that the run has submitted. Removed."""
+    """Take the jobs out of the queue, and if `by_tag`, all that the run has submitted. Removed.
+
+    `saving` are those of the latter that may have a checkpoint.
+    """
 
     jobs: Sequence[Job]
     by_tag: bool
+    saving: Sequence[Job] = ()
 
 
 @dataclass(frozen=True)
 class Close:
     """Take the jobs out of the queue, and delete their folders and `copies`. Closed.
 
-    It `is_urgent` if a task waits for that.
+    It `is_urgent` if a task waits for that. The jobs in `kept` leave their remains, and those of
+    the earlier jobs in `dropped` go.
     """
 
     jobs: Sequence[Job]
     copies: frozenset[str] = frozenset()
     is_urgent: bool = False
+    kept: frozenset[str] = frozenset()
+    dropped: frozenset[str] = frozenset()
 
 
 # Not asked for once the run has stopped or failed.

@@ -60,7 +60,8 @@ def candidates(state: RunState, task: Task) -> list[tuple[JobState, TaskRecord]]
 
 
 def to_compare_with(state: RunState, task: Task) -> list[tuple[JobRecord, TaskRecord]]:
-    return [deepcopy((job.record, record)) for job, record in candidates(state, task)]
+    remains = state.remains.get((task.name, task.label), []) if task.checkpoint else []
+    return [deepcopy((job.record, record)) for job, record in (*candidates(state, task), *remains)]
 
 
 def would_adopt(state: RunState, task: Task, likenesses: Likenesses, only_ended: bool) -> bool:
@@ -82,7 +83,7 @@ def claim(
         if cause is None:
             task.job, task.record, task.attempt = job, record, record.attempt
             job.waiting[record.position] = task
-            yield Say(f"{title} adopts job {job.shown_id}.", is_warning=False)
+            yield Say(f"{title} adopts job {job.shown_id}.", "detail")
             continue
         if job.record.job_id:
             yield Say(f"{title} does not adopt job {job.record.job_id}: {cause}.")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from condorctl_core.model.records import TaskRecord
+from condorctl_core.run.machine import keeping
 from condorctl_core.run.machine.actions import Actions, Close, Forget, Save, TakeOver
 from condorctl_core.run.machine.state import JobState, RunState, TaskState
 
@@ -16,6 +17,8 @@ def close(state: RunState, closings: Iterable[Closing], is_urgent: bool = False)
     foreign = []
     for job, tasks in closings:
         if state.owns(job):
+            for record in (record for record in tasks if record.is_open):
+                records += keeping.keep(state, job, record)
             records += tasks
             jobs[job] = None
         else:
@@ -30,13 +33,15 @@ def close(state: RunState, closings: Iterable[Closing], is_urgent: bool = False)
     done = [job for job in jobs if not (job.is_closing or any(own.is_open for own in job.tasks))]
     for job in done:
         job.is_closing = True
+        job.record.evicted, job.record.resumed = job.progress.evicted, job.progress.resumed
     if done and not state.is_stopped:
-        yield close_action(done, is_urgent)
+        yield close_action(state, done, is_urgent)
 
 
-def close_action(jobs: Sequence[JobState], is_urgent: bool = False) -> Close:
+def close_action(state: RunState, jobs: Sequence[JobState], is_urgent: bool = False) -> Close:
     copies = frozenset(digest for job in jobs for digest in job.copies)
-    return Close([job.copy() for job in jobs], copies, is_urgent)
+    kept = frozenset(job.id for job in jobs if any(task.has_remains for task in job.tasks))
+    return Close([job.copy() for job in jobs], copies, is_urgent, kept, frozenset(state.dropped))
 
 
 def take_over(state: RunState, jobs: Iterable[JobState]) -> Actions:
@@ -63,6 +68,8 @@ def release(
         return
     if has_failed and not record.failure:
         record.failure = "ran to its end, but its result was refused. The workflow's log says why."
+    if not (cause or record.failure) and (changed := keeping.drop_all(state, record)):
+        yield Save(changed)
     may_be_missed = task.spent or not state.spent_jobs.keys().isdisjoint(job.record.parents)
     if may_be_missed and not (cause or record.failure):
         state.spent_jobs[job.id], job.is_kept = (job, [record]), True

@@ -190,6 +190,7 @@ def _note_usage(record: TaskRecord, job: JobState, report: Report) -> None:
     result, hold = report.result, job.progress.hold
     executions = [usage for command in result.usage.values() for usage in command]
     record.exit_code, record.hold = result.exit_code, hold.cause.value if hold else None
+    record.failed_command, record.has_leftovers = result.failed_command, result.has_leftovers
     record.seconds, record.commands = max(0, result.ended - result.started), len(result.usage)
     record.command_seconds = sum(usage.seconds for usage in executions)
     record.cpu_seconds = sum(usage.cpu_seconds for usage in executions)

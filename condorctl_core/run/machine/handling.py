@@ -10,11 +10,13 @@ from condorctl_core.run.machine.actions import (
     EndLookBack,
     GiveUp,
     Remove,
+    Say,
     Watch,
     Work,
 )
 from condorctl_core.run.machine.messages import Message
 from condorctl_core.run.machine.state import JobState, RunState, TaskState
+from condorctl_core.text import counted
 
 
 def handle(state: RunState, message: Message) -> list[Action]:
@@ -36,8 +38,8 @@ def _handle(state: RunState, message: Message) -> Actions:  # noqa: C901 - one c
             yield from starting.fail(state, [state.tasks[number] for number in numbers], reason)
         case messages.Planned(jobs):
             yield from starting.open_jobs(state, jobs)
-        case messages.Sent(ids):
-            yield from queuing.queue(state, _jobs(state, ids))
+        case messages.Sent(ids, resumed):
+            yield from queuing.queue(state, _jobs(state, ids), resumed)
         case messages.NotSent(ids, reason):
             yield from starting.refuse(state, _jobs(state, ids), reason)
         case messages.InputsChanged(ids, digests):
@@ -65,7 +67,8 @@ def _handle(state: RunState, message: Message) -> Actions:  # noqa: C901 - one c
             yield from ending.release(state, state.tasks[number], cause, has_failed)
         case messages.Removed():
             yield from _close_the_removed(state)
-        case messages.Closed(ids):
+        case messages.Closed(ids, dropped):
+            state.dropped.difference_update(dropped)
             yield from _go_on_without(state, _jobs(state, ids))
         case messages.Failed(error):
             yield from _give_up(state, error)
@@ -89,6 +92,7 @@ def _adopt_or_plan(state: RunState, ready: Sequence[messages.Ready]) -> Actions:
     for one in ready:
         task = state.tasks[one.number]
         task.prepared, task.is_large, task.stale = one.prepared, one.is_large, ()
+        task.differences = {job: own.other_work for (job, _), own in one.likenesses.items()}
         yield from adopting.claim(state, task, one.likenesses, outdated.setdefault(one.number, []))
         adopted += [task.job] if task.job else []
     closings = (one for own in outdated.values() for one in own)
@@ -100,6 +104,7 @@ def _adopt_or_plan(state: RunState, ready: Sequence[messages.Ready]) -> Actions:
             (leaving[0].successors if leaving else fresh).append(task)
     yield from starting.plan(state, fresh)
     if adopted:
+        yield Say(f"Picked up {counted(len(set(adopted)), 'job')} of an earlier run.", "remark")
         yield Watch([])
         yield from ending.look_at(state, adopted)
 
@@ -174,7 +179,8 @@ def _end(state: RunState) -> Actions:
     own = [job for job in jobs if job.record.run == state.run.id and job.record.batch]
     # The tag also finds a job whose id could not be learned.
     by_tag = any(job.is_queued or job.record.job_id is None for job in own)
-    yield Remove([job.copy() for job in jobs if job.record.run != state.run.id], by_tag)
+    others = [job.copy() for job in jobs if job.record.run != state.run.id]
+    yield Remove(others, by_tag, [job.copy() for job in own if job.record.checkpoints])
 
 
 def _close_the_removed(state: RunState) -> Actions:
@@ -187,5 +193,6 @@ def _close_the_removed(state: RunState) -> Actions:
 
 def _close_the_rest(state: RunState) -> Actions:
     """The workers may have stopped before they got to some."""
-    if jobs := [job for job in state.jobs.values() if job.is_closing]:
-        yield closing.close_action(jobs)
+    jobs = [job for job in state.jobs.values() if job.is_closing]
+    if jobs or state.dropped:
+        yield closing.close_action(state, jobs)

@@ -107,7 +107,10 @@ class Planned:
 
 @dataclass(frozen=True)
 class Sent:
+    """Those that are `resumed` start from a checkpoint."""
+
     jobs: Sequence[str]
+    resumed: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -218,6 +221,7 @@ class Removed:
 @dataclass(frozen=True)
 class Closed:
     jobs: Sequence[str]
+    dropped: Collection[str] = ()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Puts jobs into the queue at most once, whatever happens to the link or the schedd."""
 
 import re
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 from condorctl_core.condor import submit
 from condorctl_core.condor.balancer import Placement
@@ -20,9 +20,11 @@ _QUEUE_FULL = re.compile(r"MAX_JOBS_PER_OWNER|MAX_JOBS_SUBMITTED")
 _QUEUE_FULL_PAUSE_SECONDS = 30
 
 
-def queue(state: RunState, jobs: Sequence[JobState]) -> Actions:
+def queue(state: RunState, jobs: Sequence[JobState], resumed: Collection[str]) -> Actions:
     for job in jobs:
         job.is_sent = True
+        if job.id in resumed and job.prepared and job.prepared.predecessor:
+            job.record.resumed_at_start = job.prepared.predecessor.resumed + 1
     state.sent += jobs
     yield from _submit_next(state)
 
@@ -80,7 +82,7 @@ def _follow(state: RunState, jobs: Sequence[JobState]) -> Actions:
             state.gpu_jobs.append((job, job.prepared.submission.request))
         job.prepared = None
         for task in job.waiting.values() if state.follows_its_jobs else ():
-            yield Say(f"{printable(task.task.title)} is job {job.record.job_id}.", is_warning=False)
+            yield Say(f"{printable(task.task.title)} is job {job.record.job_id}.", "detail")
     if state.follows_its_jobs:
         yield Watch([job.copy() for job in jobs])
 

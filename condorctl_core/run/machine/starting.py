@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from condorctl_core.model.records import Attempt
 from condorctl_core.outcome import Outcome
-from condorctl_core.run.machine import adopting, remaking
+from condorctl_core.run.machine import adopting, keeping, remaking
 from condorctl_core.run.machine.actions import (
     Actions,
     Plan,
@@ -65,7 +65,8 @@ def plan(state: RunState, tasks: Iterable[TaskState], suspects: Iterable[str] = 
             remakes += remaking.await_remakes(state, task)
             continue
         task.attempt = at_least(task.attempt, state.learned.get(task.task.name))
-        orders.append(ToPlan(task.number, task.prepared, task.attempt, task.rebuild))
+        earlier = keeping.predecessor(state, task.prepared, task.differences)
+        orders.append(ToPlan(task.number, task.prepared, task.attempt, task.rebuild, earlier))
     if orders:
         yield Plan(orders, frozenset(suspects))
     for remake in remakes:

@@ -35,6 +35,8 @@ class TaskState:
     followers: list["TaskState"] = field(default_factory=list)
     is_large: bool = False
     attempt: Attempt = field(default_factory=Attempt)
+    # Why the checkpoints of earlier jobs will not do, by the jobs' ids.
+    differences: Mapping[str, str | None] = field(default_factory=dict)
     changed_inputs: int = 0
     stale: Sequence[StoredFile] = ()
     job: "JobState | None" = None
@@ -91,6 +93,10 @@ class RunState:
     is_looking_back: bool = False
     has_looked_back: bool = True
     held_back: list[TaskState] = field(default_factory=list)
+
+    # By the tasks' name and label, oldest first, and the ids of those whose folders are to go.
+    remains: dict[tuple[str, str], list[tuple[Job, TaskRecord]]] = field(default_factory=dict)
+    dropped: set[str] = field(default_factory=set)
 
     # Jobs that are sent are put into groups that can share a cluster. One batch is submitted at a
     # time, so the slower the schedd, the larger they get.

@@ -10,6 +10,7 @@ from condorctl_core.files.delivery import SCRATCH, delete_download
 from condorctl_core.files.store import in_chunks
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
+from condorctl_core.run import remains
 from condorctl_core.run.context import Context
 from condorctl_core.run.machine.actions import Close, Remove
 from condorctl_core.run.machine.messages import Closed, Post, Removed
@@ -20,15 +21,20 @@ from condorctl_core.run.watcher import constraints
 def close(context: Context, store_limit: StoreLimit, post: Post, actions: Sequence[Close]) -> None:
     jobs = [job for action in actions for job in action.jobs]
     remove_from_queue(context, jobs)
-    delete_folders(context, jobs)
+    kept = {name for action in actions for name in action.kept}
+    dropped = {name for action in actions for name in action.dropped}
+    requests = in_chunks("job_keep", kept)
+    requests += in_chunks("job_delete", {job.id for job in jobs} - kept | dropped)
+    context.access_point.call(in_workdir(*requests))
     _delete_downloads(context, {job.id for job in jobs})
     context.store.drop({digest for action in actions for digest in action.copies})
-    post(Closed([job.id for job in jobs]))
+    post(Closed([job.id for job in jobs], dropped))
     if any(job.record.job_id for job in jobs):
         store_limit.make_room()
 
 
 def remove(context: Context, post: Post, action: Remove) -> None:
+    remains.rescue(context, action.saving)
     if action.by_tag:
         tagged = f'{RUN_ATTRIBUTE} == "{context.run.id}"'
         context.schedd.remove(tagged)
@@ -39,8 +45,10 @@ def remove(context: Context, post: Post, action: Remove) -> None:
 
 def remove_from_queue(context: Context, jobs: Iterable[Job]) -> None:
     queued = [job for job in jobs if job.is_queued]
-    # DAGMan gives up a node whose folder is gone. It would retry one that is only removed.
-    delete_folders(context, [job for job in queued if job.dagman])
+    remains.rescue(context, queued)
+    # DAGMan would retry a node that is only removed.
+    for request in in_chunks("job_withdraw", (job.id for job in queued if job.dagman)):
+        context.access_point.call(in_workdir(request))
     for constraint in constraints(queued):
         context.schedd.remove(constraint)
         if any(job.progress.state is not State.HELD for job in queued):

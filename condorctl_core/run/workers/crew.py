@@ -21,6 +21,8 @@ from condorctl_core.run.workers.sending import Sending
 from condorctl_core.run.workers.watching import Watching
 from condorctl_core.run.workers.worker import LARGE_BYTES, Worker
 
+_LEVELS = {"warning": logging.WARNING, "remark": logging.INFO, "detail": logging.DEBUG}
+
 _log = logging.getLogger(__name__)
 
 
@@ -37,8 +39,8 @@ class Crew:
 
     def do(self, action: Action) -> None:
         match action:
-            case actions.Say(text, is_warning, None):
-                _log.log(logging.WARNING if is_warning else logging.INFO, "%s", text)
+            case actions.Say(text, level, None):
+                _log.log(_LEVELS[level], "%s", text)
             case actions.Say(text, _, topic):
                 self._context.warn_once(topic, text)
             case Plan():

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from condorctl_core.errors import TaskError
 from condorctl_core.files.snapshot import StoredFile
+from condorctl_core.run import remains
 from condorctl_core.run.context import Context
 from condorctl_core.run.likeness import request_fingerprint
 from condorctl_core.run.machine.actions import Plan, Send, ToPlan
@@ -19,7 +20,6 @@ from condorctl_core.run.machine.messages import (
     StoreIsFull,
     Unsendable,
 )
-from condorctl_core.run.order import ORDER_FILE, Order
 from condorctl_core.run.prepared_job import PreparedJob, prepare_job
 from condorctl_core.run.staging import new_job, stage, upload
 from condorctl_core.run.store_limit import StoreLimit
@@ -34,7 +34,7 @@ def packs(tasks: Sequence[ToPlan]) -> Iterator[list[ToPlan]]:
     filling: dict[object, list[ToPlan]] = {}
     for one in tasks:
         task, image = one.prepared.snapshot.task, one.prepared.snapshot.image
-        if task.request.pack <= 1 or task.checkpoint or one.attempt.is_alone:
+        if task.request.pack <= 1 or task.checkpoint or one.predecessor or one.attempt.is_alone:
             yield [one]
             continue
         kind = task.name, request_fingerprint(task.request), image, one.attempt
@@ -96,10 +96,8 @@ class Sending:
     def _new_job(self, pack: Sequence[ToPlan]) -> NewJob:
         context, attempt = self._context, pack[0].attempt
         tasks = {task.number: task.prepared for task in pack}
-        prepared = prepare_job([task.snapshot for task in tasks.values()], attempt, context.config)
-        if context.run.kind == "command":
-            order = Order.of(prepared.submission, context.config, context.options)
-            prepared.folder_files[ORDER_FILE] = order.encode()
+        snapshots = [task.snapshot for task in tasks.values()]
+        prepared = prepare_job(snapshots, attempt, context.config, predecessor=pack[0].predecessor)
         job = new_job(context, list(tasks.values()), attempt, prepared)
         return NewJob(job.record, job.tasks, prepared, tasks)
 
@@ -116,7 +114,8 @@ class Sending:
             self._context.digests.forget(origin)
         if stale := [job.id for job in wave if not changed.isdisjoint(job.needs)]:
             self._post(InputsChanged(stale, changed))
-        self._post(Sent([job.id for job in wave if changed.isdisjoint(job.needs)]))
+        whole = [job for job in wave if changed.isdisjoint(job.needs)]
+        self._post(Sent([job.id for job in whole], remains.pass_on(self._context, whole)))
 
 
 def _waves_needed(job: PreparedJob, missing: set[str]) -> tuple[int, bool]:

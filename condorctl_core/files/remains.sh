@@ -1,0 +1,100 @@
+# shellcheck shell=sh
+# shellcheck disable=SC2154 # store.sh sets $stored
+# Requests on what is left of a job that has not succeeded; see access_point.sh and checkpoints.sh.
+
+# Sets $checkpoint to the path of a job's newest whole one, and fails if it has none.
+find_checkpoint() {
+  checkpoint='' highest=0
+  for file in "jobs/$1"/checkpoints/[ab] "jobs/$1/rescued"; do
+    [ -f "$file" ] || continue
+    line=$(tail -c 31 "$file" | tr -d '\0')
+    case ${line#condorssh checkpoint } in '' | *[!0-9]*) continue ;; esac
+    [ "${line##* }" -le "$highest" ] || checkpoint=$file highest=${line##* }
+  done
+  [ -n "$checkpoint" ]
+}
+
+print_those_with_checkpoints() {
+  for job; do ! find_checkpoint "$job" || echo "$job"; done
+}
+
+send_checkpoint() {
+  ! find_checkpoint "$1" || cat "$checkpoint"
+}
+
+# rescue_checkpoint SCHEDD JOB CLUSTER PROC: HTCondor deletes its spool's copy with the job.
+# Prints the job if that spool is out of reach.
+rescue_checkpoint() {
+  if [ "$1" != "${DEFAULTS% *}" ] || condor_config_val SCHEDD_HOST >/dev/null 2>&1; then echo "$2" && return; fi
+  spool=$(condor_config_val SPOOL) && [ -x "$spool" ] || { echo "$2" && return; }
+  file=$spool/$(($3 % 10000))/$(($4 % 10000))/cluster$3.proc$4.subproc0/checkpoint.tar
+  [ -s "$file" ] && [ -d "jobs/$2" ] || return 0
+  part=$(make_temporary incoming/checkpoint.XXXXXXXX) || return
+  cat "$file" >"$part" || { rm -f "$part"; return 1; }
+  # The first releases did not number them.
+  case $(tail -c 31 "$part" | tr -d '\0') in condorssh*) ;; *) printf '\ncondorssh checkpoint %09d\n' 1 >>"$part" ;; esac
+  mv -f "$part" "jobs/$2/rescued"
+}
+
+# job_resume JOB PREDECESSOR POSITION: says which kind of files the job starts with, if any.
+job_resume() {
+  if find_checkpoint "$2"; then
+    kind=resumed
+  else
+    kind=continued checkpoint=jobs/$2/out/$3-leftovers
+    [ -f "$checkpoint" ] || return 0
+  fi
+  ln -f "$checkpoint" "jobs/$1/checkpoints/a" 2>/dev/null || cp "$checkpoint" "jobs/$1/checkpoints/a" || return
+  echo "$kind $1"
+}
+
+# job_start_afresh JOB PREDECESSOR
+job_start_afresh() {
+  ! find_checkpoint "$2" || echo "afresh $1"
+}
+
+# Cuts folders down to their remains. The store may then drop their inputs, if it needs the room.
+job_keep() {
+  for job; do
+    ! [ -f "jobs/$job/needs" ] || mv -f "jobs/$job/needs" "jobs/$job/needed" || return
+    rm -rf "jobs/$job/bundle.tar" "jobs/$job"/out/files* "jobs/$job/out/bundle.tar" "jobs/$job"/unpacked.* || return
+  done
+}
+
+# job_print JOB DIGEST START: prints a file that the job has made, wherever it lies, as `tail -c` does.
+job_print() {
+  for file in "jobs/$1"/out/files*/"$2"; do
+    ! [ -f "$file" ] || { tail -c "$3" "$file"; return; }
+  done
+  if store_find "$2"; then tail -c "$3" "$stored"; else tar -xOf "jobs/$1/out/bundle.tar" "$2" 2>/dev/null | tail -c "$3"; fi
+}
+
+### Visits
+
+print_needed() {
+  cat "jobs/$1"/need* | only_digests | sort -u
+}
+
+# Prints the KB that earlier jobs of its DAG have given a job, and then what the store lacks for it.
+describe_remains() {
+  size=$(du -skL --apparent-size "jobs/$1/made" 2>/dev/null)
+  size=${size%%[!0-9]*} && echo "${size:-0}"
+  # shellcheck disable=SC2046 # digests hold no spaces
+  store_missing $(print_needed "$1")
+}
+
+# Prints "<size> <path>" for each of a job's files in the store.
+# shellcheck disable=SC2016 # split runs the filter in a shell of its own
+print_inputs() {
+  for digest in $(print_needed "$1"); do ! store_find "$digest" || echo "$stored"; done |
+    SHELL=/bin/sh split -l 2000 --filter='stat -Lc "%s %n" $(cat)'
+}
+
+# send_job_folder JOB RUN_FOLDER: prints a tar of all else that its node would get.
+send_job_folder() {
+  find_checkpoint "$1"
+  cd "jobs/$1" && set -- -C "$PWD/../../$2" runner.sh -C "$PWD" manifest.tar || return
+  for name in pool-* made image.sif; do ! [ -e "$name" ] || set -- "$@" "$name"; done
+  [ -z "$checkpoint" ] || set -- "$@" "${checkpoint#jobs/*/}"
+  tar -chf - --hard-dereference --transform 's,^rescued$,checkpoints/a,' "$@"
+}

@@ -55,7 +55,7 @@ def _one_job_project(bench: Bench, directive: str) -> Project:
 
 def whole_job(project: Project, env: dict[str, str] | None = None) -> float:
     """Takes a real job's files from the access point, and runs them where the time can be read."""
-    with project.start("--forceall", "--sdm", "conda", env=env) as snakemake:
+    with project.start("--forceall", "--sdm", "conda", env=env, verbose=False) as snakemake:
         [ad] = wait_for(project.queue, seconds=600)
         snakemake.kill()
         snakemake.wait()
@@ -97,9 +97,9 @@ def _seconds_until_queued(project: Project) -> float:
     """Each start is a first one: it finds no earlier job, and no cache."""
     for name in "XDG_STATE_HOME", "XDG_CACHE_HOME":
         os.environ[name] = tempfile.mkdtemp(dir=project.top.parent)
-    started = time.perf_counter()
-    with project.start() as snakemake:
-        while " is job " not in snakemake.output():
+    before, started = project.submissions(), time.perf_counter()
+    with project.start(verbose=False) as snakemake:
+        while project.submissions() == before:
             assert snakemake.poll() is None, snakemake.output()
             time.sleep(0.01)
         elapsed = time.perf_counter() - started

@@ -94,9 +94,9 @@ def _driver_cost(bench: Bench, count: int) -> tuple[float, float, float]:
     """CPU seconds for each job until all are queued, MB, and the share of a core afterwards."""
     project = bench.project()
     project.write(_fan(count, GATED))
-    with project.start("--jobs", count) as snakemake:
+    with project.start("--jobs", count, verbose=False) as snakemake:
         driver = psutil.Process(snakemake.pid)
-        wait_for(lambda: snakemake.output().count(" is job ") == count, seconds=900)
+        wait_for(lambda: project.submissions() == count, seconds=900)
         # Let it read the events of the submission.
         time.sleep(5)
         queued = sum(driver.cpu_times()[:2])

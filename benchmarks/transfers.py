@@ -85,7 +85,9 @@ def unchanged_inputs(bench: Bench) -> None:
     project.write('rule a:\n input: "in"\n output: "a"\n shell: "cat in/* | wc -c >a"', inputs)
     project.run()
     before = bench.proxy.bytes_up
-    with project.start("--forceall", launcher=(sys.executable, "-c", COUNT_READS)) as snakemake:
+    with project.start(
+        "--forceall", launcher=(sys.executable, "-c", COUNT_READS), verbose=False
+    ) as snakemake:
         assert snakemake.wait() == 0
     reads, sent = snakemake.output().count("opened\n"), bench.proxy.bytes_up - before
     figure = f"{reads} files read; {sent / 1024:.0f} KB sent for 40 MB of inputs"

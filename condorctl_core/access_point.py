@@ -80,6 +80,10 @@ class AccessPoint:
     def session_limit(self) -> int:
         return self._sessions.limit
 
+    @property
+    def is_cut_off(self) -> bool:
+        return LinkError in self._outages
+
     def call(self, script: str, payload: Payload | None = None) -> bytes:
         """Run a script and give its stdout. It is repeated if `be_patient` was called."""
         return self.patiently(lambda: self.attempt(script, Reply.read, payload))

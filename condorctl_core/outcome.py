@@ -25,7 +25,7 @@ class Outcome:
     position in the task. `node_root` is where the task's tree lay on the node.
     `retries` counts the tries that DAGMan had made before this one. `placed` has the outputs
     and side files that stay on the access point, by their paths there. `spent` are the expendable
-    outputs that a DAG has used and deleted.
+    outputs that a DAG has used and deleted. If it `has_saved`, it left a checkpoint or leftovers.
     """
 
     task: Task
@@ -44,6 +44,7 @@ class Outcome:
     placed: Mapping[str, Facts] = field(default_factory=dict)
     traces: Traces = field(default_factory=Traces)
     spent: frozenset[str] = frozenset()
+    has_saved: bool = False
 
     @property
     def succeeded(self) -> bool:

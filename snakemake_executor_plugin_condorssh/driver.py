@@ -31,6 +31,7 @@ from condorctl_core.run.run import has_abandoned_jobs
 from snakemake_executor_plugin_condorssh import internals, local_rules, software_survey
 from snakemake_executor_plugin_condorssh.detaching import detach, how_to_follow
 from snakemake_executor_plugin_condorssh.internals import Job
+from snakemake_executor_plugin_condorssh.progress import Progress
 from snakemake_executor_plugin_condorssh.render.task import (
     Renderer,
     Rendering,
@@ -86,7 +87,13 @@ class Driver:
         speed_up_scheduling(self._workflow)
         self._ask_for_a_round = internals.scheduler.in_each_round(self._workflow, self._try_again)
         with self._hooks:
+            self._hooks.enter_context(internals.logs.shorter_errors())
+            Progress(self._workflow, self._current_run).show(self._hooks)
             return self._steer(run_scheduler)
+
+    def _current_run(self) -> Run | None:
+        connection = self._connection
+        return connection[0] if connection else None
 
     def _steer(self, run_scheduler: Callable[[], bool]) -> bool:
         is_detaching = getattr(self._executor.executor_settings, "detach", False)
@@ -236,7 +243,7 @@ class Driver:
             config = self._load_config()
             core_log = logging.getLogger("condorctl_core")
             core_log.addHandler(self._log_handler)
-            core_log.setLevel(logging.INFO)
+            core_log.setLevel(logging.DEBUG)
             core_log.propagate = False
             renderer = Renderer(self._workflow, config, self._executor.envvars())
             run = Run(

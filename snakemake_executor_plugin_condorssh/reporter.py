@@ -2,12 +2,10 @@
 
 import os
 import re
-import sys
 import textwrap
 from collections.abc import Hashable
 from itertools import filterfalse
-from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from snakemake.logging import logger
 from snakemake_interface_common.exceptions import WorkflowError
@@ -18,18 +16,16 @@ from condorctl_core.outcome import Outcome, tail
 from condorctl_core.task import ROOT, Command, Task
 from condorctl_core.text import printable, some_of
 from condorctl_core.units import MB
-from snakemake_executor_plugin_condorssh import internals, resources
+from snakemake_executor_plugin_condorssh import failures, internals, printed, resources
 from snakemake_executor_plugin_condorssh.hints import hints
 from snakemake_executor_plugin_condorssh.internals import Job
-from snakemake_executor_plugin_condorssh.render.task import Rendering, title
+from snakemake_executor_plugin_condorssh.render.task import Rendering, members_of, title
 from snakemake_executor_plugin_condorssh.software_survey import warn_of_unsendable
 from snakemake_executor_plugin_condorssh.view.refusals import some_paths
 from snakemake_executor_plugin_condorssh.view.scan import MOST_STAND_INS
 
 _LOCALE_VARIABLES = ("LC_ALL", "LC_COLLATE", "LANG")
 _SORT = re.compile(r"(^|[|;&(\n])\s*sort\b")
-_SHOWN_BYTES = 64 * 1024
-_SHOWN_LINES = 500
 _CHECKED_OUTPUTS = 20
 
 
@@ -38,6 +34,8 @@ class Reporter:
         self._executor = executor
         self._workflow = executor.workflow
         self._said: set[Hashable] = set()
+        # For each kind of failure, the job that has explained it.
+        self._explained: dict[Hashable, str] = {}
 
     def say_once(self, topic: Hashable, message: str) -> None:
         if topic not in self._said:
@@ -100,11 +98,11 @@ class Reporter:
 
     def unsendable(self, job: Job, reason: str) -> None:
         name = f"Group {job.groupid}" if job.is_group() else f"Rule {title(job)}"
-        self._fail(job, printable(f"{name} cannot be sent to the pool. {reason}"))
+        self._fail(job, name, f"cannot be sent to the pool. {reason}")
 
     def ended(self, job: Job, rendering: Rendering, outcome: Outcome) -> None:
         rendering.storage.note_outcome(rendering.members, outcome)
-        _show(outcome.stdout, sys.stdout)
+        printed.show_stdout(outcome.stdout, outcome.task.title)
         name = f"Group {outcome.task.title}" if job.is_group() else f"Rule {outcome.task.title}"
         if outcome.retries:
             # Snakemake must not grant these tries once more.
@@ -113,17 +111,14 @@ class Reporter:
             if job.is_group() and outcome.failed_command in range(len(rendering.members)):
                 culprit = title(rendering.members[outcome.failed_command or 0])
                 name = f"Rule {culprit} in group {outcome.task.name}"
-            stderr = textwrap.indent(tail(outcome.stderr), "  ")
-            logs = rendering.storage.ends_of_logs(rendering.members)
-            lines = f"{name} {outcome.failure}", stderr, *logs, outcome.advice, *hints(outcome)
-            self._fail(job, printable("\n".join(filter(None, lines))))
+            self._fail(job, name, self._story(rendering, outcome), outcome)
             return
-        _show(outcome.stderr, sys.stderr)
+        printed.show_stderr(outcome.stderr, outcome.task.title)
         self._note_node_paths(outcome)
         expected = filterfalse(rendering.views.surroundings.is_spent, rendering.expected)
         if missing := [file for file in expected if not rendering.storage.exists(file)]:
             # Snakemake would wait for them in vain, and hold up all other jobs meanwhile.
-            self._fail(job, _missing_outputs(printable(name), missing, outcome))
+            self._fail(job, name, _missing_outputs(missing, outcome), outcome)
             return
         try:
             for number, member in enumerate(rendering.members):
@@ -134,11 +129,32 @@ class Reporter:
                         stored.store_object()
                 internals.cache.store_in_cache(self._workflow, member)
         except (OSError, WorkflowError) as error:
-            self._fail(job, printable(f"{name} ran, but its results could not be saved: {error}"))
+            self._fail(job, name, f"ran, but its results could not be saved: {error}")
         else:
             self._executor.report_job_success(SubmittedJobInfo(job))
 
-    def _fail(self, job: Job, message: str) -> None:
+    def _story(self, rendering: Rendering, outcome: Outcome) -> str:
+        lines = [outcome.failure, textwrap.indent(tail(outcome.stderr), "  ")]
+        # If the command was misled or never ran, a log would only distract.
+        if outcome.exit_code and not self._workflow.output_settings.show_failed_logs:
+            lines += failures.ends_of_logs(outcome, rendering.members)
+        lines += *rendering.storage.ends_of_logs(rendering.members), outcome.advice, *hints(outcome)
+        return "\n".join(filter(None, lines))
+
+    def _fail(self, job: Job, name: str, story: str, outcome: Outcome | None = None) -> None:
+        """`story` continues a sentence that begins with `name`."""
+        kind, message = failures.kind_of(story, members_of(job), outcome), f"{name} {story}"
+        job_id = outcome and outcome.job_id
+        if kind in self._explained and not self._workflow.output_settings.show_failed_logs:
+            first, where = self._explained[kind], f" (job {job_id})" if job_id else ""
+            how = "again" if first == name else f"like {first[0].lower()}{first[1:]}"
+            message = internals.logs.Brief(printable(f"{name} failed {how}{where}."))
+        else:
+            self._explained[kind], lines = name, [message]
+            if outcome and job_id:
+                lines += failures.what_is_left(outcome, job.attempt <= job.restart_times)
+                lines.append(failures.way_in(outcome))
+            message = printable("\n".join(lines))
         if job.is_group():
             # Snakemake drops the message of a group.
             logger.error(message)
@@ -174,25 +190,14 @@ def _sorts_by_default(command: Command) -> bool:
     return not has_locale and bool(_SORT.search(command.script))
 
 
-def _missing_outputs(name: str, missing: list[str], outcome: Outcome) -> str:
+def _missing_outputs(missing: list[str], outcome: Outcome) -> str:
     message = (
-        f"{name} ended well on {outcome.node} (job {outcome.job_id}), but is missing output "
+        f"ended well on {outcome.node} (job {outcome.job_id}), but is missing output "
         f"files: {some_of(missing)}. Check that its command writes them."
     )
     if any(map(os.path.islink, missing)):
         message += " A link must point to an input or to another output."
     return message
-
-
-def _show(file: Path | None, stream: TextIO) -> None:
-    """A local job prints to the terminal, so a job on the pool does too, when it has ended."""
-    if file is None:
-        return
-    text = tail(file, _SHOWN_BYTES, _SHOWN_LINES)
-    if file.stat().st_size > _SHOWN_BYTES or text.count("\n") + 1 >= _SHOWN_LINES:
-        text = f"[... more is in {printable(os.path.relpath(file))}]\n{text}"
-    # In one piece, so that no line of the log lands inside it.
-    print(f"{text}\n", end="", file=stream, flush=True)
 
 
 def _measurement(usage: Usage) -> dict[str, Any]:

@@ -88,12 +88,15 @@ should_save() {
 # An exit with the code ends the job. HTCondor starts it again, here or elsewhere.
 end_with_checkpoint() {
   if [[ $_status == "$_checkpoint_code" ]]; then
-    save_checkpoint && { [[ $_stopped ]] || exit "$_status"; }
+    save_checkpoint && [[ ! $_stopped ]] && exit "$_status"
+    # A node that has put the job on hold would start it again for that code.
+    _status=$((_checkpoint_code == 1 ? 2 : 1))
   elif should_save; then
     save_checkpoint
   elif ((_status == 0)) && ! lacks_an_output; then
-    rm -f checkpoints/[ab]
+    rm -f checkpoints/[ab] checkpoint.tar
   fi
+  [[ ! -s checkpoint.tar ]] || record saved
 }
 
 # bash dies at once of SIGTERM. With this it waits for its program, which may be saving, and passes
@@ -111,5 +114,5 @@ keep_leftovers() {
   ((${#_kept[@]} && _undeclared <= _most_undeclared)) || return 0
   _size=$(cd "$_root" && du -sck "${_kept[@]}" | tail -n 1)
   ((${_size%%[!0-9]*} * 1024 <= _by_product_bytes)) || return 0
-  ! write_checkpoint "${_result%.result}-leftovers" 1 "${_kept[@]}" || record leftovers
+  ! write_checkpoint "${_result%.result}-leftovers" 1 "${_kept[@]}" || record saved
 }

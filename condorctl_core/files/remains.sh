@@ -36,16 +36,12 @@ rescue_checkpoint() {
   mv -f "$part" "jobs/$2/rescued"
 }
 
-# job_resume JOB PREDECESSOR POSITION: says which kind of files the job starts with, if any.
+# job_resume JOB PREDECESSOR POSITION: hands on that task's leftovers, or else the checkpoint.
 job_resume() {
-  if find_checkpoint "$2"; then
-    kind=resumed
-  else
-    kind=continued checkpoint=jobs/$2/out/$3-leftovers
-    [ -f "$checkpoint" ] || return 0
-  fi
+  checkpoint=jobs/$2/out/$3-leftovers
+  [ -f "$checkpoint" ] || find_checkpoint "$2" || return 0
   ln -f "$checkpoint" "jobs/$1/checkpoints/a" 2>/dev/null || cp "$checkpoint" "jobs/$1/checkpoints/a" || return
-  echo "$kind $1"
+  echo "resumed $1"
 }
 
 # job_start_afresh JOB PREDECESSOR

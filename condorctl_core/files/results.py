@@ -70,7 +70,7 @@ class Result:
     started: float = 0
     ended: float = 0
     was_stopped: bool = False
-    has_leftovers: bool = False
+    has_saved: bool = False
     failed_command: int | None = None
     failed_step: str | None = None
     fault: str | None = None
@@ -191,8 +191,8 @@ def _take_trouble(result: Result, kind: str, detail: str) -> None:
         result.stragglers.append(detail[:200])
     elif kind == "stopped":
         result.was_stopped = True
-    elif kind == "leftovers":
-        result.has_leftovers = True
+    elif kind == "saved":
+        result.has_saved = True
     elif name := {"host": "host", "failed": "failed_step", "fault": "fault"}.get(kind):
         setattr(result, name, printable(detail[:200]))
 

@@ -53,14 +53,14 @@ class Store:
 
     def upload(self, files: Collection[StoredFile]) -> set[str]:
         """Send files. Give the digests that did not arrive, because their origin has changed."""
-        self.traffic.expect("up", sum(file.size for file in files))
         failed: set[str] = set()
-        for batch in _batches(files):
-            if batch[0].size >= LARGE_FILE_BYTES:
-                reply = self._access_point.patiently(partial(self._upload_large, batch[0]))
-            else:
-                reply = self._upload_small(batch)
-            failed.update(reply.decode().split())
+        with self.traffic.expecting("up", sum(file.size for file in files)):
+            for batch in _batches(files):
+                if batch[0].size >= LARGE_FILE_BYTES:
+                    reply = self._access_point.patiently(partial(self._upload_large, batch[0]))
+                else:
+                    reply = self._upload_small(batch)
+                failed.update(reply.decode().split())
         return failed
 
     def download(
@@ -74,7 +74,12 @@ class Store:
         files = [
             StoredFile(digest, sizes[digest], 0, origin=copies[digest][0]) for digest in copies
         ]
-        self.traffic.expect("down", sum(file.size for file in files))
+        with self.traffic.expecting("down", sum(file.size for file in files)):
+            failed = self._download(files, first)
+        _multiply(copies[digest] for digest in copies.keys() - failed)
+        return failed
+
+    def _download(self, files: Sequence[StoredFile], first: Sequence[str]) -> set[str]:
         left = []
         for batch in _batches(files):
             if batch[0].size >= LARGE_FILE_BYTES:
@@ -88,9 +93,7 @@ class Store:
         for _ in range(2):
             fetch = self._access_point.patiently
             left = [file for file in left if not fetch(partial(self._download_large, file))]
-        failed = {file.digest for file in left}
-        _multiply(copies[digest] for digest in copies.keys() - failed)
-        return failed
+        return {file.digest for file in left}
 
     def download_unadmitted(
         self, copies: Mapping[str, Sequence[Path]], jobs: Collection[str]

@@ -40,6 +40,7 @@ end_job() {
 
 _arrival_seconds=180
 _absence_seconds=15
+_prompting=()
 
 is_visitor() { [[ $(tr '\0' '\n' <"$1/environ") == *CONDORSSH_VISITOR=* ]]; } 2>/dev/null
 
@@ -50,7 +51,7 @@ start_shell() {
   export CONDORSSH_COMMAND=$_private/$_command
   if [[ -e $_scratch/visit ]]; then PATH=$_tools write_again "$1" "$_input" && PATH=$_private/bin:$PATH; fi
   [[ ! $_wish ]] || exec "${_launcher[@]}" "$BASH" -c "$_wish" <&9 9<&-
-  PS1='(job) \h:\W\$ ' exec "${_launcher[@]}" "$BASH" --noprofile --norc <&9 9<&-
+  PS1='(job) \h:\W\$ ' exec "${_launcher[@]}" "$BASH" --noprofile --norc "${_prompting[@]}" <&9 9<&-
 }
 
 # write_again SHELL INPUT. As before a job, the outputs go first.
@@ -117,7 +118,11 @@ be_a_visitor() {
   export CONDORSSH_VISITOR=1
   if [[ $_purpose == shell ]]; then
     attend </dev/null &>/dev/null &
-    [[ ! -t 0 ]] || { export TERM=$4 && stty rows "$5" cols "$6"; }
+    if [[ -t 0 ]]; then
+      export TERM=$4 && stty rows "$5" cols "$6"
+    elif (($5)); then
+      _prompting=(--noediting -i) && exec 2>&1
+    fi
     [[ -e private$_visited/equipped ]] || echo "Waiting for the job's files and software." >&2
     until [[ -e private$_visited/equipped ]]; do sleep 0.2; done
   fi

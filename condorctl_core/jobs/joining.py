@@ -1,8 +1,10 @@
 """Gets into a running job, through condor_ssh_to_job on the access point."""
 
+import logging
 import os
 import re
 import shlex
+import shutil
 import sys
 import termios
 import threading
@@ -17,12 +19,17 @@ from condorctl_core.errors import LinkError, NoEntryError
 from condorctl_core.model.job import Job
 from condorctl_core.run.context import Context
 from condorctl_core.ssh.session import Reply
+from condorctl_core.text import printable
 
 # The access point hangs up after 45 s of silence; see `pass_keys` in requests.sh.
 _SIGN_OF_LIFE_SECONDS = 5
 _ARRIVED = b"condorssh-has-arrived"
-_TOO_EARLY = re.compile(r"not running|not yet|Retrying", re.IGNORECASE)
-_MOST_TRIES = 10
+_TOO_EARLY = re.compile(r"-auto-retry|not yet|Retrying", re.IGNORECASE)
+# A node tells where the job is only some seconds after its start.
+_MOST_TRIES = 20
+_NO_HOME = re.compile(r"Could not chdir to home directory.*\n?")
+
+_log = logging.getLogger(__name__)
 
 
 def has_terminal() -> bool:
@@ -31,7 +38,7 @@ def has_terminal() -> bool:
 
 def shell_arguments(position: int, command: int, wish: str) -> list[str]:
     """For the job's `enter`; see files/visits.sh. They pass shells that we cannot quote for."""
-    columns, rows = os.get_terminal_size() if has_terminal() else (0, 0)
+    columns, rows = shutil.get_terminal_size() if has_terminal() else (0, 0)
     kind = re.sub(r"[^\w.+-]", "", os.environ.get("TERM", "")) or "dumb"
     hexed = f"x{os.fsencode(wish).hex()}"
     return ["shell", *map(str, (position, command, kind, rows, columns)), hexed]
@@ -44,7 +51,14 @@ def join(context: Context, job: Job, arguments: Sequence[str]) -> int:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
-    return run_in(context, job, arguments, show, sys.stdin.fileno(), has_terminal())
+    try:
+        return run_in(context, job, arguments, show, sys.stdin.fileno(), has_terminal())
+    except NoEntryError as error:
+        # An sshd without root may be unable to make a terminal.
+        if not (has_terminal() and "closed by remote host" in str(error)):
+            raise
+    _log.warning("The node gives no terminal. Lines are sent whole, and Ctrl-C leaves the job.")
+    return run_in(context, job, arguments, show, sys.stdin.fileno())
 
 
 def run_in(
@@ -71,12 +85,13 @@ def run_in(
                         write(data)
             code, complaints = reply.finish()
         if greeting is None:
+            complaints = _NO_HOME.sub("", complaints)
             sys.stderr.write(complaints + "\n" * bool(complaints))
             return code
-        if not _TOO_EARLY.search(complaints):
+        reason = " ".join(printable(f"{greeting} {complaints}").split())[-300:] or "no reason given"
+        if "is not running" in reason or not _TOO_EARLY.search(reason):
             break
         time.sleep(1)
-    reason = " ".join((complaints or greeting or "it gave no reason").split())[-300:]
     raise NoEntryError(
         f"`condor_ssh_to_job` did not get into job {job.shown_id}; the site may not allow that "
         f"({reason})."

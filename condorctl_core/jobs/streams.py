@@ -26,7 +26,10 @@ _OVERLAP_BYTES = 4096
 _PAUSE_SECONDS = 2
 # condor_tail cannot start at an offset, so a long stream is asked for less often.
 _BYTES_PER_SECOND = 50_000
-_ONLY_NOT_NOW = re.compile(r"Retrying request|job is finished|not running|Unable to resolve", re.I)
+_NOTHING_THERE = re.compile(r"job is finished|not running|Unable to resolve|Failed to open")
+# A node tells where the job is only some seconds after its start.
+_TOO_EARLY = re.compile(r"address of starter|Retrying request")
+_MOST_TRIES = 15
 
 Write = Callable[[bytes], None]
 
@@ -58,21 +61,26 @@ def running_task(tracker: Tracker, job: Job) -> TaskRecord | None:
 def _peek(tracker: Tracker, job: Job, *arguments: str) -> bytes | None:
     """The end of a running job's file. Says so if the site does not allow that."""
     context = tracker.context
-    try:
-        return context.access_point.call(
-            words("peek", context.schedd.name, "-maxbytes", PEEK_BYTES, *arguments)
-        )
-    except RemoteError as error:
+    request = words("peek", context.schedd.name, "-maxbytes", PEEK_BYTES, *arguments)
+    for _ in range(_MOST_TRIES):
+        try:
+            return context.access_point.call(request)
+        except RemoteError as error:
+            reason = " ".join(error.stderr.split())[-300:]
         tracker.run.catch_up()
-        is_over = not is_running(job) or job.progress.is_sending_back
-        if not (is_over or job.record.is_foreign or _ONLY_NOT_NOW.search(error.stderr)):
-            context.warn_once(
-                "no peeking",
-                "This site does not let `condor_tail` look into a running job "
-                f"({' '.join(error.stderr.split())[-300:] or 'it gives no answer'}). The job's "
-                "output comes when it has ended, and -f waits for that.",
-            )
-        return None
+        if not is_running(job) or job.progress.is_sending_back or _NOTHING_THERE.search(reason):
+            return None
+        if not _TOO_EARLY.search(reason):
+            break
+        time.sleep(1)
+    if not job.record.is_foreign:
+        context.warn_once(
+            "no peeking",
+            f"`condor_tail` cannot look into job {job.shown_id}; the site may not allow that "
+            f"({reason or 'it gives no answer'}). The job's output comes when it has ended, and "
+            "-f waits for that.",
+        )
+    return None
 
 
 class Stream:

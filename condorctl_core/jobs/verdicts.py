@@ -3,15 +3,14 @@
 import math
 import textwrap
 import time
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from condorctl_core.access_point import in_workdir, words
-from condorctl_core.condor.analysis import Analysis, read_analysis
-from condorctl_core.condor.matching import unmet_condition
 from condorctl_core.condor.schedd import read_defaults
-from condorctl_core.condor.slots import query_machines
-from condorctl_core.errors import RemoteError
+from condorctl_core.condor.waiting import Kind, find_obstacle
+from condorctl_core.files.results import Result
+from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.jobs.control import read_orders
 from condorctl_core.jobs.streams import remote_files, result_of
 from condorctl_core.model import paths, policy
@@ -23,13 +22,12 @@ from condorctl_core.model.progress import State
 from condorctl_core.model.records import Attempt
 from condorctl_core.run.context import Context
 from condorctl_core.task import GpuRequest, Request
-from condorctl_core.text import counted, printable
+from condorctl_core.text import counted, printable, some_of
 from condorctl_core.units import format_seconds
 
 _STDERR_BYTES = 4096
 _STDERR_LINES = 15
 _NOT_FOUND = 127
-_MOST_CONDITIONS = 5
 _HOW_TO_CHANGE = {
     "command": "run `condorctl-core rm {}`, and submit it anew",
     "existing": "run `condorctl-core rm {}`, correct the submit file, and submit it anew",
@@ -132,15 +130,30 @@ def _failure(context: Context, job: Job, place: str) -> End:
     how = f"signal {progress.signal}" if progress.signal else f"exit code {progress.exit_code}"
     end = End(f"failed{place} with {how} (job {job_id}).")
     if context.run.kind == "command" and job.record.is_open:
-        granted = job.record.granted
-        ending = Ending(job_id, progress, result_of(context, job, 0), Request(), granted)
+        result = result_of(context, job, 0)
+        ending = Ending(job_id, progress, result, Request(), job.record.granted)
         judged = judge(ending, Attempt(), context.config.model_copy(update={"node_retries": 0}))
         end = judged if isinstance(judged, End) and judged.failure else end
-    if progress.exit_code == _NOT_FOUND and context.run.kind == "command":
-        return replace(
-            end, advice="A command was not found on the node. Bring it with --conda or --container."
-        )
+        advice = end.advice
+        if progress.exit_code == _NOT_FOUND:
+            advice = "A command was not found on the node. Bring it with --conda or --container."
+        end = replace(end, advice="\n".join(filter(None, [advice, *_what_is_left(job, result)])))
     return end
+
+
+def _what_is_left(job: Job, result: Result) -> Iterator[str]:
+    def listed(files: Iterable[str]) -> str:
+        return some_of([file.removeprefix(f"{job.tasks[0].workdir}/") for file in files])
+
+    if made := listed(path for path, one in result.made.items() if isinstance(one, StoredFile)):
+        yield f"It left {made}, which `condorctl-core pull {job.shown_id}` fetches."
+    if result.has_saved:
+        yield f"`condorctl-core resubmit {job.shown_id}` goes on from its checkpoint."
+    elif result.undeclared:
+        yield (
+            f"{listed(result.undeclared)} stayed on the node. --output brings such a file back, "
+            "and --checkpoint-file keeps it for `resubmit`."
+        )
 
 
 def _hold(context: Context, job: Job) -> End:
@@ -186,33 +199,20 @@ def _obstacle(context: Context, job: Job) -> str:
     fix = "Ask for less, or for something else."
     if context.run.kind == "command":
         fix = f"Change that with `condorctl-core resubmit {job.record.job_id}`, or submit anew."
-    machines = query_machines(context.access_point)
-    if not machines:
-        return "The pool shows no slots. Some pools get machines only once jobs wait, so wait on."
+    assert job.record.job_id
     arch = context.arch or read_defaults(context.access_point).arch
-    if (request := _request(context, job)) and (unmet := unmet_condition(machines, request, arch)):
-        return f"{unmet} {fix}"
-    analysis = Analysis()
-    with suppress(RemoteError):
-        command = context.schedd.command("condor_q", "-better-analyze", job.record.job_id)
-        analysis = read_analysis(printable(context.schedd.run(command)), request is not None)
-    if conditions := analysis.unmet or analysis.unmet_together:
-        what = "this condition" if analysis.unmet else "these conditions together"
-        return (
-            f"No slot meets {what} at the moment: {'; '.join(conditions[:_MOST_CONDITIONS])}\n"
-            "Some pools get other machines once jobs wait. Otherwise, to change what it asks "
-            f"for, {_HOW_TO_CHANGE[context.run.kind].format(job.record.job_id)}. Requirements may "
-            "also come from `submit_commands` in the pool's config."
-        )
-    if analysis.is_refused_by_machines:
-        return (
-            "The machines that fit refuse the job by their own policy. The site may want an "
-            "attribute or a project name: see its documentation."
-        )
-    return (
-        "Machines that fit are busy, or it is not your turn yet. Nothing needs correcting, though "
-        "a smaller request may start sooner. `condorctl-core check` shows what is idle."
-    )
+    kind, text = find_obstacle(context.schedd, job.record.job_id, _request(context, job), arch)
+    advice = {
+        Kind.NO_SLOTS: " Some pools get machines only once jobs wait, so wait on.",
+        Kind.TOO_MUCH: f" {fix}",
+        Kind.CONDITIONS: "\nSome pools get other machines once jobs wait. Otherwise, to change "
+        f"what it asks for, {_HOW_TO_CHANGE[context.run.kind].format(job.record.job_id)}. "
+        "Requirements may also come from `submit_commands` in the pool's config.",
+        Kind.REFUSED: " The site may want an attribute or a project name: see its documentation.",
+        Kind.BUSY: " Nothing needs correcting, though a smaller request may start sooner. "
+        "`condorctl-core check` shows what is idle.",
+    }
+    return text + advice[kind]
 
 
 def _request(context: Context, job: Job) -> Request | None:

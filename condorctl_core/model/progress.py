@@ -30,7 +30,7 @@ class State(enum.Enum):
 SUBMIT, EXECUTE, EVICT, TERMINATE, IMAGE_SIZE, SHADOW_EXCEPTION = 0, 1, 4, 5, 6, 7
 ABORT, HOLD, RELEASE, REMOTE_ERROR, RECONNECT_FAILED, TRANSFER = 9, 12, 13, 21, 24, 40
 
-_NEEDED_BY_THE_NEXT = (REMOTE_ERROR, RECONNECT_FAILED, TRANSFER)
+_NEEDED_BY_THE_NEXT = (EVICT, REMOTE_ERROR, RECONNECT_FAILED, TRANSFER)
 _SENT_BACK = "Finished transferring output"
 _SAME_MOMENT_SECONDS = 10
 
@@ -147,9 +147,17 @@ class Progress:
             self.saves = [0] * len(self.saves)
         elif event.code == ABORT:
             self.reason = _reason(event)
+        # A job that is held or removed on its node is logged as evicted first.
+        self.evicted -= event.code in (HOLD, ABORT) and self._was_just_evicted(event)
         self._note_usage(event)
         self._note_save(event)
         self._previous = event if event.code in _NEEDED_BY_THE_NEXT else None
+
+    def _was_just_evicted(self, event: Event) -> bool:
+        previous = self._previous
+        if not (previous and previous.code == EVICT and self.evicted):
+            return False
+        return (event.time or 0) - (previous.time or 0) < _SAME_MOMENT_SECONDS
 
     def _note_save(self, event: Event) -> None:
         previous = self._previous

@@ -182,9 +182,9 @@ class TaskRecord:
     exit_code: int | None = None
     hold: str | None = None
     failed_command: int | None = None
-    # Its job's folder stays for it, though closed. It may have the new files of a failed command.
+    # Whether its job's folder stays for it, and whether it left a checkpoint or leftovers there.
     has_remains: bool = False
-    has_leftovers: bool = False
+    has_saved: bool = False
 
     # What the runner measured.
     seconds: float = 0

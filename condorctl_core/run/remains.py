@@ -69,6 +69,7 @@ def pass_on(context: Context, jobs: Sequence[PreparedJob]) -> set[str]:
     )
     reply = context.access_point.call(in_workdir(*requests)).decode()
     kinds = {name: kind for kind, name in map(str.split, reply.splitlines())}
+    kinds = {name: kind for name, kind in kinds.items() if predecessors[name].job.checkpoints}
     for name, kind in kinds.items():
         earlier = predecessors[name]
         title, job_id = printable(earlier.task.title), earlier.job.job_id or earlier.job.run

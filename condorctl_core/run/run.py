@@ -44,6 +44,7 @@ from condorctl_core.run.opening import (
     jobs_with_remains,
     open_context,
 )
+from condorctl_core.run.overview import Overseer, Overview
 from condorctl_core.run.prepared_job import Predecessor
 from condorctl_core.run.prepared_task import Maker, PreparedTask, Preparer, Rebuild
 from condorctl_core.run.watcher import selection
@@ -110,6 +111,7 @@ class Run:
         self._crew = ThreadedCrew(
             context, self._preparer, self._loop.post, state.fetching_rest, state.closing_rest
         )
+        self._overseer = Overseer(context, self._loop)
         self._loop.start()
 
     @property
@@ -128,6 +130,15 @@ class Run:
             if self._has_failed():
                 self.close()
             self.cancel()
+
+    def overview(self) -> Overview:
+        """It may ask the pool why a job waits."""
+        return self._overseer.look()
+
+    @property
+    def is_reconnecting(self) -> bool:
+        """Meanwhile a login may ask its questions on the terminal."""
+        return self._context.access_point.is_cut_off
 
     def build_software(self, software: Iterable[Software]) -> None:
         """Build now what tasks will need, so that a failure shows before any job is queued."""

@@ -38,6 +38,7 @@ class Feature(enum.Enum):
     QUICK_SELECTION = "pick jobs without a solver"
     FEWER_ROUNDS = "skip the scheduler's empty rounds"
     SIGNED_LOCKS = "remove a killed run's locks"
+    OWN_LOG = "shorten the log, and show a live line below it"
 
 
 NEEDED: dict[Feature, list[str]] = defaultdict(list)

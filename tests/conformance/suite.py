@@ -50,7 +50,7 @@ def problem(project, folder, options, local):
     shutil.rmtree(project.folder)
     ignored = shutil.ignore_patterns("expected-results")
     shutil.copytree(folder, project.folder, symlinks=True, ignore=ignored)
-    with project.start(*arguments(options), local=local) as snakemake:
+    with project.start(*arguments(options), local=local, verbose=False) as snakemake:
         try:
             failed = snakemake.wait(90 if local else 200) != 0
         except subprocess.TimeoutExpired:

@@ -82,7 +82,7 @@ def test_a_closed_terminal_and_keep_running_leave_the_job(project, how, flags):
         snakemake.send_signal(how)
         snakemake.wait(60)
     project.let_go()
-    assert "a adopts job" in project.run(*flags)
+    assert "a adopts job" in project.run(*flags, verbose=True)
     assert (project / "a").read_text() == "x\n"
     assert len(project.ads()) == 1
 
@@ -110,7 +110,7 @@ def test_another_goal_neither_removes_nor_withholds_a_killed_runs_job(project):
     assert "1 task of an earlier run" in project.run("--until", "index")
     project.let_go()
     # The index exists by now and would be sent along, which must not outdate the job.
-    assert "long adopts job" in project.run()
+    assert "long adopts job" in project.run(verbose=True)
     assert len(project.ads("long")) == 1
 
 
@@ -237,8 +237,10 @@ def test_so_is_one_of_a_dag(project):
     with project.pool.configured("DAGMAN_USER_LOG_SCAN_INTERVAL = 1\nDAGMAN_HOLD_CLAIM_TIME = 2\n"):
         project.run(*targets, "--condorssh-detach", *db)
         wait_for(lambda: not project.queue(), "the end of the DAG", seconds=200)
-    assert project.run(*targets, "--until", "index", *db).count(" adopts job ") == 3
+    assert project.run(*targets, "--until", "index", *db, verbose=True).count(" adopts job ") == 3
     project.write(files={"ref/changed.1.bt2": "new\n", "ref/grown.1.bt2.txt": "edited\n"})
-    assert re.findall(r"(.*) adopts job", project.run(*targets, *db)) == ["align (name=same)"]
+    assert re.findall(r"(.*) adopts job", project.run(*targets, *db, verbose=True)) == [
+        "align (name=same)"
+    ]
     results = [(project / name).read_text() for name in targets]
     assert results == ["old\nside\n", "new\nside\n", "old\nedited\n"]

@@ -52,7 +52,7 @@ def test_they_are_deleted_on_the_pool_and_the_rest_is_collected(project):
     run_detached(project)
     assert [is_stored(project, text) for text in ("abc\n", "abc\nabc\n", "unused\n")] == [False] * 3
     assert is_stored(project, "index\n")
-    output = project.run()
+    output = project.run(verbose=True)
     assert (output.count(" adopts job "), len(project.ads())) == (3, 4), output
     assert project.files() == expected
     assert list(project.workdir.glob("jobs/*")) == []
@@ -111,7 +111,7 @@ def test_a_collection_that_stops_halfway_costs_no_job(project):
     expected = project.files_of_a_local_run()
     run_detached(project)
     project.write(CHAIN % "{undefined}")
-    assert "reads adopts job" in project.run("--keep-going", succeeds=False)
+    assert "reads adopts job" in project.run("--keep-going", succeeds=False, verbose=True)
     project.write(CHAIN % "sort")
     output = project.run()
     assert len(project.ads()) == 4, output

@@ -70,7 +70,7 @@ def test_30_jobs_finish_with_no_connection_and_the_rerun_only_downloads(project)
         assert "-MaxJobs 20" in project.ads()[0]["Arguments"]
         assert not (project / "parts").exists()
         proxy.restore()
-        output = project.run()
+        output = project.run(verbose=True)
     assert output.count(" adopts job ") == 30, output
     assert len(project.ads()) == 31
     assert "all is done" in output
@@ -121,7 +121,7 @@ def test_every_kind_of_output_passes_from_job_to_job(project):
     expected = project.files_of_a_local_run()
     detach(project)
     await_dagman(project)
-    output = project.run()
+    output = project.run(verbose=True)
     assert project.files() == expected
     assert output.count(" adopts job ") == 7, output
     assert len(project.ads()) == 8
@@ -228,7 +228,7 @@ def test_after_a_failure_and_a_fix_only_what_is_affected_runs(project):
 
     project.write(snakefile.replace("COMMAND", "touch bad"))
     assert "Handed 2 jobs" in detach(project)[1]
-    assert project.run().count(" adopts job ") == 2
+    assert project.run(verbose=True).count(" adopts job ") == 2
     assert len(nodes(project, "good")) == 1
     assert (project / "after_good").read_text() == (project / "good").read_text()
 
@@ -245,7 +245,7 @@ def test_a_failure_stops_new_jobs_and_an_edit_replaces_what_depends_on_it(projec
     assert nodes(project, "after") == []
 
     project.write(snakefile.replace("COMMAND", "touch bad"))
-    output = project.run()
+    output = project.run(verbose=True)
     assert "good adopts job" in output
     assert output.count(" is job ") == 3
 
@@ -272,7 +272,7 @@ def test_a_log_that_cannot_be_understood_costs_no_work(project, has_history):
     with project.pool.configured("" if has_history else "TOOL.HISTORY = /var/none\n"):
         assert set(states(project).values()) == {"done" if has_history else "lost"}
         condorctl("clean", "--config", project.config_file)
-        assert project.run().count(" adopts job ") == 2
+        assert project.run(verbose=True).count(" adopts job ") == 2
     assert (project / "second").read_text() == "made\n"
     assert len(project.ads()) == 3
 
@@ -431,9 +431,9 @@ def test_what_cannot_be_known_waits_and_no_old_output_passes_for_new(project):
     await_dagman(project)
 
     _, output = detach(project, "--default-resources")
-    assert output.count(" adopts job ") == 3
+    assert sum(map(int, re.findall(r"Picked up (\d+) job", output))) == 3
     assert "Handed 5 jobs" in output
-    output = project.run("--default-resources")
+    output = project.run("--default-resources", verbose=True)
     assert output.count(" is job ") == 1, "only the update runs with the laptop"
     for name in "local", "read", "gathered", "guessed", "behind", "logged":
         assert (project / name).read_text() == "newer\n"
@@ -461,7 +461,7 @@ def test_jobs_that_a_local_checkpoint_adds_are_handed_over(project):
     await_dagman(project)
     first, second = nodes(project)
     assert second["QDate"] >= first["CompletionDate"], "--resources allows one at a time"
-    assert project.run().count(" adopts job ") == 2
+    assert project.run(verbose=True).count(" adopts job ") == 2
 
 
 def test_a_bad_request_is_refused_before_anything_starts(project):

@@ -134,7 +134,7 @@ def test_a_delivered_update_is_not_applied_again(project):
         assert snakemake.wait(90) == -signal.SIGKILL, snakemake.output()
     for name in ("edited", "new", "folder/a"):
         append(project / name)
-    assert "add adopts job" in project.run()
+    assert "add adopts job" in project.run(verbose=True)
     expected = dict.fromkeys(("edited", "folder/a"), "old\njob\nmine\n")
     expected |= {"untouched": "old\njob\n", "new": "job\nmine\n"}
     assert {name: (project / name).read_text() for name in expected} == expected
@@ -150,7 +150,7 @@ def test_nor_is_one_of_which_only_snakemakes_backup_tells(project):
     [record] = (project / ".snakemake/condorssh/updates-1").iterdir()
     record.unlink()
     project.write(files={".snakemake/backups/db": "old\n"})
-    assert "add adopts job" in project.run()
+    assert "add adopts job" in project.run(verbose=True)
     assert (project / "db").read_text() == "old\njob\n"
 
 

@@ -62,5 +62,5 @@ def test_with_uncollected_results_and_no_byte_left(small):
     # Only a login sees the small disk.
     with AccessPoint(small.pool.config(**small.settings)) as access_point:
         access_point.call(in_workdir("! head -c 16M /dev/zero >other 2>/dev/null"))
-    assert "adopts job" in small.run()
+    assert "adopts job" in small.run(verbose=True)
     assert (small / "a").stat().st_size == 5 * MB

@@ -88,7 +88,7 @@ def test_a_refused_login_is_not_tried_again_and_loses_no_job(project):
                 keys.with_name("away").rename(keys)
         assert log.read_text().count("Connection from") == connections + 1
         project.let_go()
-        assert "adopts job" in project.run()
+        assert "adopts job" in project.run(verbose=True)
 
 
 @pytest.mark.slow
@@ -104,7 +104,7 @@ def test_a_second_factor_is_asked_once_and_again_after_a_cut(project, laptop_hom
             shell: "id -un >{{output}}"
         """
     )
-    arguments = ["-m", "snakemake", "--executor", "condorssh", "--jobs", "50"]
+    arguments = ["-m", "snakemake", "--executor", "condorssh", "--jobs", "50", "--verbose"]
     with project.behind_proxy() as proxy:
         arguments += ["--condorssh-config", str(project.config_file)]
         terminal = pexpect.spawn(sys.executable, arguments, cwd=project.folder, timeout=120)

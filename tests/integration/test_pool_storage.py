@@ -163,7 +163,7 @@ def test_a_dag_leaves_its_results_on_the_pool_when_they_are_collected(project, h
         assert "Handed 3 jobs" in project.run("--condorssh-detach", "--forceall", *home.as_default)
         wait_for(lambda: not project.queue(), "the end of the DAG")
     home.shell("echo mine >third")
-    assert project.run("--forceall", *home.as_default).count(" adopts job ") == 3
+    assert project.run("--forceall", *home.as_default, verbose=True).count(" adopts job ") == 3
     [kept] = home.here.glob(".kept-*third")
     assert kept.read_text() == "mine\n"
     kept.unlink()

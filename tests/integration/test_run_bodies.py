@@ -74,7 +74,7 @@ SNAKEFILE = """
 def test_decorated_helpers_and_worker_processes(project):
     """Not compared with a local run, where a fork among Snakemake's threads may hang."""
     project.write(SNAKEFILE)
-    output = project.run()
+    output = project.run(verbose=True)
     assert (project / "decorated").read_text() == "23416728348467685 7 cube\n"
     assert (project / "dispatched").read_text() == "number thing\n"
     assert (project / "processes").read_text() == "([0, 1, 4, 9], [0, 2, 16, 54]) [Point(x=2)]\n"

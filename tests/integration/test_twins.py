@@ -167,7 +167,7 @@ def test_a_program_of_no_environment_is_named_before_the_queue(project, tools, t
     env = on_path(tmp_path / "brew/outer")
     warning = f"Rule late calls {tmp_path}/brew/outer, which is in no environment"
     assert project.run("late", "--dry-run", env=env).count(warning) == 1
-    output = project.run("late", env=env, succeeds=False)
+    output = project.run("late", env=env, succeeds=False, verbose=True)
     assert output.count(warning) == 1 and output.index(warning) < output.index(" is job ")
     assert "cannot be sent" not in project.run("late", env=activated(tools))
 

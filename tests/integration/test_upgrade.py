@@ -79,7 +79,7 @@ def test_a_killed_workflow_of_the_first_release_is_adopted_and_reported(project,
     with project.start(env=released) as snakemake:
         snakemake.await_text("waits is job")
     project.let_go()
-    assert "waits adopts job" in project.run()
+    assert "waits adopts job" in project.run(verbose=True)
     assert (project / "waits").read_text() == "1\n" and len(project.ads()) == 2
     page = project.top / "report.html"
     condorctl("report", project.ads("done")[0]["ClusterId"], "--output", page, cwd=project.folder)

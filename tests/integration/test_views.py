@@ -300,7 +300,7 @@ def test_what_does_not_come_back_is_named_and_fails_the_jobs_that_need_it(projec
         {"in.txt": "a", "data/list": "one\n", "data/gone": "x"},
     )
     before = project.files()
-    output = project.run("--keep-going", succeeds=False)
+    output = project.run("--keep-going", succeeds=False, verbose=True)
     new = project.files().keys() - before.keys()
     assert new == {f"project/{name}" for name in ("meddled", "unharmed.out", "data/fine.txt")}
     assert before.items() <= project.files().items()

@@ -50,7 +50,7 @@ def run_with_faults(project, seed, parts, fault_count):
     plan, struck = plan[:fault_count], Counter()
     with project.behind_proxy() as proxy:
         while True:
-            with project.start(*arguments) as snakemake:
+            with project.start(*arguments, verbose=False) as snakemake:
                 # Faults before the first login only end the command, as they should.
                 wait_for(lambda: snakemake.poll() is not None or "Job stats" in snakemake.output())
                 while plan and snakemake.poll() is None:

@@ -94,7 +94,7 @@ class _PoolRun:
         self._project, self._seen = project, set()
 
     def call(self, *arguments):
-        with self._project.start("--keep-going", *arguments) as snakemake:
+        with self._project.start("--keep-going", *arguments, verbose=False) as snakemake:
             wait_for(lambda: self.look_for_leaks() or snakemake.poll() is not None, seconds=600)
         self.look_for_leaks()
         self.output += snakemake.output()

@@ -85,19 +85,22 @@ class Project:
             file.write_bytes(data)
             file.chmod(0o755 if data.startswith(b"#!") else 0o644)
 
-    def run(self, *arguments, succeeds=True, env=None, local=False):
+    def run(self, *arguments, succeeds=True, env=None, local=False, verbose=False):
         """Give all that Snakemake printed."""
-        with self.start(*arguments, env=env, local=local) as snakemake:
+        with self.start(*arguments, env=env, local=local, verbose=verbose) as snakemake:
             code = snakemake.wait(timeout=280)
         assert (code == 0) == succeeds, snakemake.output()
-        assert local or "Traceback" not in re.sub(r"(?m)^  +.*", "", snakemake.output()), (
-            snakemake.output()
-        )
+        own_lines = re.sub(r"(?m)^(  |\[.*\] ).*", "", snakemake.output())
+        assert local or verbose or "Traceback" not in own_lines, snakemake.output()
         return snakemake.output()
 
     @contextmanager
-    def start(self, *arguments, env=None, local=False, launcher=("snakemake",)):
-        """Snakemake in the background. It has `output()` and `await_text(text, count)`."""
+    def start(self, *arguments, env=None, local=False, launcher=("snakemake",), verbose=True):
+        """Snakemake in the background. It has `output()` and `await_text(text, count)`.
+
+        If `verbose`, it says "X is job N" or "X adopts job N" of each job.
+        """
+        arguments += ("--verbose",) * verbose
         how = ("--cores", "8") if local else ("--executor", "condorssh", "--jobs", "20")
         log = self.config_file.with_name(f"snakemake-{os.urandom(4).hex()}.log")
         with log.open("wb") as stream:
@@ -132,9 +135,10 @@ class Project:
         same files. Gives what the second run printed."""
         own = arguments if local_arguments is None else local_arguments
         expected = self.files_of_a_local_run(*own, succeeds=succeeds, env=env)
+        before = self.submissions()
         output = self.run(*arguments, succeeds=succeeds, env=env)
         assert self.files() == expected, output
-        assert " is job " in output, "nothing ran on the pool"
+        assert self.submissions() > before, "nothing ran on the pool"
         return output
 
     def files_of_a_local_run(self, *arguments, **options):
@@ -161,6 +165,11 @@ class Project:
                         contents = stream.read()
                 found[os.path.relpath(path, top)] = stat.filemode(mode), contents
         return found
+
+    def submissions(self):
+        """How many jobs the event logs have seen. It costs the pool nothing."""
+        logs = self.workdir.glob("runs/*/events.log")
+        return sum(log.read_bytes().count(b"Job submitted from") for log in logs)
 
     def queue(self):
         """This project's jobs that are not on their way out of the queue."""

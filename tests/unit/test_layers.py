@@ -64,7 +64,14 @@ RUN = {"run.run", "run.submitting", "run.attached"}
 RUN |= {"run.context", "run.dag.step", "run.fetching", "run.order", "run.remains"}
 FOR_THE_PLUGIN = {
     *("config", "config_file", "errors", "folders", "liveness", "outcome", "task", "text", "units"),
-    *("run.run", "run.dag.step", "report.summary", "pool_files.catalog"),
+    *(
+        "run.run",
+        "run.dag.step",
+        "run.overview",
+        "model.job",
+        "report.summary",
+        "pool_files.catalog",
+    ),
     *(f"files.{name}" for name in ("credentials", "delivery", "outlines", "side_files")),
     *("files.snapshot", "files.usage"),
 }

@@ -15,7 +15,7 @@ def files_after_run(project, source, arguments, local):
     """Both runs start from a fresh copy in the same place, since outputs may hold its path."""
     shutil.rmtree(project.top)
     shutil.copytree(source, project.folder, symlinks=True, ignore=shutil.ignore_patterns(".git"))
-    with project.start(*arguments, local=local) as snakemake:
+    with project.start(*arguments, local=local, verbose=False) as snakemake:
         code = snakemake.wait()
     if code or not local:
         print(snakemake.output())

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from condorctl_core.model import endings
 from condorctl_core.model.endings import End, Retry
 from condorctl_core.model.job import how_to_release
-from condorctl_core.model.policy import advice_for, is_fault
+from condorctl_core.model.policy import POLICY, advice_for, is_fault
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import TaskRecord
 from condorctl_core.outcome import Outcome
@@ -137,6 +137,12 @@ def _retry(state: RunState, retries: Sequence[tuple[TaskState, Retry]]) -> Actio
         assert task.job and task.record and task.prepared and task.report
         yield Say(f"{printable(task.task.title)} {retry.notice}")
         stop = _ending(task).progress.stop
+        if stop and POLICY[stop.cause].resource and _saves_only_when_stopped(task):
+            notice = (
+                f"HTCondor brings nothing back from a job that it kills, so {task.task.name} lacks "
+                "what it saved in that try. With `checkpoint_exit_code`, each checkpoint is safe."
+            )
+            yield Say(printable(notice), topic=(task.task.name, "killed"))
         if task.report.result.damaged or (stop and is_fault(stop)):
             suspects.update(file.digest for file in task.prepared.snapshot.stored_files())
         task.record.replaced_because, task.record.notice = retry.attempt.cause, retry.notice
@@ -147,6 +153,10 @@ def _retry(state: RunState, retries: Sequence[tuple[TaskState, Retry]]) -> Actio
     # The cause is in the journal before the next job is.
     yield from closing.close(state, closings)
     yield from starting.plan(state, [task for task, _ in retries], suspects)
+
+
+def _saves_only_when_stopped(task: TaskState) -> bool:
+    return task.task.checkpoint is not None and task.task.checkpoint.exit_code is None
 
 
 def _ending(task: TaskState) -> endings.Ending:
@@ -182,6 +192,7 @@ def _outcome(task: TaskState, end: End, delivered: Delivered) -> Outcome:
         placed=delivered.placed,
         traces=result.traces,
         spent=delivered.spent,
+        has_saved=result.has_saved,
     )
 
 
@@ -190,7 +201,7 @@ def _note_usage(record: TaskRecord, job: JobState, report: Report) -> None:
     result, hold = report.result, job.progress.hold
     executions = [usage for command in result.usage.values() for usage in command]
     record.exit_code, record.hold = result.exit_code, hold.cause.value if hold else None
-    record.failed_command, record.has_leftovers = result.failed_command, result.has_leftovers
+    record.failed_command, record.has_saved = result.failed_command, result.has_saved
     record.seconds, record.commands = max(0, result.ended - result.started), len(result.usage)
     record.command_seconds = sum(usage.seconds for usage in executions)
     record.cpu_seconds = sum(usage.cpu_seconds for usage in executions)

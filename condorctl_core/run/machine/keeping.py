@@ -58,7 +58,7 @@ def predecessor(
             by_key = None if record.key == prepared.key else OTHER_KEY
             difference = None if is_retried else differences.get(job.id, by_key)
             found.append(Predecessor(replace(job.record), replace(record), difference))
-        elif is_retried and record.has_leftovers:
+        elif is_retried and record.has_saved:
             found.append(Predecessor(replace(job.record), replace(record)))
     return min(found, key=lambda one: bool(one.difference), default=None)
 

@@ -1,0 +1,49 @@
+"""Asks the pool why a job has no node yet."""
+
+import enum
+from contextlib import suppress
+from typing import NamedTuple
+
+from condorctl_core.condor.analysis import Analysis, read_analysis
+from condorctl_core.condor.matching import unmet_condition
+from condorctl_core.condor.schedd import Schedd
+from condorctl_core.condor.slots import query_machines
+from condorctl_core.errors import RemoteError
+from condorctl_core.model.records import JobId
+from condorctl_core.task import Request
+from condorctl_core.text import printable
+
+_MOST_CONDITIONS = 5
+
+
+class Kind(enum.Enum):
+    NO_SLOTS = enum.auto()
+    TOO_MUCH = enum.auto()
+    CONDITIONS = enum.auto()
+    REFUSED = enum.auto()
+    BUSY = enum.auto()
+
+
+class Obstacle(NamedTuple):
+    kind: Kind
+    text: str
+
+
+def find_obstacle(schedd: Schedd, job_id: JobId, request: Request | None, arch: str) -> Obstacle:
+    """`request` is None for a job that has a submit file of its own."""
+    machines = query_machines(schedd.access_point)
+    if not machines:
+        return Obstacle(Kind.NO_SLOTS, "The pool shows no slots.")
+    if request and (unmet := unmet_condition(machines, request, arch)):
+        return Obstacle(Kind.TOO_MUCH, unmet)
+    analysis = Analysis()
+    with suppress(RemoteError):
+        command = schedd.command("condor_q", "-better-analyze", job_id)
+        analysis = read_analysis(printable(schedd.run(command)), request is not None)
+    if conditions := analysis.unmet or analysis.unmet_together:
+        what = "this condition" if analysis.unmet else "these conditions together"
+        listed = "; ".join(conditions[:_MOST_CONDITIONS])
+        return Obstacle(Kind.CONDITIONS, f"No slot meets {what} at the moment: {listed}")
+    if analysis.is_refused_by_machines:
+        return Obstacle(Kind.REFUSED, "The machines that fit refuse the job by their own policy.")
+    return Obstacle(Kind.BUSY, "Machines that fit are busy, or it is not your turn yet.")

@@ -1,0 +1,60 @@
+"""What is going on in a run, in a form that a front end can show."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from condorctl_core.condor.waiting import find_obstacle
+from condorctl_core.errors import CondorctlError
+from condorctl_core.files.traffic import Direction
+from condorctl_core.run.context import Context
+from condorctl_core.run.loop import Loop
+from condorctl_core.run.machine import census
+from condorctl_core.text import printable
+
+# A match takes a while on any pool, and the question costs it a listing of all slots.
+_USUAL_WAIT_SECONDS = 20
+_FRESH_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Overview:
+    """`counts` are the tasks by where they are, and `why` explains the longest wait for a node.
+
+    `transfers` has the bytes done and due since each direction was last at rest.
+    """
+
+    counts: Mapping[str, int]
+    why: str
+    transfers: Mapping[Direction, tuple[int, int]]
+
+
+class Overseer:
+    def __init__(self, context: Context, loop: Loop) -> None:
+        self._context = context
+        self._loop = loop
+        # By the tasks' name, when the pool was asked and what it said.
+        self._reasons: dict[str, tuple[float, str]] = {}
+
+    def look(self) -> Overview:
+        counts, waiter = self._loop.ask(lambda own: (census.count(own), census.longest_waiter(own)))
+        why = (
+            printable(f"{waiter.name}: {reason}")
+            if waiter and (reason := self._why(waiter))
+            else ""
+        )
+        return Overview(counts, why, self._context.store.traffic.under_way())
+
+    def _why(self, waiter: census.Waiter) -> str:
+        if waiter.requeue:
+            return f"Back in the queue: {waiter.requeue}"
+        now, context = time.time(), self._context
+        if now - waiter.queued < _USUAL_WAIT_SECONDS:
+            return ""
+        if now - self._reasons.get(waiter.name, (0, ""))[0] > _FRESH_SECONDS:
+            self._reasons[waiter.name] = now, ""
+            with suppress(CondorctlError):
+                found = find_obstacle(context.schedd, waiter.job_id, waiter.request, context.arch)
+                self._reasons[waiter.name] = now, found.text
+        return self._reasons[waiter.name][1]

@@ -1,0 +1,67 @@
+"""Words a failed job's message, and tells which failures are alike."""
+
+import os
+import re
+import textwrap
+from collections.abc import Hashable, Iterator, Sequence
+
+from condorctl_core.files.delivery import top_of
+from condorctl_core.files.outlines import CACHES
+from condorctl_core.model.job import how_to_step_in
+from condorctl_core.outcome import Outcome, tail
+from condorctl_core.text import printable
+from snakemake_executor_plugin_condorssh.internals import Job
+from snakemake_executor_plugin_condorssh.view.refusals import shown, some_paths
+
+_LOG_LINES = 10
+
+
+def kind_of(message: str, members: Sequence[Job], outcome: Outcome | None) -> Hashable:
+    """Equal for messages that differ only in wildcards, numbers and the node."""
+    values = {str(value) for member in members for value in member.wildcards}
+    values |= {outcome.node_root, outcome.node or ""} if outcome else set()
+    for value in sorted(filter(None, values), key=len, reverse=True):
+        message = re.sub(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])", "", message)
+    rules = tuple(member.rule.name for member in members)
+    return rules, outcome and outcome.exit_code, re.sub(r"\d+", "", message)
+
+
+def ends_of_logs(outcome: Outcome, members: Sequence[Job]) -> Iterator[str]:
+    """A rule that has a log usually prints nothing else."""
+    logs = {os.path.abspath(file) for member in members for file in member.log}
+    files = (own.destination for own in outcome.task.outputs if str(own.destination) in logs)
+    for file in [file for file in files if file and file.is_file() and file.stat().st_size][:2]:
+        end = textwrap.indent(tail(file, lines=_LOG_LINES), "  ")
+        yield f"{shown(str(file))} ends with:\n{end}"
+
+
+def what_is_left(outcome: Outcome, will_be_retried: bool) -> Iterator[str]:
+    task, stayed = outcome.task, outcome.traces.stayed
+    if task.checkpoint and outcome.has_saved:
+        pull = f"condorctl-core pull {outcome.job_id}"
+        yield f"Its next try goes on from its checkpoint. To get that: {pull}"
+    made = {*(output.path for output in task.outputs), *task.transient}
+    saved = set(task.checkpoint.paths if task.checkpoint else ())
+    files = [path for path in stayed if stayed[path] == "file" and not CACHES.search(f"/{path}")]
+    files = [path for path in files if not top_of(path, saved)]
+    if partial := [f"/{path}" for path in files if top_of(path, made)]:
+        yield f"It had begun {some_paths(partial)}, which --keep-incomplete would bring back."
+    if not (others := [f"/{path}" for path in files if not top_of(path, made)]):
+        return
+    if will_be_retried and outcome.has_saved and not task.checkpoint:
+        yield f"It left {some_paths(others)}, which its retry finds."
+    else:
+        yield (
+            f"It left {some_paths(others)} on the node. To keep a file for the next try, add "
+            f'`resources: checkpoint_files="{shown(others[0])}"`.'
+        )
+
+
+def way_in(outcome: Outcome) -> str:
+    """An output names the task in every try, and also in a pack."""
+    outputs = [own.destination for own in outcome.task.outputs if not own.is_log]
+    if not (outputs and outputs[0]):
+        return how_to_step_in(str(outcome.job_id))
+    # Under --directory, the user's shell is elsewhere.
+    path = os.path.relpath(outputs[0], os.path.realpath(os.environ.get("PWD", ".")))
+    return printable(how_to_step_in(f"./{path}" if re.fullmatch(r"-.*|[\da-f.]+", path) else path))

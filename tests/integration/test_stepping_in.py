@@ -16,7 +16,7 @@ PROMPT = r"\(job\) \w+:\S+[$#] "
 WORKFLOW = """
     envvars: "FLAVOUR"
     rule all:
-        input: expand("fit/{name}.txt", name="ab")
+        input: expand("fit/{name}.txt", name=["a", "b"])
     rule fit:
         input: "data.txt"
         output: "fit/{name}.txt"

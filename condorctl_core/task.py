@@ -151,6 +151,7 @@ class Output:
 
     It goes to `destination` on the laptop, or to the absolute `pool_path` on the access point.
     If it `is_expendable`, later tasks can take it as a `TaskOutput` and nothing else needs it.
+    A log that `is_data` is a result, which is wanted even if it is incomplete.
     """
 
     path: str
@@ -160,6 +161,11 @@ class Output:
     pool_path: str | None = None
     is_temporary: bool = False
     is_expendable: bool = False
+    is_data: bool = False
+
+    @property
+    def is_result(self) -> bool:
+        return self.is_data or not self.is_log
 
 
 @dataclass(frozen=True)

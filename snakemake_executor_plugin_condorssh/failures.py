@@ -26,10 +26,9 @@ def kind_of(message: str, members: Sequence[Job], outcome: Outcome | None) -> Ha
     return rules, outcome and outcome.exit_code, re.sub(r"\d+", "", message)
 
 
-def ends_of_logs(outcome: Outcome, members: Sequence[Job]) -> Iterator[str]:
+def ends_of_logs(outcome: Outcome) -> Iterator[str]:
     """A rule that has a log usually prints nothing else."""
-    logs = {os.path.abspath(file) for member in members for file in member.log}
-    files = (own.destination for own in outcome.task.outputs if str(own.destination) in logs)
+    files = (own.destination for own in outcome.task.outputs if not own.is_result)
     for file in [file for file in files if file and file.is_file() and file.stat().st_size][:2]:
         end = textwrap.indent(tail(file, lines=_LOG_LINES), "  ")
         yield f"{shown(str(file))} ends with:\n{end}"
@@ -59,9 +58,10 @@ def what_is_left(outcome: Outcome, will_be_retried: bool) -> Iterator[str]:
 
 def way_in(outcome: Outcome) -> str:
     """An output names the task in every try, and also in a pack."""
-    outputs = [own.destination for own in outcome.task.outputs if not own.is_log]
+    outputs = [own.destination for own in outcome.task.outputs if own.is_result]
     if not (outputs and outputs[0]):
         return how_to_step_in(str(outcome.job_id))
     # Under --directory, the user's shell is elsewhere.
-    path = os.path.relpath(outputs[0], os.path.realpath(os.environ.get("PWD", ".")))
+    is_here = os.path.realpath(os.environ.get("PWD", ".")) == os.getcwd()
+    path = os.path.relpath(outputs[0]) if is_here else str(outputs[0])
     return printable(how_to_step_in(f"./{path}" if re.fullmatch(r"-.*|[\da-f.]+", path) else path))

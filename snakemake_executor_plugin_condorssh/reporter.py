@@ -137,7 +137,7 @@ class Reporter:
         lines = [outcome.failure, textwrap.indent(tail(outcome.stderr), "  ")]
         # If the command was misled or never ran, a log would only distract.
         if outcome.exit_code and not self._workflow.output_settings.show_failed_logs:
-            lines += failures.ends_of_logs(outcome, rendering.members)
+            lines += failures.ends_of_logs(outcome)
         lines += *rendering.storage.ends_of_logs(rendering.members), outcome.advice, *hints(outcome)
         return "\n".join(filter(None, lines))
 

@@ -80,7 +80,7 @@ should_save() {
   [[ ! $_checkpoint_code ]] || [[ ! $_stopped && $_status != 137 ]] || return
   for _path in "${_kept[@]#./}"; do
     [[ ! $_checkpoint_code ]] || ! is_among "$_path" "${_outputs[@]}" || return
-    is_among "$_path" "${_logs[@]}" || _has_work=1
+    is_among "$_path" "${_watched_logs[@]}" || _has_work=1
   done
   [[ $_has_work ]]
 }

@@ -76,7 +76,7 @@ def write_manifest(snapshots: Sequence[Snapshot], config: Config, umask: int) ->
 
 def watched_logs(task: Task) -> list[Output]:
     """Those that can be read while it runs."""
-    return [output for output in task.outputs if output.is_log][:_MOST_WATCHED_LOGS]
+    return [output for output in task.outputs if not output.is_result][:_MOST_WATCHED_LOGS]
 
 
 def checked_url(url: str) -> str:
@@ -340,7 +340,7 @@ class _Writer:
 
 def _prints_an_output(command: Command, task: Task) -> bool:
     """Without its buffer, Python would fill that file slowly, and in another order than here."""
-    names = {posixpath.basename(output.path) for output in task.outputs if not output.is_log}
+    names = {posixpath.basename(output.path) for output in task.outputs if output.is_result}
     targets = (word.strip("'\"") for word in _REDIRECTION.findall(command.script))
     return not names.isdisjoint(map(posixpath.basename, targets))
 

@@ -22,18 +22,26 @@ send_checkpoint() {
   ! find_checkpoint "$1" || cat "$checkpoint"
 }
 
-# rescue_checkpoint SCHEDD JOB CLUSTER PROC: HTCondor deletes its spool's copy with the job.
-# Prints the job if that spool is out of reach.
+# rescue_checkpoint SCHEDD JOB CLUSTER PROC: prints the job if its schedd's spool is out of reach.
 rescue_checkpoint() {
-  if [ "$1" != "${DEFAULTS% *}" ] || condor_config_val SCHEDD_HOST >/dev/null 2>&1; then echo "$2" && return; fi
-  spool=$(condor_config_val SPOOL) && [ -x "$spool" ] || { echo "$2" && return; }
-  file=$spool/$(($3 % 10000))/$(($4 % 10000))/cluster$3.proc$4.subproc0/checkpoint.tar
-  [ -s "$file" ] && [ -d "jobs/$2" ] || return 0
+  if [ "$1" = "${DEFAULTS% *}" ] && ! condor_config_val SCHEDD_HOST >/dev/null 2>&1 && find_spool; then
+    shift && copy_from_spool "$@"
+  else
+    echo "$2"
+  fi
+}
+
+find_spool() { spool=$(condor_config_val SPOOL) && [ -x "$spool" ]; }
+
+# copy_from_spool JOB CLUSTER PROC: HTCondor deletes that checkpoint with the job.
+copy_from_spool() {
+  file=$spool/$(($2 % 10000))/$(($3 % 10000))/cluster$2.proc$3.subproc0/checkpoint.tar
+  [ -s "$file" ] && [ -d "jobs/$1" ] || return 0
   part=$(make_temporary incoming/checkpoint.XXXXXXXX) || return
   cat "$file" >"$part" || { rm -f "$part"; return 1; }
   # The first releases did not number them.
   case $(tail -c 31 "$part" | tr -d '\0') in condorssh*) ;; *) printf '\ncondorssh checkpoint %09d\n' 1 >>"$part" ;; esac
-  mv -f "$part" "jobs/$2/rescued"
+  mv -f "$part" "jobs/$1/rescued"
 }
 
 # job_resume JOB PREDECESSOR POSITION: hands on that task's leftovers, or else the checkpoint.
@@ -67,8 +75,9 @@ job_print() {
 
 ### Visits
 
+# An empty line sets off the outputs that were pinned later.
 print_needed() {
-  cat "jobs/$1"/need* | only_digests | sort -u
+  cat "jobs/$1"/need* | while read -r digest && [ -n "$digest" ]; do echo "$digest"; done | only_digests | sort -u
 }
 
 # Prints the KB that earlier jobs of its DAG have given a job, and then what the store lacks for it.

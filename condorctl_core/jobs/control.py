@@ -1,5 +1,6 @@
 """Repeats and discards the jobs of commands."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -17,6 +18,8 @@ from condorctl_core.run.order import ORDER_FILE, Order
 from condorctl_core.run.submitting import Copy, Submitted, new_run, repeat
 
 _ORDER = TypeAdapter(Order)
+
+_log = logging.getLogger(__name__)
 
 
 def discard(context: Context, jobs: Sequence[Job]) -> None:
@@ -92,6 +95,11 @@ def resubmit(
     orders = read_orders(earlier, jobs)
     if keep_policy:
         take_policy(access_point, orders[0])
+    if any(job.record.checkpoints and not job.record.can_be_entered for job in jobs):
+        _log.warning(
+            "An earlier release queued this, so the new job starts without a checkpoint. "
+            "`condorctl-core pull` gives the old job's."
+        )
     wanted = [
         Copy(job, job.tasks[0], with_request(order, changes), resumes=job.progress.exit_code != 0)
         for job, order in zip(jobs, orders, strict=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from condorctl_core.access_point import in_workdir, words
-from condorctl_core.errors import NoEntryError
+from condorctl_core.errors import NoEntryError, ResultError
 from condorctl_core.files.snapshot import is_inside
 from condorctl_core.jobs import joining, streams
 from condorctl_core.jobs.layout import free_place, subfolder
@@ -53,7 +53,13 @@ def pull_checkpoints(tracker: Tracker, jobs: Sequence[Job], folder: Path) -> lis
                 if job not in saved:
                     continue
                 _from_access_point(tracker, job, archive)
-            _unpack(archive, job.tasks[0], files)
+            try:
+                _unpack(archive, job.tasks[0], files)
+            except tarfile.TarError:
+                raise ResultError(
+                    f"The checkpoint of job {job.shown_id} did not arrive whole, as when the job "
+                    "is just sending another. Pull again."
+                ) from None
             place = folder / f"{_stem(tracker, job)}.checkpoint"
             place.parent.mkdir(parents=True, exist_ok=True)
             if os.path.lexists(place):

@@ -80,5 +80,5 @@ def visit(
             # Without the link, it ends by itself.
             access_point.interrupt()
             with suppress(CondorctlError):
-                own.run.close(own.jobs)
+                own.run.erase(own.jobs)
                 context.store.drop(job.record.staged)

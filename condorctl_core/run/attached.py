@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from condorctl_core.access_point import AccessPoint
+from condorctl_core.access_point import AccessPoint, in_workdir, words
 from condorctl_core.condor.schedd import Schedd
 from condorctl_core.errors import ScheddUnavailableError
 from condorctl_core.files.digests import DigestCache
@@ -13,6 +13,7 @@ from condorctl_core.files.traffic import Traffic
 from condorctl_core.folders import cache_folder
 from condorctl_core.journal import Journal
 from condorctl_core.liveness import is_alive
+from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import ENDING_KEYS, Ad, JobId, RunRecord
@@ -23,7 +24,7 @@ from condorctl_core.run.machine import actions, adopting
 from condorctl_core.run.machine.messages import Failed, LookBackWanted, LookedBack
 from condorctl_core.run.machine.state import RunState
 from condorctl_core.run.watcher import constraints
-from condorctl_core.run.workers.closing import delete_folders
+from condorctl_core.run.workers.closing import remove_from_queue
 from condorctl_core.run.workers.crew import Crew
 from condorctl_core.run.workers.watching import Watching
 
@@ -116,13 +117,13 @@ class AttachedRun:
             self.context.schedd.remove(constraint)
         return queued
 
-    def close(self, jobs: Sequence[Job]) -> None:
-        """Remove jobs whose results nobody wants, and delete their folders."""
-        self.remove(jobs)
-        delete_folders(self.context, jobs)
-        for job in jobs:
-            job.record.is_open = False
-        self.context.journal.amend((job.record for job in jobs), "is_open")
+    def erase(self, jobs: Sequence[Job]) -> None:
+        """Remove all the jobs of a run that nobody will ask for, and every trace of it."""
+        context = self.context
+        remove_from_queue(context, jobs)
+        folders = *(paths.job_folder(job.id) for job in jobs), paths.run_folder(context.run.id)
+        context.access_point.call(in_workdir(words("rm", "-rf", "--", *folders)))
+        context.journal.delete_run(context.run.id)
 
     def rescue(self, jobs: Sequence[Job]) -> None:
         """Get the newest checkpoint of each job into its folder."""

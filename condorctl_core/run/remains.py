@@ -41,7 +41,8 @@ def await_last_saves(context: Context, jobs: Iterable[Job]) -> None:
     """A job that is removed saves its checkpoint before it leaves the queue."""
     saving = [job for job in jobs if job.record.checkpoints and job.was_submitted]
     for constraint in constraints(saving):
-        context.schedd.await_departure(f"({constraint}) && JobStatus == 3", _SAVING_SECONDS)
+        is_leaving = f"({constraint}) && JobStatus == 3 && LastJobStatus =!= 5"
+        context.schedd.await_departure(is_leaving, _SAVING_SECONDS)
 
 
 def with_checkpoints(access_point: AccessPoint, jobs: Iterable[Job]) -> set[str]:

@@ -121,7 +121,7 @@ def _task_record(
     task = prepared.task
     record = TaskRecord(job.id, position, prepared.key, task.name, task.label, attempt=attempt)
     record.request, record.workdir = request_fingerprint(task.request), task.workdir
-    outputs = (_place(one) for one in task.outputs if not one.is_log)
+    outputs = (_place(one) for one in task.outputs if one.is_result)
     record.outputs = list(islice(filter(None, outputs), _MOST_RECORDED_OUTPUTS))
     record.logs = {one.path: _place(one) for one in watched_logs(task)}
     record.has_stand_ins = bool(task.view and task.view.outlines)

@@ -39,7 +39,6 @@ class _ShorterErrors(logging.Formatter):
         return self._original.format(record)
 
 
-@needs(Feature.OWN_LOG, "logging:DefaultFormatter")
 @contextmanager
 def shorter_errors() -> Iterator[None]:
     formatters = {handler: handler.formatter for handler in _own_handlers()}
@@ -84,6 +83,7 @@ def wants_progress(workflow: Workflow) -> bool:
     return quiet.isdisjoint({"ALL", "PROGRESS"})
 
 
+@needs(Feature.OWN_LOG, "logging:DefaultFormatter")
 def _own_handlers() -> list[Any]:
     if not has(Feature.OWN_LOG):
         return []

@@ -265,7 +265,8 @@ class Renderer:
                     continue
                 is_log = file in logs
                 output = Output(path, destination, is_log or keeps_failed, has_side_files)
-                output = replace(output, is_temporary=internals.files.is_temporary(workflow, file))
+                is_temporary = internals.files.is_temporary(workflow, file)
+                output = replace(output, is_temporary=is_temporary, is_data=not is_log)
                 if not is_log and can_be_repeated and is_expendable(workflow, member, file):
                     output = replace(output, is_expendable=True)
                     products.expendable[path] = member, file

@@ -98,7 +98,6 @@ def test_a_training_counts_to_100_through_every_mishap(project, training):
     assert not list((project.workdir / "jobs").iterdir()), "a success drops all remains"
 
 
-@pytest.mark.newest
 def test_without_an_exit_code_it_survives_an_eviction_ctrl_c_and_a_crash(project, training):
     write_rule(project, training, "evict:15 stop:35 crash:55")
     with project.start() as snakemake:
@@ -123,6 +122,7 @@ def test_without_an_exit_code_it_survives_an_eviction_ctrl_c_and_a_crash(project
     assert training.starts() == [0, 15, 35, 55]
 
 
+@pytest.mark.slow
 def test_an_edit_drops_the_checkpoint_with_a_notice_and_it_can_still_be_pulled(project):
     rule = """
         rule train:
@@ -207,3 +207,32 @@ def test_a_submitted_job_keeps_its_checkpoint_when_held_removed_and_resubmitted(
     job = condorctl("resubmit", job).stdout.strip()
     assert "went on from a checkpoint 2 times" in condorctl("status", job).stdout
     assert training.starts().count(0) == 1 and 45 in training.starts()
+
+
+@pytest.mark.slow
+def test_more_time_goes_on_from_what_was_saved_at_the_limit(project, training):
+    limit = 'checkpoint_files="ckpt", htcondor_submit_allowed_execute_duration='
+    write_rule(project, training, "wait:15", f"{limit}3")
+    assert "Ask for more time" in project.run(succeeds=False)
+    write_rule(project, training, "wait:15", f"{limit}300")
+    project.run()
+    assert training.starts() == [0, 15]
+
+
+@pytest.mark.slow
+def test_a_dag_that_gives_up_on_memory_keeps_the_checkpoint(project, training):
+    project.configure(max_memory=100)
+    write_rule(
+        project, training, "memory:35", 'checkpoint_files="ckpt", checkpoint_exit_code=85', "85"
+    )
+    project.run("--condorssh-detach")
+    wait_for(lambda: not project.queue(), "the DAG's end")
+    assert "memory" in project.run(succeeds=False)
+    project.run()
+    assert training.starts().count(0) == 1
+
+
+@pytest.mark.slow
+def test_a_kill_takes_what_was_saved_without_an_exit_code_and_that_is_said(project, training):
+    write_rule(project, training, "memory:35")
+    assert "HTCondor brings nothing back from a job that it kills" in project.run()

@@ -10,6 +10,7 @@ import pexpect
 import pytest
 
 from support.cli import EXECUTABLE, condorctl, enter_project, submitted, write
+from support.images import apptainer, busybox_image, container_pool
 from support.pool import wait_for
 
 PROMPT = r"\(job\) \w+:\S+[$#] "
@@ -123,6 +124,7 @@ def test_a_running_job_is_joined_and_its_visitor_does_not_hold_it_up(fitting):
     assert len(project.ads()) == 1
 
 
+@pytest.mark.slow
 def test_a_site_that_allows_neither_says_so_and_still_runs_a_command(fitting):
     project, nodes = fitting, ("cpu1", "a100", "t4")
     with project.pool.configured("ENABLE_SSH_TO_JOB = False\nENABLE_PEEK_JOB = False", nodes):
@@ -255,3 +257,21 @@ def test_what_a_failed_job_needs_gives_way_to_the_stores_limit(project, monkeypa
     condorctl("shell", "b.out", "--", "true")
     condorctl("clean", "--config", project.config_file)
     assert not list((project.workdir / "jobs").iterdir())
+
+
+@pytest.mark.slow
+def test_a_job_in_a_container_is_entered_there(tmp_path, monkeypatch):
+    with container_pool() as pool:
+        enter_project(pool, tmp_path / "here", monkeypatch)
+        write(Path(), {"wait.sh": "echo waiting; sleep $1; false\n"})
+        for seconds in 600, 0:
+            job = submitted("wait.sh", "--container", busybox_image(), "--", seconds)
+            wait_for(lambda job=job: condorctl("logs", job).stdout)
+            assert condorctl("shell", job, "--", "cat /in-the-image").stdout == "inside\n"
+            with terminal(Path.cwd(), EXECUTABLE, "shell", job) as shell:
+                shell.expect(PROMPT)
+                shell.sendline("cat /in-the-image; ls; exit")
+                shell.expect("inside\\s+.*wait.sh")
+                shell.expect(pexpect.EOF)
+        monkeypatch.setenv("PATH", f"{apptainer().parent}:{os.environ['PATH']}")
+        assert condorctl("shell", job, "--here", "--", "cat /in-the-image").stdout == "inside\n"

@@ -65,7 +65,7 @@ def test_a_dry_run_prints_submit_text_and_records_nothing():
         ("submit job.sh --input absent", "does not exist"),
         ("submit job.sh --count 0", "1 to 50,000"),
         ("status 5000", "no record of a job 5000"),
-        ("status 50x", "is no job id"),
+        ("status 50x", "is named 50x"),
     ],
 )
 def test_bad_input_gets_one_message(arguments, message):

@@ -187,7 +187,7 @@ class Handover:
         context, record, run_id = self._context, self._dagman.record, self._context.run.id
         lines = text.dag_text(self._steps, run_id, context.config.node_retries, keep_going)
         package = resources.files("condorctl_core")
-        parts = "files/store.sh", "files/job_folders.sh", "run/dag/node.sh"
+        parts = "files/store.sh", "files/job_folders.sh", "files/remains.sh", "run/dag/node.sh"
         script = (package.joinpath(name).read_bytes() for name in parts)
         dag = paths.dag_file(run_id)
         files = {dag: "\n".join([*lines, ""]).encode(), paths.node_script(run_id): b"".join(script)}

@@ -1,9 +1,10 @@
 # shellcheck shell=sh
 # shellcheck disable=SC2154 # store.sh sets $shelf
-# DAGMan's PRE and POST script, after files/store.sh and job_folders.sh. It runs in the work folder.
+# DAGMan's PRE and POST script, after files/store.sh, job_folders.sh and remains.sh.
+# It runs in the work folder.
 #
 #   node.sh before DAG JOB
-#   node.sh after DAG JOB NODE_RETRIES RETRIES KEEP_GOING RETURN
+#   node.sh after DAG JOB NODE_RETRIES RETRIES KEEP_GOING RETURN JOB_ID
 #
 # Besides the usual, the folder of a DAG's job holds:
 #   try-<n>/     the submit text and manifest to use once its command has failed n times
@@ -20,6 +21,9 @@ JOBS_FOR_EACH_SECOND_BETWEEN_DROPS=200
 before() {
   ! [ -e "$dag/workflow.dag.halt" ] || exit "$GIVE_UP"
   ! [ -f "$folder/out/0-leftovers" ] || mv -f "$folder/out/0-leftovers" "$folder/made/leftovers.tar" || exit
+  if find_checkpoint "${folder#jobs/}" && [ "$checkpoint" = "$folder/rescued" ]; then
+    mv -f "$checkpoint" "$folder/checkpoints/a" || exit
+  fi
   rm -rf "$folder/out" "$folder"/unpacked.* || exit
   try=$failures
   until [ -d "$folder/try-$try" ]; do try=$((try - 1)); done
@@ -94,6 +98,9 @@ announce() {
 
 after() {
   node_retries=$1 retries=$2 keep_going=$3 returned=$4 verdict='' earlier=$failures
+  if [ "$returned" = "$REMOVED" ] && [ -d "$folder/checkpoints" ] && find_spool; then
+    copy_from_spool "${folder#jobs/}" "${5%.*}" "${5#*.}"
+  fi
   ! [ -f "$folder/out/verdict" ] || read -r verdict <"$folder/out/verdict"
   if [ "$returned $verdict" = "0 succeeded" ] && pass_on; then
     spend

@@ -13,6 +13,8 @@ from condorctl_core.task import Request, Task
 
 _GIVE_UP = 2
 _MOST_HOLDS = 10
+# A job takes its spool with it. One that was killed has its only checkpoint there, for node.sh.
+_UNTIL_RESCUED = "JobStatus == 3 && LastJobStatus == 5 && time() - EnteredCurrentStatus < 120"
 
 
 def dag_text(
@@ -31,7 +33,7 @@ def dag_text(
         policy = f"{node_retries} {retries} {'yes' if keep_going else 'no'}"
         yield f"JOB {name} {paths.in_job(job, 'job.sub')}"
         yield f"SCRIPT PRE {name} {script} before {folder} {job}"
-        yield f"SCRIPT POST {name} {script} after {folder} {job} {policy} $RETURN"
+        yield f"SCRIPT POST {name} {script} after {folder} {job} {policy} $RETURN $JOBID"
         yield f"RETRY {name} {retries + node_retries} UNLESS-EXIT {_GIVE_UP}"
         if step.task.request.priority:
             yield f"PRIORITY {name} {step.task.request.priority}"
@@ -54,6 +56,8 @@ def node_text(prepared: PreparedJob, asked: Request, config: Config, run_id: str
     # DAGMan keeps the claim itself.
     own.pop("keep_claim_idle", None)
     own |= _growth(prepared, asked, config) | _after_a_hold(own, asked, config)
+    if job.checkpoint_exit_code:
+        own.setdefault("leave_in_queue", _UNTIL_RESCUED)
     return "".join(f"{name} = {value}\n" for name, value in own.items()) + "queue\n"
 
 

@@ -39,7 +39,7 @@ def count(state: RunState) -> dict[str, int]:
 def longest_waiter(state: RunState) -> Waiter | None:
     idle = [job for job in state.idle if job.waiting and not job.progress.is_receiving]
     job = min(idle, key=lambda job: job.record.created, default=None)
-    if job is None or job.record.job_id is None:
+    if job is None or job.record.job_id is None or state.is_stopped:
         return None
     task, granted = next(iter(job.waiting.values())).task, job.record.granted
     machine = task.request.machine and state.config.machine_name(task.request.machine)

@@ -633,7 +633,7 @@ if (($#)); then
 else
   # The manifest brings all folders. They are there already after a checkpoint on this node.
   if [[ -e manifest/job ]]; then rm -rf out bundled && mkdir -p out/files; else tar -xmpf manifest.tar; fi || exit
-  printf 'cd %q && exec %q %q "$@"\n' "$_scratch" "$BASH" "$0" >enter
+  write_enter "$0"
   trap end_job EXIT
   [[ ! -e visit ]] || be_a_visit
 fi

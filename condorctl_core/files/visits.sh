@@ -42,6 +42,20 @@ _arrival_seconds=180
 _absence_seconds=15
 _prompting=()
 
+# write_enter RUNNER. Some versions of HTCondor leave a visitor outside the job's container, where
+# the first mount has another number. jobs/joining.py reads the two words.
+# shellcheck disable=SC2016 # for the visitor's shell
+write_enter() {
+  local _mount=''
+  read -r _mount _ 2>/dev/null </proc/self/mountinfo
+  {
+    echo 'read -r mount _ </proc/self/mountinfo'
+    printf '[ ! -S .docker_sock ] || [ "$mount" = %q ] || exec echo condorssh-is-outside\n' "$_mount"
+    echo '[ "$1" = stages ] || echo condorssh-has-arrived'
+    printf 'cd %q && exec %q %q "$@"\n' "$_scratch" "$BASH" "$1"
+  } >enter
+}
+
 is_visitor() { [[ $(tr '\0' '\n' <"$1/environ") == *CONDORSSH_VISITOR=* ]]; } 2>/dev/null
 
 # Takes the place of `execute`, so all is set up as for the command.
@@ -51,7 +65,7 @@ start_shell() {
   export CONDORSSH_COMMAND=$_private/$_command
   if [[ -e $_scratch/visit ]]; then PATH=$_tools write_again "$1" "$_input" && PATH=$_private/bin:$PATH; fi
   [[ ! $_wish ]] || exec "${_launcher[@]}" "$BASH" -c "$_wish" <&9 9<&-
-  PS1='(job) \h:\W\$ ' exec "${_launcher[@]}" "$BASH" --noprofile --norc "${_prompting[@]}" <&9 9<&-
+  PROMPT_COMMAND='' PS1='(job) \h:\W\$ ' exec "${_launcher[@]}" "$BASH" --noprofile --norc "${_prompting[@]}" <&9 9<&-
 }
 
 # write_again SHELL INPUT. As before a job, the outputs go first.
@@ -119,7 +133,7 @@ be_a_visitor() {
   if [[ $_purpose == shell ]]; then
     attend </dev/null &>/dev/null &
     if [[ -t 0 ]]; then
-      export TERM=$4 && stty rows "$5" cols "$6"
+      export TERM=$4 && stty rows "$5" cols "$6" 2>/dev/null
     elif (($5)); then
       _prompting=(--noediting -i) && exec 2>&1
     fi

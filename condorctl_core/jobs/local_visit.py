@@ -50,10 +50,9 @@ def visit_here(tracker: Tracker, job: Job, task: TaskRecord, wish: str) -> int:
         tracker.run.rescue([job])
         _lay_out(context, job, order, folder)
     (folder / paths.VISIT).write_bytes(visit_file(task, wish) + b"_is_here=1\n")
-    environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-    environment |= {"_CONDOR_SCRATCH_DIR": str(folder)}
-    if launcher:
-        environment |= {"PATH": os.environ["PATH"], "HOME": str(Path.home())}
+    # The launcher needs its settings, and keeps them from the job.
+    environment = {name: own for name, own in os.environ.items() if launcher or name in _PASSED_ON}
+    environment["_CONDOR_SCRATCH_DIR"] = str(folder)
     # Ctrl-C is for the shell. A handler, unlike SIG_IGN, is not inherited.
     signal.signal(signal.SIGINT, lambda *_: None)
     command = [*launcher, "/bin/sh", str(folder / "runner.sh")]

@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 from condorctl_core.access_point import in_workdir, words
 from condorctl_core.errors import NoEntryError, ResultError
@@ -37,7 +36,7 @@ def pull_logs(tracker: Tracker, job: Job, folder: Path) -> None:
                 place.parent.mkdir(parents=True, exist_ok=True)
                 place.unlink(missing_ok=True)
                 with place.open("wb") as copy:
-                    streams.Stream(tracker, job, task, name, partial(_write, copy)).catch_up()
+                    streams.Stream(tracker, job, task, name, copy.write).catch_up()
 
 
 def pull_checkpoints(tracker: Tracker, jobs: Sequence[Job], folder: Path) -> list[Path]:
@@ -74,7 +73,8 @@ def _from_node(tracker: Tracker, job: Job, archive: Path) -> bool:
         return False
     try:
         with archive.open("wb") as copy:
-            code = joining.run_in(tracker.context, job, ["checkpoint", "0"], partial(_write, copy))
+            call = joining.Call(["checkpoint", "0"], copy.write)
+            code = joining.run_in(tracker.context, job, call)
     except NoEntryError as error:
         _log.warning("%s So only a checkpoint that has left the node can be pulled.", error)
         return False
@@ -122,7 +122,3 @@ def _stem(tracker: Tracker, job: Job) -> str:
 
 def _relative(path: str, task: TaskRecord) -> str:
     return path.removeprefix(f"{task.workdir}/")
-
-
-def _write(file: BinaryIO, data: bytes) -> None:
-    file.write(data)

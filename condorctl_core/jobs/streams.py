@@ -31,7 +31,7 @@ _NOTHING_THERE = re.compile(r"job is finished|not running|Unable to resolve|Fail
 _TOO_EARLY = re.compile(r"address of starter|Retrying request")
 _MOST_TRIES = 15
 
-Write = Callable[[bytes], None]
+Write = Callable[[bytes], object]
 
 
 def remote_files(context: Context, job: Job, name: str, tasks: Sequence[TaskRecord]) -> list[str]:

@@ -83,7 +83,8 @@ class Reply(io.RawIOBase):
 
 class Session:
     def __init__(self, transport: Transport, library: str, setup_command: str) -> None:
-        self._marker = secrets.token_hex(16).encode()
+        # What might begin it is held back, so it begins with nothing that a user would type.
+        self._marker = b"\x1e" + secrets.token_hex(16).encode()
         self._unread = bytearray()
         self._last_used = time.time()
         self._channel = transport.open("sh -s")

@@ -77,7 +77,7 @@ def test_only_the_end_of_a_huge_stdout_travels(project):
     [kept] = (project / ".snakemake/condorssh/logs/a").iterdir()
     assert kept.stat().st_size == 8 * MB
     assert f"[... more is in {kept.relative_to(project.folder)}]" in output
-    assert "\n3000000\n" in output
+    assert "] 3000000\n" in output
 
 
 @pytest.mark.slow

@@ -122,7 +122,7 @@ def test_held_removed_and_refused_jobs_fail_with_htcondors_reason(project):
     assert re.search(r"Rule refused could not be submitted.\n.*Parse error", output)
     assert "The resource `gpus`: 'many' is no count" in output
     assert project.queue() == []
-    assert list((project.workdir / "jobs").iterdir()) == []
+    assert len(list((project.workdir / "jobs").iterdir())) == 2, "those that were queued remain"
 
 
 def test_ctrl_c_removes_this_runs_jobs_at_once_and_no_others(project):

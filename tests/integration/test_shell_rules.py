@@ -1,6 +1,7 @@
 """Shell rules and bash scripts leave the same files as with the local executor."""
 
 import os
+import re
 
 import pytest
 
@@ -34,7 +35,7 @@ def test_inputs_outputs_logs_params_and_wildcards(project):
     output = project.compare("--config", "word=it's a b")
     assert (project / "merged.txt").read_text() == "AA\nB\nhi 3\n"
     assert (project / "out/a.size").read_text() == "3 it's a b 3 3\n"
-    assert "\nprinted by b\n" in output
+    assert re.search(r"\n\[\w+ \(\w+=b\)\] printed by b\n", output)
     assert "Nothing to be done" in project.run("--config", "word=it's a b")
     assert project.queue() == []
     assert list((project.workdir / "jobs").iterdir()) == []
@@ -82,7 +83,7 @@ def test_shell_settings_modules_and_bash_scripts(project):
         },
     )
     output = project.compare()
-    assert output.splitlines().count("suffix ran") == 4
+    assert output.count("] suffix ran\n") == 4
     assert (project / "order.txt").read_text() == "set no bash\n"
     assert (project / "bash.txt").read_text() == "bash\n"
     assert (project / "script.txt").read_text() == "module\na b c!\n"

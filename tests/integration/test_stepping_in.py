@@ -37,7 +37,12 @@ WORKFLOW = """
 def terminal(folder, program, *arguments, **environment):
     own = os.environ | {"TERM": "xterm", **environment}
     child = pexpect.spawn(
-        str(program), list(map(str, arguments)), cwd=folder, env=own, timeout=120, encoding="utf-8"
+        str(program),
+        list(map(str, arguments)),
+        cwd=folder,
+        env=own,
+        timeout=120,
+        encoding="utf-8",
     )
     child.setwinsize(31, 117)
     try:
@@ -274,4 +279,5 @@ def test_a_job_in_a_container_is_entered_there(tmp_path, monkeypatch):
                 shell.expect("inside\\s+.*wait.sh")
                 shell.expect(pexpect.EOF)
         monkeypatch.setenv("PATH", f"{apptainer().parent}:{os.environ['PATH']}")
+        monkeypatch.setenv("APPTAINER_NO_PRIVS", "1")
         assert condorctl("shell", job, "--here", "--", "cat /in-the-image").stdout == "inside\n"

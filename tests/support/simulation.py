@@ -21,12 +21,12 @@ from condorctl_core.model.records import JobId, JobRecord, RunRecord, TaskRecord
 from condorctl_core.run.fetching import Report
 from condorctl_core.run.likeness import Likeness
 from condorctl_core.run.loop import Loop
-from condorctl_core.run.machine import adopting, messages
+from condorctl_core.run.machine import adopting, keeping, messages
 from condorctl_core.run.machine.state import RunState
 from condorctl_core.run.prepared_job import PreparedJob
 from condorctl_core.run.prepared_task import PreparedTask
 from condorctl_core.run.workers.sending import packs
-from condorctl_core.task import Command, Request, Task
+from condorctl_core.task import Checkpoint, Command, Request, Task
 
 CONFIG = Config(transport="local")
 INPUT = StoredFile("1" * 64, 1, 0o644)
@@ -90,11 +90,13 @@ class World:
         self.journal = FakeJournal(self)
         self.runs, self.pool, self.receipts, self.folders = {}, {}, {}, set()
         self.recorded, self.given_up, self.versions = set(), set(), Counter()
-        self.count, self.seen = 0, Counter()
+        self.count, self.seen, self.kept = 0, Counter(), set()
         self.tasks = []
         for number in range(self.random.randint(1, 5)):
             request = Request(pack=self.random.choice([1, 1, 2]))
-            self.tasks.append(Task("rule", ((Command(""),),), label=str(number), request=request))
+            task = Task("rule", ((Command(""),),), label=str(number), request=request)
+            checkpoint = self.random.choice([None, None, Checkpoint(None, ("state",))])
+            self.tasks.append(replace(task, checkpoint=checkpoint))
 
     def fault(self, name, weight=1.0):
         happens = self.random.random() < self.fault_rate * weight
@@ -157,7 +159,10 @@ class World:
         assert not left, "a complete run leaves a job open"
         for job in self.journal.jobs.values():
             is_queued = job.id in self.pool and not self.pool[job.id].state.is_final
-            assert job.is_open or not (is_queued or job.id in self.folders), "a job is forgotten"
+            # Remains that a crash has kept from being dropped are left to `clean`.
+            has_folder = job.id in self.folders - self.kept
+            assert job.is_open or not (is_queued or has_folder), "a job is forgotten"
+        assert not last.state.dropped, "remains are never dropped"
 
 
 class SimulatedRun:
@@ -173,6 +178,7 @@ class SimulatedRun:
         inherited = self.inherit(goal)
         self.known = {job.id: job.record.owner for job in inherited}
         adopting.inherit(self.state, inherited)
+        keeping.inherit(self.state, [*self.jobs_with_remains(), *self.state.earlier])
         world.runs[self.id] = self
         for number, task in enumerate(world.tasks):
             is_wanted = goal != "a" or not world.fault("fewer targets")
@@ -188,6 +194,14 @@ class SimulatedRun:
                 tasks = map(copy.copy, journal.tasks[record.id].values())
                 jobs.append(Job(copy.copy(record), list(tasks)))
         return jobs
+
+    def jobs_with_remains(self):
+        journal = self.world.journal
+        for record in journal.jobs.values():
+            if not record.is_open and record.owner not in self.world.runs:
+                yield Job(
+                    copy.copy(record), list(map(copy.copy, journal.tasks[record.id].values()))
+                )
 
     def submit(self):
         """In a few calls. The last task may need the first one's output."""
@@ -290,6 +304,15 @@ class SimulatedRun:
             name, attempt = self.world.new_id(), pack[0].attempt
             request = Request(memory_mb=max(1024, attempt.memory_mb), disk_mb=1024)
             record = JobRecord(name, self.id, self.id, goal=self.state.run.goal)
+            record.checkpoints, earlier = (
+                bool(pack[0].prepared.task.checkpoint),
+                pack[0].predecessor,
+            )
+            record.created = self.world.count
+            if earlier and not earlier.difference:
+                assert earlier.task.key == pack[0].prepared.key, "another task's checkpoint is used"
+                record.predecessor = earlier.job.id
+                self.world.seen["resumption"] += 1
             record.granted = {"memory": request.memory_mb, "disk": request.disk_mb}
             records = [
                 TaskRecord(
@@ -430,8 +453,24 @@ class SimulatedRun:
                 is_current = int(task.key) == world.versions[task.label]
                 is_dropped = has_result and is_wanted and is_current and not is_excused
                 assert not is_dropped or self.state.ending == "complete", "a result is dropped"
-            world.folders.discard(job.id)
-        self.loop.post(messages.Closed([job.id for job in action.jobs]))
+        world.kept |= action.kept
+        for name in {job.id for job in action.jobs} - action.kept | action.dropped:
+            world.folders.discard(name)
+            self.check_that_no_checkpoint_is_lost(name)
+        self.loop.post(messages.Closed([job.id for job in action.jobs], action.dropped))
+
+    def check_that_no_checkpoint_is_lost(self, name):
+        """The task has succeeded, or a job that took the checkpoint over still has it."""
+        world, journal = self.world, self.world.journal
+        if not (name in world.pool and journal.jobs[name].checkpoints):
+            return
+        label = journal.tasks[name][0].label
+        own = (job for job in world.pool.values() if journal.tasks[job.id][0].label == label)
+        has_succeeded = any(job.codes.get(0) == 0 for job in own)
+        holders = {name}
+        for job in journal.jobs.values():
+            holders |= {job.id} if job.predecessor in holders and job.id in world.pool else set()
+        assert has_succeeded or holders & world.folders, "a checkpoint is lost"
 
 
 def play(seeds):

@@ -3,7 +3,7 @@
 import pytest
 
 from condorctl_core.run import loop
-from condorctl_core.run.machine import actions, adopting, closing, handling, starting
+from condorctl_core.run.machine import actions, adopting, closing, handling, keeping, starting
 from support.simulation import play
 
 SEEDS = range(800)
@@ -37,6 +37,7 @@ def forgetting_the_batches(state, jobs, inherit=adopting.inherit):
     [
         (adopting, "inherit", forgetting_the_batches, "queued twice|forgotten"),
         (adopting, "claim", lambda *_: (), "queued twice"),
+        (keeping, "keep", lambda *_: (), "checkpoint is lost"),
         (starting, "resume", lambda *_: (), "never resolved"),
         (loop, "handle", releasing_at_once, "result is dropped"),
         (loop.Loop, "_has", lambda *_: True, "two owners"),

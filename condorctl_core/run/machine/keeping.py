@@ -65,7 +65,8 @@ def predecessor(
 
 def _drop(state: RunState, of: TaskRecord, spared: set[str]) -> Iterator[TaskRecord]:
     for job, record in state.remains.pop((of.name, of.label), ()):
-        if job.id in spared:
+        # Another run may take over a job that is open and not ours.
+        if job.id in spared or (job.record.is_open and not state.owns(job)):
             state.remains.setdefault((of.name, of.label), []).append((job, record))
             continue
         record.has_remains = False

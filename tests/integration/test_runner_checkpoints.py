@@ -1,0 +1,93 @@
+"""What the runner saves and restores. These need Linux, but no pool."""
+
+import shutil
+import signal
+import subprocess
+from itertools import count
+
+import pytest
+
+from condorctl_core import Checkpoint, Command, Output, Task
+from condorctl_core.files.runner import runner_script
+from support.pool import wait_for
+from support.sandbox import lay_out, run_runner
+
+COUNT = "echo x >>state; cat state >&2; "
+
+
+class JobFolder:
+    """Carries `checkpoints` from one sandbox to the next, as HTCondor does."""
+
+    def __init__(self, top):
+        self.top, self.numbers, self.kept = top, count(), top / "checkpoints"
+        self.kept.mkdir()
+
+    def start(self, script, code, paths):
+        checkpoint = Checkpoint(code, tuple(f"work/{path}" for path in paths))
+        task = Task(
+            "t", ((Command(script),),), outputs=(Output("work/out"),), checkpoint=checkpoint
+        )
+        scratch = self.top / str(next(self.numbers))
+        lay_out(task, scratch)
+        shutil.copytree(self.kept, scratch / "checkpoints")
+        return scratch
+
+    def run(self, script, code=None, paths=("state",)):
+        """Gives how many lines of `state` it has seen."""
+        scratch = self.start(script, code, paths)
+        stderr = run_runner(scratch)[2]
+        shutil.copytree(scratch / "checkpoints", self.kept, dirs_exist_ok=True)
+        return stderr.count(b"x\n")
+
+    def stop(self, script, code):
+        scratch = self.start(script, code, ["state"])
+        with subprocess.Popen(["bash", "-c", runner_script()], cwd=scratch) as runner:
+            wait_for((scratch / "tree0/work/up").exists)
+            runner.send_signal(signal.SIGTERM)
+        shutil.copytree(scratch / "checkpoints", self.kept, dirs_exist_ok=True)
+        return runner.returncode
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return JobFolder(tmp_path)
+
+
+def test_a_transfer_that_is_cut_off_costs_only_the_newest_checkpoint(folder):
+    assert [folder.run(COUNT + "false") for _ in range(3)] == [1, 2, 3]
+    newest = max(folder.kept.iterdir(), key=lambda file: file.read_bytes()[-10:])
+    newest.write_bytes(newest.read_bytes()[:1024])
+    assert [folder.run(COUNT + "false") for _ in range(2)] == [3, 4]
+
+
+@pytest.mark.parametrize(
+    ("ending", "code", "paths", "is_saved"),
+    [
+        ("exit 1", None, ["state"], True),
+        ("exit 137", None, ["state"], True),
+        ("true", None, ["state"], True),
+        ("touch out", None, ["state"], False),
+        ("exit 1", 85, ["state"], True),
+        ("exit 137", 85, ["state"], False),
+        ("touch out; exit 1", 85, ["state", "out"], False),
+    ],
+)
+def test_which_endings_save(folder, ending, code, paths, is_saved):
+    folder.run(COUNT + ending, code, paths)
+    assert folder.run(COUNT + "false", code, paths) == 1 + is_saved
+
+
+@pytest.mark.parametrize(
+    ("code", "handler", "lines"),
+    [
+        (None, "", 2),
+        (None, "sleep 0.5; echo x >>state; exit 0", 3),
+        (85, "sleep 0.5; echo x >>state; exit 85", 3),
+        (85, "", 1),
+    ],
+)
+def test_what_a_stopped_command_saves(folder, code, handler, lines):
+    trap = f"trap '{handler}' TERM; " if handler else ""
+    program = f"{trap}echo x >>state; touch up; while :; do sleep 0.1; done"
+    assert folder.stop(f'sh -c "{program}"; touch out', code) not in (0, 85)
+    assert folder.run(COUNT + "false", code) == lines

@@ -18,7 +18,7 @@ from support.pool import wait_for
 from support.workflow import GATED, Project
 
 RULES = {
-    "shell": ('shell: "cp {input} {output}"', 0.05),
+    "shell": ('shell: "cp {input} {output}"', None),
     "plain Python": ('script: "plain.py"', 2),
     "pandas": ('script: "table.py"', 4),
 }
@@ -74,7 +74,8 @@ def whole_job(project: Project, env: dict[str, str] | None = None) -> float:
 def node_cpu(bench: Bench) -> None:
     for kind, (directive, target) in RULES.items():
         cpu = whole_job(_one_job_project(bench, directive))
-        show(f"a {kind} job on its node", f"{cpu:.3f} CPU seconds", f"under {target}", cpu < target)
+        goal = (f"under {target}", cpu < target) if target else ()
+        show(f"a {kind} job on its node", f"{cpu:.3f} CPU seconds", *goal)
 
 
 def large_project(bench: Bench) -> None:

@@ -224,6 +224,15 @@ run_command() {
 
 stop_commands() { kill -TERM -- "${_groups[@]}" 2>/dev/null; }
 
+# `timeout` takes its program out of the command's process group.
+stop_job() {
+  local _pid
+  _stopped=1
+  stop_commands
+  ((${#_groups[@]})) && find_stragglers || return 0
+  for _pid in "${!_stragglers[@]}"; do [[ ${_stragglers[_pid]} != timeout ]] || kill -TERM "$_pid"; done 2>/dev/null
+}
+
 # stage "COMMANDS" "SERVICES"
 stage() {
   local _id _pid _ended _launched=$SECONDS _is_alone='' _waited=() _services=()
@@ -626,7 +635,7 @@ _launcher=()
 if env --default-signal=PIPE --version &>/dev/null; then hash env && _launcher=("${BASH_CMDS[env]}" --default-signal=PIPE); fi
 _tools=$PATH _damaged=()
 declare -A _stored=()
-trap '_stopped=1; stop_commands' TERM
+trap stop_job TERM
 trap stop_commands USR1
 if (($#)); then
   be_a_visitor "$@"

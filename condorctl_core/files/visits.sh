@@ -149,7 +149,7 @@ be_a_visitor() {
   run_commands() {
     case $_purpose in
       shell) step_in ;;
-      stages) trap '_stopped=1; stop_commands' INT && rm -f "$_private/failures" && task_stages && _status=0 ;;
+      stages) trap stop_job INT && rm -f "$_private/failures" && task_stages && _status=0 ;;
       checkpoint) find_checkpoint_files && tar -cf - -C "$_root" "${_kept[@]}" && _status=0 ;;
     esac
     exit "$_status"

@@ -38,11 +38,13 @@ def test_the_readmes_steps_for_ones_own_pool(project):
 
 @pytest.mark.slow
 def test_the_tutorial(project):
-    project.write(blocks("docs/tutorial.md", "python")[0])
-    said = type_in(project, "".join(blocks("docs/tutorial.md", "sh")))
+    project.write("".join(blocks("docs/tutorial.md", "python")))
+    commands = "".join(blocks("docs/tutorial.md", "sh"))
+    said = type_in(project, commands.replace(" lines.txt\n", " lines.txt && exit 1\n"))
     assert re.findall(r"^\d+ long\w*$", said, re.MULTILINE) == ["5000 long", "9000 longer"]
     assert (project / "report.html").exists()
-    assert len(project.ads()) == 6
+    assert "unrecognized option" in said and "5000 books/long.txt" in said
+    assert len(project.ads()) == 8
 
 
 def test_the_example_for_files_on_the_access_point(project):

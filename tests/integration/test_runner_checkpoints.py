@@ -81,13 +81,14 @@ def test_which_endings_save(folder, ending, code, paths, is_saved):
     ("code", "handler", "lines"),
     [
         (None, "", 2),
-        (None, "sleep 0.5; echo x >>state; exit 0", 3),
-        (85, "sleep 0.5; echo x >>state; exit 85", 3),
+        (None, "trap : TERM; sleep 0.5; echo x >>state; exit 0", 3),
+        (85, "trap : TERM; sleep 0.5; echo x >>state; exit 85", 3),
         (85, "", 1),
     ],
 )
-def test_what_a_stopped_command_saves(folder, code, handler, lines):
+@pytest.mark.parametrize("launcher", ["", "timeout 600"])
+def test_what_a_stopped_command_saves(folder, launcher, code, handler, lines):
     trap = f"trap '{handler}' TERM; " if handler else ""
     program = f"{trap}echo x >>state; touch up; while :; do sleep 0.1; done"
-    assert folder.stop(f'sh -c "{program}"; touch out', code) not in (0, 85)
+    assert folder.stop(f'{launcher} sh -c "{program}"; touch out', code) not in (0, 85)
     assert folder.run(COUNT + "false", code) == lines

@@ -23,8 +23,9 @@ def seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def show(case: str, figure: str, target: str, is_met: bool) -> None:
-    print(f"| {case} | {figure} | {target} | {'met' if is_met else 'MISSED'} |", flush=True)
+def show(case: str, figure: str, target: str = "", is_met: bool = True) -> None:
+    verdict = ("met" if is_met else "MISSED") if target else ""
+    print(f"| {case} | {figure} | {target} | {verdict} |", flush=True)
 
 
 @dataclass

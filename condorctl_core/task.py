@@ -6,8 +6,9 @@ forward slashes. Text that needs the root's real location, which only the node k
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal, Protocol
 
 from condorctl_core.text import starting_with
@@ -268,6 +269,11 @@ class Checkpoint:
 
     exit_code: int | None
     paths: tuple[str, ...]
+
+    def covers(self, path: str) -> bool:
+        """A path that does not exist on the node is taken for a pattern."""
+        above = path, *map(str, PurePosixPath(path).parents)
+        return any(one == own or fnmatchcase(one, own) for own in self.paths for one in above)
 
 
 @dataclass(frozen=True, eq=False)

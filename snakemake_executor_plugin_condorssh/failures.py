@@ -37,12 +37,15 @@ def ends_of_logs(outcome: Outcome) -> Iterator[str]:
 def what_is_left(outcome: Outcome, will_be_retried: bool) -> Iterator[str]:
     task, stayed = outcome.task, outcome.traces.stayed
     if task.checkpoint and outcome.has_saved:
-        pull = f"condorctl-core pull {outcome.job_id}"
-        yield f"Its next try goes on from its checkpoint. To get that: {pull}"
+        yield (
+            f"Its next try goes on from its checkpoint. `condorctl-core pull {outcome.job_id}` "
+            f"gives that, and `condorctl-core rm --discard {outcome.job_id}` gives it up."
+        )
+    elif task.checkpoint and outcome.exit_code:
+        yield "It has saved no checkpoint, so its next try starts from zero."
     made = {*(output.path for output in task.outputs), *task.transient}
-    saved = set(task.checkpoint.paths if task.checkpoint else ())
     files = [path for path in stayed if stayed[path] == "file" and not CACHES.search(f"/{path}")]
-    files = [path for path in files if not top_of(path, saved)]
+    files = [path for path in files if not (task.checkpoint and task.checkpoint.covers(path))]
     if partial := [f"/{path}" for path in files if top_of(path, made)]:
         yield f"It had begun {some_paths(partial)}, which --keep-incomplete would bring back."
     if not (others := [f"/{path}" for path in files if not top_of(path, made)]):

@@ -6,6 +6,7 @@ import typer
 
 from condorctl_core.cli.options import JobConfigOption
 from condorctl_core.cli.output import say
+from condorctl_core.errors import UnknownJobError
 from condorctl_core.text import counted
 
 
@@ -31,6 +32,12 @@ def rm(
     from condorctl_core.jobs.tracking import track_each
 
     for job_id, tracker in track_each(job_ids, config):
+        for job in tracker.jobs:
+            if job.is_queued and not all(map(tracker.names, job.tasks)):
+                raise UnknownJobError(
+                    f"{job_id} shares job {job.shown_id} with other tasks, so nothing was removed. "
+                    f"`condorctl-core rm {job.shown_id}` removes them all."
+                )
         # DAGMan first, or it would start the others again.
         tracker.run.remove(tracker.dagmen)
         removed = tracker.run.remove(tracker.jobs)

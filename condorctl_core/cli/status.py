@@ -45,7 +45,7 @@ def status(
     with track(job_id, config) as tracker:
         code = await_jobs(tracker, job_id, None if retries is None else retries * interval)
         if as_json:
-            print_json([job_entry(job) for job in tracker.jobs])
+            print_json([job_entry(job) for job in tracker.as_named()])
         else:
             report(tracker, code)
     raise typer.Exit(code)
@@ -77,14 +77,14 @@ def await_jobs(tracker: "Tracker", job_id: str, seconds: float | None) -> ExitCo
     if any(map(is_active, jobs)):
         note(f"Gave up waiting, and the job goes on. {go_on}")
         return ExitCode.GAVE_UP
-    is_success = all(state_word(job) == "done" for job in jobs)
+    is_success = all(state_word(job) == "done" for job in tracker.as_named())
     return ExitCode.SUCCESS if is_success else ExitCode.JOB_FAILED
 
 
 def report(tracker: "Tracker", code: ExitCode) -> None:
     from condorctl_core.jobs.verdicts import state_word, verdict
 
-    jobs = tracker.jobs
+    jobs = tracker.as_named()
     # After giving up, the link may be down.
     troubled = [] if code is ExitCode.GAVE_UP else [j for j in jobs if state_word(j) != "done"]
     for job in jobs if len(jobs) == 1 else troubled[:MOST_EXPLAINED]:

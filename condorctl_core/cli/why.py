@@ -21,7 +21,8 @@ def why(job_id: IdArgument, config: JobConfigOption = None) -> None:
 
     with track(job_id, config) as tracker:
         alike: dict[tuple[object, ...], list[Job]] = {}
-        for job in sorted(tracker.jobs, key=lambda job: _DULLNESS.get(verdicts.state_word(job), 0)):
+        jobs = tracker.as_named()
+        for job in sorted(jobs, key=lambda job: _DULLNESS.get(verdicts.state_word(job), 0)):
             state, hold = verdicts.state_word(job), job.progress.hold
             kind = state, job.tasks[0].name, job.progress.exit_code, hold and hold.cause
             alike.setdefault(kind, []).append(job)

@@ -8,6 +8,9 @@
 #   checkpoints/{a,b}  from the job's folder, where it goes when the job leaves its node. The two
 #                      take turns, so that the last whole one is never overwritten
 
+_filters='tee cat grep sed awk gawk mawk tr cut ts gzip pv'
+_saving_seconds=540 # HTCondor's default for a job that is asked to stop is 600
+
 # Sets _number, to 0 if the file is not whole.
 read_number() {
   _number=0
@@ -44,11 +47,15 @@ restore_checkpoint() {
 # It then goes back with the job's outputs.
 send_checkpoint() { [[ ! -d checkpoints ]] || ln -sf ../checkpoint.tar "checkpoints/$(<"$_private/slot")"; }
 
-# Sets _kept to the checkpoint's paths that exist.
+# Sets _kept to the checkpoint's paths that exist. One that does not may be a pattern.
 find_checkpoint_files() {
-  local _path
+  local _path _match IFS=''
   _kept=()
-  for _path in "${_checkpoint_paths[@]}"; do [[ ! -e $_root/$_path ]] || _kept+=("./$_path"); done
+  for _path in "${_checkpoint_paths[@]}"; do
+    [[ ! -e $_root/$_path ]] || { _kept+=("./$_path") && continue; }
+    # shellcheck disable=SC2231 # the pattern is a glob
+    for _match in "$_root"/$_path; do [[ ! -e $_match ]] || _kept+=(".${_match#"$_root"}"); done
+  done
   ((${#_kept[@]}))
 }
 
@@ -66,23 +73,35 @@ is_among() {
   return 1
 }
 
-lacks_an_output() {
+has_succeeded() {
   local _path
-  for _path in "${_outputs[@]}"; do [[ -e $_root/$_path ]] || return 0; done
+  for _path in "${_outputs[@]}"; do [[ -e $_root/$_path ]] || return; done
+  ((_status == 0))
+}
+
+# These two look at _kept.
+has_more_than_logs() {
+  local _path
+  for _path in "${_kept[@]#./}"; do is_among "$_path" "${_watched_logs[@]}" || return 0; done
   return 1
 }
 
-# For a task that has not exited with its checkpoint code. One that has such a code promises whole
-# files only then. But after a crash it finds its files as a local job would, which has no outputs.
-should_save() {
-  local _path _has_work='' _kept
-  [[ ! $_is_misled ]] && { ((_status != 0)) || lacks_an_output; } && find_checkpoint_files || return
-  [[ ! $_checkpoint_code ]] || [[ ! $_stopped && $_status != 137 ]] || return
-  for _path in "${_kept[@]#./}"; do
-    [[ ! $_checkpoint_code ]] || ! is_among "$_path" "${_outputs[@]}" || return
-    is_among "$_path" "${_watched_logs[@]}" || _has_work=1
-  done
-  [[ $_has_work ]]
+includes_an_output() {
+  local _path
+  for _path in "${_kept[@]#./}"; do is_among "$_path" "${_outputs[@]}" && return; done
+  return 1
+}
+
+# For a task that has failed or was stopped. One that has a checkpoint code promises whole files only
+# with that. After a plain failure it finds them all the same, as a local job would, but for outputs.
+are_files_worth_saving() {
+  local _kept
+  if [[ $_is_misled || $_is_torn ]] || ! find_checkpoint_files; then
+    return 1
+  elif [[ $_checkpoint_code ]] && { [[ $_stopped ]] || ((_status > 128)) || includes_an_output; }; then
+    return 1
+  fi
+  has_more_than_logs
 }
 
 # An exit with the code ends the job. HTCondor starts it again, here or elsewhere.
@@ -91,21 +110,55 @@ end_with_checkpoint() {
     save_checkpoint && [[ ! $_stopped ]] && exit "$_status"
     # A node that has put the job on hold would start it again for that code.
     _status=$((_checkpoint_code == 1 ? 2 : 1))
-  elif should_save; then
-    save_checkpoint
-  elif ((_status == 0)) && ! lacks_an_output; then
+  elif has_succeeded; then
     rm -f checkpoints/[ab] checkpoint.tar
+  elif are_files_worth_saving; then
+    save_checkpoint
   fi
   [[ ! -s checkpoint.tar ]] || record saved
 }
 
-# bash dies at once of SIGTERM. With this it waits for its program, which may be saving, and passes
-# on that one's exit code.
-wait_for_a_last_save() {
-  trap : TERM
-  printf 'trap "exit \\$?" TERM\n[[ ! -f %q ]] || . %q\n' "${BASH_ENV-}" "${BASH_ENV-}" >"$_private/bash-env"
-  export BASH_ENV=$_private/bash-env
+### Stopping a command that may save first
+
+is_shell() { [[ /proc/$1/exe -ef $BASH || /proc/$1/exe -ef /bin/sh ]]; }
+
+catches_term() {
+  local _key _value
+  while read -r _key _value; do
+    [[ $_key != SigCgt: ]] || return $((!(16#${_value: -4} & 16#4000)))
+  done <"/proc/$1/status"
+  return 1
+} 2>/dev/null
+
+# Signals the command's processes, but for two kinds. A filter such as tee ends with its input, and
+# without it a program's last words would kill it. And with a checkpoint code, a shell must live to
+# pass on the code of the program that saves.
+ask_to_save() {
+  local _pid _catchers=() _shells=() _others=()
+  for _pid in "${!_stragglers[@]}"; do
+    if [[ ! ${_is_in_group[_pid]-} ]]; then
+      continue
+    elif [[ " $_filters " == *" ${_stragglers[_pid]} "* && -p /proc/$_pid/fd/0 ]]; then
+      continue
+    elif [[ -$_pid != "${_groups[0]}" ]] && catches_term "$_pid"; then
+      _catchers+=("$_pid")
+    elif is_shell "$_pid"; then
+      _shells+=("$_pid")
+    else
+      _others+=("$_pid")
+    fi
+  done
+  [[ ! $_checkpoint_code || ${#_catchers[@]} == 0 ]] || _shells=()
+  kill -TERM "${_shells[@]}" "${_catchers[@]}" "${_others[@]}" 2>/dev/null
 }
+
+# For processes that are about to be killed.
+note_torn_files() {
+  local _kept
+  ! find_checkpoint_files || ! is_held_open "${_kept[@]#./}" || _is_torn=1
+}
+
+### Leftovers
 
 # A local retry would find the new files of the try before it. So that try hands them on, all or none.
 keep_leftovers() {

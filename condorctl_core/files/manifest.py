@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.files import outlines, tars
+from condorctl_core.files.buffering import prints_data
 from condorctl_core.files.side_files import INDEX_SUFFIXES
 from condorctl_core.files.snapshot import (
     SMALL_FILE_BYTES,
@@ -50,7 +51,6 @@ _THREAD_LIMITS = (
     *(f"{library}_NUM_THREADS" for library in ("OMP", "GOTO", "OPENBLAS", "MKL", "NUMEXPR")),
     "VECLIB_MAXIMUM_THREADS",
 )
-_REDIRECTION = re.compile(r"""(?<![2>])>>?\s*("[^"]*"|'[^']*'|[^\s;|&)]+)""")
 _SAFE_URL = re.compile(r"[a-z][a-z0-9+]*://[\w.~:/?@!&*+=%-]+", re.ASCII)
 
 
@@ -228,7 +228,7 @@ class _Writer:
     def _command_function(self, number: int, command: Command, task: Task) -> str:
         steps = [" ".join(["await", *map(_in_tree, command.awaits)])] if command.awaits else []
         steps.append(f"name_user {shlex.quote(_laptop_user())}")
-        steps += [] if _prints_an_output(command, task) else ["export PYTHONUNBUFFERED=1"]
+        steps += [] if prints_data(command, task) else ["export PYTHONUNBUFFERED=1"]
         steps += _exports(self._config.environment)
         if self._config.job_setup:
             steps.append(f"job_setup {shlex.quote(self._config.job_setup)}")
@@ -336,13 +336,6 @@ class _Writer:
         name = f"manifest/h{len(self._files)}"
         self._files[name] = data
         return name
-
-
-def _prints_an_output(command: Command, task: Task) -> bool:
-    """Without its buffer, Python would fill that file slowly, and in another order than here."""
-    names = {posixpath.basename(output.path) for output in task.outputs if output.is_result}
-    targets = (word.strip("'\"") for word in _REDIRECTION.findall(command.script))
-    return not names.isdisjoint(map(posixpath.basename, targets))
 
 
 def _watching(snapshot: Snapshot, view: View, absent: list[str]) -> list[str]:

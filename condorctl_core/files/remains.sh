@@ -44,9 +44,9 @@ copy_from_spool() {
   mv -f "$part" "jobs/$1/rescued"
 }
 
-# job_resume JOB PREDECESSOR POSITION: hands on that task's leftovers, or else the checkpoint.
+# job_resume JOB PREDECESSOR [POSITION]: hands on that task's leftovers, or else the checkpoint.
 job_resume() {
-  checkpoint=jobs/$2/out/$3-leftovers
+  checkpoint=jobs/$2/out/${3-}-leftovers
   [ -f "$checkpoint" ] || find_checkpoint "$2" || return 0
   ln -f "$checkpoint" "jobs/$1/checkpoints/a" 2>/dev/null || cp "$checkpoint" "jobs/$1/checkpoints/a" || return
   echo "resumed $1"

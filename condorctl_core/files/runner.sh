@@ -26,7 +26,7 @@ _locale=${LC_ALL-}
 export LC_ALL=C
 export PATH=${PATH%:.}:/usr/local/bin:/usr/bin:/bin LANG=${LANG:-C.UTF-8}
 shopt -s nullglob dotglob
-_scratch=$PWD _job_status=0 _stopped='' _groups=() _is_packed='' _is_over='' _swept=0 _sent=0
+_scratch=$PWD _job_status=0 _stopped='' _groups=() _checkpoint_paths=() _is_packed='' _is_over='' _swept=0 _sent=0
 _files=() _file_paths=() _file_results=() _file_digests=() _endings=()
 _chunk=1000        # names on one command line
 _small=1048576     # outputs below this size are bundled if there are many
@@ -193,7 +193,6 @@ note_usage() {
 execute() {
   local _shell=$1 _repeats=$2 _self=$BASHPID _usage=$_private/$_command.usage _round _sampler
   [[ $_shell != bash ]] || _shell=$BASH
-  [[ ! $_checkpoint_code ]] || wait_for_a_last_save
   for ((_round = 0; _round < _repeats || _round == 0; _round++)); do
     ((_repeats == 0)) || export CONDORSSH_REPEAT=$_round
     set -m
@@ -224,13 +223,9 @@ run_command() {
 
 stop_commands() { kill -TERM -- "${_groups[@]}" 2>/dev/null; }
 
-# `timeout` takes its program out of the command's process group.
 stop_job() {
-  local _pid
   _stopped=1
-  stop_commands
-  ((${#_groups[@]})) && find_stragglers || return 0
-  for _pid in "${!_stragglers[@]}"; do [[ ${_stragglers[_pid]} != timeout ]] || kill -TERM "$_pid"; done 2>/dev/null
+  if ((${#_groups[@]} && ${#_checkpoint_paths[@]})) && find_stragglers; then ask_to_save; else stop_commands; fi
 }
 
 # stage "COMMANDS" "SERVICES"
@@ -276,7 +271,7 @@ is_in_tree() {
 # Sets _stragglers to names by process id. One that has left its group is known by its folder.
 find_stragglers() {
   local _process _line _fields _newest=0 _first=${_groups[0]#-}
-  _stragglers=() _one_computes=''
+  _stragglers=() _is_in_group=() _one_computes=''
   # Looking at every process of a large node would cost more than a quick command does.
   read -r _ _ _ _ _newest 2>/dev/null </proc/loadavg
   ((SECONDS - _launched < _quick_seconds && _first <= _newest)) || _first=0
@@ -289,6 +284,8 @@ find_stragglers() {
     [[ " ${_groups[*]} " == *" -${_fields[2]} "* ]] || { is_in_tree "$_process/cwd" && ! is_visitor "$_process"; } || continue
     _line=${_line#*'('}
     _stragglers[${_process##*/}]=${_line%')'*}
+    # `timeout` leaves the group with its program, and passes signals on.
+    [[ " ${_groups[*]} " != *" -${_fields[2]} "* && ${_line%')'*} != timeout ]] || _is_in_group[${_process##*/}]=1
     [[ ${_fields[0]} != [RD] ]] || _one_computes=1
   done 2>/dev/null
   ((${#_stragglers[@]}))
@@ -326,7 +323,7 @@ await_stragglers() {
     if ((SECONDS - _began < 2)); then sleep 0.05 && continue; fi
     if [[ $_stopped || -e $_private/failures ]]; then
       # One that is told to stop may be saving a checkpoint.
-      ((SECONDS - _began < (${#_checkpoint_paths[@]} && _stopped ? _patience_seconds : 5))) || break
+      ((SECONDS - _began < (${#_checkpoint_paths[@]} && _stopped ? _saving_seconds : 5))) || break
     else
       watch_outputs "${_paths[@]}"
       ((SECONDS - _began <= _patience_seconds)) || break
@@ -336,6 +333,7 @@ await_stragglers() {
   done
   # They may have ended while their outputs were looked at.
   ((${#_stragglers[@]} == 0)) || find_stragglers
+  ((${#_stragglers[@]} == 0)) || note_torn_files
   kill -KILL -- "${_groups[@]}" 2>/dev/null
   [[ ${#_stragglers[@]} != 0 && ! $_stopped && ! -e $_private/failures ]] || return 0
   if ((${#_patterns[@]} == 0 && SECONDS - _active <= _quiet_seconds)); then
@@ -573,7 +571,7 @@ end_tasks() {
 run_task() {
   local _root=$_scratch/tree$1 _private=$_scratch/private$1 _result=$_scratch/out/$1.result
   local _status=1 _workdir _outputs _logs _patterns _watched_logs=() _name
-  local _checkpoint_code='' _checkpoint_paths=() _is_restored='' _keeps_leftovers=''
+  local _checkpoint_code='' _checkpoint_paths=() _is_restored='' _is_torn='' _keeps_leftovers=''
   local _stragglers=() _is_watching='' _absent=() _guarded=0 _watched=() _is_blind='' _is_misled='' _by_product_bytes=0
   local _links=() _link_targets='' _given_folders=() _unreturned=() _is_searching=''
   local -A _given=() _needed=() _guessed=() _renewable=() _holders=() _open_folders=()

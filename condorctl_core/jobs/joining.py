@@ -51,7 +51,7 @@ class Call:
 
 
 def has_terminal() -> bool:
-    return sys.stdin.isatty() and sys.stdout.isatty()
+    return os.isatty(0) and os.isatty(1)
 
 
 def shell_arguments(position: int, command: int, wish: str) -> list[str]:
@@ -69,7 +69,8 @@ def join(context: Context, job: Job, arguments: Sequence[str]) -> int:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
-    call = Call(arguments, show, sys.stdin.fileno(), is_terminal=has_terminal())
+    keyboard = sys.stdin.fileno() if sys.stdin else None
+    call = Call(arguments, show, keyboard, is_terminal=has_terminal())
     try:
         return run_in(context, job, call)
     except NoEntryError as error:
@@ -151,6 +152,7 @@ def _typing(keyboard: int | None, send: Callable[[bytes], None]) -> Iterator[Non
     def pass_keys() -> None:
         sources = [] if keyboard is None else [keyboard]
         with suppress(LinkError):
+            send(b"\n" if sources else b"end\n")
             while True:
                 ready = select(sources, [], [], _SIGN_OF_LIFE_SECONDS)[0]
                 if is_over.is_set():

@@ -83,6 +83,18 @@ class Tracker:
         """A name may stand for only some tasks of a pack."""
         return self._tasks is None or (task.job, task.position) in self._tasks
 
+    def as_named(self) -> list[Job]:
+        """The jobs, but of a pack whose tasks have reported, only those that were named."""
+        return [self._narrowed(job) if len(job.tasks) > 1 else job for job in self.jobs]
+
+    def _narrowed(self, job: Job) -> Job:
+        tasks = list(filter(self.names, self.context.journal.find(TaskRecord, job=job.id)))
+        if len(tasks) == len(job.tasks) or not all(task.delivered for task in tasks):
+            return job
+        progress = job.progress.copy()
+        progress.exit_code = max(task.exit_code or 0 for task in tasks)
+        return Job(job.record, tasks, progress, job.left_the_queue)
+
     def wait(self, seconds: float | None, on_change: Callable[[], None]) -> None:
         """Until no job is active, or the time is over. A lost link does not stretch that time."""
         deadline = None if seconds is None else time.monotonic() + seconds

@@ -161,6 +161,7 @@ class TaskRecord:
     # What it was given besides what its key counts. The first release kept only `request`.
     request: str = ""
     settings: str = ""
+    sizeless_key: str = ""
     unkeyed: dict[str, str | None] | None = None
     outside: dict[str, Any] = field(default_factory=dict)
 

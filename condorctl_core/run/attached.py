@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from condorctl_core.access_point import AccessPoint, in_workdir, words
 from condorctl_core.condor.schedd import Schedd
-from condorctl_core.errors import ScheddUnavailableError
+from condorctl_core.errors import LinkError, ScheddUnavailableError
 from condorctl_core.files.digests import DigestCache
 from condorctl_core.files.store import Store
 from condorctl_core.files.traffic import Traffic
@@ -152,9 +152,18 @@ class AttachedRun:
             case _:
                 self._crew.do(action)
 
+    def _correct_resumptions(self) -> None:
+        """The log shows that files came back with an eviction, but not whether any was saved."""
+        jobs = (job for job in self._state.jobs.values() if job.progress.resumed and job.has_folder)
+        unsure = [job for job in jobs if not job.record.checkpoint_code]
+        with suppress(LinkError):
+            for job in {*unsure} - {*self.with_checkpoints(unsure)}:
+                job.progress.resumed = 0
+
     def _remember_endings(self) -> None:
         """A workflow's jobs are left to their run, but for the ids that DAGMan gave them."""
         jobs, journal = self._state.jobs.values(), self.context.journal
+        self._correct_resumptions()
         if self.context.run.kind == "workflow":
             journal.amend(job.record for job in jobs if job.dagman)
             return

@@ -16,7 +16,7 @@ from condorctl_core.files.snapshot import Awaited, Entry, StoredFile, fingerprin
 from condorctl_core.model.records import JobRecord, TaskRecord
 from condorctl_core.run.dag.recognition import Deliveries
 from condorctl_core.run.prepared_task import PreparedTask
-from condorctl_core.task import Folder, Request, Task, Text
+from condorctl_core.task import Command, Folder, Request, Task, Text
 from condorctl_core.text import printable
 
 # Submit commands and attributes that change what a job finds. Others say where and when it runs.
@@ -36,11 +36,13 @@ class Likeness:
 
     difference: str | None
     asks_the_same: bool
+    differs_only_in_sizes: bool = False
 
     @property
     def other_work(self) -> str | None:
-        """Why the job's checkpoint is not the task's. More threads or memory are no reason."""
-        return None if self.difference == _OTHER_SETTINGS else self.difference
+        """Why the job's checkpoint is not the task's. Another request is no reason."""
+        is_same = self.difference == _OTHER_SETTINGS or self.differs_only_in_sizes
+        return None if is_same else self.difference
 
 
 def compare(job: JobRecord, record: TaskRecord, prepared: PreparedTask, config: Config) -> Likeness:
@@ -48,10 +50,28 @@ def compare(job: JobRecord, record: TaskRecord, prepared: PreparedTask, config: 
     is_alike = _was_asked(record, request, [None, memory], [None, disk])
     # In a DAG, sizes that follow from the inputs were left to the defaults.
     sizes: list[int | None] = [None] if job.dagman else []
-    return Likeness(
-        difference(job, record, prepared, config, is_alike),
-        _was_asked(record, request, sizes, sizes),
-    )
+    found = difference(job, record, prepared, config, is_alike)
+    is_resized = found == OTHER_KEY and record.sizeless_key == _sizeless_key(prepared, config)
+    return Likeness(found, _was_asked(record, request, sizes, sizes), is_resized)
+
+
+def _sizeless_key(prepared: PreparedTask, config: Config) -> str | None:
+    """For a task with checkpoints, its key without the memory, disk and time that it names."""
+    task, request = prepared.task, prepared.task.request
+    minutes = request.runtime_seconds and request.runtime_seconds // 60
+    sizes = {"memory": request.memory_mb, "disk": request.disk_mb, "time": minutes}
+    if not task.checkpoint:
+        return None
+
+    def without_sizes(command: Command) -> Command:
+        script = command.script
+        for name, size in ((name, size) for name, size in sizes.items() if size):
+            script = re.sub(rf"(?<![\d.]){size}(?![\d.])", f"\0{name}", script)
+        return replace(command, script=script)
+
+    stages = tuple(tuple(map(without_sizes, stage)) for stage in task.stages)
+    snapshot = replace(prepared.snapshot, task=replace(prepared.snapshot.task, stages=stages))
+    return task_key(snapshot, config)
 
 
 def request_fingerprint(request: Request) -> str:
@@ -65,6 +85,7 @@ def request_fingerprint(request: Request) -> str:
 def note_beside_the_key(record: TaskRecord, prepared: PreparedTask, config: Config) -> None:
     """For a new job. None stands for an input that the DAG is yet to make."""
     record.settings, record.outside = _settings(prepared.task, config), dict(prepared.outside)
+    record.sizeless_key = _sizeless_key(prepared, config) or ""
     record.unkeyed = {
         path: None if isinstance(entry, Awaited) else entry_fingerprint(entry)
         for path, entry in _unkeyed(prepared.task, prepared.snapshot.entries)

@@ -65,7 +65,7 @@ def pass_on(context: Context, jobs: Sequence[PreparedJob]) -> set[str]:
     requests = (
         words("job_start_afresh", name, one.job.id)
         if one.difference
-        else words("job_resume", name, one.job.id, one.task.position if one.is_retry else "none")
+        else words("job_resume", name, one.job.id, *[one.task.position] * one.is_retry)
         for name, one in predecessors.items()
     )
     reply = context.access_point.call(in_workdir(*requests)).decode()

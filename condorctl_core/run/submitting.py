@@ -140,7 +140,8 @@ def _new_job(context: Context, copy: Copy) -> messages.NewJob:
         prepared.folder_files[paths.VISIT] = copy.visit
         record.visits, record.checkpoints, record.is_discarded = job.id, False, True
     prepared.folder_files[ORDER_FILE] = Order.of(prepared, context.config, context.options).encode()
-    task = TaskRecord(record.id, 0, own.key, own.name, own.label, workdir=own.workdir)
+    name = f"shell in {own.name}" if copy.visit else own.name
+    task = TaskRecord(record.id, 0, own.key, name, own.label, workdir=own.workdir)
     return messages.NewJob(record, [task], prepared)
 
 

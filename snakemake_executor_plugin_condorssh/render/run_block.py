@@ -42,7 +42,9 @@ def run_action(setting: Setting) -> Action:
     )
 
     program = (
-        "import os, sys",
+        "import os, sys, traceback",
+        # Python's own would look for the Snakefile by its bare name, and read a stand-in.
+        "sys.excepthook = traceback.print_exception",
         f"sys.path[:0] = {[tree.on_node(folder) for folder in folders]!r}",
         "sys.path.insert(0, os.environ['CONDORSSH_SNAKEMAKE'])",
         f"import {on_node.__name__} as on_node",

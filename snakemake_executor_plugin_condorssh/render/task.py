@@ -1,5 +1,6 @@
 """A job or a group as a task."""
 
+import glob
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -354,6 +355,8 @@ def _checkpoint(job: Job, tree: Tree, products: _Products) -> Checkpoint | None:
         return None
     if job.is_group():
         raise TaskError("A group cannot save checkpoints. Take that rule out of the group.")
+    # What a pattern matches here is of another run, and the job is not to see it.
+    names += [match for name in names for match in sorted(glob.glob(name)) if match != name]
     named = [path for path, _ in filter(None, map(tree.locate_output, names))]
     if exit_code is None and not named:
         # They lie in a folder that the nodes share, where the next job finds them.

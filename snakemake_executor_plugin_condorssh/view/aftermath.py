@@ -57,7 +57,10 @@ def settle(views: Views, members: Sequence[Job], outcome: Outcome, say: Say) -> 
     if paths := _with_other_modes(outcome, losses):
         notice = f"changed the mode of {some_paths(paths)} on the node only. Run `chmod` here too."
         say((name, "mode"), f"Rule {printable(name)} {notice}")
-    for topic, notice in _notices(losses, skipped, traces.is_cut):
+    # A checkpoint has served its purpose.
+    saved = outcome.task.checkpoint
+    notable = {path: own for path, own in losses.items() if not (saved and saved.covers(path[1:]))}
+    for topic, notice in _notices(notable, skipped, traces.is_cut):
         say((name, topic), f"Rule {printable(name)} {notice}")
     return outcome
 

@@ -236,3 +236,26 @@ def test_a_dag_that_gives_up_on_memory_keeps_the_checkpoint(project, training):
 def test_a_kill_takes_what_was_saved_without_an_exit_code_and_that_is_said(project, training):
     write_rule(project, training, "memory:35")
     assert "HTCondor brings nothing back from a job that it kills" in project.run()
+
+
+@pytest.mark.slow
+def test_a_run_body_that_raises_keeps_its_checkpoint_and_so_does_a_command_that_names_its_memory(
+    project,
+):
+    rules = """
+        rule body:
+            output: "body"
+            resources: checkpoint_files="state.*", mem_mb=MEMORY
+            run:
+                print("x", file=open("state.1", "a"), flush=True)
+                raise MemoryError(f"{len(open('state.1').read()) // 2} tries")
+        rule java:
+            output: "java"
+            resources: checkpoint_files="heap", mem_mb=MEMORY
+            shell: "echo -Xmx{resources.mem_mb}m >>heap; cat heap >&2; false"
+        """
+    for memory in "200", "400":
+        project.write(rules.replace("MEMORY", memory))
+        output = project.run("body", "java", "--keep-going", succeeds=False)
+    assert "MemoryError: 2 tries" in output and "  -Xmx200m\n  -Xmx400m" in output
+    assert len(project.ads()) == 4

@@ -1,5 +1,6 @@
 """What the runner saves and restores. These need Linux, but no pool."""
 
+import shlex
 import shutil
 import signal
 import subprocess
@@ -69,6 +70,8 @@ def test_a_transfer_that_is_cut_off_costs_only_the_newest_checkpoint(folder):
         ("touch out", None, ["state"], False),
         ("exit 1", 85, ["state"], True),
         ("exit 137", 85, ["state"], False),
+        ("kill -SEGV $$", 85, ["state"], False),
+        ("exit 1", None, ["sta*"], True),
         ("touch out; exit 1", 85, ["state", "out"], False),
     ],
 )
@@ -81,14 +84,21 @@ def test_which_endings_save(folder, ending, code, paths, is_saved):
     ("code", "handler", "lines"),
     [
         (None, "", 2),
-        (None, "trap : TERM; sleep 0.5; echo x >>state; exit 0", 3),
-        (85, "trap : TERM; sleep 0.5; echo x >>state; exit 85", 3),
+        (None, "trap : TERM; sleep 0.5; echo saving; echo x >>state; exit 0", 3),
+        (85, "trap : TERM; sleep 0.5; echo saving; echo x >>state; exit 85", 3),
         (85, "", 1),
     ],
 )
-@pytest.mark.parametrize("launcher", ["", "timeout 600"])
+@pytest.mark.parametrize("launcher", ["{}", "timeout 600 {}", "{} 2>&1 | tee log"])
 def test_what_a_stopped_command_saves(folder, launcher, code, handler, lines):
     trap = f"trap '{handler}' TERM; " if handler else ""
     program = f"{trap}echo x >>state; touch up; while :; do sleep 0.1; done"
-    assert folder.stop(f'{launcher} sh -c "{program}"; touch out', code) not in (0, 85)
+    assert folder.stop(
+        f"set -eo pipefail; {launcher.format(f'sh -c {shlex.quote(program)}')}; touch out", code
+    ) not in (0, 85)
     assert folder.run(COUNT + "false", code) == lines
+
+
+def test_a_commands_own_signals_work_as_they_do_locally(folder):
+    script = "bash -c 'sleep 5; true' & sleep 0.3; kill $!; wait $!; echo $? >out"
+    assert run_runner(folder.start(script, 85, ["state"]))[1] == {"work/out": b"143\n"}

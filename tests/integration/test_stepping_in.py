@@ -219,8 +219,11 @@ def test_a_packed_task_a_group_and_a_dag_node(project, tmp_path, monkeypatch):
         shown = wait_for(lambda: condorctl("logs", "packed").stdout)
         [current] = re.findall(r"said (\d)\nnoted \1\n", shown)
         assert condorctl("shell", "packed", "--", "cat *.log").stdout == f"noted {current}\n"
+        assert "with other tasks" in condorctl("rm", "p1", check=False).stderr
         open_gate(project.pool, tmp_path.name)
         snakemake.wait(120)
+    codes = [condorctl("status", f"p{n}", check=False).returncode for n in "123"]
+    assert sorted(codes) == [0, 1, 1]
     assert (
         condorctl("shell", f"p{current}", "--", "again", check=False).stdout == f"said {current}\n"
     )

@@ -8,7 +8,7 @@ import pytest
 
 from condorctl_core import Command, Outcome, Output, Task
 from condorctl_core.errors import UnknownJobError
-from condorctl_core.files.manifest import _prints_an_output
+from condorctl_core.files.buffering import prints_data
 from condorctl_core.files.traffic import Traffic
 from condorctl_core.jobs.lookup import find
 from condorctl_core.journal import Journal
@@ -74,15 +74,20 @@ def test_failures_are_alike_but_for_wildcards_numbers_and_nodes():
 @pytest.mark.parametrize(
     ("script", "keeps_its_buffer"),
     [
-        ("python x.py >out/a b.txt", False),
         ("python x.py > 'out/a b.txt' 2>x.log", True),
-        ('python x.py | sort >>"out/a b.txt"; true', True),
-        ("python x.py 'out/a b.txt' >x.log 2>&1", False),
+        ("python x.py | sort >x.log", True),
+        ("python x.py >a.tmp && mv a.tmp 'out/a b.txt'", True),
+        ("python x.py | tee out/part", True),
+        ("echo $(python x.py) >x.log", True),
+        ("(python x.py; true) >out/part", True),
+        ("python x.py 'out/a b.txt' >logs/x.log 2>&1", False),
+        ("set -e; python x.py 2>&1 | tee -a x.log; echo ok >'out/a b.txt'", False),
+        ("python x.py >/dev/null 2>errors || true\ndate | cut -c 1 >out/part", False),
     ],
 )
-def test_python_is_unbuffered_unless_it_prints_an_output(script, keeps_its_buffer):
+def test_python_is_unbuffered_unless_it_may_print_data(script, keeps_its_buffer):
     outputs = Output("work/out/a b.txt"), Output("work/x.log", is_log=True)
-    assert _prints_an_output(Command(script), Task("t", (), outputs=outputs)) == keeps_its_buffer
+    assert prints_data(Command(script), Task("t", (), outputs=outputs)) == keeps_its_buffer
 
 
 def test_a_name_or_an_output_stands_for_the_latest_jobs_of_this_folder(tmp_path, monkeypatch):

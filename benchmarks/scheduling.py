@@ -32,12 +32,14 @@ submit() {
   condor_submit executable=job should_transfer_files=YES request_memory=2GB request_disk=2GB "$@"
 }
 """
+PANDAS_SCRIPT = "import pandas\npandas.Series([1]).to_csv(snakemake.output[0])"
 # The queue is checked once a minute, which must be counted.
 _IDLE_SECONDS = 60
 
 
-def _fan(count: int, resources: str = "pack=1") -> str:
-    return FAN.replace("COUNT", str(count)).replace("RESOURCES", resources)
+def _fan(count: int, resources: str = "", command: str = "") -> str:
+    text = FAN.replace("COUNT", str(count)).replace('shell: "', f'shell: "{command}')
+    return text.replace("resources: RESOURCES", resources and f"resources: {resources}")
 
 
 def fan_by_hand(bench: Bench, count: int) -> float:
@@ -47,8 +49,8 @@ def fan_by_hand(bench: Bench, count: int) -> float:
     )
 
 
-def _ours(bench: Bench, snakefile: str, jobs: int) -> float:
-    project = bench.project()
+def _ours(bench: Bench, snakefile: str, jobs: int, **settings: object) -> float:
+    project = bench.project(**settings)
     project.write(snakefile)
     return seconds(lambda: project.run("--jobs", jobs))
 
@@ -56,7 +58,7 @@ def _ours(bench: Bench, snakefile: str, jobs: int) -> float:
 def _compare(bench: Bench, case: str, snakefile: str, limit: float, peer_factor: int) -> None:
     ours = _ours(bench, snakefile, 200)
     figure = f"{ours / limit:.2f} x the limit ({ours:.1f} s, {limit:.1f} s)"
-    show(case, figure, "at most 1.5", ours <= 1.5 * limit)
+    show(case, figure, "at most 1.0", ours <= limit)
     if bench.with_peer:
         theirs = peer.seconds(bench, snakefile, 200)
         figure = f"{theirs / ours:.1f} x faster than the peer ({theirs:.0f} s)"
@@ -64,7 +66,17 @@ def _compare(bench: Bench, case: str, snakefile: str, limit: float, peer_factor:
 
 
 def fan(bench: Bench) -> None:
-    _compare(bench, "200 one-line jobs", _fan(200), fan_by_hand(bench, 200), 10)
+    limit = fan_by_hand(bench, 200)
+    _compare(bench, "200 one-line jobs", _fan(200), limit, 10)
+    plain = _ours(bench, _fan(200), 200, scouts=False)
+    show("the same, `scouts: false`", f"{plain / limit:.2f} x the limit ({plain:.1f} s)")
+
+
+def stock_fan(bench: Bench) -> None:
+    with open_bench(with_peer=False, POOL_TIMING="stock") as stock:
+        limit, ours = fan_by_hand(stock, 200), _ours(stock, _fan(200), 200)
+    figure = f"{ours / limit:.2f} x the limit ({ours:.1f} s, {limit:.1f} s)"
+    show("200 one-line jobs, stock timing", figure)
 
 
 def chain(bench: Bench) -> None:
@@ -85,14 +97,53 @@ def stock_chain(bench: Bench) -> None:
 
 
 def packing(bench: Bench) -> None:
-    plain, packed = fan_by_hand(bench, 2000), _ours(bench, _fan(2000, "pack=50"), 2000)
-    figure = f"{plain / packed:.1f} x faster than plain jobs ({packed:.1f} s, {plain:.0f} s)"
-    show("2,000 one-line jobs, `pack=50`", figure, "at least 3", plain >= 3 * packed)
+    limit, ours = fan_by_hand(bench, 2000), _ours(bench, _fan(2000), 20)
+    figure = f"{limit / ours:.1f} x faster than the limit ({ours:.1f} s, {limit:.0f} s)"
+    show("2,000 one-line jobs, `--jobs 20`", figure, "at least 4", limit >= 4 * ours)
+
+
+def pandas_scripts(bench: Bench) -> None:
+    def run(resources: str) -> tuple[float, float]:
+        project = bench.project()
+        rule = _fan(200, resources).rpartition("shell:")[0] + 'script: "table.py"'
+        project.write(rule, {"table.py": PANDAS_SCRIPT})
+        elapsed = seconds(lambda: project.run("--jobs", 200))
+        return elapsed, sum(ad["BytesRecvd"] for ad in project.ads())
+
+    # Neither contender is to pay for building the software.
+    warm_up = bench.project()
+    warm_up.write('rule a:\n output: "a"\n script: "table.py"', {"table.py": PANDAS_SCRIPT})
+    warm_up.run()
+    (packed, few), (plain, many) = run(""), run("pack=1")
+    figure = f"{plain / packed:.1f} x faster than `pack=1` ({packed:.0f} s, {plain:.0f} s)"
+    show("200 pandas scripts", figure, "at least 2", plain >= 2 * packed)
+    show("their bytes to the nodes", f"{few / many:.2f} x", "at most 0.2", 5 * few <= many)
+
+
+def slow_jobs(bench: Bench) -> None:
+    cases = {
+        "100 jobs, every tenth of 20 s": _fan(100, command="(({wildcards.n} % 10)) || sleep 20; "),
+        "32 jobs of 60 s": _fan(32, command="sleep 60; "),
+    }
+    for case, snakefile in cases.items():
+        on, off = _ours(bench, snakefile, 20), _ours(bench, snakefile, 20, scouts=False)
+        figure = f"{on / off:.2f} x the time with `scouts: false` ({on:.0f} s, {off:.0f} s)"
+        show(case, figure, "at most 1.25", on <= 1.25 * off)
+
+
+def broken_rule(bench: Bench) -> None:
+    for flags in (), ("--keep-going", "--retries", 3):
+        project = bench.project()
+        project.write(_fan(500, command="no-such-tool; "))
+        project.run("--jobs", 500, *flags, succeeds=False)
+        count, case = project.submissions(), " ".join(map(str, ["a broken rule, 500 jobs", *flags]))
+        show(case, f"{count} reached the queue", "at most 25", count <= 25)
 
 
 def _driver_cost(bench: Bench, count: int) -> tuple[float, float, float]:
     """CPU seconds for each job until all are queued, MB, and the share of a core afterwards."""
-    project = bench.project()
+    # Scouts that never start would hold the others back for two minutes.
+    project = bench.project(scouts=False)
     project.write(_fan(count, GATED))
     with project.start("--jobs", count, verbose=False) as snakemake:
         driver = psutil.Process(snakemake.pid)

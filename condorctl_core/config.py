@@ -150,6 +150,7 @@ class Config(_Section):
     max_disk: Megabytes | None = None
     node_retries: Annotated[int, Field(ge=0)] = 3
     stream_last_attempt: bool = True
+    scouts: bool = True
 
     @model_validator(mode="after")
     def _require_host(self) -> Self:

@@ -12,13 +12,20 @@ from typing import Any, Self, TypeVar
 
 from condorctl_core.errors import CondorctlError, FormatError
 from condorctl_core.folders import state_folder
-from condorctl_core.model.records import Attempt, JobRecord, Record, RunRecord, TaskRecord
+from condorctl_core.model.records import (
+    Attempt,
+    JobRecord,
+    Record,
+    RuleRecord,
+    RunRecord,
+    TaskRecord,
+)
 
-JOURNAL_FORMAT = 2
+JOURNAL_FORMAT = 3
 
 # Columns hold what is searched for. `details` is a JSON object with a record's other fields, but
 # for those that have their default. Releases may add keys to it.
-# Format 1 differs only in spelling out defaults, so this script also migrates it.
+# Earlier formats lack `rules`, and format 1 spells out defaults, so this script also migrates them.
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS runs (
@@ -30,6 +37,8 @@ CREATE TABLE IF NOT EXISTS jobs (
 CREATE TABLE IF NOT EXISTS tasks (
     job TEXT, position INTEGER, key TEXT, name TEXT, label TEXT, is_open INTEGER, details TEXT,
     PRIMARY KEY (job, position));
+CREATE TABLE IF NOT EXISTS rules (
+    project TEXT, name TEXT, details TEXT, PRIMARY KEY (project, name));
 CREATE INDEX IF NOT EXISTS jobs_by_owner ON jobs (owner, is_open);
 CREATE INDEX IF NOT EXISTS jobs_by_cluster ON jobs (cluster);
 PRAGMA user_version = {JOURNAL_FORMAT};
@@ -37,12 +46,18 @@ COMMIT;
 """
 
 
-R = TypeVar("R", RunRecord, JobRecord, TaskRecord)
-_TABLES: dict[type, str] = {RunRecord: "runs", JobRecord: "jobs", TaskRecord: "tasks"}
+R = TypeVar("R", RunRecord, JobRecord, TaskRecord, RuleRecord)
+_TABLES: dict[type, str] = {
+    RunRecord: "runs",
+    JobRecord: "jobs",
+    TaskRecord: "tasks",
+    RuleRecord: "rules",
+}
 _COLUMNS: dict[type, tuple[str, ...]] = {
     RunRecord: ("id", "kind", "pool", "schedd", "project", "goal", "started", "ended"),
     JobRecord: ("id", "run", "owner", "batch", "cluster", "proc", "is_open"),
     TaskRecord: ("job", "position", "key", "name", "label", "is_open"),
+    RuleRecord: ("project", "name"),
 }
 _DEFAULTS = {
     kind: {

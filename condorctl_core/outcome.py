@@ -26,6 +26,7 @@ class Outcome:
     `retries` counts the tries that DAGMan had made before this one. `placed` has the outputs
     and side files that stay on the access point, by their paths there. `spent` are the expendable
     outputs that a DAG has used and deleted. If it `has_saved`, it left a checkpoint or leftovers.
+    `setup_fault` is "image", "software" or "job_setup" if it failed there, before its command.
     """
 
     task: Task
@@ -45,6 +46,7 @@ class Outcome:
     traces: Traces = field(default_factory=Traces)
     spent: frozenset[str] = frozenset()
     has_saved: bool = False
+    setup_fault: str | None = None
 
     @property
     def succeeded(self) -> bool:

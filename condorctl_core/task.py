@@ -244,7 +244,8 @@ class Request:
 
     `attributes` become typed ClassAd attributes, and `submit_commands` are passed as they are.
     `more_to_come` keeps the slot for a few seconds after the job, for the next one.
-    Up to `pack` tasks with equal requests share one job.
+    Up to `pack` tasks with equal requests share one job, which starts none of them after
+    `pack_seconds`.
     """
 
     cpus: int = 1
@@ -258,6 +259,7 @@ class Request:
     priority: int = 0
     more_to_come: bool = False
     pack: int = 1
+    pack_seconds: int | None = None
 
 
 @dataclass(frozen=True)
@@ -291,7 +293,7 @@ class Task:
     paths that the nodes share with the laptop, and must be unchanged too.
 
     If it `is_retry` of a task that has failed in this run, it goes on from that one's checkpoint
-    even if its commands name another request.
+    even if its commands name another request. Tasks of one name and `version` take about as long.
     """
 
     name: str
@@ -311,6 +313,7 @@ class Task:
     read_in_place: frozenset[str] = frozenset()
     view: View | None = None
     is_retry: bool = False
+    version: str = ""
 
     @property
     def title(self) -> str:

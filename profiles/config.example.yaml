@@ -73,6 +73,9 @@ username:
 # node_retries: 3
 # stream_last_attempt: true
 
+# Send a few of a rule's jobs first, pack the short ones, and remember what they needed.
+# scouts: true
+
 # Files above the threshold are copied to this folder on the access point, and fetched by its URL.
 # staging: {folder: /ospool/ap40/data/ada, url: "osdf:///ospool/ap40/data/ada", threshold: 1GB}
 

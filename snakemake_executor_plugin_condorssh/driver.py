@@ -40,6 +40,7 @@ from snakemake_executor_plugin_condorssh.render.task import (
 )
 from snakemake_executor_plugin_condorssh.reporter import Reporter
 from snakemake_executor_plugin_condorssh.scheduling import speed_up_scheduling
+from snakemake_executor_plugin_condorssh.selection import Selection, rule_version
 from snakemake_executor_plugin_condorssh.startup import pool_config
 from snakemake_executor_plugin_condorssh.steering import Steering
 from snakemake_executor_plugin_condorssh.updates import forget_recorded_updates
@@ -73,6 +74,9 @@ class Driver:
         self._lacking: deque[tuple[Job, Rendering, Outcome, Lack]] = deque()
         self._to_rebuild: deque[tuple[Callable[[], Rendering], Future[Task]]] = deque()
         self._ask_for_a_round: Callable[[], None] = lambda: None
+        self._selection = Selection(
+            workflow, lambda: self._connect()[0], lambda: self._ask_for_a_round()
+        )
 
         if workflow.remote_execution_settings.immediate_submit:
             raise WorkflowError(
@@ -98,7 +102,9 @@ class Driver:
     def _steer(self, run_scheduler: Callable[[], bool]) -> bool:
         is_detaching = getattr(self._executor.executor_settings, "detach", False)
         if not (is_detaching or (self._connection and self._connection[0].has_adoptable_dag)):
+            self._selection.steer(lambda: self._connect()[1].project.config.scouts)
             return run_scheduler()
+        self._selection.steer(lambda: False)
         # Even if all jobs are local so far: a checkpoint may add others.
         run, renderer = self._connect()
         try:
@@ -130,6 +136,11 @@ class Driver:
         renderer.refresh()
         members = [member for job in jobs for member in members_of(job)]
         self._unstarted.difference_update(members)
+        if doomed := set(filter(self._selection.is_doomed, jobs)):
+            for job in doomed:
+                self._reporter.not_queued(job)
+            jobs = [job for job in jobs if job not in doomed]
+            members = [member for member in members if member not in doomed]
         # What an adopted job has written in place is its result.
         fresh = (
             job for job in jobs if not (renderer.writes_in_place(job) and self._can_adopt(job))
@@ -157,6 +168,7 @@ class Driver:
         """Snakemake has recorded the job's end, so a crash can no longer lose its result."""
         if self._connection:
             run, renderer = self._connection
+            self._selection.note_end(job, has_failed)
             renderer.views.needs.forget_tries(identity(job))
             renderer.updates.end(members_of(job), has_failed)
             renderer.interrupted_outputs.drop_duplicates(members_of(job))
@@ -166,7 +178,7 @@ class Driver:
     def finish(self) -> None:
         connection = self._connection
         self._end(lambda run: run.close(completed=internals.scheduler.ended_well(self._workflow)))
-        if connection and (words := closing_words(connection[0].id)):
+        if connection and (words := closing_words(connection[0].id, self._selection.summary())):
             logger.info(words)
 
     def abort(self, remove_jobs: bool) -> None:
@@ -252,6 +264,7 @@ class Driver:
                 goal=fingerprint(internals.execution.goal(self._workflow)),
                 folder=_FOLDER.absolute(),
                 keep_results=True,
+                most_jobs=self._workflow.resource_settings.nodes,
             )
             self._connection = run, renderer
             self._hooks.enter_context(renderer.storage.kept_off_the_laptop())
@@ -279,14 +292,17 @@ class Driver:
             self._reporter.unsendable(job, f"{type(error).__name__}: {error}")
             return None
         self._reporter.rendered(rendering)
-        return self._with_hint(rendering)
+        return self._with_hints(job, rendering)
 
-    def _with_hint(self, rendering: Rendering) -> Rendering:
+    def _with_hints(self, job: Job, rendering: Rendering) -> Rendering:
         more_to_come = bool(self._unstarted) or any(
             one.rule.is_checkpoint for one in rendering.members
         )
         request = replace(rendering.task.request, more_to_come=more_to_come)
-        return replace(rendering, task=replace(rendering.task, request=request))
+        if (pack := self._selection.pack_of(job)) and not request.gpus.count:
+            request = replace(request, pack=pack.size, pack_seconds=pack.seconds)
+        version = "" if job.is_group() else rule_version(job.rule)
+        return replace(rendering, task=replace(rendering.task, request=request, version=version))
 
     def _note_end(self, job: Job, rendering: Rendering, future: Future[Outcome]) -> None:
         if not future.cancelled() and self._connection:
@@ -311,6 +327,7 @@ class Driver:
     def _conclude(self, job: Job, rendering: Rendering, outcome: Outcome) -> None:
         with self._handing_on_errors():
             outcome = rendering.updates.apply(rendering.members, outcome)
+            self._selection.note_outcome(job, outcome)
             self._reporter.ended(job, rendering, outcome)
 
     def _try_again(self) -> None:
@@ -331,7 +348,7 @@ class Driver:
                 self._reporting.submit(self._conclude, job, rendering, verdict)
             else:
                 self._connection[0].replace(self._tasks[job], "it needed something undeclared")
-                batch[job] = self._with_hint(verdict)
+                batch[job] = self._with_hints(job, verdict)
         if batch:
             self._submit(*self._connect(), batch)
 

@@ -127,7 +127,7 @@ def to_request(resources: Resources, priority: int = 0) -> Request:
         attributes=attributes,
         submit_commands=raw_commands | commands,
         priority=max(-_MAX_PRIORITY, min(int(priority), _MAX_PRIORITY)),
-        pack=_first(resources, _count, "pack") or 1,
+        pack=pack_size(resources),
     )
 
 
@@ -160,6 +160,10 @@ def named_files(job: Job, resource: str) -> list[str]:
     for wildcard, value in job.wildcards.items():
         names = [name.replace(f"{{{wildcard}}}", value) for name in names]
     return names
+
+
+def pack_size(resources: Resources) -> int:
+    return _first(resources, _count, "pack") or 1
 
 
 def checkpoint_exit_code(resources: Resources) -> int | None:

@@ -29,11 +29,19 @@ class Steering:
 
     def schedule(self, run_scheduler: Callable[[], bool]) -> bool | None:
         """Whether all went well, or None if only jobs that are held back are left."""
-        internals.scheduler.steer_selection(self._workflow, self._select, self._adopted)
+        internals.require(internals.Feature.DETACHING)
+        internals.require(internals.Feature.STEERING)
+        internals.scheduler.steer_selection(self._workflow, self._select, self._has_resources)
         try:
             return run_scheduler()
         except _OnlyPoolJobsLeft:
             return None
+
+    def _has_resources(self, job: Job) -> bool:
+        """Asked once, at its end. Its retry takes them like any job."""
+        was_adopted = job in self._adopted
+        self._adopted.discard(job)
+        return not was_adopted
 
     def _select(self, ready: Iterable[Job], usual: Selector) -> list[Job]:
         new = [job for job in ready if job not in self._examined and not job.is_local]

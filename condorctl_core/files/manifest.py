@@ -141,6 +141,10 @@ class _Writer:
         for index, software in enumerate(self._software.values()):
             lines.append(self._software_function(index, software))
         run = "run_task" if len(self._snapshots) == 1 else "run_packed_task"
+        if len(self._snapshots) > 1:
+            request = self._snapshots[0].task.request
+            lines.append(f"_pack_seconds={request.pack_seconds or 0}")
+            lines.append(f"_task_seconds={request.runtime_seconds or 0}")
         lines += [f"{run} {index}" for index in range(len(self._snapshots))]
         self._files["manifest/job"] = os.fsencode("\n".join([*lines, ""]))
 

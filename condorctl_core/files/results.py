@@ -22,6 +22,12 @@ _FILE = re.compile(
 )
 # As far as a tar header goes.
 _LATEST_TIME = 2**33 - 1
+_FLAGS = {
+    "stopped": "was_stopped",
+    "saved": "has_saved",
+    "late": "was_late",
+    "unstarted": "is_unstarted",
+}
 _TRACES = ("undeclared", "needed", "skipped", "used", "changed", "deleted", "shape", "blind", "cut")
 
 
@@ -70,6 +76,9 @@ class Result:
     started: float = 0
     ended: float = 0
     was_stopped: bool = False
+    # In a pack: it ran past its own time limit, or the pack was past its time before its turn.
+    was_late: bool = False
+    is_unstarted: bool = False
     has_saved: bool = False
     failed_command: int | None = None
     failed_step: str | None = None
@@ -189,10 +198,8 @@ def _take_trouble(result: Result, kind: str, detail: str) -> None:
         result.failed_command = int(detail)
     elif kind == "straggler":
         result.stragglers.append(detail[:200])
-    elif kind == "stopped":
-        result.was_stopped = True
-    elif kind == "saved":
-        result.has_saved = True
+    elif flag := _FLAGS.get(kind):
+        setattr(result, flag, True)
     elif name := {"host": "host", "failed": "failed_step", "fault": "fault"}.get(kind):
         setattr(result, name, printable(detail[:200]))
 

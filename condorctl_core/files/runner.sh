@@ -28,6 +28,7 @@ export PATH=${PATH%:.}:/usr/local/bin:/usr/bin:/bin LANG=${LANG:-C.UTF-8}
 shopt -s nullglob dotglob
 _scratch=$PWD _job_status=0 _stopped='' _groups=() _checkpoint_paths=() _is_packed='' _is_over='' _swept=0 _sent=0
 _files=() _file_paths=() _file_results=() _file_digests=() _endings=()
+_pack_seconds=0 _task_seconds=0 _pack_began='' # a pack's manifest sets the limits
 _chunk=1000        # names on one command line
 _small=1048576     # outputs below this size are bundled if there are many
 _most_undeclared=3000
@@ -167,6 +168,12 @@ measure() {
 # Sleeps without a fork if stdin is a pipe, as a here-string is from bash 5.1 on.
 pause() { if [[ -p /dev/stdin ]]; then read -rt "$1" <>/dev/stdin; fi; (($? > 128)) || sleep "$1"; }
 
+stop_as_late() {
+  record late
+  note_failure "$_command" 1 || kill -USR1 $$
+  _task_seconds=0
+}
+
 sample() {
   local _pauses=(0.05 0.1 0.2 0.3 0.5 0.5 1 1 1 1 2 2 2 2 2 5 5 5 10) _round=$((_repeats ? 0 : 2))
   PATH=$_tools
@@ -178,6 +185,7 @@ sample() {
     echo "memory ${_memory[*]}"
     ((_round != 4)) || (shopt -s nullglob && link_watched_files)
     ((_round < 12)) || stop_if_misled "$_command"
+    ((_task_seconds == 0 || SECONDS - _task_began <= _task_seconds)) || stop_as_late
   done
 }
 
@@ -554,7 +562,11 @@ prepare_task() {
   task_inputs && restore_checkpoint && : >"$_private/ready"
 }
 
-run_commands() { task_software && : >"$_private/equipped" && task_stages; }
+run_commands() {
+  task_software && : >"$_private/equipped" || return
+  _task_began=$SECONDS _pack_began=${_pack_began:-$SECONDS}
+  task_stages
+}
 
 # A result is complete once it has its exit record.
 end_tasks() {
@@ -614,6 +626,10 @@ sweep() {
 # Tasks that share a job get streams of their own. Quick ones are ended together, to save forks.
 run_packed_task() {
   _is_packed=1
+  if ((_pack_seconds && SECONDS - ${_pack_began:-$SECONDS} > _pack_seconds)); then
+    _result=out/$1.result record unstarted
+    return
+  fi
   run_task "$1" >"out/$1.stdout" 2>"out/$1.stderr"
   ((SECONDS - _swept < 2 && ${#_endings[@]} < 100)) || sweep
 }

@@ -108,7 +108,7 @@ await_visitor() {
   done
 }
 
-run_only_the_visited_task() { run_packed_task() { [[ $1 != "$_visited" ]] || run_task "$1"; }; }
+run_only_the_visited_task() { run_packed_task() { _task_seconds=0 && [[ $1 != "$_visited" ]] || run_task "$1"; }; }
 
 be_a_visit() {
   # shellcheck disable=SC1091 # written by jobs/visiting.py

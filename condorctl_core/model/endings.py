@@ -25,6 +25,8 @@ class Result(Protocol):
     exit_code: int | None
     host: str | None
     was_stopped: bool
+    was_late: bool
+    is_unstarted: bool
     failed_step: str | None
     fault: str | None
     damaged: list[str]
@@ -37,6 +39,7 @@ class Result(Protocol):
 class Retry:
     attempt: Attempt
     notice: str
+    is_routine: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,10 @@ def judge(ending: Ending, attempt: Attempt, config: Config) -> Retry | End:
     if progress.state is State.SKIPPED:
         cause = "DAGMan did not start it"
         return Retry(replace(attempt, cause=cause), f"runs now, since {cause}.")
+    if result.is_unstarted:
+        cause = "its pack was past its time"
+        later = replace(attempt, handed_back=attempt.handed_back + 1, cause=cause)
+        return Retry(later, f"gets another job: {cause}.", is_routine=True)
     if result.damaged:
         return retry_elsewhere(ending, attempt, config, "lost an input in transfer", shun=False)
     if result.fault:
@@ -147,6 +154,8 @@ def _exit(ending: Ending) -> End:
     code, step = ending.result.exit_code, ending.result.failed_step
     if code == 0:
         return End()
+    if ending.result.was_late:
+        return End(f"ran past its time limit{ending.where}.", POLICY[Cause.TIME].advice)
     if needed := ending.result.needed_stand_ins:
         names = some_of([posixpath.basename(path) for path in needed])
         return End(f"needed {names}{ending.where}, but had only a stand-in.")

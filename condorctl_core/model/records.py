@@ -31,6 +31,8 @@ class Attempt:
     avoid: tuple[str, ...] = ()
     node_failures: int = 0
     is_alone: bool = False
+    # How often a pack has handed it back, unstarted.
+    handed_back: int = 0
     cause: str | None = None
 
 
@@ -203,4 +205,25 @@ class TaskRecord:
         return f"{self.name} ({self.label})" if self.label else self.name
 
 
-Record = RunRecord | JobRecord | TaskRecord
+@dataclass
+class RuleRecord:
+    """What a project's tasks of one name have needed. It outlasts the records of their runs."""
+
+    project: str
+    name: str
+
+    # Of this `version`: means of a command's time and of the bytes in and out, and a job's slot.
+    version: str = ""
+    successes: int = 0
+    seconds: float = 0
+    size: float = 0
+    cpus: int = 1
+    granted_mb: int = 0
+
+    # What a task that `asked` for this memory and disk has had to be given.
+    asked: list[int | None] = field(default_factory=list)
+    memory_mb: int = 0
+    disk_mb: int = 0
+
+
+Record = RunRecord | JobRecord | TaskRecord | RuleRecord

@@ -1,7 +1,7 @@
 """A run in a few lines."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from condorctl_core.journal import Journal
 from condorctl_core.report.history import Fate, History, Phase, read_history
@@ -16,7 +16,7 @@ _SETTINGS = {"memory": "mem_mb={}", "disk": "disk_mb={}"}
 _FLAGS = {"memory": "--memory {}MB", "disk": "--disk {}MB"}
 
 
-def closing_words(run_id: str) -> str:
+def closing_words(run_id: str, decisions: Iterable[str] = ()) -> str:
     """What to say at the end of a workflow. Nothing, if no job reached the queue."""
     with Journal() as journal:
         history = read_history(journal, run_id)
@@ -29,6 +29,7 @@ def closing_words(run_id: str) -> str:
     ]
     if moved := traffic(history):
         lines.append(f"Files: {', '.join(f'{size} {what}' for what, size in moved.items())}.")
+    lines += decisions
     rules = rules_of(history)
     found = list(complaints(history, rules))
     lines += found[:_MOST_COMPLAINTS]

@@ -25,7 +25,7 @@ _SEEN_BY_THE_JOB = re.compile(
     r"|\w*(image|container|docker|singularity|apptainer)\w*)",
     re.IGNORECASE,
 )
-_HINTS = {"more_to_come", "priority", "pack"}
+_HINTS = {"more_to_come", "priority", "pack", "pack_seconds"}
 _OTHER_SETTINGS = "its settings have changed"
 OTHER_KEY = "its command, inputs or software have changed"
 

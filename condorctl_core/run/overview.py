@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
+from condorctl_core.condor.slots import Slot, query_machines
 from condorctl_core.condor.waiting import find_obstacle
-from condorctl_core.errors import CondorctlError
+from condorctl_core.errors import CondorctlError, RemoteError
 from condorctl_core.files.traffic import Direction
 from condorctl_core.run.context import Context
 from condorctl_core.run.loop import Loop
@@ -16,6 +17,7 @@ from condorctl_core.text import printable
 # A match takes a while on any pool, and the question costs it a listing of all slots.
 _USUAL_WAIT_SECONDS = 20
 _FRESH_SECONDS = 300
+_SLOTS_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,9 @@ class Overseer:
         self._loop = loop
         # By the tasks' name, when the pool was asked and what it said.
         self._reasons: dict[str, tuple[float, str]] = {}
+        # The pool's slots, and how many this run had at that time.
+        self._idle: list[Slot] = []
+        self._own, self._slots_due = 0, 0.0
 
     def look(self) -> Overview:
         counts, waiter = self._loop.ask(lambda own: (census.count(own), census.longest_waiter(own)))
@@ -45,6 +50,16 @@ class Overseer:
             else ""
         )
         return Overview(counts, why, self._context.store.traffic.under_way())
+
+    def slots_for(self, cpus: int, memory_mb: int) -> int:
+        now = time.monotonic()
+        if now > self._slots_due:
+            self._slots_due, self._own = now + _SLOTS_SECONDS, self._loop.ask(census.count_running)
+            with suppress(RemoteError):
+                machines = query_machines(self._context.access_point)
+                own_kind = (one for one in machines if one.has_arch(self._context.arch))
+                self._idle = [slot for machine in own_kind for slot in machine.slots]
+        return self._own + sum(_room_in(slot, cpus, memory_mb) for slot in self._idle)
 
     def _why(self, waiter: census.Waiter) -> str:
         if waiter.requeue:
@@ -58,3 +73,8 @@ class Overseer:
                 found = find_obstacle(context.schedd, waiter.job_id, waiter.request, context.arch)
                 self._reasons[waiter.name] = now, found.text
         return self._reasons[waiter.name][1]
+
+
+def _room_in(slot: Slot, cpus: int, memory_mb: int) -> int:
+    count = min(slot.idle.cpus // cpus, slot.idle.memory_mb // max(1, memory_mb))
+    return count if slot.is_partitionable else min(1, count)

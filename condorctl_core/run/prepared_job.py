@@ -86,7 +86,7 @@ def prepare_job(
         asked,
         memory_mb=max(asked.memory_mb or config.default_memory, attempt.memory_mb),
         disk_mb=max(asked.disk_mb or usual_disk, least_disk, attempt.disk_mb),
-        runtime_seconds=asked.runtime_seconds and asked.runtime_seconds * len(snapshots),
+        runtime_seconds=_runtime(asked, len(snapshots)),
     )
     submission = Submission(
         id=job_id or new_id(),
@@ -123,6 +123,14 @@ def is_last_attempt(granted: Request, asked: Request, config: Config) -> bool:
     """Whether running out of memory or disk would end the task."""
     sizes = {MEMORY: granted.memory_mb or 0, DISK: granted.disk_mb or 0}
     return any(size >= ceiling(resource, asked, config) > 0 for resource, size in sizes.items())
+
+
+def _runtime(asked: Request, count: int) -> int | None:
+    """In a pack, the runner holds each task to its own."""
+    if not asked.runtime_seconds:
+        return asked.runtime_seconds
+    for_all = count * asked.runtime_seconds
+    return min(for_all, asked.runtime_seconds + (asked.pack_seconds or for_all))
 
 
 def _disk_needs(snapshots: Sequence[Snapshot], config: Config) -> tuple[int, int]:

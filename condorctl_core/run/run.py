@@ -1,5 +1,6 @@
 """A run: the jobs of one invocation, from tasks to outcomes."""
 
+import copy
 import itertools
 import logging
 import threading
@@ -15,7 +16,7 @@ from condorctl_core.errors import LinkError, LoginError, RemoteError, TaskError
 from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.journal import Journal
 from condorctl_core.liveness import SignOfLife
-from condorctl_core.model.records import Record
+from condorctl_core.model.records import Record, RuleRecord
 from condorctl_core.outcome import Outcome
 from condorctl_core.pool_files import lending
 from condorctl_core.pool_files.facts import look_at
@@ -26,7 +27,7 @@ from condorctl_core.run.dag.step import Step
 from condorctl_core.run.images import Images
 from condorctl_core.run.likeness import compare
 from condorctl_core.run.loop import Loop
-from condorctl_core.run.machine import adopting, keeping
+from condorctl_core.run.machine import adopting, census, keeping, learning
 from condorctl_core.run.machine.actions import Action, EndLookBack, GiveUp, Resolve
 from condorctl_core.run.machine.messages import (
     Ending,
@@ -35,6 +36,7 @@ from condorctl_core.run.machine.messages import (
     Released,
     Stopped,
     Submitted,
+    TakenBack,
 )
 from condorctl_core.run.machine.state import RunState
 from condorctl_core.run.opening import (
@@ -71,6 +73,7 @@ class Run:
     are unchanged. When it completes, it removes the rest of those that had the same `goal`.
     Jobs' stdout and stderr are saved below `folder`. With `keep_results`, each result stays on the
     access point until `release`, so that a crash before the caller has recorded it loses nothing.
+    No more than `most_jobs` are in the queue at a time.
     """
 
     def __init__(
@@ -81,6 +84,7 @@ class Run:
         goal: str = "",
         folder: Path | None = None,
         keep_results: bool = False,
+        most_jobs: int | None = None,
     ) -> None:
         access_point = lending.borrow(config)
         try:
@@ -92,7 +96,8 @@ class Run:
         self._keep_results = keep_results
         self._sign_of_life = SignOfLife(self.id)
         context.journal.save([context.run])
-        state = RunState(context.run, config)
+        state = RunState(context.run, config, most_jobs=most_jobs)
+        learning.inherit(state, context.journal.find(RuleRecord, project=project))
         adopting.inherit(state, inherited_jobs(context.journal, context.run))
         keeping.inherit(state, [*jobs_with_remains(context.journal, context.run), *state.earlier])
 
@@ -187,6 +192,24 @@ class Run:
     def has_job_for(self, name: str, label: str) -> bool:
         """Whether an earlier run left a job for a task so named. Much quicker than `can_adopt`."""
         return self._loop.ask(lambda state: (name, label) in state.adoptable)
+
+    def has_jobs_named(self, name: str) -> bool:
+        return self._loop.ask(lambda state: any(own == name for own, _ in state.adoptable))
+
+    def experience(self, name: str) -> RuleRecord | None:
+        """What the project's tasks of this name have needed, up to now."""
+        return self._loop.ask(lambda state: copy.copy(state.rules.get(name)))
+
+    def is_running(self, name: str) -> bool:
+        return self._loop.ask(partial(census.is_running, name=name))
+
+    def slots_for(self, cpus: int, memory_mb: int) -> int:
+        """How many such jobs could run now, beside or in place of this run's. Asks the pool."""
+        return self._overseer.slots_for(cpus, memory_mb)
+
+    def take_back(self, name: str, reason: str) -> None:
+        """Fail the tasks of this name whose jobs still wait for a node."""
+        self._loop.post(TakenBack(name, reason))
 
     def can_adopt(self, task: Task, only_ended: bool = False) -> bool:
         """Whether `submit` would find the task's work done, or else under way."""

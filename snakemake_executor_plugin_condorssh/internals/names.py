@@ -38,6 +38,7 @@ class Feature(enum.Enum):
     QUICK_SELECTION = "pick jobs without a solver"
     FEWER_ROUNDS = "skip the scheduler's empty rounds"
     SIGNED_LOCKS = "remove a killed run's locks"
+    STEERING = "choose which jobs start"
     OWN_LOG = "shorten the log, and show a live line below it"
 
 

@@ -12,7 +12,6 @@ from snakemake_executor_plugin_condorssh.internals.names import (
     needs,
     private,
     replaced,
-    require,
 )
 from snakemake_executor_plugin_condorssh.internals.shapes import Job, Workflow
 
@@ -119,21 +118,20 @@ def skip_empty_rounds(workflow: Workflow) -> None:
 
 
 @needs(
-    Feature.DETACHING,
+    Feature.STEERING,
     "scheduling.job_scheduler:JobScheduler.job_selector",
     "scheduling.job_scheduler:JobScheduler._free_resources",
 )
 def steer_selection(
     workflow: Workflow,
     select: Callable[[Iterable[Job], Callable[[Iterable[Job]], list[Job]]], list[Job]],
-    exempt: set[Job],
+    frees_resources: Callable[[Job], bool],
 ) -> None:
-    """Let `select(ready, usual)` pick jobs. Those in `exempt` have taken no resources."""
-    require(Feature.DETACHING)
+    """Let `select(ready, usual)` pick jobs. Only those that `usual` picks take resources."""
     scheduler = workflow.scheduler
     usual, free = scheduler.job_selector, scheduler._free_resources
     scheduler.job_selector = lambda ready: select(ready, usual)
-    scheduler._free_resources = lambda job: exempt.remove(job) if job in exempt else free(job)
+    scheduler._free_resources = lambda job: frees_resources(job) and free(job)
 
 
 @needs(Feature.DETACHING, "scheduling.job_scheduler:JobScheduler.running")
@@ -146,13 +144,13 @@ def has_failed(workflow: Workflow, job: Job) -> bool:
     return job in workflow.scheduler.failed
 
 
-@needs(Feature.DETACHING, "scheduling.job_scheduler:JobScheduler.global_resources")
+@needs(Feature.CORE, "scheduling.job_scheduler:JobScheduler.global_resources")
 def job_limit(workflow: Workflow) -> int | None:
     limit: int = workflow.scheduler.global_resources["_nodes"]
     return None if limit == sys.maxsize else limit
 
 
-@needs(Feature.DETACHING, "scheduling.job_scheduler:JobScheduler.global_resources")
+@needs(Feature.CORE, "scheduling.job_scheduler:JobScheduler.global_resources")
 def resource_limits(workflow: Workflow) -> dict[str, int]:
     """What --resources allows at a time."""
     limits = workflow.scheduler.global_resources.items()

@@ -23,6 +23,8 @@ class Rule(Protocol):
     params: NamedList
     resources: Mapping[str, Any]
 
+    def __hash__(self) -> int: ...
+
     cache: Any
     conda_env: object
     expand_params: Callable[..., Any]
@@ -91,6 +93,7 @@ class Workflow(Protocol):
     execution_settings: Any
     output_settings: Any
     remote_execution_settings: Any
+    resource_settings: Any
     scheduling_settings: Any
     storage_settings: Any
     workflow_settings: Any

@@ -125,3 +125,9 @@ def software_only_for_local_jobs(workflow: Workflow) -> Iterator[None]:
             stack.enter_context(replaced(env_class, "_get_content", content))
             stack.enter_context(replaced(type(workflow), "conda_base_path", None))
         yield
+
+
+@needs(Feature.SOFTWARE, "jobs:Job.conda_env_spec", "jobs:Job.container_img_url")
+def named_by(job: Job) -> tuple[object, ...]:
+    """Equal for jobs of one rule that name the same software."""
+    return (job.conda_env_spec, job.container_img_url) if has(Feature.SOFTWARE) else ()

@@ -11,7 +11,7 @@ from condorctl_core import Command, Config, LaptopFile, Output, Request, Task
 from condorctl_core.errors import CondorctlError, FormatError
 from condorctl_core.files.digests import DigestCache
 from condorctl_core.journal import JOURNAL_FORMAT, Journal
-from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
+from condorctl_core.model.records import JobRecord, RuleRecord, RunRecord, TaskRecord
 from condorctl_core.run.builder import Builder
 from condorctl_core.run.likeness import Likeness, compare
 from condorctl_core.run.opening import inherited_jobs
@@ -65,7 +65,14 @@ def test_format_1_is_raised_and_saving_it_again_loses_nothing(tmp_path):
         after = [record for kind in kinds for record in journal.find(kind)]
     assert sorted(map(repr, after)) == sorted(map(repr, before)) and len(after) == 7
     with closing(sqlite3.connect(tmp_path / "journal.sqlite")) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+        assert database.execute("PRAGMA user_version").fetchone() == (JOURNAL_FORMAT,)
+
+
+def test_format_2_gains_the_table_of_rules(tmp_path):
+    with journal_from(f"{FIXTURE.read_text()}; PRAGMA user_version = 2", tmp_path) as journal:
+        journal.save([rule := RuleRecord("example", "waits", seconds=1.5, asked=[100, None])])
+        assert journal.find(RuleRecord, project="example") == [rule]
+        assert len(journal.find(TaskRecord)) == 3
 
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):

@@ -69,6 +69,7 @@ FOR_THE_PLUGIN = {
         "run.dag.step",
         "run.overview",
         "model.job",
+        "model.records",
         "report.summary",
         "pool_files.catalog",
     ),

@@ -36,6 +36,15 @@ def count(state: RunState) -> dict[str, int]:
     return {place: counts[place] for place in PLACES if counts[place]}
 
 
+def is_running(state: RunState, name: str) -> bool:
+    jobs = (job for job in state.in_queue if job.progress.state is State.RUNNING)
+    return any(job.tasks[0].name == name for job in jobs)
+
+
+def count_running(state: RunState) -> int:
+    return len(state.in_queue - state.idle)
+
+
 def longest_waiter(state: RunState) -> Waiter | None:
     idle = [job for job in state.idle if job.waiting and not job.progress.is_receiving]
     job = min(idle, key=lambda job: job.record.created, default=None)

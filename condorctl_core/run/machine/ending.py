@@ -1,16 +1,18 @@
 """A task's way from its job's end to its outcome, or round again."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from condorctl_core.model import endings
 from condorctl_core.model.endings import End, Retry
+from condorctl_core.model.holds import Cause
 from condorctl_core.model.job import how_to_release
 from condorctl_core.model.policy import POLICY, advice_for, is_fault
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import TaskRecord
 from condorctl_core.outcome import Outcome
 from condorctl_core.run.fetching import Report
-from condorctl_core.run.machine import adopting, closing, starting
+from condorctl_core.run.machine import adopting, closing, learning, queuing, starting
 from condorctl_core.run.machine.actions import (
     Actions,
     Deliver,
@@ -23,6 +25,8 @@ from condorctl_core.run.machine.actions import (
 from condorctl_core.run.machine.messages import Delivered, Fetched, JobNews
 from condorctl_core.run.machine.state import JobState, RunState, TaskState
 from condorctl_core.text import printable
+
+_SETUP_STEPS = "software", "job_setup"
 
 
 def take_news(state: RunState, news: Sequence[JobNews]) -> Actions:
@@ -48,6 +52,7 @@ def look_at(state: RunState, jobs: Iterable[JobState]) -> Actions:
             for position, task in job.waiting.items():
                 over.append(ToFetch(task.number, task.task.name, copy, position, is_packed))
             job.waiting = {}
+            state.in_queue.discard(job)
         elif job.progress.state is State.IDLE:
             state.idle.add(job)
         elif job.progress.is_held_by_user and (hold := job.progress.hold):
@@ -58,6 +63,15 @@ def look_at(state: RunState, jobs: Iterable[JobState]) -> Actions:
             )
     if over:
         yield Fetch(over)
+        yield from queuing.submit_next(state)
+
+
+def take_back(state: RunState, name: str, reason: str) -> Actions:
+    """Fail the tasks of this name whose jobs wait for a node."""
+    jobs = [job for job in state.idle if job.tasks[0].name == name and not job.dagman]
+    for job in jobs:
+        job.final = replace(job.progress, state=State.REMOVED, reason=reason)
+    yield from look_at(state, sorted(jobs, key=lambda job: job.record.created))
 
 
 def judge(state: RunState, fetched: Fetched) -> Actions:
@@ -100,6 +114,7 @@ def finish(state: RunState, delivered: Delivered) -> Actions:
         end = verdict
     record, outcome = task.record, _outcome(task, end, delivered)
     record.failure, record.advice, record.delivered = end.failure, end.advice, delivered.time
+    yield from () if end.failure else learning.learn(state, task)
     task.made, task.spent, task.report = delivered.made, delivered.spent, None
     yield from adopting.pass_on_delivery(state, task)
     yield from starting.resolve(state, task, Resolve(task.number, outcome, delivered.files))
@@ -135,7 +150,10 @@ def _retry(state: RunState, retries: Sequence[tuple[TaskState, Retry]]) -> Actio
     suspects: set[str] = set()
     for task, retry in retries:
         assert task.job and task.record and task.prepared and task.report
-        yield Say(f"{printable(task.task.title)} {retry.notice}")
+        yield Say(
+            f"{printable(task.task.title)} {retry.notice}",
+            "detail" if retry.is_routine else "warning",
+        )
         stop = _ending(task).progress.stop
         if stop and POLICY[stop.cause].resource and _saves_only_when_stopped(task):
             notice = (
@@ -149,7 +167,7 @@ def _retry(state: RunState, retries: Sequence[tuple[TaskState, Retry]]) -> Actio
         closings.append((task.job, [task.record]))
         task.job = task.record = task.report = None
         task.attempt, task.is_large, name = retry.attempt, False, task.task.name
-        state.learned[name] = starting.at_least(retry.attempt, state.learned.get(name))
+        state.learned[name] = learning.at_least(retry.attempt, state.learned.get(name))
     # The cause is in the journal before the next job is.
     yield from closing.close(state, closings)
     yield from starting.plan(state, [task for task, _ in retries], suspects)
@@ -193,7 +211,15 @@ def _outcome(task: TaskState, end: End, delivered: Delivered) -> Outcome:
         traces=result.traces,
         spent=delivered.spent,
         has_saved=result.has_saved,
+        setup_fault=_setup_fault(ending),
     )
+
+
+def _setup_fault(ending: endings.Ending) -> str | None:
+    stop = ending.progress.stop
+    if stop and stop.cause is Cause.IMAGE:
+        return "image"
+    return ending.result.failed_step if ending.result.failed_step in _SETUP_STEPS else None
 
 
 def _note_usage(record: TaskRecord, job: JobState, report: Report) -> None:

@@ -65,6 +65,8 @@ def _handle(state: RunState, message: Message) -> Actions:  # noqa: C901 - one c
             yield from ending.finish(state, message)
         case messages.Released(number, cause, has_failed):
             yield from ending.release(state, state.tasks[number], cause, has_failed)
+        case messages.TakenBack(name, reason):
+            yield from ending.take_back(state, name, reason)
         case messages.Removed():
             yield from _close_the_removed(state)
         case messages.Closed(ids, dropped):

@@ -49,6 +49,14 @@ class Released:
 
 
 @dataclass(frozen=True)
+class TakenBack:
+    """The tasks of this name whose jobs wait for a node are to fail, for this reason."""
+
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class LookBackWanted:
     pass
 
@@ -232,7 +240,7 @@ class Failed:
 
 
 Message = (
-    (Submitted | Released | LookBackWanted | Stopped | Ending)
+    (Submitted | Released | TakenBack | LookBackWanted | Stopped | Ending)
     | (Prepared | Unsendable | Planned | Sent | NotSent | InputsChanged | StoreIsFull)
     | (Answered | Settled | TimeHasPassed | TakenOver | LookedBack)
     | (News | Fetched | Delivered | Removed | Closed | Failed)

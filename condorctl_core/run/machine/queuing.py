@@ -26,7 +26,7 @@ def queue(state: RunState, jobs: Sequence[JobState], resumed: Collection[str]) -
         if job.id in resumed and job.prepared and job.prepared.predecessor:
             job.record.resumed_at_start = job.prepared.predecessor.resumed + 1
     state.sent += jobs
-    yield from _submit_next(state)
+    yield from submit_next(state)
 
 
 def take_answer(state: RunState, answer: Answered) -> Actions:
@@ -41,7 +41,7 @@ def take_answer(state: RunState, answer: Answered) -> Actions:
         state.groups.appendleft(jobs)
     else:
         yield from _after_refusal(state, jobs, answer.refusal)
-    yield from _submit_next(state)
+    yield from submit_next(state)
 
 
 def note_ids(state: RunState, batch: str, job_ids: Mapping[str, JobId]) -> Actions:
@@ -52,8 +52,10 @@ def note_ids(state: RunState, batch: str, job_ids: Mapping[str, JobId]) -> Actio
     yield Save([job.record for job in jobs if state.owns(job)])
 
 
-def _submit_next(state: RunState) -> Actions:
-    if state.submitting or state.is_stopped or state.error:
+def submit_next(state: RunState) -> Actions:
+    # A pack that falls apart must not make more jobs than the user has allowed.
+    room = state.batch_size if state.most_jobs is None else state.most_jobs - len(state.in_queue)
+    if state.submitting or state.is_stopped or state.error or room <= 0:
         return
     if not state.groups:
         state.groups += _grouped(state.sent, lambda own: submit.cluster_kind(own, state.config))
@@ -61,7 +63,8 @@ def _submit_next(state: RunState) -> Actions:
     if not state.groups:
         return
     group = state.groups.popleft()
-    jobs, rest = group[: state.batch_size], group[state.batch_size :]
+    count = min(room, state.batch_size)
+    jobs, rest = group[:count], group[count:]
     state.groups.extendleft([rest] if rest else [])
     state.batch_count += 1
     batch = paths.batch_folder(state.run.id, f"{jobs[0].id}-{state.batch_count}")
@@ -84,6 +87,7 @@ def _follow(state: RunState, jobs: Sequence[JobState]) -> Actions:
         for task in job.waiting.values() if state.follows_its_jobs else ():
             yield Say(f"{printable(task.task.title)} is job {job.record.job_id}.", "detail")
     if state.follows_its_jobs:
+        state.in_queue.update(jobs)
         yield Watch([job.copy() for job in jobs])
 
 

@@ -3,9 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from condorctl_core.model.records import Attempt
 from condorctl_core.outcome import Outcome
-from condorctl_core.run.machine import adopting, keeping, remaking
+from condorctl_core.run.machine import adopting, keeping, learning, remaking
 from condorctl_core.run.machine.actions import (
     Actions,
     Plan,
@@ -56,7 +55,6 @@ def start(state: RunState, tasks: Sequence[TaskState]) -> Actions:
 
 
 def plan(state: RunState, tasks: Iterable[TaskState], suspects: Iterable[str] = ()) -> Actions:
-    """Each starts with the memory and disk that another task of its name has needed."""
     orders, lacking, remakes = [], [], list[TaskState]()
     for task in tasks:
         assert task.prepared
@@ -64,7 +62,7 @@ def plan(state: RunState, tasks: Iterable[TaskState], suspects: Iterable[str] = 
             lacking.append(task)
             remakes += remaking.await_remakes(state, task)
             continue
-        task.attempt = at_least(task.attempt, state.learned.get(task.task.name))
+        yield from learning.size_up(state, task)
         earlier = keeping.predecessor(state, task.prepared, task.differences)
         orders.append(ToPlan(task.number, task.prepared, task.attempt, task.rebuild, earlier))
     if orders:
@@ -75,16 +73,6 @@ def plan(state: RunState, tasks: Iterable[TaskState], suspects: Iterable[str] = 
         )
     if lacking:
         yield from start(state, [task for task in (*remakes, *lacking) if not task.waits_for])
-
-
-def at_least(attempt: Attempt, other: Attempt | None) -> Attempt:
-    if other is None:
-        return attempt
-    memory_mb, disk_mb = (
-        max(attempt.memory_mb, other.memory_mb),
-        max(attempt.disk_mb, other.disk_mb),
-    )
-    return replace(attempt, memory_mb=memory_mb, disk_mb=disk_mb)
 
 
 def open_jobs(state: RunState, planned: Sequence[NewJob]) -> Actions:

@@ -9,7 +9,7 @@ from condorctl_core.files.results import Made
 from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import Progress
-from condorctl_core.model.records import Attempt, RunRecord, TaskRecord
+from condorctl_core.model.records import Attempt, RuleRecord, RunRecord, TaskRecord
 from condorctl_core.run.fetching import Report
 from condorctl_core.run.prepared_job import PreparedJob
 from condorctl_core.run.prepared_task import PreparedTask, Rebuild
@@ -103,6 +103,9 @@ class RunState:
     sent: list[JobState] = field(default_factory=list)
     groups: deque[list[JobState]] = field(default_factory=deque)
     batch_size: int = _LARGEST_BATCH
+    # How many of its jobs may be in the queue, and those that are.
+    most_jobs: int | None = None
+    in_queue: set[JobState] = field(default_factory=set)
     batch_count: int = 0
     submitting: str | None = None
     unanswered: dict[str, list[JobState]] = field(default_factory=dict)
@@ -112,6 +115,7 @@ class RunState:
 
     # By the tasks' name, the memory and disk that one has needed.
     learned: dict[str, Attempt] = field(default_factory=dict)
+    rules: dict[str, RuleRecord] = field(default_factory=dict)
     gpu_jobs: list[tuple[JobState, Request]] = field(default_factory=list)
     streaming: list[JobState] = field(default_factory=list)
     idle: set[JobState] = field(default_factory=set)

@@ -27,6 +27,7 @@ from condorctl_core.units import MB
 
 # Jobs are submitted whenever this much has been uploaded, so that they run during the rest.
 _WAVE_BYTES = 32 * MB
+_SPREAD = 4
 
 
 def packs(tasks: Sequence[ToPlan]) -> Iterator[list[ToPlan]]:
@@ -34,12 +35,14 @@ def packs(tasks: Sequence[ToPlan]) -> Iterator[list[ToPlan]]:
     filling: dict[object, list[ToPlan]] = {}
     for one in tasks:
         task, image = one.prepared.snapshot.task, one.prepared.snapshot.image
-        if task.request.pack <= 1 or task.checkpoint or one.predecessor or one.attempt.is_alone:
+        # What a pack has handed back is spread wider each time.
+        size = task.request.pack // _SPREAD**one.attempt.handed_back
+        if size <= 1 or task.checkpoint or one.predecessor or one.attempt.is_alone:
             yield [one]
             continue
-        kind = task.name, request_fingerprint(task.request), image, one.attempt
+        kind = task.name, request_fingerprint(task.request), size, image, one.attempt
         filling.setdefault(kind, []).append(one)
-        if len(filling[kind]) == task.request.pack:
+        if len(filling[kind]) == size:
             yield filling.pop(kind)
     yield from filling.values()
 

@@ -1,0 +1,82 @@
+"""Decides how many jobs of a rule go first, when the rest follow, and how many share a job.
+
+It knows no clock and nothing of Snakemake; selection.py asks it.
+"""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from condorctl_core.units import MB
+
+SCOUTS = 5
+# No more ready jobs than this go as they are.
+HANDFUL = 10
+ENOUGH_SUCCESSES = 3
+# A scout that has run this long has not failed at once, and is not short.
+ENOUGH_SECONDS = 15
+MOST_SECONDS = 120
+
+_AIM_SECONDS = 180
+_LARGEST_PACK = 500
+_MOST_PACK_BYTES = 500 * MB
+# What the runner takes to lay out a task and hand it back.
+_SECONDS_AROUND_A_TASK = 0.05
+# A busy pool shows no idle slots, and frees some all the time.
+_LEAST_SLOTS = 20
+# A pack is past its time at this many times what was expected, within these bounds.
+_TIMES_EXPECTED, _LEAST_PACK_SECONDS, _MOST_PACK_SECONDS = 5, 15, 2 * _AIM_SECONDS
+
+
+@dataclass
+class Scouting:
+    """One rule's. `faults` has an entry for each scout that has failed for good: what it lacked, if
+    that cannot depend on the job, and otherwise None."""
+
+    began: float
+    scouts: set[Hashable] = field(default_factory=set)
+    running_since: float | None = None
+    successes: int = 0
+    faults: list[Hashable] = field(default_factory=list)
+    is_over: bool = False
+
+    def has_shown_enough(self, now: float) -> bool:
+        """Once true, it stays so."""
+        is_long = self.running_since is not None and now - self.running_since >= ENOUGH_SECONDS
+        self.is_over |= (
+            self.successes >= ENOUGH_SUCCESSES
+            or self.successes + len(self.faults) >= SCOUTS
+            or is_long
+            or now - self.began >= MOST_SECONDS
+        )
+        return self.is_over
+
+    @property
+    def common_fault(self) -> Hashable:
+        """What would fail every job of the rule."""
+        is_sure = not self.successes and len(self.faults) >= SCOUTS and len({*self.faults}) == 1
+        return self.faults[0] if is_sure else None
+
+
+class Pack(NamedTuple):
+    """After `seconds`, it hands back the tasks that it has not started."""
+
+    size: int
+    seconds: int | None = None
+
+
+def largest_pack(task_seconds: float, task_bytes: float) -> int:
+    by_time = _AIM_SECONDS / (task_seconds + _SECONDS_AROUND_A_TASK)
+    return max(1, int(min(by_time, _MOST_PACK_BYTES / max(1, task_bytes), _LARGEST_PACK)))
+
+
+def plan_pack(
+    task_seconds: float, task_bytes: float, ready: int, job_limit: int | None, pool_slots: int
+) -> Pack:
+    """As large as it can be, while every slot that the run could use still gets one."""
+    slots = min(job_limit or math.inf, max(pool_slots, _LEAST_SLOTS))
+    size = min(largest_pack(task_seconds, task_bytes), math.ceil(ready / slots))
+    expected = size * (task_seconds + _SECONDS_AROUND_A_TASK)
+    seconds = min(max(_TIMES_EXPECTED * expected, _LEAST_PACK_SECONDS), _MOST_PACK_SECONDS)
+    return Pack(size, math.ceil(seconds))

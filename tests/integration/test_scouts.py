@@ -1,0 +1,122 @@
+"""Scouts, packs that nobody asked for, and what a rule needed last time."""
+
+import re
+
+import pytest
+
+from support.workflow import GATED, NEEDS_300_MB, TIGHT
+
+
+def fan(count, command="echo {wildcards.n} >{output}", resources="mem_mb=100"):
+    return f"""
+        rule all:
+            input: expand("out/{{n}}", n=range({count}))
+        rule short:
+            output: "out/{{n}}"
+            resources: {resources}
+            shell: {command!r}
+        """
+
+
+def most_at_a_time(project):
+    events = b"".join(log.read_bytes() for log in project.workdir.glob("runs/*/events.log"))
+    count = most = 0
+    for code in re.findall(rb"^(000|005|009) ", events, re.MULTILINE):
+        count += 1 if code == b"000" else -1
+        most = max(most, count)
+    return most
+
+
+def test_short_jobs_are_scouted_once_and_packed_within_the_limit(project):
+    project.write(fan(65))
+    output = project.compare("--jobs", 6)
+    assert len(project.ads()) <= 5 + 12 and most_at_a_time(project) <= 6
+    assert re.search(r"Rule short is short, so \d+ jobs shared \d+", output)
+    before = len(project.ads())
+    project.run("--jobs", 6, "--forceall")
+    assert len(project.ads()) - before == 6, "the journal knows the rule"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("resources", "settings", "flags", "jobs"),
+    [
+        ("pack=1", {}, (), 24),
+        ("pack=8", {}, (), None),
+        ("mem_mb=100", {"scouts": False}, (), 24),
+        ("licences=1", {}, ("--resources", "licences=2"), 24),
+        ("gpus=1", {}, (), 24),
+    ],
+)
+def test_the_user_decides(project, resources, settings, flags, jobs):
+    project.configure(**settings)
+    project.write(fan(24, resources=resources))
+    project.run("--jobs", 3, *flags)
+    assert len(project.ads()) == jobs if jobs else len(project.ads()) <= 5
+    assert most_at_a_time(project) <= (2 if flags else 3)
+
+
+@pytest.mark.parametrize(
+    "flags", [(), pytest.param(("--keep-going", "--retries", 1), marks=pytest.mark.slow)]
+)
+def test_a_broken_rule_costs_only_its_scouts(project, flags):
+    project.write(fan(60, "no-such-tool {wildcards.n} >{output}"))
+    output = project.run("--jobs", 60, *flags, succeeds=False)
+    assert len(project.ads()) == (10 if flags else 5)
+    assert output.count("Error in rule") == 1
+    assert not flags or "so 55 jobs were not queued" in output
+
+
+@pytest.mark.slow
+def test_under_keep_going_other_faults_stop_no_job(project):
+    project.write(fan(20, "test {wildcards.n} -gt 7; touch {output}"))
+    project.run("--keep-going", succeeds=False)
+    assert len(list((project / "out").iterdir())) == 12
+
+
+@pytest.mark.slow
+def test_jobs_that_still_wait_are_taken_back_when_a_scout_fails(project):
+    project.write(fan(20, "false", GATED))
+    with project.start() as snakemake:
+        snakemake.await_text(" is job ", 5)
+        first = project.queue()[0]
+        project.pool.admin(f"condor_qedit {first['ClusterId']}.{first['ProcId']} Go true")
+        assert snakemake.wait(120) == 1
+    assert "the rule's first jobs have failed" in snakemake.output()
+    assert project.queue() == [] and len(project.ads()) == 5
+
+
+@pytest.mark.slow
+def test_a_pack_that_is_past_its_time_hands_back_what_it_has_not_started(project, tmp_path):
+    notes = f"/mnt/{tmp_path.name}"
+    project.write(
+        fan(
+            40,
+            f"echo {{wildcards.n}} >>{notes}; (({{wildcards.n}} != 9)) || sleep 18; touch {{output}}",
+        )
+    )
+    output = project.run("--jobs", 2, verbose=True)
+    assert "its pack was past its time" in output
+    runs = (project.pool.folder / "shared" / tmp_path.name).read_text().split()
+    assert sorted(map(int, runs)) == list(range(40)), "each task ran once"
+    assert most_at_a_time(project) <= 2
+
+
+@pytest.mark.slow
+def test_each_task_of_a_pack_has_its_own_time_limit(project):
+    project.write(
+        fan(3, "(({wildcards.n} != 0)) || sleep 600; touch {output}", 'pack=3, runtime="20s"')
+    )
+    output = project.run("--keep-going", succeeds=False)
+    assert re.search(r"Rule short \(n=0\) ran past its time limit", output)
+    assert len(list((project / "out").iterdir())) == 2 and len(project.ads()) == 1
+
+
+@pytest.mark.slow
+def test_a_rule_starts_with_the_memory_that_it_needed_until_its_request_changes(project):
+    project.write(fan(1, f"{NEEDS_300_MB}; touch {{output}}", f"mem_mb=200, {TIGHT}"))
+    project.run()
+    assert "starts with what it needed last time" in project.run("--forceall")
+    assert "last time" not in project.run("--forceall", "--set-resources", "short:mem_mb=333")
+    first, grown, remembered, chosen = (ad["RequestMemory"] for ad in project.ads())
+    assert (first, remembered, chosen) == (200, grown, 333)

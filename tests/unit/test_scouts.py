@@ -1,0 +1,63 @@
+"""When a rule's jobs follow its scouts, and how large their packs are."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from condorctl_core.units import MB
+from snakemake_executor_plugin_condorssh.scouts import Scouting, plan_pack
+
+
+@pytest.mark.parametrize(
+    ("facts", "now", "is_enough"),
+    [
+        ({}, 119, False),
+        ({}, 120, True),
+        ({"successes": 2}, 1, False),
+        ({"successes": 3}, 1, True),
+        ({"running_since": 50}, 64, False),
+        ({"running_since": 50}, 65, True),
+        ({"successes": 1, "faults": [None] * 3}, 1, False),
+        ({"successes": 1, "faults": [None] * 4}, 1, True),
+    ],
+)
+def test_when_the_scouts_have_shown_enough(facts, now, is_enough):
+    assert Scouting(0, **facts).has_shown_enough(now) == is_enough
+
+
+@pytest.mark.parametrize(
+    ("successes", "faults", "common"),
+    [
+        (0, ["bwa"] * 5, "bwa"),
+        (0, ["bwa"] * 4, None),
+        (0, ["bwa"] * 4 + [None], None),
+        (1, ["bwa"] * 5, None),
+    ],
+)
+def test_only_a_fault_of_all_scouts_dooms_the_rule(successes, faults, common):
+    assert Scouting(0, successes=successes, faults=faults).common_fault == common
+
+
+@pytest.mark.parametrize(
+    ("seconds", "size", "ready", "limit", "slots", "expected"),
+    [
+        (0.01, 0, 2000, 20, 5000, 100),
+        (0.01, 0, 200, 200, 24, 9),
+        (0.01, 0, 200, 200, 5000, 1),
+        (0.01, 0, 200, None, 0, 10),
+        (29.95, 0, 10**5, 20, 0, 6),
+        (100, 0, 10**5, 20, 0, 1),
+        (0.01, 200 * MB, 10**5, 20, 0, 2),
+    ],
+)
+def test_sizes(seconds, size, ready, limit, slots, expected):
+    assert plan_pack(seconds, size, ready, limit, slots).size == expected
+
+
+@given(st.floats(0, 10**4), st.integers(1, 10**5), st.integers(1, 10**4), st.integers(0, 10**4))
+def test_a_pack_is_no_larger_than_its_share_and_has_time_for_its_tasks(
+    seconds, ready, limit, slots
+):
+    pack = plan_pack(seconds, 0, ready, limit, slots)
+    assert pack.size >= 1 and (pack.size - 1) * min(limit, slots) < ready
+    assert pack.size == 1 or pack.size * seconds <= pack.seconds

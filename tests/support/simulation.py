@@ -31,6 +31,7 @@ from condorctl_core.task import Checkpoint, Command, Request, Task
 CONFIG = Config(transport="local")
 INPUT = StoredFile("1" * 64, 1, 0o644)
 MOST_STEPS = 5000
+UNSTARTED = "unstarted"
 HOLDS = Hold("memory", 34, 102), Hold("no input", 13, 2), Hold("by hand", 1), Hold("too long", 47)
 
 
@@ -93,7 +94,7 @@ class World:
         self.count, self.seen, self.kept = 0, Counter(), set()
         self.tasks = []
         for number in range(self.random.randint(1, 5)):
-            request = Request(pack=self.random.choice([1, 1, 2]))
+            request = Request(pack=self.random.choice([1, 1, 2, 8]))
             task = Task("rule", ((Command(""),),), label=str(number), request=request)
             checkpoint = self.random.choice([None, None, Checkpoint(None, ("state",))])
             self.tasks.append(replace(task, checkpoint=checkpoint))
@@ -122,6 +123,8 @@ class World:
         else:
             job.codes = {at: int(self.fault("failure", 0.3)) for at in self.journal.tasks[job.id]}
             job.become(State.EXITED, exit_code=max(job.codes.values()))
+            if len(job.codes) > 1 and self.fault("pack past its time", 3):
+                job.codes[len(job.codes) - 1] = UNSTARTED
 
     def moving_jobs(self):
         return [
@@ -172,9 +175,11 @@ class SimulatedRun:
         self.world, self.random, self.may_crash = world, world.random, may_crash
         self.id = world.new_id()
         self.state = RunState(RunRecord(self.id, "workflow", "", "", "", goal, 0), CONFIG)
+        self.state.most_jobs = self.random.choice([None, 1, 2])
         self.loop = Loop(self.state, world.journal, self.do)
         self.work, self.watched, self.outcomes, self.submitted = [], {}, {}, {}
         self.is_following = self.is_inline = False
+        self.fetching = set()
         inherited = self.inherit(goal)
         self.known = {job.id: job.record.owner for job in inherited}
         adopting.inherit(self.state, inherited)
@@ -215,6 +220,15 @@ class SimulatedRun:
             later[-1] = replace(later[-1], makers={new[0].task: new[0].number})
         self.loop.post(messages.Submitted(new[:cut]))
         self.work.append(lambda: self.loop.post(messages.Submitted(later)))
+        if self.fault("failed scouts"):
+            self.work.append(self.take_back)
+
+    def take_back(self):
+        """Once some job waits, which may have ended by the time that it is removed."""
+        if self.state.idle or self.random.random() < 0.1:
+            self.loop.post(messages.TakenBack("rule", "the scouts have failed"))
+        else:
+            self.work.append(self.take_back)
 
     def can_step(self):
         return bool(self.work or not self.loop._inbox.empty() or self.unseen())
@@ -266,6 +280,8 @@ class SimulatedRun:
         if self.may_crash and self.world.fault("crash between actions", 0.05):
             raise Crash
         name = type(action).__name__.lower()
+        if name == "fetch":
+            self.fetching.update(task.job.id for task in action.tasks)
 
         def work():
             getattr(self, name)(action)
@@ -364,6 +380,9 @@ class SimulatedRun:
                 len(world.receipts), record.row
             )
             world.pool[record.id] = PoolJob(record.id, self.id, job_id)
+        own = (job for job in world.pool.values() if job.run == self.id)
+        running = sum(job.state is State.RUNNING for job in own if job.id not in self.fetching)
+        assert running + len(action.records) <= (self.state.most_jobs or 99), "too many jobs"
 
     def check_that_it_has_no_other_job(self, task):
         world = self.world
@@ -409,7 +428,8 @@ class SimulatedRun:
         for task in action.tasks:
             assert task.job.id in self.world.folders, "a result is fetched from a deleted folder"
             code = self.world.pool[task.job.id].codes.get(task.position)
-            reports[task.number] = Report(Result(exit_code=code))
+            result = Result(is_unstarted=True) if code is UNSTARTED else Result(exit_code=code)
+            reports[task.number] = Report(result)
         self.loop.post(messages.Fetched(reports, 1))
 
     def deliver(self, action):

@@ -12,9 +12,12 @@ from pathlib import Path, PurePosixPath
 from typing import Literal, Protocol
 
 from condorctl_core.text import starting_with
+from condorctl_core.units import MB
 
 ROOT = "/__condorssh_root__"
 TMPDIR = f"{ROOT}/.tmp"
+# Of the inputs of a pack that has `pack_seconds`.
+MOST_PACK_BYTES = 500 * MB
 
 
 @dataclass(frozen=True)

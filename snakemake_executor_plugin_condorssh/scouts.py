@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from condorctl_core.units import MB
+from condorctl_core.task import MOST_PACK_BYTES
 
 SCOUTS = 5
 # No more ready jobs than this go as they are.
@@ -20,7 +20,6 @@ MOST_SECONDS = 120
 
 _AIM_SECONDS = 180
 _LARGEST_PACK = 500
-_MOST_PACK_BYTES = 500 * MB
 # What the runner takes to lay out a task and hand it back.
 _SECONDS_AROUND_A_TASK = 0.05
 # A busy pool shows no idle slots, and frees some all the time.
@@ -68,7 +67,7 @@ class Pack(NamedTuple):
 
 def largest_pack(task_seconds: float, task_bytes: float) -> int:
     by_time = _AIM_SECONDS / (task_seconds + _SECONDS_AROUND_A_TASK)
-    return max(1, int(min(by_time, _MOST_PACK_BYTES / max(1, task_bytes), _LARGEST_PACK)))
+    return max(1, int(min(by_time, MOST_PACK_BYTES / max(1, task_bytes), _LARGEST_PACK)))
 
 
 def plan_pack(

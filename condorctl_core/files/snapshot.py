@@ -87,6 +87,11 @@ class Snapshot:
     offers: Mapping[str, str] | None = None
     outlines: tuple[PackedOutline, ...] = ()
 
+    @property
+    def input_bytes(self) -> int:
+        files = (one for one in self.entries.values() if isinstance(one, StoredFile | PoolFile))
+        return sum(file.size for file in files)
+
     def sandbox_files(self) -> Iterator[StoredFile]:
         yield from (entry for entry in self.entries.values() if isinstance(entry, StoredFile))
         for software in self.software.values():

@@ -4,6 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from condorctl_core import Request, Task
+from condorctl_core.files.snapshot import Snapshot, StoredFile
+from condorctl_core.model.records import Attempt
+from condorctl_core.run.machine.actions import ToPlan
+from condorctl_core.run.prepared_task import PreparedTask
+from condorctl_core.run.workers.sending import packs
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh.scouts import Scouting, plan_pack
 
@@ -61,3 +67,14 @@ def test_a_pack_is_no_larger_than_its_share_and_has_time_for_its_tasks(
     pack = plan_pack(seconds, 0, ready, limit, slots)
     assert pack.size >= 1 and (pack.size - 1) * min(limit, slots) < ready
     assert pack.size == 1 or pack.size * seconds <= pack.seconds
+
+
+def test_a_pack_is_cut_where_its_inputs_grow_beyond_what_was_measured():
+    def to_plan(number, size):
+        task = Task("rule", (), request=Request(pack=4, pack_seconds=15))
+        snapshot = Snapshot(task, {"in": StoredFile("0" * 64, size * MB, 0o644)}, {}, None)
+        return ToPlan(number, PreparedTask(task, snapshot, ""), Attempt(), None)
+
+    tasks = [to_plan(*pair) for pair in enumerate([1, 1, 1, 1, 1, 300, 300, 900, 1])]
+    numbers = [[task.number for task in pack] for pack in packs(tasks)]
+    assert numbers == [[0, 1, 2, 3], [4, 5], [6], [7], [8]]

@@ -54,11 +54,8 @@ def learn(state: RunState, task: TaskState) -> Actions:
     if rule.version != own.version:
         rule.version, rule.successes = own.version, 0
     rule.successes += 1
-    files = *task.prepared.snapshot.entries.values(), *task.report.result.made.values()
-    size, weight = (
-        sum(getattr(file, "size", 0) for file in files),
-        min(rule.successes, _MOST_WEIGHT),
-    )
+    made = sum(file.size for file in task.report.result.stored_files())
+    size, weight = task.prepared.snapshot.input_bytes + made, min(rule.successes, _MOST_WEIGHT)
     rule.seconds += (task.record.command_seconds - rule.seconds) / weight
     rule.size += (size - rule.size) / weight
     rule.cpus, rule.granted_mb = own.request.cpus, task.job.record.granted["memory"]

@@ -23,6 +23,7 @@ from condorctl_core.run.machine.messages import (
 from condorctl_core.run.prepared_job import PreparedJob, prepare_job
 from condorctl_core.run.staging import new_job, stage, upload
 from condorctl_core.run.store_limit import StoreLimit
+from condorctl_core.task import MOST_PACK_BYTES
 from condorctl_core.units import MB
 
 # Jobs are submitted whenever this much has been uploaded, so that they run during the rest.
@@ -33,6 +34,7 @@ _SPREAD = 4
 def packs(tasks: Sequence[ToPlan]) -> Iterator[list[ToPlan]]:
     """The tasks of each job. Only those of one name, request and image share one."""
     filling: dict[object, list[ToPlan]] = {}
+    filled_bytes: dict[object, int] = {}
     for one in tasks:
         task, image = one.prepared.snapshot.task, one.prepared.snapshot.image
         # What a pack has handed back is spread wider each time.
@@ -41,6 +43,11 @@ def packs(tasks: Sequence[ToPlan]) -> Iterator[list[ToPlan]]:
             yield [one]
             continue
         kind = task.name, request_fingerprint(task.request), size, image, one.attempt
+        # The tasks that were measured may have had far smaller inputs.
+        own_bytes = one.prepared.snapshot.input_bytes if task.request.pack_seconds else 0
+        if kind in filling and filled_bytes[kind] + own_bytes > MOST_PACK_BYTES:
+            yield filling.pop(kind)
+        filled_bytes[kind] = own_bytes + (filled_bytes[kind] if kind in filling else 0)
         filling.setdefault(kind, []).append(one)
         if len(filling[kind]) == size:
             yield filling.pop(kind)

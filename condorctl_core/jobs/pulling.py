@@ -63,17 +63,17 @@ def pull(tracker: Tracker, folder: Path | None, wishes: Wishes) -> Pulled:
     pulled = Pulled(folder or Path("runs", name))
     is_workflow = context.run.kind == "workflow"
     unfinished = [job for job in jobs if state_word(job) != "done" and job.has_folder]
-    if is_workflow and not unfinished:
-        raise TaskError(
-            "This job belongs to a workflow. Run the same `snakemake` command again to collect it."
-        )
-    if not any(job.has_folder or is_active(job) for job in jobs):
+    if not (is_workflow or any(job.has_folder or is_active(job) for job in jobs)):
         raise ResultError("`condorctl-core clean` has deleted these results. Submit the job again.")
     pulled.checkpoints = salvaging.pull_checkpoints(tracker, unfinished, pulled.folder)
     for job in unfinished:
         if is_running(job) or (is_workflow and job.progress.node):
             salvaging.pull_logs(tracker, job, pulled.folder)
             pulled.has_logs = True
+    if is_workflow and not (pulled.has_logs or pulled.checkpoints):
+        raise TaskError(
+            "This job belongs to a workflow. Run the same `snakemake` command again to collect it."
+        )
     if ready := [job for job in jobs if not (is_active(job) or is_workflow) and job.record.is_open]:
         _pull_results(context, ready, wishes, pulled)
     return pulled

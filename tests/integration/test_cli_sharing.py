@@ -100,7 +100,7 @@ def test_commands_on_the_jobs_of_a_workflow(pool, workdir):
     try:
         run.submit(stuck)
         job_id = run.submit(fails).result(60).job_id
-        wait_for(lambda: len(list(workdir.glob("jobs/*"))) == 1)
+        wait_for(lambda: list(workdir.glob("jobs/*/needed")), "the failed job's remains")
         assert "nothing to delete" in condorctl("clean").stdout
         [job] = queue()
     finally:

@@ -52,6 +52,7 @@ def test_200_jobs_take_one_login_and_a_few_submissions(project):
 
 @pytest.mark.slow
 def test_1000_ready_jobs_on_a_slow_link_take_a_few_submissions(project):
+    project.configure(scouts=False)
     project.count_tools()
     project.write(
         f"""

@@ -93,7 +93,7 @@ def test_a_refused_login_is_not_tried_again_and_loses_no_job(project):
 
 @pytest.mark.slow
 def test_a_second_factor_is_asked_once_and_again_after_a_cut(project, laptop_home):
-    project.configure(username="carol")
+    project.configure(username="carol", scouts=False)
     project.write(
         f"""
         rule all:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 
 import pytest
 
@@ -52,14 +53,16 @@ def test_pure_python_is_built_on_the_laptop(project, tmp_path):
 
 @pytest.mark.slow
 def test_compiled_code_is_built_once_on_the_pool(project):
-    write_sdist(project.top / "index", FAST, compiled_project(FAST, "6 * 7"))
-    project.write(files=compiled_project("mine", "1"))
-    write_workflow(project, f"{FAST}; mine", FAST, "-e .")
+    # The cache of built software outlasts a test run.
+    fast = f"{FAST}_{secrets.token_hex(4)}"
+    write_sdist(project.top / "index", fast, compiled_project(fast, "6 * 7"))
+    project.write(files=compiled_project("mine", f"1 /* {fast} */"))
+    write_workflow(project, f"{fast}; mine", fast, "-e .")
     project.run("1.txt", "2.txt", *CONDA)
     assert (project / "2.txt").read_text() == "42\n1\n"
     assert len(project.ads("compile")) == 2
 
-    project.write(files=compiled_project("mine", "2"))
+    project.write(files=compiled_project("mine", f"2 /* {fast} */"))
     project.run("3.txt", *CONDA)
     assert (project / "3.txt").read_text() == "42\n2\n"
     assert len(project.ads("compile")) == 3

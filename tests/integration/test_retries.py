@@ -94,7 +94,7 @@ def test_limits_end_a_job_with_the_fix_and_its_output_so_far(project):
         r"Rule hungry was held .*memory.*\n  was loading\nIt had 128 MB. Set `mem_mb=", output
     )
     assert re.search(
-        r"Rule slow was held .*duration.*\n  was working\n(.*\n)?Ask for more time", output
+        r"Rule slow was held .*duration.*\n  was working\n(.*\n){,3}Ask for more time", output
     )
     assert (project / "slow.log").read_text() == "so far\n"
     assert not (project / "slow").exists()

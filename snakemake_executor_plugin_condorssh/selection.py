@@ -208,6 +208,7 @@ def _fault_of_any_job(job: Job, outcome: Outcome) -> Hashable:
         text = internals.rules.template(job.rule)[0]
         # Only a program that the rule itself calls, with no condition, is called by every job.
         programs = hints.programs_not_found(hints.last_words(outcome))
+        words = re.split(r"[\s;|&()<>]+", text)
         is_straight = not re.search(r"\b(if|case|while|until)\b|\|\|", text)
-        lack = next((one for one in programs if one in text.split() and is_straight), None)
+        lack = next((one for one in programs if one in words and is_straight), None)
     return lack and (internals.software.named_by(job), lack)

@@ -60,7 +60,7 @@ def test_the_user_decides(project, resources, settings, flags, jobs):
     "flags", [(), pytest.param(("--keep-going", "--retries", 1), marks=pytest.mark.slow)]
 )
 def test_a_broken_rule_costs_only_its_scouts(project, flags):
-    project.write(fan(60, "no-such-tool {wildcards.n} >{output}"))
+    project.write(fan(60, "no-such-tool; touch {output}"))
     output = project.run("--jobs", 60, *flags, succeeds=False)
     assert len(project.ads()) == (10 if flags else 5)
     assert output.count("Error in rule") == 1

@@ -12,11 +12,12 @@ from pathlib import Path
 from condorctl_core import Outcome, Run
 from condorctl_core.errors import TaskError
 from condorctl_core.files.snapshot import fingerprint
+from condorctl_core.model import scouts
 from condorctl_core.model.records import RuleRecord
+from condorctl_core.model.scouts import Pack, Scouting
 from condorctl_core.text import counted, printable
-from snakemake_executor_plugin_condorssh import hints, internals, resources, scouts
+from snakemake_executor_plugin_condorssh import hints, internals, resources
 from snakemake_executor_plugin_condorssh.internals import Job, Rule, Workflow
-from snakemake_executor_plugin_condorssh.scouts import Pack, Scouting
 
 _LOOK_AGAIN_SECONDS = 1
 _NEVER_PACKED_UNASKED = re.compile(r"gpu|gres|^checkpoint_", re.IGNORECASE)

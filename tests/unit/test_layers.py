@@ -70,6 +70,7 @@ FOR_THE_PLUGIN = {
         "run.overview",
         "model.job",
         "model.records",
+        "model.scouts",
         "report.summary",
         "pool_files.catalog",
     ),

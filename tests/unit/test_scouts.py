@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from condorctl_core import Request, Task
 from condorctl_core.files.snapshot import Snapshot, StoredFile
 from condorctl_core.model.records import Attempt
+from condorctl_core.model.scouts import Scouting, plan_pack
 from condorctl_core.run.machine.actions import ToPlan
 from condorctl_core.run.prepared_task import PreparedTask
 from condorctl_core.run.workers.sending import packs
 from condorctl_core.units import MB
-from snakemake_executor_plugin_condorssh.scouts import Scouting, plan_pack
 
 
 @pytest.mark.parametrize(

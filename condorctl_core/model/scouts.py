@@ -1,6 +1,6 @@
 """Decides how many jobs of a rule go first, when the rest follow, and how many share a job.
 
-It knows no clock and nothing of Snakemake; selection.py asks it.
+It knows no clock and nothing of Snakemake; a front end asks it.
 """
 
 import math

@@ -3,9 +3,8 @@
 import inspect
 import os
 import posixpath
-import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,7 +17,6 @@ from condorctl_core.cli.options import (
     MemoryOption,
     RuntimeOption,
     SubmitOptions,
-    amount,
 )
 from condorctl_core.errors import TaskError
 
@@ -26,8 +24,6 @@ if TYPE_CHECKING:
     from condorctl_core.config import Config
     from condorctl_core.jobs.description import Description
     from condorctl_core.task import Request, Software
-
-_EMAIL = re.compile(r"[\w.+%-]+@[\w.-]+", re.ASCII)
 
 Texts = list[str] | None
 
@@ -111,17 +107,20 @@ class JobOptions:
 
     def description(self, outputs: Sequence[str], config: "Config") -> "Description":
         from condorctl_core.jobs.description import Description
+        from condorctl_core.jobs.resources import Resources, variables
 
         self._check_combinations()
+        given = {field.name: getattr(self, field.name) for field in fields(Resources)}
+        request = Resources(**given).request()
         return Description(
             script=self.script,
             arguments=self.arguments or (),
             name=self.job_name,
             inputs=self.inputs or (),
             outputs=outputs,
-            environment=dict(map(_variable, self.environment or ())),
-            request=self._request(),
-            software=self._software(),
+            environment=variables(self.environment or ()),
+            request=request,
+            software=self._software(request),
             container=self.container,
             checkpoint_exit_code=self.checkpoint_exit_code,
             checkpoint_files=self.checkpoint_files or (),
@@ -142,17 +141,10 @@ class JobOptions:
             "--checkpoint-exit-code needs --checkpoint-file, to name what is saved.": (
                 self.checkpoint_exit_code and not (is_in_place or self.checkpoint_files)
             ),
-            "--gpus 0 contradicts the other GPU options. Remove it.": (
-                self.gpus == 0 and self._names_a_card
-            ),
         }
         for problem, applies in problems.items():
             if applies:
                 raise TaskError(problem)
-
-    @property
-    def _names_a_card(self) -> bool:
-        return bool(self.gpu_model or self.gpu_memory or self.gpu_capability)
 
     def _remote_folder(self, is_local: bool) -> str | None:
         if self.remote_dir is not None or not self.no_transfer:
@@ -162,55 +154,12 @@ class JobOptions:
         is_on_the_pool = self.script.startswith("/") and not os.path.exists(self.script)
         return posixpath.dirname(self.script) if is_on_the_pool else "~"
 
-    def _request(self) -> "Request":
-        from condorctl_core.task import GpuRequest, Request
-
-        models = (model.strip() for text in self.gpu_model or () for model in text.split(","))
-        return Request(
-            cpus=self.cpus or 1,
-            memory_mb=amount("--memory", self.memory),
-            disk_mb=amount("--disk", self.disk),
-            runtime_seconds=amount("--runtime", self.runtime),
-            gpus=GpuRequest(
-                count=self.gpus or int(self._names_a_card),
-                models=tuple(filter(None, models)),
-                memory_mb=amount("--gpu-memory", self.gpu_memory),
-                capability=self.gpu_capability,
-                auto_target=not self.no_auto_target,
-            ),
-            machine=self.platform,
-            submit_commands=self._submit_commands(),
-        )
-
-    def _submit_commands(self) -> dict[str, str]:
-        from condorctl_core.condor.commands import merge, user_commands
-
-        layers = [{"requirements": condition} for condition in self.requirements or ()]
-        layers.append({"rank": self.rank} if self.rank else {})
-        if self.notify is not None:
-            if not _EMAIL.fullmatch(self.notify):
-                raise typer.BadParameter(f"{self.notify!r} is no address.", param_hint="--notify")
-            layers.append({"notify_user": self.notify, "notification": "Complete"})
-        for setting in self.settings or ():
-            key, has_value, value = setting.partition("=")
-            if not has_value:
-                raise typer.BadParameter(f"write {setting!r} as KEY=VALUE.", param_hint="--set")
-            layers.append({key: value})
-        return merge(*(user_commands({}, layer) for layer in layers))
-
-    def _software(self) -> tuple["Software", ...]:
+    def _software(self, request: "Request") -> tuple["Software", ...]:
         if self.conda is None:
             return ()
         from condorctl_core.software.conda import CondaEnvironment
 
-        return (CondaEnvironment.from_file(self.conda, cuda=bool(self._request().gpus.count)),)
-
-
-def _variable(text: str) -> tuple[str, str]:
-    name, has_value, value = text.partition("=")
-    if not has_value and name not in os.environ:
-        raise TaskError(f"--env {name!r} is not set here. Set it, or write --env NAME=VALUE.")
-    return name, value if has_value else os.environ[name]
+        return (CondaEnvironment.from_file(self.conda, cuda=bool(request.gpus.count)),)
 
 
 def with_job_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,6 +1,7 @@
 """`--condorssh-detach`: turns the jobs that are left into the steps of a DAG."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter
 
@@ -10,13 +11,14 @@ from condorctl_core import Run
 from condorctl_core.errors import SubmitError, TaskError
 from condorctl_core.run.dag.step import Step, Throttle
 from condorctl_core.software.commands import CODE
-from condorctl_core.task import Task
+from condorctl_core.task import Request, Task
 from condorctl_core.text import counted, printable, some_of
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.expendable import is_used_only_by
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.render.task import Renderer, Rendering, members_of
 from snakemake_executor_plugin_condorssh.reporter import Reporter
+from snakemake_executor_plugin_condorssh.selection import Selection
 from snakemake_executor_plugin_condorssh.spare_copies import OldOutputs
 
 _BEHIND_OTHERS = "needs a job that waits"
@@ -38,6 +40,7 @@ class Plan:
     `guessing` are rules that get the pool's default memory in place of Snakemake's guess.
     """
 
+    with_pack: Callable[[Job, Request], Request]
     steps: dict[Job, Step] = field(default_factory=dict)
     renderings: list[Rendering] = field(default_factory=list)
     waiting: dict[Job, str] = field(default_factory=dict)
@@ -58,12 +61,14 @@ class Plan:
         return "\n".join(["These wait for the next call:", *lines]) if lines else ""
 
 
-def detach(workflow: Workflow, run: Run, renderer: Renderer, reporter: Reporter) -> None:
+def detach(
+    workflow: Workflow, run: Run, renderer: Renderer, reporter: Reporter, selection: Selection
+) -> None:
     """No old output of the remaining jobs may pass for a new one, unless none is handed over."""
     graph, old_outputs = internals.dag.remaining_graph(workflow), OldOutputs()
     may_have_started = False
     try:
-        plan = _make_plan(workflow, renderer, graph, old_outputs)
+        plan = _make_plan(workflow, renderer, selection, graph, old_outputs)
         _announce(plan, reporter)
         may_have_started = bool(plan.steps)
         if plan.steps:
@@ -111,9 +116,13 @@ def how_to_follow(run_id: str) -> str:
 
 
 def _make_plan(
-    workflow: Workflow, renderer: Renderer, parents: dict[Job, set[Job]], old_outputs: OldOutputs
+    workflow: Workflow,
+    renderer: Renderer,
+    selection: Selection,
+    parents: dict[Job, set[Job]],
+    old_outputs: OldOutputs,
 ) -> Plan:
-    plan = Plan()
+    plan = Plan(selection.with_pack)
     order = list(TopologicalSorter(parents).static_order())
     for job in order:
         if reason := _obstacle(workflow, renderer, job, parents[job], plan):
@@ -126,6 +135,7 @@ def _make_plan(
     renderer.clear_outputs(members)
 
     renderer.refresh()
+    selection.plan_dag(candidates, may_decide=renderer.project.config.scouts)
     limits = internals.scheduler.resource_limits(workflow)
     for job in candidates:
         try:
@@ -229,7 +239,8 @@ def _render(renderer: Renderer, job: Job, plan: Plan) -> Rendering:
     if is_opaque or any(internals.jobs.UNKNOWN in script for script in scripts):
         raise _MustWaitError(_GUESSES_MATTER)
     plan.guessing.update(member.rule.name for member in guessing)
-    return rendering
+    request = plan.with_pack(job, rendering.task.request)
+    return replace(rendering, task=replace(rendering.task, request=request))
 
 
 def _throttle(job: Job, limits: dict[str, int]) -> Throttle | None:

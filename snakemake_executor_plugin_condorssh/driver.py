@@ -121,7 +121,7 @@ class Driver:
                 steering = Steering(self._workflow, self._can_adopt, holds_back=is_detaching)
                 if (all_went_well := steering.schedule(run_scheduler)) is not None:
                     return all_went_well
-                detach(self._workflow, run, renderer, self._reporter)
+                detach(self._workflow, run, renderer, self._reporter, self._selection)
                 is_success = internals.scheduler.ended_well(self._workflow)
                 self._end(lambda run: run.close(completed=True))
         finally:
@@ -298,9 +298,8 @@ class Driver:
         more_to_come = bool(self._unstarted) or any(
             one.rule.is_checkpoint for one in rendering.members
         )
-        request = replace(rendering.task.request, more_to_come=more_to_come)
-        if (pack := self._selection.pack_of(job)) and not request.gpus.count:
-            request = replace(request, pack=pack.size, pack_seconds=pack.seconds)
+        request = self._selection.with_pack(job, rendering.task.request)
+        request = replace(request, more_to_come=more_to_come)
         version = "" if job.is_group() else rule_version(job.rule)
         return replace(rendering, task=replace(rendering.task, request=request, version=version))
 

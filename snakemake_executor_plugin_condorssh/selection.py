@@ -6,10 +6,11 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from condorctl_core import Outcome, Run
+from condorctl_core import Outcome, Request, Run
 from condorctl_core.errors import TaskError
 from condorctl_core.files.snapshot import fingerprint
 from condorctl_core.model import scouts
@@ -59,8 +60,20 @@ class Selection:
         if internals.has(internals.Feature.STEERING):
             internals.scheduler.steer_selection(self._workflow, self._select, self._frees_its_place)
 
-    def pack_of(self, job: Job) -> Pack | None:
-        return self._packs.get(job)
+    def plan_dag(self, jobs: Iterable[Job], may_decide: bool) -> None:
+        """A DAG has no scouts, so it packs only what the journal knows."""
+        self._may_decide = lambda: may_decide
+        by_rule = defaultdict[str, list[Job]](list)
+        for job in (job for job in jobs if not job.is_group()):
+            by_rule[job.name].append(job)
+        for own in by_rule.values():
+            if (plan := self._plan(own)).size > 1 and plan.seconds:
+                self._packs |= dict.fromkeys(own, plan)
+
+    def with_pack(self, job: Job, request: Request) -> Request:
+        if (pack := self._packs.get(job)) and not request.gpus.count:
+            return replace(request, pack=pack.size, pack_seconds=pack.seconds)
+        return request
 
     def note_outcome(self, job: Job, outcome: Outcome) -> None:
         if outcome.failure and not job.is_group() and job.name in self._scouting:

@@ -1,6 +1,7 @@
 """The state of a DAG's nodes, as the events of their jobs and of dag/node.sh tell it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from condorctl_core.model.events import Event
@@ -9,12 +10,16 @@ from condorctl_core.model.records import Ad, JobId
 
 # From HTCondor 25.11 on, a submit event has the second form.
 _NODE = re.compile(r'(?:DAG Node: |\bDAGNodeName = ")\w*_([0-9a-f]{16})\b')
-_IS_OVER = re.compile(r"condorssh: ([0-9a-f]{16}) is over after (\d{1,9}) retries")
+_IS_OVER = re.compile(
+    r"condorssh: ([0-9a-f]{16}) is over after (\d{1,9}) retries"
+    r"(?:, with exit code (\d{1,9}) in ([0-9a-f]{16}))?"
+)
+_PACKS = re.compile(r"condorssh: ([0-9a-f]{16}) packs((?: [0-9a-f]{16})+)")
 
 
 @dataclass
 class Node:
-    """`job_id` and `latest` are those of its latest job."""
+    """`job_id` and `latest` are those of its latest job. A `pack` has the first try at its task."""
 
     job_id: JobId | None = None
     latest: Progress | None = None
@@ -22,6 +27,8 @@ class Node:
     is_over: bool = False
     retries: int = 0
     was_looked_up: bool = False
+    pack: "Node | None" = None
+    members: Sequence[str] = ()
 
 
 class DagLog:
@@ -38,7 +45,15 @@ class DagLog:
         if over := _IS_OVER.fullmatch(event.title):
             node = self.node(over[1])
             node.is_over, node.retries = True, int(over[2])
+            if over[4]:
+                self._end_in_pack(node, self.node(over[4]), int(over[3]))
             return over[1]
+        if packs := _PACKS.fullmatch(event.title):
+            pack = self.node(packs[1])
+            pack.members = packs[2].split()
+            for member in pack.members:
+                self.node(member).pack = pack
+            return packs[1]
         if event.code == SUBMIT:
             self._note_submission(event)
         name = self._names.get(event.job_id)
@@ -71,6 +86,10 @@ class DagLog:
     def node(self, name: str) -> Node:
         return self.nodes.setdefault(name, Node())
 
+    def job_id(self, name: str, dag_has_ended: bool) -> JobId | None:
+        node = self.node(name)
+        return (node if dag_has_ended else self._current(node)).job_id
+
     def is_in_doubt(self, name: str, dag_has_ended: bool) -> bool:
         """Whether the node is over, and only the queue or the history can tell how."""
         node = self.node(name)
@@ -82,13 +101,24 @@ class DagLog:
         if self.is_in_doubt(name, dag_has_ended):
             return Progress(State.BLOCKED)
         if not (node.is_over or dag_has_ended):
-            return node.latest if node.latest and not node.has_left else Progress(State.BLOCKED)
+            own = self._current(node)
+            return own.latest if own.latest and not own.has_left else Progress(State.BLOCKED)
         latest = replace(node.latest or Progress(), retries=node.retries)
         if node.has_left:
             return latest
         if self._may_have_ended_unseen(node, dag_has_ended):
             return replace(latest, state=State.LOST)
         return replace(latest, state=State.REMOVED if node.latest else State.SKIPPED)
+
+    def _current(self, node: Node) -> Node:
+        """Its pack, for as long as that is in the queue."""
+        pack = node.pack
+        return pack if pack and not (node.latest or node.is_over or pack.has_left) else node
+
+    def _end_in_pack(self, node: Node, pack: Node, exit_code: int) -> None:
+        if pack.latest:
+            node.job_id, node.has_left = pack.job_id, True
+            node.latest = replace(pack.latest.copy(), state=State.EXITED, exit_code=exit_code)
 
     def _may_have_ended_unseen(self, node: Node, dag_has_ended: bool) -> bool:
         is_whole = self._dagman is not None and not self.has_gaps

@@ -82,6 +82,8 @@ job_withdraw() {
   for job; do echo "jobs/$job/counts" "jobs/$job/job.sub"; done | SHELL=/bin/sh split -l 1000 --filter='rm -f -- $(cat)'
 }
 
+# The packs of a DAG that have not run go with DAGMan's own job, whose folder lists them.
 job_delete() {
-  cd jobs && rm -rf -- "$@" && cd ..
+  # shellcheck disable=SC2046 # generated names
+  cd jobs && rm -rf -- $(for job; do ! [ -f "$job/packs" ] || cat "$job/packs"; done) "$@" && cd ..
 }

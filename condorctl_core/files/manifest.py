@@ -343,7 +343,8 @@ class _Writer:
 
 
 def _watching(snapshot: Snapshot, view: View, absent: list[str]) -> list[str]:
-    lists = [f". {outline.list_path}" for outline in snapshot.outlines]
+    lists = [" ".join(["take_lineage", *snapshot.lineages])] * bool(snapshot.lineages)
+    lists += [f". {outline.list_path}" for outline in snapshot.outlines]
     return [
         f"_is_watching=1 _by_product_bytes={view.by_product_bytes}",
         f"_is_searching={'1' * view.is_searching} _keeps_leftovers={'1' * view.keeps_leftovers}",
@@ -352,7 +353,7 @@ def _watching(snapshot: Snapshot, view: View, absent: list[str]) -> list[str]:
         *_table("_guessed", dict.fromkeys(view.guessed, "1")),
         *_table("_renewable", dict.fromkeys(view.renewable, "1")),
         *_table("_open_folders", {f"/{path}/": "1" for path in view.open_folders}),
-        _function("task_outlines", ["take_lineage"] * (snapshot.offers is not None) + lists),
+        _function("task_outlines", lists),
     ]
 
 

@@ -79,11 +79,11 @@ pass_on_file() {
 
 # make_offers PATH NAME...: also tells node.sh how the task ended. No verdict means a node's fault.
 make_offers() {
-  local _kind _detail _path _owner _verdict=succeeded
+  local _kind _detail _path _owner _verdict=succeeded _code=$_status
   local -A _offers=()
   for (( ; $#; )); do _offers[$1]=$2 && shift 2; done
   if ((_status == 0 && ${#_offers[@]})); then
-    mkdir out/offers || return
+    [[ -d out/offers ]] || mkdir out/offers || return
     # a.bai goes with a.bam, and not with a.log.
     for _path in "${!_offers[@]}"; do [[ $_path == . ]] || _stems[${_path%.*}]=$_path; done
     while IFS= read -rd '' _kind && IFS= read -rd '' _detail && IFS= read -rd '' _path; do
@@ -100,8 +100,9 @@ make_offers() {
     _verdict=misled
     echo 'It needs a file that its rule does not declare. The call that collects it runs it again.' >&2
   fi
-  for _path in "${!_offers[@]}"; do [[ -f $_root/$_path || -d $_root/$_path ]] || _verdict=failed _job_status=$((_status ? _status : 1)); done
-  [[ $_stopped ]] || echo "$_verdict" >out/verdict
+  for _path in "${!_offers[@]}"; do [[ -f $_root/$_path || -d $_root/$_path ]] || _verdict=failed _code=$((_status ? _status : 1)); done
+  ((_job_status != 0)) || _job_status=$_code
+  [[ $_stopped ]] || echo "$_verdict $_code" >"${_result%.result}-verdict"
 }
 
 ### The job that takes
@@ -132,8 +133,8 @@ take() {
         _made=made/${_digest::1}/$_digest _mode=${_detail%%:*} _time=${_detail#*:*:}
         # Inside a folder, files keep their own times.
         [[ $_path == "$2"/* ]] || _time=$_made_time
-        # A file that cannot be read could not be copied to its next place.
-        if [[ -e $_made ]] && ((8#$_mode & 8#400)); then
+        # A file that cannot be read could not be copied to its next place, and a pack's trees are deleted.
+        if [[ -e $_made && ! $_is_packed ]] && ((8#$_mode & 8#400)); then
           place mv "$_made" "$_mode" "${_time%:*}" "$_target" && _placed[$_digest]=$_target
         else
           place cp "${_placed[$_digest]-$_made}" "$_mode" "${_time%:*}" "$_target"
@@ -143,9 +144,9 @@ take() {
   done <"made/offer-$1"
 }
 
-# Puts stand-ins where earlier jobs have left files. Each of many parents gets a share of the time.
+# take_lineage OFFER...: puts stand-ins where earlier jobs have left files. Each parent gets a share.
 take_lineage() {
-  local _lists=("$_scratch"/made/offer-lineage-*) _list _left _kind _detail _path _spare_bytes=$((20 << 20))
+  local _lists=("${@/#/"$_scratch"/made/offer-}") _list _left _kind _detail _path _spare_bytes=$((20 << 20))
   local _inherited=() _programs=()
   local -A _seen=()
   for _list in "${_lists[@]}"; do
@@ -184,5 +185,5 @@ inherit() {
   esac && outlined "$_kind" "$3"
 }
 
-_lineage=()
-declare -A _placed=() _temporary=()
+_is_in_dag=1
+declare -A _placed=()

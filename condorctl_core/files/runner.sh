@@ -26,7 +26,7 @@ _locale=${LC_ALL-}
 export LC_ALL=C
 export PATH=${PATH%:.}:/usr/local/bin:/usr/bin:/bin LANG=${LANG:-C.UTF-8}
 shopt -s nullglob dotglob
-_scratch=$PWD _job_status=0 _stopped='' _groups=() _checkpoint_paths=() _is_packed='' _is_over='' _swept=0 _sent=0
+_scratch=$PWD _job_status=0 _stopped='' _groups=() _checkpoint_paths=() _is_packed='' _is_in_dag='' _is_over='' _swept=0 _sent=0
 _files=() _file_paths=() _file_results=() _file_digests=() _endings=()
 _pack_seconds=0 _task_seconds=0 _pack_began='' # a pack's manifest sets the limits
 _chunk=1000        # names on one command line
@@ -531,7 +531,7 @@ hand_back() {
     IFS= read -rd '' _text <"$_usage"
     record usage "$_text" "${_usage##*/}"
   done
-  [[ $_is_packed ]] || { list_noted_files && task_offers; }
+  [[ $_is_packed && ! $_is_in_dag ]] || { list_noted_files && task_offers; }
 }
 
 # Under DAGMan, the manifest replaces this.
@@ -585,8 +585,8 @@ run_task() {
   local _status=1 _workdir _outputs _logs _patterns _watched_logs=() _name
   local _checkpoint_code='' _checkpoint_paths=() _is_restored='' _is_torn='' _keeps_leftovers=''
   local _stragglers=() _is_watching='' _absent=() _guarded=0 _watched=() _is_blind='' _is_misled='' _by_product_bytes=0
-  local _links=() _link_targets='' _given_folders=() _unreturned=() _is_searching=''
-  local -A _given=() _needed=() _guessed=() _renewable=() _holders=() _open_folders=()
+  local _links=() _link_targets='' _given_folders=() _unreturned=() _is_searching='' _lineage=()
+  local -A _given=() _needed=() _guessed=() _renewable=() _holders=() _open_folders=() _temporary=()
   [[ ! $_stopped ]] || return
   now
   record start "$_now" "$_root"

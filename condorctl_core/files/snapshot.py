@@ -78,7 +78,8 @@ class PackedOutline:
 @dataclass(frozen=True)
 class Snapshot:
     """In a DAG, `offers` names the outputs that later jobs wait for, by their paths. The path "."
-    stands for the names of all that this job and those before it have made."""
+    stands for the names of all that this job and those before it have made, and `lineages` are
+    such offers of its parents."""
 
     task: Task
     entries: Mapping[str, Entry]
@@ -86,6 +87,7 @@ class Snapshot:
     image: StoredFile | PoolFile | None
     offers: Mapping[str, str] | None = None
     outlines: tuple[PackedOutline, ...] = ()
+    lineages: tuple[str, ...] = ()
 
     @property
     def input_bytes(self) -> int:

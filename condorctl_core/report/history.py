@@ -3,7 +3,7 @@
 import enum
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -110,9 +110,18 @@ def has_open_nodes(journal: Journal, run_id: str) -> bool:
     return any(one.is_open and one.dagman for one in _records(journal, run_id))
 
 
+def _with_packs_joined(jobs: Iterable[Job]) -> Iterable[Job]:
+    """In a DAG, each task of a pack is on record as a job of its own."""
+    joined: dict[object, Job] = {}
+    for job in jobs:
+        name = (job.dagman, job.record.job_id, job.progress.exit_code) if job.dagman else job.id
+        joined.setdefault(name, replace(job, tasks=[])).tasks += job.tasks
+    return joined.values()
+
+
 def make_history(run: RunRecord, jobs: Iterable[Job], now: float = 0) -> History:
     jobs = [job for job in jobs if job.record.job_id and job.tasks and not job.is_dagman]
-    jobs.sort(key=lambda job: job.record.created)
+    jobs = sorted(_with_packs_joined(jobs), key=lambda job: job.record.created)
     # With late materialization, only a batch's first job is logged when it is submitted.
     submitted: dict[str, float] = {}
     for job in jobs:

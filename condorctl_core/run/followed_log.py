@@ -43,7 +43,7 @@ class FollowedLog:
                 apply_to_unmade(event, job_id.proc, self.jobs[job_id].progress)
             return [self.jobs[job_id] for job_id in own]
         if node := self.dag.apply(event):
-            self.news.add(node)
+            self.news.update([node], self.dag.node(node).members)
         elif job := self.jobs.get(event.job_id):
             job.progress.apply(event)
             return [job]
@@ -73,7 +73,7 @@ class FollowedLog:
             if hold and job.progress.state is State.BLOCKED:
                 job.progress = Progress(State.HELD, hold=hold)
             job.left_the_queue = (node.is_over or has_ended) and not is_in_doubt
-            job.record.cluster, job.record.proc = node.job_id or (None, None)
+            job.record.cluster, job.record.proc = self.dag.job_id(job.id, has_ended) or (None, None)
         return changed
 
     def _dagman_hold(self) -> Hold | None:

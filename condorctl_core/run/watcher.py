@@ -198,7 +198,7 @@ def constraints(jobs: Sequence[Job]) -> Iterator[str]:
     """Together they select these jobs, and no later job that got one of their ids."""
     for start in range(0, len(jobs), _IDS_PER_QUERY):
         some = jobs[start : start + _IDS_PER_QUERY]
-        ids = any_of(job.record.job_id for job in some if job.record.job_id and not job.dagman)
+        ids = any_of(job.record.job_id for job in some if job.record.job_id)
         nodes = ",".join(f'"{job.id}"' for job in some if job.dagman)
         either = filter(None, [ids, nodes and f"member({JOB_ATTRIBUTE}, {{{nodes}}})"])
         yield f"({selection(some)}) && ({' || '.join(either)})"

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from support.dags import await_dagman, detach, nodes
 from support.workflow import GATED, NEEDS_300_MB, TIGHT
 
 
@@ -120,3 +121,14 @@ def test_a_rule_starts_with_the_memory_that_it_needed_until_its_request_changes(
     assert "last time" not in project.run("--forceall", "--set-resources", "short:mem_mb=333")
     first, grown, remembered, chosen = (ad["RequestMemory"] for ad in project.ads())
     assert (first, remembered, chosen) == (200, grown, 333)
+
+
+@pytest.mark.slow
+def test_a_dag_teaches_and_uses_what_memory_a_rule_needs(project):
+    project.write(fan(1, f"{NEEDS_300_MB}; touch {{output}}", f"mem_mb=200, {TIGHT}"))
+    for flags in (), ("--forceall",):
+        _, output = detach(project, *flags)
+        await_dagman(project)
+        project.run()
+    assert "starts with what it needed last time" in output
+    assert [ad.get("NumHolds", 0) for ad in nodes(project)] == [1, 0]

@@ -62,6 +62,28 @@ def test_any_other_log_never_says_that_a_node_did_not_run(text, spoil):
     assert (log.node(FIRST).job_id.cluster, log.progress(FIRST, True).exit_code) == (9, 0)
 
 
+def test_the_members_of_a_pack_are_where_it_is_and_end_by_themselves(text):
+    def event(words):
+        return f"008 (0.0.0) 2026-03-01 12:00:00 condorssh: {words}\n...\n"
+
+    failed, unstarted = "00000000000000d4", "00000000000000e5"
+    start = event(f"{FIRST} packs {failed} {unstarted}")
+    running = read(start + text[: text.index("005 (")])
+    assert running.progress(failed, False).state is State.RUNNING
+    assert running.job_id(failed, False) == running.node(FIRST).job_id
+
+    log = read(
+        start + text + event(f"{failed} is over after 0 retries, with exit code 3 in {FIRST}")
+    )
+    assert (log.progress(failed, False).exit_code, log.progress(FIRST, True).exit_code) == (3, 0)
+    assert log.job_id(failed, False) == log.node(FIRST).job_id
+    assert (log.progress(unstarted, False).state, log.job_id(unstarted, False)) == (
+        State.BLOCKED,
+        None,
+    )
+    assert log.progress(unstarted, True).state is State.SKIPPED
+
+
 def test_a_node_that_is_over_without_events_is_looked_up_at_once():
     log = read(FIRST_IS_OVER)
     assert log.is_in_doubt(FIRST, False)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib import resources
 
@@ -10,26 +10,34 @@ from condorctl_core.access_point import in_workdir, words
 from condorctl_core.condor import submit
 from condorctl_core.errors import RemoteError, SubmitError, TaskError
 from condorctl_core.files import tars
-from condorctl_core.files.snapshot import Awaited
+from condorctl_core.files.snapshot import Awaited, Snapshot
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
-from condorctl_core.model.records import Attempt, JobRecord, Record, TaskRecord
+from condorctl_core.model.records import Attempt, JobRecord, Record, RuleRecord, TaskRecord
 from condorctl_core.run import remains
 from condorctl_core.run.context import Context, new_id
-from condorctl_core.run.dag import text
+from condorctl_core.run.dag import packing, text
 from condorctl_core.run.dag.recognition import note_awaited_inputs
 from condorctl_core.run.dag.step import Step
+from condorctl_core.run.machine import learning
+from condorctl_core.run.machine.actions import ToPlan
 from condorctl_core.run.prepared_job import Predecessor, PreparedJob, prepare_job
 from condorctl_core.run.prepared_task import Maker, PreparedTask, Preparer
 from condorctl_core.run.staging import new_job, stage, upload
 from condorctl_core.run.workers.closing import delete_folders
 from condorctl_core.run.workers.crew import Crew
+from condorctl_core.run.workers.sending import packs
 from condorctl_core.ssh.session import Payload
 from condorctl_core.task import Task, TaskOutput
 from condorctl_core.text import printable
 
 _JOBS_PER_REQUEST = 500
+_PACKS_PER_REQUEST = 20
 _MOST_TRIAL_SUBMISSIONS = 50
+_SCRIPT = (
+    *("files/store.sh", "files/job_folders.sh", "files/remains.sh"),
+    *("run/dag/packs.sh", "run/dag/node.sh"),
+)
 
 
 class Handover:
@@ -60,6 +68,12 @@ class Handover:
         self._offers: dict[Task, dict[str, str]] = {step.task: {} for step in steps}
         self._takers: dict[Task, set[str]] = {step.task: set() for step in steps}
         self._tried: set[object] = set()
+        self._rules = {
+            rule.name: rule
+            for rule in context.journal.find(RuleRecord, project=context.run.project)
+        }
+        self._plans: list[ToPlan] = []
+        self._packs: dict[str, list[str]] = {}
 
     def hand_over(self, max_jobs: int | None, keep_going: bool) -> str:
         """Gives DAGMan's job id. If this fails, nothing has started."""
@@ -74,6 +88,7 @@ class Handover:
         try:
             for start in range(0, len(ids), _JOBS_PER_REQUEST):
                 self._send(dict(map(self._job, ids[start : start + _JOBS_PER_REQUEST])))
+            self._send_packs(keep_going)
             self._submit(max_jobs, keep_going)
         except (TaskError, SubmitError):
             self._withdraw()
@@ -104,15 +119,34 @@ class Handover:
         for path in step.expendable:
             self._offers[step.task][path] = Awaited(prepared.key, path).offer
         for parent in step.parents() if step.task.view else ():
-            offer = self._offers[parent]["."] = f"lineage-{self._ids[parent]}"
+            offer = self._offers[parent]["."] = self._lineage(parent)
             self._takers[parent].add(f"{job} {offer}\n")
+
+    def _lineage(self, task: Task) -> str:
+        return f"lineage-{self._ids[task]}"
+
+    def _snapshot(self, step: Step) -> Snapshot:
+        lineages = tuple(sorted(map(self._lineage, step.parents())))
+        own = self._prepared[step.task].snapshot
+        return replace(own, offers=self._offers[step.task], lineages=lineages)
+
+    def _plan(self, step: Step) -> ToPlan:
+        task, prepared = step.task, self._prepared[step.task]
+        attempt = learning.remembered(self._rules.get(task.name), task, self._context.config)
+        if attempt != Attempt():
+            self._context.warn_once(f"{task.name} remembered", learning.notice(task, attempt))
+        self._plans.append(
+            ToPlan(len(self._plans), prepared, attempt, None, self._predecessor(prepared))
+        )
+        return self._plans[-1]
 
     def _job(self, job_id: str) -> tuple[Job, PreparedJob]:
         context, step = self._context, self._steps[job_id]
-        prepared = self._prepared[step.task]
+        plan = self._plan(step)
+        prepared = plan.prepared
         with _naming(step.task):
-            one = self._prepared_job(job_id, step, prepared)
-        job = new_job(context, [prepared], Attempt(), one)
+            one = self._prepared_job(job_id, step, plan)
+        job = new_job(context, [prepared], plan.attempt, one)
         job.record.dagman, job.record.log = self._dagman.id, self._dagman.log
         job.record.parents = [self._ids[parent] for parent in step.parents()]
         job.tasks[0].expendable = list(step.expendable)
@@ -120,9 +154,8 @@ class Handover:
         self._jobs.append(job)
         return job, one
 
-    def _prepared_job(self, job_id: str, step: Step, prepared: PreparedTask) -> PreparedJob:
-        config, run_id = self._context.config, self._context.run.id
-        first = replace(prepared.snapshot, offers=self._offers[step.task])
+    def _prepared_job(self, job_id: str, step: Step, plan: ToPlan) -> PreparedJob:
+        config, first = self._context.config, self._snapshot(step)
         files = {
             "counts": b"0 0\n",
             "takers": "".join(sorted(self._takers[step.task])).encode(),
@@ -132,18 +165,59 @@ class Handover:
         if step.expendable:
             offers = (self._offers[step.task][path] for path in step.expendable)
             files["expendable"] = "".join(f"{offer}\n" for offer in offers).encode()
-        ready, previous, earlier = [], None, self._predecessor(prepared)
+        ready, previous = [], None
         for number, task in enumerate((step.task, *step.retries)):
             if task is previous:
                 continue
-            one = prepare_job([first.for_rebuilt(task)], Attempt(), config, job_id, earlier)
-            submit_text = text.node_text(one, task.request, config, run_id)
-            files[f"try-{number}/manifest.tar"] = one.folder_files.pop("manifest.tar")
-            files[f"try-{number}/job.sub"] = submit_text.encode()
+            snapshots = [first.for_rebuilt(task)]
+            one = prepare_job(snapshots, plan.attempt, config, job_id, plan.predecessor)
+            files |= self._files_of_a_try(number, one, task)
             ready.append(one)
             previous = task
         ready[0].folder_files |= files
         return ready[0]
+
+    def _files_of_a_try(self, number: int, job: PreparedJob, task: Task) -> dict[str, bytes]:
+        submit_text = text.node_text(job, task.request, self._context.config, self._context.run.id)
+        return {
+            f"try-{number}/manifest.tar": job.folder_files.pop("manifest.tar"),
+            f"try-{number}/job.sub": submit_text.encode(),
+        }
+
+    def _send_packs(self, keep_going: bool) -> None:
+        """Their files are in the store by now, since each member has a job of its own too."""
+        context, ids, steps = self._context, list(self._steps), list(self._steps.values())
+        groups = packing.companions(steps, keep_going)
+        found = (pack for group in groups for pack in packs([self._plans[at] for at in group]))
+        planned = [(new_id(), pack) for pack in found if len(pack) > 1]
+        if not planned:
+            return
+        listing = "".join(f"{name}\n" for name, _ in planned).encode()
+        archive = tars.archive({paths.in_job(self._dagman.id, "packs"): listing})
+        request = words("receive_jobs", paths.event_log(context.run.id))
+        context.access_point.call(in_workdir(request), Payload.of(archive))
+        for start in range(0, len(planned), _PACKS_PER_REQUEST):
+            ready = []
+            for name, pack in planned[start : start + _PACKS_PER_REQUEST]:
+                members = {ids[one.number]: steps[one.number] for one in pack}
+                # Tasks that cannot share a job, as for URLs of one name, run alone.
+                with suppress(TaskError):
+                    ready.append(self._prepared_pack(name, members, pack[0].attempt))
+                    self._packs[name] = list(members)
+            if ready:
+                stage(context, ready)
+                self._run_preparations(ready)
+
+    def _prepared_pack(self, name: str, members: dict[str, Step], attempt: Attempt) -> PreparedJob:
+        snapshots = list(map(self._snapshot, members.values()))
+        job = prepare_job(snapshots, attempt, self._context.config, name)
+        files = self._files_of_a_try(0, job, snapshots[0].task)
+        job.folder_files |= files | {"members": packing.members_text(members)}
+        return job
+
+    def _run_preparations(self, jobs: Sequence[PreparedJob]) -> None:
+        if preparations := [step for one in jobs for step in one.preparations]:
+            self._context.access_point.call(in_workdir(*preparations))
 
     def _send(self, jobs: dict[Job, PreparedJob]) -> None:
         context, ready = self._context, list(jobs.values())
@@ -160,8 +234,7 @@ class Handover:
         for digest in upload(context, self._crew.store_limit, ready, uploads):
             name = printable(str(uploads[digest].origin))
             raise TaskError(f"{name} changed while it was sent. Try again once it is complete.")
-        if preparations := [step for one in ready for step in one.preparations]:
-            context.access_point.call(in_workdir(*preparations))
+        self._run_preparations(ready)
         resumed = remains.pass_on(context, ready)
         for job, one in jobs.items():
             if one.predecessor and job.id in resumed:
@@ -185,10 +258,10 @@ class Handover:
 
     def _submit(self, max_jobs: int | None, keep_going: bool) -> None:
         context, record, run_id = self._context, self._dagman.record, self._context.run.id
-        lines = text.dag_text(self._steps, run_id, context.config.node_retries, keep_going)
+        retries = context.config.node_retries
+        lines = text.dag_text(self._steps, self._packs, run_id, retries, keep_going)
         package = resources.files("condorctl_core")
-        parts = "files/store.sh", "files/job_folders.sh", "files/remains.sh", "run/dag/node.sh"
-        script = (package.joinpath(name).read_bytes() for name in parts)
+        script = (package.joinpath(name).read_bytes() for name in _SCRIPT)
         dag = paths.dag_file(run_id)
         files = {dag: "\n".join([*lines, ""]).encode(), paths.node_script(run_id): b"".join(script)}
         options = ["-batch-name", f"condorssh-{run_id}", "-maxjobs", str(max_jobs or 0)]

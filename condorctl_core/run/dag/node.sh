@@ -1,10 +1,12 @@
 # shellcheck shell=sh
 # shellcheck disable=SC2154 # store.sh sets $shelf
-# DAGMan's PRE and POST script, after files/store.sh, job_folders.sh and remains.sh.
+# DAGMan's PRE and POST script, after files/store.sh, job_folders.sh, remains.sh and packs.sh.
 # It runs in the work folder.
 #
-#   node.sh before DAG JOB
+#   node.sh before DAG JOB [PACK]
 #   node.sh after DAG JOB NODE_RETRIES RETRIES KEEP_GOING RETURN JOB_ID
+#   node.sh before_pack DAG PACK
+#   node.sh after_pack DAG PACK NODE_RETRIES KEEP_GOING RETURN
 #
 # Besides the usual, the folder of a DAG's job holds:
 #   try-<n>/     the submit text and manifest to use once its command has failed n times
@@ -14,14 +16,22 @@
 #   spends       the digests of such outputs that it has made or takes
 #   counts       how often the command has failed, and how often a node
 
-dag=$2 folder=jobs/$3
+action=$1 dag=$2 job=$3 folder=jobs/$3 ran_in=$3 failures=0
 RETRY=1 GIVE_UP=2 SUBMIT_FAILED=-1001 REMOVED=-1002
 JOBS_FOR_EACH_SECOND_BETWEEN_DROPS=200
 
+# The laptop withdraws a job by deleting this file.
+read_counts() { { read -r failures faults <"$folder/counts"; } 2>/dev/null || exit "$GIVE_UP"; }
+
 before() {
+  [ $# = 0 ] || exit_if_settled "$1"
+  read_counts && before_job
+}
+
+before_job() {
   ! [ -e "$dag/workflow.dag.halt" ] || exit "$GIVE_UP"
   ! [ -f "$folder/out/0-leftovers" ] || mv -f "$folder/out/0-leftovers" "$folder/made/leftovers.tar" || exit
-  if find_checkpoint "${folder#jobs/}" && [ "$checkpoint" = "$folder/rescued" ]; then
+  if find_checkpoint "$job" && [ "$checkpoint" = "$folder/rescued" ]; then
     mv -f "$checkpoint" "$folder/checkpoints/a" || exit
   fi
   rm -rf "$folder/out" "$folder"/unpacked.* || exit
@@ -39,25 +49,33 @@ link_to_taker() {
 }
 
 # Files are needed before they enter the store, so that nothing drops them.
+admit_outputs() {
+  { ls "$folder"/out/files* && { ! [ -f "$folder/out/bundle.tar" ] || tar -tf "$folder/out/bundle.tar"; }; } |
+    only_digests >>"$folder/needs" && (job_admit_outputs "$job")
+}
+
 pass_on() {
   [ -s "$folder/takers" ] || [ -s "$folder/expendable" ] || return 0
-  { ls "$folder"/out/files* && { ! [ -f "$folder/out/bundle.tar" ] || tar -tf "$folder/out/bundle.tar"; }; } |
-    only_digests >>"$folder/needs" && (job_admit_outputs "${folder#jobs/}") || return
+  [ "$ran_in" != "$job" ] || admit_outputs || return
+  offers=jobs/$ran_in/out/offers
   while read -r taker offer; do
     [ -d "jobs/$taker" ] || continue
-    cp "$folder/out/offers/$offer" "jobs/$taker/made/offer-$offer" || return
-    [ -f "$folder/out/offers/$offer.needs" ] || continue
-    paths=$(only_digests <"$folder/out/offers/$offer.needs" | sort -u | tee -a "jobs/$taker/needs" |
+    cp "$offers/$offer" "jobs/$taker/made/offer-$offer" || return
+    [ -f "$offers/$offer.needs" ] || continue
+    paths=$(only_digests <"$offers/$offer.needs" | sort -u | tee -a "jobs/$taker/needs" |
       while read -r digest; do find_shelf "$digest" && echo "../../../../store/$shelf/$digest"; done)
     # shellcheck disable=SC2086 # digests hold no spaces
     for_each_shelf link_to_taker $paths || return
   done <"$folder/takers"
 }
 
+words_in_result() { tr ':\0' '[\n*]' <"$folder/out/0.result"; }
+digests_in_result() { words_in_result | only_digests; }
+
 # Prints the digests of the job's expendable outputs, and tells their takers of them.
 expendable_files() {
   [ -f "$folder/expendable" ] || return 0
-  offers=$folder/out/offers expendable=" $(tr '\n' ' ' <"$folder/expendable")"
+  expendable=" $(tr '\n' ' ' <"$folder/expendable")"
   for offer in $expendable; do ! [ -f "$offers/$offer.own" ] || only_digests <"$offers/$offer.own"; done
   while read -r taker offer; do
     case $expendable in *" $offer "*) ;; *) continue ;; esac
@@ -83,25 +101,36 @@ drop_spent_files() {
 # expendable file goes when its last taker gets here. A link among the outputs may lead to one.
 spend() {
   [ -f "$folder/expendable" ] || [ -f "$folder/spends" ] || return 0
-  tr ':\0' '[\n*]' <"$folder/out/0.result" >"$folder/words" || return
+  words_in_result >"$folder/words" || return
   while read -r word; do [ "$word" != link ] || return 0; done <"$folder/words"
   expendable_files | sort | tee -a "$folder/spends" >"$folder/own" &&
     only_digests <"$folder/words" | sort | comm -23 - "$folder/own" >"$folder/lasting" &&
-    mv "$folder/lasting" "$folder/needs" && drop_spent_files
+    mv "$folder/lasting" "$folder/needs" || return
+  if [ "$ran_in" = "$job" ]; then drop_spent_files; else cat "$folder/spends" >>"jobs/$ran_in/spends"; fi
+}
+
+write_event() {
+  printf '008 (000.000.000) %s condorssh: %s\n...\n' "$(date '+%Y-%m-%d %H:%M:%S')" "$1" >>"$dag/events.log"
 }
 
 # The laptop leaves a job alone until this event says that its last try is over.
 announce() {
-  printf '008 (000.000.000) %s condorssh: %s is over after %s retries\n...\n' \
-    "$(date '+%Y-%m-%d %H:%M:%S')" "${folder#jobs/}" "$1" >>"$dag/events.log"
+  case $code in '' | *[!0-9]*) code=1 ;; esac
+  if [ "$ran_in" = "$job" ]; then where=''; else where=", with exit code $code in $ran_in"; fi
+  write_event "$job is over after $1 retries$where"
 }
 
 after() {
-  node_retries=$1 retries=$2 keep_going=$3 returned=$4 verdict='' earlier=$failures
-  if [ "$returned" = "$REMOVED" ] && [ -d "$folder/checkpoints" ] && find_spool; then
-    copy_from_spool "${folder#jobs/}" "${5%.*}" "${5#*.}"
+  read_counts
+  if [ "$4" = "$REMOVED" ] && [ -d "$folder/checkpoints" ] && find_spool; then
+    copy_from_spool "$job" "${5%.*}" "${5#*.}"
   fi
-  ! [ -f "$folder/out/verdict" ] || read -r verdict <"$folder/out/verdict"
+  after_try "$@"
+}
+
+after_try() {
+  node_retries=$1 retries=$2 keep_going=$3 returned=$4 verdict='' code='' earlier=$failures
+  ! [ -f "$folder/out/0-verdict" ] || read -r verdict code <"$folder/out/0-verdict"
   if [ "$returned $verdict" = "0 succeeded" ] && pass_on; then
     spend
     announce "$earlier"
@@ -125,8 +154,5 @@ after() {
 
 umask 077
 export PATH="${PATH:+$PATH:}/usr/bin:/bin"
-# The laptop withdraws a job by deleting this file.
-{ read -r failures faults <"$folder/counts"; } 2>/dev/null || exit "$GIVE_UP"
-action=$1
 shift 3
 "$action" "$@"

@@ -1,7 +1,7 @@
 """Renders a DAG and its nodes' submit text. With no laptop there, the text has the retry policy."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from condorctl_core.condor import commands, expressions, submit
 from condorctl_core.config import Config
@@ -11,38 +11,57 @@ from condorctl_core.run.dag.step import Step
 from condorctl_core.run.prepared_job import PreparedJob
 from condorctl_core.task import Request, Task
 
-_GIVE_UP = 2
+# As in node.sh and packs.sh.
+_GIVE_UP, _SKIP = 2, 77
 _MOST_HOLDS = 10
 # A job takes its spool with it. One that was killed has its only checkpoint there, for node.sh.
 _UNTIL_RESCUED = "JobStatus == 3 && LastJobStatus == 5 && time() - EnteredCurrentStatus < 120"
 
 
 def dag_text(
-    steps: Mapping[str, Step], run_id: str, node_retries: int, keep_going: bool
+    steps: Mapping[str, Step],
+    packs: Mapping[str, Sequence[str]],
+    run_id: str,
+    node_retries: int,
+    keep_going: bool,
 ) -> Iterator[str]:
-    """The lines of the DAG. `steps` are by the submission id of their job."""
-    folder = paths.dag_folder(run_id)
+    """The lines of the DAG. `steps`, `packs` and their members are by submission id."""
+    folder, script = paths.dag_folder(run_id), f"/bin/sh {paths.node_script(run_id)}"
+    goes_on = "yes" if keep_going else "no"
     names: dict[Task, str] = {step.task: _node_name(job, step) for job, step in steps.items()}
-    limits: dict[str, int] = {}
+    pack_of = {member: pack for pack, members in packs.items() for member in members}
     for job, step in steps.items():
-        name, retries, script = (
-            names[step.task],
-            len(step.retries),
-            f"/bin/sh {paths.node_script(run_id)}",
-        )
-        policy = f"{node_retries} {retries} {'yes' if keep_going else 'no'}"
-        yield f"JOB {name} {paths.in_job(job, 'job.sub')}"
-        yield f"SCRIPT PRE {name} {script} before {folder} {job}"
+        name, retries = names[step.task], len(step.retries)
+        policy = f"{node_retries} {retries} {goes_on}"
+        yield from _node(name, job, step)
+        yield f"SCRIPT PRE {name} {script} before {folder} {job} {pack_of.get(job, '')}".rstrip()
         yield f"SCRIPT POST {name} {script} after {folder} {job} {policy} $RETURN $JOBID"
         yield f"RETRY {name} {retries + node_retries} UNLESS-EXIT {_GIVE_UP}"
-        if step.task.request.priority:
-            yield f"PRIORITY {name} {step.task.request.priority}"
-        if step.throttle:
-            category = _word(step.throttle.name)
-            limits[category] = min(step.throttle.limit, limits.get(category, step.throttle.limit))
-            yield f"CATEGORY {name} {category}"
         yield from (f"PARENT {names[parent]} CHILD {name}" for parent in step.parents())
+    for pack, jobs in packs.items():
+        members = [steps[job] for job in jobs]
+        name = _node_name(pack, members[0])
+        yield from _node(name, pack, members[0])
+        yield f"SCRIPT PRE {name} {script} before_pack {folder} {pack}"
+        policy = f"{node_retries} {goes_on}"
+        yield f"SCRIPT POST {name} {script} after_pack {folder} {pack} {policy} $RETURN"
+        parents = dict.fromkeys(parent for member in members for parent in member.parents())
+        yield from (f"PARENT {names[parent]} CHILD {name}" for parent in parents)
+        yield from (f"PARENT {name} CHILD {names[member.task]}" for member in members)
+    limits: dict[str, int] = {}
+    for throttle in filter(None, (step.throttle for step in steps.values())):
+        category = _word(throttle.name)
+        limits[category] = min(throttle.limit, limits.get(category, throttle.limit))
     yield from (f"MAXJOBS {category} {limit}" for category, limit in limits.items())
+
+
+def _node(name: str, job: str, step: Step) -> Iterator[str]:
+    yield f"JOB {name} {paths.in_job(job, 'job.sub')}"
+    yield f"PRE_SKIP {name} {_SKIP}"
+    if step.task.request.priority:
+        yield f"PRIORITY {name} {step.task.request.priority}"
+    if step.throttle:
+        yield f"CATEGORY {name} {_word(step.throttle.name)}"
 
 
 def node_text(prepared: PreparedJob, asked: Request, config: Config, run_id: str) -> str:

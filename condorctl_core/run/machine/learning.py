@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from condorctl_core.model.policy import DISK, MEMORY, ceiling
+from condorctl_core.config import Config
+from condorctl_core.model.job import Job
+from condorctl_core.model.policy import DISK, MEMORY, POLICY, ceiling, grown
 from condorctl_core.model.records import Attempt, RuleRecord
 from condorctl_core.run.machine.actions import Actions, Save, Say
 from condorctl_core.run.machine.state import RunState, TaskState
-from condorctl_core.task import Request
+from condorctl_core.task import Request, Task
 from condorctl_core.text import printable
 
 # Beyond this many, earlier measurements fade.
@@ -28,22 +30,34 @@ def at_least(attempt: Attempt, other: Attempt | None) -> Attempt:
     return replace(attempt, memory_mb=memory_mb, disk_mb=disk_mb)
 
 
+def remembered(rule: RuleRecord | None, task: Task, config: Config) -> Attempt:
+    """The memory and disk that a task of its name has had to be given."""
+    asked = task.request
+    # Whoever has changed the request since has decided.
+    if not (rule and config.scouts and rule.asked == _sizes(asked)):
+        return Attempt()
+    return Attempt(
+        memory_mb=min(rule.memory_mb, ceiling(MEMORY, asked, config)),
+        disk_mb=min(rule.disk_mb, ceiling(DISK, asked, config)),
+    )
+
+
+def notice(task: Task, attempt: Attempt) -> str:
+    sizes = {MEMORY: attempt.memory_mb, DISK: attempt.disk_mb}
+    settings = ", ".join(f"{one.setting}={size}" for one, size in sizes.items() if size)
+    return printable(
+        f"{task.name} starts with what it needed last time. To ask for that, set `{settings}`."
+    )
+
+
 def size_up(state: RunState, task: TaskState) -> Actions:
     """Give it the memory and disk that another of its name has needed, in this run or before."""
-    name, asked = task.task.name, task.task.request
+    name = task.task.name
     task.attempt = at_least(task.attempt, state.learned.get(name))
-    rule = state.rules.get(name)
-    # Whoever has changed the request since has decided.
-    if not (rule and state.config.scouts and rule.asked == _sizes(asked)):
-        return
-    memory_mb = min(rule.memory_mb, ceiling(MEMORY, asked, state.config))
-    disk_mb = min(rule.disk_mb, ceiling(DISK, asked, state.config))
-    larger = at_least(task.attempt, Attempt(memory_mb, disk_mb))
-    if larger != task.attempt:
-        task.attempt, sizes = larger, {MEMORY: memory_mb, DISK: disk_mb}
-        settings = ", ".join(f"{one.setting}={size}" for one, size in sizes.items() if size)
-        notice = f"{name} starts with what it needed last time. To ask for that, set `{settings}`."
-        yield Say(printable(notice), topic=(name, "remembered"))
+    earlier = remembered(state.rules.get(name), task.task, state.config)
+    if (larger := at_least(task.attempt, earlier)) != task.attempt:
+        task.attempt = larger
+        yield Say(notice(task.task, earlier), topic=(name, "remembered"))
 
 
 def learn(state: RunState, task: TaskState) -> Actions:
@@ -59,11 +73,21 @@ def learn(state: RunState, task: TaskState) -> Actions:
     rule.seconds += (task.record.command_seconds - rule.seconds) / weight
     rule.size += (size - rule.size) / weight
     rule.cpus, rule.granted_mb = own.request.cpus, task.job.record.granted["memory"]
-    if task.attempt.memory_mb or task.attempt.disk_mb:
+    needed = at_least(task.attempt, _grown_in_the_queue(task.job))
+    if needed.memory_mb or needed.disk_mb:
         rule.asked = _sizes(own.request)
-        rule.memory_mb, rule.disk_mb = task.attempt.memory_mb, task.attempt.disk_mb
+        rule.memory_mb, rule.disk_mb = needed.memory_mb, needed.disk_mb
     if project:
         yield Save([rule])
+
+
+def _grown_in_the_queue(job: Job) -> Attempt | None:
+    """Under DAGMan a job gets more by itself, and only its hold tells of that."""
+    hold = job.progress.hold
+    if not (job.dagman and hold and (resource := POLICY[hold.cause].resource)):
+        return None
+    size = grown(job.record.granted[resource.name], resource.used_mb(job.progress.usage))
+    return Attempt(memory_mb=size) if resource is MEMORY else Attempt(disk_mb=size)
 
 
 def _sizes(request: Request) -> list[int | None]:

@@ -1,0 +1,27 @@
+"""Which steps of a DAG share a job. packs.sh says how such a pack runs."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+
+from condorctl_core.run.dag.step import Step
+from condorctl_core.task import Task
+
+
+def companions(steps: Sequence[Step], keep_going: bool) -> Iterator[list[int]]:
+    """The positions of steps that could run in one job. Makers come before their takers.
+
+    Those at one depth cannot depend on each other, so no pack makes a circle. A pack waits for the
+    parents of all its members, and a failure among them must hold up no other if it is to
+    `keep_going`.
+    """
+    depths: dict[Task, int] = {}
+    groups: dict[Hashable, list[int]] = {}
+    for position, step in enumerate(steps):
+        parents, request = step.parents(), step.task.request
+        depth = depths[step.task] = max((depths[parent] + 1 for parent in parents), default=0)
+        kind = depth, step.throttle, request.priority, keep_going and frozenset(parents)
+        groups.setdefault(kind, []).append(position)
+    yield from groups.values()
+
+
+def members_text(members: Mapping[str, Step]) -> bytes:
+    return "".join(f"{job} {len(step.retries)}\n" for job, step in members.items()).encode()

@@ -8,11 +8,16 @@ import typer
 
 from condorctl_core.cli.options import JsonOption, amount, connect
 from condorctl_core.cli.output import note, print_json, print_table, say
+from condorctl_core.errors import SubmitError
 from condorctl_core.text import counted
 
 if TYPE_CHECKING:
+    from condorctl_core.access_point import AccessPoint
     from condorctl_core.glidein.description import Glidein
+    from condorctl_core.glidein.idtoken import Token
     from condorctl_core.glidein.listing import Pilot
+
+_MOST_FROM_QUEUE = 10
 
 app = typer.Typer(rich_markup_mode=None, add_completion=False)
 
@@ -21,8 +26,8 @@ app = typer.Typer(rich_markup_mode=None, add_completion=False)
 def _overview() -> None:
     """Add nodes to a pool, by pilots in another batch system.
 
-    Pilots go to Slurm or another HTCondor, or, untested, to PBS, Grid Engine or LSF. In these
-    commands, --config describes the login to that batch system.
+    Pilots go to Slurm or another HTCondor, or, untested, to PBS, Torque, Grid Engine or LSF. In
+    these commands, --config describes the login to that batch system.
 
     \b
     Example:
@@ -51,21 +56,29 @@ Lines = list[str] | None
 def submit(
     system: Annotated[
         str,
-        _option("--system", "NAME", "slurm or htcondor; untested: pbs, sge (Grid Engine), lsf."),
+        _option("--system", "NAME", "slurm or htcondor; untested: pbs, torque, sge, lsf."),
     ],
     collector: Annotated[str, _option("--collector", "HOST[:PORT]", "Of the pool to join.")],
     token_file: Annotated[Path, _option("--token", "FILE", "Your token for that pool, here.")],
     condor: Annotated[
-        str, _option("--condor", "PATH", "HTCondor's installation or tarball, on the cluster.")
-    ],
-    count: Annotated[int, _option("--count", "N", "Pilots, as one array.")] = 1,
+        Text, _option("--condor", "PATH", "HTCondor's installation or tarball, on the cluster.")
+    ] = None,
+    from_queue: Annotated[
+        bool, _option("--from-queue", None, "Submit the pilots that your idle jobs need.")
+    ] = False,
+    pool_config: Annotated[
+        Path | None, _option("--pool-config", "FILE", "For --from-queue. Otherwise the usual one.")
+    ] = None,
+    count: Annotated[int | None, _option("--count", "N", "Pilots. Otherwise 1.")] = None,
     cpus: Annotated[int | None, _option("--cpus", "N", "Of each. Otherwise 1.", min=1)] = None,
     memory: Annotated[Text, _option("--memory", "SIZE", "Of each. Otherwise 2GB a CPU.")] = None,
-    memory_per_cpu: Annotated[Text, _option("--memory-per-cpu", "SIZE", "Or by CPU.")] = None,
+    memory_per_cpu: Annotated[
+        Text, _option("--memory-per-cpu", "SIZE", "With --memory, adds CPUs to reach that.")
+    ] = None,
     margin: Annotated[
         str, _option("--memory-margin", "SIZE|N%", "Memory that is not offered to jobs.")
     ] = "5%",
-    gpus: Annotated[int, _option("--gpus", "N", "Of each.", min=0)] = 0,
+    gpus: Annotated[int | None, _option("--gpus", "N", "Of each.", min=0)] = None,
     disk: Annotated[Text, _option("--disk", "SIZE", "Of each. Otherwise what is free.")] = None,
     whole_node: Annotated[
         bool, _option("--whole-node", None, "A node each, with all its CPUs and memory.")
@@ -73,6 +86,9 @@ def submit(
     partition: Annotated[Text, _option("--partition", "NAME", "Or queue.")] = None,
     pe: Annotated[str, _option("--pe", "NAME", "Grid Engine's parallel environment.")] = "smp",
     walltime: Annotated[str, _option("--walltime", "TIME", "A bare number is minutes.")] = "4h",
+    reference_host: Annotated[
+        Text, _option("--reference-host", "NAME", "LSF scales the walltime by this host's speed.")
+    ] = None,
     idle: Annotated[str, _option("--idle", "TIME", "Leave after this long with no job.")] = "10m",
     scratch: Annotated[
         Text, _option("--scratch", "DIR", "Where pilots work. Otherwise the node's $TMPDIR.")
@@ -95,6 +111,13 @@ def submit(
         Text, _option("--wrapper", "SHELL", "Runs the pilot, as `apptainer exec el9.sif` does.")
     ] = None,
     closing: Annotated[Lines, _option("--closing", "SHELL", "Runs last. Repeatable.")] = None,
+    start_script: Annotated[
+        Path | None,
+        _option("--start-script", "FILE", 'Yours, here. In it, "$@" is the usual pilot.'),
+    ] = None,
+    submit_command: Annotated[
+        Text, _option("--submit-command", "SHELL", "In place of sbatch, qsub and the like.")
+    ] = None,
     settings: Annotated[
         Lines, _option("--condor-setting", "LINE", "For the daemons' configuration. Repeatable.")
     ] = None,
@@ -112,6 +135,9 @@ def submit(
     A pilot joins the pool as a node that runs only your jobs. It leaves when it is idle, or
     shortly before its walltime. The pool's administrator must allow you ADVERTISE_STARTD.
 
+    With --from-queue, your idle jobs decide the pilots' sizes and number. Then --cpus, --memory
+    and --gpus are the most for one pilot, and --count (10) the most that wait or run at once.
+
     \b
     Example:
       (umask 077; ssh ap.example.org condor_token_fetch -lifetime 604800 \\
@@ -120,10 +146,13 @@ def submit(
         --collector cm.example.org --token pilot.token --condor condor.tar.gz \\
         --count 4 --cpus 8 --memory 32GB --walltime 12h
     """
-    from condorctl_core.glidein.cluster import Cluster
     from condorctl_core.glidein.description import Glidein
     from condorctl_core.glidein.idtoken import read_token
 
+    if pool_config and not from_queue:
+        raise typer.BadParameter("it needs --from-queue.", param_hint="--pool-config")
+    if count is None:
+        count = _MOST_FROM_QUEUE if from_queue else 1
     token = read_token(token_file)
     margin_mb, margin_percent = _margin(margin)
     glidein = Glidein(
@@ -137,12 +166,13 @@ def submit(
         memory_per_cpu=amount("--memory-per-cpu", memory_per_cpu),
         margin_mb=margin_mb,
         margin_percent=margin_percent,
-        gpus=gpus,
+        gpus=gpus or 0,
         disk=amount("--disk", disk),
         whole_node=whole_node,
         partition=partition,
         parallel_environment=pe,
         walltime=_seconds("--walltime", walltime),
+        reference_host=reference_host,
         idle=_seconds("--idle", idle),
         scratch=scratch,
         labels=_pairs("--label", labels),
@@ -153,24 +183,28 @@ def submit(
         setup=tuple(setup or ()),
         wrapper=wrapper,
         closing=tuple(closing or ()),
+        start_script=_read_script(start_script) if start_script else None,
+        submit_command=submit_command,
         use_ccb=not no_ccb,
         keep_logs=keep_logs,
     )
-    title = glidein.system.title
     for warning in token.warnings(glidein.walltime):
         note(warning)
     if not glidein.system.is_tested:
-        note(f"Pilots for {title} follow its manual, and are untested. Try one first.")
-    if dry_run:
+        note(
+            f"Pilots for {glidein.system.title} follow its manual, and are untested. Try one first."
+        )
+    if dry_run and not from_queue:
         _print_script(glidein, config)
         return
     with connect(config) as login:
-        job = Cluster(login).submit(glidein, token)
-    say(glidein.id)
-    note(
-        f"Submitted {counted(count, 'pilot')} as {title} job {job}, for the jobs of "
-        f"{glidein.owner or 'anybody'}. `condorctl-core glidein list` shows whether they joined."
-    )
+        glideins = _for_idle_jobs(glidein, gpus, login, pool_config) if from_queue else [glidein]
+        if not dry_run:
+            _submit_each(glideins, token, login)
+            return
+    for one in glideins:
+        note(f"Would submit {_described(one)}.")
+        _print_script(one, config)
 
 
 @app.command("list")
@@ -254,6 +288,64 @@ def clean(
     else:
         verb = "Would delete" if dry_run else "Deleted"
         say("\n".join(f"{verb} {folder}" for folder in folders) or "There is nothing to delete.")
+
+
+def _for_idle_jobs(
+    options: "Glidein", most_gpus: int | None, login: "AccessPoint", pool_config: Path | None
+) -> list["Glidein"]:
+    from condorctl_core.glidein.cluster import Cluster
+    from condorctl_core.glidein.demand import read_idle_jobs, read_rooms
+    from condorctl_core.glidein.sizing import plan
+
+    with connect(pool_config) as pool:
+        jobs = read_idle_jobs(pool, options.owner)
+        whose = f"of {options.owner or 'yours'} on {pool.config.address}"
+        note(f"Found {counted(jobs.total(), 'idle job')} {whose}.")
+        rooms = read_rooms(pool, Cluster(login).pilots(), options.collector) if jobs else []
+    glideins, remarks = plan(jobs, rooms, options, most_gpus)
+    for remark in remarks:
+        note(remark)
+    return glideins
+
+
+def _submit_each(glideins: list["Glidein"], token: "Token", login: "AccessPoint") -> None:
+    """A cluster that refuses one size may well take the others."""
+    from condorctl_core.glidein.cluster import Cluster
+
+    refusals = []
+    for glidein in glideins:
+        try:
+            job = Cluster(login).submit(glidein, token)
+        except SubmitError as error:
+            refusals.append(f"{_described(glidein)}: {error}" if glidein.meant_for else str(error))
+            continue
+        say(glidein.id)
+        note(
+            f"Submitted {_described(glidein)} as {glidein.system.title} job {job}, for the jobs of "
+            f"{glidein.owner or 'anybody'}."
+        )
+    if len(refusals) < len(glideins):
+        note("`condorctl-core glidein list` shows whether the pilots have joined.")
+    if refusals:
+        raise SubmitError("\n".join(refusals))
+
+
+def _described(glidein: "Glidein") -> str:
+    cpus, memory, gpus = glidein.granted_cpus, glidein.granted_memory, glidein.gpus
+    parts = (
+        cpus and counted(cpus, "CPU"),
+        memory and f"{memory:,} MB",
+        gpus and counted(gpus, "GPU"),
+    )
+    size = ", ".join(part for part in parts if part) or "a whole node"
+    return f"{counted(glidein.count, 'pilot')} ({size})"
+
+
+def _read_script(file: Path) -> bytes:
+    from condorctl_core.glidein.description import MAX_SCRIPT_BYTES
+
+    with file.open("rb") as stream:
+        return stream.read(MAX_SCRIPT_BYTES + 1)
 
 
 def _print_script(glidein: "Glidein", config: Path | None) -> None:

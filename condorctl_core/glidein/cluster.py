@@ -46,23 +46,33 @@ class Cluster:
             count=glidein.count,
             collector=glidein.collector,
             submitted=time.time(),
+            offer=glidein.offer,
         )
         texts |= {name: _shipped(name) for name in ("launch.sh", "pilot.sh")}
         # The record comes first, so that `clean` finds a token whose upload was cut off.
         files = {"record": record.model_dump_json().encode(), "token": token.secret}
         files |= {name: os.fsencode(text) for name, text in texts.items()}
-        tarball = script.home_path(glidein.condor) if glidein.has_tarball else "''"
+        if glidein.start_script:
+            files[script.START_SCRIPT] = glidein.start_script
+        tarball = script.home_path(glidein.condor or "") if glidein.has_tarball else "''"
         if self._request(f"receive_glidein {glidein.id} {tarball}", tars.archive(files)):
             raise SubmitError(
                 f"{glidein.condor} is no file on {self._address}. Copy HTCondor's tarball there, "
                 "and give --condor its path on that host."
             )
+        request = words("submit_glidein", glidein.id, glidein.submission)
         try:
-            receipt = self._ask(record, words("submit_glidein", glidein.id, system.submit))
+            receipt = self._ask(record, request, is_users=bool(glidein.submit_command))
         except RemoteError as error:
             raise SubmitError(
                 f"{error}\nNo pilot was submitted. --dry-run shows the script."
             ) from None
+        if glidein.submit_command and not any(p.job or p.message for p in self.pilots([record.id])):
+            _log.warning(
+                "%s does not list these pilots, so `rm` cannot remove them, and `clean` takes them "
+                "for ended. --submit-command must queue its last word here, and keep the headers.",
+                system.title,
+            )
         job = re.search(system.receipt, receipt, re.MULTILINE)
         return job[1] if job else receipt.strip()
 
@@ -123,12 +133,17 @@ class Cluster:
             _log.warning("Some glideins are left out. They need a config with `%s`.", login)
         return [folder for folder in folders if folder.record.host == host]
 
-    def _ask(self, record: Record, command: str) -> str:
+    def _ask(self, record: Record, command: str, is_users: bool = False) -> str:
         """Run a command of the batch system that a glidein went to."""
         title = SYSTEMS[record.system].title
         try:
             return self._request(f"schedd={words(record.schedd)}; {command}")
         except RemoteError as error:
+            if is_users:
+                raise RemoteError(
+                    f"--submit-command failed on {self._address}, where it runs in a new folder: "
+                    f"{error.stderr}"
+                ) from None
             if _NO_TOOL.search(error.stderr):
                 raise RemoteError(
                     f"{title}'s tools are not on the PATH of {self._address}: {error.stderr}\n"

@@ -1,7 +1,7 @@
 """Renders the configuration of a pilot's daemons. pilot.sh puts what the node tells before it."""
 
 from condorctl_core.condor.classad import all_of, literal
-from condorctl_core.glidein.description import Glidein
+from condorctl_core.glidein.description import MEMORY_STEP_MB, Glidein
 from condorctl_core.glidein.systems import PILOT_ATTRIBUTE
 
 _FIXED = """\
@@ -77,6 +77,18 @@ def _start(glidein: Glidein) -> str:
         "time() + (TARGET.AllowedExecuteDuration ?: 0) < MY.CondorsshPilotLeaves",
     ]
     if glidein.owner:
-        attribute = "User" if "@" in glidein.owner else "Owner"
-        conditions.append(f"TARGET.{attribute} == {literal(glidein.owner)}")
+        conditions.append(f"TARGET.{is_owned_by(glidein.owner)}")
+    if job := glidein.meant_for:
+        # Small jobs that are ahead in the queue would take the room of the large ones.
+        memory = job.memory_mb // 2 if job.memory_mb > MEMORY_STEP_MB else 0
+        conditions.append(
+            f"TARGET.RequestCpus >= {job.cpus} && TARGET.RequestMemory >= {memory} "
+            f"|| time() > $(PILOT_STARTED) + {glidein.idle // 2}"
+        )
+        if job.gpus:
+            conditions.append("(TARGET.RequestGPUs ?: 0) > 0")
     return all_of(conditions)
+
+
+def is_owned_by(owner: str) -> str:
+    return f"{'User' if '@' in owner else 'Owner'} == {literal(owner)}"

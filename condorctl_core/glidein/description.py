@@ -1,5 +1,6 @@
 """A glidein: the pilots of one submission. Messages name the command line's options."""
 
+import math
 import re
 import secrets
 from collections.abc import Iterable, Mapping
@@ -10,9 +11,16 @@ from condorctl_core.errors import TaskError
 from condorctl_core.glidein.systems import SYSTEMS, System
 
 MAX_COUNT = 1000
-_DEFAULT_MB_PER_CPU = 2048
+MAX_SCRIPT_BYTES = 1 << 20
+DEFAULT_MB_PER_CPU = 2048
+# HTCondor wants a disk request, and holds a pilot whose jobs together go over it.
+SANDBOX_MB = 4096
+# A node hands out memory in such steps.
+MEMORY_STEP_MB = 128
+UNLIMITED = 10**9
 _SHORTEST_WALLTIME = 10
 _LONGEST_GRACE = 300
+_SECONDS_TO_JOIN = 60
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _LINE = r"[^\0\n\r]*[^\0\n\r\\]"
@@ -31,18 +39,30 @@ def job_name(glidein_id: str) -> str:
     return f"pilot-{glidein_id}"
 
 
+@dataclass(frozen=True, order=True)
+class Size:
+    """What a job asks for, or what a pilot has for jobs. The scarcest comes first."""
+
+    gpus: int = 0
+    cpus: int = 1
+    memory_mb: int = DEFAULT_MB_PER_CPU
+    disk_mb: int = UNLIMITED
+    seconds: int = UNLIMITED
+
+
 @dataclass(frozen=True, kw_only=True)
 class Glidein:
     """Sizes are in MB and durations in seconds. Without an `owner`, anybody's jobs run.
 
     `headers` and `settings` are the user's lines for the batch system and for HTCondor's daemons,
-    and `setup`, `wrapper` and `closing` are shell. All else is text.
+    and `setup`, `wrapper`, `closing` and `submit_command` are shell. All else is text.
+    Pilots that are `meant_for` jobs of some size let smaller ones wait.
     """
 
     id: str = field(default_factory=lambda: secrets.token_hex(4))
     system_name: str
     collector: str
-    condor: str
+    condor: str | None
     owner: str | None
     count: int = 1
     cpus: int | None = None
@@ -56,6 +76,7 @@ class Glidein:
     partition: str | None = None
     parallel_environment: str = "smp"
     walltime: int = 4 * 3600
+    reference_host: str | None = None
     idle: int = 600
     scratch: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -66,18 +87,25 @@ class Glidein:
     setup: tuple[str, ...] = ()
     wrapper: str | None = None
     closing: tuple[str, ...] = ()
+    start_script: bytes | None = field(default=None, repr=False)
+    submit_command: str | None = None
+    meant_for: Size | None = None
     use_ccb: bool = True
     keep_logs: bool = False
 
     def __post_init__(self) -> None:
         self._check_text()
         self._check_amounts()
+        self._check_start()
+        if self.reference_host and "{reference_host}" not in "".join(self.system.headers):
+            raise TaskError(f"{self.system.title} has no --reference-host. Leave it out.")
         if self.partition and self.system.has_schedd:
             raise TaskError("HTCondor has no --partition. Use --header 'requirements = ...'.")
-        for line in self.headers:
+        own_lines = [("--header", line) for line in self.headers]
+        for option, line in [*own_lines, ("--submit-command", self.submit_command or "")]:
             if re.search(rf"(?<!\S)(?:{self.system.reserved})", line):
                 raise TaskError(
-                    f"--header {line!r} changes what pilots are found or timed by. Remove it. "
+                    f"{option} {line!r} changes what pilots are found or timed by. Remove it. "
                     "--count and --walltime set their number and time."
                 )
         for name in filter(_RESERVED_LABEL.fullmatch, self.labels):
@@ -89,19 +117,44 @@ class Glidein:
 
     @property
     def has_tarball(self) -> bool:
-        return bool(_TARBALL.search(self.condor))
+        return bool(_TARBALL.search(self.condor or ""))
 
     @property
     def granted_cpus(self) -> int | None:
         """None stands for all that the node has."""
+        if self.memory and self.memory_per_cpu:
+            return max(self.cpus or 1, math.ceil(self.memory / self.memory_per_cpu))
         return self.cpus or (None if self.whole_node else 1)
 
     @property
     def granted_memory(self) -> int | None:
         """None stands for all that the node has."""
-        if self.memory or (self.whole_node and not self.memory_per_cpu):
+        if not self.memory_per_cpu and (self.memory or self.whole_node):
             return self.memory
-        return (self.memory_per_cpu or _DEFAULT_MB_PER_CPU) * (self.cpus or 1)
+        return (self.memory_per_cpu or DEFAULT_MB_PER_CPU) * (self.granted_cpus or 1)
+
+    @property
+    def offer(self) -> Size:
+        """What each pilot has for jobs. Of a whole node, only the least is known."""
+        return Size(
+            self.gpus,
+            self.granted_cpus or 1,
+            self.without_margin(self.granted_memory or DEFAULT_MB_PER_CPU),
+            self.disk or (SANDBOX_MB if self.system.has_schedd else UNLIMITED),
+            max(0, self.walltime - self.grace - _SECONDS_TO_JOIN),
+        )
+
+    def without_margin(self, memory: int) -> int:
+        """As pilot.sh reckons."""
+        return memory - memory * self.margin_percent // 100 - self.margin_mb
+
+    def with_margin(self, memory: int) -> int:
+        return math.ceil((memory + self.margin_mb) * 100 / (100 - self.margin_percent))
+
+    @property
+    def submission(self) -> str:
+        """The shell line that submits. Other tools have LSF's command end in `<`."""
+        return f"{(self.submit_command or self.system.submit).rstrip(' <')} {self.system.script}"
 
     @property
     def grace(self) -> int:
@@ -126,6 +179,8 @@ class Glidein:
         _require("--header", self.headers, _LINE, "one line")
         _require("--omit-header", self.omitted_headers, _LINE, "a part of a header")
         _require("--wrapper", [self.wrapper], _LINE, "one line")
+        _require("--submit-command", [self.submit_command], r"\s*[^\s<][^\0\n\r]*", "one command")
+        _require("--reference-host", [self.reference_host], r"\w[\w.-]*", "a host or host model")
         _require("--condor-setting", self.settings, _LINE, "one line")
 
     def _check_amounts(self) -> None:
@@ -133,13 +188,23 @@ class Glidein:
             raise TaskError(f"--count is {self.count}. Give 1 to {MAX_COUNT:,}.")
         if self.walltime < _SHORTEST_WALLTIME:
             raise TaskError("--walltime leaves a pilot no time to start. Give some minutes.")
-        if self.memory and self.memory_per_cpu:
-            raise TaskError("--memory and --memory-per-cpu exclude each other. Give one.")
         if self.memory_per_cpu and not self.granted_cpus:
             raise TaskError("--memory-per-cpu needs --cpus, also with --whole-node.")
         memory = self.granted_memory
         if self.margin_percent >= 100 or (memory and memory <= self.margin_mb):
             raise TaskError("--memory-margin leaves no memory for jobs. Lower it.")
+
+    def _check_start(self) -> None:
+        if self.start_script is None:
+            if not self.condor:
+                raise TaskError("--condor is missing. Give the path of HTCondor on the cluster.")
+        elif len(self.start_script) > MAX_SCRIPT_BYTES:
+            raise TaskError("--start-script is over 1 MB. Keep large files on the cluster.")
+        elif not re.match(rb"#![^\r\n]+\n", self.start_script):
+            raise TaskError(
+                "--start-script cannot be run. Begin it with a line such as #!/bin/bash, and save "
+                "it with Unix line ends."
+            )
 
 
 def _require(option: str, values: Iterable[str | None], pattern: str, expectation: str) -> None:

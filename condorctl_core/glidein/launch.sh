@@ -72,7 +72,7 @@ cd "$pilot_folder" || exit
 pilot_make_scratch
 
 # A wrapper may pass on neither signals nor variables, so both go by files.
-for pilot_name in glidein index folder condor cpus memory margin_mb margin_percent gpus disk whole_node leaves keep_logs; do
+for pilot_name in glidein index folder collector condor cpus memory margin_mb margin_percent gpus disk whole_node leaves keep_logs; do
   pilot_value=pilot_$pilot_name
   printf '%s=%q\n' "$pilot_name" "${!pilot_value}"
 done >"$pilot_work/settings"

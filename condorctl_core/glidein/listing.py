@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field, ValidationError
 
 from condorctl_core.errors import FormatError
-from condorctl_core.glidein.description import job_name
+from condorctl_core.glidein.description import Size, job_name
 from condorctl_core.glidein.systems import SYSTEMS, State, System
 
 _SAID = re.compile(r"pilot\.(\d+)\.log:\[pilot [^]]*\] (.*)")
@@ -24,6 +24,7 @@ class Record(BaseModel, frozen=True):
     count: int
     collector: str
     submitted: float
+    offer: Size = Size()
 
 
 @dataclass

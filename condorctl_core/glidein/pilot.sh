@@ -1,6 +1,7 @@
 #!/bin/bash
 # shellcheck disable=SC2154 # launch.sh writes the settings
 # pilot.sh SCRATCH: runs HTCondor's daemons until they are idle, time is up, or SCRATCH/stop exists.
+# A user's start script runs in their place, and may call this again with a second argument.
 # The last line that starts with "[pilot" is what `glidein list` shows.
 
 JOIN_SECONDS=300
@@ -20,6 +21,7 @@ setting() {
 
 find_condor() {
   local root=$condor candidate
+  [ -n "$condor" ] || fail "the start script runs the usual pilot, which needs --condor."
   if [ "$condor" = condor.tar ]; then
     root=$work/unpacked
     { mkdir "$root" && tar -xf "$folder/condor.tar" -C "$root"; } ||
@@ -69,6 +71,7 @@ LOCAL_DIR = $work
 STARTD_NAME = pilot-$glidein-$index
 CondorsshPilot = "$glidein.$index"
 CondorsshPilotLeaves = $leaves
+PILOT_STARTED = $(date +%s)
 NUM_CPUS = $cpus
 MEMORY = $memory
 DISK = $((disk * 1024))
@@ -89,9 +92,17 @@ check_gpus() {
   gpus=$found
 }
 
+cause_to_leave() {
+  if [ -e stop ]; then
+    echo "the batch system told it to"
+  else
+    [ "$(date +%s)" -ge "$leaves" ] && echo "its walltime is nearly over"
+  fi
+}
+
 check_time() {
-  [ ! -e stop ] || leave "the batch system told it to"
-  [ "$(date +%s)" -lt "$leaves" ] || leave "its walltime is nearly over"
+  local cause
+  ! cause=$(cause_to_leave) || leave "$cause"
 }
 
 # The daemons would try forever. A collector that only restarts is waited for.
@@ -117,8 +128,7 @@ check_collector() {
 }
 
 # Jobs would inherit the signals that are ignored here. Only a newer GNU env can undo that.
-start_daemons() {
-  set -- "$release/sbin/condor_master" -f
+become() {
   if env --default-signal true 2>/dev/null; then set -- env --default-signal "$@"; fi
   # shellcheck source=/dev/null
   . ./environment
@@ -186,20 +196,43 @@ watch() {
   leave "HTCondor was shut down"
 }
 
+# Once the script has started the usual pilot, that one minds the time and has the last word.
+run_start_script() {
+  local script status cause=''
+  measure
+  export PILOT_ID=$glidein.$index PILOT_COLLECTOR=$collector PILOT_TOKEN_FILE=$folder/token \
+    PILOT_CPUS=$cpus PILOT_MEMORY_MB=$memory PILOT_DISK_MB=$disk PILOT_GPUS=$gpus PILOT_LEAVES=$leaves
+  chmod 700 "$folder/start"
+  become "$folder/start" bash "$0" "$work" usual &
+  script=$!
+  while is_alive "$script"; do
+    if [ -z "$cause" ] && [ ! -e usual ] && cause=$(cause_to_leave); then kill "$script"; fi
+    sleep 1
+  done
+  wait "$script"
+  status=$?
+  [ -z "$cause" ] || leave "$cause"
+  [ ! -e usual ] || exit "$status"
+  [ "$status" = 0 ] || fail "the start script ended with status $status."
+  leave "the start script ended"
+}
+
 work=$1 release=$1/condor master=
 cd "$work" && : >began || exit
 # shellcheck source=/dev/null
 . ./settings
 # These arrive only if a wrapper such as srun has stopped ignoring them.
 trap ': >"$work/stop"' HUP INT TERM USR2 XCPU
-export CONDOR_CONFIG=$work/condor_config
 [ "$(id -u)" != 0 ] || fail "it runs as root, and so would HTCondor. Submit it from an ordinary account."
+[ -n "$2" ] || [ ! -e "$folder/start" ] || run_start_script
+: >usual
+export CONDOR_CONFIG=$work/condor_config
 find_condor
 measure
 configure
 collectors=$(setting COLLECTOR_HOST)
 [ "$gpus" = 0 ] || check_gpus
 check_collector
-start_daemons &
+become "$release/sbin/condor_master" -f &
 master=$!
 watch

@@ -3,8 +3,8 @@
 #
 # glideins/<id>/ in the work folder:
 #   record, receipt       what was submitted, and what the batch system answered
-#   job.sh, job.sub, launch.sh, pilot.sh, condor_config, token, condor.tar
-#   pilot.<n>.log         what a pilot says; batch.log is what the batch system says
+#   job.sh, job.sub, launch.sh, pilot.sh, condor_config, token, condor.tar, start
+#   pilot.<n>.log         what a pilot says; batch.log* is what the batch system says
 #   scratch.<n>           the path of its scratch folder, until it has deleted that
 #   debug/<n>/            its daemons' logs, if they are kept
 
@@ -41,7 +41,7 @@ survey_glideins() {
 print_logs() {
   cd "glideins/$1" || return
   # shellcheck disable=SC2086 # the pilot's number may be *
-  for log in pilot.$2.log batch.log; do
+  for log in pilot.$2.log batch.log batch.log-$2; do
     [ ! -s "$log" ] || tail -v -c 100000 "$log"
   done
   # shellcheck disable=SC2086

@@ -5,18 +5,18 @@ import os
 import re
 import shlex
 import string
+from collections.abc import Mapping
 
 from condorctl_core.condor import commands
 from condorctl_core.condor.submit import Submission, job_commands
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
-from condorctl_core.glidein.description import Glidein, job_name
+from condorctl_core.glidein.description import SANDBOX_MB, Glidein, job_name
 from condorctl_core.glidein.systems import PILOT_ATTRIBUTE
 from condorctl_core.task import GpuRequest, Request
 
 TARBALL = "condor.tar"
-# HTCondor wants a disk request, and holds a pilot whose jobs together go over it.
-_SANDBOX_MB = 4096
+START_SCRIPT = "start"
 _TARBALL_MB = 1024
 
 
@@ -44,7 +44,7 @@ def submit_file(glidein: Glidein, config: Config) -> str:
     request = Request(
         cpus=glidein.granted_cpus or 1,
         memory_mb=glidein.granted_memory or 1,
-        disk_mb=(glidein.disk or _SANDBOX_MB) + _TARBALL_MB * glidein.has_tarball,
+        disk_mb=(glidein.disk or SANDBOX_MB) + _TARBALL_MB * glidein.has_tarball,
         runtime_seconds=glidein.walltime,
         gpus=GpuRequest(glidein.gpus),
     )
@@ -63,7 +63,9 @@ def header_fields(glidein: Glidein) -> dict[str, object]:
     cpus, memory = glidein.granted_cpus, glidein.granted_memory
     minutes, seconds = divmod(glidein.walltime, 60)
     chunk = {"ncpus": cpus, "mem": memory and f"{memory}mb", "ngpus": glidein.gpus}
+    node = {"ppn": cpus, "gpus": glidein.gpus}
     files = ["launch.sh", "pilot.sh", "condor_config", "token", *[TARBALL] * glidein.has_tarball]
+    files += [START_SCRIPT] if glidein.start_script else []
     return {
         "name": job_name(glidein.id),
         # PBS has no array of one.
@@ -72,6 +74,7 @@ def header_fields(glidein: Glidein) -> dict[str, object]:
         "partition": glidein.partition,
         "clock": f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}",
         "minutes": math.ceil(glidein.walltime / 60),
+        "reference_host": f"/{glidein.reference_host}" if glidein.reference_host else "",
         "cpus": cpus,
         "several_cpus": cpus if cpus != 1 else None,
         "all_cpus": None if cpus else "",
@@ -85,9 +88,14 @@ def header_fields(glidein: Glidein) -> dict[str, object]:
         # The batch system knows only the size of its own temporary folder.
         "tmp_mb": None if glidein.scratch else glidein.disk,
         "whole_node": "" if glidein.whole_node else None,
-        "chunk": "".join(f":{name}={value}" for name, value in chunk.items() if value),
+        "chunk": _after_colons(chunk),
+        "node_parts": _after_colons(node),
         "files": ",".join(files),
     }
+
+
+def _after_colons(amounts: Mapping[str, object]) -> str:
+    return "".join(f":{name}={value}" for name, value in amounts.items() if value)
 
 
 def _headers(glidein: Glidein) -> list[str]:
@@ -123,15 +131,17 @@ def _submit_command(line: str) -> tuple[str, str]:
 
 def _settings(glidein: Glidein) -> dict[str, object]:
     system = glidein.system
+    condor = home_path(glidein.condor) if glidein.condor else ""
     return {
         "glidein": glidein.id,
-        "condor": TARBALL if glidein.has_tarball else home_path(glidein.condor),
+        "collector": _word(glidein.collector),
+        "condor": TARBALL if glidein.has_tarball else condor,
         "cpus": glidein.granted_cpus or f'"{system.node_cpus}"',
         "memory": glidein.granted_memory or f'"{system.node_memory}"',
         "margin_mb": glidein.margin_mb,
         "margin_percent": glidein.margin_percent,
         "gpus": glidein.gpus,
-        "disk": glidein.disk or (_SANDBOX_MB if system.has_schedd else ""),
+        "disk": glidein.disk or (SANDBOX_MB if system.has_schedd else ""),
         "whole_node": _flag(glidein.whole_node),
         "lifetime": glidein.walltime - glidein.grace,
         "keep_logs": _flag(glidein.keep_logs),

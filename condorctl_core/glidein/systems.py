@@ -1,7 +1,7 @@
-"""What differs between batch systems. PBS, Grid Engine and LSF follow their manuals, untested."""
+"""What differs between batch systems. The untested ones follow their manuals or source."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 # Marks a pilot's job where the batch system is HTCondor.
@@ -26,7 +26,8 @@ class System:
     `folder`, `index`, `scratch`, `node_cpus`, `node_memory`
                  shell words for the node: the folder of the submission, the pilot's number from 1,
                  where it works by default, and what a whole node has. Empty ones are detected
-    `receipt`    finds the job id in what `submit` prints
+    `submit`     is followed by `script`, and a user may give another
+    `receipt`    finds the job id in what it prints
     `row`        finds a pilot in what `queue` prints
     `states`     a state that is missing here is shown as it is, and counts as alive
     `member`     names one pilot of an array to `remove`
@@ -46,6 +47,7 @@ class System:
     remove: str
     member: str
     prefix: str = ""
+    script: str = "job.sh"
     scratch: str = "${TMPDIR:-/tmp}"
     node_cpus: str = ""
     node_memory: str = ""
@@ -80,8 +82,8 @@ _SLURM = System(
     node_cpus="$SLURM_CPUS_ON_NODE",
     # With --mem=0, no variable tells.
     node_memory='$(sinfo --all --noheader --nodes="$SLURMD_NODENAME" --format=%m | head -n 1)',
-    submit="sbatch --parsable job.sh",
-    receipt=r"^(\d+)(?:;.*)?$",
+    submit="sbatch --parsable",
+    receipt=r"^(?:Submitted batch job )?(\d+)(?:;.*)?$",
     # A user's SQUEUE_* variables would hide pilots, which would then pass for dead.
     queue="unset SQUEUE_ACCOUNT SQUEUE_LICENSES SQUEUE_NAMES SQUEUE_PARTITION SQUEUE_QOS "
     "SQUEUE_STATES; squeue --all --array --noheader --user=\"$(id -un)\" --format='%F|%K|%j|%T|%R'",
@@ -113,7 +115,7 @@ _PBS = System(
     reserved=r"-[NJ]|(\S+,)?walltime=",
     folder="$PBS_O_WORKDIR",
     index="$PBS_ARRAY_INDEX",
-    submit="qsub job.sh",
+    submit="qsub",
     receipt=r"^(\d+)(?:\[\])?(?:\.\S+)?$",
     queue='qstat -t -w -n -1 -u "$(id -un)"',
     row=r"^(?P<job>\d+)(?:\[(?P<index>\d+)\])?(?:\.\S*)?(?: +\S+){2} +(?P<name>\S+)(?: +\S+){5}"
@@ -127,6 +129,31 @@ _PBS = System(
     },
     remove="qdel",
     member="{job}[{index}]",
+)
+
+_TORQUE = replace(
+    _PBS,
+    title="Torque",
+    # There is none for disk: `file` would limit each file's size.
+    headers=(
+        "-N {name}",
+        "-t 1-{array}",
+        "-q {partition}",
+        "-l walltime={clock}",
+        "-l nodes=1{node_parts}",
+        "-l mem={total_mb}mb",
+        "-n{whole_node}",
+        "-S /bin/bash",
+        "-j oe",
+        "-o batch.log",
+    ),
+    reserved=r"-[Ntw]|(\S+,)?walltime=",
+    index="$PBS_ARRAYID",
+    queue='qstat -t -n -1 -u "$(id -un)"',
+    # A member of an array has its index after its name, and that is cut at 16 characters.
+    row=r"^(?P<job>\d+)(?:\[(?P<index>\d+)\])?(?:\.\S*)?(?: +\S+){2} +(?P<name>\S+)(?(index)-\d+)"
+    r"(?: +\S+){5} +(?P<state>[A-Z]) +\S+ *(?P<place>\w[\w.-]*)?",
+    states={**_PBS.states, State.ENDED: "C"},
 )
 
 _GRID_ENGINE = System(
@@ -151,8 +178,8 @@ _GRID_ENGINE = System(
     reserved=r"-(N|t|wd)\b|(\S+,)?h_rt=",
     folder="$PWD",
     index="$SGE_TASK_ID",
-    submit="qsub -terse job.sh",
-    receipt=r"^(\d+)(?:\.\S+)?$",
+    submit="qsub -terse",
+    receipt=r"^(?:Your job(?:-array)? )?(\d+)(?:[. ].*)?$",
     # The plain listing cuts names at 10 characters.
     queue='qstat -xml -g d -u "$(id -un)"',
     row=r"<JB_job_number>(?P<job>\d+)<(?s:.*?)<JB_name>(?P<name>[^<]*)<(?s:.*?)"
@@ -175,7 +202,7 @@ _LSF = System(
         "-J {name}{single}",
         '-J "{name}[1-{array}]"',
         "-q {partition}",
-        "-W {minutes}",
+        "-W {minutes}{reference_host}",
         "-n {cpus}",
         '-R "span[hosts=1]"',
         # Without a unit and /host, both would depend on the site's settings.
@@ -189,8 +216,9 @@ _LSF = System(
     reserved=r"-[JW]\b",
     folder="$LS_SUBCWD",
     index="$LSB_JOBINDEX",
+    submit="bsub",
     # bsub reads headers from its stdin only.
-    submit="bsub <job.sh",
+    script="<job.sh",
     receipt=r"^Job <(\d+)> is submitted",
     # Some sites make bjobs fail when there are no jobs.
     queue="jobs=$(bjobs -noheader -o \"jobid jobindex stat job_name first_host delimiter='|'\" "
@@ -233,8 +261,9 @@ _HTCONDOR = System(
     scratch="$PWD",
     node_cpus="$(sed -n 's/^Cpus = //p' \"$_CONDOR_MACHINE_AD\")",
     node_memory="$(sed -n 's/^Memory = //p' \"$_CONDOR_MACHINE_AD\")",
-    submit='on_schedd "$schedd" condor_submit -terse job.sub',
-    receipt=r"^(\d+)\.0 - ",
+    submit='on_schedd "$schedd" condor_submit -terse',
+    script="job.sub",
+    receipt=r"(?:^|submitted to cluster )(\d+)\.(?:0 - |$)",
     queue='on_schedd "$schedd" condor_q "$(id -un)" '
     f"-constraint '{PILOT_ATTRIBUTE} =!= undefined' -af:j ProcId+1 {PILOT_ATTRIBUTE} JobStatus "
     "'RemoteHost ?: HoldReason ?: \"\"'",
@@ -251,4 +280,11 @@ _HTCONDOR = System(
     member="{job}",
 )
 
-SYSTEMS = {"slurm": _SLURM, "htcondor": _HTCONDOR, "pbs": _PBS, "sge": _GRID_ENGINE, "lsf": _LSF}
+SYSTEMS = {
+    "slurm": _SLURM,
+    "htcondor": _HTCONDOR,
+    "pbs": _PBS,
+    "torque": _TORQUE,
+    "sge": _GRID_ENGINE,
+    "lsf": _LSF,
+}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import stat
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from support.cli import condorctl
+from support.manual import blocks
 from support.pool import COLLECTOR_OFFSET, Pool, wait_for
 from support.slurm import Slurm
 
@@ -295,7 +297,113 @@ def test_a_refused_submission_leaves_no_token(on_slurm, slurm):
         ("--partition", "absent"): "invalid partition specified: absent",
         ("--condor", "absent.tgz"): "absent.tgz is no file on alice@",
         ("--system", "lsf"): "LSF's tools are not on the PATH",
+        ("--submit-command", "./absent"): "--submit-command failed on alice@",
     }.items():
         done = on_slurm("submit", *on_slurm.options, *options, check=False)
         assert done.returncode == 3 and message in done.stderr, done.stderr
     assert list(slurm.path("/home/alice/our work/glideins").iterdir()) == []
+
+
+def test_pilots_are_sized_and_counted_by_the_idle_jobs(on_slurm, slurm, pool, tmp_path):
+    config = pool.write_config(tmp_path / "pool.yaml")
+    gpu = "--condor-setting=GPU_DISCOVERY_EXTRA = -extra -simulate:2,2"
+
+    def from_queue(*more):
+        own = ("--from-queue", "--pool-config", config, "--cpus", 4, "--label", "Site=far", gpu)
+        return on_slurm("submit", *on_slurm.options, *own, *more)
+
+    def submit(*lines, user="alice"):
+        stays = ("executable = /bin/sleep", "arguments = 600", 'requirements = Site == "far"')
+        submit_plain_job(pool, user, *stays, *lines)
+
+    def places():
+        running = pool.queue("JobStatus == 2")
+        return [re.findall(r"pilot-(\w+)", ad["RemoteHost"])[0] for ad in running]
+
+    try:
+        submit(user="bob")
+        submit("hold = true")
+        nothing = from_queue()
+        assert nothing.stdout == "" and "Found 0 idle jobs of alice@pool.test" in nothing.stderr
+
+        # The small ones are first in the queue, and must not take the others' pilots.
+        submit("request_memory = 200", "priority = 9")
+        submit("request_memory = ifThenElse(MemoryUsage =?= undefined, 130, 999)", "priority = 9")
+        submit("request_memory = 6000")
+        submit("request_gpus = 1")
+        submit("allowed_execute_duration = 90000")
+        first = from_queue()
+        on_gpu, large, small = first.stdout.split()
+        assert "1 job that would need more --walltime" in first.stderr
+        granted = slurm.shell("squeue -h --sort=i -o '%C %m %b'").splitlines()
+        assert granted == ["1 384M gres/gpu:1", "1 6333M N/A", "2 768M N/A"]
+        again = from_queue()
+        assert again.stdout == "", again.stderr
+        wait_for(lambda: len(places()) == 4, "the jobs to start")
+        assert places() == [small, small, large, on_gpu]
+
+        submit("request_cpus = 2")
+        assert "1 job must wait for a turn" in from_queue("--count", 3).stderr
+        assert "Would submit 1 pilot (2 CPUs, 384 MB)" in from_queue("--dry-run").stderr
+
+        pool.admin("condor_rm -all")
+        wait_for(lambda: on_slurm.slots(small)[0]["Cpus"] == 2, "the pilot to be free")
+        submit("request_cpus = 2", "requirements = false")
+        assert "already wait or run have room for 1 of them" in from_queue().stderr
+    finally:
+        pool.admin("condor_rm -all")
+
+
+@pytest.mark.slow
+def test_a_size_that_is_refused_keeps_no_other_from_being_submitted(on_slurm, pool, tmp_path):
+    config = pool.write_config(tmp_path / "pool.yaml")
+    try:
+        submit_plain_job(pool, "alice", "request_gpus = 9")
+        submit_plain_job(pool, "alice", "request_cpus = TARGET.Cpus", "requirements = false")
+        submit_plain_job(pool, "alice", '+RequestDisk = "much"', "requirements = false")
+        options = ("--from-queue", "--pool-config", config, "--owner", "anybody")
+        done = on_slurm("submit", *on_slurm.options, *options, check=False)
+    finally:
+        pool.admin("condor_rm -all")
+    assert done.returncode == 3 and "Error: 1 pilot (1 CPU, 384 MB, 9 GPUs): Slurm" in done.stderr
+    assert list(on_slurm.pilots()) == [f"{done.stdout.strip()}.{number}" for number in (1, 2)]
+
+
+@pytest.mark.slow
+def test_ones_own_start_script_and_submit_command(on_slurm, slurm, tmp_path):
+    def submit(text, *options):
+        (tmp_path / "start.sh").write_text(f"#!/bin/bash\n{text}\n")
+        return on_slurm.submit("--start-script", tmp_path / "start.sh", *options)
+
+    shows = 'echo "$PILOT_CPUS CPUs, $PILOT_MEMORY_MB MB"; test -s "$PILOT_TOKEN_FILE"'
+    own = submit(shows, "--memory", 2500, "--memory-per-cpu", 1000)
+    failing = submit("exit 7")
+    late = submit("trap 'echo told; exit' TERM; while sleep 1; do :; done", "--walltime", "10s")
+    [script] = blocks("docs/glideins.md", "bash")
+    usual = submit(script, "--idle", "10s", "--submit-command", "sbatch --comment='my own'")
+    assert "my own" in slurm.shell("squeue -h -o %k")
+    await_empty_queue(slurm)
+    assert {name: pilot["message"] for name, pilot in on_slurm.pilots().items()} == {
+        f"{own}.1": "Left, because the start script ended.",
+        f"{failing}.1": "Failed: the start script ended with status 7.",
+        f"{late}.1": "Left, because its walltime is nearly over.",
+        f"{usual}.1": "Left, because no job of alice@pool.test came for 10 seconds.",
+    }
+    assert "3 CPUs, 2850 MB" in on_slurm("logs", own).stdout
+    assert "told" in on_slurm("logs", late).stdout
+    assert list(slurm.path("/tmp").iterdir()) == []
+    hidden = on_slurm("submit", *on_slurm.options, "--submit-command", "echo")
+    assert "Slurm does not list these pilots" in hidden.stderr
+
+
+@pytest.mark.slow
+def test_the_manuals_commands(on_slurm, slurm, pool, tmp_path):
+    shutil.copy(pool.path("/var/tmp/condor.tgz"), slurm.path("/home/alice/condor.tar.gz"))
+    shutil.copy(on_slurm.token, tmp_path / "pilot.token")
+    pool.write_config(tmp_path / "condorctl.yaml")
+    collector = f"127.0.0.1:{pool.port + COLLECTOR_OFFSET} --partition closed"
+    examples = [text for text in blocks("docs/glideins.md", "sh") if "glidein submit" in text]
+    commands = "".join(examples).replace("cm.example.org", collector).replace("32GB", "8GB")
+    assert len(examples) == 2 and "example.org" not in commands
+    said = subprocess.check_output(["bash", "-ec", commands], cwd=tmp_path, text=True)
+    assert said.count(" waiting ") == 4

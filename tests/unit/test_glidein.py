@@ -1,5 +1,5 @@
-"""Batch scripts, queue listings and tokens. What PBS, Grid Engine and LSF print is written here
-from their manuals, since none of them is at hand."""
+"""Batch scripts, queue listings and tokens. What PBS, Torque, Grid Engine and LSF print is written
+here from their manuals or source, since none of them is at hand."""
 
 import base64
 import json
@@ -50,6 +50,8 @@ def token_file(folder, **claims):
     {
         "pbs": "-N pilot-1a2b3c4d; -J 1-3; -q long; -l walltime=25:00:30; "
         "-l select=1:ncpus=4:mem=8000mb:ngpus=2; -S /bin/bash; -j oe; -o batch.log",
+        "torque": "-N pilot-1a2b3c4d; -t 1-3; -q long; -l walltime=25:00:30; "
+        "-l nodes=1:ppn=4:gpus=2; -l mem=8000mb; -S /bin/bash; -j oe; -o batch.log",
         "sge": "-N pilot-1a2b3c4d; -t 1-3; -q long; -l h_rt=25:00:30; -pe smp 4; -l h_vmem=2000M; "
         "-l gpu=2; -S /bin/bash; -cwd; -notify; -j y; -o batch.log",
         "lsf": '-J "pilot-1a2b3c4d[1-3]"; -q long; -W 1501; -n 4; -R "span[hosts=1]"; '
@@ -63,16 +65,49 @@ def test_headers_of_an_array(system, expected):
 
 @pytest.mark.parametrize(
     ("system", "exclusive"),
-    {"pbs": "-l place=exclhost", "sge": "exclusive=true", "lsf": "-x"}.items(),
+    {"pbs": "-l place=exclhost", "torque": " -n", "sge": "exclusive=true", "lsf": "-x"}.items(),
 )
 def test_one_whole_node_is_no_array_and_has_no_amounts(system, exclusive):
     text = headers(system, whole_node=True)
-    assert f"{exclusive};" in text and not re.search(r"1-1|mem|ncpus|-pe|-n ", text)
+    assert f"{exclusive};" in text and not re.search(r"1-1|mem|ncpus|ppn|-pe|-n ", text)
 
 
 def test_headers_can_be_added_and_omitted_but_the_name_stays():
     text = headers("slurm", headers=("#SBATCH -A lab", "--time-min=5"), omitted_headers=("=",))
     assert text == "--job-name=pilot-1a2b3c4d; -A lab; --time-min=5"
+
+
+@pytest.mark.parametrize(
+    ("system", "cpus", "expected"),
+    [
+        ("slurm", None, "--cpus-per-task=3; --mem-per-cpu=4000M;"),
+        ("slurm", 8, "--cpus-per-task=8; --mem-per-cpu=4000M;"),
+        ("pbs", 2, "ncpus=3:mem=12000mb;"),
+        ("torque", 2, "ppn=3; -l mem=12000mb;"),
+        ("sge", 2, "-pe smp 3; -l h_vmem=4000M;"),
+        ("lsf", 2, "-n 3;"),
+    ],
+)
+def test_a_pilot_asks_for_the_cpus_that_its_memory_comes_with(system, cpus, expected):
+    assert expected in headers(system, cpus=cpus, memory=9000, memory_per_cpu=4000)
+
+
+def test_lsf_scales_the_walltime_by_a_reference_host():
+    assert "; -W 240/node-1;" in headers("lsf", reference_host="node-1")
+
+
+@pytest.mark.parametrize(
+    ("system", "command", "line", "receipt"),
+    [
+        ("slurm", "sbatch -A lab", "sbatch -A lab job.sh", "Submitted batch job 7"),
+        ("lsf", "bsub <", "bsub <job.sh", "Job <7> is submitted to queue <a>."),
+        ("sge", "qsub -w e", "qsub -w e job.sh", 'Your job-array 7.1-3:1 ("a") has been submitted'),
+        ("htcondor", "~/submit", "~/submit job.sub", "3 job(s) submitted to cluster 7."),
+    ],
+)
+def test_a_submit_command_of_ones_own(system, command, line, receipt):
+    assert glidein(system, submit_command=command).submission == line
+    assert re.search(SYSTEMS[system].receipt, receipt, re.MULTILINE)[1] == "7"
 
 
 def test_a_pilot_under_htcondor_follows_the_sites_policy():
@@ -103,7 +138,7 @@ def test_text_stays_text_and_never_becomes_a_header(text):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"system": "torque"}, "is not one of slurm"),
+        ({"system": "moab"}, "is not one of slurm"),
         ({"partition": "a\n#SBATCH --x"}, "--partition"),
         ({"system": "htcondor", "partition": "a"}, "has no --partition"),
         ({"collector": "cm\nSTART = true"}, "--collector"),
@@ -119,7 +154,14 @@ def test_text_stays_text_and_never_becomes_a_header(text):
         ({"system": "pbs", "headers": ("-l a=b,walltime=1",)}, "found or timed by"),
         ({"omitted_headers": ("--absent",)}, "no header has"),
         ({"count": 1001}, "1 to 1,000"),
-        ({"memory": 1, "memory_per_cpu": 1}, "exclude each other"),
+        ({"reference_host": "a"}, "Slurm has no --reference-host"),
+        ({"system": "lsf", "reference_host": "a -x"}, "host model"),
+        ({"system": "torque", "submit_command": "qsub -N mine"}, "found or timed by"),
+        ({"submit_command": " "}, "one command"),
+        ({"condor": None}, "--condor is missing"),
+        ({"start_script": b""}, "Begin it with"),
+        ({"start_script": b"#!/bin/sh\r\ntrue\r\n"}, "Unix line ends"),
+        ({"start_script": b"#!/bin/sh\n" * 2**17}, "over 1 MB"),
         ({"whole_node": True, "memory_per_cpu": 1}, "needs --cpus"),
         ({"memory": 100, "margin_mb": 100}, "leaves no memory"),
     ],
@@ -153,6 +195,11 @@ QUEUES = {
 7[2].serve* ada      work  pilot-1a2b3c4d     --   1   1    2gb 04:00 Q   --   --
 7[3].server ada      work  pilot-1a2b3c4d     --   1   1    2gb 04:00 X   --   --
 8.server    ada      work  thesis           4243   1   1    2gb 04:00 R 00:01 n2/0""",
+    "torque": """Job ID      Username Queue Jobname          SessID NDS TSK Memory     Time S Time
+7[1].server ada      batch pilot-1a2b3c4d-1   4242   1   1 2048mb 04:00:00 R 00:01:00   n1/0-3
+7[2].server ada      batch pilot-1a2b3c4d-2    --    1   1 2048mb 04:00:00 Q      --     --
+7[3].server ada      batch pilot-1a2b3c4d-3   4244   1   1 2048mb 04:00:00 C      --     --
+8.server    ada      batch thesis-1           4243   1   1 2048mb 04:00:00 R 00:01:00   n2/0""",
     "sge": sge_job(8, "thesis", "r", "all.q@n2", "")
     + sge_job(7, "pilot-1a2b3c4d", "r", "all.q@n1", 1)
     + sge_job(7, "pilot-1a2b3c4d", "qw", "", 2),
@@ -169,6 +216,7 @@ def folder(system, **fields):
     ("system", "receipt", "job"),
     [
         ("pbs", "7[].server\n", "7[2]"),
+        ("torque", "7[].server\n", "7[2]"),
         ("sge", "7.1-3:1\n", "7 -t 2"),
         ("lsf", "Job <7> is submitted to default queue <normal>.\n", "7[2]"),
     ],
@@ -182,6 +230,14 @@ def test_reading_a_receipt_and_a_queue(system, receipt, job):
         ("ended", ""),
     ]
     assert pilots[1].job == job
+
+
+@pytest.mark.parametrize(
+    ("row", "job"), [("7[12].s ada q pilot-1a2b3c4d-1", "7[12]"), ("7.s ada q pilot-1a2b3c4d", "7")]
+)
+def test_torque_names_a_pilot_with_a_cut_index_or_none(row, job):
+    pilots = pilots_of(folder("torque"), f"{row} -- 1 1 1gb 04:00:00 Q -- --")
+    assert [pilot.job for pilot in pilots if pilot.job] == [job]
 
 
 def test_a_pilot_is_not_dead_in_an_unknown_state_or_on_its_way_into_the_queue():

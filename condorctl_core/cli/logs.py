@@ -66,8 +66,8 @@ def show(tracker: "Tracker", job: "Job", task: "TaskRecord", follow: bool) -> No
         note(f"Job {job.record.job_id} is waiting for a node.")
     elif state_word(job) == "blocked":
         note(f"DAGMan has not started {task.title} yet.")
-    elif is_running(job) and streams.running_task(tracker, job) not in (task, None):
-        note(f"Its job runs another task now. {task.title} shows in its turn, or at the job's end.")
+    elif is_running(job) and streams.running_task(tracker, job) is not task:
+        note(f"{task.title} shares its job. It shows in its turn, or at the job's end.")
     screen = _Screen(has_headings=bool(task.logs))
     own = [
         streams.Stream(tracker, job, task, name, screen.writer(name, task.logs.get(name)))

@@ -81,7 +81,7 @@ def shell(
 def _join(tracker: "Tracker", job: "Job", task: "TaskRecord", wish: str) -> int | None:
     """None if a copy of the job must do."""
     from condorctl_core.jobs import joining
-    from condorctl_core.jobs.streams import running_task
+    from condorctl_core.jobs.streams import place_in_pack, running_task
 
     if running_task(tracker, job) is not task:
         note(f"{task.title} is not the task that its job runs now. You get a copy.")
@@ -93,8 +93,9 @@ def _join(tracker: "Tracker", job: "Job", task: "TaskRecord", wish: str) -> int 
             "Project files that the job was not given are stand-ins. If you read one, as with "
             "`grep -r`, the job starts again with the real file."
         )
+    arguments = joining.shell_arguments(place_in_pack(job, task) or 0, 0, wish)
     try:
-        return joining.join(tracker.context, job, joining.shell_arguments(task.position, 0, wish))
+        return joining.join(tracker.context, job, arguments)
     except NoEntryError as error:
         if not wish:
             raise NoEntryError(f"{error} {_ways_without_ssh(job)}") from None

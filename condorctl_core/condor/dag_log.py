@@ -28,6 +28,7 @@ class Node:
     retries: int = 0
     was_looked_up: bool = False
     pack: "Node | None" = None
+    place_in_pack: int | None = None
     members: Sequence[str] = ()
 
 
@@ -51,8 +52,8 @@ class DagLog:
         if packs := _PACKS.fullmatch(event.title):
             pack = self.node(packs[1])
             pack.members = packs[2].split()
-            for member in pack.members:
-                self.node(member).pack = pack
+            for place, member in enumerate(map(self.node, pack.members)):
+                member.pack, member.place_in_pack = pack, place
             return packs[1]
         if event.code == SUBMIT:
             self._note_submission(event)
@@ -102,7 +103,9 @@ class DagLog:
             return Progress(State.BLOCKED)
         if not (node.is_over or dag_has_ended):
             own = self._current(node)
-            return own.latest if own.latest and not own.has_left else Progress(State.BLOCKED)
+            if not own.latest or own.has_left:
+                return Progress(State.BLOCKED)
+            return own.latest if own is node else _as_seen_by(node, own.latest)
         latest = replace(node.latest or Progress(), retries=node.retries)
         if node.has_left:
             return latest
@@ -118,7 +121,9 @@ class DagLog:
     def _end_in_pack(self, node: Node, pack: Node, exit_code: int) -> None:
         if pack.latest:
             node.job_id, node.has_left = pack.job_id, True
-            node.latest = replace(pack.latest.copy(), state=State.EXITED, exit_code=exit_code)
+            node.latest = replace(
+                _as_seen_by(node, pack.latest), state=State.EXITED, exit_code=exit_code
+            )
 
     def _may_have_ended_unseen(self, node: Node, dag_has_ended: bool) -> bool:
         is_whole = self._dagman is not None and not self.has_gaps
@@ -136,3 +141,7 @@ class DagLog:
         self._names[job_id] = name
         node = self.node(name)
         node.job_id, node.latest, node.has_left = job_id, progress, progress.state.is_final
+
+
+def _as_seen_by(member: Node, pack: Progress) -> Progress:
+    return replace(pack.copy(), place_in_pack=member.place_in_pack)

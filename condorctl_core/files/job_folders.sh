@@ -82,8 +82,14 @@ job_withdraw() {
   for job; do echo "jobs/$job/counts" "jobs/$job/job.sub"; done | SHELL=/bin/sh split -l 1000 --filter='rm -f -- $(cat)'
 }
 
-# The packs of a DAG that have not run go with DAGMan's own job, whose folder lists them.
+# The folder of DAGMan's own job lists its packs. Those that have not run go with it.
+job_packs() {
+  for job; do
+    ! [ -f "jobs/$job/packs" ] || while read -r pack; do ! [ -d "jobs/$pack" ] || echo "$pack"; done <"jobs/$job/packs"
+  done
+}
+
 job_delete() {
   # shellcheck disable=SC2046 # generated names
-  cd jobs && rm -rf -- $(for job; do ! [ -f "$job/packs" ] || cat "$job/packs"; done) "$@" && cd ..
+  set -- $(job_packs "$@") "$@" && cd jobs && rm -rf -- "$@" && cd ..
 }

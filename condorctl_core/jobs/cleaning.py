@@ -111,7 +111,10 @@ class Cleaner:
         if not (unwanted := self._unwanted_jobs(run)):
             return set()
         jobs = self._given_up(self._without_checkpoints(unwanted))
-        self._delete("job folders", [paths.job_folder(job.id) for job in jobs])
+        packs = _ID.findall(self._ask("job_packs", (job.id for job in jobs if job.is_dagman)))
+        self._delete(
+            "job folders", list(map(paths.job_folder, [*packs, *(job.id for job in jobs)]))
+        )
         self._close(jobs)
         return {job.id for job in jobs}
 

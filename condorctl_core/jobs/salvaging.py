@@ -28,7 +28,8 @@ _log = logging.getLogger(__name__)
 
 def pull_logs(tracker: Tracker, job: Job, folder: Path) -> None:
     for task in filter(tracker.names, job.tasks):
-        stem = _stem(tracker, job) + (f".{task.position}" if len(job.tasks) > 1 else "")
+        position = streams.place_in_pack(job, task)
+        stem = _stem(tracker, job) + ("" if position is None else f".{position}")
         names = {name: f"{stem}.{suffix}" for name, suffix in _SUFFIXES.items()}
         names |= {path: f"{stem}.logs/{_relative(path, task)}" for path in task.logs}
         for name, file in names.items():

@@ -50,12 +50,18 @@ def result_of(context: Context, job: Job, position: int) -> Result:
     return Result()
 
 
+def place_in_pack(job: Job, task: TaskRecord) -> int | None:
+    """None if it has HTCondor's job to itself."""
+    return task.position if len(job.tasks) > 1 else job.progress.place_in_pack
+
+
 def running_task(tracker: Tracker, job: Job) -> TaskRecord | None:
-    """Of a running job. None if its pack's node does not tell."""
-    if len(job.tasks) == 1:
+    """Of a running job. None if its pack's node does not tell, or runs another job's task."""
+    if place_in_pack(job, job.tasks[0]) is None:
         return job.tasks[0]
     position = _peek(tracker, job, "-no-stdout", job.shown_id, paths.watched("task")) or b""
-    return next((task for task in job.tasks if b"%d\n" % task.position == position), None)
+    own = (task for task in job.tasks if f"{place_in_pack(job, task)}\n".encode() == position)
+    return next(own, None)
 
 
 def _peek(tracker: Tracker, job: Job, *arguments: str) -> bytes | None:
@@ -113,7 +119,7 @@ class Stream:
 
     def _from_node(self) -> None:
         job, name = self._job, self._name
-        if name not in NAMES or len(job.tasks) > 1:
+        if name not in NAMES or place_in_pack(job, self._task) is not None:
             what = name if name in NAMES else list(self._task.logs).index(name)
             data = _peek(self._tracker, job, "-no-stdout", job.shown_id, paths.watched(what))
         else:

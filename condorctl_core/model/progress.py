@@ -95,6 +95,8 @@ class Progress:
     changes: int = 0
     # How often DAGMan had tried the job again after a failure.
     retries: int = 0
+    # If it is that of a DAG's pack, the position of the job's one task in that.
+    place_in_pack: int | None = None
     moments: dict[str, float] = field(default_factory=dict)
     usage: dict[str, float] = field(default_factory=dict)
     _previous: Event | None = field(default=None, repr=False, compare=False)

@@ -50,7 +50,8 @@ def test_packs_pass_files_on_and_are_collected(project):
     assert not list(project.workdir.rglob(spent))
     output = project.run(verbose=True)
     assert (output.count(" adopts job "), len(project.ads())) == (8, 3), output
-    assert "says 3" in output and "packed into 2" in output, output
+    assert all(f"[second (n={n})] says {n}" in output for n in range(4)), output
+    assert "8 jobs (packed into 2)" in output
     assert project.files() == expected
     assert list(project.workdir.glob("jobs/*")) == []
 
@@ -117,3 +118,23 @@ def test_an_edit_takes_a_waiting_pack_out_of_the_queue(project):
     await_dagman(project)
     assert len(list((project / "second").iterdir())) == 4
     assert list(project.workdir.glob("jobs/*")) == []
+
+
+@pytest.mark.slow
+def test_the_task_that_a_pack_runs_can_be_watched_and_entered(project):
+    first_passes = "! mkdir $_CONDOR_SCRATCH_DIR/begun 2>/dev/null || exec touch {output};"
+    second_waits = "touch waits-{wildcards.n}; echo at {wildcards.n}; sleep 600;"
+    project.write(two_steps(command=first_passes + second_waits))
+    run, _ = detach(project)
+
+    def speaker():
+        said = (condorctl("logs", f"first/{n}", cwd=project.folder).stdout for n in range(4))
+        return {n: text for n, text in enumerate(said) if text}
+
+    ((n, text),) = wait_for(speaker, "a task's output").items()
+    assert text == f"at {n}\n"
+    assert f"waits-{n}" in condorctl("shell", f"first/{n}", "--", "ls", cwd=project.folder).stdout
+    condorctl("rm", run)
+    await_dagman(project)
+    condorctl("clean", "--config", project.config_file)
+    assert list(project.workdir.glob("jobs/*/members")) == []

@@ -169,7 +169,8 @@ class Collecting:
         return Delivery(name, outputs.result.made, outputs.destinations, scratch)
 
     def _stream(self, task: ToFetch, name: str) -> Path:
-        position = f".{task.position}" if task.is_packed else ""
+        place = task.position if task.is_packed else task.job.progress.place_in_pack
+        position = "" if place is None else f".{place}"
         folder = self._context.folder / "logs" / plain_name(task.name)
         return folder / f"{task.job.record.job_id or task.job.id}{position}.{name}"
 

@@ -1,4 +1,4 @@
-"""The laptop's record of runs, jobs and tasks. It holds no command and no variable's value."""
+"""The laptop's record of runs, jobs and tasks. It holds no command and no secret."""
 
 import json
 import sqlite3

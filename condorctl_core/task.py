@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Literal, Protocol
 
-from condorctl_core.text import starting_with
+from condorctl_core.text import starting_with, titled
 from condorctl_core.units import MB
 
 ROOT = "/__condorssh_root__"
@@ -248,7 +248,7 @@ class Request:
     `attributes` become typed ClassAd attributes, and `submit_commands` are passed as they are.
     `more_to_come` keeps the slot for a few seconds after the job, for the next one.
     Up to `pack` tasks with equal requests share one job, which starts none of them after
-    `pack_seconds`.
+    `pack_seconds`. With `auto_retry` the pool itself repeats a job, for when no run follows it.
     """
 
     cpus: int = 1
@@ -263,6 +263,7 @@ class Request:
     more_to_come: bool = False
     pack: int = 1
     pack_seconds: int | None = None
+    auto_retry: bool = False
 
 
 @dataclass(frozen=True)
@@ -297,6 +298,7 @@ class Task:
 
     If it `is_retry` of a task that has failed in this run, it goes on from that one's checkpoint
     even if its commands name another request. Tasks of one name and `version` take about as long.
+    `parameters` are shown in place of the label, and are kept in the journal.
     """
 
     name: str
@@ -317,10 +319,11 @@ class Task:
     view: View | None = None
     is_retry: bool = False
     version: str = ""
+    parameters: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def title(self) -> str:
-        return f"{self.name} ({self.label})" if self.label else self.name
+        return titled(self.name, self.label, self.parameters)
 
     def commands(self) -> Iterator[Command]:
         for stage in self.stages:

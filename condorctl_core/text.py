@@ -2,10 +2,12 @@
 
 import bisect
 import re
+from collections.abc import Mapping
 
 # Control characters except tab and newline, direction overrides, and undecodable bytes.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_LONGEST_SHOWN_VALUE = 60
 
 
 def printable(text: str | bytes) -> str:
@@ -24,6 +26,18 @@ def some_of(names: list[str], limit: int = 5) -> str:
     """List the first few names, and count the rest."""
     shown = ", ".join(map(printable, names[:limit]))
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+
+
+def titled(name: str, label: str, parameters: Mapping[str, str]) -> str:
+    """Such as `train (lr=0.1, seed=2)`."""
+    pairs = (f"{key}={_shortened(value)}" for key, value in parameters.items() if value)
+    detail = ", ".join(pairs) or label
+    return f"{name} ({detail})" if detail else name
+
+
+def _shortened(value: str) -> str:
+    half = _LONGEST_SHOWN_VALUE // 2
+    return value if len(value) <= _LONGEST_SHOWN_VALUE else f"{value[:half]}...{value[-half:]}"
 
 
 def starting_with(ordered: list[str], start: str) -> list[str]:

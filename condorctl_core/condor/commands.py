@@ -9,6 +9,7 @@ from condorctl_core.errors import TaskError
 
 _NAME = re.compile(r"(?P<attribute>\+|MY\.)?(?P<name>[A-Za-z_][A-Za-z0-9_.]*)", re.IGNORECASE)
 _CONDITIONS = ("requirements", "require_gpus")
+_ON_THE_ACCESS_POINT = ("local", "12", "scheduler", "7")
 _NEEDED_BY_RUNNER = frozenset(
     {
         *("executable", "arguments", "args", "shell", "transfer_executable", "queue"),
@@ -40,7 +41,15 @@ def site_commands(config: Config) -> dict[str, str]:
 
 def user_commands(attributes: Mapping[str, object], commands: Mapping[str, str]) -> dict[str, str]:
     typed = {_name(f"+{name}"): literal(value) for name, value in attributes.items()}
-    return merge(typed, {_name(name): _one_line(name, value) for name, value in commands.items()})
+    own = merge(typed, {_name(name): _one_line(name, value) for name, value in commands.items()})
+    for name, value in own.items():
+        if name.lower() in ("universe", "+jobuniverse") and value.lower() in _ON_THE_ACCESS_POINT:
+            raise TaskError(
+                f"`{name} = {value}` would run the job on the access point, where HTCondor brings "
+                "it no files. Remove it, or run your own submit file with `condorctl-core "
+                "submit-existing`."
+            )
+    return own
 
 
 def _name(name: str) -> str:

@@ -1,17 +1,20 @@
-"""When a job puts itself on hold. The schedd applies this, so it needs no laptop."""
+"""When a job puts itself on hold, and when it goes on. The schedd applies this, with no laptop."""
 
 import functools
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from condorctl_core.condor import expressions
 from condorctl_core.condor.classad import literal
-from condorctl_core.condor.expressions import FAULT_COUNT, was_requeued_for_a_fault
+from condorctl_core.config import Config
 from condorctl_core.model.holds import REQUEUED_TOO_OFTEN, VACATED
-from condorctl_core.model.policy import MAX_EVICTIONS
+from condorctl_core.model.policy import DISK, MAX_EVICTIONS, MEMORY, Resource, ceiling
+from condorctl_core.task import Request
 
 # A node may turn a job away before it runs. That costs little, and happens often on a busy pool.
 _MAX_MATCHES = 100
+_MOST_HOLDS = 10
 
 
 class HoldRule(NamedTuple):
@@ -38,7 +41,8 @@ def requeue_limit(node_retries: int, saves_checkpoints: bool = False) -> HoldRul
         f"(NumHolds ?: 0) + (NumJobCompletions ?: 0) + {MAX_EVICTIONS} * "
         "(1 + (CheckpointNumber ?: -1))"
     )
-    faults = f"(({was_requeued_for_a_fault()}) =?= true ? {FAULT_COUNT} : 0) - {node_retries + 1}"
+    is_fault = expressions.was_requeued_for_a_fault()
+    faults = f"(({is_fault}) =?= true ? {expressions.FAULT_COUNT} : 0) - {node_retries + 1}"
     # The ad does not count the checkpoints that come back with an eviction.
     starts = _MAX_MATCHES if saves_checkpoints else MAX_EVICTIONS
     excess = f"max({{{faults}, NumShadowStarts - {_MAX_MATCHES}, NumJobStarts - {starts}}})"
@@ -49,6 +53,27 @@ def requeue_limit(node_retries: int, saves_checkpoints: bool = False) -> HoldRul
         'VacateReason ?: "none was given")',
         f"{REQUEUED_TOO_OFTEN} + (VacateReasonCode ?: {VACATED})",
     )
+
+
+def retries(
+    own: Mapping[str, str], firsts: Mapping[Resource, str], asked: Request, config: Config
+) -> dict[str, str]:
+    """Commands that release a held job as the policy table says, with more of what it lacked.
+
+    `own` are its commands so far, and `firsts` its first requests in HTCondor's units.
+    """
+    limits = {resource: ceiling(resource, asked, config) for resource in (MEMORY, DISK)}
+    requests = {
+        f"request_{resource.name}": expressions.request(resource, firsts[resource], limit)
+        for resource, limit in limits.items()
+        if limit
+    }
+    chances = [expressions.may_grow(resource, limit) for resource, limit in limits.items()]
+    chances.append(f"{expressions.is_held_for_a_fault()} && NumHolds <= {config.node_retries}")
+    release = f"NumHolds <= {_MOST_HOLDS} && ({' || '.join(chances)})"
+    if users := own.get("periodic_release"):
+        release = f"({users}) =?= true || {release}"
+    return requests | {"periodic_release": release}
 
 
 def with_hold_rule(commands: Mapping[str, str], rule: HoldRule) -> dict[str, str]:

@@ -11,6 +11,7 @@ from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.model import paths
 from condorctl_core.model.holds import FOLDER_IS_GONE
+from condorctl_core.model.policy import DISK, MEMORY
 from condorctl_core.task import Request
 
 JOB_ATTRIBUTE = "CondorsshJob"
@@ -66,6 +67,7 @@ def job_commands(job: Submission, config: Config) -> dict[str, str]:
         _container(job.image) if job.image else {},
         commands.user_commands(request.attributes, request.submit_commands),
     )
+    own |= _auto_retry(own, request, config) if request.auto_retry else {}
     own = policy.with_hold_rule(own, policy.requeue_limit(config.node_retries, saves))
     if request.runtime_seconds and not job.checkpoint_exit_code:
         return policy.with_hold_rule(own, policy.TIME_LIMIT_BACKSTOP)
@@ -159,6 +161,15 @@ def _resources(request: Request) -> dict[str, str]:
         if condition := require_gpus(request.gpus):
             resources["require_gpus"] = condition
     return resources
+
+
+def _auto_retry(own: dict[str, str], request: Request, config: Config) -> dict[str, str]:
+    sizes = {MEMORY: request.memory_mb or 0, DISK: request.disk_mb or 0}
+    firsts = {resource: str(resource.per_mb * size) for resource, size in sizes.items()}
+    # The runner reports a signal to its command as an exit code, so this one was the node's.
+    is_over = f"ExitBySignal =!= true || NumJobCompletions > {config.node_retries}"
+    retries = policy.retries(own, firsts, request, config)
+    return retries | {"on_exit_remove": own.get("on_exit_remove", is_over)}
 
 
 def _time_limit(request: Request, config: Config) -> dict[str, str]:

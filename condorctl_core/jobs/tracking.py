@@ -53,7 +53,7 @@ def is_active(job: Job) -> bool:
     """Whether the job goes on without the user's help."""
     if job.dagman:
         return job.is_queued and not job.progress.is_held_by_user
-    return job.is_queued and job.progress.state is not State.HELD
+    return job.is_queued and (job.progress.state is not State.HELD or job.awaits_release)
 
 
 def is_running(job: Job) -> bool:

@@ -14,6 +14,8 @@ class Job:
     tasks: list[TaskRecord]
     progress: Progress = field(default_factory=Progress)
     left_the_queue: bool = False
+    # It is held, and its own policy is about to release it.
+    awaits_release: bool = False
 
     def copy(self) -> "Job":
         """For another thread. It gets no tasks."""

@@ -23,6 +23,11 @@ def runner(run: str) -> str:
     return f"{run_folder(run)}/runner.sh"
 
 
+def description(run: str) -> str:
+    """What was typed for a command's jobs."""
+    return f"{run_folder(run)}/description.json"
+
+
 def batch_folder(run: str, name: str) -> str:
     """On AFS, one folder could not hold all submissions of a long run."""
     return f"{run_folder(run)}/{name[0]}/{name}"

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
+from condorctl_core.text import titled
+
 Ad = dict[str, Any]
 # What a record keeps of a job that has ended, so that its log need not be read again.
 ENDING_KEYS = ("node", "exit_code", "signal", "reason", "moments", "usage", "evicted", "resumed")
@@ -70,6 +72,9 @@ class RunRecord:
     traffic: dict[str, int] = field(default_factory=dict)
     # It failed, or was interrupted.
     was_cut_short: bool = False
+    # Of a command: the digest of what was typed, and for `resubmit` the run of the first tries.
+    description: str = ""
+    repeats: str = ""
 
 
 @dataclass(slots=True)
@@ -101,6 +106,7 @@ class JobRecord:
     checkpoints: bool = False
     checkpoint_code: int | None = None
     pin: str | None = None
+    auto_retry: bool = False
     # With late materialization, it is not in the queue before its turn.
     is_late: bool = False
     # The names of its copies in the staging folder.
@@ -159,6 +165,8 @@ class TaskRecord:
     outputs: list[str] = field(default_factory=list)
     logs: dict[str, str] = field(default_factory=dict)
     has_stand_ins: bool = False
+    # In a sweep, whose `label` is the row's number.
+    parameters: dict[str, str] = field(default_factory=dict)
 
     # What it was given besides what its key counts. The first release kept only `request`.
     request: str = ""
@@ -202,7 +210,7 @@ class TaskRecord:
 
     @property
     def title(self) -> str:
-        return f"{self.name} ({self.label})" if self.label else self.name
+        return titled(self.name, self.label, self.parameters)
 
 
 @dataclass

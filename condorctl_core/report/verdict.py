@@ -72,10 +72,13 @@ def trouble(past: PastJob, task: TaskRecord) -> Trouble:
     # The user may have deleted the logs since.
     with suppress(OSError):
         stderr = tail(Path(task.stderr) if task.stderr else None)
-    title = f"{task.name} ({task.label})" if task.label else task.name
     last_try = past.last_tries.get(task.position, Fate.UNFINISHED)
     return Trouble(
-        past.fate(task), title, _story(past, task), stderr, _LAST_TRIES.get(last_try, task.advice)
+        past.fate(task),
+        task.title,
+        _story(past, task),
+        stderr,
+        _LAST_TRIES.get(last_try, task.advice),
     )
 
 

@@ -1,5 +1,6 @@
 """A command's run for jobs that are on record: it learns their state, and waits for them."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -15,6 +16,7 @@ from condorctl_core.journal import Journal
 from condorctl_core.liveness import is_alive
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
+from condorctl_core.model.policy import DISK, MEMORY
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import ENDING_KEYS, Ad, JobId, RunRecord
 from condorctl_core.run import remains
@@ -27,6 +29,9 @@ from condorctl_core.run.watcher import constraints
 from condorctl_core.run.workers.closing import remove_from_queue
 from condorctl_core.run.workers.crew import Crew
 from condorctl_core.run.workers.watching import Watching
+
+# The log may tell of a hold before the schedd knows of it, so that is asked again.
+_HOLD_CHECK_SECONDS = 5
 
 
 @contextmanager
@@ -63,6 +68,8 @@ class AttachedRun:
         self._loop = loop = Loop(self._state, context.journal, self._do)
         self._crew = Crew(context, loop.post)
         self._watching = Watching(context, main_log, loop.post, lambda e: loop.post(Failed(e)))
+        self._given_up: dict[str, int] = {}
+        self._next_hold_check = 0.0
 
     def attach(self, recorded: Sequence[Job]) -> list[Job]:
         """Gives these jobs as objects that are kept up to date. Learns what became of submissions
@@ -79,11 +86,13 @@ class AttachedRun:
         """Read what the event logs hold now."""
         self._watching.watcher.catch_up()
         self._loop.work_off()
+        self._judge_holds()
 
     def reconcile(self, more_attributes: Iterable[str] = ()) -> dict[JobId, Ad]:
         """Ask the schedd too. Gives the ads of the jobs that were in the queue."""
         ads = self._watching.watcher.reconcile(more_attributes)
         self._loop.work_off()
+        self._judge_holds()
         return ads
 
     def look(self) -> None:
@@ -107,7 +116,10 @@ class AttachedRun:
         self._remember_endings()
 
     def await_news(self, seconds: float | None) -> None:
+        if any(job.awaits_release for job in self._state.jobs.values()):
+            seconds = _HOLD_CHECK_SECONDS if seconds is None else min(seconds, _HOLD_CHECK_SECONDS)
         self._loop.work_off_next(seconds)
+        self._judge_holds()
 
     def remove(self, jobs: Sequence[Job]) -> list[Job]:
         """Gives those that were still in the queue."""
@@ -151,6 +163,27 @@ class AttachedRun:
                 raise error
             case _:
                 self._crew.do(action)
+
+    def _judge_holds(self) -> None:
+        """Only the schedd can tell whether a job's own policy will release it."""
+        jobs = [job for job in self._state.jobs.values() if job.record.auto_retry]
+        for job in jobs:
+            is_held = job.progress.state is State.HELD and not job.progress.is_held_by_user
+            job.awaits_release = is_held and self._given_up.get(job.id) != job.progress.changes
+        unsure = {job.record.job_id: job for job in jobs if job.awaits_release}
+        if not unsure or time.monotonic() < self._next_hold_check:
+            return
+        self._next_hold_check = time.monotonic() + _HOLD_CHECK_SECONDS
+        sizes = {one: f"{one.name.title()}Provisioned" for one in (MEMORY, DISK)}
+        with suppress(ScheddUnavailableError):
+            for constraint in constraints(list(unsure.values())):
+                stays = f"({constraint}) && JobStatus == 5 && PeriodicRelease =!= true"
+                for ad in self.context.schedd.queue(stays, list(sizes.values())):
+                    job = unsure[JobId.of(ad)]
+                    job.awaits_release, self._given_up[job.id] = False, job.progress.changes
+                    for resource, attribute in sizes.items():
+                        if isinstance(ad.get(attribute), int):
+                            job.record.granted[resource.name] = ad[attribute] // resource.per_mb
 
     def _correct_resumptions(self) -> None:
         """The log shows that files came back with an eviction, but not whether any was saved."""

@@ -15,6 +15,7 @@ ORDER_FILE = "order.json"
 _POLICY_KEYS = {
     *("extra_submit_attributes", "submit_commands", "runtime_attribute"),
     *("gpu_tiers", "gpu_pin", "host_domain", "required_arch"),
+    *("max_memory", "max_disk", "node_retries"),
 }
 
 

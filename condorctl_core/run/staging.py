@@ -57,7 +57,7 @@ def new_job(
 def note_request(record: JobRecord, request: Request) -> None:
     record.granted = {"memory": request.memory_mb or 0, "disk": request.disk_mb or 0}
     record.cpus, record.gpus = request.cpus, request.gpus.count
-    record.runtime = request.runtime_seconds
+    record.runtime, record.auto_retry = request.runtime_seconds, request.auto_retry
 
 
 def stage(context: Context, jobs: Sequence[PreparedJob]) -> tuple[set[str], dict[str, str]]:
@@ -125,6 +125,7 @@ def _task_record(
     record.outputs = list(islice(filter(None, outputs), _MOST_RECORDED_OUTPUTS))
     record.logs = {one.path: _place(one) for one in watched_logs(task)}
     record.has_stand_ins = bool(task.view and task.view.outlines)
+    record.parameters = dict(task.parameters)
     note_beside_the_key(record, prepared, config)
     return record
 

@@ -184,7 +184,9 @@ def test_a_rule_runs_on_a_node_that_came_through_htcondor(project, running_pool,
         tmp_path / "other.yaml", remote_workdir="our pilots", extra_submit_attributes={"Lab": "x"}
     )
     glideins = Glideins(project.pool, config, "--system", "htcondor", "--condor", TARBALL)
+    (tmp_path / "start.sh").write_text(blocks("docs/glideins.md", "bash")[0])
     glidein = glideins.submit(
+        *("--start-script", tmp_path / "start.sh"),
         *("--count", 2, "--memory", "1GB", "--label", "Site=far", "--env", "GREETING=hello"),
         *("--header", 'requirements = Machine == "cpu1.pool.test" && ProcId == 0', "--keep-logs"),
     )

@@ -4,15 +4,10 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-CHECKOUT = Path(__file__).parents[2]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (CHECKOUT / page).read_text(), re.DOTALL)
+from support.manual import blocks
 
 
 def type_in(project, commands):
@@ -66,10 +61,34 @@ def test_the_library_example(project):
     assert (project / "first.txt").read_text() == "a\n"
 
 
-def test_every_link_between_pages_leads_somewhere():
-    for page in (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")):
-        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = page.parent / file if file else page
-            assert target.exists(), f"{page.name} links to {file}"
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
-            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+TRAIN = """#!/bin/bash
+[ -e "$2" ] || { echo halfway >"$2"; exit 124; }
+cp "$2" "$4"
+"""
+
+
+def test_the_examples_for_undeclared_files_checkpoints_and_asking_about_a_job(project):
+    rest = """
+rule all:
+    default_target: True
+    input: "report.txt", "model.pt"
+
+rule align:
+    output: touch("qc.done")
+    shell: "mkdir -p qc; echo passed | tee qc/a.qc"
+
+import os
+os.environ["PATH"] = os.path.abspath("bin") + ":" + os.environ["PATH"]
+"""
+    rules = (
+        blocks("docs/undeclared-files.md", "python") + blocks("docs/checkpoints.md", "python")[1:]
+    )
+    project.write("".join(rules) + rest, {"scripts/footer.txt": "end\n", "bin/train": TRAIN})
+    (project / "bin/train").chmod(0o755)
+    project.pool.write_config(project / "condorctl.yaml")
+    pages = "workflows", "report", "logins"
+    type_in(project, "".join(blocks(f"docs/{page}.md", "sh")[0] for page in pages))
+    assert (project / "report.txt").read_text() == "passed\nend\n"
+    assert (project / "model.pt").read_text() == "halfway\n"
+    assert len(list(project.folder.glob("condorssh-report-*.html"))) == 1
+    assert "succeeded" in type_in(project, blocks("docs/troubleshooting.md", "sh")[0])

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 
 
 def blocks(page, language):

@@ -5,12 +5,16 @@ from typing import Annotated
 
 import typer
 
-from condorctl_core.cli.options import ConfigOption, JsonOption, connect
+from condorctl_core.cli.options import WAYS_TO_NAME, ConfigOption, JsonOption
 from condorctl_core.cli.output import print_json, print_table, say
 from condorctl_core.text import counted, some_of
 
 
 def clean(
+    what: Annotated[
+        str | None,
+        typer.Argument(metavar="[WHAT]", help=f"Only what belongs to these jobs. {WAYS_TO_NAME}"),
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
     config: ConfigOption = None,
     as_json: JsonOption = False,
@@ -23,15 +27,22 @@ def clean(
     \b
     Example:
       condorctl-core clean --dry-run
+      condorctl-core clean 5000
     """
+    from condorctl_core.access_point import AccessPoint
+    from condorctl_core.config_file import load_config
     from condorctl_core.files.leftovers import REST_SECONDS
     from condorctl_core.jobs.cleaning import Cleaner
+    from condorctl_core.jobs.lookup import find
     from condorctl_core.journal import Journal
     from condorctl_core.units import format_bytes
 
-    with connect(config) as access_point, Journal() as journal:
-        cleaner = Cleaner(access_point, journal, dry_run)
-        heaps = [heap for heap in cleaner.clean() if heap.count]
+    with Journal() as journal:
+        found = None if what is None else find(journal, what, config)
+        only = [*(job.record for job in found.jobs), *found.replaced] if found else None
+        with AccessPoint(found.config if found else load_config(config)) as access_point:
+            cleaner = Cleaner(access_point, journal, dry_run, only)
+            heaps = [heap for heap in cleaner.clean() if heap.count]
     kept = [str(job.record.job_id) for job in cleaner.uncollected]
     if as_json:
         print_json({"dry_run": dry_run, "deleted": list(map(asdict, heaps)), "uncollected": kept})

@@ -1,132 +1,101 @@
 """The arguments and options that `submit` and `run` share."""
 
-import inspect
 import os
 import posixpath
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from condorctl_core.cli.options import (
-    ConfigOption,
-    CpusOption,
-    DiskOption,
-    MemoryOption,
-    RuntimeOption,
-    SubmitOptions,
-)
+from condorctl_core.cli.options import ConfigOption, JsonOption, SubmitOptions
+from condorctl_core.cli.resource_options import ResourceOptions, Texts, option
 from condorctl_core.errors import TaskError
 
 if TYPE_CHECKING:
     from condorctl_core.config import Config
     from condorctl_core.jobs.description import Description
-    from condorctl_core.task import Request, Software
-
-Texts = list[str] | None
-
-
-def _option(name: str, metavar: str | None, help_text: str, **limits: Any) -> Any:
-    return typer.Option(name, metavar=metavar, help=help_text, **limits)
 
 
 @dataclass
-class JobOptions:
+class JobOptions(ResourceOptions):
     script: Annotated[
         str, typer.Argument(metavar="SCRIPT", help="A local file, or a program on the pool.")
     ]
     arguments: Annotated[
         Texts, typer.Argument(metavar="-- ARGS", help="Reach the script unchanged.")
     ] = None
-    inputs: Annotated[Texts, _option("--input", "PATH", "A file, folder or URL. Repeatable.")] = (
-        None
-    )
+    inputs: Annotated[
+        Texts, option("--input", "PATH", "A file, folder, URL or condorssh://PATH. Repeatable.")
+    ] = None
     outputs: Annotated[
         Texts,
-        _option("--output", "GLOB", "Bring back only this, not every new file. Repeatable."),
+        option("--output", "GLOB", "Bring back only this, not every new file. Repeatable."),
     ] = None
-    job_name: Annotated[str | None, _option("--job-name", "NAME", "Otherwise the script's.")] = None
-    cpus: CpusOption = None
-    memory: MemoryOption = None
-    disk: DiskOption = None
-    runtime: RuntimeOption = None
-    gpus: Annotated[int | None, _option("--gpus", "N", "GPUs.", min=0)] = None
-    gpu_model: Annotated[
-        Texts, _option("--gpu-model", "MODEL", "Any of these, such as A100,H100.")
-    ] = None
-    gpu_memory: Annotated[
-        str | None, _option("--gpu-memory", "SIZE", "At least this much on the card.")
-    ] = None
-    gpu_capability: Annotated[
-        float | None, _option("--gpu-capability", "X.Y", "At least this one.", min=0, max=1000)
-    ] = None
-    platform: Annotated[str | None, _option("--platform", "HOST", "Run on this machine.")] = None
-    no_auto_target: Annotated[
-        bool, _option("--no-auto-target", None, "Leave the choice of a GPU machine to HTCondor.")
-    ] = False
+    job_name: Annotated[str | None, option("--job-name", "NAME", "Otherwise the script's.")] = None
     environment: Annotated[
-        Texts, _option("--env", "NAME[=VALUE]", "A variable; without a value, yours. Repeatable.")
+        Texts,
+        option("--env", "NAME[=VALUE]", "Without a value, yours, also as 'WANDB_*'. Repeatable."),
     ] = None
-    conda: Annotated[Path | None, _option("--conda", "FILE", "A conda environment file.")] = None
+    conda: Annotated[Path | None, option("--conda", "FILE", "A conda environment file.")] = None
     container: Annotated[
-        str | None, _option("--container", "IMAGE", "A .sif file, a path on the pool or a URL.")
-    ] = None
-    requirements: Annotated[
-        Texts, _option("--requirements", "EXPR", "A condition on the machine. Repeatable.")
-    ] = None
-    rank: Annotated[str | None, _option("--rank", "EXPR", "Which machines to prefer.")] = None
-    notify: Annotated[str | None, _option("--notify", "EMAIL", "Mail when the job ends.")] = None
-    settings: Annotated[
-        Texts, _option("--set", "KEY=VALUE", "Any submit command or +Attribute. Repeatable.")
+        str | None, option("--container", "IMAGE", "A .sif file, a path on the pool or a URL.")
     ] = None
     submit_options: SubmitOptions = None
     checkpoint_exit_code: Annotated[
         int | None,
-        _option("--checkpoint-exit-code", "N", "Means: save, and start again.", min=1, max=255),
+        option("--checkpoint-exit-code", "N", "Means: save, and start again.", min=1, max=255),
     ] = None
     checkpoint_files: Annotated[
-        Texts, _option("--checkpoint-file", "PATH", "What a checkpoint keeps. Repeatable.")
+        Texts, option("--checkpoint-file", "PATH", "What a checkpoint keeps. Repeatable.")
     ] = None
-    count: Annotated[int | None, _option("--count", "N", "A sweep of N jobs, with {index}.")] = None
+    count: Annotated[int | None, option("--count", "N", "A sweep of N jobs, with {index}.")] = None
     each: Annotated[
-        Path | None, _option("--each", "TABLE", "A job for each row of a CSV file, with {column}.")
+        Path | None, option("--each", "TABLE", "A job for each row of a CSV file, with {column}.")
+    ] = None
+    grid: Annotated[
+        Texts, option("--grid", "NAME=A,B", "A job for each combination, with {NAME}. Repeatable.")
     ] = None
     no_transfer: Annotated[
-        bool, _option("--no-transfer", None, "Run in a folder that the nodes share.")
+        bool, option("--no-transfer", None, "Run in a folder that the nodes share.")
     ] = False
     remote_dir: Annotated[
         str | None,
-        _option("--remote-dir", "DIR", "That folder. Otherwise a pool script's own, or your home."),
+        option("--remote-dir", "DIR", "That folder. Otherwise a pool script's own, or your home."),
     ] = None
     dry_run: Annotated[
-        bool, _option("--dry-run", None, "Print the submit text, and connect to nothing.")
+        bool, option("--dry-run", None, "Print the submit text, and connect to nothing.")
     ] = False
     config: ConfigOption = None
+    as_json: JsonOption = False
 
     def description(self, outputs: Sequence[str], config: "Config") -> "Description":
         from condorctl_core.jobs.description import Description
-        from condorctl_core.jobs.resources import Resources, variables
+        from condorctl_core.jobs.resources import variables
+        from condorctl_core.task import Request
 
         self._check_combinations()
-        given = {field.name: getattr(self, field.name) for field in fields(Resources)}
-        request = Resources(**given).request()
+        typed = [text for text in self.environment or () if "=" in text]
+        passed = [text for text in self.environment or () if "=" not in text]
         return Description(
             script=self.script,
             arguments=self.arguments or (),
             name=self.job_name,
             inputs=self.inputs or (),
             outputs=outputs,
-            environment=variables(self.environment or ()),
-            request=request,
-            software=self._software(request),
+            environment=variables(typed),
+            passed_variables=variables(passed),
+            request=Request(auto_retry=self.auto_retry),
+            resources=self.resources(),
+            conda=self.conda,
             container=self.container,
             checkpoint_exit_code=self.checkpoint_exit_code,
             checkpoint_files=self.checkpoint_files or (),
             remote_folder=self._remote_folder(is_local=config.transport == "local"),
             count=self.count,
             table=self.each,
+            grid=self.grid or (),
             is_dry_run=self.dry_run,
         )
 
@@ -136,6 +105,8 @@ class JobOptions:
         problems = {
             "SCRIPT is empty. Name the script to run.": not self.script,
             "--count and --each both make a sweep. Keep one.": self.count is not None and self.each,
+            "--count and --grid both make a sweep. For repeats, add an axis such as --grid "
+            "seed=1,2,3.": self.count is not None and self.grid,
             "With --no-transfer, files stay in their folder. Remove --input, --output and "
             "--checkpoint-file.": is_in_place and moves_files,
             "--checkpoint-exit-code needs --checkpoint-file, to name what is saved.": (
@@ -153,24 +124,3 @@ class JobOptions:
             return os.getcwd()
         is_on_the_pool = self.script.startswith("/") and not os.path.exists(self.script)
         return posixpath.dirname(self.script) if is_on_the_pool else "~"
-
-    def _software(self, request: "Request") -> tuple["Software", ...]:
-        if self.conda is None:
-            return ()
-        from condorctl_core.software.conda import CondaEnvironment
-
-        return (CondaEnvironment.from_file(self.conda, cuda=bool(request.gpus.count)),)
-
-
-def with_job_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer the fields of JobOptions in place of the command's first parameter."""
-    shared = inspect.signature(JobOptions).parameters
-    parameters = [*shared.values(), *list(inspect.signature(command).parameters.values())[1:]]
-
-    def flat(**values: Any) -> None:
-        command(JobOptions(**{name: values.pop(name) for name in shared}), **values)
-
-    flat.__doc__ = command.__doc__
-    flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    flat.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return flat

@@ -29,14 +29,13 @@ def connect(config_file: Path | None) -> "AccessPoint":
     return AccessPoint(load_config(config_file))
 
 
-_WAYS_TO_NAME = (
-    "A cluster (5000), one of its jobs (5000.1), a run id, the name of a rule or job of this "
-    "folder, or an output's path."
+WAYS_TO_NAME = (
+    "A cluster (5000), one of its jobs (5000.1) or a run id. In the job's folder also its name, "
+    "its rule, its parameters (lr=0.1,seed=2) or an output's path."
 )
-IdArgument = Annotated[str, typer.Argument(metavar="ID", help=_WAYS_TO_NAME)]
 WhatArgument = Annotated[
     str | None,
-    typer.Argument(metavar="[WHAT]", help=f"{_WAYS_TO_NAME} Otherwise this folder's latest job."),
+    typer.Argument(metavar="[WHAT]", help=f"{WAYS_TO_NAME} Otherwise this folder's latest."),
 ]
 JobConfigOption = Annotated[
     Path | None,
@@ -69,17 +68,6 @@ LocalOutOption = Annotated[
     typer.Option(
         "--local-out", metavar="DIR", help="For the results. Otherwise runs/<job-name>-<cluster>."
     ),
-]
-CpusOption = Annotated[int | None, typer.Option("--cpus", metavar="N", min=1, help="CPU cores.")]
-MemoryOption = Annotated[
-    str | None, typer.Option("--memory", metavar="SIZE", help="Such as 4GB. A bare number is MB.")
-]
-DiskOption = Annotated[
-    str | None, typer.Option("--disk", metavar="SIZE", help="Such as 20GB. A bare number is MB.")
-]
-RuntimeOption = Annotated[
-    str | None,
-    typer.Option("--runtime", metavar="TIME", help="A limit such as 2h. A bare number is minutes."),
 ]
 
 

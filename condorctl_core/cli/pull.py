@@ -6,20 +6,21 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from condorctl_core.cli.exit_codes import ExitCode
-from condorctl_core.cli.options import IdArgument, JobConfigOption, LocalOutOption
-from condorctl_core.cli.output import note, say
+from condorctl_core.cli.options import JobConfigOption, JsonOption, LocalOutOption, WhatArgument
+from condorctl_core.cli.output import note, print_json, say
 from condorctl_core.cli.progress import shown_traffic
-from condorctl_core.cli.status import summary
+from condorctl_core.cli.status import job_entry, name_of, summary
 from condorctl_core.errors import ResultError
 from condorctl_core.text import counted, some_of
 
 if TYPE_CHECKING:
     from condorctl_core.jobs.layout import Wishes
+    from condorctl_core.jobs.pulling import Pulled
     from condorctl_core.jobs.tracking import Tracker
 
 
 def pull(
-    job_id: IdArgument,
+    what: WhatArgument = None,
     more_outputs: Annotated[
         list[str] | None, typer.Argument(metavar="GLOB", help="More names for --output.")
     ] = None,
@@ -33,11 +34,13 @@ def pull(
         ),
     ] = None,
     config: JobConfigOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Fetch a job's results, stdout, stderr and event log.
 
-    They stay on the pool until `clean`. A job that has not succeeded gives its last checkpoint and
-    its logs so far, also a workflow's. Exits with 2 if a job has not ended yet.
+    A sweep also gives a table of its rows. A job that has not succeeded gives its last checkpoint
+    and its logs so far, also a workflow's. The results stay on the pool until `clean`. Exits with 2
+    if a job has not ended yet.
 
     \b
     Example:
@@ -48,26 +51,56 @@ def pull(
     from condorctl_core.jobs.verdicts import state_word
 
     if more_outputs and not outputs:
-        raise typer.BadParameter("give one, and names of files after --output.", param_hint="ID")
+        raise typer.BadParameter("give one, and names of files after --output.", param_hint="WHAT")
     wishes = Wishes.parse([*(outputs or ()), *(more_outputs or ())])
-    with shown_traffic() as traffic, track(job_id, config, traffic) as tracker:
-        pull_jobs(tracker, local_out, wishes)
+    with shown_traffic() as traffic, track(what, config, traffic) as tracker:
+        name = name_of(tracker, what)
+        pull_jobs(tracker, local_out, wishes, as_json)
     if any(state_word(job) != "done" for job in tracker.jobs):
-        note(f"{job_id}: {summary(tracker.jobs)}. `condorctl-core status {job_id}` says more.")
+        note(f"{name}: {summary(tracker.jobs)}. `condorctl-core status {name}` says more.")
     if any(map(is_active, tracker.jobs)):
         raise typer.Exit(ExitCode.GAVE_UP)
 
 
-def pull_jobs(tracker: "Tracker", folder: Path | None, wishes: "Wishes") -> None:
+def pull_jobs(tracker: "Tracker", folder: Path | None, wishes: "Wishes", as_json: bool) -> None:
     from condorctl_core.jobs import pulling
     from condorctl_core.units import format_bytes
 
-    pulled = pulling.pull(tracker, folder, wishes)
+    pulled, tell = pulling.pull(tracker, folder, wishes), note if as_json else say
     if pulled.has_logs:
         folders = dict.fromkeys(map(str, (pulled.folder, *(to for _, to in wishes.routes))))
         files = f"{counted(pulled.files, 'file')} ({format_bytes(pulled.size)})"
-        say(f"Pulled {files} and the logs to {', '.join(folders)}")
+        tell(f"Pulled {files} and the logs to {', '.join(folders)}")
     if places := list(map(str, pulled.checkpoints)):
-        say(f"Pulled the last checkpoint to {some_of(places)}")
+        tell(f"Pulled the last checkpoint to {some_of(places)}")
+    if pulled.table:
+        tell(f"The table of the sweep is {pulled.table}")
+    elif pulling.is_sweep(tracker) and not tracker.is_whole:
+        note(f"`condorctl-core pull {tracker.sweep_id()}` gives the whole sweep, with its table.")
+    if as_json:
+        print_json(_entry(tracker, pulled))
     if pulled.problems:
         raise ResultError("\n".join(pulled.problems[:10]))
+
+
+def _entry(tracker: "Tracker", pulled: "Pulled") -> dict[str, object]:
+    from condorctl_core.jobs.layout import subfolder
+
+    def existing(folder: Path) -> str | None:
+        return str(folder) if folder.is_dir() else None
+
+    is_command = tracker.context.run.kind == "command"
+    return {
+        "id": tracker.first_id,
+        "run": tracker.context.run.id,
+        "folder": existing(pulled.folder),
+        "table": pulled.table and str(pulled.table),
+        "files": pulled.files,
+        "bytes": pulled.size,
+        "checkpoints": list(map(str, pulled.checkpoints)),
+        "problems": pulled.problems,
+        "jobs": [
+            job_entry(job) | {"folder": existing(pulled.folder / (subfolder(job) * is_command))}
+            for job in tracker.jobs
+        ],
+    }

@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,12 +11,9 @@ import typer
 from condorctl_core.cli.options import ConfigOption, JsonOption
 from condorctl_core.cli.output import print_json, print_table, say
 from condorctl_core.cli.status import job_entry, summary
-from condorctl_core.errors import NoConfigError
 
 if TYPE_CHECKING:
-    from condorctl_core.config import Config
     from condorctl_core.jobs.listing import Entry
-    from condorctl_core.journal import Journal
 
 _WATCH_SECONDS = 3
 
@@ -41,12 +37,12 @@ def queue(
       condorctl-core queue --watch
     """
     from condorctl_core.access_point import AccessPoint
-    from condorctl_core.jobs.listing import Listing
+    from condorctl_core.jobs.listing import Listing, pools
     from condorctl_core.jobs.tracking import is_active
     from condorctl_core.journal import Journal
 
     with Journal() as journal, ExitStack() as stack:
-        points = [stack.enter_context(AccessPoint(one)) for one in _pools(journal, config)]
+        points = [stack.enter_context(AccessPoint(one)) for one in pools(journal, config)]
         listings = [stack.enter_context(closing(Listing(one, journal, list_all))) for one in points]
         shown = None
         while True:
@@ -64,20 +60,6 @@ def queue(
             for access_point in points:
                 access_point.be_patient()
             time.sleep(_WATCH_SECONDS)
-
-
-def _pools(journal: "Journal", file: Path | None) -> list["Config"]:
-    from condorctl_core.config_file import load_config
-    from condorctl_core.jobs.lookup import recorded_config
-    from condorctl_core.model.records import RunRecord
-
-    try:
-        return [load_config(file)]
-    except NoConfigError:
-        runs = sorted(journal.find(RunRecord), key=lambda run: run.started)
-        if not runs:
-            raise
-    return [recorded_config(run) for run in {run.pool: run for run in runs}.values()]
 
 
 def _json_entry(entry: "Entry") -> dict[str, object]:

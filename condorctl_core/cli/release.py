@@ -1,12 +1,12 @@
 """`release`: let held jobs go on."""
 
-from condorctl_core.cli.options import IdArgument, JobConfigOption
+from condorctl_core.cli.options import JobConfigOption, WhatArgument
 from condorctl_core.cli.output import say
-from condorctl_core.cli.status import summary
+from condorctl_core.cli.status import name_of, summary
 from condorctl_core.text import counted
 
 
-def release(job_id: IdArgument, config: JobConfigOption = None) -> None:
+def release(what: WhatArgument = None, config: JobConfigOption = None) -> None:
     """Release held jobs. To give one more memory, disk or time, use `resubmit`.
 
     \b
@@ -15,9 +15,10 @@ def release(job_id: IdArgument, config: JobConfigOption = None) -> None:
     """
     from condorctl_core.jobs.tracking import track
 
-    with track(job_id, config) as tracker:
+    with track(what, config) as tracker:
+        name = name_of(tracker, what)
         tracker.run.release(tracker.dagmen)
         if released := tracker.run.release(tracker.jobs):
-            say(f"Released {counted(len(released), 'job')} of {job_id}.")
+            say(f"Released {counted(len(released), 'job')} of {name}.")
         else:
-            say(f"No job of {job_id} is held: {summary(tracker.jobs)}.")
+            say(f"No job of {name} is held: {summary(tracker.jobs)}.")

@@ -13,7 +13,7 @@ RunArgument = Annotated[
     str | None,
     typer.Argument(
         metavar="[RUN]",
-        help="A run id, or a cluster of the run. Otherwise this folder's latest, or the latest.",
+        help="A run id, a cluster or a job's name. Otherwise this folder's latest, or the latest.",
     ),
 ]
 OutputOption = Annotated[

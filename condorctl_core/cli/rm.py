@@ -1,19 +1,33 @@
 """`rm`: take jobs out of the queue."""
 
-from typing import Annotated
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from condorctl_core.cli.options import JobConfigOption
-from condorctl_core.cli.output import say
-from condorctl_core.errors import UnknownJobError
+from condorctl_core.cli.output import note, say
+from condorctl_core.cli.status import name_of, summary
+from condorctl_core.errors import CondorctlError, UnknownJobError
 from condorctl_core.text import counted
+
+if TYPE_CHECKING:
+    from condorctl_core.jobs.tracking import Tracker
 
 
 def rm(
-    job_ids: Annotated[
-        list[str], typer.Argument(metavar="ID", help="Clusters, single jobs, run ids or names.")
-    ],
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[WHAT]...",
+            help="Clusters, single jobs, run ids or names. Otherwise this folder's latest.",
+        ),
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="All that this machine has in the queue. Asks first.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     discard: Annotated[
         bool,
         typer.Option(
@@ -27,26 +41,70 @@ def rm(
     \b
     Example:
       condorctl-core rm 5000 5001.3
+      condorctl-core rm --all
     """
-    from condorctl_core.jobs import control
     from condorctl_core.jobs.tracking import track_each
 
-    for job_id, tracker in track_each(job_ids, config):
-        for job in tracker.jobs:
+    if everything and names:
+        raise typer.BadParameter("give either that or ids.", param_hint="--all")
+    if everything:
+        _remove_all(config, yes, discard)
+        return
+    for what, tracker in track_each(names or [None], config):
+        for job in tracker.jobs if what else ():
             if job.is_queued and not all(map(tracker.names, job.tasks)):
                 raise UnknownJobError(
-                    f"{job_id} shares job {job.shown_id} with other tasks, so nothing was removed. "
+                    f"{what} shares job {job.shown_id} with other tasks, so nothing was removed. "
                     f"`condorctl-core rm {job.shown_id}` removes them all."
                 )
-        # DAGMan first, or it would start the others again.
-        tracker.run.remove(tracker.dagmen)
-        removed = tracker.run.remove(tracker.jobs)
-        if removed:
-            say(f"Removed {counted(len(removed), 'job')} of {job_id}.")
-        else:
-            say(f"{job_id} has left the queue already.")
-        if not discard and any(job.record.checkpoints for job in removed):
-            say(f"Checkpoints are kept, and `condorctl-core pull {job_id}` gives them.")
-        if discard:
-            control.discard(tracker.context, tracker.jobs)
-            say(f"The next `condorctl-core clean` deletes the results of {job_id}.")
+        _remove(tracker, name_of(tracker, what), discard)
+
+
+def _remove_all(config: Path | None, yes: bool, discard: bool) -> None:
+    from condorctl_core.access_point import AccessPoint
+    from condorctl_core.jobs.listing import pools, queued_runs
+    from condorctl_core.journal import Journal
+
+    with Journal() as journal, ExitStack() as stack:
+        points = [stack.enter_context(AccessPoint(one)) for one in pools(journal, config)]
+        trackers = [one for point in points for one in queued_runs(point, journal, stack)]
+        if not trackers:
+            say("No job of this machine is in the queue.")
+            return
+        if not (yes or _is_confirmed(trackers, discard)):
+            say("Nothing was removed.")
+            return
+        for tracker in trackers:
+            _remove(tracker, tracker.first_id, discard)
+
+
+def _is_confirmed(trackers: list["Tracker"], discard: bool) -> bool:
+    count = 0
+    for tracker in trackers:
+        run, jobs = tracker.context.run, [job for job in tracker.jobs if job.is_queued]
+        name = "a workflow" if run.kind == "workflow" else tracker.jobs[0].tasks[0].name
+        note(f"{tracker.first_id}  {name}: {summary(jobs)}, on {run.pool}")
+        count += len(jobs)
+    more = ", and give up all results of these submissions" if discard else ""
+    note(f"Remove {counted(count, 'job')}{more}? [y/N]")
+    try:
+        return input().strip().lower() in ("y", "yes")
+    except EOFError:
+        raise CondorctlError("No answer came, so nothing was removed. Add --yes.") from None
+
+
+def _remove(tracker: "Tracker", name: str, discard: bool) -> None:
+    from condorctl_core.jobs import control
+
+    # DAGMan first, or it would start the others again.
+    tracker.run.remove(tracker.dagmen)
+    removed = tracker.run.remove(tracker.jobs)
+    if removed:
+        say(f"Removed {counted(len(removed), 'job')} of {name}.")
+    else:
+        say(f"{name} has left the queue already.")
+    if not discard and any(job.record.checkpoints for job in removed):
+        say(f"Checkpoints are kept, and `condorctl-core pull {name}` gives them.")
+    if discard:
+        control.discard(tracker.context, tracker.jobs)
+        say(f"The next `condorctl-core clean` deletes the results of {name}.")

@@ -1,21 +1,25 @@
 """`status`: wait for jobs, and say how they ended."""
 
+import shlex
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 import typer
 
 from condorctl_core.cli.exit_codes import ExitCode
 from condorctl_core.cli.options import (
-    IdArgument,
     IntervalOption,
     JobConfigOption,
     JsonOption,
     RetriesOption,
+    WhatArgument,
 )
 from condorctl_core.cli.output import note, print_json, say
+from condorctl_core.errors import LinkError
 
 if TYPE_CHECKING:
     from condorctl_core.jobs.tracking import Tracker
@@ -26,7 +30,7 @@ _SECONDS_BETWEEN_COUNTS = 2
 
 
 def status(
-    job_id: IdArgument,
+    what: WhatArgument = None,
     retries: RetriesOption = None,
     interval: IntervalOption = 10,
     config: JobConfigOption = None,
@@ -42,13 +46,24 @@ def status(
     """
     from condorctl_core.jobs.tracking import track
 
-    with track(job_id, config) as tracker:
-        code = await_jobs(tracker, job_id, None if retries is None else retries * interval)
+    with track(what, config) as tracker:
+        seconds = None if retries is None else retries * interval
+        code = await_jobs(tracker, name_of(tracker, what), seconds)
         if as_json:
-            print_json([job_entry(job) for job in tracker.as_named()])
+            print_json(measured_entries(tracker, code))
         else:
             report(tracker, code)
     raise typer.Exit(code)
+
+
+def name_of(tracker: "Tracker", what: str | None) -> str:
+    """What to type for these jobs. If nothing was typed, says which they are."""
+    if what:
+        return shlex.quote(what.strip())
+    is_workflow = tracker.context.run.kind == "workflow"
+    name = "a workflow" if is_workflow else tracker.jobs[0].tasks[0].name
+    note(f"This folder's latest is {name}, with the id {tracker.first_id}.")
+    return tracker.first_id
 
 
 def await_jobs(tracker: "Tracker", job_id: str, seconds: float | None) -> ExitCode:
@@ -81,16 +96,16 @@ def await_jobs(tracker: "Tracker", job_id: str, seconds: float | None) -> ExitCo
     return ExitCode.SUCCESS if is_success else ExitCode.JOB_FAILED
 
 
-def report(tracker: "Tracker", code: ExitCode) -> None:
+def report(tracker: "Tracker", code: ExitCode, tell: Callable[[str], None] = say) -> None:
     from condorctl_core.jobs.verdicts import state_word, verdict
 
     jobs = tracker.as_named()
     # After giving up, the link may be down.
     troubled = [] if code is ExitCode.GAVE_UP else [j for j in jobs if state_word(j) != "done"]
     for job in jobs if len(jobs) == 1 else troubled[:MOST_EXPLAINED]:
-        say(verdict(tracker.context, job))
+        tell(verdict(tracker.context, job))
     if len(jobs) > 1:
-        say(f"{len(jobs):,} jobs: {summary(jobs)}.")
+        tell(f"{len(jobs):,} jobs: {summary(jobs)}.")
 
 
 def summary(jobs: Sequence["Job"]) -> str:
@@ -103,7 +118,17 @@ def summary(jobs: Sequence["Job"]) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in sorted(counts.items()))
 
 
+def measured_entries(tracker: "Tracker", code: ExitCode) -> list[dict[str, object]]:
+    from condorctl_core.jobs import measuring
+
+    # After giving up, the link may be down.
+    with suppress(*[LinkError] * (code is ExitCode.GAVE_UP)):
+        measuring.measure(tracker.context, tracker.jobs)
+    return list(map(job_entry, tracker.as_named()))
+
+
 def job_entry(job: "Job") -> dict[str, object]:
+    from condorctl_core.jobs import measuring
     from condorctl_core.jobs.verdicts import state_word
 
     state, progress = state_word(job), job.progress
@@ -118,4 +143,12 @@ def job_entry(job: "Job") -> dict[str, object]:
         "hold_reason": progress.hold.reason if progress.hold and state == "held" else None,
         "evicted": progress.evicted,
         "resumed": job.resumed,
+        "parameters": job.tasks[0].parameters,
+        **{name: when and _iso(when) for name, when in measuring.times(job).items()},
+        "seconds": measuring.seconds(job),
+        "peak_memory_mb": measuring.peak_memory_mb(job),
     }
+
+
+def _iso(when: float) -> str:
+    return datetime.fromtimestamp(when).astimezone().isoformat(timespec="seconds")

@@ -22,9 +22,10 @@ def submit_existing(
     submit_options: SubmitOptions = None,
     config: ConfigOption = None,
 ) -> None:
-    """Submit an HTCondor submit file as it is, from its own folder.
+    """Submit an HTCondor submit file as it is.
 
-    The config's attributes and requirements are not added.
+    A file on the access point is submitted from its own folder, and with --upload from the current
+    one. The config's attributes and requirements are not added.
 
     \b
     Example:
@@ -49,6 +50,7 @@ def submit_existing(
             file = posixpath.join(found.home, relative)
         with submitting.new_run(access_point, "existing", traffic) as context:
             job = existing.new_job(context, Path(file).stem)
+            folder = posixpath.dirname(file)
             if upload:
-                file = uploading.upload(context, job, Path(file), options)
-            announce(existing.submit_file(context, job, file, options))
+                file, folder = uploading.upload(context, job, Path(file), options)
+            announce(existing.submit_file(context, job, file, folder, options))

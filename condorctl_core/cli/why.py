@@ -1,14 +1,19 @@
 """`why`: a hold, a failure or a long wait in plain words."""
 
-from condorctl_core.cli.options import IdArgument, JobConfigOption
+from typing import TYPE_CHECKING
+
+from condorctl_core.cli.options import JobConfigOption, WhatArgument
 from condorctl_core.cli.output import say
-from condorctl_core.cli.status import MOST_EXPLAINED, summary
+from condorctl_core.cli.status import MOST_EXPLAINED, name_of, summary
 from condorctl_core.text import some_of
+
+if TYPE_CHECKING:
+    from condorctl_core.model.job import Job
 
 _DULLNESS = {"blocked": 1, "not run": 1, "done": 2}
 
 
-def why(job_id: IdArgument, config: JobConfigOption = None) -> None:
+def why(what: WhatArgument = None, config: JobConfigOption = None) -> None:
     """Say why a job waits, is held or has failed, and what helps.
 
     \b
@@ -17,9 +22,9 @@ def why(job_id: IdArgument, config: JobConfigOption = None) -> None:
     """
     from condorctl_core.jobs import verdicts
     from condorctl_core.jobs.tracking import track
-    from condorctl_core.model.job import Job
 
-    with track(job_id, config) as tracker:
+    with track(what, config) as tracker:
+        name_of(tracker, what)
         alike: dict[tuple[object, ...], list[Job]] = {}
         jobs = tracker.as_named()
         for job in sorted(jobs, key=lambda job: _DULLNESS.get(verdicts.state_word(job), 0)):
@@ -29,7 +34,13 @@ def why(job_id: IdArgument, config: JobConfigOption = None) -> None:
         for first, *others in list(alike.values())[:MOST_EXPLAINED]:
             say(verdicts.why(tracker.context, first))
             if others:
-                names = [str(job.record.job_id or verdicts.title(job)) for job in others]
+                names = [_name(job) for job in others]
                 say(f"Likewise {some_of(names)}.")
         if len(tracker.jobs) > 1:
             say(f"{len(tracker.jobs):,} jobs: {summary(tracker.jobs)}.")
+
+
+def _name(job: "Job") -> str:
+    from condorctl_core.jobs.verdicts import title
+
+    return title(job) if job.tasks[0].parameters else str(job.record.job_id or title(job))

@@ -3,13 +3,13 @@
 import os
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from condorctl_core.access_point import AccessPoint, in_workdir
-from condorctl_core.errors import NoRoomError
+from condorctl_core.errors import NoRoomError, TaskError
 from condorctl_core.files import leftovers
 from condorctl_core.files.delivery import SCRATCH, delete_download, parts_of_download
 from condorctl_core.files.digests import DigestCache
@@ -44,9 +44,19 @@ class Heap:
 
 class Cleaner:
     """`uncollected`, `queued` and `saved` are the jobs that keep their files, the last for their
-    checkpoints. `recent_bytes` are leftovers that may belong to a transfer under way."""
+    checkpoints. `recent_bytes` are leftovers that may belong to a transfer under way.
 
-    def __init__(self, access_point: AccessPoint, journal: Journal, dry_run: bool) -> None:
+    With `only`, it deletes nothing but what belongs to these jobs.
+    """
+
+    def __init__(
+        self,
+        access_point: AccessPoint,
+        journal: Journal,
+        dry_run: bool,
+        only: Collection[JobRecord] | None = None,
+    ) -> None:
+        self._only = None if only is None else {record.id: record for record in only}
         self._access_point = access_point
         self._journal = journal
         self._dry_run = dry_run
@@ -60,6 +70,9 @@ class Cleaner:
         self.is_still_full = False
 
     def clean(self) -> list[Heap]:
+        if self._only is not None:
+            self._clean_named(self._only.values())
+            return list(self._heaps.values())
         # A run that lives may use whatever was fresh when it began.
         self._clean_cache(min([time.time(), *self._live.values()]) - _CACHE_SECONDS)
         if not self._dry_run:
@@ -88,11 +101,39 @@ class Cleaner:
         gone |= self._clean_remains(runs, gone)
         self._clean_store(gone)
         self._clean_downloads(gone)
+        self._clean_runs(runs, gone)
 
+    def _clean_named(self, records: Collection[JobRecord]) -> None:
+        owners = {record.owner for record in records}
+        if owners & self._live.keys():
+            raise TaskError("The run of these jobs is still going. Clean them when it has ended.")
+        runs = [run for run in self._runs if run.id in owners]
+        their_files = {*self._ask("print_needs", (record.id for record in records)).split()}
+        gone = {job for run in runs for job in self._clean_jobs(run)}
+        gone |= self._clean_remains(runs, gone)
+        self._clean_store(gone, their_files)
+        sweeps = set(map(_sweep_of, runs))
+        own = (run for run in self._runs if _sweep_of(run) in sweeps and run.id not in self._live)
+        # Remains that were not named need their run too.
+        folders = {*_ID.findall(self._ask("ls", [paths.JOBS]))} - gone
+        find = self._journal.find
+        idle = [
+            run
+            for run in own
+            if folders.isdisjoint(one.id for one in find(JobRecord, owner=run.id))
+        ]
+        self._clean_runs(idle, gone)
+
+    def _is_named(self, job_id: str) -> bool:
+        return self._only is None or job_id in self._only
+
+    def _clean_runs(self, runs: list[RunRecord], gone: set[str]) -> None:
+        """A sweep's records stay together, so that its first id goes on naming every row."""
         left = [one for one in self._journal.find(JobRecord, is_open=True) if one.id not in gone]
         left += (job.record for job in self.saved)
         in_use = {run_id for record in left for run_id in (record.run, record.owner)}
-        runs = [run for run in runs if run.id not in in_use]
+        sweeps = {_sweep_of(run) for run in self._runs if run.id in in_use or run.id in self._live}
+        runs = [run for run in runs if _sweep_of(run) not in sweeps]
         self._delete("run folders", [paths.run_folder(run.id) for run in runs])
         for run in () if self._dry_run else runs:
             self._journal.delete_run(run.id)
@@ -122,6 +163,7 @@ class Cleaner:
         """The folders of closed jobs. A crash may have left one that no task has a use for."""
         owners, journal = {run.id for run in runs}, self._journal
         names = {*_ID.findall(self._ask("ls", [paths.JOBS]))} - gone
+        names = set(filter(self._is_named, names))
         records = (one for name in names for one in journal.find(JobRecord, id=name, is_open=False))
         jobs = load_jobs(journal, (record for record in records if record.owner in owners))
         jobs = self._without_checkpoints(jobs)
@@ -145,12 +187,14 @@ class Cleaner:
 
     def _unwanted_jobs(self, run: RunRecord) -> list[Job]:
         records = self._journal.find(JobRecord, owner=run.id, is_open=True)
+        records = [record for record in records if self._is_named(record.id)]
         if not records:
             return []
         with context_of(self._access_point, run) as context:
             tracker = Tracker(context, load_jobs(self._journal, records))
             tracker.run.look()
         jobs = [job for job in tracker.all_jobs if job.record.owner == run.id]
+        jobs = [job for job in jobs if self._is_named(job.id)]
         unwanted: list[Job] = []
         for job in jobs:
             is_wanted = job.was_submitted and any(task.is_open for task in job.tasks)
@@ -188,7 +232,7 @@ class Cleaner:
         scripts = (in_workdir(script) for script in in_chunks(request, names, *first))
         return b"".join(map(self._access_point.call, scripts)).decode(errors="replace")
 
-    def _clean_store(self, gone: set[str]) -> None:
+    def _clean_store(self, gone: set[str], only: set[str] | None = None) -> None:
         store = Store(self._access_point)
         # Listed before the needs are read, since a job writes its needs before it uploads.
         found = list(leftovers.on_access_point(self._access_point))
@@ -196,6 +240,8 @@ class Cleaner:
         if self._dry_run and gone:
             jobs = {*_ID.findall(self._ask("ls", [paths.JOBS]))} - gone
             needed = {*self._ask("print_needs", jobs).split()}
+        if only is not None:
+            found, holdings = [], [holding for holding in holdings if holding.digest in only]
         found = [one for one in found if one.digest not in needed]
         stale = [one for one in found if not one.may_be_in_use(bool(self._live))]
         unused = [holding for holding in holdings if holding.digest not in needed]
@@ -235,6 +281,10 @@ class Cleaner:
             self._count(kind, len(old), sum(s.st_size for path in old for s in trees[path]))
             for path in () if self._dry_run else old:
                 delete_download(path)
+
+
+def _sweep_of(run: RunRecord) -> str:
+    return run.repeats or run.id
 
 
 def _last_change(tree: list[os.stat_result]) -> float:

@@ -5,17 +5,23 @@ import os
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
+from condorctl_core.access_point import AccessPoint
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.files.snapshot import is_inside
-from condorctl_core.jobs import provision, sweep
-from condorctl_core.jobs.program import Probe, Program, find_program, in_tree
+from condorctl_core.jobs import grid, provision, sweep
+from condorctl_core.jobs.program import Probe, Program, find_program, in_tree, probe_path
+from condorctl_core.jobs.resources import Resources
+from condorctl_core.model.records import POOL_SCHEME
+from condorctl_core.pool_files.facts import Facts, describe
 from condorctl_core.software import laptop
+from condorctl_core.software.conda import CondaEnvironment
 from condorctl_core.software.editable import ROOT_VARIABLE, sources_of
 from condorctl_core.task import (
     ROOT,
@@ -29,18 +35,23 @@ from condorctl_core.task import (
     Source,
     Task,
 )
-from condorctl_core.text import printable
+from condorctl_core.text import printable, titled
 
 WORKDIR = "work"
 
 # The sources of packages that are installed with `-e` lie below it, by their absolute paths.
 _LAPTOP = "laptop"
 _URL = re.compile(r"[a-z][a-z0-9+]*://")
+_SECRET = re.compile(r"token|secret|passw|credential|(?<![a-z])key|key(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Description:
-    """Paths are as they were typed. With `remote_folder` the job runs there, and nothing moves."""
+    """Paths are as they were typed. With `remote_folder` the job runs there, and nothing moves.
+
+    `resources` change `request`, for each row of a sweep. Nothing is filled into
+    `passed_variables`. `rows`, by their labels, stand in for `count`, `table` and `grid`.
+    """
 
     script: str
     arguments: Sequence[str] = ()
@@ -57,36 +68,128 @@ class Description:
     count: int | None = None
     table: Path | None = None
     is_dry_run: bool = False
+    grid: Sequence[str] = ()
+    rows: Mapping[str, sweep.Values] | None = None
+    resources: Resources = field(default_factory=Resources)
+    passed_variables: Mapping[str, str] = field(default_factory=dict)
+    conda: Path | None = None
 
     def built(self, software: Iterable[Software]) -> tuple[Software, ...]:
         """A build would connect to the channels."""
         return () if self.is_dry_run else tuple(software)
 
-    def sweep_values(self) -> list[sweep.Values]:
-        """For each job. A job that is no sweep has none, so its braces stay as they are."""
+    @cached_property
+    def labelled_rows(self) -> Mapping[str, sweep.Values]:
+        """For each job. One that is no sweep has no label and no values, so its braces stay."""
+        if self.rows is not None:
+            return self.rows
+        needed = self._placeholders(self.environment.values())
+        wanted = needed | self.resources.placeholders()
+        points = grid.points(self.grid, wanted, self.arguments)
         if self.table:
-            texts = (*self.arguments, *self.inputs, *self.outputs, *self.environment.values())
-            return sweep.read_table(self.table, sweep.placeholders(texts))
-        return [{}] if self.count is None else sweep.numbered(self.count)
+            rows = sweep.read_table(self.table, wanted - {*points[0]}, wanted - needed, points)
+        elif self.grid:
+            rows = sweep.with_index(points)
+            sweep.point_out_unfilled("--grid has no", wanted - {*rows[0]})
+        elif self.count is not None:
+            rows = sweep.numbered(self.count)
+        else:
+            return {"": {}}
+        return {str(number): values for number, values in enumerate(rows)}
+
+    @cached_property
+    def requests(self) -> dict[str, Request]:
+        """By label."""
+        requests = {}
+        for label, values in self.labelled_rows.items():
+            try:
+                requests[label] = self.resources.for_row(values).request(self.request)
+            except TaskError as error:
+                if not (label and self.resources.placeholders()):
+                    raise
+                row = titled(f"row {int(label) + 1}", "", self.parameters(label))
+                raise TaskError(f"In {printable(row)}: {error}") from None
+        return requests
+
+    @property
+    def needs_cuda(self) -> bool:
+        return any(request.gpus.count for request in self.requests.values())
+
+    def parameters(self, label: str) -> dict[str, str]:
+        """They are shown and recorded, so a secret is none."""
+        values = self.labelled_rows[label]
+        hidden = self._secret_columns | ({"index"} if values.get("index") == label else set())
+        return {name: value for name, value in values.items() if name not in hidden}
+
+    @cached_property
+    def _secret_columns(self) -> set[str]:
+        texts = self.environment.items()
+        secret = sweep.placeholders(text for name, text in texts if _SECRET.search(name))
+        return secret - self._placeholders(())
+
+    def _placeholders(self, more: Iterable[str]) -> set[str]:
+        texts = *self.arguments, *self.inputs, *self.outputs, *self.checkpoint_files, *more
+        return sweep.placeholders(texts)
+
+
+def tasks_for(access_point: AccessPoint, description: Description) -> list[Task]:
+    probe, measure = partial(probe_path, access_point), partial(describe, access_point)
+    return make_tasks(description, access_point.config, probe, measure)
 
 
 def make_tasks(
-    description: Description, config: Config, probe: Callable[[str], Probe]
+    description: Description,
+    config: Config,
+    probe: Callable[[str], Probe],
+    measure: Callable[[Collection[str]], Mapping[str, Facts]] | None = None,
 ) -> list[Task]:
-    """A sweep's tasks are labelled with their number."""
-    jobs = description.sweep_values()
+    """A sweep's tasks are labelled with their number. Without `measure`, files on the access point
+    are not looked at, and take no disk."""
+    requests, home = description.requests, cache(lambda: probe(".").home)
+    software = description.software
+    if description.conda:
+        software += (CondaEnvironment.from_file(description.conda, cuda=description.needs_cuda),)
     program = find_program(description.script, config, probe)
     workdir = WORKDIR
     if (folder := description.remote_folder) is not None:
         relative = folder.removeprefix("~").lstrip("/")
-        workdir = folder if folder.startswith("/") else posixpath.join(probe(".").home, relative)
+        workdir = folder if folder.startswith("/") else posixpath.join(home(), relative)
+    on_pool = _pool_files(description, home, measure)
     tasks = [
-        _task(description, config, program, workdir, values, str(index) if values else "")
-        for index, values in enumerate(jobs)
+        _task(description, config, program, workdir, label, software, on_pool) for label in requests
     ]
     if workdir == WORKDIR:
-        tasks = list(map(_equipment(description, config, program, tasks[0]), tasks))
+        tasks = list(map(_equipment(description, config, program, tasks[0], software), tasks))
     return tasks
+
+
+def _pool_files(
+    description: Description,
+    home: Callable[[], str],
+    measure: Callable[[Collection[str]], Mapping[str, Facts]] | None,
+) -> dict[str, PoolFile]:
+    """For each `condorssh://` name. As in a workflow, a relative path starts at the home folder."""
+    rows = description.labelled_rows.values()
+    names = [sweep.fill(name, values) for values in rows for name in description.inputs]
+    places = {}
+    for name in (*names, description.container or ""):
+        if name.startswith(POOL_SCHEME):
+            path = name.removeprefix(POOL_SCHEME).removeprefix("~/")
+            if not path.strip("/.~"):
+                raise TaskError(f"{name} names no file or folder. Write it like {POOL_SCHEME}data.")
+            places[name] = posixpath.normpath(
+                path if path[0] == "/" else f"{home().rstrip('/')}/{path}"
+            )
+    if not (measure and places):
+        return {name: PoolFile(place) for name, place in places.items()}
+    facts = measure({*places.values()})
+    for name, place in places.items():
+        if place not in facts:
+            raise TaskError(
+                f"{printable(name)} stands for {printable(place)}, which does not exist on the "
+                f"access point or cannot be read. An absolute path starts with {POOL_SCHEME}/."
+            )
+    return {name: facts[place].as_input(place) for name, place in places.items()}
 
 
 def job_path(name: str, option: str) -> str:
@@ -105,23 +208,26 @@ def _task(
     config: Config,
     program: Program,
     workdir: str,
-    values: sweep.Values,
     label: str,
+    software: tuple[Software, ...],
+    on_pool: Mapping[str, PoolFile],
 ) -> Task:
+    values = description.labelled_rows[label]
+
     def filled(texts: Iterable[str]) -> list[str]:
         return [sweep.fill(text, values) for text in texts]
 
-    sources = [_input(name, config) for name in filled(description.inputs)]
+    sources = [_input(name, config, on_pool) for name in filled(description.inputs)]
     place = "program/" + posixpath.basename(description.script)
     if isinstance(program.source, LaptopFile) and workdir == WORKDIR:
         place = _place(program.source.path)
     if program.source:
         sources.insert(0, (place, program.source))
-    environment = description.environment
+    typed = {name: sweep.fill(text, values) for name, text in description.environment.items()}
     command = Command(
         " ".join([program.start(in_tree(place)), *map(shlex.quote, filled(description.arguments))]),
-        environment=dict(zip(environment, filled(environment.values()), strict=True)),
-        software=description.built(description.software),
+        environment={**description.passed_variables, **typed},
+        software=description.built(software),
     )
     outputs = [job_path(name, "--output") for name in filled(description.outputs)] or ["*"]
     # A name with brackets may be meant as it is written.
@@ -140,21 +246,26 @@ def _task(
         inputs=_without_clashes(sources),
         patterns=tuple(patterns) if workdir == WORKDIR else (),
         workdir=workdir,
-        image=_image(description.container),
+        image=on_pool.get(description.container or "") or _image(description.container),
         checkpoint=checkpoint,
-        request=description.request,
+        request=description.requests[label],
+        parameters=description.parameters(label),
     )
 
 
 def _equipment(
-    description: Description, config: Config, program: Program, first: Task
+    description: Description,
+    config: Config,
+    program: Program,
+    first: Task,
+    given: tuple[Software, ...],
 ) -> Callable[[Task], Task]:
     """Gives each task what the first one's script turns out to need."""
     script = program.source.path if isinstance(program.source, LaptopFile) else None
     reading = provision.read(next(first.commands()).script, script)
-    choice = laptop.Choice(list(description.software))
-    if laptop.is_wanted(config) and not (description.software or description.container):
-        cuda = bool(description.request.gpus.count)
+    choice = laptop.Choice(list(given))
+    if laptop.is_wanted(config) and not (given or description.container):
+        cuda = description.needs_cuda
         choice = provision.choose(reading.uses, config, cuda, not description.is_dry_run)
 
     files = {f"{_LAPTOP}{file}": file for file in sources_of(choice.layers)}
@@ -193,9 +304,15 @@ def _is_taken(path: str, inputs: Mapping[str, Source]) -> bool:
     return any(str(one) in inputs for one in (path, *PurePosixPath(path).parents))
 
 
-def _input(name: str, config: Config) -> tuple[str, LaptopFile | PoolFile]:
+def _input(
+    name: str, config: Config, on_pool: Mapping[str, PoolFile]
+) -> tuple[str, LaptopFile | PoolFile]:
+    if name in on_pool:
+        return f"{WORKDIR}/{posixpath.basename(on_pool[name].location)}", on_pool[name]
     if _URL.match(name):
-        return f"{WORKDIR}/{posixpath.basename(urlsplit(name).path)}", PoolFile(name)
+        if not (last := posixpath.basename(urlsplit(name).path)):
+            raise TaskError(f"The input {name!r} does not end in a file's name. Name the file.")
+        return f"{WORKDIR}/{last}", PoolFile(name)
     if config.is_shared(name):
         return f"{WORKDIR}/{posixpath.basename(name.rstrip('/'))}", PoolFile(name)
     path = Path(os.path.abspath(os.path.expanduser(name)))

@@ -92,19 +92,21 @@ def workdir_of(context: Context) -> str:
     return context.access_point.call(in_workdir("pwd")).decode(errors="surrogateescape")[:-1]
 
 
-def submit_file(context: Context, job: Job, file: str, options: Sequence[str]) -> list[Job]:
-    """`file` is an absolute path on the access point."""
+def submit_file(
+    context: Context, job: Job, file: str, folder: str, options: Sequence[str]
+) -> list[Job]:
+    """`file`, and the `folder` to submit it from, are absolute paths on the access point."""
     run = context.run
     log = event_log(run.id)
     # A second event log of our own works whatever the file says about its log, or if it has none.
     additions = f"dagman_log={workdir_of(context)}/{log}", f"MY.{RUN_ATTRIBUTE}={literal(run.id)}"
     job.record.batch = paths.batch_folder(run.id, new_id())
-    run.submit_folder = posixpath.dirname(file)
+    run.submit_folder, place = folder, (folder, f"./{posixpath.relpath(file, folder)}")
     context.journal.save([run, job.record])
     script = in_workdir(
         words("mkdir", "-p", paths.run_folder(run.id)),
         words("touch", log),
-        words("submit_file_once", file, job.record.batch, run.schedd, "", *options, *additions),
+        words("submit_file_once", *place, job.record.batch, run.schedd, "", *options, *additions),
     )
     receipt = Receipt.parse(context.access_point.call(script))
     jobs = record_receipt(context, job, receipt)

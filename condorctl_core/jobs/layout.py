@@ -61,6 +61,11 @@ def _matches(name: str, pattern: str) -> bool:
     return any(path == pattern or fnmatch.fnmatchcase(path, wild) for path in paths)
 
 
+def is_cache(name: str) -> bool:
+    """Python leaves these wherever it imports from."""
+    return "__pycache__" in PurePosixPath(name).parts
+
+
 def subfolder(job: Job) -> str:
     """Each job of a sweep has its own."""
     return f"{job.tasks[0].label}/" if job.tasks[0].label else ""

@@ -1,13 +1,18 @@
-"""The jobs that this machine has on a pool, for `queue`."""
+"""The jobs that this machine has on a pool, for `queue` and `rm --all`."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from condorctl_core.access_point import AccessPoint
+from condorctl_core.config import Config
+from condorctl_core.config_file import load_config
+from condorctl_core.errors import NoConfigError
 from condorctl_core.jobs.existing import with_receipts
-from condorctl_core.jobs.lookup import is_on_pool, load_jobs
+from condorctl_core.jobs.lookup import is_on_pool, load_jobs, recorded_config
+from condorctl_core.jobs.tracking import Tracker
 from condorctl_core.jobs.verdicts import state_word
 from condorctl_core.journal import Journal
 from condorctl_core.liveness import is_alive
@@ -38,6 +43,32 @@ class Entry:
 def is_dealt_with(job: Job) -> bool:
     is_marked = job.record.is_collected or job.record.is_discarded or bool(job.record.replaced_by)
     return job.progress.state in (State.REMOVED, State.SKIPPED) or (is_marked and not job.is_queued)
+
+
+def pools(journal: Journal, file: Path | None) -> list[Config]:
+    """The config's pool. Where no config is found, every pool that is on record."""
+    try:
+        return [load_config(file)]
+    except NoConfigError:
+        runs = sorted(journal.find(RunRecord), key=lambda run: run.started)
+        if not runs:
+            raise
+    return [recorded_config(run) for run in {run.pool: run for run in runs}.values()]
+
+
+def queued_runs(access_point: AccessPoint, journal: Journal, stack: ExitStack) -> Iterator[Tracker]:
+    """For each run that has jobs in the queue. They last as long as `stack`."""
+    runs = (run for run in journal.find(RunRecord) if is_on_pool(run, access_point.config))
+    for run in sorted(runs, key=lambda run: run.started):
+        jobs = load_jobs(journal, journal.find(JobRecord, owner=run.id, is_open=True))
+        if all(job.progress.state.is_final for job in jobs):
+            continue
+        with ExitStack() as own:
+            tracker = Tracker(own.enter_context(context_of(access_point, run)), jobs)
+            tracker.run.look()
+            if any(job.is_queued for job in tracker.jobs):
+                stack.push(own.pop_all())
+                yield tracker
 
 
 class Listing:

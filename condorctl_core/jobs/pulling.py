@@ -15,10 +15,10 @@ from condorctl_core.condor.submit import plain_name
 from condorctl_core.errors import ResultError, TaskError
 from condorctl_core.files.delivery import Delivery
 from condorctl_core.files.snapshot import StoredFile
-from condorctl_core.jobs import salvaging
+from condorctl_core.jobs import measuring, salvaging, summary_table
 from condorctl_core.jobs.description import WORKDIR
 from condorctl_core.jobs.existing import gathering
-from condorctl_core.jobs.layout import Wishes, free_place, place_link, subfolder
+from condorctl_core.jobs.layout import Wishes, free_place, is_cache, place_link, subfolder
 from condorctl_core.jobs.tracking import Tracker, is_active, is_running
 from condorctl_core.jobs.verdicts import state_word
 from condorctl_core.model import paths
@@ -40,6 +40,7 @@ class Pulled:
     files: int = 0
     size: int = 0
     has_logs: bool = False
+    table: Path | None = None
     checkpoints: list[Path] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
@@ -59,9 +60,9 @@ def pull(tracker: Tracker, folder: Path | None, wishes: Wishes) -> Pulled:
     """Of a job that has not succeeded, it gives the checkpoint too. A workflow collects its own
     results."""
     context, jobs, first = tracker.context, tracker.jobs, tracker.jobs[0]
-    name = f"{plain_name(first.tasks[0].name)}-{first.record.cluster or first.record.run}"
-    pulled = Pulled(folder or Path("runs", name))
     is_workflow = context.run.kind == "workflow"
+    number = first.record.cluster or first.record.run if is_workflow else tracker.first_id
+    pulled = Pulled(folder or Path("runs", f"{plain_name(first.tasks[0].name)}-{number}"))
     unfinished = [job for job in jobs if state_word(job) != "done" and job.has_folder]
     if not (is_workflow or any(job.has_folder or is_active(job) for job in jobs)):
         raise ResultError("`condorctl-core clean` has deleted these results. Submit the job again.")
@@ -76,21 +77,29 @@ def pull(tracker: Tracker, folder: Path | None, wishes: Wishes) -> Pulled:
         )
     if ready := [job for job in jobs if not (is_active(job) or is_workflow) and job.record.is_open]:
         _pull_results(context, ready, wishes, pulled)
+        measuring.measure(context, ready)
+    if pulled.has_logs and tracker.is_whole and is_sweep(tracker):
+        name = f"sweep-{tracker.first_id}.csv"
+        if _write(summary_table.render(jobs, pulled.folder), pulled.folder, name):
+            pulled.table = pulled.folder / name
     return pulled
 
 
+def is_sweep(tracker: Tracker) -> bool:
+    return tracker.context.run.kind == "command" and bool(subfolder(tracker.jobs[0]))
+
+
 def _pull_results(context: Context, ready: list[Job], wishes: Wishes, pulled: Pulled) -> None:
-    first, pulled.has_logs = ready[0], True
+    pulled.has_logs = True
     pulled.folder.mkdir(parents=True, exist_ok=True)
     if context.run.kind == "existing":
         _pull_existing(context, ready, wishes, pulled)
     else:
         for start in range(0, len(ready), _JOBS_PER_ROUND):
             _pull_round(context, ready[start : start + _JOBS_PER_ROUND], wishes, pulled)
-        log = context.access_point.call(in_workdir(words("print_from", "+1", first.log)))
-        with tempfile.TemporaryDirectory() as scratch:
-            Path(scratch, "log").write_bytes(log)
-            _keep(Path(scratch, "log"), pulled.folder, f"job-{first.record.cluster}.log")
+        for first in {job.log: job for job in reversed(ready)}.values():
+            log = context.access_point.call(in_workdir(words("print_from", "+1", first.log)))
+            _write(log, pulled.folder, f"job-{first.record.cluster}.log")
     for pattern in wishes.unmet():
         _log.warning("No result matches --output %s.", printable(pattern))
 
@@ -163,6 +172,8 @@ def _plan(job: Job, report: Report, wishes: Wishes, pulled: Pulled) -> _Plan:
         if not (path.startswith(prefix) and isinstance(entry, StoredFile | Link)):
             continue
         name = path.removeprefix(prefix)
+        if is_cache(name) and not any(map(is_cache, wishes.patterns)):
+            continue
         top = wishes.folder_for(name, pulled.folder)
         place = top and free_place(top, own + name)
         if not (top and place):
@@ -221,6 +232,12 @@ def _relative(target: str, path: str) -> str:
 def _fail(plan: _Plan, pulled: Pulled, problem: str) -> None:
     plan.is_whole = False
     pulled.problems.append(f"Job {plan.job.record.job_id}: {problem}")
+
+
+def _write(data: bytes, top: Path, name: str) -> bool:
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "data").write_bytes(data)
+        return _keep(Path(scratch, "data"), top, name)
 
 
 def _keep(file: Path, top: Path, name: str) -> bool:

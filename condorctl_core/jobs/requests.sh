@@ -60,21 +60,27 @@ job_copy() {
   [ -f "jobs/$2/bundle.tar" ] || ! [ -f "jobs/$2/bundle.list" ] || job_bundle "$2"
 }
 
+# Prints a tar of the jobs' results, without their streams and files.
+send_results() {
+  for job; do ! [ -f "jobs/$job/out/0.result" ] || echo "jobs/$job/out/0.result"; done | tar -cf - -T -
+}
+
 ### Users' own submit files
 
-# Arguments are the file, and then those of submit_once.
+# Arguments are the folder to submit from, the file, and then those of submit_once.
 # shellcheck disable=SC2034 # submit_once reads them
 submit_file_once() {
-  submit_folder=${1%/*}/ submit_file=./${1##*/}
-  shift
+  submit_folder=$1 submit_file=$2
+  shift 2
   submit_once "$@"
 }
 
 # Prints the ads of a submit file's jobs. On stdout, condor_submit would not keep them apart.
 dry_run_file() {
-  ads=$PWD/$1 folder=${2%/*}/ file=./${2##*/}
-  shift 2
-  cd "$folder" && condor_submit -disable -dry-run "$ads" "$@" "$file" </dev/null >/dev/null && cat "$ads"
+  ads=$PWD/$1 folder=$2 file=$3
+  shift 3
+  rm -f "$ads" && cd "$folder" &&
+    condor_submit -disable -dry-run "$ads" "$@" "$file" </dev/null >/dev/null && print_from +1 "$ads"
 }
 
 # store_copy DIGEST MODE PATH

@@ -11,10 +11,20 @@ from typing import Any
 from condorctl_core import units
 from condorctl_core.condor.commands import merge, user_commands
 from condorctl_core.errors import TaskError
+from condorctl_core.jobs import sweep
 from condorctl_core.task import GpuRequest, Request
 
 _EMAIL = re.compile(r"[\w.+%-]+@[\w.-]+", re.ASCII)
 _MOST_OF_A_COUNT = 10**6
+_OF_THE_CARD = ("gpu_model", "gpu_memory", "gpu_capability")
+# The others are expressions, in which a cell would not stay text.
+_SET_BY_ROWS = ("cpus", "memory", "disk", "runtime", "gpus", *_OF_THE_CARD, "platform")
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# With this machine's values, a job would miss its programs, its folders or its GPU.
+_NODES_OWN = re.compile(
+    r"(|PYTHON|(DY)?LD_LIBRARY_)PATH|(|PYTHON|CUDA_)HOME|(OLD)?PWD|TE?MP(DIR)?|VIRTUAL_ENV|_"
+    r"|(CUDA|NVIDIA)_VISIBLE_DEVICES|(_?CONDA|_CONDOR|CONDORSSH|XDG|SSH)_.*"
+)
 
 Spelling = Callable[[str], str]
 
@@ -59,6 +69,26 @@ class Resources:
             submit_commands=self._submit_commands(base.submit_commands, spell),
         )
 
+    def placeholders(self) -> set[str]:
+        """The names in braces, which a sweep's rows fill in."""
+        return sweep.placeholders(text for field in _SET_BY_ROWS for text in self._texts_of(field))
+
+    def for_row(self, values: sweep.Values) -> "Resources":
+        """A flag whose cell is empty counts as not given."""
+        filled: dict[str, Any] = {}
+        for field in _SET_BY_ROWS:
+            texts = self._texts_of(field)
+            if names := sweep.placeholders(texts):
+                is_empty = any(values.get(name) == "" for name in names)
+                filled[field] = None if is_empty else sweep.fill(",".join(texts), values)
+        if re.fullmatch(r"0(\.0*)?", filled.get("gpus") or ""):
+            filled |= dict.fromkeys(_OF_THE_CARD)
+        return replace(self, **filled)
+
+    def _texts_of(self, field: str) -> Sequence[str]:
+        value = getattr(self, field)
+        return () if isinstance(value, int | float) else _texts(value)
+
     def _read(self, spell: Spelling, field: str, parse: Callable[[Any], Any], default: Any) -> Any:
         value = getattr(self, field)
         try:
@@ -95,19 +125,30 @@ class Resources:
 
 def variables(wanted: Iterable[str], option: str = "--env") -> dict[str, str]:
     """Each of `wanted` is NAME=VALUE, or the name of a variable here, or a pattern for some."""
-    found: dict[str, str] = {}
+    matched: dict[str, str] = {}
+    named: dict[str, str] = {}
     for text in wanted:
         name, has_value, value = text.partition("=")
-        matches = {own: os.environ[own] for own in sorted(os.environ) if fnmatchcase(own, name)}
-        if has_value:
-            found[name] = value
-        elif matches:
-            found = matches | found if name not in matches else found | matches
-        else:
+        if has_value or name in os.environ:
+            named[name] = value if has_value else os.environ[name]
+        elif matches := _variables_matching(name):
+            matched |= matches
+        elif _VARIABLE_NAME.fullmatch(name):
             raise TaskError(
                 f"{option} {name!r} is not set here. Set it, or write {option} NAME=VALUE."
             )
-    return found
+        else:
+            raise TaskError(
+                f"{option} {name!r} matches no variable here that a job can use. Export one, or "
+                "leave the pattern out."
+            )
+    return matched | named
+
+
+def _variables_matching(pattern: str) -> dict[str, str]:
+    names = (name for name in sorted(os.environ) if fnmatchcase(name, pattern))
+    own = (name for name in names if _VARIABLE_NAME.fullmatch(name))
+    return {name: os.environ[name] for name in own if not _NODES_OWN.fullmatch(name)}
 
 
 def _texts(value: str | Sequence[str] | None) -> Sequence[str]:

@@ -6,7 +6,7 @@ import io
 import logging
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from condorctl_core.errors import TaskError
@@ -21,6 +21,7 @@ _DECIMAL_COMMA = re.compile(r"[-+]?[\d. ]*\d,\d+(e[-+]?\d+)?", re.IGNORECASE)
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(REF|VALUE|NUM|NULL|DIV/0)!)")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _MOST_TITLE_ROWS = 100
+_RESOURCE_COLUMNS = ("memory", "disk", "cpus", "gpus", "runtime")
 
 _log = logging.getLogger(__name__)
 
@@ -38,12 +39,24 @@ def fill(text: str, values: Values) -> str:
 
 
 def numbered(count: int) -> list[Values]:
-    _check_count(count)
-    return [{"index": str(index)} for index in range(count)]
+    check_count(count)
+    return with_index([{}] * count)
 
 
-def read_table(file: Path, wanted: Collection[str]) -> list[Values]:
-    """A job for each row. The header is the first row that names the most of `wanted`."""
+def with_index(jobs: Iterable[Values]) -> list[Values]:
+    return [{"index": str(index), **job} for index, job in enumerate(jobs)]
+
+
+def read_table(
+    file: Path,
+    wanted: Collection[str],
+    optional: Collection[str] = (),
+    points: Sequence[Values] = ({},),
+) -> list[Values]:
+    """A job for each row, at each of a grid's `points`. Cells of `optional` columns may be empty.
+
+    The header is the first row that names the most of `wanted`.
+    """
     name, text = printable(str(file)), _text(file)
     try:
         _, delimiter = max((_fit(text, one, wanted), one) for one in ",;\t|")
@@ -55,18 +68,23 @@ def read_table(file: Path, wanted: Collection[str]) -> list[Values]:
     rows = [row for row in rows if row[1] != header[1]]
     if not rows:
         raise TaskError(f"{name} has a header and no rows. Add a row for each job.")
-    _check_count(len(rows))
+    check_count(len(rows) * len(points))
     line, last = rows[-1]
     if _TOTAL.fullmatch(next(filter(None, last))):
         _log.warning("%s, line %d looks like a total, and becomes a job too.", name, line)
-    jobs = [_values(name, row, columns, max(width, len(header[1]))) for row in rows]
+    jobs = [_values(name, row, columns, optional, max(width, len(header[1]))) for row in rows]
     commas = (cell for job in jobs for cell in job.values() if _DECIMAL_COMMA.fullmatch(cell))
     if example := next(commas, None):
         _log.warning("%s has numbers such as %s. They reach the job with the comma.", name, example)
-    return [{"index": str(index), **job} for index, job in enumerate(jobs)]
+    return with_index({**job, **point} for job in jobs for point in points)
 
 
-def _check_count(count: int) -> None:
+def point_out_unfilled(lack: str, names: Iterable[str]) -> None:
+    for name in sorted(filter(str.isidentifier, names)):
+        _log.warning("%s %r, so {%s} stays.", lack, name, name)
+
+
+def check_count(count: int) -> None:
     if not 1 <= count <= MAX_JOBS:
         raise TaskError(f"A sweep has 1 to {MAX_JOBS:,} jobs, and this one {count:,}. Change that.")
 
@@ -143,13 +161,16 @@ def _columns(name: str, header: _Row, wanted: Collection[str]) -> dict[str, int]
             f"No argument or input uses a column of {name}, whose columns are: {found}. "
             "Write a column's name in braces, such as {sample}, and give the table a header."
         )
-    for placeholder in sorted({*wanted} - {*columns, "index"}):
-        if placeholder.isidentifier():
-            _log.warning("%s has no column %r, so {%s} stays.", name, placeholder, placeholder)
-    return columns
+    point_out_unfilled(f"{name} has no column", {*wanted} - {*columns, "index"})
+    for key in sorted({*keys} & {*_RESOURCE_COLUMNS} - {*map(_key, wanted)}):
+        advice = f"To give each job its own, add --{key} '{{{key}}}'."
+        _log.warning("%s has a column %r, which nothing uses. %s", name, key, advice)
+    return dict(sorted(columns.items(), key=lambda column: column[1]))
 
 
-def _values(name: str, row: _Row, columns: Mapping[str, int], width: int) -> dict[str, str]:
+def _values(
+    name: str, row: _Row, columns: Mapping[str, int], optional: Collection[str], width: int
+) -> dict[str, str]:
     line, cells = row
     if any(cells[width:]):
         raise TaskError(
@@ -158,7 +179,7 @@ def _values(name: str, row: _Row, columns: Mapping[str, int], width: int) -> dic
         )
     values = {title: "".join(cells[index : index + 1]) for title, index in columns.items()}
     for title, value in values.items():
-        if not value or _SPREADSHEET_ERROR.fullmatch(value):
+        if not (value or title in optional) or _SPREADSHEET_ERROR.fullmatch(value):
             raise TaskError(
                 f"{name}, line {line} has {value or 'no value'} for {title!r}. "
                 "Fill it in, or delete the line if it is no job."

@@ -1,7 +1,7 @@
 """Attaches a run to the jobs that an id names."""
 
 import time
-from collections.abc import Callable, Container, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -9,7 +9,8 @@ from condorctl_core.access_point import AccessPoint
 from condorctl_core.errors import UnknownJobError
 from condorctl_core.files.traffic import Traffic
 from condorctl_core.jobs.existing import with_receipts
-from condorctl_core.jobs.lookup import find, load_jobs
+from condorctl_core.jobs.lookup import Found, find, load_jobs
+from condorctl_core.jobs.tries import first_run, id_of
 from condorctl_core.journal import Journal
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
@@ -39,7 +40,7 @@ def track_each(
             if found.run.pool not in access_points:
                 access_points[found.run.pool] = stack.enter_context(AccessPoint(found.config))
             with context_of(access_points[found.run.pool], found.run, traffic) as context:
-                tracker = Tracker(context, found.jobs, found.tasks)
+                tracker = Tracker(context, found.jobs, found)
                 if not tracker.jobs:
                     raise UnknownJobError(
                         f"No job of {text or 'this folder'} has reached the queue. Unless it is "
@@ -61,13 +62,16 @@ def is_running(job: Job) -> bool:
 
 
 class Tracker:
-    """`jobs` are those that reached the queue or DAGMan. `dagmen` are DAGMan's own among them."""
+    """`jobs` are those that reached the queue or DAGMan. `dagmen` are DAGMan's own among them.
 
-    def __init__(
-        self, context: Context, jobs: Sequence[Job], tasks: Container[tuple[str, int]] | None = None
-    ) -> None:
+    `first_id` and `is_whole` are as in `found`.
+    """
+
+    def __init__(self, context: Context, jobs: Sequence[Job], found: Found | None = None) -> None:
         self.context = context
-        self._tasks = tasks
+        self._tasks = found.tasks if found else None
+        self.first_id = found.first_id if found else id_of(context.run, (j.record for j in jobs))
+        self.is_whole = found.is_whole if found else True
         given = {job.id for job in jobs}
         managers = {job.dagman for job in jobs if job.dagman and job.record.is_open} - given
         records = (one for name in managers for one in context.journal.find(JobRecord, id=name))
@@ -78,6 +82,12 @@ class Tracker:
         self.all_jobs = self.run.attach(jobs)
         self.jobs = [job for job in self.all_jobs if job.was_submitted and not job.is_dagman]
         self.dagmen = [job for job in self.all_jobs if job.is_dagman and job.id in given]
+
+    def sweep_id(self) -> str:
+        """The id that names every row of these jobs' sweep."""
+        journal = self.context.journal
+        first = first_run(journal, self.context.run)
+        return id_of(first, journal.find(JobRecord, run=first.id))
 
     def names(self, task: TaskRecord) -> bool:
         """A name may stand for only some tasks of a pack."""

@@ -1,10 +1,13 @@
 """Sends a local submit file, with the files that it names, to a folder of its run."""
 
 import glob
+import logging
 import os
 import posixpath
 import re
+import tempfile
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from condorctl_core.access_point import in_workdir, words
@@ -28,26 +31,51 @@ _ITEMS = re.compile(
 )
 _MACRO = re.compile(r"\$\w*\(([^()]*)\)")
 _AD_LINE = re.compile(r'^(\w+)=(?:"(.*)"|(true|false|\d+))$', re.MULTILINE)
+_INITIAL_FOLDER = re.compile(
+    r"^[ \t]*(?:initialdir|initial_dir|iwd)[ \t]*=[ \t]*(.*?)[ \t\r]*$", re.MULTILINE | re.I
+)
+_FOLDER_ATTRIBUTE = "CondorsshFolder"
+
+_log = logging.getLogger(__name__)
 
 
-def upload(context: Context, job: Job, file: Path, options: Sequence[str]) -> str:
-    """Give the file's path on the access point.
+def upload(context: Context, job: Job, file: Path, options: Sequence[str]) -> tuple[str, str]:
+    """Give the paths on the access point of the file, and of the folder to submit it from.
 
-    Only condor_submit can expand the file's macros. So first goes what it needs for reading the
-    file, and its dry run then names the rest. The laptop's folders are mirrored, for `..` to work.
+    As for condor_submit, that is the current folder. If the file's paths lead nowhere from there,
+    it is the file's own. The laptop's folders are mirrored, for `..` to work.
     """
     file = Path(os.path.abspath(file))
     mirror = _Mirror(context, job, file.anchor)
-    mirror.send({file, *_needed_for_reading(file, file.parent, {file})}, _initial_folders(file))
-    remote_file = mirror.remote(file)
-    request = words("dry_run_file", in_job(job.id, "ads"), remote_file, *options)
-    try:
-        output = context.access_point.call(in_workdir(request))
-    except RemoteError as error:
-        raise SubmitError(
-            f"HTCondor refused {printable(str(file))}. Correct the file. It said: {error.stderr}"
-        ) from None
-    jobs = list(_dry_run_jobs(os.fsdecode(output)))
+    folders = dict.fromkeys((Path.cwd(), file.parent))
+    problems: dict[str, Path] = {}
+    for folder in folders:
+        try:
+            inputs, made = _survey(mirror, file, folder, options)
+        except (SubmitError, TaskError) as error:
+            problems.setdefault(str(error), folder)
+            continue
+        if len(folders) > 1:
+            _log.warning("Paths in %s start at %s.", printable(file.name), printable(str(folder)))
+        mirror.send(inputs, made)
+        return mirror.remote(file), mirror.remote(folder)
+    lines = (f"From {printable(str(folder))}: {problem}" for problem, folder in problems.items())
+    raise SubmitError("\n".join(lines if len(problems) > 1 else problems))
+
+
+def _survey(
+    mirror: "_Mirror", file: Path, folder: Path, options: Sequence[str]
+) -> tuple[set[Path], set[Path]]:
+    """The inputs of a submission from `folder`, and the folders that its jobs write to.
+
+    Only condor_submit can expand the file's macros. So first goes what it needs for reading the
+    file, and its dry run then names the rest.
+    """
+    mirror.send({file, *_needed_for_reading(file, folder, {file})}, [folder])
+    mirror.send((), _initial_folders(mirror, file, folder, options))
+    jobs = mirror.dry_run(file, folder, options)
+    if not jobs:
+        raise SubmitError(f"{printable(file.name)} queues no job. Check its `queue` line.")
     inputs = {path for files in jobs for name in files.inputs() if (path := mirror.local(name))}
     for path in sorted(inputs):
         if not path.exists():
@@ -56,9 +84,26 @@ def upload(context: Context, job: Job, file: Path, options: Sequence[str]) -> st
                 "this machine. Create it, or give its absolute path on the pool."
             )
     written = (name for files in jobs for name in (*files.logs(), *files.outputs()))
-    folders = {path.parent for name in written if (path := mirror.local(name))}
-    mirror.send(inputs, folders)
-    return remote_file
+    return inputs, {path.parent for name in written if (path := mirror.local(name))}
+
+
+def _initial_folders(
+    mirror: "_Mirror", file: Path, folder: Path, options: Sequence[str]
+) -> list[Path]:
+    """A dry run stops at the first that is missing. So a copy of the file only reports them."""
+    text, count = _INITIAL_FOLDER.subn(rf'MY.{_FOLDER_ATTRIBUTE} = "\1"', _text(file))
+    if not count:
+        return []
+    # What is wrong with the file shows in its own dry run.
+    with tempfile.TemporaryDirectory() as scratch, suppress(SubmitError):
+        copy = Path(scratch, file.name)
+        copy.write_bytes(os.fsencode(text))
+        mirror.send([copy], ())
+        names = {
+            str(one.ad.get(_FOLDER_ATTRIBUTE, "")) for one in mirror.dry_run(copy, folder, options)
+        }
+        return [Path(os.path.abspath(folder / name)) for name in names if not name.startswith("/")]
+    return []
 
 
 class _Mirror:
@@ -71,6 +116,19 @@ class _Mirror:
         self._top = f"{os.fsdecode(workdir)[:-1]}/{uploaded_files(context.run.id)}/"
         self._sent: set[Path] = set()
 
+    def dry_run(self, file: Path, folder: Path, options: Sequence[str]) -> list[JobFiles]:
+        ads, place = in_job(self._job.id, "ads"), (self.remote(folder), self.remote(file))
+        try:
+            output = self._context.access_point.call(
+                in_workdir(words("dry_run_file", ads, *place, *options))
+            )
+        except RemoteError as error:
+            said = error.stderr.replace(self._top, self._anchor)
+            raise SubmitError(
+                f"HTCondor refused {printable(file.name)}. Correct the file. It said: {said}"
+            ) from None
+        return list(_dry_run_jobs(os.fsdecode(output)))
+
     def remote(self, path: Path) -> str:
         return self._top + "/".join(path.parts[1:])
 
@@ -78,6 +136,8 @@ class _Mirror:
         return Path(self._anchor, name[len(self._top) :]) if name.startswith(self._top) else None
 
     def send(self, paths: Collection[Path], folders: Collection[Path]) -> None:
+        if not (paths or folders):
+            return
         context = self._context
         inputs: dict[str, Source] = {self.remote(folder): Folder() for folder in folders}
         inputs |= {self.remote(path): LaptopFile(path) for path in paths if path not in self._sent}
@@ -138,18 +198,6 @@ def _needed_for_reading(file: Path, folder: Path, seen: set[Path]) -> Iterator[P
     for name, value in _ASSIGNMENT.findall(text):
         if name.lower() == "executable":
             yield from filter(Path.is_file, _matches(value, text, folder))
-
-
-def _initial_folders(file: Path) -> list[Path]:
-    text = _text(file)
-    values = (
-        value
-        for name, value in _ASSIGNMENT.findall(text)
-        if name.lower() in ("initialdir", "initial_dir", "iwd")
-    )
-    return [
-        path for value in values for path in _matches(value, text, file.parent) if path.is_dir()
-    ]
 
 
 def _dry_run_jobs(output: str) -> Iterator[JobFiles]:

@@ -12,6 +12,7 @@ from condorctl_core.condor.waiting import Kind, find_obstacle
 from condorctl_core.files.results import Result
 from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.jobs.control import read_orders
+from condorctl_core.jobs.layout import is_cache
 from condorctl_core.jobs.streams import remote_files, result_of
 from condorctl_core.model import paths, policy
 from condorctl_core.model.endings import NO_REASON, End, Ending, judge, removal
@@ -57,7 +58,10 @@ def verdict(context: Context, job: Job) -> str:
     past = " and ".join(
         f"{what} {counted(count, 'time')}" for what, count in counts.items() if count
     )
-    return _present(context, job) + (f"\nIt {past}." if past else "")
+    lines = [_present(context, job), *[f"It {past}."] * bool(past)]
+    if job.record.replaced_by:
+        lines.append(f"It was resubmitted as {job.record.replaced_by}.")
+    return "\n".join(lines)
 
 
 def _present(context: Context, job: Job) -> str:
@@ -143,7 +147,8 @@ def _failure(context: Context, job: Job, place: str) -> End:
 
 def _what_is_left(job: Job, result: Result) -> Iterator[str]:
     def listed(files: Iterable[str]) -> str:
-        return some_of([file.removeprefix(f"{job.tasks[0].workdir}/") for file in files])
+        own = (file for file in files if not is_cache(file))
+        return some_of([file.removeprefix(f"{job.tasks[0].workdir}/") for file in own])
 
     if made := listed(path for path, one in result.made.items() if isinstance(one, StoredFile)):
         yield f"It left {made}, which `condorctl-core pull {job.shown_id}` fetches."
@@ -162,6 +167,8 @@ def _hold(context: Context, job: Job) -> End:
     cause = "" if hold.cause in (Cause.USER, Cause.UNKNOWN) else f", {hold.cause.value}"
     how = "was stopped" if job.left_the_queue else "is on hold"
     failure = f"{how}{cause} (job {job_id}): {hold.reason}"
+    if job.awaits_release:
+        return End(failure, "The pool is about to try it again, because of --auto-retry.")
     if hold.cause is Cause.USER:
         return End(failure, f"{advice_for(hold)} {how_to_release(job)}")
     if context.run.kind != "command":

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from condorctl_core.errors import UnknownJobError
 from condorctl_core.jobs.lookup import find, load_jobs
+from condorctl_core.jobs.tries import first_run
 from condorctl_core.journal import Journal
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
@@ -59,7 +60,7 @@ class PastJob:
     def fate(self, task: TaskRecord) -> Fate:
         """Only a workflow judges its tasks. The end of another job is HTCondor's word."""
         record, progress = self.job.record, self.job.progress
-        if task.replaced_because or task.position in self.last_tries:
+        if task.replaced_because or record.replaced_by or task.position in self.last_tries:
             return Fate.RETRIED
         if task.delivered:
             return Fate.FAILED if task.failure else Fate.SUCCEEDED
@@ -84,13 +85,13 @@ class History:
 def choose_run(journal: Journal, text: str | None, config_file: Path | None = None) -> str:
     """The id of the run that `text` names. Without, of this folder's latest, or else the latest."""
     if text is not None:
-        return find(journal, text, config_file).run.id
+        return first_run(journal, find(journal, text, config_file).run).id
     here = os.getcwd()
     runs = journal.find(RunRecord)
     runs.sort(key=lambda run: (run.folder == here, run.started), reverse=True)
     for run in runs:
         if any(record.job_id for record in _records(journal, run.id)):
-            return run.id
+            return first_run(journal, run).id
     raise UnknownJobError(
         "This machine has no record of a run. Submit a job or run a workflow first. "
         "`clean` forgets the runs that are over."
@@ -128,7 +129,7 @@ def make_history(run: RunRecord, jobs: Iterable[Job], now: float = 0) -> History
         if (moment := job.progress.moments.get("submitted")) is not None:
             submitted[job.record.batch] = min(moment, submitted.get(job.record.batch, moment))
     past = [PastJob(job, _spans(job, submitted.get(job.record.batch))) for job in jobs]
-    if run.kind == "workflow":
+    if run.kind != "existing":
         _note_last_tries(past)
     start = min([run.started, *(one.spans[0].start for one in past)])
     end = max([run.ended or run.started, now, *(one.spans[-1].end for one in past)])
@@ -158,7 +159,9 @@ def _note_last_tries(jobs: Sequence[PastJob]) -> None:
 
 
 def _records(journal: Journal, run_id: str) -> list[JobRecord]:
-    records = *journal.find(JobRecord, run=run_id), *journal.find(JobRecord, owner=run_id)
+    records = [*journal.find(JobRecord, run=run_id), *journal.find(JobRecord, owner=run_id)]
+    for later in journal.find(RunRecord, repeats=run_id):
+        records += journal.find(JobRecord, run=later.id)
     return list({record.id: record for record in records}.values())
 
 

@@ -26,9 +26,9 @@ from condorctl_core.run.machine.state import RunState
 from condorctl_core.run.opening import close_context, open_context
 from condorctl_core.run.order import ORDER_FILE, Order
 from condorctl_core.run.prepared_job import Predecessor, PreparedJob, add_checkpoints, prepare_job
-from condorctl_core.run.prepared_task import Preparer
+from condorctl_core.run.prepared_task import PreparedTask, Preparer
 from condorctl_core.run.run import Run
-from condorctl_core.run.staging import note_request
+from condorctl_core.run.staging import new_job, note_request
 from condorctl_core.run.workers.crew import Crew
 from condorctl_core.task import Task
 
@@ -48,13 +48,17 @@ class Submitted:
 
 @dataclass(frozen=True)
 class Copy:
-    """A job that is to run again by this `order`. `visit` is that file; see files/visits.sh."""
+    """A job that is to run again by this `order`. `visit` is that file; see files/visits.sh.
+
+    With `fresh` it runs that task, in place of the files in the job's folder.
+    """
 
     job: Job
     task: TaskRecord
     order: Order
     resumes: bool = True
     visit: bytes = b""
+    fresh: Task | None = None
 
 
 def _queue(context: Context, first: messages.Submitted | messages.Planned) -> Submitted:
@@ -89,26 +93,27 @@ def new_run(
         sign_of_life.end()
 
 
-def submit(
-    access_point: AccessPoint,
-    tasks: Sequence[Task],
-    options: Sequence[str] = (),
-    traffic: Traffic | None = None,
-) -> Submitted:
-    """`options` are for condor_submit."""
-    with new_run(access_point, "command", traffic) as context:
-        context.options = options
-        builder = Builder(context.arch, partial(_run_and_wait, access_point))
-        prepared = map(Preparer(context.config, context.digests, builder).prepare, tasks)
-        new = [messages.NewTask(n, one.task, prepared=one) for n, one in enumerate(prepared)]
-        return _queue(context, messages.Submitted(new))
+def submit(context: Context, tasks: Sequence[Task], options: Sequence[str] = ()) -> Submitted:
+    """In a `new_run`. `options` are for condor_submit."""
+    context.options = options
+    prepared = map(_preparer(context).prepare, tasks)
+    new = [messages.NewTask(n, one.task, prepared=one) for n, one in enumerate(prepared)]
+    return _queue(context, messages.Submitted(new))
 
 
 def repeat(context: Context, copies: Sequence[Copy]) -> tuple[Submitted, list[JobRecord]]:
     """Queue the copies. Gives the record of each too."""
-    context.options = copies[0].order.options
-    jobs = [_new_job(context, copy) for copy in copies]
-    return _queue(context, messages.Planned(jobs)), [job.record for job in jobs]
+    context.options, preparer = copies[0].order.options, _preparer(context)
+    jobs = [
+        _fresh_job(context, one, preparer.prepare(one.fresh))
+        if one.fresh
+        else _copied_job(context, one)
+        for one in copies
+    ]
+    submitted = _queue(context, messages.Planned(jobs))
+    if len(submitted.jobs) < len(jobs) and not submitted.problems:
+        submitted.problems.append("A file changed while it was sent. Resubmit once it is complete.")
+    return submitted, [job.record for job in jobs]
 
 
 def submit_text(tasks: Sequence[Task], config: Config) -> str:
@@ -122,7 +127,25 @@ def submit_text(tasks: Sequence[Task], config: Config) -> str:
     return render([job.submission for job in jobs], config, new_id())
 
 
-def _new_job(context: Context, copy: Copy) -> messages.NewJob:
+def _preparer(context: Context) -> Preparer:
+    builder = Builder(context.arch, partial(_run_and_wait, context.access_point))
+    return Preparer(context.config, context.digests, builder)
+
+
+def _predecessor(copy: Copy, difference: str | None = None) -> Predecessor:
+    earlier = replace(copy.job.record, resumed=copy.job.progress.resumed)
+    return Predecessor(earlier, copy.task, difference, is_retry=not copy.visit)
+
+
+def _fresh_job(context: Context, copy: Copy, task: PreparedTask) -> messages.NewJob:
+    difference = None if task.key == copy.task.key else "its files or software have changed"
+    earlier = _predecessor(copy, difference) if task.task.checkpoint and copy.resumes else None
+    prepared = prepare_job([task.snapshot], Attempt(), context.config, predecessor=earlier)
+    job = new_job(context, [task], Attempt(), prepared)
+    return messages.NewJob(job.record, job.tasks, prepared)
+
+
+def _copied_job(context: Context, copy: Copy) -> messages.NewJob:
     job, own, order = copy.job, copy.task, copy.order
     submission = replace(order.submission, id=new_id(), pin=None)
     record = JobRecord(submission.id, context.run.id, context.run.id, created=time.time())
@@ -134,14 +157,14 @@ def _new_job(context: Context, copy: Copy) -> messages.NewJob:
     if paths.CHECKPOINTS in submission.files:
         add_checkpoints(prepared)
     if paths.CHECKPOINTS in submission.files and copy.resumes:
-        earlier = replace(job.record, resumed=job.progress.resumed)
-        prepared.predecessor = Predecessor(earlier, own, is_retry=not copy.visit)
+        prepared.predecessor = _predecessor(copy)
     if copy.visit:
         prepared.folder_files[paths.VISIT] = copy.visit
         record.visits, record.checkpoints, record.is_discarded = job.id, False, True
     prepared.folder_files[ORDER_FILE] = Order.of(prepared, context.config, context.options).encode()
     name = f"shell in {own.name}" if copy.visit else own.name
     task = TaskRecord(record.id, 0, own.key, name, own.label, workdir=own.workdir)
+    task.parameters = own.parameters
     return messages.NewJob(record, [task], prepared)
 
 

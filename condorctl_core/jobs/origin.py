@@ -1,0 +1,78 @@
+"""What was typed for a command's jobs, from which `resubmit` makes their tasks again.
+
+Arguments and variables may be secret. So it lies on the access point, beside the manifests that
+hold them too, and the journal has only its digest.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import chdir
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from condorctl_core.access_point import AccessPoint, in_workdir, words
+from condorctl_core.config import Config
+from condorctl_core.errors import TaskError
+from condorctl_core.jobs.description import Description, tasks_for
+from condorctl_core.model import paths
+from condorctl_core.model.records import RunRecord
+from condorctl_core.run.context import Context
+from condorctl_core.ssh.session import Payload
+from condorctl_core.task import GpuRequest, Request, Task
+
+_KEPT = (
+    *("script", "arguments", "name", "inputs", "outputs", "environment", "passed_variables"),
+    *("conda", "container", "checkpoint_exit_code", "checkpoint_files", "remote_folder"),
+)
+
+
+def keep(context: Context, description: Description) -> None:
+    """For a new run, before it has jobs."""
+    run, rows = context.run, description.labelled_rows
+    settings = context.config.model_dump(
+        mode="json", exclude=set(run.connection), exclude_defaults=True
+    )
+    kept = {name: getattr(description, name) for name in _KEPT}
+    record = {"typed": kept, "rows": rows, "cuda": description.needs_cuda, "config": settings}
+    data = json.dumps(record, default=str).encode()
+    store = f"cat >{paths.description(run.id)}"
+    script = in_workdir(words("mkdir", "-p", paths.run_folder(run.id)), store)
+    context.access_point.call(script, Payload.of(data))
+    run.description = hashlib.sha256(data).hexdigest()
+    context.journal.save([run])
+
+
+class Origin:
+    def __init__(self, access_point: AccessPoint, run: RunRecord) -> None:
+        request = words("print_from", "+1", paths.description(run.repeats or run.id))
+        data = access_point.call(in_workdir(request))
+        # It names the files to send, so the access point's word is not enough.
+        if hashlib.sha256(data).hexdigest() != run.description:
+            raise TaskError(
+                "What was typed for this job is not on record, since an earlier release queued it "
+                "or its folder on the access point was deleted. Submit it anew."
+            )
+        self._access_point = access_point
+        self._folder = run.folder
+        self._record: dict[str, Any] = json.loads(data)
+
+    def take_config(self) -> None:
+        """Go by the first submission's settings, as for `environment` and `shared_paths`."""
+        own = self._access_point.config.model_dump()
+        self._access_point.config = Config.model_validate(own | self._record["config"])
+
+    def tasks(self, requests: Mapping[str, Request]) -> Sequence[Task]:
+        """For the rows of these labels, with the files as they are now."""
+        typed, rows = self._record["typed"], self._record["rows"]
+        cuda = self._record["cuda"] or any(own.gpus.count for own in requests.values())
+        description = replace(
+            Description(**typed),
+            conda=typed["conda"] and Path(typed["conda"]),
+            request=Request(gpus=GpuRequest(int(cuda))),
+            rows={label: rows[label] for label in requests},
+        )
+        with chdir(self._folder):
+            tasks = tasks_for(self._access_point, description)
+        return [replace(task, request=requests[task.label]) for task in tasks]

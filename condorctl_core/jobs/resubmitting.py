@@ -1,0 +1,160 @@
+"""Queues a command's jobs again, with their old files or with those that are here now."""
+
+import logging
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from condorctl_core.access_point import in_workdir
+from condorctl_core.config import Config
+from condorctl_core.errors import TaskError
+from condorctl_core.files.key import task_key
+from condorctl_core.files.snapshot import take_snapshot
+from condorctl_core.files.store import in_chunks
+from condorctl_core.jobs.control import read_orders, take_policy
+from condorctl_core.jobs.layout import is_cache
+from condorctl_core.jobs.origin import Origin
+from condorctl_core.jobs.tracking import Tracker, is_running
+from condorctl_core.jobs.verdicts import title
+from condorctl_core.model import policy
+from condorctl_core.model.job import Job
+from condorctl_core.model.progress import State
+from condorctl_core.run.context import Context
+from condorctl_core.run.order import Order
+from condorctl_core.run.submitting import Copy, Submitted, new_run, repeat
+from condorctl_core.task import Request, Task
+from condorctl_core.text import counted, some_of
+
+Change = Callable[[Job, Request], Request]
+
+_log = logging.getLogger(__name__)
+
+
+def worth_repeating(context: Context, jobs: Sequence[Job], is_changed: bool) -> list[Job]:
+    """A job that is named alone is repeated even if it succeeded."""
+    other_ways = {
+        "workflow": "This job belongs to a workflow. Run the same `snakemake` command again.",
+        "existing": "This job has a submit file of its own. Give that to `submit-existing` again.",
+    }
+    if context.run.kind in other_ways:
+        raise TaskError(other_ways[context.run.kind])
+    if len(jobs) == 1:
+        job_id, successor = jobs[0].record.job_id, jobs[0].record.replaced_by
+        if successor:
+            raise TaskError(f"Job {job_id} was resubmitted as {successor}. Go on with that one.")
+        if jobs[0].progress.state is State.RUNNING:
+            raise TaskError(f"Job {job_id} is running. Remove it first, with `condorctl-core rm`.")
+        return list(jobs)
+    chosen = [
+        job
+        for job in jobs
+        if job.progress.exit_code != 0 and not (is_running(job) or job.record.replaced_by)
+        if is_changed or not (job.progress.state is State.IDLE or job.awaits_release)
+    ]
+    if not chosen:
+        raise TaskError(
+            "Each of these jobs has succeeded, goes on, or was resubmitted already. To repeat "
+            f"one all the same, name it, such as {jobs[0].record.job_id}."
+        )
+    return chosen
+
+
+def resubmit(
+    tracker: Tracker, jobs: Sequence[Job], change: Change, is_fresh: bool, keep_policy: bool
+) -> Submitted:
+    """Queue new tries of the jobs, each with a `change` to its request, and remove the old ones.
+
+    With `keep_policy`, the site's settings are those of the first submission.
+    """
+    earlier, access_point = tracker.context, tracker.context.access_point
+    orders = read_orders(earlier, jobs)
+    origin = Origin(access_point, earlier.run) if is_fresh or earlier.run.description else None
+    if keep_policy:
+        if origin:
+            origin.take_config()
+        take_policy(access_point, orders[0])
+    copies = [
+        _copy(job, order, change, access_point.config)
+        for job, order in zip(jobs, orders, strict=True)
+    ]
+    requests = {copy.task.label: copy.order.submission.request for copy in copies}
+    if origin and is_fresh:
+        pairs = zip(copies, origin.tasks(requests), strict=True)
+        copies = [replace(copy, fresh=task) for copy, task in pairs]
+    elif origin:
+        _point_out_changes(earlier, jobs, lambda: origin.tasks(requests))
+    else:
+        _log.warning("An earlier release queued this. It runs with the files that it had then.")
+    if any(job.record.checkpoints and not job.record.can_be_entered for job in jobs):
+        _log.warning(
+            "An earlier release queued this, so the new job starts without a checkpoint. "
+            "`condorctl-core pull %s` gives the old job's.",
+            jobs[0].record.job_id,
+        )
+    traffic, first = earlier.store.traffic, earlier.run
+    with new_run(access_point, "command", traffic, first.schedd) as context:
+        run = context.run
+        run.connection, run.folder = first.connection, first.folder
+        run.repeats, run.description = first.repeats or first.id, first.description
+        context.journal.save([run])
+        submitted, records = repeat(context, copies)
+    replaced = []
+    for job, record in zip(jobs, records, strict=True):
+        if record.job_id:
+            job.record.replaced_by = str(record.job_id)
+            replaced.append(job)
+    earlier.journal.amend((job.record for job in replaced), "replaced_by")
+    tracker.run.remove(replaced)
+    return submitted
+
+
+def _copy(job: Job, order: Order, change: Change, config: Config) -> Copy:
+    """With the same request, a job that ran out of memory or disk would do so again."""
+    before = order.submission.request
+    request, hold = change(job, before), job.progress.hold
+    resource = policy.POLICY[hold.cause].resource if hold else None
+    if resource and job.progress.state in (State.HELD, State.REMOVED):
+        field, had = f"{resource.name}_mb", job.record.granted[resource.name]
+        wanted = policy.grown(had, resource.used_mb(job.progress.usage))
+        size = max(had, min(wanted, policy.ceiling(resource, before, config)))
+        if getattr(request, field) == getattr(before, field) != size:
+            request = replace(request, **{field: size})  # type: ignore[arg-type]
+            _log.warning("%s ran out of %s, and now gets %d MB.", title(job), resource.name, size)
+    order = replace(order, submission=replace(order.submission, request=request))
+    return Copy(job, job.tasks[0], order, resumes=job.progress.exit_code != 0)
+
+
+def _point_out_changes(
+    context: Context, jobs: Sequence[Job], make_tasks: Callable[[], Sequence[Task]]
+) -> None:
+    try:
+        changes = _changes(context, jobs, make_tasks())
+    except (TaskError, OSError) as error:
+        changes = str(error)
+    if changes:
+        _log.warning(
+            "Local files have changed since the submission: %s\n%s with the old ones. To send the "
+            "new ones instead, run this again with --fresh.",
+            changes,
+            "The job runs" if len(jobs) == 1 else f"The {counted(len(jobs), 'job')} run",
+        )
+
+
+def _changes(context: Context, jobs: Sequence[Job], tasks: Sequence[Task]) -> str:
+    """The keys tell whether anything differs, and the jobs' lists of needed files tell what."""
+    differing = []
+    origins: dict[str, Path | None] = {}
+    for job, task in zip(jobs, tasks, strict=True):
+        snapshot = take_snapshot(task, context.digests, {})
+        if task_key(snapshot, context.access_point.config) != job.tasks[0].key:
+            differing.append(job.id)
+            origins |= {file.digest: file.origin for file in snapshot.stored_files()}
+    if not differing:
+        return ""
+    scripts = map(in_workdir, in_chunks("print_needs", differing))
+    sent = {name for one in scripts for name in context.access_point.call(one).decode().split()}
+    new = [os.path.relpath(path) for name, path in origins.items() if path and name not in sent]
+    if new and all(map(is_cache, new)):
+        return ""
+    return some_of([name for name in new if not is_cache(name)]) or "an input, or the software"

@@ -4,6 +4,7 @@ A task runs in its own tree of files. All its paths are relative to the root of 
 forward slashes. Text that needs the root's real location, which only the node knows, writes ROOT.
 """
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -20,11 +21,20 @@ TMPDIR = f"{ROOT}/.tmp"
 MOST_PACK_BYTES = 500 * MB
 
 
+def _take_as_path(owner: object, name: str) -> None:
+    value = getattr(owner, name)
+    if isinstance(value, str | os.PathLike) and not isinstance(value, Path):
+        object.__setattr__(owner, name, Path(os.path.expanduser(value)).absolute())
+
+
 @dataclass(frozen=True)
 class LaptopFile:
     """A file or a whole folder on the laptop. Links are followed."""
 
     path: Path
+
+    def __post_init__(self) -> None:
+        _take_as_path(self, "path")
 
 
 @dataclass(frozen=True)
@@ -167,6 +177,9 @@ class Output:
     is_expendable: bool = False
     is_data: bool = False
 
+    def __post_init__(self) -> None:
+        _take_as_path(self, "destination")
+
     @property
     def is_result(self) -> bool:
         return self.is_data or not self.is_log
@@ -288,9 +301,9 @@ class Task:
 
     `name` is shared by tasks of one kind, such as a rule, and `label` tells them apart. The two
     identify the task from one run to the next. Besides `outputs` and their side files, every new
-    or changed file below `workdir` that matches one of `patterns` comes back. Paths in `transient`
-    never do. `workdir` may instead be an absolute path that the nodes share. `image` is a
-    container image.
+    or changed file below `workdir` that matches one of `patterns` comes back, and a run makes the
+    new folder `matches_folder` of them. Paths in `transient` never do. `workdir` may instead be an
+    absolute path that the nodes share. `image` is a container image.
 
     An earlier job is adopted only if it had the same inputs, except that it may have gone without
     those in `concurrent`, which other tasks make at the same time. `read_in_place` are absolute
@@ -320,6 +333,12 @@ class Task:
     is_retry: bool = False
     version: str = ""
     parameters: Mapping[str, str] = field(default_factory=dict)
+    matches_folder: Path | None = None
+
+    def __post_init__(self) -> None:
+        _take_as_path(self, "matches_folder")
+        if isinstance(self.label, int | float):
+            object.__setattr__(self, "label", str(self.label))
 
     @property
     def title(self) -> str:

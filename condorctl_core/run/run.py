@@ -30,6 +30,7 @@ from condorctl_core.run.loop import Loop
 from condorctl_core.run.machine import adopting, census, keeping, learning
 from condorctl_core.run.machine.actions import Action, EndLookBack, GiveUp, Resolve
 from condorctl_core.run.machine.messages import (
+    Cancelled,
     Ending,
     LookBackWanted,
     NewTask,
@@ -49,6 +50,7 @@ from condorctl_core.run.opening import (
 from condorctl_core.run.overview import Overseer, Overview
 from condorctl_core.run.prepared_job import Predecessor
 from condorctl_core.run.prepared_task import Maker, PreparedTask, Preparer, Rebuild
+from condorctl_core.run.vetting import first_mistake
 from condorctl_core.run.watcher import selection
 from condorctl_core.run.workers.crew import ThreadedCrew
 from condorctl_core.task import Software, Task, TaskOutput
@@ -82,10 +84,11 @@ class Run:
         *,
         project: str = "",
         goal: str = "",
-        folder: Path | None = None,
+        folder: Path | str | None = None,
         keep_results: bool = False,
         most_jobs: int | None = None,
     ) -> None:
+        folder = Path(folder) if folder else None
         access_point = lending.borrow(config)
         try:
             self._context = context = open_context(access_point, "workflow", project, goal, folder)
@@ -129,7 +132,7 @@ class Run:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         try:
             if error_type is None:
-                wait([future for future in list(self._futures.values()) if not future.cancelled()])
+                wait(list(self._futures.values()))
                 self.close(completed=not self._has_failed())
         finally:
             if self._has_failed():
@@ -154,12 +157,14 @@ class Run:
 
         `rebuild` renders it again when it is to get more memory or disk. The future holds an
         exception only if the whole run cannot go on; its jobs then stay for the next run. Once the
-        run is closed, the future is cancelled.
+        run is closed, the future is cancelled. Cancelling it removes the task's job.
         """
-        return self.submit_all([(task, rebuild)])[0]
+        if not isinstance(task, Task):
+            raise TypeError(f"`submit` takes a Task, not a {type(task).__name__}.")
+        return self._submit([(task, rebuild)], self._keep_results, first_mistake(task))[0]
 
     def submit_all(self, tasks: Sequence[tuple[Task, Rebuild | None]]) -> list[Future[Outcome]]:
-        """Like `submit`, and the tasks are sure to be handled as one batch."""
+        """Like `submit`, for a front end's tasks. They are sure to be handled as one batch."""
         return self._submit(tasks, self._keep_results)
 
     def detach(
@@ -202,6 +207,10 @@ class Run:
 
     def is_running(self, name: str) -> bool:
         return self._loop.ask(partial(census.is_running, name=name))
+
+    def has_started(self, task: Task) -> bool:
+        """Whether its job is on a node, or over."""
+        return self._loop.ask(partial(census.has_started, number=self._numbers[task]))
 
     def slots_for(self, cpus: int, memory_mb: int) -> int:
         """How many such jobs could run now, beside or in place of this run's. Asks the pool."""
@@ -256,15 +265,21 @@ class Run:
                 )
 
     def _submit(
-        self, tasks: Sequence[tuple[Task, Rebuild | None]], awaits_release: bool
+        self,
+        tasks: Sequence[tuple[Task, Rebuild | None]],
+        awaits_release: bool,
+        mistake: str | None = None,
     ) -> list[Future[Outcome]]:
         new, futures = [], {}
         with self._lock:
             try:
                 for task, rebuild in tasks:
-                    number, makers = next(self._counter), self._makers(task)
-                    new.append(NewTask(number, task, rebuild, makers, awaits_release))
+                    number, makers = next(self._counter), {} if mistake else self._makers(task)
+                    new.append(
+                        NewTask(number, task, rebuild, makers, awaits_release, mistake=mistake)
+                    )
                     self._numbers[task], futures[number] = number, Future[Outcome]()
+                    futures[number].add_done_callback(partial(self._note_cancelling, number))
                     if awaits_release:
                         self._unreleased[number] = {}
             finally:
@@ -272,8 +287,14 @@ class Run:
                 self._loop.post(Submitted(new))
             is_closed = self._is_closed
         for future in futures.values() if is_closed else ():
-            _cancel(future)
+            future.cancel()
         return list(futures.values())
+
+    def _note_cancelling(self, number: int, future: Future[Outcome]) -> None:
+        if future.cancelled():
+            self._loop.post(Cancelled(number))
+            # `wait` does not count a future as done before its executor has noticed.
+            future.set_running_or_notify_cancel()
 
     def _makers(self, task: Task) -> dict[Task, int]:
         sources = [source for source in task.inputs.values() if isinstance(source, TaskOutput)]
@@ -370,13 +391,7 @@ class Run:
         finally:
             loop.stop()
             for future in self._all_futures():
-                _cancel(future)
+                future.cancel()
             lending.give_back(context.access_point)
             close_context(context)
             self._sign_of_life.end()
-
-
-def _cancel(future: Future[Outcome] | Future[None]) -> None:
-    """`wait` does not count a future as done before its executor has noticed."""
-    if not future.done() and future.cancel():
-        future.set_running_or_notify_cancel()

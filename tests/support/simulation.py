@@ -9,6 +9,7 @@ import random
 from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from condorctl_core.condor.submit import Submission
 from condorctl_core.config import Config
@@ -109,6 +110,8 @@ class World:
         return f"{self.count:016x}"
 
     def advance(self, job):
+        for run in self.runs.values():
+            run.check_that_it_is_wanted(job)
         if job.state is State.IDLE:
             job.become(State.RUNNING, node="node", requeue=None)
         elif job.state is State.HELD:
@@ -155,8 +158,16 @@ class World:
                 self.step()
             self.versions.update(task.label for task in self.tasks if self.fault("edit"))
         last = SimulatedRun(self, "a", may_crash=False)
-        assert any(not self.step() for _ in range(MOST_STEPS)), "it never comes to rest"
-        assert last.outcomes.keys() == last.submitted.keys(), "a future is never resolved"
+        is_hasty = self.random.random() < 0.5
+        for _ in range(MOST_STEPS):
+            if is_hasty and last.cancelled and not last.is_waited_for():
+                last.release_all()
+                break
+            if not self.step():
+                assert last.outcomes.keys() == last.submitted.keys(), "a future is never resolved"
+                break
+        else:
+            raise AssertionError("it never comes to rest")
         last.end("complete")
         left = [job for job in self.journal.jobs.values() if job.is_open and job.owner == last.id]
         assert not left, "a complete run leaves a job open"
@@ -179,7 +190,7 @@ class SimulatedRun:
         self.loop = Loop(self.state, world.journal, self.do)
         self.work, self.watched, self.outcomes, self.submitted = [], {}, {}, {}
         self.is_following = self.is_inline = False
-        self.fetching = set()
+        self.fetching, self.cancelled = set(), set()
         inherited = self.inherit(goal)
         self.known = {job.id: job.record.owner for job in inherited}
         adopting.inherit(self.state, inherited)
@@ -222,6 +233,35 @@ class SimulatedRun:
         self.work.append(lambda: self.loop.post(messages.Submitted(later)))
         if self.fault("failed scouts"):
             self.work.append(self.take_back)
+        for task in new:
+            if self.fault("cancelled task"):
+                self.work.append(partial(self.cancel, task.number))
+
+    def cancel(self, number):
+        """At any moment of the task's life. A worker may already have been told to queue it."""
+        task = self.state.tasks.get(number)
+        if task is None or (self.random.random() < 0.8 and not task.has_ended):
+            self.work.append(partial(self.cancel, number))
+            return
+        self.loop.post(messages.Cancelled(number))
+        self.world.seen["cancelled in a pack"] += bool(task.job and len(task.job.waiting) > 1)
+        self.loop.work_off()
+        self.cancelled.add(task.task.label)
+
+    def release_all(self):
+        for number, outcome in self.outcomes.items():
+            self.record(number, outcome)
+            self.loop.post(messages.Released(number))
+
+    def check_that_it_is_wanted(self, job):
+        own = self.state.jobs.get(job.id)
+        for task in own.waiting.values() if own and own.was_submitted else ():
+            assert not task.is_cancelled, "a cancelled task keeps its job"
+
+    def is_waited_for(self):
+        """The caller does not wait for what it has cancelled."""
+        open_tasks = (self.submitted[own] for own in self.submitted.keys() - self.outcomes.keys())
+        return any(task.label not in self.cancelled for task in open_tasks)
 
     def take_back(self):
         """Once some job waits, which may have ended by the time that it is removed."""
@@ -282,6 +322,10 @@ class SimulatedRun:
         name = type(action).__name__.lower()
         if name == "fetch":
             self.fetching.update(task.job.id for task in action.tasks)
+        if name == "queue":
+            tasks = (self.world.journal.tasks[job.id].values() for job in action.jobs)
+            labels = {task.label for own in tasks for task in own}
+            assert labels.isdisjoint(self.cancelled), "a cancelled task is queued"
 
         def work():
             getattr(self, name)(action)
@@ -441,14 +485,14 @@ class SimulatedRun:
         """As Snakemake does, the caller records an outcome a little later, and then releases it."""
         assert action.number not in self.outcomes, "a future is resolved twice"
         self.outcomes[action.number] = action.outcome
-        label = action.outcome.task.label
+        is_cancelled = "cancelled" in (action.outcome.failure or "")
+        assert self.state.tasks[action.number].is_cancelled or not is_cancelled, "another is hit"
+        self.work.append(partial(self.record, action.number, action.outcome))
 
-        def record():
-            if action.outcome.succeeded:
-                self.world.recorded.add((label, self.world.versions[label]))
-            self.work.append(lambda: self.loop.post(messages.Released(action.number)))
-
-        self.work.append(record)
+    def record(self, number, outcome):
+        if outcome.succeeded:
+            self.world.recorded.add((outcome.task.label, self.world.versions[outcome.task.label]))
+        self.work.append(lambda: self.loop.post(messages.Released(number)))
 
     def remove(self, action):
         world = self.world

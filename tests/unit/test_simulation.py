@@ -3,7 +3,15 @@
 import pytest
 
 from condorctl_core.run import loop
-from condorctl_core.run.machine import actions, adopting, closing, handling, keeping, starting
+from condorctl_core.run.machine import (
+    actions,
+    adopting,
+    cancelling,
+    closing,
+    handling,
+    keeping,
+    starting,
+)
 from support.simulation import play
 
 SEEDS = range(800)
@@ -37,6 +45,8 @@ def forgetting_the_batches(state, jobs, inherit=adopting.inherit):
     [
         (adopting, "inherit", forgetting_the_batches, "queued twice|forgotten"),
         (adopting, "claim", lambda *_: (), "queued twice"),
+        (cancelling, "recall", lambda *_: (), "cancelled task"),
+        (cancelling, "close_the_cancelled", lambda *_: (), "leaves a job open"),
         (keeping, "keep", lambda *_: (), "checkpoint is lost"),
         (starting, "resume", lambda *_: (), "never resolved"),
         (loop, "handle", releasing_at_once, "result is dropped"),

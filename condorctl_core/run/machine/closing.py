@@ -83,18 +83,19 @@ def close_spent_jobs(state: RunState) -> Actions:
     yield from close(state, closings)
 
 
-def withdraw(state: RunState, jobs: Sequence[JobState]) -> Actions:
-    """Give up jobs that never reached the queue. Their tasks have no job again."""
+def withdraw(state: RunState, jobs: Sequence[JobState], is_urgent: bool = False) -> Actions:
+    """Give up jobs whose results nobody will fetch. Their tasks have no job again."""
     for job in jobs:
         for task in job.waiting.values():
             task.job = task.record = None
         job.waiting, job.prepared, job.is_sent = {}, None, False
-    yield from close(state, [(job, job.tasks) for job in jobs])
+    yield from close(state, [(job, job.tasks) for job in jobs], is_urgent)
 
 
 def note_closed(state: RunState, jobs: Sequence[JobState]) -> Actions:
     for job in jobs:
         del state.jobs[job.id]
+        state.in_queue.discard(job)
         job.left_the_queue = True
         record, progress = job.record, job.progress
         record.is_open, record.state, record.node = False, progress.state.value, progress.node

@@ -12,7 +12,7 @@ from condorctl_core.model.progress import State
 from condorctl_core.model.records import TaskRecord
 from condorctl_core.outcome import Outcome
 from condorctl_core.run.fetching import Report
-from condorctl_core.run.machine import adopting, closing, learning, queuing, starting
+from condorctl_core.run.machine import adopting, cancelling, closing, learning, queuing, starting
 from condorctl_core.run.machine.actions import (
     Actions,
     Deliver,
@@ -85,6 +85,9 @@ def judge(state: RunState, fetched: Fetched) -> Actions:
         verdict = endings.judge(ending, task.attempt, state.config)
         if report.problem:
             verdict = endings.refusal(ending.where, report.problem)
+        if task.is_cancelled:
+            attempt = replace(task.attempt, cause=cancelling.CAUSE)
+            verdict = Retry(attempt, "was cancelled, so its result is dropped.", is_routine=True)
         if isinstance(verdict, Retry):
             retries.append((task, verdict))
             continue

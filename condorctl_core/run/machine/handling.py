@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 from typing import assert_never
 
-from condorctl_core.run.machine import adopting, closing, ending, messages, queuing, starting
+from condorctl_core.run.machine import (
+    adopting,
+    cancelling,
+    closing,
+    ending,
+    messages,
+    queuing,
+    starting,
+)
 from condorctl_core.run.machine.actions import (
     Action,
     Actions,
@@ -67,6 +75,8 @@ def _handle(state: RunState, message: Message) -> Actions:  # noqa: C901 - one c
             yield from ending.release(state, state.tasks[number], cause, has_failed)
         case messages.TakenBack(name, reason):
             yield from ending.take_back(state, name, reason)
+        case messages.Cancelled(number):
+            yield from cancelling.cancel(state, state.tasks[number])
         case messages.Removed():
             yield from _close_the_removed(state)
         case messages.Closed(ids, dropped):
@@ -109,6 +119,7 @@ def _adopt_or_plan(state: RunState, ready: Sequence[messages.Ready]) -> Actions:
         yield Say(f"Picked up {counted(len(set(adopted)), 'job')} of an earlier run.", "remark")
         yield Watch([])
         yield from ending.look_at(state, adopted)
+        yield from cancelling.recall(state, adopted)
 
 
 def _take_answer(state: RunState, answer: messages.Answered | messages.Settled) -> Actions:
@@ -143,6 +154,7 @@ def _become_owner(state: RunState, jobs: Sequence[JobState]) -> Actions:
 
 def _go_on_without(state: RunState, jobs: Sequence[JobState]) -> Actions:
     yield from closing.note_closed(state, jobs)
+    yield from queuing.submit_next(state)
     yield from starting.plan(state, [task for job in jobs for task in job.successors])
     # A job that never reached the queue has made no room.
     if room := sum(job.record.job_id is not None for job in jobs):
@@ -174,6 +186,7 @@ def _end(state: RunState) -> Actions:
         yield from closing.close_spent_jobs(state)
         yield from adopting.drop_the_unclaimed(state)
     if state.ending != "cancel":
+        yield from cancelling.close_the_cancelled(state)
         yield from _close_the_rest(state)
         return
     # Until they are out of the queue, they stay open for the next run.

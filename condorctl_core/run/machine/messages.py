@@ -24,7 +24,7 @@ from condorctl_core.task import PoolFile, Task
 @dataclass(frozen=True)
 class NewTask:
     """`makers` are the tasks whose outputs it needs. If it `awaits_release`, its result stays on
-    the access point until the caller has released it."""
+    the access point until the caller has released it. With a `mistake`, it fails at once."""
 
     number: int
     task: Task
@@ -32,6 +32,7 @@ class NewTask:
     makers: Mapping[Task, int] = field(default_factory=dict)
     awaits_release: bool = False
     prepared: PreparedTask | None = None
+    mistake: str | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,11 @@ class TakenBack:
 
     name: str
     reason: str
+
+
+@dataclass(frozen=True)
+class Cancelled:
+    number: int
 
 
 @dataclass(frozen=True)
@@ -240,7 +246,7 @@ class Failed:
 
 
 Message = (
-    (Submitted | Released | TakenBack | LookBackWanted | Stopped | Ending)
+    (Submitted | Released | TakenBack | Cancelled | LookBackWanted | Stopped | Ending)
     | (Prepared | Unsendable | Planned | Sent | NotSent | InputsChanged | StoreIsFull)
     | (Answered | Settled | TimeHasPassed | TakenOver | LookedBack)
     | (News | Fetched | Delivered | Removed | Closed | Failed)

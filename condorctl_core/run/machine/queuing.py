@@ -9,7 +9,7 @@ from condorctl_core.condor.submit import Submission
 from condorctl_core.model import paths
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import JobId
-from condorctl_core.run.machine import starting
+from condorctl_core.run.machine import cancelling, starting
 from condorctl_core.run.machine.actions import Actions, Queue, Save, Say, Wake, Watch
 from condorctl_core.run.machine.messages import Answered
 from condorctl_core.run.machine.state import JobState, RunState
@@ -26,6 +26,7 @@ def queue(state: RunState, jobs: Sequence[JobState], resumed: Collection[str]) -
         if job.id in resumed and job.prepared and job.prepared.predecessor:
             job.record.resumed_at_start = job.prepared.predecessor.resumed + 1
     state.sent += jobs
+    yield from cancelling.recall(state, jobs)
     yield from submit_next(state)
 
 
@@ -41,6 +42,7 @@ def take_answer(state: RunState, answer: Answered) -> Actions:
         state.groups.appendleft(jobs)
     else:
         yield from _after_refusal(state, jobs, answer.refusal)
+    yield from cancelling.recall(state, jobs)
     yield from submit_next(state)
 
 

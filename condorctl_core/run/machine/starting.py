@@ -36,9 +36,10 @@ def take_in(state: RunState, tasks: Sequence[NewTask]) -> Actions:
         for maker in {maker for maker in makers.values() if not maker.has_ended}:
             own.waits_for.add(maker)
             maker.followers.append(own)
-    yield from start(
-        state, [one for new in tasks if not (one := state.tasks[new.number]).waits_for]
-    )
+    free = [state.tasks[new.number] for new in tasks if not new.mistake]
+    yield from start(state, [task for task in free if not task.waits_for])
+    for new in tasks:
+        yield from fail(state, [state.tasks[new.number]], new.mistake) if new.mistake else ()
 
 
 def start(state: RunState, tasks: Sequence[TaskState]) -> Actions:
@@ -58,6 +59,10 @@ def plan(state: RunState, tasks: Iterable[TaskState], suspects: Iterable[str] = 
     orders, lacking, remakes = [], [], list[TaskState]()
     for task in tasks:
         assert task.prepared
+        if task.is_cancelled:
+            outcome = Outcome(task.task, "was cancelled.")
+            yield from resolve(state, task, Resolve(task.number, outcome))
+            continue
         if remaking.spent_makers(task):
             lacking.append(task)
             remakes += remaking.await_remakes(state, task)

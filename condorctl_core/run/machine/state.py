@@ -42,6 +42,7 @@ class TaskState:
     job: "JobState | None" = None
     record: TaskRecord | None = None
     report: Report | None = None
+    is_cancelled: bool = False
     has_ended: bool = False
     made: Mapping[str, Made | PoolFile] = field(default_factory=dict)
 

@@ -209,6 +209,9 @@ def _with_destinations(order: ToDeliver) -> _Outputs:
     try:
         destinations = with_by_products(task, result, declared_destinations(task, result))
         check_links(task, result, destinations)
+        _check_folders(result, destinations)
+        if task.matches_folder and any(top_of(path, [task.workdir]) for path in result.made):
+            destinations[task.workdir] = task.matches_folder
         outputs.destinations, outputs.pool_paths = destinations, pool_destinations(task, result)
     except ResultError as error:
         outputs.refuse(str(error))
@@ -218,6 +221,16 @@ def _with_destinations(order: ToDeliver) -> _Outputs:
         if isinstance(entry := result.made.get(path), StoredFile):
             result.made[path] = replace(entry, mtime=now)
     return outputs
+
+
+def _check_folders(result: Result, destinations: dict[str, Path]) -> None:
+    for path, place in destinations.items():
+        is_folder = os.path.isdir(place) and not place.is_symlink()
+        if is_folder and isinstance(result.made[path], StoredFile) and any(place.iterdir()):
+            raise ResultError(
+                f"Its output is a file, and would replace the folder {printable(str(place))}. "
+                "Give the file a name of its own, or move that folder away."
+            )
 
 
 def _placement(outputs: _Outputs) -> placing.Placement:

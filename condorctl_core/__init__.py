@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from condorctl_core.config import Config
     from condorctl_core.config_file import load_config
     from condorctl_core.errors import CondorctlError
+    from condorctl_core.functions.executor import CondorExecutor
     from condorctl_core.outcome import Outcome
     from condorctl_core.run.run import Run
+    from condorctl_core.software.public import conda_environment, python_environment
     from condorctl_core.task import (
         Checkpoint,
         Command,
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Checkpoint",
     "Command",
+    "CondorExecutor",
     "CondorctlError",
     "Config",
     "GpuRequest",
@@ -38,15 +41,20 @@ __all__ = [
     "Run",
     "Task",
     "TaskOutput",
+    "conda_environment",
     "load_config",
+    "python_environment",
 ]
 
 _MODULES = {
+    "CondorExecutor": "functions.executor",
     "CondorctlError": "errors",
     "Config": "config",
     "Outcome": "outcome",
     "Run": "run.run",
+    "conda_environment": "software.public",
     "load_config": "config_file",
+    "python_environment": "software.public",
 }
 
 

@@ -4,7 +4,7 @@ import logging
 import operator
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
@@ -12,7 +12,8 @@ from pathlib import Path
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.files.credentials import is_credential
-from condorctl_core.software.commands import CODE, Uses, in_script, in_shell
+from condorctl_core.software.commands import CODE, Uses, in_script, in_shell, in_source
+from condorctl_core.software.environments import Environment
 from condorctl_core.software.imports import python_code_in, scan_imports
 from condorctl_core.software.laptop import Choice, Chooser
 from condorctl_core.text import printable
@@ -48,16 +49,21 @@ def read(command: str, script: Path | None) -> Reading:
         else:
             sources += [(Path.cwd(), code) for code in python_code_in(text)]
     for folder, code in sources:
-        imported, files = scan_imports([code], [folder])
-        own = {file: folder for file in sorted(files) if file.is_relative_to(folder)}
-        in_modules = (in_script(file.name, _text_of(file)) for file in own if file.suffix == ".py")
-        uses = reduce(operator.or_, in_modules, uses | Uses(modules=imported))
-        modules |= own
+        own = _imports([code], [folder])
+        uses, modules = uses | own.uses, modules | own.modules
     return Reading(uses, modules)
 
 
-def choose(uses: Uses, config: Config, cuda: bool, may_launch: bool) -> Choice:
-    choice = Chooser(uses, config.is_shared, may_launch).choose(None, cuda)
+def read_python(sources: Sequence[str], folders: Sequence[Path]) -> Reading:
+    """For code that imports from these folders."""
+    own = _imports(sources, folders)
+    return Reading(reduce(operator.or_, map(in_source, sources), own.uses), own.modules)
+
+
+def choose(
+    uses: Uses, config: Config, cuda: bool, may_launch: bool, python: Environment | None = None
+) -> Choice:
+    choice = Chooser(uses, config.is_shared, may_launch).choose(python, cuda)
     for warning in choice.warnings("The job"):
         _log.warning("%s", warning)
     return choice
@@ -71,10 +77,19 @@ def sendable(files: Iterable[Path], config: Config) -> list[Path]:
     if sum(sizes.values()) > config.undeclared_limit * MB:
         largest = printable(str(max(sizes, key=sizes.__getitem__)))
         raise TaskError(
-            f"The script's local modules are above `undeclared_limit` ({config.undeclared_limit} "
-            f"MB), with {largest} among them. Name their folder with --input, or raise the limit."
+            f"The local modules are above `undeclared_limit` ({config.undeclared_limit} "
+            f"MB), with {largest} among them. Name their folder as an input, or raise the limit."
         )
     return list(sizes)
+
+
+def _imports(sources: Sequence[str], folders: Sequence[Path]) -> Reading:
+    imported, files = scan_imports(sources, folders)
+    # Of two folders that hold a file, the inner one wins.
+    outer_first = sorted(folders)
+    own = {file: top for file in sorted(files) for top in outer_first if file.is_relative_to(top)}
+    in_modules = (in_script(file.name, _text_of(file)) for file in own if file.suffix == ".py")
+    return Reading(reduce(operator.or_, in_modules, Uses(modules=imported)), own)
 
 
 def _uses_of(script: tuple[Path, str]) -> Uses:

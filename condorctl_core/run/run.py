@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal, Self
@@ -53,6 +54,7 @@ from condorctl_core.run.prepared_task import Maker, PreparedTask, Preparer, Rebu
 from condorctl_core.run.vetting import first_mistake
 from condorctl_core.run.watcher import selection
 from condorctl_core.run.workers.crew import ThreadedCrew
+from condorctl_core.software.public import with_editable_sources
 from condorctl_core.task import Software, Task, TaskOutput
 from condorctl_core.text import counted, printable
 
@@ -108,6 +110,7 @@ class Run:
         self._is_closed = False
         self._counter = itertools.count()
         self._numbers: dict[Task, int] = {}
+        self._as_written: dict[int, Task] = {}
         self._futures: dict[int, Future[Outcome]] = {}
         self._unreleased: dict[int, Mapping[Path, tuple[StoredFile, int]]] = {}
         self._looked_back: Future[None] | None = None if state.has_looked_back else Future()
@@ -161,7 +164,7 @@ class Run:
         """
         if not isinstance(task, Task):
             raise TypeError(f"`submit` takes a Task, not a {type(task).__name__}.")
-        return self._submit([(task, rebuild)], self._keep_results, first_mistake(task))[0]
+        return self._submit([(task, rebuild)], self._keep_results, is_the_users=True)[0]
 
     def submit_all(self, tasks: Sequence[tuple[Task, Rebuild | None]]) -> list[Future[Outcome]]:
         """Like `submit`, for a front end's tasks. They are sure to be handled as one batch."""
@@ -268,16 +271,14 @@ class Run:
         self,
         tasks: Sequence[tuple[Task, Rebuild | None]],
         awaits_release: bool,
-        mistake: str | None = None,
+        is_the_users: bool = False,
     ) -> list[Future[Outcome]]:
         new, futures = [], {}
         with self._lock:
             try:
                 for task, rebuild in tasks:
-                    number, makers = next(self._counter), {} if mistake else self._makers(task)
-                    new.append(
-                        NewTask(number, task, rebuild, makers, awaits_release, mistake=mistake)
-                    )
+                    number = next(self._counter)
+                    new.append(self._new_task(number, task, rebuild, awaits_release, is_the_users))
                     self._numbers[task], futures[number] = number, Future[Outcome]()
                     futures[number].add_done_callback(partial(self._note_cancelling, number))
                     if awaits_release:
@@ -289,6 +290,15 @@ class Run:
         for future in futures.values() if is_closed else ():
             future.cancel()
         return list(futures.values())
+
+    def _new_task(
+        self, number: int, task: Task, rebuild: Rebuild | None, awaits: bool, is_the_users: bool
+    ) -> NewTask:
+        if is_the_users and (mistake := first_mistake(task)):
+            return NewTask(number, task, awaits_release=awaits, mistake=mistake)
+        sent = with_editable_sources(task) if is_the_users else task
+        self._as_written[number] = task
+        return NewTask(number, sent, rebuild, self._makers(task), awaits)
 
     def _note_cancelling(self, number: int, future: Future[Outcome]) -> None:
         if future.cancelled():
@@ -339,7 +349,8 @@ class Run:
                 else:
                     self._remember(files)
                 with suppress(InvalidStateError):
-                    self._futures[number].set_result(outcome)
+                    task = self._as_written.get(number, outcome.task)
+                    self._futures[number].set_result(replace(outcome, task=task))
             case GiveUp(error):
                 for future in self._all_futures():
                     with suppress(InvalidStateError):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from condorctl_core.config import Config
 from condorctl_core.errors import SoftwareError
-from condorctl_core.software import launchers
+from condorctl_core.software import environments, installation, launchers
 from condorctl_core.software.aside import Aside, link_target
 from condorctl_core.software.commands import Call, Uses
 from condorctl_core.software.condarc import find_environment
@@ -99,6 +99,12 @@ def find_program(name: str) -> str | None:
             if os.path.isfile(path) and os.access(path, os.X_OK):
                 return path
     return None
+
+
+def forget() -> None:
+    """Each environment and each folder on PATH is read once, until this is called."""
+    for value in (*vars(environments).values(), *vars(installation).values(), _names_in):
+        getattr(value, "cache_clear", bool)()
 
 
 def is_wanted(config: Config) -> bool:

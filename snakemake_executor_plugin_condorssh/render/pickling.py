@@ -2,7 +2,6 @@
 
 import base64
 import dis
-import functools
 import io
 import marshal
 import os
@@ -21,6 +20,8 @@ import cloudpickle
 
 from condorctl_core.errors import TaskError
 from condorctl_core.files.snapshot import fingerprint
+from condorctl_core.functions.on_node import CACHED_FUNCTION, codes_in
+from condorctl_core.functions.packing import imported_by, module_of
 from condorctl_core.task import ROOT
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.render import on_node
@@ -29,7 +30,6 @@ from snakemake_executor_plugin_condorssh.render import on_node
 _PROTOCOL = 4
 _PLACEHOLDER = re.compile(r"\{\s*([A-Za-z_]\w*)")
 _PLAIN_DATA = (str, int, float, list, tuple, dict, set)
-_CACHED_FUNCTION = type(functools.cache(len))
 _UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError)
 
 
@@ -81,7 +81,7 @@ def attributes_read(function: types.FunctionType, argument: str) -> set[str]:
     """In its code, or in a `{...}` for `shell()` to fill in. Any other use gives the empty name."""
     texts = [value for value in _used_globals(function).values() if isinstance(value, str)]
     found = set()
-    for code in _codes(function.__code__):
+    for code in codes_in(function.__code__):
         texts += [text for text in code.co_consts if isinstance(text, str)]
         for step, following in pairwise(dis.get_instructions(code)):
             # From Python 3.13 on, one step may load two variables.
@@ -127,17 +127,13 @@ class _Pickler(cloudpickle.Pickler):
             return Path, (str(value),)
         if isinstance(value, str) and str(type(value).__module__).startswith("snakemake."):
             return str, ("".join(value),)
-        if isinstance(value, types.ModuleType):
-            self.result.modules.add(value.__name__)
-        elif isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
-            self.result.modules.add(value.__module__ or "builtins")
+        self.result.modules.update(filter(None, [module_of(value)]))
         return super().reducer_override(value)
 
     def _by_value(self, function: types.FunctionType) -> tuple[Any, ...]:
-        for code in _codes(function.__code__):
+        for code in codes_in(function.__code__):
             self.result.strings.update(text for text in code.co_consts if isinstance(text, str))
-            imports = (step for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME")
-            self.result.modules.update(step.argval for step in imports)
+        self.result.modules.update(imported_by(function.__code__))
         namespace = self._namespaces.setdefault(id(function.__globals__), {})
         names = {name: getattr(function, name) for name in ("__name__", "__qualname__", "__doc__")}
         cells = len(function.__closure__ or ())
@@ -152,21 +148,14 @@ def _wraps_helper(value: object) -> bool:
 
 
 def _is_cached_helper(value: object) -> bool:
-    return _wraps_helper(value) and isinstance(value, _CACHED_FUNCTION)
-
-
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
+    return _wraps_helper(value) and isinstance(value, CACHED_FUNCTION)
 
 
 def _used_globals(function: types.FunctionType) -> dict[str, Any]:
     """The globals that the code names, also in `{...}`, which `shell()` fills in from them."""
     namespace, own = function.__globals__, function.__code__
     names, texts = set(), []
-    for code in _codes(own):
+    for code in codes_in(own):
         steps = dis.get_instructions(code)
         names |= {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
         texts += [text for text in code.co_consts if isinstance(text, str)]

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from condorctl_core import folders, software
+from condorctl_core.software import laptop
 
 SHARED = Path("/var/tmp/condorssh-test-software")
 PLACEHOLDER = "/build/" + "placehold_" * 24
@@ -110,21 +111,12 @@ def write_wheel(folder, name, files, version="1.0", tag="py3-none-any", **option
     return wheel
 
 
-def forget_the_laptop():
-    """The product reads each environment and each folder on PATH once in a process."""
-    from condorctl_core.software import environments, installation, laptop
-
-    for module in environments, installation, laptop:
-        for value in vars(module).values():
-            getattr(value, "cache_clear", bool)()
-
-
 @pytest.fixture
 def site_packages(tmp_path, monkeypatch):
     """A further folder of installed packages on the laptop. Fill it before it is first used."""
     folder = tmp_path / "site-packages"
     folder.mkdir()
     monkeypatch.syspath_prepend(folder)
-    forget_the_laptop()
+    laptop.forget()
     yield folder
-    forget_the_laptop()
+    laptop.forget()

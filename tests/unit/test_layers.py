@@ -13,7 +13,7 @@ import condorctl_core
 import snakemake_executor_plugin_condorssh as plugin
 
 CORE, PLUGIN = Path(condorctl_core.__file__).parent, Path(plugin.__file__).parent
-FRONT_ENDS = ("cli.", "jobs.", "report.")
+FRONT_ENDS = ("cli.", "functions.", "jobs.", "report.")
 
 
 @functools.cache
@@ -75,7 +75,7 @@ FOR_THE_PLUGIN = {
         "pool_files.catalog",
     ),
     *(f"files.{name}" for name in ("credentials", "delivery", "outlines", "side_files")),
-    *("files.snapshot", "files.usage"),
+    *("files.snapshot", "files.usage", "functions.on_node", "functions.packing"),
 }
 
 

@@ -1,0 +1,1 @@
+"""Python functions as tasks. docs/functions.md describes them for users."""

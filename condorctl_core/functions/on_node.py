@@ -1,0 +1,219 @@
+"""Makes one call on a node, and has the pickling that both ends share.
+
+It imports nothing else of ours, and must keep working on Python 3.8.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import functools
+import io
+import json
+import linecache
+import marshal
+import os
+import pickle
+import sys
+import traceback
+import types
+from collections.abc import Iterator
+from importlib.util import MAGIC_NUMBER
+from pathlib import Path
+from typing import IO, Any
+
+import cloudpickle
+
+# Beside this file on the node.
+ORDER, RESULT, PIECE = "order.json", "result", "piece-"
+
+CACHED_FUNCTION = type(functools.lru_cache(len))
+_PROTOCOL = 5
+
+
+class Places:
+    """The folders and files that a node has too, as one end spells them. Both have one order."""
+
+    def __init__(self, paths: list[str]) -> None:
+        self._paths = paths
+        self._longest_first = sorted(enumerate(paths), key=lambda pair: -len(pair[1]))
+        self._starts = tuple(paths)
+
+    def find(self, path: str) -> tuple[int, bytes] | None:
+        for number, place in self._longest_first if path.startswith(self._starts) else ():
+            if f"{path}/".startswith(f"{place}/"):
+                return number, path[len(place) :].encode(errors="surrogatepass")
+        return None
+
+    def spell(self, number: int, rest: bytes) -> str:
+        return self._paths[number] + rest.decode(errors="surrogatepass")
+
+
+class Pickler(cloudpickle.Pickler):
+    """Paths are sent by their place, and the objects in `shared` by their name there."""
+
+    def __init__(self, file: Any, places: Places, shared: dict[bytes, Any]) -> None:
+        super().__init__(file, protocol=_PROTOCOL)
+        self._places = places
+        self._names = {id(value): name for name, value in {**_HELPERS, **shared}.items()}
+
+    def persistent_id(self, value: object) -> object:
+        return self._places.find(value) if type(value) is str else self._names.get(id(value))
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Path):
+            return _make_path, (str(value),)
+        if isinstance(value, types.CodeType):
+            return _make_code, self.describe(value)
+        if isinstance(value, CACHED_FUNCTION) and value.__module__ == "__main__":
+            return _make_cached, (value.__wrapped__, value.cache_info().maxsize, _is_typed(value))
+        if isinstance(value, BaseException) and _has_own_arguments(type(value)):
+            return _make_exception, (type(value), value.args), vars(value)
+        return super().reducer_override(value)
+
+    def describe(self, code: types.CodeType) -> tuple[Any, ...]:
+        """The arguments of `_make_code`."""
+        return MAGIC_NUMBER, marshal.dumps(code), code.co_name, None
+
+
+class Unpickler(pickle.Unpickler):
+    def __init__(self, file: IO[bytes], places: Places, shared: dict[bytes, Any]) -> None:
+        super().__init__(file)
+        self._places = places
+        self._shared = {**_HELPERS, **shared}
+
+    def persistent_load(self, name: Any) -> Any:
+        return self._shared[name] if isinstance(name, bytes) else self._places.spell(*name)
+
+
+def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from codes_in(constant)
+
+
+def namesakes(source: str, file: str, name: str, line: int) -> list[types.CodeType]:
+    """The functions of this name that begin on this line. Lambdas may be several."""
+    found = codes_in(_compiled(source, file))
+    return [code for code in found if (code.co_name, code.co_firstlineno) == (name, line)]
+
+
+@functools.lru_cache(maxsize=32)
+def _compiled(source: str, file: str) -> types.CodeType:
+    return compile(source, file, "exec", dont_inherit=True)
+
+
+def _make_code(magic: bytes, compiled: bytes, name: str, origin: tuple[Any, ...] | None) -> Any:
+    """Only the same version of Python can read bytecode. Any other compiles the source."""
+    if origin:
+        source, file, line, position = origin[0].decode(), os.fsdecode(origin[1]), *origin[2:]
+        # Tracebacks and `inspect` look there.
+        linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    if magic == MAGIC_NUMBER:
+        return marshal.loads(compiled)
+    if not origin:
+        raise pickle.UnpicklingError(
+            f"`{name}` comes from another version of Python than {sys.version.split()[0]}, and its "
+            "source was not found. Define it, or its class, in a module that you import"
+        )
+    return namesakes(source, file, name, line)[position]
+
+
+def _make_path(text: str) -> Path:
+    return Path(text)
+
+
+def _make_cached(function: Any, size: int | None, is_typed: bool) -> Any:
+    return functools.lru_cache(size, is_typed)(function)
+
+
+def _is_typed(cached: Any) -> bool:
+    return hasattr(cached, "cache_parameters") and bool(cached.cache_parameters()["typed"])
+
+
+def _has_own_arguments(kind: type[BaseException]) -> bool:
+    """Pickle would call it with the message, whatever its `__init__` takes."""
+    is_plain = kind.__reduce__ is BaseException.__reduce__
+    return is_plain and isinstance(kind.__init__, types.FunctionType)
+
+
+def _make_exception(kind: type[BaseException], arguments: tuple[Any, ...]) -> BaseException:
+    return kind.__new__(kind, *arguments)
+
+
+_HELPERS = {
+    helper.__name__.encode(): helper
+    for helper in (_make_code, _make_path, _make_cached, _make_exception)
+}
+
+
+def _load(pieces: list[str], folder: Path, places: Places) -> list[Any]:
+    """A piece is a file's name, or else the data itself."""
+    data = b"".join(
+        (folder / piece).read_bytes() if piece.startswith(PIECE) else base64.b64decode(piece)
+        for piece in pieces
+    )
+    stream, values = io.BytesIO(data), []
+    unpickler = Unpickler(stream, places, {b"main": vars(sys.modules["__main__"])})
+    while stream.tell() < len(data):
+        values.append(unpickler.load())
+    return values
+
+
+def _call(order: dict[str, Any], folder: Path, places: Places) -> tuple[str, Any, dict[bytes, Any]]:
+    """How it ended, its value or exception, and the classes that the laptop has sent."""
+    ending, classes = "no function", {}
+    try:
+        function, classes = _load(order["function"], folder, places)
+        ending = "no arguments"
+        names, *values, more_classes = _load(order["arguments"], folder, places)
+        ending, classes = "raised", {**classes, **more_classes}
+        if order["is_chunk"]:
+            return "returned", [function(*arguments) for arguments in values], classes
+        keywords = {name: values.pop(position - len(names)) for position, name in enumerate(names)}
+        return "returned", function(*values, **keywords), classes
+    except BaseException as error:  # noqa: BLE001 - handed on to the laptop
+        return ending, error, classes
+
+
+def _report(ending: str, error: BaseException) -> dict[str, str]:
+    below_us = error.__traceback__ and error.__traceback__.tb_next
+    summary = "".join(traceback.format_exception_only(type(error), error)).strip()
+    whole = "".join(traceback.format_exception(type(error), error, below_us))
+    return {"ending": ending, "summary": summary, "traceback": whole}
+
+
+def _write(file: Path, report: dict[str, str], value: Any, *context: Any) -> None:
+    """The report can be read even if the value cannot."""
+    unfinished = file.with_name("unfinished")
+    with unfinished.open("wb") as stream:
+        stream.write(json.dumps(report).encode() + b"\n")
+        Pickler(stream, *context).dump(value)
+    unfinished.replace(file)
+
+
+def main() -> int:
+    folder = Path(__file__).absolute().parent
+    order = json.loads((folder / ORDER).read_text())
+    places = Places([str(folder.parent / path) for path in order["places"]])
+    sys.path[1:1] = [str(folder.parent / path) for path in order["import_folders"]]
+    sys.argv[:] = order["argv"]
+    # It gets the globals of the laptop's script, so that pickle finds them by name.
+    sys.modules["condorssh_call"] = sys.modules["__main__"]
+    sys.modules["__main__"] = types.ModuleType("__main__")
+
+    ending, value, classes = _call(order, folder, places)
+    report = {"ending": ending} if ending == "returned" else _report(ending, value)
+    try:
+        _write(folder / RESULT, report, value, places, classes)
+    except Exception as error:  # noqa: BLE001 - handed on to the laptop
+        report = _report("unsendable", error) if ending == "returned" else report
+        _write(folder / RESULT, report, None, places, {})
+    with contextlib.suppress(OSError, ValueError):
+        sys.stderr.write(report.get("traceback", ""))
+    return int(report["ending"] != "returned")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,190 @@
+"""Pickles a function or its arguments, and notes what a node needs to load them."""
+
+import base64
+import dis
+import hashlib
+import inspect
+import linecache
+import marshal
+import os
+import sys
+import textwrap
+import threading
+import types
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from importlib.util import MAGIC_NUMBER
+from pathlib import Path
+from typing import Any
+
+from condorctl_core.functions import on_node
+from condorctl_core.functions.on_node import Places, codes_in, namesakes
+
+# From this size on, a piece is a file, and so travels once for all calls that have it.
+_FILE_BYTES = 4096
+# Pickle hands over a larger array or text whole, and all else in smaller frames.
+_WHOLE_BYTES = 256 * 1024
+
+
+@dataclass
+class Parcel:
+    """`pieces`, joined, are its pickles. `sources` is Python text that shows what they import."""
+
+    pieces: list[str] = field(default_factory=list)
+    files: dict[str, Path] = field(default_factory=dict)
+    sources: set[str] = field(default_factory=set)
+
+
+class Packer:
+    """For one executor. It keeps large pieces in `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._names: dict[type, bytes] = {}
+        self._lock = threading.Lock()
+
+    def pack(self, values: Iterable[object], places: Places) -> Parcel:
+        """Each value begins a piece, so that a large one is the same piece in every call."""
+        parcel = Parcel()
+        cutter = _Cutter(parcel, self._folder)
+        pickler = _Pickler(cutter, places, parcel.sources)
+        for value in values:
+            pickler.dump(value)
+            cutter.cut()
+        pickler.dump({self._name(kind): kind for kind in pickler.classes})
+        cutter.cut()
+        return parcel
+
+    def classes(self) -> dict[bytes, type]:
+        """Those that were sent whole. A result names them, so they come back as themselves."""
+        with self._lock:
+            return {name: kind for kind, name in self._names.items()}
+
+    def _name(self, kind: type) -> bytes:
+        with self._lock:
+            return self._names.setdefault(kind, b"class %d" % len(self._names))
+
+
+def imported_by(code: types.CodeType) -> set[str]:
+    """The modules that its `import` statements name."""
+    steps = (step for own in codes_in(code) for step in dis.get_instructions(own))
+    return {step.argval for step in steps if step.opname == "IMPORT_NAME"}
+
+
+def module_of(value: object) -> str | None:
+    """The module that must be there, if pickle sends the value by its name."""
+    if isinstance(value, types.ModuleType):
+        return value.__name__
+    if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
+        return value.__module__
+    return None
+
+
+class _Cutter:
+    """The file that pickle writes to."""
+
+    def __init__(self, parcel: Parcel, folder: Path) -> None:
+        self._parcel = parcel
+        self._folder = folder
+        self._frames: list[bytes] = []
+
+    def write(self, data: Any) -> None:
+        # An array may be in Fortran's order.
+        view = data.raw() if hasattr(data, "raw") else memoryview(data)
+        if view.nbytes < _WHOLE_BYTES:
+            self._frames.append(bytes(view))
+        else:
+            self.cut()
+            self._add(view)
+
+    def cut(self) -> None:
+        self._add(b"".join(self._frames))
+        self._frames = []
+
+    def _add(self, data: bytes | memoryview) -> None:
+        if len(data) < _FILE_BYTES:
+            self._parcel.pieces.append(base64.b64encode(data).decode())
+            return
+        name = on_node.PIECE + hashlib.sha256(data).hexdigest()
+        file = self._parcel.files[name] = self._folder / name
+        self._parcel.pieces.append(name)
+        if not file.exists():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            unfinished = file.with_suffix(f".{threading.get_ident()}")
+            unfinished.write_bytes(data)
+            unfinished.replace(file)
+
+
+class _Pickler(on_node.Pickler):
+    def __init__(self, file: _Cutter, places: Places, sources: set[str]) -> None:
+        main: dict[str, Any] = {}
+        super().__init__(file, places, {b"main": main})
+        # The script's functions share their globals on the node too, whichever pickle has them.
+        self.globals_ref[id(vars(sys.modules["__main__"]))] = main
+        self._sources = sources
+        self._modules: set[str | None] = {None, "__main__"}
+        self.classes: list[type] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if reduced is NotImplemented:
+            # A ufunc or a decorated function is sent by its name too.
+            is_named = callable(value) and hasattr(value, "__qualname__")
+            self._note(
+                module_of(value) or (getattr(value, "__module__", None) if is_named else None)
+            )
+        elif isinstance(value, type):
+            self.classes.append(value)
+        elif isinstance(value, types.FunctionType) and imported_by(value.__code__):
+            # Its imports may be relative.
+            self._note(value.__globals__.get("__package__") or None)
+        return reduced
+
+    def describe(self, code: types.CodeType) -> tuple[Any, ...]:
+        arguments, sources = _described(code, code.co_filename)
+        self._sources.update(sources)
+        return arguments
+
+    def _note(self, module: str | None) -> None:
+        if module not in self._modules:
+            self._modules.add(module)
+            self._sources.add(f"import {module}")
+
+
+@lru_cache(maxsize=4096)
+def _described(code: types.CodeType, file: str) -> tuple[tuple[Any, ...], list[str]]:
+    """The arguments from which a node makes the code, and the texts that show its imports."""
+    sources = [f"import {module}" for module in imported_by(code) if module]
+    if origin := _origin(code, file):
+        with suppress(OSError):
+            sources.append(textwrap.dedent(inspect.getsource(code)))
+    return (MAGIC_NUMBER, marshal.dumps(code), code.co_name, origin), sources
+
+
+def _origin(code: types.CodeType, file: str) -> tuple[bytes, bytes, int, int] | None:
+    """Where it is in its script or notebook cell, unless that has been edited since."""
+    source = "".join(linecache.getlines(file))
+    with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+        found = list(map(_outline, namesakes(source, file, code.co_name, code.co_firstlineno)))
+        return _encoded(source), os.fsencode(file), code.co_firstlineno, found.index(_outline(code))
+    return None
+
+
+# Pickle sends one object once, however many functions have it.
+_encoded = lru_cache(maxsize=32)(str.encode)
+
+
+def _outline(code: types.CodeType) -> list[object]:
+    """A notebook compiles each statement alone, which gives slightly other bytecode."""
+    return [
+        (
+            own.co_names,
+            own.co_varnames,
+            set(own.co_positions()),
+            [one for one in own.co_consts if not isinstance(one, types.CodeType)],
+        )
+        for own in codes_in(code)
+    ]

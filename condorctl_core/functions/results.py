@@ -1,0 +1,184 @@
+"""What comes back from a call: its value or exception, what it printed, and its files."""
+
+import filecmp
+import json
+import logging
+import os
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+from condorctl_core.errors import TaskError
+from condorctl_core.functions import on_node
+from condorctl_core.functions.packing import Packer
+from condorctl_core.functions.tasks import WRITTEN, Call
+from condorctl_core.jobs.description import WORKDIR
+from condorctl_core.outcome import Outcome
+from condorctl_core.text import printable
+
+_PROBLEMS = {
+    "no function": "could not be loaded{where}: {summary}",
+    "no arguments": "has arguments that could not be loaded{where}: {summary}",
+    "unsendable": "returned a value that cannot be pickled{where}: {summary}\n"
+    "Return plain data, or write it to a file.",
+    "raised": "raised an exception{where} that cannot be sent here: {summary}",
+}
+
+_log = logging.getLogger(__name__)
+
+
+class RemoteTracebackError(Exception):
+    """The cause of an exception that was raised on a node. Its text is the traceback there."""
+
+
+class Received(NamedTuple):
+    """`fault` is the cause of the `error`, if it cannot depend on the arguments."""
+
+    value: Any
+    error: BaseException | None = None
+    fault: str | None = None
+
+
+class Receiver:
+    """`replaced` is the folder for the files that those of a call take the place of."""
+
+    def __init__(self, packer: Packer, replaced: Path) -> None:
+        self._packer = packer
+        self._replaced = replaced
+        self._has_replaced = False
+
+    def receive(self, call: Call, outcome: Outcome) -> Received:
+        """The call's folder stays only if something in it could not be delivered."""
+        title = printable(outcome.task.title)
+        self._place_files(call, title)
+        report: dict[str, str] = {}
+        with suppress(FileNotFoundError), (call.folder / on_node.RESULT).open("rb") as stream:
+            report = json.loads(stream.readline())
+        _echo(outcome.stdout, sys.stdout)
+        _echo(outcome.stderr, sys.stderr, without=report.get("traceback", ""))
+        if not report:
+            early = f"{title} ended its process, and returned nothing."
+            fault = outcome.setup_fault and f"their {outcome.setup_fault} could not be set up."
+            received = Received(
+                None, TaskError(outcome.message if outcome.failure else early), fault
+            )
+        elif report["ending"] == "returned":
+            received = self._value(call, title)
+        else:
+            received = self._exception(call, outcome, report)
+        with suppress(OSError):
+            call.folder.rmdir()
+        return received
+
+    def _load(self, call: Call) -> Any:
+        with (call.folder / on_node.RESULT).open("rb") as stream:
+            stream.readline()
+            return on_node.Unpickler(stream, call.layout.places, self._packer.classes()).load()
+
+    def _value(self, call: Call, title: str) -> Received:
+        file = call.folder / on_node.RESULT
+        try:
+            value = self._load(call)
+        except Exception as error:  # noqa: BLE001 - a class may raise anything
+            problem = TaskError(
+                f"The value of {title} cannot be loaded here: {printable(repr(error))}\nInstall "
+                f"what it needs, or return plain data. It is kept in {file}."
+            )
+            problem.__cause__ = error
+            return Received(None, problem)
+        file.unlink()
+        return Received(value)
+
+    def _exception(self, call: Call, outcome: Outcome, report: dict[str, str]) -> Received:
+        ending, title = report["ending"], outcome.task.title
+        where = f" on {outcome.node} (job {outcome.job_id})"
+        error = original = None
+        with suppress(Exception):
+            error = original = self._load(call)
+        (call.folder / on_node.RESULT).unlink()
+        if ending != "raised" or not isinstance(error, BaseException):
+            story = _PROBLEMS[ending].format(where=where, summary=report["summary"])
+            error = TaskError(printable(f"{title} {story}"))
+        here = str(call.layout.origin(WORKDIR))
+        remote = report["traceback"].replace(f"{outcome.node_root}/{WORKDIR}", here).rstrip()
+        # An exception that is a frozen dataclass takes neither.
+        with suppress(AttributeError):
+            error.__cause__ = RemoteTracebackError(printable(f"{title}{where}:\n{remote}"))
+            if advice := _advice(original):
+                error.add_note(printable(advice))
+        fault = printable(report["summary"]) if ending == "no function" else None
+        return Received(None, error, fault)
+
+    def _place_files(self, call: Call, title: str) -> None:
+        top = call.folder / WRITTEN
+        try:
+            for path in sorted(top.rglob("*")):
+                name = path.relative_to(top)
+                self._place(path, call, f"{WORKDIR}/{name}", title)
+        except OSError as error:
+            _log.warning("Files of %s stay in %s: %s", title, top, printable(str(error)))
+        else:
+            shutil.rmtree(top, ignore_errors=True)
+
+    def _place(self, path: Path, call: Call, place: str, title: str) -> None:
+        destination = call.layout.origin(place)
+        if path.is_dir() and not path.is_symlink():
+            destination.mkdir(exist_ok=True)
+            return
+        if destination.is_dir() and not destination.is_symlink():
+            raise IsADirectoryError(f"{destination} is a folder here")
+        if os.path.lexists(destination) and not _is_same(path, destination):
+            self._keep(
+                destination, Path(f"{call.name}-{call.label}", place.partition("/")[2]), title
+            )
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        destination.unlink(missing_ok=True)
+        if path.is_symlink() and (target := os.readlink(path)).startswith(f"/{WORKDIR}/"):
+            destination.symlink_to(call.layout.origin(target[1:]))
+        else:
+            shutil.move(path, destination)
+
+    def _keep(self, file: Path, name: Path, title: str) -> None:
+        (self._replaced / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(file, self._replaced / name)
+        if not self._has_replaced:
+            self._has_replaced = True
+            _log.warning(
+                "%s has replaced %s. Calls cannot add to one file, so give each a file of its own. "
+                "All files that are replaced are kept in %s.",
+                *(title, printable(str(file)), printable(str(self._replaced))),
+            )
+
+
+def _is_same(new: Path, old: Path) -> bool:
+    if new.is_symlink() or old.is_symlink():
+        return new.is_symlink() and old.is_symlink() and new.readlink() == old.readlink()
+    return filecmp.cmp(new, old, shallow=False)
+
+
+def _echo(file: Path | None, stream: TextIO | None, without: str = "") -> None:
+    """Of a progress bar, only its last state is shown."""
+    if file and stream:
+        with suppress(OSError, ValueError):
+            text = file.read_bytes().decode(errors="replace").replace(without, "")
+            lines = (line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+            stream.write(printable("\n".join(lines)))
+            stream.flush()
+
+
+def _advice(error: object) -> str | None:
+    if isinstance(error, ModuleNotFoundError):
+        return (
+            "A node gets the modules that the function's code imports by name, if they are here. "
+            "With `conda` or `container`, that must have the installed ones."
+        )
+    name = error.filename if isinstance(error, FileNotFoundError) else None
+    if not isinstance(name, str | Path):
+        return None
+    if os.path.exists(name):
+        return f"{name} exists here. Add it to the executor's `inputs`."
+    if os.path.isdir(folder := os.path.dirname(name)) and not os.path.samefile(folder, "."):
+        return f"The folder {folder} exists here. To write into it, let the function make it first."
+    return None

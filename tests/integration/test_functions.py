@@ -1,0 +1,361 @@
+"""`CondorExecutor`, from scripts and a notebook as a user writes them, on nodes with no Python."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import textwrap
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from support.pool import wait_for
+from support.workflow import TIGHT
+
+EXAMPLES = re.findall(
+    r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/functions.md").read_text(), re.DOTALL
+)
+START = """
+import concurrent.futures as cf, os, sys, time
+from functools import cache, partial
+from pathlib import Path
+from condorctl_core import CondorExecutor, CondorctlError
+GATED = {"settings": {"+Go": "False"}, "requirements": "MY.Go"}
+def until(condition):
+    while not condition():
+        time.sleep(0.05)
+"""
+
+
+@contextmanager
+def started(project, text, files=(), start=START):
+    project.write(files={"main.py": start + textwrap.dedent(text), **dict(files)})
+    process = subprocess.Popen(
+        [sys.executable, "-u", "main.py"],
+        cwd=project.folder,
+        env=os.environ | {"CONDORCTL_CONFIG": str(project.config_file)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def run(project, *script, **options):
+    with started(project, *script, **options) as process:
+        out, errors = process.communicate(timeout=280)
+    assert process.returncode == 0, out + errors
+    return out, errors
+
+
+def test_the_sweep_of_the_manual_with_a_point_that_needs_more_memory(project):
+    assert len(re.findall(".+", EXAMPLES[0])) == 5
+    project.configure(submit_commands={"requirements": TIGHT.split('"')[1]})
+    fit = """
+        import os, re, time, numpy
+        def train(lr):
+            slot = open(os.environ["_CONDOR_MACHINE_AD"]).read()
+            if lr == 0.1 and int(re.search(r"(?m)^Memory = (\\d+)", slot)[1]) < 300:
+                hoard = numpy.ones(300 * 2**20, "u1")
+                time.sleep(600)
+            return float(numpy.mean([lr, 3 * lr]))
+        """
+    files = {"mymodel/__init__.py": "from .fit import train", "mymodel/fit.py": fit}
+    out, errors = run(project, EXAMPLES[0].replace("2GB", "100MB"), files, start="")
+    assert eval(out) == pytest.approx([2 * 10 ** (-4 + 3 * step / 11) for step in range(12)])
+    assert re.search(r"train \(11\) used more than its 100 MB of memory.*Trying again", errors), (
+        errors
+    )
+    assert len(project.ads("train")) == 13 and not project.queue()
+    assert sorted(os.listdir(project.folder)) == ["main.py", "mymodel"]
+
+
+KINDS = """
+import dataclasses, enum, inspect, multiprocessing, pickle, threading
+sys.path.append("../lib")
+import outside
+HERE, SCALE, MODE = Path(__file__).absolute().parent, 3, "laptop"
+BIG = os.urandom(2**21)
+
+@dataclasses.dataclass
+class Point:
+    x: int
+    def scaled(self): return self.x * SCALE, MODE
+class Colour(enum.Enum):
+    RED = 1
+class Odd(Exception):
+    def __init__(self, code, *, why):
+        super().__init__(f"{code} because {why}")
+        self.code = code
+@cache
+def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
+def adder(n): return lambda x: x + n
+def square(x): return x * x
+def in_processes():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.map(square, [2, 3])
+def with_a_global(point):
+    global MODE
+    MODE = "node"
+    return pickle.loads(pickle.dumps(point)).scaled(), Point(5), Colour.RED
+def late_import():
+    from tools.text import shout
+    return shout("a")
+def reads(path):
+    return Path("data/a.txt").read_text(), (HERE / "data/a.txt").read_text(), open("../far.txt").read(), path
+def writes(text):
+    Path("out").mkdir()
+    (HERE / "out" / text).write_text(text)
+    Path("same.txt").write_text(text)
+    print("\\x1b]0;title\\x07 10%\\r100%", text)
+    print("remark", text, file=sys.stderr)
+def fails():
+    Path("partial.txt").write_text("so far")
+    raise Odd(7, why="of this")
+
+with CondorExecutor(pack=50, job_name="kinds", inputs=["data", Path("../far.txt")], env={"SPECIES": "cat"}) as executor:
+    submit, far = executor.submit, HERE.parent / "far.txt"
+    expected = {
+        submit(adder(2), x=3): 5,
+        submit(lambda a, b, c=0, d=0: (a is b, c, d), *[[]] * 2, d=2, c=1): (True, 1, 2),
+        submit(fib, 80): fib(80),
+        submit(in_processes): [4, 9],
+        submit(with_a_global, Point(2)): ((6, "node"), Point(5), Colour.RED),
+        submit(late_import): "A",
+        submit(outside.double, 4): 8,
+        submit(reads, far): ("a", "a", "far", far),
+        submit(lambda: (os.environ["SPECIES"], sys.argv, inspect.getsource(square))): ("cat", ["main.py"], inspect.getsource(square)),
+        submit(lambda n, data: data[n], 0, BIG): BIG[0],
+        submit(lambda nested: nested["data"][1], {"data": BIG}): BIG[1],
+        submit(writes, "one"): None,
+        submit(writes, "two"): None,
+    }
+    made = submit(adder, 10)
+    problems = {
+        submit(fails): "Odd: 7 because of this",
+        submit(sys.exit, 3): "SystemExit: 3",
+        submit(os._exit, 0): "ended its process",
+        submit(os._exit, 9): "exit code 9",
+        submit(threading.Lock): "returned a value that cannot be pickled",
+        submit(print, threading.Lock()): "kinds cannot be sent to a node",
+        submit(open, "unsent.txt"): "unsent.txt exists here. Add it",
+    }
+    chunks = executor.map(pow, range(5), [2] * 9, chunksize=3)
+
+import traceback
+for future, value in expected.items():
+    assert future.result() == value, (future.result(), value)
+assert made.result()(1) == 11 and list(chunks) == [0, 1, 4, 9, 16]
+SCALE = 4
+assert Point(1).scaled() == (4, "laptop")
+for future, words in problems.items():
+    shown = "".join(traceback.format_exception(future.exception()))
+    assert words in shown, shown
+odd = next(iter(problems)).exception()
+assert type(odd) is Odd and odd.code == 7
+assert 'raise Odd(7, why="of this")' in str(odd.__cause__) and ".pool.test (job" in str(odd.__cause__)
+"""
+
+
+@pytest.mark.lowest
+def test_what_people_pass_return_raise_write_and_print(project):
+    files = {
+        "tools/text.py": "shout = str.upper",
+        "../lib/outside.py": "def double(x): return 2 * x",
+        "data/a.txt": "a",
+        "../far.txt": "far",
+        "unsent.txt": "",
+        "same.txt": "old",
+    }
+    out, errors = run(project, KINDS, files)
+    assert sorted(out.splitlines()) == ["100% one", "100% two"]
+    assert "remark one" in errors and "Traceback" not in errors
+    assert errors.count("has replaced") == 1
+    versions = [project / "same.txt", *project.folder.glob("replaced-files/*/*/same.txt")]
+    assert sorted(file.read_text() for file in versions) == ["old", "one", "two"]
+    assert [(project / name).read_text() for name in ("out/one", "out/two", "partial.txt")] == [
+        "one",
+        "two",
+        "so far",
+    ]
+    stored = [
+        file
+        for file in project.workdir.glob("store/*/*")
+        if abs(file.stat().st_size - 2**21) < 9999
+    ]
+    assert len(stored) == 1
+    assert not list(Path.home().glob(".cache/condorctl/runs/calls/*"))
+
+
+def test_cancelling_removes_the_job_and_spares_the_rest_of_its_pack(project):
+    script = """
+        executor, called = CondorExecutor(pack=3), []
+        first, endless, last = [executor.submit(time.sleep, seconds) for seconds in (0, 600, 0)]
+        last.add_done_callback(lambda _: called.append(executor.submit(abs, -1)))
+        until(endless.running)
+        try:
+            next(executor.map(abs, [1], timeout=0))
+        except TimeoutError:
+            print("late")
+        assert endless.cancel() and cf.wait([endless], 0).done
+        assert {*cf.as_completed([first, last])} == {first, last} and first.result() is last.result()
+        until(lambda: called)
+        executor.shutdown(wait=False)
+        try:
+            executor.submit(abs, 1)
+        except RuntimeError:
+            print("shut")
+        called[0].add_done_callback(lambda future: print(future.result()))
+        """
+    assert run(project, script) == ("late\nshut\n1\n", "")
+    assert [ad["JobStatus"] for ad in project.ads("sleep")] == [3, 4] and not project.queue()
+
+
+@pytest.mark.slow
+def test_short_calls_are_packed_and_keep_their_order(project):
+    script = """
+        with CondorExecutor(max_workers=3) as executor:
+            print(list(executor.map(lambda x: x * x, range(100))))
+        """
+    assert eval(run(project, script)[0]) == [x * x for x in range(100)]
+    assert 5 < len(project.ads()) <= 8
+
+
+@pytest.mark.slow
+def test_the_second_example_of_the_manual(project):
+    out, _ = run(project, EXAMPLES[1], start="")
+    assert sorted(out.splitlines()) == ["0 division by zero", "1 1.0", "2 0.5"]
+
+
+@pytest.mark.slow
+def test_a_shutdown_cancels_only_the_calls_that_have_no_node(project):
+    script = """
+        executor = CondorExecutor(max_workers=1)
+        first, second = executor.submit(time.sleep, 600), executor.submit(time.sleep, 600)
+        until(first.running)
+        executor.shutdown(wait=False, cancel_futures=True)
+        print(first.cancelled(), second.cancelled())
+        first.cancel()
+        """
+    assert run(project, script)[0] == "False True\n"
+    assert len(project.ads()) == 1 and not project.queue()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "script",
+    [
+        "with CondorExecutor(**GATED) as executor: list(executor.map(abs, [1, 2]))",
+        "with CondorExecutor(**GATED) as executor: executor.map(abs, [1, 2])",
+        "cf.wait([CondorExecutor(**GATED).submit(abs, x) for x in (1, 2)])",
+        "CondorExecutor(**GATED).map(abs, [1, 2])",
+    ],
+)
+def test_ctrl_c_removes_all_jobs(project, script):
+    with started(project, script) as process:
+        wait_for(lambda: len(project.queue()) == 2)
+        process.send_signal(signal.SIGINT)
+        assert "KeyboardInterrupt" in process.communicate(timeout=100)[1]
+    assert not project.queue()
+
+
+@pytest.mark.slow
+def test_a_script_that_was_killed_picks_up_its_jobs(project):
+    script = """
+        def twice(x): return 2 * x
+        with CondorExecutor(**GATED) as executor:
+            print(list(executor.map(twice, [1, 2])))
+        """
+    with started(project, script):
+        wait_for(lambda: len(project.queue()) == 2)
+    project.let_go()
+    assert run(project, script)[0] == "[2, 4]\n"
+    assert len(project.ads()) == 2
+
+
+@pytest.mark.slow
+def test_calls_that_must_all_fail_are_not_all_queued(project):
+    script = """
+        import broken
+        with CondorExecutor() as executor:
+            futures = [executor.submit(broken.f) for _ in range(30)]
+        print(*{str(future.exception()).rpartition(": ")[2] for future in futures})
+        """
+    broken = "import os\nassert '_CONDOR_SLOT' not in os.environ, 'only here'\ndef f(): pass"
+    assert run(project, script, {"broken.py": broken})[0] == "only here\n"
+    assert len(project.ads()) == 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["3.8", "3.13"])
+def test_a_node_with_another_python(project, version):
+    script = """
+        import dataclasses
+        class Model:
+            def __init__(self, weight): self.weight = weight
+            def fit(self): return Model(sum([self.weight * n for n in range(3)]))
+        @dataclasses.dataclass
+        class Generated:
+            x: int
+        def nested(n):
+            return (lambda: n, lambda: -n)[1]
+        with CondorExecutor(conda="env.yaml", pack=9, job_name="other") as executor:
+            version = executor.submit(lambda: ("%d.%d" % sys.version_info[:2], Path("a")))
+            model, second = executor.submit(Model(2).fit), executor.submit(nested(4))
+            generated = executor.submit(Generated, 1)
+        print(*version.result(), type(model.result()) is Model, model.result().weight, second.result())
+        print(generated.exception())
+        """
+    files = {"env.yaml": f"channels: [conda-forge]\ndependencies: [python={version}]"}
+    first, second = run(project, script, files)[0].splitlines()
+    assert first == f"{version} a True 6 -4" and "in a module that you import" in second
+
+
+@pytest.mark.slow
+def test_a_notebook(project, monkeypatch):
+    from jupyter_client.manager import run_kernel
+
+    project.write(files={"helper.py": "def f(x): return x + 1"})
+    monkeypatch.setenv("CONDORCTL_CONFIG", str(project.config_file))
+    monkeypatch.chdir(project.folder)
+
+    def cell(code):
+        shown = []
+        reply = kernel.execute_interactive(
+            textwrap.dedent(code),
+            output_hook=lambda message: shown.append(message["content"]),
+            timeout=200,
+        )
+        shown = [part.get("text", "") for part in shown] + reply["content"].get("traceback", [])
+        return re.sub(r"\x1b\[[\d;]*m", "", "".join(shown))
+
+    with run_kernel() as kernel:
+        cell(START + "import helper, math\nexecutor = CondorExecutor()")
+        cell(
+            "class Score(int): pass\ndef score(x):\n    print('at', x)\n    return Score(math.isqrt(helper.f(x)) // x)"
+        )
+        assert cell("print(type(executor.submit(score, 3).result()) is Score)").endswith("True\n")
+        assert "return Score(math.isqrt(helper.f(x)) // x)" in cell(
+            "executor.submit(score, 0).result()"
+        )
+        project.write(files={"helper.py": "import yaml\ndef f(x): return yaml.safe_load('81')"})
+        assert cell("print(executor.submit(score, 1).result())") == "at 1\n9\n"
+        waiting = kernel.execute(
+            "with CondorExecutor(**GATED) as gated: gated.submit(abs, 1).result()"
+        )
+        wait_for(project.queue)
+        os.kill(int(kernel.parent.provisioner.pid), signal.SIGINT)
+        reply = kernel.get_shell_msg(timeout=100)
+        assert (
+            reply["parent_header"]["msg_id"] == waiting
+            and reply["content"]["ename"] == "KeyboardInterrupt"
+        )
+        assert not project.queue()
+        assert cell("with executor: print(*executor.map(score, [9]))") == "at 9\n1\n"

@@ -107,7 +107,7 @@ def pandas_scripts(bench: Bench) -> None:
         project = bench.project()
         rule = _fan(200, resources).rpartition("shell:")[0] + 'script: "table.py"'
         project.write(rule, {"table.py": PANDAS_SCRIPT})
-        elapsed = seconds(lambda: project.run("--jobs", 200))
+        elapsed = seconds(lambda: project.run("--jobs", 200, timeout=1800))
         return elapsed, sum(ad["BytesRecvd"] for ad in project.ads())
 
     # Neither contender is to pay for building the software.

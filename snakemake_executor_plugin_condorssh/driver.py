@@ -161,7 +161,8 @@ class Driver:
                 counts[task.name] += 1
                 if len(batch) >= batch_size and counts[task.name] % task.request.pack == 0:
                     self._submit(run, renderer, batch)
-                    batch, batch_size = {}, _LATER_BATCHES
+                    batch = {}
+                    batch_size = _FIRST_BATCH if task.request.pack > 1 else _LATER_BATCHES
         self._submit(run, renderer, batch)
 
     def release(self, job: Job, has_failed: bool) -> None:

@@ -13,6 +13,9 @@ from collections.abc import Iterable
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 
+# With Python's 700, collecting garbage takes a tenth of the time that a short job costs us.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+
 
 def speed_up_scheduling(workflow: Workflow) -> None:
     urgency = functools.cache(_urgency)
@@ -25,6 +28,7 @@ def speed_up_scheduling(workflow: Workflow) -> None:
     internals.scheduler.skip_empty_rounds(workflow)
     # The DAG and all modules are here to stay, so the garbage collector need not scan them.
     gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def _urgency(job: Job) -> tuple[float, int, int]:

@@ -6,9 +6,10 @@ import posixpath
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
+from itertools import groupby
 from urllib.parse import urlsplit
 
 from condorctl_core.config import Config
@@ -52,6 +53,8 @@ _THREAD_LIMITS = (
     "VECLIB_MAXIMUM_THREADS",
 )
 _SAFE_URL = re.compile(r"[a-z][a-z0-9+]*://[\w.~:/?@!&*+=%-]+", re.ASCII)
+
+_Piece = bytes | StoredFile
 
 
 @dataclass
@@ -117,6 +120,7 @@ class _Writer:
         self._config = config
         self._manifest = Manifest()
         self._files: dict[str, bytes] = {}
+        self._names: dict[bytes, str] = {}
         self._folders = {"out/files"}
         software = {name: own for one in snapshots for name, own in one.software.items()}
         self._software = software
@@ -189,6 +193,12 @@ class _Writer:
         )
         lines += _watching(snapshot, task.view, absent) if task.view else []
         steps = self._lay_out(f"tree{index}", snapshot, [*folders, ".tmp"], in_the_way)
+        if (
+            task.view
+            and all(map(outlines.is_unpacked, snapshot.entries.values()))
+            and not in_the_way
+        ):
+            lines.append("_is_all_unpacked=1")
         commands = list(task.commands())
         for number, command in enumerate(commands):
             steps.append(f'write_text "$_private"/{number} {_quoted(command.script)}')
@@ -214,16 +224,13 @@ class _Writer:
         self, top: str, snapshot: Snapshot, folders: list[str], in_the_way: list[str]
     ) -> list[str]:
         """The outlines, of which a later one wins, and over them the inputs."""
-        pieces = [self._add_piece(outlines.START)] if snapshot.task.view else []
-        pieces += [
-            outline.stored.digest if outline.stored else self._add_piece(outline.data)
-            for outline in reversed(snapshot.outlines)
-        ]
+        pieces: list[_Piece] = [outlines.START] if snapshot.task.view else []
+        pieces += [outline.stored or outline.data for outline in reversed(snapshot.outlines)]
         if not in_the_way:
             return self._placements(top, snapshot.entries, folders, pieces)
         placements = self._placements(top, snapshot.entries, folders)
         return [
-            " ".join(["splice", top, *pieces, *self._pieces({})]),
+            self._splice(top, [*pieces, tars.END_OF_ARCHIVE]),
             shlex.join(["in_chunks", "delete", *(f"{top}/{path}" for path in in_the_way)]),
             shlex.join(["in_chunks", "make_folders", *(f"{top}/{own}" for own in set(folders))]),
             *placements,
@@ -264,7 +271,11 @@ class _Writer:
         return f"{unpack}\n{_function(f'software_{index}', install)}"
 
     def _placements(
-        self, top: str, entries: Mapping[str, Entry], folders: list[str], first: Sequence[str] = ()
+        self,
+        top: str,
+        entries: Mapping[str, Entry],
+        folders: list[str],
+        first: Sequence[_Piece] = (),
     ) -> list[str]:
         """Steps that lay out the entries below `top`, a folder in the job's sandbox.
 
@@ -284,7 +295,7 @@ class _Writer:
                 steps.append(self._placement(f"{top}/{shlex.quote(path)}", entry))
         self._folders.update(f"{top}/{folder}" for folder in folders)
         if small or first:
-            steps.insert(0, " ".join(["splice", top, *first, *self._pieces(small)]))
+            steps.insert(0, self._splice(top, [*first, *_pieces(small)]))
         return steps
 
     def _placement(self, target: str, entry: StoredFile | Text | Link | Pipe | PoolFile) -> str:
@@ -323,23 +334,29 @@ class _Writer:
         self._manifest.urls += [file.location] * (file.location not in self._manifest.urls)
         return f"ln ./{shlex.quote(name)} {target}"
 
-    def _pieces(self, files: Mapping[str, StoredFile]) -> list[str]:
-        """Names that, joined, make a tar of the files: one process then places thousands."""
-        pieces, glue = [], b""
-        in_second = Counter(int(file.mtime) for file in files.values())
-        is_exact = len(files) <= _MOST_EXACT_TIMES
-        for path, file in files.items():
-            if is_exact and in_second[int(file.mtime)] > 1:
-                glue += tars.exact_time(file.mtime)
-            glue += tars.header(f"./{path}", file.size, file.mode, int(file.mtime))
-            pieces += [self._add_piece(glue), file.digest]
-            glue = tars.padding(file.size)
-        return [*pieces, self._add_piece(glue + tars.END_OF_ARCHIVE)]
+    def _splice(self, top: str, pieces: Iterable[_Piece]) -> str:
+        """Neighbouring bytes become one file of the manifest, which all tasks share."""
+        names = []
+        for _, run in groupby(pieces, type):
+            neighbours = list(run)
+            names += [piece.digest for piece in neighbours if isinstance(piece, StoredFile)]
+            if data := b"".join(piece for piece in neighbours if isinstance(piece, bytes)):
+                names.append(self._names.setdefault(data, f"manifest/h{len(self._names)}"))
+                self._files[names[-1]] = data
+        return " ".join(["splice", top, *names])
 
-    def _add_piece(self, data: bytes) -> str:
-        name = f"manifest/h{len(self._files)}"
-        self._files[name] = data
-        return name
+
+def _pieces(files: Mapping[str, StoredFile]) -> Iterator[_Piece]:
+    """Joined, they make a tar of the files: one process then places thousands."""
+    in_second = Counter(int(file.mtime) for file in files.values())
+    is_exact = len(files) <= _MOST_EXACT_TIMES
+    for path, file in files.items():
+        if is_exact and in_second[int(file.mtime)] > 1:
+            yield tars.exact_time(file.mtime)
+        yield tars.header(f"./{path}", file.size, file.mode, int(file.mtime))
+        yield file
+        yield tars.padding(file.size)
+    yield tars.END_OF_ARCHIVE
 
 
 def _watching(snapshot: Snapshot, view: View, absent: list[str]) -> list[str]:

@@ -76,13 +76,13 @@ def covered(view: View, entries: Mapping[str, Entry]) -> tuple[list[str], list[s
         for outline in view.outlines
         for path in outline.at_or_below(top)
     }
-    placed = (path for path, entry in entries.items() if not _is_unpacked(entry))
+    placed = (path for path, entry in entries.items() if not is_unpacked(entry))
     return sorted((outlined | view.absent) - entries.keys()), sorted(
         outlined | set(filter(view.find, placed))
     )
 
 
-def _is_unpacked(entry: Entry) -> bool:
+def is_unpacked(entry: Entry) -> bool:
     is_small = isinstance(entry, StoredFile) and entry.size < SMALL_FILE_BYTES
     return is_small or isinstance(entry, Folder)
 

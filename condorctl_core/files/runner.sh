@@ -79,6 +79,7 @@ verify() {
 splice() { unpack -Gxopf "$@" || unpack -xopf "$@" || ! cat "$_scratch/tar.log" >&2; }
 
 unpack() {
+  (($# > 3)) || { tar "$1" "$_scratch/$3" -C "$2" 2>"$_scratch/tar.log"; return; }
   if (($# < _chunk)); then exec cat "${@:3}"; else in_chunks cat "${@:3}"; fi 2>/dev/null |
     tar "$1" - -C "$2" 2>"$_scratch/tar.log"
 }
@@ -276,19 +277,29 @@ is_in_tree() {
   done
 }
 
+# Looking at every process of a large node would cost more than a quick command does.
+list_candidates() {
+  local _pid=${_groups[0]#-} _newest=0
+  read -r _ _ _ _ _newest 2>/dev/null </proc/loadavg
+  if ((SECONDS - _launched < _quick_seconds && _pid <= _newest && _newest - _pid < _chunk)); then
+    for (( ; _pid <= _newest; _pid++)); do [[ ! -O /proc/$_pid ]] || _candidates+=("/proc/$_pid"); done
+  else
+    _candidates=(/proc/[0-9]*)
+  fi
+}
+
 # Sets _stragglers to names by process id. One that has left its group is known by its folder.
 find_stragglers() {
-  local _process _line _fields _newest=0 _first=${_groups[0]#-}
+  local _process _line _fields _candidates=()
   _stragglers=() _is_in_group=() _one_computes=''
-  # Looking at every process of a large node would cost more than a quick command does.
-  read -r _ _ _ _ _newest 2>/dev/null </proc/loadavg
-  ((SECONDS - _launched < _quick_seconds && _first <= _newest)) || _first=0
-  for _process in /proc/[0-9]*; do
-    [[ ${_process#/proc/} -ge $_first && -O $_process ]] || continue
+  list_candidates
+  for _process in "${_candidates[@]}"; do
+    [[ -O $_process ]] || continue
     read -r _line <"$_process/stat" || continue
     # shellcheck disable=SC2206 # the state, the parent, the group and more numbers
     _fields=(${_line##*') '})
-    [[ ${_fields[0]} != Z ]] || continue
+    # A thread has an id too, and -1 for its exit signal.
+    [[ ${_fields[0]} != Z && ${_fields[35]} != -1 ]] || continue
     [[ " ${_groups[*]} " == *" -${_fields[2]} "* ]] || { is_in_tree "$_process/cwd" && ! is_visitor "$_process"; } || continue
     _line=${_line#*'('}
     _stragglers[${_process##*/}]=${_line%')'*}
@@ -585,7 +596,7 @@ run_task() {
   local _status=1 _workdir _outputs _logs _patterns _watched_logs=() _name
   local _checkpoint_code='' _checkpoint_paths=() _is_restored='' _is_torn='' _keeps_leftovers=''
   local _stragglers=() _is_watching='' _absent=() _guarded=0 _watched=() _is_blind='' _is_misled='' _by_product_bytes=0
-  local _links=() _link_targets='' _given_folders=() _unreturned=() _is_searching='' _lineage=()
+  local _links=() _link_targets='' _given_folders=() _unreturned=() _is_searching='' _lineage=() _is_all_unpacked=''
   local -A _given=() _needed=() _guessed=() _renewable=() _holders=() _open_folders=() _temporary=()
   [[ ! $_stopped ]] || return
   now

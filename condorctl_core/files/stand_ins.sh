@@ -58,14 +58,16 @@ start_watching() {
   for _name in "${!_given[@]}"; do unset '_needed[$_name]'; done
   for _name in "${_absent[@]}"; do _given[$_name]=''; done
   ((${#_links[@]} == 0)) || _link_targets=$(in_chunks describe_links "${_links[@]}")
-  _watched=("${!_needed[@]}" "${_unlisted[@]}" "${_private_files[@]}" "${_others[@]}" .outlines/probe)
+  _watched=("${!_needed[@]}" "${_unlisted[@]}" "${_private_files[@]}" "${_others[@]}" .outlines/probe .outlines/clock)
   _guarded=$((${#_needed[@]} + ${#_unlisted[@]}))
-  # GNU tar has set the access times of the outlines already, as the probe shows.
-  [[ ! -N .outlines/probe || ${_lineage-} || $_is_restored ]] || _fresh=${#_needed[@]}
-  on_watched "$_fresh" ${#_watched[@]} touch -a -c -d @1 && shows_reads && return
+  # GNU tar has set the access times of what it has unpacked, as the probe shows.
+  if [[ -N .outlines/probe && ! ${_lineage-} && ! $_is_restored ]]; then
+    _fresh=$((_is_all_unpacked ? ${#_watched[@]} : ${#_needed[@]}))
+  fi
+  on_watched "$_fresh" ${#_watched[@]} touch -a -c -d @1 && : >.outlines/clock && shows_reads && return
   _is_blind=1
   record blind
-  on_watched 0 $((_guarded + ${#_private_files[@]})) chmod a-r && chmod a-r .outlines/probe
+  on_watched 0 $((_guarded + ${#_private_files[@]})) chmod a-r && : >.outlines/clock
 }
 
 # On some filesystems, cp shares a file's blocks and reads nothing.
@@ -94,7 +96,7 @@ finish_watching() {
   mapfile -t _states <"$_private/states"
   _found=${#_states[@]}
   ((_found == ${#_watched[@]})) || note_gaps
-  # The probe was touched last. The state of a file that was neither read nor written sorts first.
+  # The clock was written last. The state of a file that was neither read nor written sorts first.
   _start=${_states[${#_states[@]} - 1]#*,} && _start=${_start%,*} _untouched="1,$_start,$_start"
   if ((_guarded > _many_stand_ins && ${#_states[@]} == _found)); then
     read -r _state < <(head -n "$_guarded" "$_private/states" | sort -r 2>/dev/null)

@@ -26,6 +26,7 @@ _SEEN_BY_THE_JOB = re.compile(
     re.IGNORECASE,
 )
 _HINTS = {"more_to_come", "priority", "pack", "pack_seconds"}
+_DEFAULTS = asdict(Request())
 _OTHER_SETTINGS = "its settings have changed"
 OTHER_KEY = "its command, inputs or software have changed"
 
@@ -76,9 +77,9 @@ def _sizeless_key(prepared: PreparedTask, config: Config) -> str | None:
 
 def request_fingerprint(request: Request) -> str:
     """Differs if a waiting job should be replaced. Hints for the scheduler do not count."""
-    own, defaults = asdict(request), asdict(Request())
+    own = asdict(request)
     # Journals store this, so a field that a later release adds must not change it.
-    changed = {name: value for name, value in own.items() if value != defaults[name]}
+    changed = {name: value for name, value in own.items() if value != _DEFAULTS[name]}
     return fingerprint({name: changed[name] for name in changed.keys() - _HINTS})
 
 

@@ -1,5 +1,6 @@
 """What a rule declares."""
 
+import functools
 import inspect
 import types
 from collections.abc import Callable
@@ -43,6 +44,7 @@ def declared_resources(rule: Rule) -> dict[str, object]:
 
 
 @needs(Feature.CORE, "resources:Resources.DEFAULTS")
+@functools.cache
 def guessed_resources(rule: Rule) -> set[str]:
     """Those that `--default-resources` works out from the size of the inputs, in all spellings."""
     guesses = private("resources:Resources").DEFAULTS["full"].values()

@@ -85,10 +85,10 @@ class Project:
             file.write_bytes(data)
             file.chmod(0o755 if data.startswith(b"#!") else 0o644)
 
-    def run(self, *arguments, succeeds=True, env=None, local=False, verbose=False):
+    def run(self, *arguments, succeeds=True, env=None, local=False, verbose=False, timeout=280):
         """Give all that Snakemake printed."""
         with self.start(*arguments, env=env, local=local, verbose=verbose) as snakemake:
-            code = snakemake.wait(timeout=280)
+            code = snakemake.wait(timeout)
         assert (code == 0) == succeeds, snakemake.output()
         own_lines = re.sub(r"(?m)^(  |\[.*\] ).*", "", snakemake.output())
         assert local or verbose or "Traceback" not in own_lines, snakemake.output()

@@ -14,12 +14,8 @@ CASES = {
     case.__name__: case
     for case in (
         *(scheduling.chain, scheduling.fan, scheduling.stock_chain, scheduling.packing),
-        *(
-            scheduling.stock_fan,
-            scheduling.pandas_scripts,
-            scheduling.slow_jobs,
-            scheduling.broken_rule,
-        ),
+        *(scheduling.stock_fan, scheduling.pandas_scripts, scheduling.slow_jobs),
+        *(scheduling.broken_rule, scheduling.many_jobs),
         *(transfers.large_file, transfers.small_files, transfers.unchanged_inputs),
         *(overhead.node_cpu, overhead.large_project, overhead.home_folder, scheduling.scale),
         software.software,

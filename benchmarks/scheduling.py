@@ -140,6 +140,28 @@ def broken_rule(bench: Bench) -> None:
         show(case, f"{count} reached the queue", "at most 25", count <= 25)
 
 
+def _whole_run(bench: Bench, count: int) -> tuple[float, float]:
+    """Seconds for each job, and the driver's peak in MB."""
+    project, peak = bench.project(), 0
+    project.write(_fan(count))
+    started = time.perf_counter()
+    with project.start(verbose=False) as snakemake:
+        driver = psutil.Process(snakemake.pid)
+        while snakemake.poll() is None:
+            peak = max(peak, driver.memory_info().rss)
+            time.sleep(0.1)
+    assert snakemake.returncode == 0, snakemake.output()[-3000:]
+    return (time.perf_counter() - started) / count, peak / 2**20
+
+
+def many_jobs(bench: Bench) -> None:
+    (few, _), (many, megabytes) = (_whole_run(bench, count) for count in (1000, 10_000))
+    case = "10,000 against 1,000 one-line jobs"
+    figure = f"{many / few:.2f} x the time for each ({1000 * many:.1f} ms, {1000 * few:.1f} ms)"
+    show(case, figure, "at most 1.5", many <= 1.5 * few)
+    show(case, f"{megabytes:.0f} MB at the peak", "under 500", megabytes < 500)
+
+
 def _driver_cost(bench: Bench, count: int) -> tuple[float, float, float]:
     """CPU seconds for each job until all are queued, MB, and the share of a core afterwards."""
     # Scouts that never start would hold the others back for two minutes.

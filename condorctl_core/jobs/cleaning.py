@@ -18,6 +18,7 @@ from condorctl_core.folders import cache_folder
 from condorctl_core.jobs.listing import is_dealt_with
 from condorctl_core.jobs.lookup import is_on_pool, load_jobs
 from condorctl_core.jobs.tracking import Tracker
+from condorctl_core.jobs.tries import tries_of
 from condorctl_core.journal import Journal
 from condorctl_core.liveness import is_alive
 from condorctl_core.model import paths
@@ -179,11 +180,22 @@ class Cleaner:
             job
             for job in jobs
             if any(task.is_open or task.has_remains for task in job.tasks)
-            and not (job.record.is_collected or job.record.is_discarded or job.record.replaced_by)
+            and not (job.record.is_collected or job.record.is_discarded)
+            and job.record.checkpoints
+            and not self._is_superseded(job.record)
         ]
         names = with_checkpoints(self._access_point, wanted)
         self.saved += (job for job in jobs if job.id in names)
         return [job for job in jobs if job.id not in names]
+
+    def _is_superseded(self, record: JobRecord) -> bool:
+        """Whether a later try has its checkpoint, or has done without."""
+        runs = self._journal.find(RunRecord, id=record.owner) if record.replaced_by else []
+        if not runs:
+            return False
+        [[_, *later]] = tries_of(self._journal, runs[0], [record])
+        is_over = not later or later[-1].exit_code == 0 or later[-1].is_discarded
+        return is_over or bool(later[0].resumed_at_start)
 
     def _unwanted_jobs(self, run: RunRecord) -> list[Job]:
         records = self._journal.find(JobRecord, owner=run.id, is_open=True)

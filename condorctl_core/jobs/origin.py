@@ -8,13 +8,12 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import chdir
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from condorctl_core.access_point import AccessPoint, in_workdir, words
 from condorctl_core.config import Config
-from condorctl_core.errors import TaskError
 from condorctl_core.jobs.description import Description, tasks_for
 from condorctl_core.model import paths
 from condorctl_core.model.records import RunRecord
@@ -44,19 +43,20 @@ def keep(context: Context, description: Description) -> None:
     context.journal.save([run])
 
 
+@dataclass(frozen=True)
 class Origin:
-    def __init__(self, access_point: AccessPoint, run: RunRecord) -> None:
+    _access_point: AccessPoint
+    _folder: str
+    _record: dict[str, Any]
+
+    @classmethod
+    def of(cls, access_point: AccessPoint, run: RunRecord) -> Self | None:
+        """None for a run of an earlier release."""
         request = words("print_from", "+1", paths.description(run.repeats or run.id))
         data = access_point.call(in_workdir(request))
         # It names the files to send, so the access point's word is not enough.
-        if hashlib.sha256(data).hexdigest() != run.description:
-            raise TaskError(
-                "What was typed for this job is not on record, since an earlier release queued it "
-                "or its folder on the access point was deleted. Submit it anew."
-            )
-        self._access_point = access_point
-        self._folder = run.folder
-        self._record: dict[str, Any] = json.loads(data)
+        is_ours = hashlib.sha256(data).hexdigest() == run.description
+        return cls(access_point, run.folder, json.loads(data)) if is_ours else None
 
     def take_config(self) -> None:
         """Go by the first submission's settings, as for `environment` and `shared_paths`."""

@@ -16,6 +16,7 @@ from condorctl_core.jobs.control import read_orders, take_policy
 from condorctl_core.jobs.layout import is_cache
 from condorctl_core.jobs.origin import Origin
 from condorctl_core.jobs.tracking import Tracker, is_running
+from condorctl_core.jobs.tries import id_of
 from condorctl_core.jobs.verdicts import title
 from condorctl_core.model import policy
 from condorctl_core.model.job import Job
@@ -24,7 +25,7 @@ from condorctl_core.run.context import Context
 from condorctl_core.run.order import Order
 from condorctl_core.run.submitting import Copy, Submitted, new_run, repeat
 from condorctl_core.task import Request, Task
-from condorctl_core.text import counted, some_of
+from condorctl_core.text import some_of
 
 Change = Callable[[Job, Request], Request]
 
@@ -69,7 +70,12 @@ def resubmit(
     """
     earlier, access_point = tracker.context, tracker.context.access_point
     orders = read_orders(earlier, jobs)
-    origin = Origin(access_point, earlier.run) if is_fresh or earlier.run.description else None
+    origin = Origin.of(access_point, earlier.run)
+    if is_fresh and not origin:
+        raise TaskError(
+            "What was typed for this job is not on record, as for one of an earlier release. "
+            "Submit it anew, or leave out --fresh."
+        )
     if keep_policy:
         if origin:
             origin.take_config()
@@ -79,21 +85,37 @@ def resubmit(
         for job, order in zip(jobs, orders, strict=True)
     ]
     requests = {copy.task.label: copy.order.submission.request for copy in copies}
-    if origin and is_fresh:
+    changes = ""
+    if not origin:
+        _log.warning("This runs with the files that it had, even if yours have changed since.")
+    elif is_fresh:
         pairs = zip(copies, origin.tasks(requests), strict=True)
         copies = [replace(copy, fresh=task) for copy, task in pairs]
-    elif origin:
-        _point_out_changes(earlier, jobs, lambda: origin.tasks(requests))
     else:
-        _log.warning("An earlier release queued this. It runs with the files that it had then.")
+        try:
+            changes = _changes(earlier, jobs, origin.tasks(requests))
+        except (TaskError, OSError) as error:
+            changes = str(error)
     if any(job.record.checkpoints and not job.record.can_be_entered for job in jobs):
         _log.warning(
             "An earlier release queued this, so the new job starts without a checkpoint. "
             "`condorctl-core pull %s` gives the old job's.",
             jobs[0].record.job_id,
         )
-    traffic, first = earlier.store.traffic, earlier.run
-    with new_run(access_point, "command", traffic, first.schedd) as context:
+    submitted = _queue_in_place_of(tracker, jobs, copies)
+    if changes and submitted.jobs:
+        new_id = id_of(submitted.context.run, (job.record for job in submitted.jobs))
+        _log.warning(
+            "Local files have changed since the submission: %s\nThe old ones are used. For the new "
+            "ones, run `condorctl-core rm %s` and `condorctl-core resubmit %s --fresh`.",
+            *(changes, new_id, new_id),
+        )
+    return submitted
+
+
+def _queue_in_place_of(tracker: Tracker, jobs: Sequence[Job], copies: Sequence[Copy]) -> Submitted:
+    earlier, first = tracker.context, tracker.context.run
+    with new_run(earlier.access_point, "command", earlier.store.traffic, first.schedd) as context:
         run = context.run
         run.connection, run.folder = first.connection, first.folder
         run.repeats, run.description = first.repeats or first.id, first.description
@@ -123,22 +145,6 @@ def _copy(job: Job, order: Order, change: Change, config: Config) -> Copy:
             _log.warning("%s ran out of %s, and now gets %d MB.", title(job), resource.name, size)
     order = replace(order, submission=replace(order.submission, request=request))
     return Copy(job, job.tasks[0], order, resumes=job.progress.exit_code != 0)
-
-
-def _point_out_changes(
-    context: Context, jobs: Sequence[Job], make_tasks: Callable[[], Sequence[Task]]
-) -> None:
-    try:
-        changes = _changes(context, jobs, make_tasks())
-    except (TaskError, OSError) as error:
-        changes = str(error)
-    if changes:
-        _log.warning(
-            "Local files have changed since the submission: %s\n%s with the old ones. To send the "
-            "new ones instead, run this again with --fresh.",
-            changes,
-            "The job runs" if len(jobs) == 1 else f"The {counted(len(jobs), 'job')} run",
-        )
 
 
 def _changes(context: Context, jobs: Sequence[Job], tasks: Sequence[Task]) -> str:

@@ -87,6 +87,8 @@ def _story(past: PastJob, task: TaskRecord) -> str:
     where = f"{f' on {progress.node}' if progress.node else ''} (job {job_id})"
     if task.replaced_because:
         return task.notice or f"was replaced{where}: {task.replaced_because}."
+    if (successor := past.job.record.replaced_by) and not (progress.exit_code or progress.signal):
+        return f"was resubmitted as {successor}{where}."
     if past.fate(task) is Fate.REMOVED:
         return f"was removed{where}. {progress.reason}"
     if progress.hold and progress.state is State.HELD and not task.delivered:

@@ -74,6 +74,29 @@ def test_upload_sends_what_the_file_names(pool, workdir):
     assert tree(workdir) == ["format"]
 
 
+@pytest.mark.slow
+def test_upload_starts_where_condor_submit_would_and_makes_the_initial_folders(workdir):
+    text = f"""executable = bin/go.sh
+        initialdir = jobs/run_$(Process)
+        transfer_input_files = ../../data.txt
+        {COMMON}queue 2
+        """
+    script = "#!/bin/sh\ncp data.txt copy\n"
+    write(Path(), {"condor/job.sub": text, "bin/go.sh": script, "data.txt": "top"})
+    write(Path("own"), {"job.sub": text.replace("go.sh", "own.sh"), "bin/own.sh": script})
+    missing = condorctl("submit-existing", "--upload", "own/job.sub", check=False)
+    assert missing.returncode == 3 and "own/data.txt, which does not exist" in missing.stderr
+    assert "/runs/" not in missing.stderr
+
+    write(Path("own"), {"data.txt": "own"})
+    for file, contents in ("condor/job.sub", "top"), ("own/job.sub", "own"):
+        condorctl("submit-existing", "--upload", file)
+        condorctl("status")
+        condorctl("pull", "--local-out", f"out-{contents}")
+        assert tree(f"out-{contents}") == ["jobs/run_0/copy", "jobs/run_1/copy"]
+        assert Path(f"out-{contents}/jobs/run_1/copy").read_text() == contents
+
+
 def test_a_link_that_leaves_the_results_is_skipped(pool):
     text = f"executable = /bin/true\noutput = o\ntransfer_output_files = d\n{COMMON}queue\n"
     write(pool.path("/home/alice/links"), {"job.sub": text.replace("/bin/true", "go.sh")})

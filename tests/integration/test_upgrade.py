@@ -47,11 +47,12 @@ def test_jobs_and_a_dag_of_the_first_release_go_on(project, released, monkeypatc
     assert (project.workdir / "store" / hashlib.sha256(b"own\n").hexdigest()).is_file()
 
     new = submitted("/bin/cp", "--input", "in", "--", "in", "copy")
+    assert "Submit it anew" in condorctl("resubmit", old, "--fresh", check=False).stderr
     again = condorctl("resubmit", old).stdout.strip()
     condorctl("clean")
     wait_for(lambda: project.let_go(strict=False) or not project.queue(), "the DAG's end")
     condorctl("clean")
-    for job, contents in (again, "own\n"), (new, "0\n"):
+    for job, contents in (old, "own\n"), (again, "own\n"), (new, "0\n"):
         condorctl("pull", job, "--local-out", job)
         assert Path(job, "copy").read_text() == contents
     project.run()

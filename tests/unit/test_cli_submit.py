@@ -14,6 +14,7 @@ from condorctl_core.jobs.description import Description, make_tasks
 from condorctl_core.jobs.layout import place_link
 from condorctl_core.jobs.lookup import find
 from condorctl_core.jobs.program import Probe
+from condorctl_core.jobs.resources import variables
 from condorctl_core.journal import Journal
 from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
 from condorctl_core.run.context import pool_identity
@@ -64,6 +65,9 @@ def test_a_dry_run_prints_submit_text_and_records_nothing():
         ("submit job.sh --output ../x", "outside the job's folder"),
         ("submit job.sh --input absent", "does not exist"),
         ("submit job.sh --count 0", "1 to 50,000"),
+        ("submit job.sh --set universe=Local", "would run the job on the access point"),
+        ("submit job.sh --input condorssh://", "names no file or folder"),
+        ("submit job.sh --input https://host.invalid/", "does not end in a file's name"),
         ("status 5000", "no record of a job 5000"),
         ("status 50x", "is named 50x"),
     ],
@@ -101,6 +105,48 @@ def test_where_inputs_arrive():
     for clash in (["../one/x", "../two/x"], ["../one/data", "data/x"], [".", "../one/data"]):
         with pytest.raises(TaskError, match="would both arrive"):
             task(inputs=clash)
+
+
+def test_an_input_on_the_access_point_starts_at_the_home_there():
+    inputs = task(inputs=["condorssh://sets/a/", "condorssh:///b", "condorssh://~/c"]).inputs
+    places = {name: inputs[f"work/{name}"].location for name in "abc"}
+    assert places == {"a": "/home/a/sets/a", "b": "/b", "c": "/home/a/c"}
+
+
+def test_a_pattern_passes_variables_but_none_that_describe_this_machine(monkeypatch):
+    monkeypatch.setenv("PATIENCE", "1")
+    monkeypatch.setenv("PATTERN", "2")
+    monkeypatch.setenv("PAT.X", "3")
+    assert variables(["PATTERN=x", "PAT*"]) == {"PATIENCE": "1", "PATTERN": "x"}
+    with pytest.raises(TaskError, match="matches no variable"):
+        variables(["NOT_SET_*"])
+
+
+def test_names_mean_the_nearest_latest_sweep_with_the_latest_try_of_each_row():
+    def save(name, cluster, labels, folder=Path.cwd, replaced=None, **details):
+        details |= {"connection": {"host": "a.invalid"}, "folder": str(folder())}
+        journal.save([RunRecord(name, "command", "p", "s", "", "", cluster, **details)])
+        for proc, label in enumerate(labels):
+            job = JobRecord(f"{name}{label}", name, name, "b", cluster, proc, created=cluster)
+            job.replaced_by = (replaced or {}).get(label)
+            parameters = {"lr": f"{label},5", "seed": "1"}
+            journal.save([job, TaskRecord(job.id, 0, "", "fit", label, parameters=parameters)])
+
+    def ids(text):
+        return [job.shown_id for job in find(journal, text).jobs]
+
+    with Journal() as journal:
+        save("first", 5, "012", replaced={"0": "6.0", "1": "6.1"})
+        save("second", 6, "01", replaced={"1": "7.0"}, repeats="first")
+        save("third", 7, "1", repeats="first")
+        save("above", 8, "0", folder=lambda: Path.cwd().parent)
+        assert ids(None) == ids("fit") == ids("5") == ids("seed=1") == ["6.0", "7.0", "5.2"]
+        assert ids("seed=1, lr=1,5") == ids("fit (1)") == ids("fit (lr=1,5, seed=1)") == ["7.0"]
+        assert (ids("6"), ids("5.1")) == (["6.0", "7.0"], ["5.1"])
+        assert [find(journal, one).is_whole for one in ("5", "6", "lr=0,5")] == [True, False, False]
+        for text in "lr=0", "":
+            with pytest.raises(UnknownJobError):
+                ids(text)
 
 
 @pytest.mark.parametrize("target", ["/etc", "../..", "x/../../..", "../mine/x"])

@@ -1,7 +1,13 @@
 import pytest
 
+from condorctl_core.config_file import make_config
 from condorctl_core.errors import TaskError
 from condorctl_core.jobs import sweep
+from condorctl_core.jobs.description import Description, make_tasks
+from condorctl_core.jobs.program import Probe
+from condorctl_core.jobs.resources import Resources
+from condorctl_core.jobs.summary_table import as_text
+from condorctl_core.task import GpuRequest, Request
 
 JOBS = [
     {"index": "0", "sample": "007", "note": "é, b"},
@@ -57,3 +63,68 @@ def test_a_decimal_comma_and_a_total_stay_and_are_pointed_out(tmp_path, caplog):
 def test_only_known_names_are_filled_and_only_once():
     values = {"index": "3", "a": "{index}"}
     assert sweep.fill('{"n": {index}} {a} {print}', values) == '{"n": 3} {index} {print}'
+
+
+def tasks(*arguments, **fields):
+    config = make_config({"transport": "local", "twins": False})
+    return make_tasks(Description("/bin/echo", arguments, **fields), config, lambda _: Probe("/"))
+
+
+def test_a_grid_has_every_combination_for_every_row(tmp_path):
+    (tmp_path / "t.csv").write_text("sample,unused\na,1\nb,2\n")
+    made = tasks("{sample}{n}", "{index}", table=tmp_path / "t.csv", grid=[' n = 007, "1,5"'])
+    assert [task.title for task in made] == [
+        f"echo (sample={sample}, n={n})" for sample in "ab" for n in ("007", "1,5")
+    ]
+    assert next(made[3].commands()).script.endswith(" b1,5 3") and made[3].label == "3"
+    assert [task.title for task in tasks("{index}", count=2)] == ["echo (0)", "echo (1)"]
+
+
+@pytest.mark.parametrize(
+    ("grid", "message"),
+    [
+        (["a"], "lacks a name or a value"),
+        (["a=1,"], "lacks a name or a value"),
+        (["a=1,2", "a=3"], "twice"),
+        (["a=1,2", "d=1,2"], "Nothing uses 'd'"),
+        (["a=[1,2],[3]"], "inside brackets"),
+        (["c=1"], "c=2 stands apart"),
+        (["index=1"], "another name"),
+        ([f"{name}={'1,' * 9999}1" for name in "abc"], "1 to 50,000"),
+    ],
+)
+def test_a_doubtful_grid_is_refused(grid, message):
+    with pytest.raises(TaskError, match=message):
+        tasks("{a}{b}{c}", "c=2", grid=grid)
+
+
+def test_columns_set_requests_and_an_empty_cell_leaves_the_default(tmp_path):
+    file = tmp_path / "t.csv"
+    flags = Resources(memory="{gb}GB", gpus="{gpus}", runtime="{time}", gpu_model="A100")
+    file.write_text("GB,gpus,time\n,0,\n1.5,2.0,01:30:00\n")
+    assert [task.request for task in tasks(table=file, resources=flags)] == [
+        Request(),
+        Request(memory_mb=1536, runtime_seconds=5400, gpus=GpuRequest(2, ("A100",))),
+    ]
+    file.write_text('gb,gpus,time\n1,0,1\n"1,5",0,1\n')
+    with pytest.raises(TaskError, match=r"row 2 \(gb=1,5, .*--memory: '1,5GB' is not a size"):
+        tasks(table=file, resources=flags)
+
+
+def test_a_new_request_changes_only_what_is_given():
+    old = Resources(cpus=4, gpu_model="T4", requirements="A", rank="B").request()
+    new = Resources(gpus=0, requirements="C").request(old)
+    assert new == Request(4, submit_commands={"rank": "B", "requirements": "C"})
+
+
+def test_a_column_for_a_secret_variable_is_no_parameter():
+    [task] = tasks(grid=["lr=1", "k=hush"], environment={"LR": "{lr}", "API_KEY": "{k}"})
+    assert task.parameters == {"lr": "1"} and next(task.commands()).environment["API_KEY"] == "hush"
+
+
+def test_no_cell_of_the_table_is_a_formula():
+    formulas = ["=1+1", "+A1", "-A1", "@SUM(1)", " =1", "\t=1", "-1+1"]
+    assert [as_text(cell)[0] for cell in formulas] == ["'"] * len(formulas)
+    assert as_text("a;=1") == "a;'=1" and as_text("\r=1") == "'\n'=1"
+    plain = ["-0.5", "+1e-3", "007", "a=b", "é"]
+    assert list(map(as_text, plain)) == plain

@@ -23,12 +23,19 @@ def type_in(project, commands):
     return done.stdout
 
 
+def without_figures(text):
+    return re.sub(r"\b[0-9a-f]{16}\b|(\d+ min )?\d[\d.]*( (s|bytes|[KM]B)\b)?", "N", text)
+
+
 def test_the_readmes_steps_for_ones_own_pool(project):
     install, commands = blocks("README.md", "sh")[0].split("\n", 1)
     assert install == "pip install .", "test_packaging.py covers only this way to install"
-    project.write('rule a:\n output: "a"\n shell: "hostname >{output}"')
-    type_in(project, commands)
-    assert (project / "a").read_text().endswith(".pool.test\n")
+    books = {f"books/{n}.txt": "word " * n for n in range(30)}
+    project.write(blocks("docs/tutorial.md", "python")[0], books)
+    said = without_figures(type_in(project, f"exec 2>&1\n{commands}")).splitlines()
+    shown = without_figures(blocks("README.md", "text")[0]).splitlines()
+    assert shown and [line for line in shown if line not in said] == []
+    assert (project / "longest.txt").read_text() == "29 29\n"
 
 
 @pytest.mark.slow

@@ -36,7 +36,7 @@ def titled(name: str, label: str, parameters: Mapping[str, str]) -> str:
 
 
 def _shortened(value: str) -> str:
-    half = _LONGEST_SHOWN_VALUE // 2
+    value, half = " ".join(value.split()), _LONGEST_SHOWN_VALUE // 2
     return value if len(value) <= _LONGEST_SHOWN_VALUE else f"{value[:half]}...{value[-half:]}"
 
 

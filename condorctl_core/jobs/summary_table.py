@@ -45,5 +45,5 @@ def render(jobs: Sequence[Job], folder: Path) -> bytes:
 
 def as_text(cell: object) -> str:
     """No spreadsheet takes it for a formula."""
-    text = "" if cell is None else printable(str(cell))
+    text = "" if cell is None else printable(str(cell).encode(errors="surrogateescape"))
     return text if _NUMBER.fullmatch(text) else _FORMULA.sub("'", text)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from condorctl_core.access_point import AccessPoint
-from condorctl_core.condor.submit import render
+from condorctl_core.condor.submit import Submission, cluster_kind, render
 from condorctl_core.config import Config
 from condorctl_core.errors import LinkError, SubmitError
 from condorctl_core.files.digests import DigestCache
@@ -124,7 +124,11 @@ def submit_text(tasks: Sequence[Task], config: Config) -> str:
         jobs = [prepare_job([preparer.prepare(task).snapshot], Attempt(), config) for task in tasks]
     finally:
         digests.close()
-    return render([job.submission for job in jobs], config, new_id())
+    clusters: dict[object, list[Submission]] = {}
+    for job in jobs:
+        clusters.setdefault(cluster_kind(job.submission, config), []).append(job.submission)
+    run_id = new_id()
+    return "\n".join(render(own, config, run_id) for own in clusters.values())
 
 
 def _preparer(context: Context) -> Preparer:

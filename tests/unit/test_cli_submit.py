@@ -1,5 +1,6 @@
 """What the command line decides before it connects. The config's host is never reached."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -52,6 +53,13 @@ def test_a_dry_run_prints_submit_text_and_records_nothing():
     assert "request_memory = 4096MB" in done.stdout and "secret" not in done.stdout
     assert "./job.sh 'secret word'" in done.stderr
     assert tree(state_folder()) == []
+
+
+def test_a_dry_run_shows_each_cluster_of_a_sweep():
+    done = condorctl("submit", "job.sh", "--dry-run", "--json", "--grid", "n=0,2", "--gpus", "{n}")
+    shown = json.loads(done.stdout)
+    assert [job["parameters"] for job in shown["jobs"]] == [{"n": "0"}, {"n": "2"}]
+    assert [shown["submit_text"].count(word) for word in ("\nqueue ", "request_gpus = 2")] == [2, 1]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from pathlib import Path, PurePosixPath
@@ -16,10 +16,10 @@ from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.files.snapshot import is_inside
 from condorctl_core.jobs import grid, provision, sweep
+from condorctl_core.jobs.pool_inputs import Measure, find_on_pool
 from condorctl_core.jobs.program import Probe, Program, find_program, in_tree, probe_path
 from condorctl_core.jobs.resources import Resources
-from condorctl_core.model.records import POOL_SCHEME
-from condorctl_core.pool_files.facts import Facts, describe
+from condorctl_core.pool_files.facts import describe
 from condorctl_core.software import laptop
 from condorctl_core.software.conda import CondaEnvironment
 from condorctl_core.software.editable import ROOT_VARIABLE, sources_of
@@ -141,7 +141,7 @@ def make_tasks(
     description: Description,
     config: Config,
     probe: Callable[[str], Probe],
-    measure: Callable[[Collection[str]], Mapping[str, Facts]] | None = None,
+    measure: Measure | None = None,
 ) -> list[Task]:
     """A sweep's tasks are labelled with their number. Without `measure`, files on the access point
     are not looked at, and take no disk."""
@@ -154,42 +154,15 @@ def make_tasks(
     if (folder := description.remote_folder) is not None:
         relative = folder.removeprefix("~").lstrip("/")
         workdir = folder if folder.startswith("/") else posixpath.join(home(), relative)
-    on_pool = _pool_files(description, home, measure)
+    rows = description.labelled_rows.values()
+    names = [sweep.fill(name, values) for values in rows for name in description.inputs]
+    on_pool = find_on_pool([*names, description.container or ""], home, measure)
     tasks = [
         _task(description, config, program, workdir, label, software, on_pool) for label in requests
     ]
     if workdir == WORKDIR:
         tasks = list(map(_equipment(description, config, program, tasks[0], software), tasks))
     return tasks
-
-
-def _pool_files(
-    description: Description,
-    home: Callable[[], str],
-    measure: Callable[[Collection[str]], Mapping[str, Facts]] | None,
-) -> dict[str, PoolFile]:
-    """For each `condorssh://` name. As in a workflow, a relative path starts at the home folder."""
-    rows = description.labelled_rows.values()
-    names = [sweep.fill(name, values) for values in rows for name in description.inputs]
-    places = {}
-    for name in (*names, description.container or ""):
-        if name.startswith(POOL_SCHEME):
-            path = name.removeprefix(POOL_SCHEME).removeprefix("~/")
-            if not path.strip("/.~"):
-                raise TaskError(f"{name} names no file or folder. Write it like {POOL_SCHEME}data.")
-            places[name] = posixpath.normpath(
-                path if path[0] == "/" else f"{home().rstrip('/')}/{path}"
-            )
-    if not (measure and places):
-        return {name: PoolFile(place) for name, place in places.items()}
-    facts = measure({*places.values()})
-    for name, place in places.items():
-        if place not in facts:
-            raise TaskError(
-                f"{printable(name)} stands for {printable(place)}, which does not exist on the "
-                f"access point or cannot be read. An absolute path starts with {POOL_SCHEME}/."
-            )
-    return {name: facts[place].as_input(place) for name, place in places.items()}
 
 
 def job_path(name: str, option: str) -> str:

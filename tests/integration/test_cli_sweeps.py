@@ -10,10 +10,10 @@ import pytest
 
 from condorctl_core.folders import state_folder
 from support.cli import condorctl, enter_project, submitted, tree, write
+from support.dags import await_dagman, detach
 from support.manual import CHECKOUT, blocks
 from support.pool import wait_for
-from support.software import share_software_cache
-from support.workflow import NEEDS_300_MB
+from support.workflow import GATED, NEEDS_300_MB
 
 NEVER = ("--requirements", "HasUnicorn =?= true")
 # A slot that another job has left may be larger than this one asks for.
@@ -35,8 +35,7 @@ FAULTY = "def score(lr, seed):\n    assert lr < 10 or seed == 1, 'diverged'\n   
 
 
 @pytest.fixture(autouse=True)
-def workdir(pool, tmp_path, monkeypatch):
-    share_software_cache()
+def workdir(pool, project, tmp_path, monkeypatch):
     return enter_project(pool, tmp_path / "project", monkeypatch, environment={"SITE": "ours"})
 
 
@@ -178,6 +177,15 @@ def test_rm_all_asks_first_and_clean_takes_one(pool, workdir):
     for reply, left in ("n", 3), ("y", 0):
         subprocess.run(["condorctl-core", "rm", "--all"], input=reply, text=True, check=True)
         assert len(pool.queue("JobStatus == 1")) == left
+
+
+@pytest.mark.slow
+def test_rm_with_no_id_takes_a_whole_dag(project):
+    project.write(f'rule a:\n output: touch("a")\n resources: {GATED}\n shell: "true"')
+    run, _ = detach(project)
+    wait_for(lambda: len(project.queue()) == 2, "DAGMan and its node")
+    assert f"Removed 1 job of {run}" in condorctl("rm", cwd=project.folder).stdout
+    await_dagman(project)
 
 
 @pytest.mark.slow

@@ -113,10 +113,7 @@ def _make_code(magic: bytes, compiled: bytes, name: str, origin: tuple[Any, ...]
     if magic == MAGIC_NUMBER:
         return marshal.loads(compiled)
     if not origin:
-        raise pickle.UnpicklingError(
-            f"`{name}` comes from another version of Python than {sys.version.split()[0]}, and its "
-            "source was not found. Define it, or its class, in a module that you import"
-        )
+        raise pickle.UnpicklingError(f"`{name}` is another Python's bytecode, and has no source")
     return namesakes(source, file, name, line)[position]
 
 
@@ -181,7 +178,8 @@ def _report(ending: str, error: BaseException) -> dict[str, str]:
     below_us = error.__traceback__ and error.__traceback__.tb_next
     summary = "".join(traceback.format_exception_only(type(error), error)).strip()
     whole = "".join(traceback.format_exception(type(error), error, below_us))
-    return {"ending": ending, "summary": summary, "traceback": whole}
+    python = "{}.{}".format(*sys.version_info)
+    return {"ending": ending, "summary": summary, "traceback": whole, "python": python}
 
 
 def _write(file: Path, report: dict[str, str], value: Any, *context: Any) -> None:

@@ -25,6 +25,10 @@ _PROBLEMS = {
     "Return plain data, or write it to a file.",
     "raised": "raised an exception{where} that cannot be sent here: {summary}",
 }
+_OTHER_PYTHON = (
+    "\nThe node has Python {}, unlike this machine. Define the function and its classes in a "
+    "module that you import, or use the same version."
+)
 
 _log = logging.getLogger(__name__)
 
@@ -100,6 +104,8 @@ class Receiver:
         (call.folder / on_node.RESULT).unlink()
         if ending != "raised" or not isinstance(error, BaseException):
             story = _PROBLEMS[ending].format(where=where, summary=report["summary"])
+            if ending.startswith("no ") and report["python"] != "{}.{}".format(*sys.version_info):
+                story += _OTHER_PYTHON.format(report["python"])
             error = TaskError(printable(f"{title} {story}"))
         here = str(call.layout.origin(WORKDIR))
         remote = report["traceback"].replace(f"{outcome.node_root}/{WORKDIR}", here).rstrip()

@@ -254,7 +254,7 @@ def test_a_shutdown_cancels_only_the_calls_that_have_no_node(project):
     [
         "with CondorExecutor(**GATED) as executor: list(executor.map(abs, [1, 2]))",
         "with CondorExecutor(**GATED) as executor: executor.map(abs, [1, 2])",
-        "cf.wait([CondorExecutor(**GATED).submit(abs, x) for x in (1, 2)])",
+        "list(map(CondorExecutor(**GATED).submit, [abs] * 2, [1, 2]))[0].result()",
         "CondorExecutor(**GATED).map(abs, [1, 2])",
     ],
 )

@@ -1,0 +1,127 @@
+"""What is decided about calls and users' tasks with no pool."""
+
+import io
+import os
+from collections import deque
+from pathlib import Path
+
+import numpy
+import pytest
+
+from condorctl_core import (
+    Command,
+    CondorctlError,
+    CondorExecutor,
+    Config,
+    LaptopFile,
+    Output,
+    Request,
+    Task,
+    python_environment,
+)
+from condorctl_core.functions import on_node
+from condorctl_core.functions.on_node import Places
+from condorctl_core.functions.pacing import Pacing
+from condorctl_core.functions.packing import Packer
+from condorctl_core.model.scouts import Scouting
+from condorctl_core.run.vetting import first_mistake
+
+STAGES = ((Command("true"),),)
+
+
+def test_paths_follow_their_place_and_other_text_stays():
+    stream = io.BytesIO()
+    values = ["/a/p", "/a/p/in/x", Path("/a/p/y"), "/a/paper", "see /a/p", "/a/p/\udcff"]
+    on_node.Pickler(stream, Places(["/a/p", "/a/p/in"]), {}).dump(values)
+    stream.seek(0)
+    there = on_node.Unpickler(stream, Places(["/w", "/i"]), {}).load()
+    assert there == ["/w", "/i/x", Path("/w/y"), "/a/paper", "see /a/p", "/w/\udcff"]
+
+
+@pytest.mark.parametrize(
+    "large",
+    [
+        numpy.arange(10**5),
+        numpy.arange(10**5).reshape(100, -1).T,
+        numpy.arange(10**6)[::3],
+        {str(number): number for number in range(10**5)},
+    ],
+)
+def test_a_large_argument_is_one_file_for_all_calls(tmp_path, large):
+    packer, places = Packer(tmp_path), Places([])
+    for seed in range(3):
+        parcel = packer.pack([f"seed {seed}", large], places)
+        label, loaded, _ = on_node._load(parcel.pieces, tmp_path, places)
+        assert label == f"seed {seed}" and numpy.all(loaded == large)
+    assert len(os.listdir(tmp_path)) == 1
+
+
+def test_a_parcel_names_what_its_code_imports(tmp_path):
+    def function():
+        import yaml.composer
+
+        return yaml, numpy.sin
+
+    sources = Packer(tmp_path).pack([function], Places([])).sources
+    assert {"import yaml.composer", "import numpy"} <= sources and "import pytest" not in sources
+
+
+def test_five_calls_go_first_and_the_rest_when_those_have_shown_enough():
+    assert Pacing(Scouting(0), deque(range(10))).allowed(1, False) == 10
+    pacing = Pacing(Scouting(0), deque(range(5000)))
+    assert pacing.take(pacing.allowed(1, False), range(1, 5000)) == [1, 2, 3, 4, 5]
+    assert pacing.allowed(2, True) == 0
+    assert pacing.allowed(20, True) == 995
+    for _ in range(3):
+        pacing.note_end(True, None)
+    assert pacing.allowed(21, True) == 4994
+
+
+@pytest.mark.parametrize(
+    ("options", "kind", "words"),
+    [
+        ({"gpu": 1}, TypeError, "takes no `gpu`. Its resources are cpus"),
+        ({"memory": "lots"}, CondorctlError, "`memory`: 'lots' is not a size"),
+        ({"max_workers": 0}, ValueError, "`max_workers` is 0"),
+        ({"inputs": "absent"}, CondorctlError, "'absent' does not exist"),
+        ({"outputs": "../x"}, CondorctlError, "outside the job's folder"),
+        ({"env": "NOT_SET_HERE"}, CondorctlError, "is not set here"),
+        ({"env": {"a b": 1}}, CondorctlError, "no variable name"),
+        ({"conda": "absent.yaml"}, CondorctlError, "Cannot read absent.yaml"),
+    ],
+)
+def test_a_wrong_option_is_refused_before_the_login(options, kind, words):
+    with pytest.raises(kind, match=words):
+        CondorExecutor(config=Config(host="127.0.0.1", port=1), **options)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"stages": "true"}, "`task.stages` is 'true'. Give it as tuple."),
+        ({"stages": (Command("true"),)}, "`task.stages[0]` is Command("),
+        ({"stages": (("true",),)}, "`task.stages[0][0]` is 'true'. Give it as Command."),
+        ({"stages": ((Command("", environment={"A": 1}),),)}, "environment['A']` is 1"),
+        ({"stages": ((Command("", software=("env.yaml",)),),)}, "software[0]` is 'env.yaml'"),
+        ({"inputs": {"work/a": "a"}}, "Give it as LaptopFile or TaskOutput or PoolFile."),
+        ({"inputs": {"work/a": LaptopFile(None)}}, "['work/a'].path` is None"),
+        ({"outputs": ("work/a",)}, "Give it as Output."),
+        ({"outputs": (Output("work/a", "."),)}, "would replace the folder"),
+        ({"outputs": (Output("work/a", f"{__file__}/a"),)}, "is no folder of yours"),
+        ({"request": Request(cpus=0)}, "`task.request.cpus` is 0"),
+        ({"request": Request(gpus=1)}, "Give it as GpuRequest."),
+    ],
+)
+def test_a_mistake_in_a_task_is_named(fields, words):
+    assert words in first_mistake(Task("own", **{"stages": STAGES} | fields))
+
+
+def test_lists_numbers_and_text_serve_as_they_are():
+    request = Request(memory_mb=numpy.int64(5), attributes={"Any": [1]})
+    commands = [[Command("true", software=python_environment("yaml"))]]
+    outputs = [Output("work/a", "~/new/a")]
+    task = Task("own", commands, 3, {"work/a": LaptopFile("a")}, outputs, request=request)
+    assert first_mistake(task) is None and task.title == "own (3)"
+    assert outputs[0].destination == Path.home() / "new/a"
+    with pytest.raises(CondorctlError, match="has the module absent"):
+        python_environment("yaml", "absent")

@@ -5,17 +5,19 @@ import dataclasses
 import itertools
 import logging
 import os
+import reprlib
 import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
+from condorctl_core.access_point import AccessPoint
 from condorctl_core.config import Config
 from condorctl_core.config_file import load_config
 from condorctl_core.errors import TaskError
@@ -25,9 +27,9 @@ from condorctl_core.functions.dispatching import CallFuture, Dispatcher
 from condorctl_core.functions.packing import Packer, Parcel
 from condorctl_core.functions.results import Receiver
 from condorctl_core.functions.tasks import Call, Layout, TaskMaker
-from condorctl_core.jobs.description import Description, make_tasks
-from condorctl_core.jobs.program import Probe
+from condorctl_core.jobs.description import Description, tasks_for
 from condorctl_core.jobs.resources import Resources, variables
+from condorctl_core.pool_files import lending
 from condorctl_core.run.run import Run
 from condorctl_core.software import laptop
 from condorctl_core.software.conda import CondaEnvironment
@@ -92,20 +94,27 @@ class CondorExecutor(Executor):
         laptop.forget()
         if isinstance(env, Mapping):
             env = [f"{name}={value}" for name, value in env.items()]
+        # What `submit` makes of these is the template of each call's task.
         description = Description(
             "/bin/true",
             inputs=_texts(inputs),
             outputs=_texts(outputs),
-            environment=variables(_texts(env), "env"),
+            passed_variables=variables(_texts(env), "env"),
             request=request,
             container=os.fspath(container) if container else None,
         )
-        (template,) = make_tasks(description, config, lambda _: Probe("/"))
-        check_task(template)
-        cuda = bool(request.gpus.count)
-        software = CondaEnvironment.from_file(Path(conda), cuda) if conda else None
+        cuda, folder = bool(request.gpus.count), Path.cwd()
+        software = CondaEnvironment.from_file(Path(conda).expanduser(), cuda) if conda else None
+        with ExitStack() as on_error:
+            access_point = on_error.enter_context(AccessPoint(config))
+            (template,) = tasks_for(access_point, description)
+            check_task(template)
+            # A script that was killed finds its jobs again, each executor its own.
+            project, goal = f"functions in {folder}", f"{sys.argv[:1]} {next(_made)}"
+            with lending.offered(access_point):
+                self._run = Run(config, project=project, goal=goal, most_jobs=max_workers)
+            on_error.pop_all()
 
-        folder = Path.cwd()
         self._job_name = job_name
         self._layout = partial(Layout, folder, template.inputs, config)
         self._maker = TaskMaker(template, config, software)
@@ -113,10 +122,6 @@ class CondorExecutor(Executor):
         self._is_shut_down = False
         self._numbers = itertools.count()
         self._labels: dict[str, Iterator[int]] = {}
-
-        # A script that was killed finds its jobs again, each executor its own.
-        goal = f"{sys.argv[:1]} {next(_made)}"
-        self._run = Run(config, project=f"functions in {folder}", goal=goal, most_jobs=max_workers)
         self._scratch = cache_folder() / "runs" / "calls" / self._run.id
         self._packer = Packer(self._scratch / "pieces")
         receiver = Receiver(self._packer, folder / _REPLACED / self._run.id[:8])
@@ -182,7 +187,9 @@ class CondorExecutor(Executor):
 
     def _pickled(self, function: Callable[..., Any]) -> _Function:
         if not callable(function):
-            raise TypeError(f"A {type(function).__name__} is no function. Pass it without calling.")
+            raise TypeError(
+                f"{reprlib.repr(function)} is no function. Pass one without calling it."
+            )
         own: Any = function
         while isinstance(own, partial):
             own = own.func

@@ -8,6 +8,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import functools
+import glob
 import io
 import json
 import linecache
@@ -29,6 +30,10 @@ ORDER, RESULT, PIECE = "order.json", "result", "piece-"
 
 CACHED_FUNCTION = type(functools.lru_cache(len))
 _PROTOCOL = 5
+_SEARCHES = {
+    *("open", "os.listdir", "os.scandir", "glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob")
+}
+_MOST_SEARCHES = 200
 
 
 class Places:
@@ -145,6 +150,38 @@ _HELPERS = {
 }
 
 
+class _Searches:
+    """What a call has looked for in its folder. Finding nothing need not raise an exception."""
+
+    def __init__(self) -> None:
+        self._folder = os.getcwd()
+        self._patterns: set[str] = set()
+
+    def note(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """An audit hook."""
+        if event not in _SEARCHES or len(self._patterns) >= _MOST_SEARCHES:
+            return
+        with contextlib.suppress(TypeError, ValueError, OSError):
+            path = os.path.relpath(os.fsdecode(arguments[0]), self._folder)
+            if path.startswith("../../") or "__pycache__" in path:
+                return
+            if event == "glob.glob":
+                self._patterns.add(path)
+            elif event.startswith("pathlib"):
+                anywhere = "**" if event.endswith("rglob") else ""
+                self._patterns.add(os.path.join(glob.escape(path), anywhere, arguments[1]))
+            elif not os.path.exists(arguments[0]):
+                self._patterns.add(glob.escape(path))
+
+    def in_vain(self) -> list[str]:
+        """Patterns that start at the folder."""
+        return [one for one in sorted(self._patterns) if not first_match(self._folder, one)]
+
+
+def first_match(folder: str, pattern: str) -> str | None:
+    return next(glob.iglob(os.path.join(glob.escape(folder), pattern), recursive=True), None)
+
+
 def _load(pieces: list[str], folder: Path, places: Places) -> list[Any]:
     """A piece is a file's name, or else the data itself."""
     data = b"".join(
@@ -182,7 +219,7 @@ def _report(ending: str, error: BaseException) -> dict[str, str]:
     return {"ending": ending, "summary": summary, "traceback": whole, "python": python}
 
 
-def _write(file: Path, report: dict[str, str], value: Any, *context: Any) -> None:
+def _write(file: Path, report: dict[str, Any], value: Any, *context: Any) -> None:
     """The report can be read even if the value cannot."""
     unfinished = file.with_name("unfinished")
     with unfinished.open("wb") as stream:
@@ -198,11 +235,15 @@ def main() -> int:
     sys.path[1:1] = [str(folder.parent / path) for path in order["import_folders"]]
     sys.argv[:] = order["argv"]
     # It gets the globals of the laptop's script, so that pickle finds them by name.
-    sys.modules["condorssh_call"] = sys.modules["__main__"]
     sys.modules["__main__"] = types.ModuleType("__main__")
 
+    searches = _Searches()
+    sys.addaudithook(searches.note)
     ending, value, classes = _call(order, folder, places)
-    report = {"ending": ending} if ending == "returned" else _report(ending, value)
+    if ending == "returned":
+        report: dict[str, Any] = {"ending": ending, "not found": searches.in_vain()}
+    else:
+        report = _report(ending, value)
     try:
         _write(folder / RESULT, report, value, places, classes)
     except Exception as error:  # noqa: BLE001 - handed on to the laptop
@@ -211,7 +252,3 @@ def main() -> int:
     with contextlib.suppress(OSError, ValueError):
         sys.stderr.write(report.get("traceback", ""))
     return int(report["ending"] != "returned")
-
-
-if __name__ == "__main__":
-    sys.exit(main())

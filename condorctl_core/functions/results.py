@@ -52,12 +52,13 @@ class Receiver:
         self._packer = packer
         self._replaced = replaced
         self._has_replaced = False
+        self._warned_of_unsent: set[str] = set()
 
     def receive(self, call: Call, outcome: Outcome) -> Received:
         """The call's folder stays only if something in it could not be delivered."""
         title = printable(outcome.task.title)
         self._place_files(call, title)
-        report: dict[str, str] = {}
+        report: dict[str, Any] = {}
         with suppress(FileNotFoundError), (call.folder / on_node.RESULT).open("rb") as stream:
             report = json.loads(stream.readline())
         _echo(outcome.stdout, sys.stdout)
@@ -69,12 +70,24 @@ class Receiver:
                 None, TaskError(outcome.message if outcome.failure else early), fault
             )
         elif report["ending"] == "returned":
+            self._point_out_unsent(call, title, report["not found"])
             received = self._value(call, title)
         else:
             received = self._exception(call, outcome, report)
         with suppress(OSError):
             call.folder.rmdir()
         return received
+
+    def _point_out_unsent(self, call: Call, title: str, patterns: list[str]) -> None:
+        folder = str(call.layout.origin(WORKDIR))
+        found = filter(None, (on_node.first_match(folder, pattern) for pattern in patterns))
+        if call.name not in self._warned_of_unsent and (file := next(found, None)):
+            self._warned_of_unsent.add(call.name)
+            _log.warning(
+                "%s looked for %s, which exists here but was not sent, so its result may be wrong. "
+                "Add that to the executor's `inputs`.",
+                *(title, printable(os.path.relpath(file, folder))),
+            )
 
     def _load(self, call: Call) -> Any:
         with (call.folder / on_node.RESULT).open("rb") as stream:
@@ -177,8 +190,8 @@ def _echo(file: Path | None, stream: TextIO | None, without: str = "") -> None:
 def _advice(error: object) -> str | None:
     if isinstance(error, ModuleNotFoundError):
         return (
-            "A node gets the modules that the function's code imports by name, if they are here. "
-            "With `conda` or `container`, that must have the installed ones."
+            f"If it is installed here, put `import {error.name}` into the function, and it travels "
+            "too. With `conda` or `container`, add the package there."
         )
     name = error.filename if isinstance(error, FileNotFoundError) else None
     if not isinstance(name, str | Path):

@@ -20,6 +20,7 @@ from condorctl_core.functions.on_node import Places
 from condorctl_core.functions.packing import Parcel
 from condorctl_core.jobs import provision
 from condorctl_core.jobs.description import WORKDIR
+from condorctl_core.jobs.program import in_tree
 from condorctl_core.software import laptop
 from condorctl_core.software.commands import Uses
 from condorctl_core.software.conda import CondaEnvironment
@@ -32,7 +33,13 @@ from condorctl_core.task import ROOT, LaptopFile, Link, Output, Software, Source
 WRITTEN = "written"
 
 _OURS = "condorssh-call"
-_PROGRAM = f"{_OURS}/condorssh_call.py"
+# Any version of Python can read this.
+_START = """import sys
+if sys.version_info < (3, 8):
+    sys.exit("A function needs Python 3.8 or newer, and %s is older." % sys.executable)
+import condorssh_call
+sys.exit(condorssh_call.main())
+"""
 # What lies outside the working folder goes below this one, by its absolute path.
 _LAPTOP = "laptop"
 
@@ -100,10 +107,12 @@ class TaskMaker:
         self._config = config
         self._conda = conda
         self._equipments: dict[object, _Equipment] = {}
-        self._ours = {
-            f"{_OURS}/cloudpickle/{file.name}": LaptopFile(file)
-            for file in Path(cloudpickle.__file__).parent.glob("*.py")
-        } | {_PROGRAM: LaptopFile(Path(on_node.__file__))}
+        self._ours: dict[str, Source] = {
+            f"{_OURS}/start.py": Text(_START),
+            f"{_OURS}/condorssh_call.py": LaptopFile(Path(on_node.__file__)),
+        }
+        for file in Path(cloudpickle.__file__).parent.glob("*.py"):
+            self._ours[f"{_OURS}/cloudpickle/{file.name}"] = LaptopFile(file)
 
     def task(self, call: Call) -> Task:
         template, layout = self._template, call.layout
@@ -122,7 +131,7 @@ class TaskMaker:
         inputs[f"{_OURS}/{on_node.ORDER}"] = Text(json.dumps(order))
         command = replace(
             next(template.commands()),
-            script=f"exec {self._python(equipment)} {shlex.quote(f'{ROOT}/{_PROGRAM}')}",
+            script=f"exec {self._python(equipment)} -X faulthandler {in_tree(_OURS)}/start.py",
             software=equipment.software,
             # Compiled modules would count as results.
             inherited={"PYTHONDONTWRITEBYTECODE": "1", ROOT_VARIABLE: f"{ROOT}/{_LAPTOP}"},

@@ -120,7 +120,7 @@ def fails():
     Path("partial.txt").write_text("so far")
     raise Odd(7, why="of this")
 
-with CondorExecutor(pack=50, job_name="kinds", inputs=["data", Path("../far.txt")], env={"SPECIES": "cat"}) as executor:
+with CondorExecutor(pack=50, job_name="kinds", inputs=["data", Path("../far.txt"), "condorssh://there.txt"], env={"SPECIES": "cat"}) as executor:
     submit, far = executor.submit, HERE.parent / "far.txt"
     expected = {
         submit(adder(2), x=3): 5,
@@ -129,11 +129,14 @@ with CondorExecutor(pack=50, job_name="kinds", inputs=["data", Path("../far.txt"
         submit(in_processes): [4, 9],
         submit(with_a_global, Point(2)): ((6, "node"), Point(5), Colour.RED),
         submit(late_import): "A",
+        submit(Path("there.txt").read_text): "there\\n",
         submit(outside.double, 4): 8,
         submit(reads, far): ("a", "a", "far", far),
         submit(lambda: (os.environ["SPECIES"], sys.argv, inspect.getsource(square))): ("cat", ["main.py"], inspect.getsource(square)),
         submit(lambda n, data: data[n], 0, BIG): BIG[0],
         submit(lambda nested: nested["data"][1], {"data": BIG}): BIG[1],
+        submit(bytes, 2**24 + 1): bytes(2**24 + 1),
+        submit(lambda: [*Path("results").glob("*.csv")]): [],
         submit(writes, "one"): None,
         submit(writes, "two"): None,
     }
@@ -173,11 +176,14 @@ def test_what_people_pass_return_raise_write_and_print(project):
         "../far.txt": "far",
         "unsent.txt": "",
         "same.txt": "old",
+        "results/a.csv": "",
     }
+    project.pool.shell("echo there >there.txt")
     out, errors = run(project, KINDS, files)
     assert sorted(out.splitlines()) == ["100% one", "100% two"]
     assert "remark one" in errors and "Traceback" not in errors
     assert errors.count("has replaced") == 1
+    assert re.findall(r"looked for (\S+), which exists here", errors) == ["results/a.csv"]
     versions = [project / "same.txt", *project.folder.glob("replaced-files/*/*/same.txt")]
     assert sorted(file.read_text() for file in versions) == ["old", "one", "two"]
     assert [(project / name).read_text() for name in ("out/one", "out/two", "partial.txt")] == [
@@ -314,7 +320,7 @@ def test_a_node_with_another_python(project, version):
         print(generated.exception())
         """
     files = {"env.yaml": f"channels: [conda-forge]\ndependencies: [python={version}]"}
-    first, second = run(project, script, files)[0].splitlines()
+    first, second = run(project, script, files)[0].split("\n", 1)
     assert first == f"{version} a True 6 -4" and "in a module that you import" in second
 
 

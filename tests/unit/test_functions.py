@@ -90,9 +90,9 @@ def test_five_calls_go_first_and_the_rest_when_those_have_shown_enough():
         ({"conda": "absent.yaml"}, CondorctlError, "Cannot read absent.yaml"),
     ],
 )
-def test_a_wrong_option_is_refused_before_the_login(options, kind, words):
+def test_a_wrong_option_is_refused_at_once(options, kind, words):
     with pytest.raises(kind, match=words):
-        CondorExecutor(config=Config(host="127.0.0.1", port=1), **options)
+        CondorExecutor(config=Config(transport="local"), **options)
 
 
 @pytest.mark.parametrize(

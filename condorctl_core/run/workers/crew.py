@@ -117,8 +117,10 @@ class ThreadedCrew(Crew):
             case actions.Fetch():
                 self._fetch.put(action.tasks)
             case actions.Deliver(ended):
-                self._deliver.put(task for task in ended if task.size <= LARGE_BYTES)
-                self._deliver_large.put(task for task in ended if task.size > LARGE_BYTES)
+                # A pack's files enter the store together, which two workers must not do at once.
+                large = {task.position[0] for task in ended if task.size > LARGE_BYTES}
+                self._deliver.put(task for task in ended if task.position[0] not in large)
+                self._deliver_large.put(task for task in ended if task.position[0] in large)
             case Close():
                 (self._close_at_once if action.is_urgent else self._close).put([action])
             case _:
@@ -153,5 +155,8 @@ class ThreadedCrew(Crew):
                 Crew.do(self, action)
 
     def _deliver_each(self, tasks: Sequence[ToDeliver]) -> None:
-        for task in sorted(tasks, key=lambda task: task.size):
+        by_size = sorted(tasks, key=lambda task: task.size)
+        if small := [task for task in by_size if task.size <= LARGE_BYTES]:
+            self._collecting.deliver(small)
+        for task in by_size[len(small) :]:
             self._collecting.deliver([task])

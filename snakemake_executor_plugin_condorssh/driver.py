@@ -179,7 +179,8 @@ class Driver:
     def finish(self) -> None:
         connection = self._connection
         self._end(lambda run: run.close(completed=internals.scheduler.ended_well(self._workflow)))
-        if connection and (words := closing_words(connection[0].id, self._selection.summary())):
+        packed, refusals = sorted(self._selection.packed_unasked), self._selection.refusals()
+        if connection and (words := closing_words(connection[0].id, packed, refusals)):
             logger.info(words)
 
     def abort(self, remove_jobs: bool) -> None:

@@ -1,5 +1,6 @@
 """Holds a rule's jobs back until its scouts have reported, and lets a pack count as one job."""
 
+import math
 import re
 import threading
 import time
@@ -23,6 +24,8 @@ from snakemake_executor_plugin_condorssh.internals import Job, Rule, Workflow
 _LOOK_AGAIN_SECONDS = 1
 _NEVER_PACKED_UNASKED = re.compile(r"gpu|gres|^checkpoint_", re.IGNORECASE)
 _NOT_FOUND = 127
+# Before `&&`, these are no condition.
+_PREPARATION = re.compile(r"\b(mkdir|cd|export|source|module|set|echo) [^;&|\n]*&&")
 
 
 @cache
@@ -51,7 +54,7 @@ class Selection:
         # The jobs of each pack that have not ended. They hold one place among --jobs.
         self._companions: dict[Job, set[Job]] = {}
         self._timer: threading.Timer | None = None
-        self._packed, self._pack_counts = Counter[str](), Counter[str]()
+        self.packed_unasked: set[str] = set()
         self._refused = Counter[str]()
 
     def steer(self, may_decide: Callable[[], bool]) -> None:
@@ -101,13 +104,7 @@ class Selection:
         self._refused[job.name] += is_doomed
         return is_doomed
 
-    def summary(self) -> Iterator[str]:
-        for name, count in self._packed.items():
-            packs = self._pack_counts[name]
-            yield printable(
-                f"Rule {name} is short, so {counted(count, 'job')} shared {packs:,}, which saved "
-                f"{counted(count - packs, 'submission')}. `pack=1` prevents that."
-            )
+    def refusals(self) -> Iterator[str]:
         for name, count in (+self._refused).items():
             yield printable(
                 f"Rule {name} fails whatever the job, so {counted(count, 'job')} were not queued."
@@ -123,16 +120,28 @@ class Selection:
             else:
                 by_rule[job.name].append(job)
         plans = {}
-        for name, jobs in by_rule.items():
-            jobs.sort(key=lambda job: (-job.priority, job.jobid))
-            allowed = self._allowed(name, jobs)
-            plans[name] = plan = self._plan(allowed) if allowed else Pack(1)
-            starts = range(0, len(allowed), plan.size)
-            packs |= {allowed[start]: allowed[start : start + plan.size] for start in starts}
+        for name, jobs in self._not_held_back(by_rule).items():
+            plans[name] = plan = self._plan(jobs)
+            starts = range(0, len(jobs), plan.size)
+            packs |= {jobs[start]: jobs[start : start + plan.size] for start in starts}
         chosen = [packs[first] for first in (usual(packs) if packs else ())]
         for pack in (pack for pack in chosen if pack[0].name in plans and not pack[0].is_group()):
             self._note_start(pack, plans[pack[0].name])
         return [job for pack in chosen for job in pack]
+
+    def _not_held_back(self, by_rule: dict[str, list[Job]]) -> dict[str, list[Job]]:
+        """Jobs that wait for their scouts must not lose their places to less urgent ones."""
+        allowed, least_priority = {}, -math.inf
+        for name, jobs in by_rule.items():
+            jobs.sort(key=lambda job: (-job.priority, job.jobid))
+            allowed[name] = self._allowed(name, jobs)
+            waiting = set(jobs).difference(allowed[name])
+            least_priority = max([least_priority, *(job.priority for job in waiting)])
+        urgent = {
+            name: [job for job in jobs if job.priority >= least_priority]
+            for name, jobs in allowed.items()
+        }
+        return {name: jobs for name, jobs in urgent.items() if jobs}
 
     def _note_start(self, pack: list[Job], plan: Pack) -> None:
         name, companions = pack[0].name, set(pack)
@@ -142,8 +151,7 @@ class Selection:
             self._companions |= dict.fromkeys(pack, companions)
         if len(pack) > 1 and plan.seconds:
             self._packs |= dict.fromkeys(pack, plan)
-            self._packed[name] += len(pack)
-            self._pack_counts[name] += 1
+            self.packed_unasked.add(name)
 
     def _frees_its_place(self, job: Job) -> bool:
         companions = self._companions.pop(job, {job})
@@ -220,9 +228,15 @@ def _fault_of_any_job(job: Job, outcome: Outcome) -> Hashable:
     lack = outcome.setup_fault
     if lack is None and outcome.exit_code == _NOT_FOUND:
         text = internals.rules.template(job.rule)[0]
-        # Only a program that the rule itself calls, with no condition, is called by every job.
         programs = hints.programs_not_found(hints.last_words(outcome))
-        words = re.split(r"[\s;|&()<>]+", text)
-        is_straight = not re.search(r"\b(if|case|while|until)\b|\|\|", text)
-        lack = next((one for one in programs if one in words and is_straight), None)
+        lack = next((program for program in programs if always_calls(text, program)), None)
     return lack and (internals.software.named_by(job), lack)
+
+
+def always_calls(command: str, program: str) -> bool:
+    """Whether the command names the program itself, and nothing before it can skip it."""
+    call = re.search(rf"(?<![^\s;|&()<>]){re.escape(program)}(?![^\s;|&()<>])", command)
+    if not call or re.search(r"\b(if|case|while|until)\b|\|\|", command):
+        return False
+    before = _PREPARATION.sub("", command[: call.start()])
+    return not re.search(r"\b(for|exit|xargs|find|parallel)\b|&&", before)

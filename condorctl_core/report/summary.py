@@ -16,7 +16,9 @@ _SETTINGS = {"memory": "mem_mb={}", "disk": "disk_mb={}"}
 _FLAGS = {"memory": "--memory {}MB", "disk": "--disk {}MB"}
 
 
-def closing_words(run_id: str, decisions: Iterable[str] = ()) -> str:
+def closing_words(
+    run_id: str, packed_unasked: Iterable[str] = (), notes: Iterable[str] = ()
+) -> str:
     """What to say at the end of a workflow. Nothing, if no job reached the queue."""
     with Journal() as journal:
         history = read_history(journal, run_id)
@@ -29,7 +31,8 @@ def closing_words(run_id: str, decisions: Iterable[str] = ()) -> str:
     ]
     if moved := traffic(history):
         lines.append(f"Files: {', '.join(f'{size} {what}' for what, size in moved.items())}.")
-    lines += decisions
+    lines += filter(None, (_savings(history, rule) for rule in packed_unasked))
+    lines += notes
     rules = rules_of(history)
     found = list(complaints(history, rules))
     lines += found[:_MOST_COMPLAINTS]
@@ -37,6 +40,18 @@ def closing_words(run_id: str, decisions: Iterable[str] = ()) -> str:
         lines.append(f"The report has {len(found) - _MOST_COMPLAINTS} more such remarks.")
     lines += filter(None, [packing_hint(rules)])
     return "\n  ".join([*lines, f"For a timeline and more: condorctl-core report {run_id}"])
+
+
+def _savings(history: History, rule: str) -> str:
+    jobs = (past for past in history.jobs if past.rule == rule)
+    sizes = [sum(not task.replaced_because for task in past.job.tasks) for past in jobs]
+    packs = [size for size in sizes if size > 1]
+    if not packs:
+        return ""
+    return (
+        f"Rule {printable(rule)} is short, so {counted(sum(packs), 'job')} shared {len(packs):,}, "
+        f"which saved {counted(sum(packs) - len(packs), 'submission')}. `pack=1` prevents that."
+    )
 
 
 def fates(history: History) -> Counter[Fate]:

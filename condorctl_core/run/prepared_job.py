@@ -75,18 +75,20 @@ def prepare_job(
     job_id: str | None = None,
     predecessor: Predecessor | None = None,
 ) -> PreparedJob:
-    """For one job that runs the given tasks. They agree in their request and image."""
+    """For one job that runs the given tasks. Their requests differ at most in size."""
     first = snapshots[0]
     manifest = write_manifest(snapshots, config, _UMASK)
     needs = {file.digest: file for snapshot in snapshots for file in snapshot.stored_files()}
     checkpoint = first.task.checkpoint
     least_disk, usual_disk = _disk_needs(snapshots, config)
-    asked = first.task.request
+    asked = [snapshot.task.request for snapshot in snapshots]
     request = replace(
-        asked,
-        memory_mb=max(asked.memory_mb or config.default_memory, attempt.memory_mb),
-        disk_mb=max(asked.disk_mb or usual_disk, least_disk, attempt.disk_mb),
-        runtime_seconds=_runtime(asked, len(snapshots)),
+        asked[0],
+        memory_mb=max(
+            attempt.memory_mb, *(one.memory_mb or config.default_memory for one in asked)
+        ),
+        disk_mb=max(least_disk, attempt.disk_mb, *(one.disk_mb or usual_disk for one in asked)),
+        runtime_seconds=_runtime(asked[0], len(snapshots)),
     )
     submission = Submission(
         id=job_id or new_id(),

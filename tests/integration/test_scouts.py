@@ -29,11 +29,13 @@ def most_at_a_time(project):
 
 
 def test_short_jobs_are_scouted_once_and_packed_within_the_limit(project):
-    project.write(fan(65))
+    project.write(fan(65, resources="mem_mb=lambda wildcards: 130 + int(wildcards.n)"))
     output = project.compare("--jobs", 6)
     assert len(project.ads()) <= 5 + 12 and most_at_a_time(project) <= 6
-    assert re.search(r"Rule short is short, so \d+ jobs shared \d+", output)
     before = len(project.ads())
+    assert re.search(
+        rf"Rule short is short, so \d+ jobs shared \d+, which saved {65 - before} ", output
+    )
     project.run("--jobs", 6, "--forceall")
     assert len(project.ads()) - before == 6, "the journal knows the rule"
 
@@ -66,6 +68,23 @@ def test_a_broken_rule_costs_only_its_scouts(project, flags):
     assert len(project.ads()) == (10 if flags else 5)
     assert output.count("Error in rule") == 1
     assert not flags or "so 55 jobs were not queued" in output
+
+
+@pytest.mark.slow
+def test_urgent_jobs_keep_their_places_while_they_wait_for_scouts(project):
+    project.write("""
+        rule all:
+            input: expand("urgent/{n}", n=range(12)), expand("other/{n}", n=range(8))
+        rule urgent:
+            output: touch("urgent/{n}")
+            priority: 9
+            shell: "sleep $((2 * {wildcards.n} % 10))"
+        rule other:
+            output: touch("other/{n}")
+            shell: "true"
+        """)
+    started = re.findall(r"(?m)^rule (\w+):", project.run("--jobs", 5))
+    assert started == 12 * ["urgent"] + 8 * ["other"]
 
 
 @pytest.mark.slow

@@ -4,14 +4,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condorctl_core import Request, Task
+from condorctl_core import Config, Request, Task
 from condorctl_core.files.snapshot import Snapshot, StoredFile
 from condorctl_core.model.records import Attempt
 from condorctl_core.model.scouts import Scouting, plan_pack
 from condorctl_core.run.machine.actions import ToPlan
+from condorctl_core.run.prepared_job import prepare_job
 from condorctl_core.run.prepared_task import PreparedTask
 from condorctl_core.run.workers.sending import packs
 from condorctl_core.units import MB
+from snakemake_executor_plugin_condorssh.selection import always_calls
 
 
 @pytest.mark.parametrize(
@@ -78,3 +80,33 @@ def test_a_pack_is_cut_where_its_inputs_grow_beyond_what_was_measured():
     tasks = [to_plan(*pair) for pair in enumerate([1, 1, 1, 1, 1, 300, 300, 900, 1])]
     numbers = [[task.number for task in pack] for pack in packs(tasks)]
     assert numbers == [[0, 1, 2, 3], [4, 5], [6], [7], [8]]
+
+
+def test_tasks_of_like_sizes_share_a_job_that_asks_for_the_largest():
+    def to_plan(number, memory_mb):
+        task = Task("rule", (), request=Request(pack=9, memory_mb=memory_mb, disk_mb=2 * memory_mb))
+        return ToPlan(number, PreparedTask(task, Snapshot(task, {}, {}, None), ""), Attempt(), None)
+
+    found = list(packs([to_plan(*pair) for pair in enumerate([600, 4000, 1000, 700, 1024])]))
+    assert [[task.number for task in pack] for pack in found] == [[0, 2, 3], [1], [4]]
+    snapshots = [task.prepared.snapshot for task in found[0]]
+    request = prepare_job(snapshots, Attempt(), Config(transport="local")).submission.request
+    assert (request.memory_mb, request.disk_mb) == (1000, 2000)
+
+
+@pytest.mark.parametrize(
+    ("command", "is_sure"),
+    [
+        ("tool {input} >{output}", True),
+        ("mkdir -p out && cd out && tool x", True),
+        ("cat x|tool && touch y", True),
+        ("[ {wildcards.n} -lt 5 ] && tool; touch {output}", False),
+        ("grep -q x {input} && exit; tool", False),
+        ("for file in {input}; do tool $file; done", False),
+        ("if test -s x; then tool; fi", False),
+        ("test -e x || tool", False),
+        ("bash tool.sh; {params.tool}", False),
+    ],
+)
+def test_only_a_program_that_every_job_calls_dooms_them_all(command, is_sure):
+    assert always_calls(command, "tool") is is_sure

@@ -3,17 +3,16 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from condorctl_core.condor import commands, expressions, submit
+from condorctl_core.condor import commands, expressions, policy, submit
 from condorctl_core.config import Config
 from condorctl_core.model import paths
-from condorctl_core.model.policy import DISK, MEMORY, ceiling
+from condorctl_core.model.policy import DISK, MEMORY, Resource
 from condorctl_core.run.dag.step import Step
 from condorctl_core.run.prepared_job import PreparedJob
 from condorctl_core.task import Request, Task
 
 # As in node.sh and packs.sh.
 _GIVE_UP, _SKIP = 2, 77
-_MOST_HOLDS = 10
 # A job takes its spool with it. One that was killed has its only checkpoint there, for node.sh.
 _UNTIL_RESCUED = "JobStatus == 3 && LastJobStatus == 5 && time() - EnteredCurrentStatus < 120"
 
@@ -32,10 +31,10 @@ def dag_text(
     pack_of = {member: pack for pack, members in packs.items() for member in members}
     for job, step in steps.items():
         name, retries = names[step.task], len(step.retries)
-        policy = f"{node_retries} {retries} {goes_on}"
+        rules = f"{node_retries} {retries} {goes_on}"
         yield from _node(name, job, step)
         yield f"SCRIPT PRE {name} {script} before {folder} {job} {pack_of.get(job, '')}".rstrip()
-        yield f"SCRIPT POST {name} {script} after {folder} {job} {policy} $RETURN $JOBID"
+        yield f"SCRIPT POST {name} {script} after {folder} {job} {rules} $RETURN $JOBID"
         yield f"RETRY {name} {retries + node_retries} UNLESS-EXIT {_GIVE_UP}"
         yield from (f"PARENT {names[parent]} CHILD {name}" for parent in step.parents())
     for pack, jobs in packs.items():
@@ -43,8 +42,8 @@ def dag_text(
         name = _node_name(pack, members[0])
         yield from _node(name, pack, members[0])
         yield f"SCRIPT PRE {name} {script} before_pack {folder} {pack}"
-        policy = f"{node_retries} {goes_on}"
-        yield f"SCRIPT POST {name} {script} after_pack {folder} {pack} {policy} $RETURN"
+        rules = f"{node_retries} {goes_on}"
+        yield f"SCRIPT POST {name} {script} after_pack {folder} {pack} {rules} $RETURN"
         parents = dict.fromkeys(parent for member in members for parent in member.parents())
         yield from (f"PARENT {names[parent]} CHILD {name}" for parent in parents)
         yield from (f"PARENT {name} CHILD {names[member.task]}" for member in members)
@@ -74,7 +73,8 @@ def node_text(prepared: PreparedJob, asked: Request, config: Config, run_id: str
     )
     # DAGMan keeps the claim itself.
     own.pop("keep_claim_idle", None)
-    own |= _growth(prepared, asked, config) | _after_a_hold(own, asked, config)
+    own |= policy.retries(own, _first_requests(prepared, asked), asked, config)
+    own["periodic_remove"] = _removal(own)
     if job.checkpoint_exit_code:
         own.setdefault("leave_in_queue", _UNTIL_RESCUED)
     return "".join(f"{name} = {value}\n" for name, value in own.items()) + "queue\n"
@@ -88,34 +88,21 @@ def manager_commands(job_id: str, config: Config, run_id: str) -> list[str]:
     return [f"{name} = {value}" for name, value in own.items()]
 
 
-def _growth(prepared: PreparedJob, asked: Request, config: Config) -> dict[str, str]:
-    """Requests that count the inputs from earlier jobs, and double after a hold for their lack."""
+def _first_requests(prepared: PreparedJob, asked: Request) -> dict[Resource, str]:
+    """They count the inputs from earlier jobs."""
     granted = prepared.submission.request
     assert granted.memory_mb and granted.disk_mb
     disk = f"max({{{1024 * granted.disk_mb}, {1024 * prepared.least_disk_mb} + $(made_kb)}})"
     if not asked.disk_mb:
         disk = f"{1024 * granted.disk_mb} + 2 * $(made_kb)"
-    firsts = {MEMORY: str(granted.memory_mb), DISK: disk}
-    limits = {resource: ceiling(resource, asked, config) for resource in firsts}
-    return {
-        f"request_{resource.name}": expressions.request(resource, first, limits[resource])
-        for resource, first in firsts.items()
-        if limits[resource]
-    }
+    return {MEMORY: str(granted.memory_mb), DISK: disk}
 
 
-def _after_a_hold(own: Mapping[str, str], asked: Request, config: Config) -> dict[str, str]:
-    """A held job would stall the DAG for ever, so it is released or removed."""
-    chances = [expressions.may_grow(one, ceiling(one, asked, config)) for one in (MEMORY, DISK)]
-    chances.append(f"{expressions.is_held_for_a_fault()} && NumHolds <= {config.node_retries}")
-    release = f"NumHolds <= {_MOST_HOLDS} && ({' || '.join(chances)})"
-    if users := own.get("periodic_release"):
-        release = f"({users}) =?= true || {release}"
+def _removal(own: Mapping[str, str]) -> str:
+    """A held job would stall the DAG for ever, so it is removed unless it is released."""
+    release = own["periodic_release"]
     is_stuck = f"JobStatus == 5 && !{expressions.is_held_by_user()} && ({release}) =!= true"
-    return {
-        "periodic_release": release,
-        "periodic_remove": f"({own['periodic_remove']}) =?= true || {is_stuck}",
-    }
+    return f"({own['periodic_remove']}) =?= true || {is_stuck}"
 
 
 def _node_name(job: str, step: Step) -> str:

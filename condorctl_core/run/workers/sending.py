@@ -23,7 +23,7 @@ from condorctl_core.run.machine.messages import (
 from condorctl_core.run.prepared_job import PreparedJob, prepare_job
 from condorctl_core.run.staging import new_job, stage, upload
 from condorctl_core.run.store_limit import StoreLimit
-from condorctl_core.task import MOST_PACK_BYTES
+from condorctl_core.task import MOST_PACK_BYTES, Request
 from condorctl_core.units import MB
 
 # Jobs are submitted whenever this much has been uploaded, so that they run during the rest.
@@ -32,7 +32,7 @@ _SPREAD = 4
 
 
 def packs(tasks: Sequence[ToPlan]) -> Iterator[list[ToPlan]]:
-    """The tasks of each job. Only those of one name, request and image share one."""
+    """The tasks of each job. Only those of one name and image, and like requests, share one."""
     filling: dict[object, list[ToPlan]] = {}
     filled_bytes: dict[object, int] = {}
     for one in tasks:
@@ -42,7 +42,7 @@ def packs(tasks: Sequence[ToPlan]) -> Iterator[list[ToPlan]]:
         if size <= 1 or task.checkpoint or one.predecessor or one.attempt.is_alone:
             yield [one]
             continue
-        kind = task.name, request_fingerprint(task.request), size, image, one.attempt
+        kind = task.name, _kind_of(task.request), size, image, one.attempt
         # The tasks that were measured may have had far smaller inputs.
         own_bytes = one.prepared.snapshot.input_bytes if task.request.pack_seconds else 0
         if kind in filling and filled_bytes[kind] + own_bytes > MOST_PACK_BYTES:
@@ -52,6 +52,13 @@ def packs(tasks: Sequence[ToPlan]) -> Iterator[list[ToPlan]]:
         if len(filling[kind]) == size:
             yield filling.pop(kind)
     yield from filling.values()
+
+
+def _kind_of(request: Request) -> str:
+    """Rules often work out memory and disk from each job's input. Those within a factor of two
+    count as alike, and their job asks for the largest."""
+    memory, disk = ((size or 0).bit_length() for size in (request.memory_mb, request.disk_mb))
+    return request_fingerprint(replace(request, memory_mb=memory, disk_mb=disk))
 
 
 class Sending:

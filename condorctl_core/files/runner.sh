@@ -21,10 +21,17 @@ else
   exit 127
 fi
 
+# HTCondor starts us with SIGPIPE ignored, so `yes | head` would not end as it does elsewhere.
+# bash cannot undo that, and GNU env can.
+if [[ ! ${_has_restarted-} ]]; then
+  export PATH=${PATH%:.}:/usr/local/bin:/usr/bin:/bin LANG=${LANG:-C.UTF-8}
+  ! env --default-signal=PIPE --version &>/dev/null || exec env --default-signal=PIPE _has_restarted=1 "$BASH" "$0" "$@"
+fi
+unset _has_restarted
+
 # Names are bytes. In a UTF-8 locale, bash misreads those that are not valid text.
 _locale=${LC_ALL-}
 export LC_ALL=C
-export PATH=${PATH%:.}:/usr/local/bin:/usr/bin:/bin LANG=${LANG:-C.UTF-8}
 shopt -s nullglob dotglob
 _scratch=$PWD _job_status=0 _stopped='' _groups=() _checkpoint_paths=() _is_packed='' _is_in_dag='' _is_over='' _swept=0 _sent=0
 _files=() _file_paths=() _file_results=() _file_digests=() _endings=()
@@ -210,7 +217,7 @@ execute() {
     set +m
     disown
     note_usage start >>"$_usage"
-    "${_launcher[@]}" "$_shell" "$_private/$_command"
+    "$_shell" "$_private/$_command"
     _status=$?
     note_usage end >>"$_usage"
     kill -KILL -- "-$_sampler" 2>/dev/null
@@ -470,11 +477,18 @@ list_folders() {
 
 link_or_copy() { ln "$1" "$2" 2>/dev/null || cp "$1" "$2"; }
 
-# bundle FILE DIGEST. HTCondor moves one archive much faster than many small files.
+# copy_short_text FROM TO SIZE: without a fork. Fails for what bash cannot hold, such as a zero byte.
+copy_short_text() {
+  local _text
+  (($3 <= 4096)) && ! IFS= read -rd '' _text <"$1" && ((${#_text} == $3)) && write_text "$2" "$_text"
+}
+
+# bundle FILE DIGEST SIZE. HTCondor moves one archive much faster than many small files.
 bundle() {
   [[ -d bundled ]] || mkdir bundled || return
   _stored[$2]=1
-  link_or_copy "$1" "bundled/$2" && echo "$2" >>bundled/list
+  copy_short_text "$1" "bundled/$2" "$3" || link_or_copy "$1" "bundled/$2" || return
+  echo "$2" >>bundled/list
 }
 
 # send_back FILE DIGEST. The access point may have AFS, where a folder holds only so many names.
@@ -509,7 +523,7 @@ list_files() {
     record file "${_fact[0]}:$_size:${_fact[2]}${_fact[4]:8}:$_digest" "${_file_paths[_listed]}"
     [[ ! ${_stored[$_digest]-} ]] || continue
     if ((${#_files[@]} > 8 && _size < _small)); then
-      bundle "$_file" "$_digest"
+      bundle "$_file" "$_digest" "$_size"
     else
       send_back "$_file" "$_digest"
     fi || return
@@ -654,10 +668,6 @@ receive() {
   in_chunks verify "$@"
 }
 
-# HTCondor starts us with SIGPIPE ignored, so `yes | head` would not end as it does elsewhere.
-# bash cannot undo that, and GNU env can.
-_launcher=()
-if env --default-signal=PIPE --version &>/dev/null; then hash env && _launcher=("${BASH_CMDS[env]}" --default-signal=PIPE); fi
 _tools=$PATH _damaged=()
 declare -A _stored=()
 trap stop_job TERM

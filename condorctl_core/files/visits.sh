@@ -64,8 +64,8 @@ start_shell() {
   [[ /dev/stdin -ef /dev/fd/9 ]] || _input=$(readlink "/proc/$BASHPID/fd/0")
   export CONDORSSH_COMMAND=$_private/$_command
   if [[ -e $_scratch/visit ]]; then PATH=$_tools write_again "$1" "$_input" && PATH=$_private/bin:$PATH; fi
-  [[ ! $_wish ]] || exec "${_launcher[@]}" "$BASH" -c "$_wish" <&9 9<&-
-  PROMPT_COMMAND='' PS1='(job) \h:\W\$ ' exec "${_launcher[@]}" "$BASH" --noprofile --norc "${_prompting[@]}" <&9 9<&-
+  [[ ! $_wish ]] || exec "$BASH" -c "$_wish" <&9 9<&-
+  PROMPT_COMMAND='' PS1='(job) \h:\W\$ ' exec "$BASH" --noprofile --norc "${_prompting[@]}" <&9 9<&-
 }
 
 # write_again SHELL INPUT. As before a job, the outputs go first.

@@ -3,6 +3,7 @@
 import logging
 import shutil
 import tarfile
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -85,12 +86,12 @@ class Admission:
 
 def admission(results: Iterable[tuple[str, Result]]) -> Admission:
     """For each (job id, result)."""
-    requests, jobs = [], set()
+    made = defaultdict[str, set[str]](set)
     for job, result in results:
-        digests = {file.digest for file in result.stored_files()}
-        requests += in_chunks("job_pin", digests, job)
-        jobs |= {job} if digests else set()
-    return Admission(jobs, [*requests, *in_chunks("job_admit_outputs", jobs)])
+        for file in result.stored_files():
+            made[job].add(file.digest)
+    pins = (pin for job, digests in made.items() for pin in in_chunks("job_pin", digests, job))
+    return Admission(set(made), [*pins, *in_chunks("job_admit_outputs", made)])
 
 
 def download(

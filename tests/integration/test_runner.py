@@ -147,6 +147,18 @@ def test_many_small_outputs_come_back_as_one_valid_archive(tmp_path):
     assert found == {hashlib.sha256(b" " * size).hexdigest(): b" " * size for size in sizes}
 
 
+def test_small_outputs_keep_every_byte_in_the_archive(tmp_path):
+    contents = [b"a%cb\\ %%s\n\n" % byte for byte in range(256)] + [b"\0", b"end\0", b"-n"]
+    escaped = ("".join(f"\\x{byte:02x}" for byte in content) for content in contents)
+    lines = (f"printf %b '{text}' >out/{number}" for number, text in enumerate(escaped))
+    command = Command("\n".join(["mkdir out", *lines]))
+    lay_out(Task("many", ((command,),), outputs=(Output("work/out"),)), tmp_path / "scratch")
+    run_runner(tmp_path / "scratch")
+    subprocess.run(["tar", "-xf", "../bundle.tar"], cwd=tmp_path / "scratch/out/files", check=True)
+    found = {file.name: file.read_bytes() for file in (tmp_path / "scratch/out/files").iterdir()}
+    assert found == {hashlib.sha256(content).hexdigest(): content for content in contents}
+
+
 @given(data=st.binary(), size=st.integers(0, 2**33 - 1))
 def test_the_quick_tar_header_is_the_librarys(data, size):
     digest = hashlib.sha256(data).hexdigest()

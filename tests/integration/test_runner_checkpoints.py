@@ -42,7 +42,8 @@ class JobFolder:
 
     def stop(self, script, code):
         scratch = self.start(script, code, ["state"])
-        with subprocess.Popen(["bash", "-c", runner_script()], cwd=scratch) as runner:
+        (file := scratch.with_suffix(".sh")).write_text(runner_script())
+        with subprocess.Popen(["bash", file], cwd=scratch) as runner:
             wait_for((scratch / "tree0/work/up").exists)
             runner.send_signal(signal.SIGTERM)
         shutil.copytree(scratch / "checkpoints", self.kept, dirs_exist_ok=True)

@@ -1,4 +1,9 @@
-"""Keeps the `condorssh://` files of the pool's jobs from passing through the laptop."""
+"""Keeps the `condorssh://` files of the pool's jobs from passing through the laptop.
+
+Snakemake fetches every storage input, and waits for every output on the laptop, unless the file has
+`retrieve=False`. That flag would also put a URL into the command. So our files have it only for the
+moments in which Snakemake fetches a pool job's inputs and records its end.
+"""
 
 import os
 import stat

@@ -1,4 +1,8 @@
-"""Holds a rule's jobs back until its scouts have reported, and lets a pack count as one job."""
+"""Holds a rule's jobs back until its scouts have reported, and lets a pack count as one job.
+
+It wraps Snakemake's choice of ready jobs, so a job that is held back has not started, and its old
+outputs are untouched. Snakemake is shown one job of each pack, which holds its place in `--jobs`.
+"""
 
 import math
 import re

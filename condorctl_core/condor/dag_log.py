@@ -1,4 +1,8 @@
-"""The state of a DAG's nodes, as the events of their jobs and of dag/node.sh tell it."""
+"""The state of a DAG's nodes, as the events of their jobs and of dag/node.sh tell it.
+
+Silence proves nothing. A job counts as not run only if the log is whole and every job in it has a
+name. Otherwise the queue and the history are asked, and last the job's own result.
+"""
 
 import re
 from collections.abc import Sequence

@@ -2,6 +2,8 @@
 
 The key covers most of that. Its recipe is a stored format, so the rest lies beside it in the
 task's record.
+
+A record without that is adopted only if the files' times show no change.
 """
 
 import math

@@ -1,4 +1,9 @@
-"""What a job keeps in its folder, so that it can be submitted again."""
+"""What a job keeps in its folder, so that it can be submitted again.
+
+A visit is queued from it too, so the very lines that set up the command set up the user's shell.
+`condor_submit -interactive` would replace the runner. The visit's terminal is made on the node
+only, and keys travel in one session, so that all transports serve.
+"""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,13 @@
-"""Gets a task's checkpoint from one of its jobs to the next; files/remains.sh is the other side."""
+"""Gets a task's checkpoint from one of its jobs to the next; files/remains.sh is the other side.
+
+A checkpoint lies in its job's folder, which is among the job's inputs and outputs. So it comes back
+with any orderly stop, and goes out with the next start. The task's next job gets a link to it.
+
+HTCondor's own checkpoints go to its spool, and vanish with the job. So they are copied out before
+we remove a job, or by a DAG's POST script. Requeueing at each save would avoid the spool, but cost
+the node and all transfers each time. `condor_chirp` could send them while the job runs, but gives
+the node access to the user's files on the access point.
+"""
 
 import logging
 from collections.abc import Iterable, Sequence

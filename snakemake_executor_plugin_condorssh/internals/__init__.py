@@ -2,6 +2,9 @@
 
 The rest of the plugin uses only the executor interface, what Snakemake documents for Snakefiles,
 and this package. Each function says which names it `needs`, and for which feature.
+
+If a version lacks one, a speed-up is skipped, and another feature refuses only the workflows that
+use it. Nothing is patched under another executor, unless our storage is in use.
 """
 
 from snakemake_executor_plugin_condorssh.internals import (

@@ -1,4 +1,7 @@
-"""Finds the undeclared files that a job left the last time that it ran, here or on the pool."""
+"""Finds the undeclared files that a job left the last time that it ran, here or on the pool.
+
+A rerun gets them as real files, so that appending and deleting show.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,7 @@
-"""What the tasks of one name have needed, for those that come later and for later runs."""
+"""What the tasks of one name have needed, for those that come later and for later runs.
+
+The record is apart from the runs, so `clean` does not make a rule unknown.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace

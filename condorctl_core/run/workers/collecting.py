@@ -1,8 +1,4 @@
-"""Fetches the results of jobs that are over, and puts their files in place.
-
-While jobs wait for a slot, a later fetch leaves no slot empty. So the collector then rests for up
-to 3 s, which makes its batches larger.
-"""
+"""Fetches the results of jobs that are over, and puts their files in place."""
 
 import errno
 import os

@@ -24,9 +24,11 @@ from condorctl_core.errors import TaskError
 from condorctl_core.files.snapshot import check_task
 from condorctl_core.folders import cache_folder
 from condorctl_core.functions.dispatching import CallFuture, Dispatcher
+from condorctl_core.functions.freezing import Freezer
 from condorctl_core.functions.packing import Packer, Parcel
 from condorctl_core.functions.results import Receiver
 from condorctl_core.functions.tasks import Call, Layout, TaskMaker
+from condorctl_core.functions.unsent import Unsent
 from condorctl_core.jobs.description import Description, tasks_for
 from condorctl_core.jobs.resources import Resources, variables
 from condorctl_core.pool_files import lending
@@ -68,6 +70,7 @@ class CondorExecutor(Executor):
     gpu_capability, platform, no_auto_target, requirements, rank, notify and settings. So are
     `inputs`, `outputs`, `env`, `conda`, `container` and `job_name`. No more than `max_workers` jobs
     are in the queue at a time. `pack` calls share a job; without it, their time decides that.
+    A call fails if it looks for a file of yours that is in neither `inputs` nor `leave_out`.
 
     Results are unpickled, so this trusts the pool's nodes.
     """
@@ -79,6 +82,7 @@ class CondorExecutor(Executor):
         config: Config | _Name | None = None,
         inputs: _Name | Iterable[_Name] = (),
         outputs: _Name | Iterable[_Name] = (),
+        leave_out: _Name | Iterable[_Name] = (),
         env: str | Iterable[str] | Mapping[str, object] = (),
         conda: _Name | None = None,
         container: _Name | None = None,
@@ -117,14 +121,15 @@ class CondorExecutor(Executor):
 
         self._job_name = job_name
         self._layout = partial(Layout, folder, template.inputs, config)
-        self._maker = TaskMaker(template, config, software)
         self._lock = threading.RLock()
         self._is_shut_down = False
         self._numbers = itertools.count()
         self._labels: dict[str, Iterator[int]] = {}
         self._scratch = cache_folder() / "runs" / "calls" / self._run.id
         self._packer = Packer(self._scratch / "pieces")
-        receiver = Receiver(self._packer, folder / _REPLACED / self._run.id[:8])
+        self._maker = TaskMaker(template, config, software, Freezer(self._scratch / "pieces"))
+        unsent = Unsent(folder, _texts(leave_out))
+        receiver = Receiver(self._packer, unsent, folder / _REPLACED / self._run.id[:8])
         self._dispatcher = Dispatcher(self._run, receiver, config.scouts and not pack, max_workers)
         _unfinished.add(self)
         self._dispatcher.start(self._tidy)
@@ -221,8 +226,10 @@ class CondorExecutor(Executor):
                 _sendable(function.parcel),
                 _sendable(self._packed(values, layout, name)),
             )
-            folder = self._scratch / str(number)
-            call = Call(name, label, parcel, arguments, layout, folder, function.takes_chunks)
+            folder, files = self._scratch / str(number), self._maker.frozen_inputs()
+            call = Call(
+                name, label, parcel, arguments, layout, folder, files, function.takes_chunks
+            )
             task = replace(self._maker.task(call), version=function.version)
         except TaskError as error:
             failed = CallFuture()

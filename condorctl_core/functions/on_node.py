@@ -8,6 +8,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import functools
+import genericpath
 import glob
 import io
 import json
@@ -27,13 +28,17 @@ import cloudpickle
 
 # Beside this file on the node.
 ORDER, RESULT, PIECE = "order.json", "result", "piece-"
+# In the working folder, for what a call has written outside it.
+ELSEWHERE = "elsewhere"
 
 CACHED_FUNCTION = type(functools.lru_cache(len))
 _PROTOCOL = 5
-_SEARCHES = {
-    *("open", "os.listdir", "os.scandir", "glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob")
-}
-_MOST_SEARCHES = 200
+# The later event has `root_dir` too.
+_GLOB = "glob.glob/2" if sys.version_info >= (3, 10) else "glob.glob"
+_SEARCHES = {"open", "os.listdir", "os.scandir", _GLOB, "pathlib.Path.glob", "pathlib.Path.rglob"}
+_MOST_SEARCHES = 10_000
+# `inspect` looks for the laptop's script, and imports for what they have compiled.
+_CODE = (".py", ".pyc")
 
 
 class Places:
@@ -151,35 +156,78 @@ _HELPERS = {
 
 
 class _Searches:
-    """What a call has looked for in its folder. Finding nothing need not raise an exception."""
+    """What a call has looked for. Finding nothing need not raise an exception."""
 
     def __init__(self) -> None:
-        self._folder = os.getcwd()
         self._patterns: set[str] = set()
 
-    def note(self, event: str, arguments: tuple[Any, ...]) -> None:
-        """An audit hook."""
-        if event not in _SEARCHES or len(self._patterns) >= _MOST_SEARCHES:
+    def watch(self) -> None:
+        sys.addaudithook(self._note_event)
+        # These have no event. Pickle takes the path functions from `genericpath`.
+        for name in ("exists", "isfile", "isdir"):
+            noting = self._noting(getattr(os.path, name))
+            setattr(os.path, name, noting)
+            setattr(genericpath, name, noting)
+        for name in ("exists", "is_file", "is_dir"):
+            setattr(Path, name, self._noting(getattr(Path, name)))
+
+    def in_vain(self, spellings: dict[str, str]) -> list[str]:
+        """As patterns for the laptop. `spellings` has its names for folders of the node."""
+        patterns = []
+        for pattern in sorted(self._patterns):
+            if next(glob.iglob(pattern, recursive=True), None):
+                continue
+            top = next((one for one in spellings if pattern.startswith(f"{one}/")), None)
+            patterns.append(spellings[top] + pattern[len(top) + 1 :] if top else pattern)
+        return patterns
+
+    def _noting(self, test: Any) -> Any:
+        @functools.wraps(test)
+        def noting(*arguments: Any, **keywords: Any) -> Any:
+            answer = test(*arguments, **keywords)
+            if arguments and not answer:
+                self._note(arguments[0])
+            return answer
+
+        return noting
+
+    def _note_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in _SEARCHES or (event == "open" and arguments[2] & os.O_CREAT):
             return
+        if event == _GLOB:
+            self._note((arguments[2:] and arguments[2]) or ".", arguments[0])
+        elif event.startswith("pathlib"):
+            self._note(arguments[0], "**" if event.endswith("rglob") else ".", arguments[1])
+        else:
+            self._note(arguments[0])
+
+    def _note(self, path: Any, *below: Any) -> None:
         with contextlib.suppress(TypeError, ValueError, OSError):
-            path = os.path.relpath(os.fsdecode(arguments[0]), self._folder)
-            if path.startswith("../../") or "__pycache__" in path:
-                return
-            if event == "glob.glob":
-                self._patterns.add(path)
-            elif event.startswith("pathlib"):
-                anywhere = "**" if event.endswith("rglob") else ""
-                self._patterns.add(os.path.join(glob.escape(path), anywhere, arguments[1]))
-            elif not os.path.exists(arguments[0]):
-                self._patterns.add(glob.escape(path))
-
-    def in_vain(self) -> list[str]:
-        """Patterns that start at the folder."""
-        return [one for one in sorted(self._patterns) if not first_match(self._folder, one)]
+            path = os.path.abspath(os.fsdecode(path))
+            is_open = below or not (path.endswith(_CODE) or os.path.lexists(path))
+            if is_open and "__pycache__" not in path and len(self._patterns) < _MOST_SEARCHES:
+                pattern = os.path.join(glob.escape(path), *map(os.fsdecode, below))
+                self._patterns.add(os.path.normpath(pattern))
 
 
-def first_match(folder: str, pattern: str) -> str | None:
-    return next(glob.iglob(os.path.join(glob.escape(folder), pattern), recursive=True), None)
+def _files_beside(workdir: Path, ours: Path) -> set[Path]:
+    """Hidden folders, such as the one for temporary files, do not count."""
+    files = set()
+    for folder, folders, names in os.walk(workdir.parent):
+        own = (name for name in folders if not name.startswith((".", "__pycache__")))
+        folders[:] = [name for name in own if Path(folder, name) not in (workdir, ours)]
+        files |= {Path(folder, name) for name in names}
+    return files
+
+
+def _rescue(files: set[Path], workdir: Path) -> list[str]:
+    """Only what is in the working folder goes back."""
+    names = sorted(os.path.relpath(file, workdir.parent) for file in files)
+    for name in names:
+        place = workdir / ELSEWHERE / name
+        place.parent.mkdir(parents=True, exist_ok=True)
+        (workdir.parent / name).replace(place)
+    return names
 
 
 def _load(pieces: list[str], folder: Path, places: Places) -> list[Any]:
@@ -237,18 +285,23 @@ def main() -> int:
     # It gets the globals of the laptop's script, so that pickle finds them by name.
     sys.modules["__main__"] = types.ModuleType("__main__")
 
-    searches = _Searches()
-    sys.addaudithook(searches.note)
+    workdir, searches = Path.cwd(), _Searches()
+    # Of two that hold a path, the inner one comes first.
+    spellings = {workdir: "", workdir.parent / order["laptop"]: "/", workdir.parent: "../"}
+    spellings[Path.home()] = "~/"
+    given = _files_beside(workdir, folder.resolve())
+    searches.watch()
     ending, value, classes = _call(order, folder, places)
-    if ending == "returned":
-        report: dict[str, Any] = {"ending": ending, "not found": searches.in_vain()}
-    else:
-        report = _report(ending, value)
+    traces = {
+        "not found": searches.in_vain({glob.escape(str(top)): to for top, to in spellings.items()}),
+        "rescued": _rescue(_files_beside(workdir, folder.resolve()) - given, workdir),
+    }
+    report = {"ending": ending} if ending == "returned" else _report(ending, value)
     try:
-        _write(folder / RESULT, report, value, places, classes)
+        _write(folder / RESULT, {**report, **traces}, value, places, classes)
     except Exception as error:  # noqa: BLE001 - handed on to the laptop
         report = _report("unsendable", error) if ending == "returned" else report
-        _write(folder / RESULT, report, None, places, {})
+        _write(folder / RESULT, {**report, **traces}, None, places, {})
     with contextlib.suppress(OSError, ValueError):
         sys.stderr.write(report.get("traceback", ""))
     return int(report["ending"] != "returned")

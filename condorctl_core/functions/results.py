@@ -4,19 +4,22 @@ import filecmp
 import json
 import logging
 import os
+import reprlib
 import shutil
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from condorctl_core.errors import TaskError
-from condorctl_core.functions import on_node
+from condorctl_core.functions import on_node, unsent
+from condorctl_core.functions.freezing import first_changed
 from condorctl_core.functions.packing import Packer
 from condorctl_core.functions.tasks import WRITTEN, Call
 from condorctl_core.jobs.description import WORKDIR
 from condorctl_core.outcome import Outcome
-from condorctl_core.text import printable
+from condorctl_core.text import printable, some_of
 
 _PROBLEMS = {
     "no function": "could not be loaded{where}: {summary}",
@@ -48,11 +51,11 @@ class Received(NamedTuple):
 class Receiver:
     """`replaced` is the folder for the files that those of a call take the place of."""
 
-    def __init__(self, packer: Packer, replaced: Path) -> None:
+    def __init__(self, packer: Packer, missing: unsent.Unsent, replaced: Path) -> None:
+        self._unsent = missing
         self._packer = packer
         self._replaced = replaced
-        self._has_replaced = False
-        self._warned_of_unsent: set[str] = set()
+        self._warned_of: set[str] = set()
 
     def receive(self, call: Call, outcome: Outcome) -> Received:
         """The call's folder stays only if something in it could not be delivered."""
@@ -63,6 +66,8 @@ class Receiver:
             report = json.loads(stream.readline())
         _echo(outcome.stdout, sys.stdout)
         _echo(outcome.stderr, sys.stderr, without=report.get("traceback", ""))
+        lacked = self._first_lacked(call, title, report.get("not found", ()))
+        self._point_out_files(call, title, report.get("rescued", ()))
         if not report:
             early = f"{title} ended its process, and returned nothing."
             fault = outcome.setup_fault and f"their {outcome.setup_fault} could not be set up."
@@ -70,24 +75,39 @@ class Receiver:
                 None, TaskError(outcome.message if outcome.failure else early), fault
             )
         elif report["ending"] == "returned":
-            self._point_out_unsent(call, title, report["not found"])
             received = self._value(call, title)
+            if lacked and not received.error:
+                received = _doubted(received.value, title, lacked)
         else:
-            received = self._exception(call, outcome, report)
+            received = self._exception(call, outcome, report, lacked)
         with suppress(OSError):
             call.folder.rmdir()
         return received
 
-    def _point_out_unsent(self, call: Call, title: str, patterns: list[str]) -> None:
-        folder = str(call.layout.origin(WORKDIR))
-        found = filter(None, (on_node.first_match(folder, pattern) for pattern in patterns))
-        if call.name not in self._warned_of_unsent and (file := next(found, None)):
-            self._warned_of_unsent.add(call.name)
-            _log.warning(
-                "%s looked for %s, which exists here but was not sent, so its result may be wrong. "
-                "Add that to the executor's `inputs`.",
-                *(title, printable(os.path.relpath(file, folder))),
+    def _warn_once(self, topic: str, text: str) -> None:
+        if topic not in self._warned_of:
+            self._warned_of.add(topic)
+            _log.warning("%s", printable(text))
+
+    def _first_lacked(self, call: Call, title: str, patterns: Iterable[str]) -> str | None:
+        """Many libraries look for hidden files, such as `.git`, and can do without."""
+        for name in self._unsent.names(patterns, call.submitted):
+            if not unsent.is_hidden(name):
+                return name
+            self._warn_once(name, f"{title} looked for a hidden file. {unsent.advice(name)}")
+        return None
+
+    def _point_out_files(self, call: Call, title: str, rescued: Iterable[str]) -> None:
+        if file := first_changed(call.files.watched):
+            self._warn_once(
+                "changed",
+                f"{file} has changed since {title} was submitted. That input is too large to copy, "
+                "so the call may have got either version. Give each version a name of its own.",
             )
+        names = (f"{on_node.ELSEWHERE}/{name}" for name in rescued)
+        if arrived := [name for name in names if call.layout.origin(f"{WORKDIR}/{name}").exists()]:
+            text = f"{title} wrote outside its folder. Those files are here as {some_of(arrived)}."
+            self._warn_once("rescued", text)
 
     def _load(self, call: Call) -> Any:
         with (call.folder / on_node.RESULT).open("rb") as stream:
@@ -108,7 +128,9 @@ class Receiver:
         file.unlink()
         return Received(value)
 
-    def _exception(self, call: Call, outcome: Outcome, report: dict[str, str]) -> Received:
+    def _exception(
+        self, call: Call, outcome: Outcome, report: dict[str, str], lacked: str | None
+    ) -> Received:
         ending, title = report["ending"], outcome.task.title
         where = f" on {outcome.node} (job {outcome.job_id})"
         error = original = None
@@ -125,7 +147,7 @@ class Receiver:
         # An exception that is a frozen dataclass takes neither.
         with suppress(AttributeError):
             error.__cause__ = RemoteTracebackError(printable(f"{title}{where}:\n{remote}"))
-            if advice := _advice(original):
+            if advice := _advice(original, lacked):
                 error.add_note(printable(advice))
         fault = printable(report["summary"]) if ending == "no function" else None
         return Received(None, error, fault)
@@ -162,13 +184,21 @@ class Receiver:
     def _keep(self, file: Path, name: Path, title: str) -> None:
         (self._replaced / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.move(file, self._replaced / name)
-        if not self._has_replaced:
-            self._has_replaced = True
-            _log.warning(
-                "%s has replaced %s. Calls cannot add to one file, so give each a file of its own. "
-                "All files that are replaced are kept in %s.",
-                *(title, printable(str(file)), printable(str(self._replaced))),
-            )
+        self._warn_once(
+            "replaced",
+            f"{title} has replaced {file}. Calls cannot add to one file, so give each a file of "
+            f"its own. All files that are replaced are kept in {self._replaced}.",
+        )
+
+
+def _doubted(value: object, title: str, lacked: str) -> Received:
+    error = unsent.UnsentFileError(
+        f"{title} looked for a file and went on without it, so its result may be wrong. "
+        f"{unsent.advice(lacked)} If the function can do without, add it to `leave_out`.\n"
+        f"It returned {printable(reprlib.repr(value))}, which is this exception's `value`."
+    )
+    error.value = value
+    return Received(None, error, unsent.advice(lacked))
 
 
 def _is_same(new: Path, old: Path) -> bool:
@@ -187,7 +217,7 @@ def _echo(file: Path | None, stream: TextIO | None, without: str = "") -> None:
             stream.flush()
 
 
-def _advice(error: object) -> str | None:
+def _advice(error: object, lacked: str | None) -> str | None:
     if isinstance(error, ModuleNotFoundError):
         return (
             f"If it is installed here, put `import {error.name}` into the function, and it travels "
@@ -195,9 +225,9 @@ def _advice(error: object) -> str | None:
         )
     name = error.filename if isinstance(error, FileNotFoundError) else None
     if not isinstance(name, str | Path):
-        return None
+        return lacked and unsent.advice(lacked)
     if os.path.exists(name):
-        return f"{name} exists here. Add it to the executor's `inputs`."
+        return unsent.advice(lacked or str(name))
     if os.path.isdir(folder := os.path.dirname(name)) and not os.path.samefile(folder, "."):
         return f"The folder {folder} exists here. To write into it, let the function make it first."
     return None

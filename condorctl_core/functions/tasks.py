@@ -6,9 +6,9 @@ import posixpath
 import shlex
 import site
 import sys
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import cloudpickle
@@ -16,6 +16,7 @@ import cloudpickle
 from condorctl_core.config import Config
 from condorctl_core.files.snapshot import is_inside
 from condorctl_core.functions import on_node
+from condorctl_core.functions.freezing import Freezer, Frozen, Stamps, first_changed, stamps
 from condorctl_core.functions.on_node import Places
 from condorctl_core.functions.packing import Parcel
 from condorctl_core.jobs import provision
@@ -52,9 +53,10 @@ class Layout:
         self.import_folders = _import_folders()
         places = {own: self.place(own) for own in (folder, *self.import_folders)}
         self.links: dict[str, Source] = {}
+        self.outside: dict[Path, str] = {}
         for place, source in inputs.items():
             if isinstance(source, LaptopFile) and not source.path.is_relative_to(folder):
-                places[source.path] = place
+                places[source.path] = self.outside[source.path] = place
                 # So that `../data` leads to it, as it does here.
                 beside = posixpath.normpath(f"{WORKDIR}/{os.path.relpath(source.path, folder)}")
                 if is_inside(beside) and beside.partition("/")[0] not in (WORKDIR, _LAPTOP, _OURS):
@@ -86,7 +88,9 @@ class Call:
     arguments: Parcel
     layout: Layout
     folder: Path
+    files: Frozen
     is_chunk: bool = False
+    submitted: float = field(default_factory=time.time)
 
 
 @dataclass(frozen=True)
@@ -96,13 +100,16 @@ class _Equipment:
     software: tuple[Software, ...]
     modules: dict[str, Source]
     import_folders: list[str]
-    stamps: dict[Path, int | None]
+    stamps: Stamps
 
 
 class TaskMaker:
     """`template` is a task as `submit` would make it, with the inputs, request and image."""
 
-    def __init__(self, template: Task, config: Config, conda: CondaEnvironment | None) -> None:
+    def __init__(
+        self, template: Task, config: Config, conda: CondaEnvironment | None, freezer: Freezer
+    ) -> None:
+        self._freezer = freezer
         self._template = template
         self._config = config
         self._conda = conda
@@ -114,6 +121,9 @@ class TaskMaker:
         for file in Path(cloudpickle.__file__).parent.glob("*.py"):
             self._ours[f"{_OURS}/cloudpickle/{file.name}"] = LaptopFile(file)
 
+    def frozen_inputs(self) -> Frozen:
+        return self._freezer.inputs(self._template)
+
     def task(self, call: Call) -> Task:
         template, layout = self._template, call.layout
         equipment = self._equipment(call.function.sources | call.arguments.sources, layout)
@@ -123,10 +133,11 @@ class TaskMaker:
             "is_chunk": call.is_chunk,
             "places": layout.on_node,
             "import_folders": equipment.import_folders,
+            "laptop": _LAPTOP,
             "argv": sys.argv,
         }
         pieces = call.function.files | call.arguments.files
-        inputs = {**layout.links, **equipment.modules, **template.inputs, **self._ours}
+        inputs = {**layout.links, **equipment.modules, **call.files.inputs, **self._ours}
         inputs |= {f"{_OURS}/{name}": LaptopFile(file) for name, file in pieces.items()}
         inputs[f"{_OURS}/{on_node.ORDER}"] = Text(json.dumps(order))
         command = replace(
@@ -159,7 +170,7 @@ class TaskMaker:
         """In a notebook, a module may be edited between two calls."""
         key = frozenset(sources), tuple(layout.import_folders)
         known = self._equipments.get(key)
-        if not known or known.stamps != _stamps(known.stamps):
+        if not known or first_changed(known.stamps):
             known = self._equipments[key] = self._equip(sorted(sources), layout)
         return known
 
@@ -173,12 +184,18 @@ class TaskMaker:
         files = {layout.place(file): file for file in local}
         files |= {f"{_LAPTOP}{file}": file for file in editable}
         allowed = set(provision.sendable(files.values(), self._config))
+        watched = stamps(*allowed, *(file.parent for file in allowed), *layout.import_folders)
         modules: dict[str, Source] = {
-            place: LaptopFile(file) for place, file in files.items() if file in allowed
+            place: self._freezer.copy(file) for place, file in files.items() if file in allowed
         }
+        # A module finds the files beside it by its own path.
+        for path, place in layout.outside.items():
+            own = layout.place(path)
+            is_taken = any(f"{one}/".startswith(f"{own}/") for one in modules)
+            if not (is_taken or layout.outside.keys() & set(path.parents)):
+                modules[own] = Link(f"{ROOT}/{place}")
         folders = [layout.place(own) for own in layout.import_folders if own not in built]
-        watched = {*allowed, *(file.parent for file in allowed), *layout.import_folders}
-        return _Equipment(software, modules, folders, _stamps(watched))
+        return _Equipment(software, modules, folders, watched)
 
     def _software(self, uses: Uses) -> tuple[Software, ...]:
         config, template = self._config, self._template
@@ -202,11 +219,3 @@ def _import_folders() -> list[Path]:
         if folder.is_dir() and not folder.name.endswith("-packages")
         if not any(map(folder.is_relative_to, installed))
     ]
-
-
-def _stamps(paths: Iterable[Path]) -> dict[Path, int | None]:
-    stamps = dict[Path, int | None].fromkeys(paths)
-    for path in stamps:
-        with suppress(OSError):
-            stamps[path] = path.stat().st_mtime_ns
-    return stamps

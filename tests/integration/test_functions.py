@@ -120,7 +120,7 @@ def fails():
     Path("partial.txt").write_text("so far")
     raise Odd(7, why="of this")
 
-with CondorExecutor(pack=50, job_name="kinds", inputs=["data", Path("../far.txt"), "condorssh://there.txt"], env={"SPECIES": "cat"}) as executor:
+with CondorExecutor(pack=50, job_name="kinds", inputs=["data", Path("../far.txt"), "../lib/table.txt", "condorssh://there.txt"], leave_out="optional", env={"SPECIES": "cat"}) as executor:
     submit, far = executor.submit, HERE.parent / "far.txt"
     expected = {
         submit(adder(2), x=3): 5,
@@ -136,11 +136,16 @@ with CondorExecutor(pack=50, job_name="kinds", inputs=["data", Path("../far.txt"
         submit(lambda n, data: data[n], 0, BIG): BIG[0],
         submit(lambda nested: nested["data"][1], {"data": BIG}): BIG[1],
         submit(bytes, 2**24 + 1): bytes(2**24 + 1),
-        submit(lambda: [*Path("results").glob("*.csv")]): [],
+        submit(lambda: [os.path.exists(name) for name in ("optional", ".env", "nowhere")]): [False] * 3,
+        submit(lambda: Path("../stray.txt").write_text("stray")): 5,
+        submit(outside.beside, "table.txt"): "table",
         submit(writes, "one"): None,
         submit(writes, "two"): None,
     }
+    Path("data/a.txt").write_text("b")
+    expected[submit(reads, far)] = "b", "b", "far", far
     made = submit(adder, 10)
+    unsure = submit(lambda: [*Path("results").glob("*.csv")])
     problems = {
         submit(fails): "Odd: 7 because of this",
         submit(sys.exit, 3): "SystemExit: 3",
@@ -148,7 +153,10 @@ with CondorExecutor(pack=50, job_name="kinds", inputs=["data", Path("../far.txt"
         submit(os._exit, 9): "exit code 9",
         submit(threading.Lock): "returned a value that cannot be pickled",
         submit(print, threading.Lock()): "kinds cannot be sent to a node",
-        submit(open, "unsent.txt"): "unsent.txt exists here. Add it",
+        submit(open, "unsent.txt"): "unsent.txt exists here, but not on the node. Add it",
+        unsure: "went on without it, so its result may be wrong. results exists here",
+        submit(Path("unsent.txt").is_file): "may be wrong. unsent.txt exists here",
+        submit(lambda: max(os.walk("results"))): "results exists here",
     }
     chunks = executor.map(pow, range(5), [2] * 9, chunksize=3)
 
@@ -156,6 +164,7 @@ import traceback
 for future, value in expected.items():
     assert future.result() == value, (future.result(), value)
 assert made.result()(1) == 11 and list(chunks) == [0, 1, 4, 9, 16]
+assert unsure.exception().value == []
 SCALE = 4
 assert Point(1).scaled() == (4, "laptop")
 for future, words in problems.items():
@@ -171,7 +180,11 @@ assert 'raise Odd(7, why="of this")' in str(odd.__cause__) and ".pool.test (job"
 def test_what_people_pass_return_raise_write_and_print(project):
     files = {
         "tools/text.py": "shout = str.upper",
-        "../lib/outside.py": "def double(x): return 2 * x",
+        "../lib/outside.py": "def double(x): return 2 * x\n"
+        "def beside(name): return open(__file__.replace('outside.py', name)).read()",
+        "../lib/table.txt": "table",
+        "optional/a": "",
+        ".env": "",
         "data/a.txt": "a",
         "../far.txt": "far",
         "unsent.txt": "",
@@ -183,7 +196,8 @@ def test_what_people_pass_return_raise_write_and_print(project):
     assert sorted(out.splitlines()) == ["100% one", "100% two"]
     assert "remark one" in errors and "Traceback" not in errors
     assert errors.count("has replaced") == 1
-    assert re.findall(r"looked for (\S+), which exists here", errors) == ["results/a.csv"]
+    assert re.findall(r"(\S+) exists here", errors) == [".env"]
+    assert (project / "elsewhere/stray.txt").read_text() == "stray" and "wrote outside" in errors
     versions = [project / "same.txt", *project.folder.glob("replaced-files/*/*/same.txt")]
     assert sorted(file.read_text() for file in versions) == ["old", "one", "two"]
     assert [(project / name).read_text() for name in ("out/one", "out/two", "partial.txt")] == [
@@ -232,6 +246,22 @@ def test_short_calls_are_packed_and_keep_their_order(project):
         """
     assert eval(run(project, script)[0]) == [x * x for x in range(100)]
     assert 5 < len(project.ads()) <= 8
+
+
+@pytest.mark.slow
+def test_an_edit_does_not_reach_the_calls_that_wait(project):
+    script = """
+        import model
+        with CondorExecutor(max_workers=1, inputs="many") as executor:
+            versions = executor.map(model.version, range(11))
+            next(versions)
+            Path("model.py").write_text("def version(_): return 'newer'")
+            Path("many/0").write_text("newer")
+            print(*versions)
+        """
+    files = {f"many/{number}": "" for number in range(201)}
+    out, errors = run(project, script, {**files, "model.py": "def version(_): return 'old'"})
+    assert out.split() == ["old"] * 10 and errors.count("many/0 has changed since") == 1
 
 
 @pytest.mark.slow

@@ -2,6 +2,9 @@
 
 import io
 import os
+import subprocess
+import sys
+import time
 from collections import deque
 from pathlib import Path
 
@@ -20,9 +23,11 @@ from condorctl_core import (
     python_environment,
 )
 from condorctl_core.functions import on_node
+from condorctl_core.functions.freezing import Freezer
 from condorctl_core.functions.on_node import Places
 from condorctl_core.functions.pacing import Pacing
 from condorctl_core.functions.packing import Packer
+from condorctl_core.functions.unsent import Unsent
 from condorctl_core.model.scouts import Scouting
 from condorctl_core.run.vetting import first_mistake
 
@@ -64,6 +69,43 @@ def test_a_parcel_names_what_its_code_imports(tmp_path):
 
     sources = Packer(tmp_path).pack([function], Places([])).sources
     assert {"import yaml.composer", "import numpy"} <= sources and "import pytest" not in sources
+
+
+def test_each_call_keeps_the_version_of_a_file_that_it_was_submitted_with(tmp_path):
+    (data := tmp_path / "data/empty").mkdir(parents=True)
+    task = Task("own", STAGES, inputs={"work/data": LaptopFile(data.parent)})
+    freezer, calls = Freezer(tmp_path / "copies"), []
+    for text in "aab":
+        data.with_name("fold").write_text(text)
+        calls.append(freezer.inputs(task).inputs)
+    data.with_name("fold").unlink()
+    assert [own["work/data/fold"].path.read_text() for own in calls] == [*"aab"]
+    assert calls[0].keys() == {"work/data/empty", "work/data/fold"}
+
+
+def test_a_node_notes_what_a_call_has_looked_for_in_vain(tmp_path):
+    script = """if True:
+        import glob, os, pathlib
+        from condorctl_core.functions.on_node import _Searches
+        (searches := _Searches()).watch()
+        os.path.isfile("a[1]"), pathlib.Path("../b").exists(), list(os.walk("/absent/c"))
+        glob.glob("*.csv", root_dir="d"), list(pathlib.Path().rglob("*.pt"))
+        os.makedirs("made/below"), open("scratch", "w").close(), os.remove("scratch")
+        pathlib.Path("unused").resolve(), os.path.exists("/laptop/script.py")
+        print(*searches.in_vain({os.getcwd(): "", os.path.abspath(".."): "../"}))
+        """
+    found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert {*found.split()} == {"a[[]1]", "../b", "/absent/c", "d", "d/*.csv", "**/*.pt"}
+
+
+def test_only_files_that_the_user_had_at_the_time_count_as_unsent(tmp_path):
+    (tmp_path / "spare").mkdir()
+    for name in "a.csv", "spare/b":
+        (tmp_path / name).touch()
+    unsent, own = Unsent(tmp_path, ["spare/"]), str(tmp_path / "a.csv")
+    patterns = ["*.csv", "spare/*", "absent", "/etc/passwd", own]
+    assert list(unsent.names(patterns, time.time())) == ["a.csv", own]
+    assert not list(unsent.names(patterns, time.time() - 60))
 
 
 def test_five_calls_go_first_and_the_rest_when_those_have_shown_enough():

@@ -151,7 +151,7 @@ def _is_named(task: TaskRecord, text: str | None) -> bool:
     if text is None or text in (task.name, task.title, f"{task.name} ({task.label})"):
         return True
     pairs = {f"{name}={value}" for name, value in task.parameters.items()}
-    return {pair.strip() for pair in re.split(r",(?=[^,]*=)", text)} <= pairs
+    return text in pairs or {pair.strip() for pair in re.split(r",(?=[^,]*=)", text)} <= pairs
 
 
 def recorded_config(run: RunRecord) -> Config:

@@ -35,12 +35,18 @@ def keep(context: Context, description: Description) -> None:
     )
     kept = {name: getattr(description, name) for name in _KEPT}
     record = {"typed": kept, "rows": rows, "cuda": description.needs_cuda, "config": settings}
+    if description.table and description.table.is_file():
+        record["table"] = [description.table.resolve(), _digest(description.table)]
     data = json.dumps(record, default=str).encode()
     store = f"cat >{paths.description(run.id)}"
     script = in_workdir(words("mkdir", "-p", paths.run_folder(run.id)), store)
     context.access_point.call(script, Payload.of(data))
     run.description = hashlib.sha256(data).hexdigest()
     context.journal.save([run])
+
+
+def _digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,11 @@ class Origin:
         """Go by the first submission's settings, as for `environment` and `shared_paths`."""
         own = self._access_point.config.model_dump()
         self._access_point.config = Config.model_validate(own | self._record["config"])
+
+    def edited_table(self) -> str | None:
+        """The file of `--each`, if it is no longer what the rows were read from."""
+        name, digest = self._record.get("table", ("", ""))
+        return name if Path(name).is_file() and _digest(Path(name)) != digest else None
 
     def tasks(self, requests: Mapping[str, Request]) -> Sequence[Task]:
         """For the rows of these labels, with the files as they are now."""

@@ -27,7 +27,7 @@ from condorctl_core.model.progress import State
 from condorctl_core.run.context import Context
 from condorctl_core.run.fetching import Report, admission, download, fetch_reports
 from condorctl_core.task import ROOT, Link
-from condorctl_core.text import printable
+from condorctl_core.text import counted, printable, some_of
 
 _JOBS_PER_ROUND = 500
 
@@ -43,6 +43,7 @@ class Pulled:
     table: Path | None = None
     checkpoints: list[Path] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    strays: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -66,6 +67,9 @@ def pull(tracker: Tracker, folder: Path | None, wishes: Wishes) -> Pulled:
     unfinished = [job for job in jobs if state_word(job) != "done" and job.has_folder]
     if not (is_workflow or any(job.has_folder or is_active(job) for job in jobs)):
         raise ResultError("`condorctl-core clean` has deleted these results. Submit the job again.")
+    if is_sweep(tracker):
+        _set_earlier_tries_aside(tracker, pulled.folder)
+        _point_out_gaps(tracker, pulled.folder)
     pulled.checkpoints = salvaging.pull_checkpoints(tracker, unfinished, pulled.folder)
     for job in unfinished:
         if is_running(job) or (is_workflow and job.progress.node):
@@ -89,6 +93,39 @@ def is_sweep(tracker: Tracker) -> bool:
     return tracker.context.run.kind == "command" and bool(subfolder(tracker.jobs[0]))
 
 
+def _set_earlier_tries_aside(tracker: Tracker, top: Path) -> None:
+    """What a failed try has left would pass for a result of the one that succeeded."""
+    logs = {f"job-{record.job_id}.out" for record in tracker.replaced}
+    moved = []
+    for job in tracker.jobs if logs else ():
+        folder = top / subfolder(job)
+        has_files = job.has_folder and (is_running(job) or not is_active(job))
+        if has_files and folder.is_dir() and (found := logs.intersection(os.listdir(folder))):
+            aside = _unused(f"{folder}.{max(found).removesuffix('.out')}", None)
+            moved.append(str(folder.rename(aside)))
+    if moved:
+        _log.warning("The files of earlier tries are now in %s.", some_of(moved))
+
+
+def _point_out_gaps(tracker: Tracker, top: Path) -> None:
+    """Where the rows' folders will not hold what the table says."""
+    own = f"sweep-{tracker.sweep_id()}.csv"
+    others = [table.name for table in sorted(top.glob("sweep-*.csv")) if table.name != own]
+    if others and not (top / own).exists():
+        _log.warning(
+            "%s has the results of another sweep (%s), and files of the same name replace them. "
+            "Give each sweep a --local-out of its own.",
+            *(printable(str(top)), some_of(others)),
+        )
+    cleaned = [job for job in tracker.jobs if not (job.has_folder or is_active(job))]
+    if lacking := [job for job in cleaned if not (top / subfolder(job)).is_dir()]:
+        _log.warning(
+            "%s lacks the results of %s, which `clean` has deleted from the pool. If you have "
+            "pulled them before, give that folder as --local-out.",
+            *(printable(str(top)), counted(len(lacking), "job")),
+        )
+
+
 def _pull_results(context: Context, ready: list[Job], wishes: Wishes, pulled: Pulled) -> None:
     pulled.has_logs = True
     pulled.folder.mkdir(parents=True, exist_ok=True)
@@ -100,6 +137,12 @@ def _pull_results(context: Context, ready: list[Job], wishes: Wishes, pulled: Pu
         for first in {job.log: job for job in reversed(ready)}.values():
             log = context.access_point.call(in_workdir(words("print_from", "+1", first.log)))
             _write(log, pulled.folder, f"job-{first.record.cluster}.log")
+    if pulled.strays:
+        _log.warning(
+            "Files outside a job's folder stay on the node, and are lost: %s. Let the script write "
+            "below its current folder, and run `condorctl-core resubmit ID --fresh` for each job.",
+            some_of(sorted(pulled.strays)),
+        )
     for pattern in wishes.unmet():
         _log.warning("No result matches --output %s.", printable(pattern))
 
@@ -168,6 +211,8 @@ def _plan(job: Job, report: Report, wishes: Wishes, pulled: Pulled) -> _Plan:
     elif job.progress.exit_code == 0 and result.exit_code is None and not is_foreign:
         _fail(plan, pulled, "Its result is missing. Run `condorctl-core resubmit`.")
     prefix, own = "" if is_foreign else f"{WORKDIR}/", subfolder(job)
+    if job.tasks[0].workdir == WORKDIR:
+        pulled.strays |= {f"../{path}" for path in result.undeclared if not path.startswith(prefix)}
     for path, entry in result.made.items():
         if not (path.startswith(prefix) and isinstance(entry, StoredFile | Link)):
             continue

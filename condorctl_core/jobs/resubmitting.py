@@ -25,7 +25,7 @@ from condorctl_core.run.context import Context
 from condorctl_core.run.order import Order
 from condorctl_core.run.submitting import Copy, Submitted, new_run, repeat
 from condorctl_core.task import Request, Task
-from condorctl_core.text import some_of
+from condorctl_core.text import printable, some_of
 
 Change = Callable[[Job, Request], Request]
 
@@ -96,6 +96,12 @@ def resubmit(
             changes = _changes(earlier, jobs, origin.tasks(requests))
         except (TaskError, OSError) as error:
             changes = str(error)
+    if origin and (table := origin.edited_table()):
+        _log.warning(
+            "%s has changed, but these jobs keep the values of their first submission. For the new "
+            "values, submit those rows anew.",
+            printable(os.path.relpath(table)),
+        )
     if any(job.record.checkpoints and not job.record.can_be_entered for job in jobs):
         _log.warning(
             "An earlier release queued this, so the new job starts without a checkpoint. "

@@ -159,6 +159,28 @@ def test_new_files_start_without_the_checkpoint_which_stays_until_they_succeed()
 
 
 @pytest.mark.slow
+def test_pull_and_resubmit_say_where_files_and_table_part_ways():
+    script = "echo $1 >../stray; [ $1 != bad ] || { echo half >model; exit 1; }\n"
+    write(Path(), {"fit.sh": script, "t.csv": 'x\n"a,b=c"\nbad\n', "out/sweep-0.csv": ""})
+    options = "--each", "t.csv", "--local-out", "out", "--", "{x}"
+    said = condorctl("run", "fit.sh", *options, check=False).stderr
+    assert "are lost: ../stray." in said and "another sweep (sweep-0.csv)" in said
+    [job] = answer("status", "x=a,b=c")
+
+    write(Path(), {"fit.sh": "echo $1 >score\n", "t.csv": "x\ngood\n"})
+    assert "t.csv has changed, but these jobs keep" in condorctl("resubmit", "--fresh").stderr
+    condorctl("status")
+    condorctl("clean")
+    for _ in range(2):
+        assert "lacks" not in condorctl("pull", "--local-out", "out").stderr
+        assert [str(file) for file in Path().glob("out/*/model")] == [
+            f"out/1.job-{job['id'].partition('.')[0]}.1/model"
+        ]
+        assert Path("out/1/score").read_text() == "bad\n"
+    assert "lacks the results of 1 job" in condorctl("pull").stderr
+
+
+@pytest.mark.slow
 def test_rm_all_asks_first_and_clean_takes_one(pool, workdir):
     write(Path(), {"a.sh": "echo a >a\n", "b.sh": "echo b >b\n"})
     kept, cleaned = (answer("run", name)["id"] for name in ("a.sh", "b.sh"))

@@ -66,7 +66,7 @@ class Receiver:
             report = json.loads(stream.readline())
         _echo(outcome.stdout, sys.stdout)
         _echo(outcome.stderr, sys.stderr, without=report.get("traceback", ""))
-        lacked = self._first_lacked(call, title, report.get("not found", ()))
+        lacked = self._lacked(call, title, report.get("not found", ()))
         self._point_out_files(call, title, report.get("rescued", ()))
         if not report:
             early = f"{title} ended its process, and returned nothing."
@@ -89,13 +89,12 @@ class Receiver:
             self._warned_of.add(topic)
             _log.warning("%s", printable(text))
 
-    def _first_lacked(self, call: Call, title: str, patterns: Iterable[str]) -> str | None:
+    def _lacked(self, call: Call, title: str, patterns: Iterable[str]) -> list[str]:
         """Many libraries look for hidden files, such as `.git`, and can do without."""
-        for name in self._unsent.names(patterns, call.submitted):
-            if not unsent.is_hidden(name):
-                return name
-            self._warn_once(name, f"{title} looked for a hidden file. {unsent.advice(name)}")
-        return None
+        names = self._unsent.names(patterns, call.submitted, call.layout.import_folders)
+        if hidden := list(filter(unsent.is_hidden, names)):
+            self._warn_once("hidden", f"{title} looked for a hidden file. {unsent.advice(hidden)}")
+        return [name for name in names if not unsent.is_hidden(name)]
 
     def _point_out_files(self, call: Call, title: str, rescued: Iterable[str]) -> None:
         if file := first_changed(call.files.watched):
@@ -129,7 +128,7 @@ class Receiver:
         return Received(value)
 
     def _exception(
-        self, call: Call, outcome: Outcome, report: dict[str, str], lacked: str | None
+        self, call: Call, outcome: Outcome, report: dict[str, str], lacked: list[str]
     ) -> Received:
         ending, title = report["ending"], outcome.task.title
         where = f" on {outcome.node} (job {outcome.job_id})"
@@ -191,10 +190,10 @@ class Receiver:
         )
 
 
-def _doubted(value: object, title: str, lacked: str) -> Received:
+def _doubted(value: object, title: str, lacked: list[str]) -> Received:
     error = unsent.UnsentFileError(
         f"{title} looked for a file and went on without it, so its result may be wrong. "
-        f"{unsent.advice(lacked)} If the function can do without, add it to `leave_out`.\n"
+        f"{unsent.advice(lacked)} If the function can do without, add that to `leave_out`.\n"
         f"It returned {printable(reprlib.repr(value))}, which is this exception's `value`."
     )
     error.value = value
@@ -217,7 +216,7 @@ def _echo(file: Path | None, stream: TextIO | None, without: str = "") -> None:
             stream.flush()
 
 
-def _advice(error: object, lacked: str | None) -> str | None:
+def _advice(error: object, lacked: list[str]) -> str | None:
     if isinstance(error, ModuleNotFoundError):
         return (
             f"If it is installed here, put `import {error.name}` into the function, and it travels "
@@ -225,9 +224,9 @@ def _advice(error: object, lacked: str | None) -> str | None:
         )
     name = error.filename if isinstance(error, FileNotFoundError) else None
     if not isinstance(name, str | Path):
-        return lacked and unsent.advice(lacked)
+        return unsent.advice(lacked) if lacked else None
     if os.path.exists(name):
-        return unsent.advice(lacked or str(name))
+        return unsent.advice(lacked or [str(name)])
     if os.path.isdir(folder := os.path.dirname(name)) and not os.path.samefile(folder, "."):
         return f"The folder {folder} exists here. To write into it, let the function make it first."
     return None

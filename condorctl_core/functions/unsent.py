@@ -3,16 +3,25 @@
 import glob
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from condorctl_core.errors import TaskError
-from condorctl_core.text import printable
+from condorctl_core.text import some_of
 
 # Libraries search these for what any machine may or may not have.
 _SYSTEM_FOLDERS = (
     *("/bin", "/dev", "/etc", "/lib", "/lib64", "/opt", "/proc", "/run", "/sbin", "/sys", "/tmp"),
-    *("/usr", "/var", "/Applications", "/Library", "/System", "/private"),
+    *(
+        "/usr",
+        "/var",
+        "/Applications",
+        "/Library",
+        "/System",
+        "/private",
+        sys.prefix,
+        sys.base_prefix,
+    ),
 )
 
 
@@ -28,36 +37,41 @@ class Unsent:
     def __init__(self, folder: Path, left_out: Sequence[str]) -> None:
         self._folder = folder
         self._left_out = [self._absolute(name) for name in left_out]
-        self._left_out += [Path(sys.prefix), Path(sys.base_prefix)]
 
-    def names(self, patterns: Iterable[str], submitted: float) -> Iterator[str]:
-        """A newer file may be the result of another call, which this one cannot count on."""
+    def names(
+        self, patterns: Iterable[str], submitted: float, import_folders: Sequence[Path]
+    ) -> list[str]:
+        """A folder stands for all in it."""
+        names: dict[Path, str] = {}
         for pattern in map(os.path.expanduser, patterns):
-            for name in glob.iglob(pattern, root_dir=self._folder, recursive=True):
+            for name in sorted(glob.glob(pattern, root_dir=self._folder, recursive=True)):
                 path = self._absolute(name)
-                is_old = path.is_dir() or (path.exists() and path.stat().st_ctime <= submitted)
-                if is_old and self._is_users(name):
-                    yield name
-                    break
+                is_near = any(map(path.is_relative_to, (self._folder, *import_folders)))
+                is_users = is_near or not _is_machines(name)
+                if is_users and self._counts(path, submitted) and not names.keys() & path.parents:
+                    names[path] = name
+        return list(names.values())
 
     def _absolute(self, name: str) -> Path:
         return Path(os.path.normpath(self._folder / os.path.expanduser(name)))
 
-    def _is_users(self, name: str) -> bool:
-        path = self._absolute(name)
-        left_out = (top for top in self._left_out if not self._folder.is_relative_to(top))
-        if any(map(path.is_relative_to, left_out)):
-            return False
-        if not os.path.isabs(name) or path.is_relative_to(self._folder):
-            return True
-        return not (is_hidden(name) or any(map(path.is_relative_to, _SYSTEM_FOLDERS)))
+    def _counts(self, path: Path, submitted: float) -> bool:
+        """A newer file may be the result of another call, which this one cannot rely on."""
+        is_old = path.is_dir() or (path.exists() and path.stat().st_ctime <= submitted)
+        return is_old and not any(map(path.is_relative_to, self._left_out))
+
+
+def _is_machines(name: str) -> bool:
+    is_systems = any(map(Path(name).is_relative_to, _SYSTEM_FOLDERS))
+    return is_systems or (os.path.isabs(name) and is_hidden(name))
 
 
 def is_hidden(name: str) -> bool:
     return any(part.startswith(".") and part != ".." for part in Path(name).parts)
 
 
-def advice(name: str) -> str:
+def advice(names: list[str]) -> str:
     """A path that the function spells out, or that starts with `~`, leads elsewhere on a node."""
-    step = f"{printable(name)} exists here, but not on the node. Add it to the executor's `inputs`"
-    return f"{step}, and pass its path as an argument." if os.path.isabs(name) else f"{step}."
+    step = f"The node lacks {some_of(names)}, which you have. Add that to the executor's `inputs`"
+    is_absolute = any(map(os.path.isabs, names))
+    return f"{step}, and pass the path as an argument." if is_absolute else f"{step}."

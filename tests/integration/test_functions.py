@@ -153,10 +153,10 @@ with CondorExecutor(pack=50, job_name="kinds", inputs=["data", Path("../far.txt"
         submit(os._exit, 9): "exit code 9",
         submit(threading.Lock): "returned a value that cannot be pickled",
         submit(print, threading.Lock()): "kinds cannot be sent to a node",
-        submit(open, "unsent.txt"): "unsent.txt exists here, but not on the node. Add it",
-        unsure: "went on without it, so its result may be wrong. results exists here",
-        submit(Path("unsent.txt").is_file): "may be wrong. unsent.txt exists here",
-        submit(lambda: max(os.walk("results"))): "results exists here",
+        submit(open, "unsent.txt"): "lacks unsent.txt, which you have. Add",
+        unsure: "went on without it, so its result may be wrong. The node lacks results,",
+        submit(Path("unsent.txt").is_file): "may be wrong. The node lacks unsent.txt",
+        submit(lambda: max(os.walk("results"))): "lacks results,",
     }
     chunks = executor.map(pow, range(5), [2] * 9, chunksize=3)
 
@@ -196,7 +196,7 @@ def test_what_people_pass_return_raise_write_and_print(project):
     assert sorted(out.splitlines()) == ["100% one", "100% two"]
     assert "remark one" in errors and "Traceback" not in errors
     assert errors.count("has replaced") == 1
-    assert re.findall(r"(\S+) exists here", errors) == [".env"]
+    assert re.findall(r"lacks (\S+),", errors) == [".env"]
     assert (project / "elsewhere/stray.txt").read_text() == "stray" and "wrote outside" in errors
     versions = [project / "same.txt", *project.folder.glob("replaced-files/*/*/same.txt")]
     assert sorted(file.read_text() for file in versions) == ["old", "one", "two"]

@@ -100,12 +100,13 @@ def test_a_node_notes_what_a_call_has_looked_for_in_vain(tmp_path):
 
 def test_only_files_that_the_user_had_at_the_time_count_as_unsent(tmp_path):
     (tmp_path / "spare").mkdir()
-    for name in "a.csv", "spare/b":
+    for name in "a.csv", "b.csv", "spare/b":
         (tmp_path / name).touch()
-    unsent, own = Unsent(tmp_path, ["spare/"]), str(tmp_path / "a.csv")
-    patterns = ["*.csv", "spare/*", "absent", "/etc/passwd", own]
-    assert list(unsent.names(patterns, time.time())) == ["a.csv", own]
-    assert not list(unsent.names(patterns, time.time() - 60))
+    unsent, now = Unsent(tmp_path, ["spare/"]), time.time()
+    patterns = ["*.csv", "spare/*", "absent", "/etc/passwd"]
+    assert unsent.names(patterns, now, []) == ["a.csv", "b.csv"]
+    assert unsent.names(patterns, now - 60, []) == []
+    assert unsent.names(["/etc", "/etc/passwd"], now, [Path("/etc")]) == ["/etc"]
 
 
 def test_five_calls_go_first_and_the_rest_when_those_have_shown_enough():

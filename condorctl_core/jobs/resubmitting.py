@@ -53,6 +53,11 @@ def worth_repeating(context: Context, jobs: Sequence[Job], is_changed: bool) -> 
         if job.progress.exit_code != 0 and not (is_running(job) or job.record.replaced_by)
         if is_changed or not (job.progress.state is State.IDLE or job.awaits_release)
     ]
+    if not chosen and any(map(is_running, jobs)):
+        raise TaskError(
+            "None of these jobs has failed, and those that run are left alone. To start them "
+            "again, remove them first, with `condorctl-core rm`."
+        )
     if not chosen:
         raise TaskError(
             "Each of these jobs has succeeded, goes on, or was resubmitted already. To repeat "

@@ -181,6 +181,18 @@ def test_pull_and_resubmit_say_where_files_and_table_part_ways():
 
 
 @pytest.mark.slow
+def test_running_rows_start_again_once_they_are_removed(pool):
+    write(Path(), {"job.sh": "sleep 600\n"})
+    submitted("job.sh", "--count", 2)
+    wait_for(lambda: {job["state"] for job in answer("queue")} == {"running"})
+    write(Path(), {"job.sh": "true\n"})
+    assert "remove them first" in condorctl("resubmit", "--fresh", check=False).stderr
+    condorctl("rm")
+    condorctl("resubmit", "--fresh")
+    assert "2 jobs: 2 done." in condorctl("status").stdout
+
+
+@pytest.mark.slow
 def test_rm_all_asks_first_and_clean_takes_one(pool, workdir):
     write(Path(), {"a.sh": "echo a >a\n", "b.sh": "echo b >b\n"})
     kept, cleaned = (answer("run", name)["id"] for name in ("a.sh", "b.sh"))

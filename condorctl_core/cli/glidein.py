@@ -79,7 +79,9 @@ def submit(
         str, _option("--memory-margin", "SIZE|N%", "Memory that is not offered to jobs.")
     ] = "5%",
     gpus: Annotated[int | None, _option("--gpus", "N", "Of each.", min=0)] = None,
-    disk: Annotated[Text, _option("--disk", "SIZE", "Of each. Otherwise what is free.")] = None,
+    disk: Annotated[
+        Text, _option("--disk", "SIZE", "Of each. Otherwise what is free, or 4 GB under HTCondor.")
+    ] = None,
     whole_node: Annotated[
         bool, _option("--whole-node", None, "A node each, with all its CPUs and memory.")
     ] = False,

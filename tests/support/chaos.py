@@ -94,10 +94,10 @@ def _check_every_second_job_has_a_cause(project, task_count):
     """HTCondor's history says which jobs there were, and the journal whose they were."""
     file = Path.home() / ".local/state/condorctl/journal.sqlite"
     query = "SELECT job, name || label, details ->> 'replaced_because' FROM tasks"
+    jobs = [ad["CondorsshJob"] for ad in project.ads()]
+    assert len(set(jobs)) == len(jobs)
     with closing(sqlite3.connect(file)) as journal:
-        rows = {job: (task, cause) for job, task, cause in journal.execute(query)}
-    attempts = [rows[ad["CondorsshJob"]] for ad in project.ads()]
-    assert len({ad["CondorsshJob"] for ad in project.ads()}) == len(attempts)
+        attempts = [(task, cause) for job, task, cause in journal.execute(query) if job in jobs]
     without_cause = Counter(task for task, cause in attempts if cause is None)
     assert len(without_cause) == task_count
     assert [task for task, count in without_cause.items() if count > 1] == []

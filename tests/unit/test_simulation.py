@@ -22,6 +22,10 @@ def test_no_schedule_breaks_a_promise():
     assert len(seen) >= 20 and min(seen.values()) >= 10, seen
 
 
+def test_a_run_that_is_ending_takes_over_no_job():
+    assert play([60357, 89024])["complete"] == 2
+
+
 def leaving_out(kind):
     def handle(state, message):
         return [one for one in handling.handle(state, message) if not isinstance(one, kind)]

@@ -48,7 +48,8 @@ def start(state: RunState, tasks: Sequence[TaskState]) -> Actions:
         state.held_back += tasks
         yield from adopting.begin_to_look_back(state)
         return
-    if unprepared := [task for task in tasks if not task.prepared]:
+    # A run that is ending would adopt no job, and must keep none from its heir.
+    if unprepared := [task for task in tasks if not (task.prepared or state.is_stopped)]:
         earlier = (job for task in unprepared for job, _ in adopting.candidates(state, task.task))
         yield from take_over(state, earlier)
         yield Prepare([_to_prepare(state, task) for task in unprepared])

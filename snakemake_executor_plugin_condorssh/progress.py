@@ -19,6 +19,8 @@ from snakemake_executor_plugin_condorssh.status_line import StatusLine
 
 _TERMINAL_SECONDS = 0.5
 _FIRST_LOG_SECONDS, _LOG_SECONDS = 5, 30
+# Counting looks at every task, so a large run is counted less often.
+_SECONDS_FOR_EACH_TASK = 0.002
 _BAR_CELLS = 10
 _LONG_BYTES = 8 * MB
 
@@ -86,8 +88,10 @@ class Progress:
                 logger.info(text)
 
     def _texts(self, seconds: float, with_bars: bool) -> Iterator[str]:
-        while not self._is_over.wait(seconds):
+        tasks = 0
+        while not self._is_over.wait(max(seconds, tasks * _SECONDS_FOR_EACH_TASK)):
             run = self._current_run()
-            text = describe(run.overview(), with_bars) if run else ""
+            overview = run.overview() if run else Overview({}, "", {})
+            tasks = sum(overview.counts.values())
             if not self._is_over.is_set():
-                yield text
+                yield describe(overview, with_bars)

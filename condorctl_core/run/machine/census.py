@@ -14,6 +14,12 @@ PLACES = (
     *("preparing", "uploading", "waiting for room", "waiting for other jobs"),
     *("waiting for a node", "on hold", "running", "transferring", "downloading"),
 )
+_PLACE_BY_STATE = {
+    State.BLOCKED: "waiting for other jobs",
+    State.IDLE: "waiting for a node",
+    State.HELD: "on hold",
+    State.RUNNING: "running",
+}
 
 
 class Waiter(NamedTuple):
@@ -74,10 +80,4 @@ def _place(task: TaskState) -> str:
         return "downloading"
     if job.progress.is_receiving or job.progress.is_sending_back:
         return "transferring"
-    by_state = {
-        State.BLOCKED: "waiting for other jobs",
-        State.IDLE: "waiting for a node",
-        State.HELD: "on hold",
-        State.RUNNING: "running",
-    }
-    return by_state.get(job.progress.state, "downloading")
+    return _PLACE_BY_STATE.get(job.progress.state, "downloading")

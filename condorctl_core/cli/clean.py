@@ -22,7 +22,7 @@ def clean(
     """Delete the folders of pulled jobs, unused files, and old records and caches.
 
     What a queued job, a running workflow or a result that was not pulled needs is kept, and so are
-    checkpoints.
+    checkpoints and the failed jobs of a sweep.
 
     \b
     Example:
@@ -67,6 +67,11 @@ def clean(
         say(
             f"Kept the checkpoints of {counted(len(saved), 'job')}: {some_of(saved)}. "
             "`condorctl-core pull ID` gives one, and `condorctl-core rm --discard ID` gives it up."
+        )
+    if failed := [str(job.record.job_id) for job in cleaner.failed_rows]:
+        say(
+            f"Kept {counted(len(failed), 'failed job')} of sweeps for `condorctl-core resubmit`: "
+            f"{some_of(failed)}. `condorctl-core clean ID` gives them up."
         )
     if cleaner.recent_bytes:
         say(

@@ -23,6 +23,7 @@ from condorctl_core.journal import Journal
 from condorctl_core.liveness import is_alive
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
+from condorctl_core.model.progress import State
 from condorctl_core.model.records import JobRecord, RunRecord
 from condorctl_core.run.attached import context_of
 from condorctl_core.run.remains import with_checkpoints
@@ -44,8 +45,8 @@ class Heap:
 
 
 class Cleaner:
-    """`uncollected`, `queued` and `saved` are the jobs that keep their files, the last for their
-    checkpoints. `recent_bytes` are leftovers that may belong to a transfer under way.
+    """The jobs `uncollected` and `queued` keep their files, `saved` ones for their checkpoints,
+    and `failed_rows` for `resubmit`. `recent_bytes` may belong to a transfer under way.
 
     With `only`, it deletes nothing but what belongs to these jobs.
     """
@@ -67,6 +68,7 @@ class Cleaner:
         self.uncollected: list[Job] = []
         self.queued: list[Job] = []
         self.saved: list[Job] = []
+        self.failed_rows: list[Job] = []
         self.recent_bytes = 0
         self.is_still_full = False
 
@@ -212,8 +214,12 @@ class Cleaner:
             is_wanted = job.was_submitted and any(task.is_open for task in job.tasks)
             if job.is_queued:
                 self.queued += [job] if job.record.job_id else []
+            elif is_wanted and not is_dealt_with(job):
+                self.uncollected.append(job)
+            elif is_wanted and self._only is None and _awaits_another_try(run, job):
+                self.failed_rows.append(job)
             else:
-                (self.uncollected if is_wanted and not is_dealt_with(job) else unwanted).append(job)
+                unwanted.append(job)
         return unwanted
 
     def _given_up(self, jobs: list[Job]) -> list[Job]:
@@ -293,6 +299,13 @@ class Cleaner:
             self._count(kind, len(old), sum(s.st_size for path in old for s in trees[path]))
             for path in () if self._dry_run else old:
                 delete_download(path)
+
+
+def _awaits_another_try(run: RunRecord, job: Job) -> bool:
+    """`run` pulls a sweep's failed rows too, which does not mean that the user gives them up."""
+    is_row = bool(run.description and job.tasks[0].label)
+    has_failed = job.progress.state is State.EXITED and job.progress.exit_code != 0
+    return is_row and has_failed and not (job.record.replaced_by or job.record.is_discarded)
 
 
 def _sweep_of(run: RunRecord) -> str:

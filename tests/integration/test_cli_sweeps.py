@@ -90,6 +90,8 @@ def test_resubmit_points_out_a_fix_and_keeps_secrets(pool, workdir):
         ({"n": "=2"}, "failed"),
     ]
     assert [row["n"] for row in table(done["table"])] == ["1", "'=2"]
+    assert "Kept 1 failed job" in condorctl("clean").stdout
+    assert "WOULD DELETE" in condorctl("clean", done["id"], "--dry-run").stdout
 
     write(Path(), {"fit.sh": script})
     stale = condorctl("resubmit", "fit", *NEVER)

@@ -201,8 +201,10 @@ note_usage() {
   now
   echo "$1 $_now"
   times
-  local _key _value
-  while read -r _key _value; do echo "$_key $_value"; done </proc/"$BASHPID"/io
+  # In one read, since each read changes the numbers, and so moves the later lines.
+  local _counters=''
+  read -rd '' _counters </proc/"$BASHPID"/io
+  echo "$_counters"
 } 2>/dev/null
 
 # execute SHELL REPEATS

@@ -123,8 +123,9 @@ class Watcher:
             limit = min(len(gone), _IDS_PER_QUERY)
             history = self._schedd.history(constraint, AD_ATTRIBUTES, limit)
             ads |= {JobId.of(ad): ad for ad in history}
-        lost = set(gone)
+        lost, changed = set(gone), []
         for job in jobs:
+            before = vars(job.progress).copy()
             ad = ads.get(job.record.job_id) if job.record.job_id else None
             # An event that was read after the query is newer than the queue's answer.
             is_current = job in lost or job.progress.changes == changes[job]
@@ -132,7 +133,9 @@ class Watcher:
                 job.progress.reconcile(ad)
             if job in lost and job.is_queued:
                 job.progress.state = State.LOST
-        self._on_change(jobs)
+            if vars(job.progress) != before:
+                changed.append(job)
+        self._on_change(changed)
         if any(job.is_dagman and not job.is_queued for job in jobs):
             self.catch_up()
         return ads

@@ -56,6 +56,9 @@ class Uses:
     variables: frozenset[str] = frozenset()
 
     def __or__(self, other: "Uses") -> "Uses":
+        if other == Uses():
+            # Each waiting job keeps its own, and even an empty set takes 200 bytes.
+            return self
         return Uses(
             self.calls + other.calls,
             self.words | other.words,

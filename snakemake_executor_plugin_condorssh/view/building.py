@@ -47,6 +47,13 @@ class Views:
         self.lineages = Lineages(workflow, project, storage, self.ledger)
         self.loaded_folders = loaded_folders(workflow, project)
         self.real_path = functools.lru_cache(maxsize=4096)(os.path.realpath)
+        # A rule's jobs mostly name the same folders, and each keeps them while it waits.
+        self.open_folder = functools.lru_cache(maxsize=4096)(self._open_folder)
+
+    def _open_folder(self, name: str) -> tuple[str, Path] | None:
+        """Its path in a task, and on the laptop."""
+        folder = self.real_path(name)
+        return (folder[1:], Path(folder)) if may_be_open(folder, self.project) else None
 
 
 class ViewBuilder:
@@ -256,13 +263,11 @@ class ViewBuilder:
         return dict.fromkeys(passed, UNLISTED) if is_cut else {}
 
     def _open_folders(self, searches: Sequence[Search]) -> dict[str, Path]:
-        project = self._views.project
         named = [f"/{os.path.dirname(path)}" for path in self._written]
         named += [folder for search in searches for folder in search.named_folders]
         named += [f"/{os.path.dirname(path)}" for path in sorted(self._declared)]
         some = islice(dict.fromkeys(named), _MOST_OPEN_FOLDERS)
-        folders = map(self._views.real_path, some)
-        return {folder[1:]: Path(folder) for folder in folders if may_be_open(folder, project)}
+        return dict(filter(None, map(self._views.open_folder, some)))
 
 
 def _is_whole(outlines: Sequence[Outline], folder: str) -> bool:

@@ -162,15 +162,15 @@ class SoftwareChooser:
         provision.prefix_on_node = own.conda_name if is_shared else own.conda_in_image
         named = installation_named(own.conda_name) if own.conda_name and not is_shared else None
         if need.python is PythonNeed.FOR_A_BODY:
-            provision.software += self._outer_python(need)
+            provision.software += self._outer_python(need, cuda)
         elif file or named:
             # As locally, a script whose environment has no Python runs with Snakemake's.
             if need.imports_snakemake and not (named and named.has("python")):
-                provision.software += self._outer_python(need, unless=file)
+                provision.software += self._outer_python(need, cuda, unless=file)
         elif need.python and (provision.prefix_on_node or own.modules or has_image):
             provision.environment["CONDORSSH_PYTHON"] = "python"
         elif need.python:
-            provision.software += self._outer_python(need)
+            provision.software += self._outer_python(need, cuda)
         provision.software += [SnakemakeModules()] * need.imports_snakemake
         if named:
             uses = need.uses | as_calls(["python"] if need.python else [])
@@ -185,10 +185,12 @@ class SoftwareChooser:
         name = name or own.image or (gets_default and self._config.default_container)
         return str(name) if name else None
 
-    def _outer_python(self, need: Need, unless: CondaEnvironment | None = None) -> list[Software]:
+    def _outer_python(
+        self, need: Need, cuda: bool, unless: CondaEnvironment | None = None
+    ) -> list[Software]:
         if self._config.python != "laptop":
             return [_NodePython(self._config.python)]
-        return list(laptop_python(need.uses.modules, unless))
+        return list(laptop_python(need.uses.modules, unless, cuda))
 
     def _environment_file(self, job: Job, uses_python: bool, cuda: bool) -> CondaEnvironment | None:
         own = internals.software.deployment(self._workflow, job)

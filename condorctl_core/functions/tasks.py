@@ -203,9 +203,9 @@ class TaskMaker:
             return (*laptop_python((), unless=self._conda), self._conda)
         if template.image or config.python != "laptop":
             return ()
-        if not laptop.is_wanted(config):
-            return laptop_python(uses.modules)
         cuda = bool(template.request.gpus.count)
+        if not laptop.is_wanted(config):
+            return laptop_python(uses.modules, cuda=cuda)
         return tuple(provision.choose(uses, config, cuda, True, own_environment()).layers)
 
 

@@ -20,7 +20,7 @@ from condorctl_core.task import Bundle
 from condorctl_core.text import printable
 
 # Raise it when the same recipe would now give another bundle.
-_FORMAT = 1
+_FORMAT = 2
 _RECEIPT = "bundle.json"
 
 _log = logging.getLogger(__name__)

@@ -49,7 +49,7 @@ class VirtualEnvironment:
         others = (name for name in programs if not PYTHON.fullmatch(name))
         owners = frozenset(self.python.by_program[name] for name in others)
         roots = owners | self.python.providers(uses.modules)
-        return python_layers(self.python, roots | self.python.plugins_of(roots))
+        return python_layers(self.python, roots | self.python.plugins_of(roots), cuda)
 
     @cached_property
     def _tooling(self) -> set[Installed]:

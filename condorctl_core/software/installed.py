@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from importlib.metadata import Distribution
@@ -14,8 +15,31 @@ from condorctl_core.software import editable
 from condorctl_core.software.cache import file_digest, fingerprint_of
 from condorctl_core.software.imports import package_files, scan_imports
 from condorctl_core.software.requirements import local_path, project_files
+from condorctl_core.software.target import Target
 
 _COMPILED = re.compile(r"\.(so(\.\d+)*|dylib|pyd|dll)$")
+# The interpreter, the ABI, the oldest glibc where the name tells it, and the machine.
+_LINUX_TAG = re.compile(r"(\w+)-(\w+)-(?:manylinux_(2_\d+)|manylinux\d+|linux)_(\w+)")
+
+
+def parse_requirements(texts: Iterable[str]) -> list[Requirement]:
+    parsed = []
+    for text in texts:
+        try:
+            parsed.append(Requirement(text))
+        except InvalidRequirement:
+            # Old metadata may have a version that today's rules reject.
+            parsed += map(Requirement, re.findall(r"^[A-Za-z\d]+(?:[._-][A-Za-z\d]+)*", text))
+    return parsed
+
+
+def _runs_on(tag: str, python: tuple[int, ...], target: Target) -> bool:
+    if not (found := _LINUX_TAG.fullmatch(tag)):
+        return False
+    interpreter, abi, glibc, machine = found.groups("2_17")
+    needs, has = (list(map(int, re.split(r"[._]", one))) for one in (glibc, target.glibc))
+    fits_python = abi in ("abi3", "none") or interpreter == "cp{}{}".format(*python)
+    return fits_python and machine == target.machine and needs <= has
 
 
 class Installed:
@@ -45,6 +69,18 @@ class Installed:
         if self._is_developed:
             return not self.has_compiled_code
         return self._is_pure_wheel and bool(self._text("RECORD")) and not self.is_from_conda
+
+    @property
+    def is_cpu_build(self) -> bool:
+        """As `torch 2.5.0+cpu` is, for which a job with a GPU gets the index's build."""
+        return "cpu" in self._label and not self.is_portable
+
+    def travels_as_it_is(self, python: tuple[int, ...], target: Target) -> bool:
+        """No index that we know has a build with a label, so it is copied if nodes can run it."""
+        if not self._label or self.is_portable:
+            return self.is_portable
+        is_wanted = not (target.cuda and self.is_cpu_build)
+        return is_wanted and any(_runs_on(tag, python, target) for tag in self._tags)
 
     @cached_property
     def has_compiled_code(self) -> bool:
@@ -138,14 +174,7 @@ class Installed:
 
     @cached_property
     def requirements(self) -> list[Requirement]:
-        parsed = []
-        for text in self.distribution.requires or ():
-            try:
-                parsed.append(Requirement(text))
-            except InvalidRequirement:
-                # Old metadata may have a version that today's rules reject.
-                parsed += map(Requirement, re.findall(r"^[A-Za-z\d]+(?:[._-][A-Za-z\d]+)*", text))
-        return parsed
+        return parse_requirements(self.distribution.requires or ())
 
     @cached_property
     def _origin(self) -> dict[str, Any]:
@@ -154,10 +183,18 @@ class Installed:
             return {"url": Path(str(self.distribution.locate_file(""))).absolute().as_uri()}
         return {} if self.is_from_conda else dict(json.loads(self._text("direct_url.json") or "{}"))
 
+    @property
+    def _label(self) -> str:
+        """Of a build from another index, such as the `cu121` in 2.5.0+cu121."""
+        return "" if self._origin or self.is_from_conda else self.version.partition("+")[2]
+
     @cached_property
+    def _tags(self) -> list[str]:
+        return re.findall(r"^Tag: *(\S+)", self._text("WHEEL"), re.MULTILINE)
+
+    @property
     def _is_pure_wheel(self) -> bool:
-        tags = re.findall(r"^Tag: *(\S+)", self._text("WHEEL"), re.MULTILINE)
-        return bool(tags) and all(tag.endswith("-any") for tag in tags)
+        return bool(self._tags) and all(tag.endswith("-any") for tag in self._tags)
 
     @cached_property
     def _is_developed(self) -> bool:

@@ -41,19 +41,21 @@ fi
 
 
 def laptop_python(
-    modules: Iterable[str], unless: CondaEnvironment | None = None
+    modules: Iterable[str], unless: CondaEnvironment | None = None, cuda: bool = False
 ) -> tuple[Software, ...]:
     """The laptop's Python version and then, if these modules need any, its packages.
 
     They build to nothing if the environment `unless` has a usable Python of its own.
     """
-    layers = python_layers(own_python(), own_python().providers(modules))
+    layers = python_layers(own_python(), own_python().providers(modules), cuda)
     return tuple(_Fallback(layer, unless) for layer in layers) if unless else layers
 
 
-def python_layers(python: Installation, roots: frozenset[Installed]) -> tuple[Software, ...]:
+def python_layers(
+    python: Installation, roots: frozenset[Installed], cuda: bool
+) -> tuple[Software, ...]:
     interpreter = _Interpreter("{}.{}".format(*python.version))
-    return (interpreter, _packages(python, roots)) if roots else (interpreter,)
+    return (interpreter, _packages(python, roots, cuda)) if roots else (interpreter,)
 
 
 @dataclass(frozen=True)
@@ -101,21 +103,26 @@ class _Interpreter:
 class _Packages:
     python: Installation
     roots: frozenset[Installed]
+    cuda: bool
 
     @cached_property
     def fingerprint(self) -> str:
-        return fingerprint_of(
-            "packages", self._version, sorted(one.fingerprint for one in self._all)
-        )
+        kind = "packages for CUDA" if self._differs_for_cuda else "packages"
+        return fingerprint_of(kind, self._version, sorted(one.fingerprint for one in self._all))
 
     @cached_property
     def sources(self) -> list[Path]:
         return sorted(file for one in self._all for file in one.sources)
 
     def build(self, arch: str) -> Bundle:
-        target = Target.of(arch)
+        target = Target.of(arch, self._differs_for_cuda)
         title = f"the laptop's {some_of(sorted(root.name for root in self.roots))}"
         return cached_build(title, self.fingerprint, target, lambda to: self._build(to, target))
+
+    @property
+    def _differs_for_cuda(self) -> bool:
+        """Otherwise jobs with and without a GPU share one build."""
+        return self.cuda and any(one.is_cpu_build for one in self._all)
 
     @property
     def _version(self) -> str:

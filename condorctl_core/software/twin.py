@@ -208,8 +208,9 @@ class Twin:
         needed = {name for one in packages for name in one.needs}
         names = {*(one.name for one in packages), *(one.name for one in installed)} - needed
         title = f"{some_of(sorted(names) or ['python'], 3)} of {self._title}"
-        # Whether the nodes have a GPU no longer matters, once the packages are chosen.
-        return cached_build(title, fingerprint, replace(target, cuda=""), build_in)
+        # Whether the nodes have a GPU matters only for packages that are yet to be chosen.
+        cuda = target.cuda if any(one.is_cpu_build for one in installed) else ""
+        return cached_build(title, fingerprint, replace(target, cuda=cuda), build_in)
 
     def _nearest_copy(self, package: Package) -> Package:
         record = self.prefix.records.get(package.name)

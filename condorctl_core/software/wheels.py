@@ -7,7 +7,7 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from email.parser import BytesHeaderParser
@@ -20,7 +20,7 @@ from condorctl_core.errors import SoftwareError
 from condorctl_core.software import building, editable
 from condorctl_core.software.cache import downloads_folder
 from condorctl_core.software.compiling import Compiler, FromCondaForge
-from condorctl_core.software.installed import Installed
+from condorctl_core.software.installed import Installed, parse_requirements
 from condorctl_core.software.requirements import Requirements, local_path
 from condorctl_core.software.target import Target
 from condorctl_core.software.tree import PREFIX, Tree
@@ -71,7 +71,9 @@ class Site:
         """The laptop's packages at their versions: its own files where those will do."""
         building.current().phase = "installing Python packages"
         context = Requirements((), Path())
-        foreign = {one.pin: one for one in installed if not one.is_portable}
+        foreign = {
+            one.pin: one for one in installed if not one.travels_as_it_is(self.python, self.target)
+        }
         lacking = self._without_wheels(list(foreign), context)
         for pin in lacking:
             if foreign[pin].files and not foreign[pin].has_compiled_code:
@@ -80,8 +82,19 @@ class Site:
             if one.pin not in foreign:
                 self._copy(one)
         self._install_pins(list(foreign), [pin for pin in lacking if pin in foreign], context)
-        if linux_only:
-            self.install(Requirements(linux_only, Path()))
+        if further := [*linux_only, *self._needed_only_on_nodes(foreign.values())]:
+            self.install(Requirements(further, Path()))
+
+    def _needed_only_on_nodes(self, replaced: Iterable[Installed]) -> Iterator[str]:
+        """The index's build may need more than the laptop's, as PyTorch's needs CUDA."""
+        on_laptop = {one.name: one.requirements for one in replaced}
+        for _, name, metadata in self._metadata():
+            if (known := on_laptop.get(canonicalize_name(name))) is None:
+                continue
+            texts = BytesHeaderParser().parsebytes(metadata).get_all("Requires-Dist", [])
+            for requirement in parse_requirements(map(str, texts)):
+                if requirement not in known and "extra" not in str(requirement.marker):
+                    yield str(requirement)
 
     def _without_wheels(self, pins: Sequence[str], context: Requirements) -> list[str]:
         def has_wheels(some: Sequence[str]) -> bool:

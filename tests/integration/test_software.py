@@ -66,7 +66,8 @@ def archived(bundle, path):
         zstandard.open(bundle.files["env.tar.zst"]) as stream,
         tarfile.open(fileobj=stream, mode="r|") as tar,
     ):
-        return next(tar.extractfile(one).read() for one in tar if one.name == f"env/{path}")
+        found = (tar.extractfile(one).read() for one in tar if one.name == f"env/{path}")
+        return next(found, None)
 
 
 def test_the_laptops_python_is_relocated_and_fits_its_disk_estimate(pool):
@@ -115,6 +116,40 @@ def test_a_laptop_package_on_no_index_is_copied_unless_it_is_compiled(site_packa
     assert archived(bundle, f"lib/python{MINOR}/site-packages/plain.py") == b"A = 1"
     with pytest.raises(SoftwareError, match=r"No wheel for the nodes can be made of native==1\.0"):
         laptop_python(["native"])[1].build("X86_64")
+
+
+@pytest.mark.parametrize(
+    ("version", "platform", "cuda", "build"),
+    [
+        ("1.0+cpu", "manylinux_2_28_x86_64", False, "laptop"),
+        ("1.0+cpu", "linux_x86_64", False, "laptop"),
+        ("1.0+cu121", "manylinux2014_x86_64", True, "laptop"),
+        ("1.0+cpu", "manylinux_2_28_x86_64", True, "index"),
+        ("1.0+cpu", "manylinux_2_34_x86_64", False, "index"),
+        ("1.0+cpu", "manylinux_2_28_aarch64", False, "index"),
+        ("1.0+cpu", "musllinux_1_2_x86_64", False, "index"),
+        ("1.0", "macosx_11_0_arm64", False, "index"),
+    ],
+)
+def test_a_special_build_is_copied_or_replaced_with_all_that_the_other_needs(
+    site_packages, tmp_path, monkeypatch, version, platform, cuda, build
+):
+    for name, value in {"UV_OFFLINE": "1", "UV_FIND_LINKS": str(tmp_path)}.items():
+        monkeypatch.setenv(name, value)
+    python = f"cp3{sys.version_info.minor}-cp3{sys.version_info.minor}"
+    # Each case has a name of its own, since builds are kept.
+    name = f"flame_{platform}_{version[4:]}_{cuda}".lower()
+    files = {f"{name}.so": "laptop"}
+    write_files(site_packages, distribution_files(name, files, version, tag=f"{python}-{platform}"))
+    needs = ['blas_for_gpus; sys_platform == "linux"', 'absent; extra == "all"']
+    needs += ['absent; sys_platform == "win32"']
+    tag = f"{python}-manylinux_2_17_x86_64"
+    write_wheel(tmp_path, name, {f"{name}.so": "index"}, tag=tag, requires=needs)
+    write_wheel(tmp_path, "blas_for_gpus", {"blas.py": "needed"})
+
+    bundle, site = laptop_python([name], cuda=cuda)[1].build("X86_64"), f"lib/python{MINOR}"
+    assert archived(bundle, f"{site}/site-packages/{name}.so").decode() == build
+    assert archived(bundle, f"{site}/site-packages/blas.py") == {"index": b"needed"}.get(build)
 
 
 def test_an_environment_without_python_is_relocated_and_borrows_the_laptops(pool):

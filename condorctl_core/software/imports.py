@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
+_ANY_USE = ""
 # For each library, the helpers that it imports only on use, and the text that shows such a use.
 _HELPERS = {
     "pandas": {
@@ -30,6 +31,14 @@ _HELPERS = {
     "plotly": {"kaleido": r"\b(write|to)_image\b"},
     "altair": {"vl_convert": r"\.save\("},
     "bs4": {"lxml": r"xml['\"]", "html5lib": r"html5lib"},
+    "torch": {"numpy": _ANY_USE, "tensorboard": r"\bSummaryWriter\b"},
+    "transformers": {
+        "torch": _ANY_USE,
+        "accelerate": r"Trainer\b|TrainingArguments\b|\bdevice_map\b",
+        "sentencepiece": r"Tokenizer|Processor\b|\bpipeline\b",
+        # Without torchvision, it quietly resizes images in another way.
+        "PIL torchvision": r"Processor|\bpipeline\b",
+    },
 }
 
 _IMPORT_LINE = re.compile(

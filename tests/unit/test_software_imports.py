@@ -43,3 +43,9 @@ def test_an_installed_helper_of_pandas_is_added_when_it_is_used():
     assert scan_imports(["import pandas", "table.to_markdown()"], [])[0] == {"pandas", "tabulate"}
     assert scan_imports(["import pandas"], [])[0] == {"pandas"}
     assert scan_imports(["table.to_markdown()"], [])[0] == set()
+
+
+def test_a_framework_gets_what_it_needs_but_does_not_declare():
+    assert scan_imports(["import torch"], [])[0] == {"torch", "numpy"}
+    found = scan_imports(["from transformers import AutoModel, Trainer"], [])[0]
+    assert found == {"transformers", "torch", "accelerate"}

@@ -32,6 +32,9 @@ _HELPERS = {
     "altair": {"vl_convert": r"\.save\("},
     "bs4": {"lxml": r"xml['\"]", "html5lib": r"html5lib"},
     "torch": {"numpy": _ANY_USE, "tensorboard": r"\bSummaryWriter\b"},
+    # Without these, it quietly writes logs of another kind.
+    "lightning": {"tensorboard tensorboardX": _ANY_USE},
+    "pytorch_lightning": {"tensorboard tensorboardX": _ANY_USE},
     "transformers": {
         "torch": _ANY_USE,
         "accelerate": r"Trainer\b|TrainingArguments\b|\bdevice_map\b",

@@ -20,6 +20,7 @@ import sys
 import traceback
 import types
 from collections.abc import Iterator
+from importlib.machinery import ModuleSpec
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from typing import IO, Any
@@ -28,6 +29,8 @@ import cloudpickle
 
 # Beside this file on the node.
 ORDER, RESULT, PIECE = "order.json", "result", "piece-"
+# The module that stands in for the laptop's script, in processes that `multiprocessing` spawns.
+SCRIPT = "condorssh_script"
 # In the working folder, for what a call has written outside it.
 ELSEWHERE = "elsewhere"
 
@@ -230,14 +233,14 @@ def _rescue(files: set[Path], workdir: Path) -> list[str]:
     return names
 
 
-def _load(pieces: list[str], folder: Path, places: Places) -> list[Any]:
-    """A piece is a file's name, or else the data itself."""
+def _load(pieces: list[str], folder: Path, places: Places, script: dict[str, Any]) -> list[Any]:
+    """A piece is a file's name, or else the data itself. `script` gets the script's globals."""
     data = b"".join(
         (folder / piece).read_bytes() if piece.startswith(PIECE) else base64.b64decode(piece)
         for piece in pieces
     )
     stream, values = io.BytesIO(data), []
-    unpickler = Unpickler(stream, places, {b"main": vars(sys.modules["__main__"])})
+    unpickler = Unpickler(stream, places, {b"main": script})
     while stream.tell() < len(data):
         values.append(unpickler.load())
     return values
@@ -245,11 +248,11 @@ def _load(pieces: list[str], folder: Path, places: Places) -> list[Any]:
 
 def _call(order: dict[str, Any], folder: Path, places: Places) -> tuple[str, Any, dict[bytes, Any]]:
     """How it ended, its value or exception, and the classes that the laptop has sent."""
-    ending, classes = "no function", {}
+    ending, classes, script = "no function", {}, vars(sys.modules["__main__"])
     try:
-        function, classes = _load(order["function"], folder, places)
+        function, classes = _load(order["function"], folder, places, script)
         ending = "no arguments"
-        names, *values, more_classes = _load(order["arguments"], folder, places)
+        names, *values, more_classes = _load(order["arguments"], folder, places, script)
         ending, classes = "raised", {**classes, **more_classes}
         if order["is_chunk"]:
             return "returned", [function(*arguments) for arguments in values], classes
@@ -276,14 +279,35 @@ def _write(file: Path, report: dict[str, Any], value: Any, *context: Any) -> Non
     unfinished.replace(file)
 
 
-def main() -> int:
+def _read_order() -> tuple[dict[str, Any], Path, Places]:
     folder = Path(__file__).absolute().parent
     order = json.loads((folder / ORDER).read_text())
-    places = Places([str(folder.parent / path) for path in order["places"]])
+    return order, folder, Places([str(folder.parent / path) for path in order["places"]])
+
+
+def script_global(name: str) -> Any:
+    """The `__getattr__` of SCRIPT. Only a process that needs one loads the call's pickles."""
+    if name.startswith("__") or name not in _script_globals():
+        raise AttributeError(name)
+    return _script_globals()[name]
+
+
+@functools.lru_cache(maxsize=1)
+def _script_globals() -> dict[str, Any]:
+    order, folder, places = _read_order()
+    script = {"__name__": "__main__"}
+    for pieces in order["function"], order["arguments"]:
+        _load(pieces, folder, places, script)
+    return script
+
+
+def main() -> int:
+    order, folder, places = _read_order()
     sys.path[1:1] = [str(folder.parent / path) for path in order["import_folders"]]
     sys.argv[:] = order["argv"]
     # It gets the globals of the laptop's script, so that pickle finds them by name.
     sys.modules["__main__"] = types.ModuleType("__main__")
+    sys.modules["__main__"].__spec__ = ModuleSpec(SCRIPT, None)
 
     workdir, searches = Path.cwd(), _Searches()
     # Of two that hold a path, the inner one comes first.

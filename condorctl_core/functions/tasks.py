@@ -41,6 +41,7 @@ if sys.version_info < (3, 8):
 import condorssh_call
 sys.exit(condorssh_call.main())
 """
+_SCRIPT = "from condorssh_call import script_global as __getattr__\n"
 # What lies outside the working folder goes below this one, by its absolute path.
 _LAPTOP = "laptop"
 
@@ -116,6 +117,7 @@ class TaskMaker:
         self._equipments: dict[object, _Equipment] = {}
         self._ours: dict[str, Source] = {
             f"{_OURS}/start.py": Text(_START),
+            f"{_OURS}/{on_node.SCRIPT}.py": Text(_SCRIPT),
             f"{_OURS}/condorssh_call.py": LaptopFile(Path(on_node.__file__)),
         }
         for file in Path(cloudpickle.__file__).parent.glob("*.py"):

@@ -56,7 +56,7 @@ def test_a_large_argument_is_one_file_for_all_calls(tmp_path, large):
     packer, places = Packer(tmp_path), Places([])
     for seed in range(3):
         parcel = packer.pack([f"seed {seed}", large], places)
-        label, loaded, _ = on_node._load(parcel.pieces, tmp_path, places)
+        label, loaded, _ = on_node._load(parcel.pieces, tmp_path, places, {})
         assert label == f"seed {seed}" and numpy.all(loaded == large)
     assert len(os.listdir(tmp_path)) == 1
 

@@ -68,9 +68,10 @@ def test_the_sweep_of_the_manual_with_a_point_that_needs_more_memory(project):
             return float(numpy.mean([lr, 3 * lr]))
         """
     files = {"mymodel/__init__.py": "from .fit import train", "mymodel/fit.py": fit}
-    out, errors = run(project, EXAMPLES[0].replace("2GB", "100MB"), files, start="")
+    # Twice the request must be enough, since HTCondor may stop the call before its peak.
+    out, errors = run(project, EXAMPLES[0].replace("2GB", "200MB"), files, start="")
     assert eval(out) == pytest.approx([2 * 10 ** (-4 + 3 * step / 11) for step in range(12)])
-    assert re.search(r"train \(11\) used more than its 100 MB of memory.*Trying again", errors), (
+    assert re.search(r"train \(11\) used more than its 200 MB of memory.*Trying again", errors), (
         errors
     )
     assert len(project.ads("train")) == 13 and not project.queue()

@@ -207,6 +207,7 @@ def test_the_store_keeps_its_limit_by_holding_jobs_back(project, caplog):
     with open_run(project, store_limit="9MB") as run:
         futures = run.submit_all([(task, None) for task in tasks])
         wait_for(lambda: "need all of `store_limit`" in caplog.text)
+        wait_for(lambda: len(project.queue()) >= 2, "the jobs that fit")
         assert (len(project.queue()), size()) == (2, 8 * MB)
         wait_for(lambda: project.let_go(strict=False) or all(one.done() for one in futures))
         assert run.submit(copying(project, "huge", Request(), bytes(10 * MB))).result().succeeded

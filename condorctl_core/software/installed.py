@@ -19,7 +19,7 @@ from condorctl_core.software.target import Target
 
 _COMPILED = re.compile(r"\.(so(\.\d+)*|dylib|pyd|dll)$")
 # The interpreter, the ABI, the oldest glibc where the name tells it, and the machine.
-_LINUX_TAG = re.compile(r"(\w+)-(\w+)-(?:manylinux_(2_\d+)|manylinux\d+|linux)_(\w+)")
+_LINUX_TAG = re.compile(r"(\w+)-(\w+)-(?:manylinux_2_(\d+)|manylinux\d+|linux)_(\w+)")
 
 
 def parse_requirements(texts: Iterable[str]) -> list[Requirement]:
@@ -36,10 +36,9 @@ def parse_requirements(texts: Iterable[str]) -> list[Requirement]:
 def _runs_on(tag: str, python: tuple[int, ...], target: Target) -> bool:
     if not (found := _LINUX_TAG.fullmatch(tag)):
         return False
-    interpreter, abi, glibc, machine = found.groups("2_17")
-    needs, has = (list(map(int, re.split(r"[._]", one))) for one in (glibc, target.glibc))
+    interpreter, abi, glibc_minor, machine = found.groups("17")
     fits_python = abi in ("abi3", "none") or interpreter == "cp{}{}".format(*python)
-    return fits_python and machine == target.machine and needs <= has
+    return fits_python and machine == target.machine and target.runs_manylinux(int(glibc_minor))
 
 
 class Installed:
@@ -80,7 +79,7 @@ class Installed:
         if not self._label or self.is_portable:
             return self.is_portable
         is_wanted = not (target.cuda and self.is_cpu_build)
-        return is_wanted and any(_runs_on(tag, python, target) for tag in self._tags)
+        return is_wanted and any(_runs_on(tag, python, target) for tag in self.tags)
 
     @cached_property
     def has_compiled_code(self) -> bool:
@@ -177,6 +176,10 @@ class Installed:
         return parse_requirements(self.distribution.requires or ())
 
     @cached_property
+    def tags(self) -> list[str]:
+        return re.findall(r"^Tag: *(\S+)", self._text("WHEEL"), re.MULTILINE)
+
+    @cached_property
     def _origin(self) -> dict[str, Any]:
         """If it came from a path or a URL. conda's packages name their build folder."""
         if self._is_developed:
@@ -188,13 +191,9 @@ class Installed:
         """Of a build from another index, such as the `cu121` in 2.5.0+cu121."""
         return "" if self._origin or self.is_from_conda else self.version.partition("+")[2]
 
-    @cached_property
-    def _tags(self) -> list[str]:
-        return re.findall(r"^Tag: *(\S+)", self._text("WHEEL"), re.MULTILINE)
-
     @property
     def _is_pure_wheel(self) -> bool:
-        return bool(self._tags) and all(tag.endswith("-any") for tag in self._tags)
+        return bool(self.tags) and all(tag.endswith("-any") for tag in self.tags)
 
     @cached_property
     def _is_developed(self) -> bool:

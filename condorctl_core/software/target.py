@@ -35,6 +35,10 @@ class Target:
     def subdir(self) -> str:
         return _SUBDIRS[self.machine]
 
+    def runs_manylinux(self, minor: int) -> bool:
+        """Whether its glibc is new enough for a wheel that is tagged manylinux_2_`minor`."""
+        return (2, minor) <= tuple(map(int, self.glibc.split(".")))
+
 
 def _override(variable: str, default: str) -> str:
     version = os.environ.get(variable, default)

@@ -24,8 +24,7 @@ def uv(
 def for_nodes(python: tuple[int, ...], target: Target) -> list[str]:
     # uv knows no ppc64le. There, only pure Python and what was built on the pool is let through.
     machine = "aarch64" if target.machine == "aarch64" else "x86_64"
-    glibc = tuple(map(int, target.glibc.split(".")))
-    minor = max((minor for minor in _MANYLINUX_MINORS if (2, minor) <= glibc), default=17)
+    minor = max(filter(target.runs_manylinux, _MANYLINUX_MINORS), default=17)
     return [
         f"--python-platform={machine}-manylinux_2_{minor}",
         f"--python-version={'.'.join(map(str, python))}",

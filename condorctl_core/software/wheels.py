@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from email.parser import BytesHeaderParser
-from importlib.metadata import Distribution, distributions
+from importlib.metadata import distributions
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -126,13 +126,14 @@ class Site:
             kept = [folder for folder in stand_ins if (folder / _STAND_IN).exists()]
             for folder in kept:
                 shutil.rmtree(folder)
-            installed = list(distributions(path=[str(prefix / _STAGED_SITE)]))
-            for distribution in installed:
-                self._check(distribution)
+            staged = distributions(path=[str(prefix / _STAGED_SITE)])
+            installed = [Installed("", distribution) for distribution in staged]
+            for one in installed:
+                self._check(one)
             for folder in stand_ins.keys() - kept:
                 self._uninstall(stand_ins[folder])
             self._take(prefix)
-            for one in (Installed("", distribution) for distribution in installed):
+            for one in installed:
                 self._point_to_source(one)
 
     def _uv_install(
@@ -186,11 +187,11 @@ class Site:
             stand_ins[stand_in] = original
         return stand_ins
 
-    def _check(self, distribution: Distribution) -> None:
-        tags = re.findall(r"^Tag: *(\S+)", distribution.read_text("WHEEL") or "", re.MULTILINE)
-        if tags and not any(re.search(f"-any$|linux.*_{self.target.machine}", tag) for tag in tags):
+    def _check(self, one: Installed) -> None:
+        fitting = f"-any$|linux.*_{self.target.machine}"
+        if one.tags and not any(re.search(fitting, tag) for tag in one.tags):
             raise SoftwareError(
-                f"{distribution.name} has compiled code, and no wheel for these nodes. "
+                f"{one.distribution.name} has compiled code, and no wheel for these nodes. "
                 "Take it from a conda channel."
             )
 

@@ -300,10 +300,10 @@ def _for_idle_jobs(
     from condorctl_core.glidein.sizing import plan
 
     with connect(pool_config) as pool:
+        rooms = read_rooms(pool, Cluster(login).pilots(), options.collector)
         jobs = read_idle_jobs(pool, options.owner)
         whose = f"of {options.owner or 'yours'} on {pool.config.address}"
         note(f"Found {counted(jobs.total(), 'idle job')} {whose}.")
-        rooms = read_rooms(pool, Cluster(login).pilots(), options.collector) if jobs else []
     glideins, remarks = plan(jobs, rooms, options, most_gpus)
     for remark in remarks:
         note(remark)

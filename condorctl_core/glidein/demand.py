@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import reduce
 
 from condorctl_core.access_point import AccessPoint, words
 from condorctl_core.condor.classad import all_of
@@ -24,10 +25,13 @@ _OF_A_JOB = (
     *("RequestGPUs ?: 0", "RequestCpus ?: 1", "RequestMemory ?: 1"),
     *("(RequestDisk ?: 0) / 1024.0", "AllowedExecuteDuration ?: 0"),
 )
-_OF_A_SLOT = ("GPUs ?: 0", "Cpus", "Memory", "Disk / 1024", "CondorsshPilotLeaves - time()")
-# A pilot that is meant for GPU jobs takes no others.
-_HAS_ROOM = all_of(
-    ["PartitionableSlot", "CondorsshPilot =!= undefined", "GPUs > 0 || (TotalGPUs ?: 0) == 0"]
+_OF_A_SLOT = (
+    *("TotalSlotGPUs ?: 0", "TotalSlotCpus", "TotalSlotMemory", "TotalSlotDisk / 1024"),
+    "CondorsshPilotLeaves - time()",
+)
+# A job is still idle when its slot is carved out, and runs by the time that the slot is busy.
+_IS_WHOLE_OR_BUSY = (
+    'CondorsshPilot =!= undefined && (PartitionableSlot =?= true || Activity != "Idle")'
 )
 # Nearly every job has a disk request of its own, and planning takes time for each size.
 _DISK_STEP_MB = 256
@@ -50,19 +54,35 @@ def read_idle_jobs(pool: AccessPoint, owner: str | None) -> Counter[Size]:
 
 
 def read_rooms(pool: AccessPoint, pilots: Iterable[Pilot], collector: str) -> list[Size]:
+    """Ask this before the jobs. One that starts in between would else be idle and take up room."""
     own = [pilot for pilot in pilots if pilot.record.collector == collector]
-    free = {}
+    wholes: dict[str, Size] = {}
+    busy: dict[str, list[Size]] = {}
     if any(pilot.state == State.RUNNING for pilot in own):
-        columns = "CondorsshPilot", *map(_whole_number, _OF_A_SLOT)
-        answer = pool.call(words("condor_status", "-constraint", _HAS_ROOM, "-af", *columns))
+        columns = "CondorsshPilot", "SlotType", *map(_whole_number, _OF_A_SLOT)
+        answer = pool.call(
+            words("condor_status", "-constraint", _IS_WHOLE_OR_BUSY, "-af", *columns)
+        )
         for line in printable(answer).splitlines():
-            name, _, amounts = line.partition(" ")
-            free[name] = Size(*_numbers(amounts, "condor_status"))
+            name, _, rest = line.partition(" ")
+            kind, _, amounts = rest.partition(" ")
+            slot = Size(*_numbers(amounts, "condor_status"))
+            if kind == "Partitionable":
+                wholes[name] = slot
+            else:
+                busy.setdefault(name, []).append(slot)
+    free = {name: room_left(whole, busy.get(name, [])) for name, whole in wholes.items()}
     return rooms_of(own, free)
 
 
+def room_left(whole: Size, busy: Iterable[Size]) -> Size:
+    room = reduce(Size.without, busy, whole)
+    # A pilot that is meant for GPU jobs takes no others.
+    return _NO_ROOM if whole.gpus and not room.gpus else room
+
+
 def rooms_of(pilots: Iterable[Pilot], free: Mapping[str, Size]) -> list[Size]:
-    """One for each pilot that is alive. `free` is what the pool says of those that have room."""
+    """One for each pilot that is alive. `free` is what the pool says of those that it lists."""
     rooms = []
     for pilot in pilots:
         if pilot.state in (State.ENDED, State.LEAVING):

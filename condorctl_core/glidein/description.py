@@ -4,7 +4,7 @@ import math
 import re
 import secrets
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from condorctl_core.condor.classad import literal
 from condorctl_core.errors import TaskError
@@ -17,6 +17,8 @@ DEFAULT_MB_PER_CPU = 2048
 SANDBOX_MB = 4096
 # A node hands out memory in such steps.
 MEMORY_STEP_MB = 128
+# The amounts that a pilot's jobs divide among them.
+SHARED = "gpus", "cpus", "memory_mb", "disk_mb"
 UNLIMITED = 10**9
 _SHORTEST_WALLTIME = 10
 _LONGEST_GRACE = 300
@@ -48,6 +50,11 @@ class Size:
     memory_mb: int = DEFAULT_MB_PER_CPU
     disk_mb: int = UNLIMITED
     seconds: int = UNLIMITED
+
+    def without(self, job: "Size", count: int = 1) -> "Size":
+        """What is left of this room once `count` such jobs run in it."""
+        left = {name: max(0, getattr(self, name) - count * getattr(job, name)) for name in SHARED}
+        return replace(self, **left)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from condorctl_core.errors import TaskError
 from condorctl_core.glidein.description import (
     DEFAULT_MB_PER_CPU,
     SANDBOX_MB,
+    SHARED,
     UNLIMITED,
     Glidein,
     Size,
@@ -26,7 +27,6 @@ _OPTIONS = {
     "disk_mb": "--disk",
     "seconds": "--walltime",
 }
-_SHARED = ("gpus", "cpus", "memory_mb", "disk_mb")
 
 
 class Plan(NamedTuple):
@@ -171,8 +171,7 @@ def _fill(room: Size, waiting: Counter[Size]) -> None:
         if not room.cpus or (has_gpus and not job.gpus):
             break
         if taken := min(waiting[job], _times(job, room)):
-            left = {name: getattr(room, name) - taken * getattr(job, name) for name in _SHARED}
-            room = replace(room, **left)
+            room = room.without(job, taken)
             waiting[job] -= taken
             if not waiting[job]:
                 del waiting[job]
@@ -182,5 +181,5 @@ def _times(job: Size, room: Size) -> int:
     """How many such jobs fit."""
     if job.seconds > room.seconds:
         return 0
-    needs = ((getattr(room, name), getattr(job, name)) for name in _SHARED)
+    needs = ((getattr(room, name), getattr(job, name)) for name in SHARED)
     return int(min(has // need for has, need in needs if need))

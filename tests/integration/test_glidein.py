@@ -35,6 +35,15 @@ RULE = """
         resources: mem_mb=200, requirements='Site == "far"'
         shell: '(id -un; hostname; pwd; echo "$GREETING") >{output}'
 """
+# As a `setup_command`, it lets four jobs start between the first question to the pool and the next.
+STARTS_JOBS_MEANWHILE = """
+start_jobs() {
+  condor_qedit alice MayStart true
+  until [ "$(command condor_status -af Activity | grep -c Busy)" = 4 ]; do sleep 0.5; done
+}
+condor_q() { command condor_q "$@" && start_jobs >/dev/null; }
+condor_status() { command condor_status "$@" && start_jobs >/dev/null; }
+"""
 
 
 @pytest.fixture(scope="module")
@@ -308,6 +317,7 @@ def test_a_refused_submission_leaves_no_token(on_slurm, slurm):
 
 def test_pilots_are_sized_and_counted_by_the_idle_jobs(on_slurm, slurm, pool, tmp_path):
     config = pool.write_config(tmp_path / "pool.yaml")
+    busy_config = pool.write_config(tmp_path / "busy.yaml", setup_command=STARTS_JOBS_MEANWHILE)
     gpu = "--condor-setting=GPU_DISCOVERY_EXTRA = -extra -simulate:2,2"
 
     def from_queue(*more):
@@ -315,8 +325,8 @@ def test_pilots_are_sized_and_counted_by_the_idle_jobs(on_slurm, slurm, pool, tm
         return on_slurm("submit", *on_slurm.options, *own, *more)
 
     def submit(*lines, user="alice"):
-        stays = ("executable = /bin/sleep", "arguments = 600", 'requirements = Site == "far"')
-        submit_plain_job(pool, user, *stays, *lines)
+        stays = ("executable = /bin/sleep", "arguments = 600")
+        submit_plain_job(pool, user, *stays, 'requirements = Site == "far" && MayStart', *lines)
 
     def places():
         running = pool.queue("JobStatus == 2")
@@ -341,7 +351,12 @@ def test_pilots_are_sized_and_counted_by_the_idle_jobs(on_slurm, slurm, pool, tm
         assert granted == ["1 384M gres/gpu:1", "1 6333M N/A", "2 768M N/A"]
         again = from_queue()
         assert again.stdout == "", again.stderr
-        wait_for(lambda: len(places()) == 4, "the jobs to start")
+        for glidein in on_gpu, large, small:
+            await_words(
+                slurm.path(f"/home/alice/our work/glideins/{glidein}/pilot.1.log"), "Joined"
+            )
+        meanwhile = from_queue("--pool-config", busy_config)
+        assert meanwhile.stdout == "", meanwhile.stderr
         assert places() == [small, small, large, on_gpu]
 
         submit("request_cpus = 2")
@@ -349,7 +364,7 @@ def test_pilots_are_sized_and_counted_by_the_idle_jobs(on_slurm, slurm, pool, tm
         assert "Would submit 1 pilot (2 CPUs, 384 MB)" in from_queue("--dry-run").stderr
 
         pool.admin("condor_rm -all")
-        wait_for(lambda: on_slurm.slots(small)[0]["Cpus"] == 2, "the pilot to be free")
+        wait_for(lambda: "Busy" not in pool.admin("condor_status -af Activity"), "free pilots")
         submit("request_cpus = 2", "requirements = false")
         assert "already wait or run have room for 1 of them" in from_queue().stderr
     finally:

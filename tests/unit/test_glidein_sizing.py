@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from condorctl_core.errors import TaskError
-from condorctl_core.glidein.demand import rooms_of
+from condorctl_core.glidein.demand import room_left, rooms_of
 from condorctl_core.glidein.description import Glidein, Size
 from condorctl_core.glidein.listing import Pilot, Record
 from condorctl_core.glidein.sizing import plan
@@ -166,3 +166,11 @@ def test_what_room_a_pilot_has_in_each_state():
     pilots = [Pilot(record, n, state, message=said) for n, (state, said) in enumerate(states, 1)]
     rooms = rooms_of(pilots, {"1a2b3c4d.3": Size(cpus=5), "1a2b3c4d.7": Size(cpus=9)})
     assert [room.cpus for room in rooms] == [1, 1, 5, 0, 0]
+
+
+def test_busy_slots_take_from_a_pilots_room():
+    whole = job(8, 4096, gpus=2, disk=100, seconds=60)
+    assert room_left(whole, [job(gpus=1, seconds=60), job(2)]) == job(5, 2048, 1, 80, 60)
+    assert room_left(whole, [job(gpus=2)]).cpus == 0
+    # The collector may still list a slot whose room another has taken.
+    assert room_left(job(), [job(), job()]) == job(0, 0, disk=0)

@@ -67,8 +67,15 @@ def pull(tracker: Tracker, folder: Path | None, wishes: Wishes) -> Pulled:
     unfinished = [job for job in jobs if state_word(job) != "done" and job.has_folder]
     if not (is_workflow or any(job.has_folder or is_active(job) for job in jobs)):
         raise ResultError("`condorctl-core clean` has deleted these results. Submit the job again.")
+    if is_sweep(tracker) or folder is None:
+        _set_aside(_earlier_tries(tracker, pulled.folder))
+    elif earlier := _earlier_tries(tracker, folder):
+        _log.warning(
+            "%s also has the files of an earlier try (%s), and those that this try has not "
+            "replaced stay. To see only this try's, give another --local-out.",
+            *(printable(str(folder)), earlier[folder]),
+        )
     if is_sweep(tracker):
-        _set_earlier_tries_aside(tracker, pulled.folder)
         _point_out_gaps(tracker, pulled.folder)
     pulled.checkpoints = salvaging.pull_checkpoints(tracker, unfinished, pulled.folder)
     for job in unfinished:
@@ -93,16 +100,23 @@ def is_sweep(tracker: Tracker) -> bool:
     return tracker.context.run.kind == "command" and bool(subfolder(tracker.jobs[0]))
 
 
-def _set_earlier_tries_aside(tracker: Tracker, top: Path) -> None:
-    """What a failed try has left would pass for a result of the one that succeeded."""
+def _earlier_tries(tracker: Tracker, top: Path) -> dict[Path, str]:
+    """The folders that are about to be filled, with the name of the try that is there already."""
     logs = {f"job-{record.job_id}.out" for record in tracker.replaced}
-    moved = []
+    tries = {}
     for job in tracker.jobs if logs else ():
         folder = top / subfolder(job)
         has_files = job.has_folder and (is_running(job) or not is_active(job))
         if has_files and folder.is_dir() and (found := logs.intersection(os.listdir(folder))):
-            aside = _unused(f"{folder}.{max(found).removesuffix('.out')}", None)
-            moved.append(str(folder.rename(aside)))
+            tries[folder] = max(found).removesuffix(".out")
+    return tries
+
+
+def _set_aside(tries: dict[Path, str]) -> None:
+    """What a failed try has left would pass for a result of the one that succeeded."""
+    moved = [
+        str(folder.rename(_unused(f"{folder}.{name}", None))) for folder, name in tries.items()
+    ]
     if moved:
         _log.warning("The files of earlier tries are now in %s.", some_of(moved))
 

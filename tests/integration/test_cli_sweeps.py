@@ -183,6 +183,23 @@ def test_pull_and_resubmit_say_where_files_and_table_part_ways():
 
 
 @pytest.mark.slow
+def test_a_single_jobs_retry_is_not_mixed_with_the_try_before():
+    write(Path(), {"fit.sh": "echo half >model; exit 1\n"})
+    failed = answer("run", "fit.sh", check=False)
+    first = failed["id"]
+    condorctl("pull", first, "--local-out", "mine", check=False)
+    write(Path(), {"fit.sh": "echo 1 >score\n"})
+    condorctl("resubmit", "--fresh")
+    condorctl("status")
+    for _ in range(2):
+        folder = Path(answer("pull", first)["folder"])
+        assert (folder / "score").exists() and not (folder / "model").exists()
+        assert list(folder.parent.glob("*/model")) == [Path(f"{folder}.job-{first}.0/model")]
+    said = condorctl("pull", first, "--local-out", "mine").stderr
+    assert f"mine also has the files of an earlier try (job-{first}.0)" in said
+
+
+@pytest.mark.slow
 def test_running_rows_start_again_once_they_are_removed(pool):
     write(Path(), {"job.sh": "sleep 600\n"})
     submitted("job.sh", "--count", 2)

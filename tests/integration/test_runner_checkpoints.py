@@ -4,8 +4,10 @@ import shlex
 import shutil
 import signal
 import subprocess
+from contextlib import suppress
 from itertools import count
 
+import psutil
 import pytest
 
 from condorctl_core import Checkpoint, Command, Output, Task
@@ -14,6 +16,12 @@ from support.pool import wait_for
 from support.sandbox import lay_out, run_runner
 
 COUNT = "echo x >>state; cat state >&2; "
+
+
+def has_settled(pid):
+    top = psutil.Process(pid)
+    with suppress(psutil.NoSuchProcess):
+        return all(one.status() == "sleeping" for one in (top, *top.children(recursive=True)))
 
 
 class JobFolder:
@@ -45,6 +53,7 @@ class JobFolder:
         (file := scratch.with_suffix(".sh")).write_text(runner_script())
         with subprocess.Popen(["bash", file], cwd=scratch) as runner:
             wait_for((scratch / "tree0/work/up").exists)
+            wait_for(lambda: has_settled(runner.pid), "the whole pipeline to have started")
             runner.send_signal(signal.SIGTERM)
         shutil.copytree(scratch / "checkpoints", self.kept, dirs_exist_ok=True)
         return runner.returncode

@@ -53,8 +53,9 @@ def test_jobs_and_a_dag_of_the_first_release_go_on(project, released, monkeypatc
     wait_for(lambda: project.let_go(strict=False) or not project.queue(), "the DAG's end")
     condorctl("clean")
     for job, contents in (old, "own\n"), (again, "own\n"), (new, "0\n"):
-        condorctl("pull", job, "--local-out", job)
-        assert Path(job, "copy").read_text() == contents
+        # In the project, a folder named 9 would be an input of `seq 9`.
+        condorctl("pull", job, "--local-out", project.top / job)
+        assert (project.top / job / "copy").read_text() == contents
     project.run()
     assert (project / "joined").read_text().split() == list("0123456789")
     assert [len(project.ads(rule)) for rule in ("split", "join")] == [1, 1]

@@ -39,8 +39,12 @@ class CallFuture(Future[Any]):
         return not self.done() and self.has_started()
 
     def end(self, value: object, error: BaseException | None) -> None:
-        with suppress(InvalidStateError):
+        try:
             self.set_result(value) if error is None else self.set_exception(error)
+        except InvalidStateError:
+            pass
+        except BaseException:  # noqa: BLE001 - `Future` lets a callback's `SystemExit` through
+            _log.exception("A callback of %r has failed.", self)
 
 
 @dataclass

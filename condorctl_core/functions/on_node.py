@@ -8,7 +8,6 @@ from __future__ import annotations
 import base64
 import contextlib
 import functools
-import genericpath
 import glob
 import io
 import json
@@ -81,7 +80,8 @@ class Pickler(cloudpickle.Pickler):
         if isinstance(value, CACHED_FUNCTION) and value.__module__ == "__main__":
             return _make_cached, (value.__wrapped__, value.cache_info().maxsize, _is_typed(value))
         if isinstance(value, BaseException) and _has_own_arguments(type(value)):
-            return _make_exception, (type(value), value.args), vars(value)
+            usual: Any = value.__reduce__()
+            return (_make_exception, usual[:2], *usual[2:])
         return super().reducer_override(value)
 
     def describe(self, code: types.CodeType) -> tuple[Any, ...]:
@@ -144,12 +144,15 @@ def _is_typed(cached: Any) -> bool:
 
 def _has_own_arguments(kind: type[BaseException]) -> bool:
     """Pickle would call it with the message, whatever its `__init__` takes."""
-    is_plain = kind.__reduce__ is BaseException.__reduce__
+    is_plain = not isinstance(kind.__reduce__, types.FunctionType)
     return is_plain and isinstance(kind.__init__, types.FunctionType)
 
 
 def _make_exception(kind: type[BaseException], arguments: tuple[Any, ...]) -> BaseException:
-    return kind.__new__(kind, *arguments)
+    error = kind.__new__(kind, *arguments)
+    bases = (base for base in kind.__mro__ if issubclass(base, BaseException))
+    next(base for base in bases if base.__module__ == "builtins").__init__(error, *arguments)
+    return error
 
 
 _HELPERS = {
@@ -166,13 +169,19 @@ class _Searches:
 
     def watch(self) -> None:
         sys.addaudithook(self._note_event)
-        # These have no event. Pickle takes the path functions from `genericpath`.
-        for name in ("exists", "isfile", "isdir"):
-            noting = self._noting(getattr(os.path, name))
-            setattr(os.path, name, noting)
-            setattr(genericpath, name, noting)
-        for name in ("exists", "is_file", "is_dir"):
-            setattr(Path, name, self._noting(getattr(Path, name)))
+        # These have no event, and `os.path.exists` and its like use them.
+        for name in ("stat", "access"):
+            plain = getattr(os, name)
+            noting = self._noting(plain)
+            # So that pickle finds it by its name.
+            noting.__module__ = "os"
+            setattr(os, name, noting)
+            # `shutil` looks there for what a function can do.
+            for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+                if plain in able:
+                    able.add(noting)
+        # Before Python 3.11, `Path` keeps the `os.stat` that it first saw.
+        setattr(Path, "stat", self._noting(Path.stat))  # noqa: B010 - mypy refuses an assignment
 
     def in_vain(self, spellings: dict[str, str]) -> list[str]:
         """As patterns for the laptop. `spellings` has its names for folders of the node."""
@@ -187,10 +196,13 @@ class _Searches:
     def _noting(self, test: Any) -> Any:
         @functools.wraps(test)
         def noting(*arguments: Any, **keywords: Any) -> Any:
-            answer = test(*arguments, **keywords)
-            if arguments and not answer:
-                self._note(arguments[0])
-            return answer
+            answer = None
+            try:
+                answer = test(*arguments, **keywords)
+                return answer
+            finally:
+                if arguments and not (answer or keywords.get("dir_fd") or _is_resolving()):
+                    self._note(arguments[0])
 
         return noting
 
@@ -211,6 +223,12 @@ class _Searches:
             if is_open and "__pycache__" not in path and len(self._patterns) < _MOST_SEARCHES:
                 pattern = os.path.join(glob.escape(path), *map(os.fsdecode, below))
                 self._patterns.add(os.path.normpath(pattern))
+
+
+def _is_resolving() -> bool:
+    """`Path.resolve` asks for a file only to rule out a loop of links."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    return any(frame.f_code is Path.resolve.__code__ for frame in frames)
 
 
 def _files_beside(workdir: Path, ours: Path) -> set[Path]:

@@ -1,8 +1,10 @@
 """From a pickled call to its task: what it takes along, and where that lies on the node."""
 
 import json
+import logging
 import os
 import posixpath
+import reprlib
 import shlex
 import site
 import sys
@@ -17,6 +19,7 @@ from condorctl_core.config import Config
 from condorctl_core.files.snapshot import is_inside
 from condorctl_core.functions import on_node
 from condorctl_core.functions.freezing import Freezer, Frozen, Stamps, first_changed, stamps
+from condorctl_core.functions.module_values import Setting, settings_in
 from condorctl_core.functions.on_node import Places
 from condorctl_core.functions.packing import Parcel
 from condorctl_core.jobs import provision
@@ -44,6 +47,8 @@ sys.exit(condorssh_call.main())
 _SCRIPT = "from condorssh_call import script_global as __getattr__\n"
 # What lies outside the working folder goes below this one, by its absolute path.
 _LAPTOP = "laptop"
+
+_log = logging.getLogger(__name__)
 
 
 class Layout:
@@ -102,6 +107,7 @@ class _Equipment:
     modules: dict[str, Source]
     import_folders: list[str]
     stamps: Stamps
+    settings: list[Setting]
 
 
 class TaskMaker:
@@ -115,6 +121,7 @@ class TaskMaker:
         self._config = config
         self._conda = conda
         self._equipments: dict[object, _Equipment] = {}
+        self._pointed_out: set[str] = set()
         self._ours: dict[str, Source] = {
             f"{_OURS}/start.py": Text(_START),
             f"{_OURS}/{on_node.SCRIPT}.py": Text(_SCRIPT),
@@ -129,6 +136,7 @@ class TaskMaker:
     def task(self, call: Call) -> Task:
         template, layout = self._template, call.layout
         equipment = self._equipment(call.function.sources | call.arguments.sources, layout)
+        self._point_out_changes(equipment.settings)
         order = {
             "function": call.function.pieces,
             "arguments": call.arguments.pieces,
@@ -162,6 +170,16 @@ class TaskMaker:
             outputs=(result,),
             matches_folder=call.folder / WRITTEN,
         )
+
+    def _point_out_changes(self, settings: list[Setting]) -> None:
+        for setting in filter(Setting.has_changed, settings):
+            if setting.name not in self._pointed_out:
+                self._pointed_out.add(setting.name)
+                _log.warning(
+                    "%s has another value here than in its file. Calls get the file's, %s. To give "
+                    "them yours, pass it as an argument, or set it inside the function.",
+                    *(setting.name, reprlib.repr(setting.in_file)),
+                )
 
     def _python(self, equipment: _Equipment) -> str:
         if equipment.software:
@@ -197,7 +215,7 @@ class TaskMaker:
             if not (is_taken or layout.outside.keys() & set(path.parents)):
                 modules[own] = Link(f"{ROOT}/{place}")
         folders = [layout.place(own) for own in layout.import_folders if own not in built]
-        return _Equipment(software, modules, folders, watched)
+        return _Equipment(software, modules, folders, watched, settings_in(allowed))
 
     def _software(self, uses: Uses) -> tuple[Software, ...]:
         config, template = self._config, self._template

@@ -254,6 +254,7 @@ def test_short_calls_are_packed_and_keep_their_order(project):
 def test_an_edit_does_not_reach_the_calls_that_wait(project):
     script = """
         import model
+        model.LR = 0.5
         with CondorExecutor(max_workers=1, inputs="many") as executor:
             versions = executor.map(model.version, range(11))
             next(versions)
@@ -262,7 +263,10 @@ def test_an_edit_does_not_reach_the_calls_that_wait(project):
             print(*versions)
         """
     files = {f"many/{number}": "" for number in range(201)}
-    out, errors = run(project, script, {**files, "model.py": "def version(_): return 'old'"})
+    out, errors = run(
+        project, script, {**files, "model.py": "LR = 1\ndef version(_): return 'old'"}
+    )
+    assert errors.count("model.LR has another value here than in its file") == 1
     assert out.split() == ["old"] * 10 and errors.count("many/0 has changed since") == 1
 
 

@@ -2,9 +2,11 @@
 
 import io
 import os
+import runpy
 import subprocess
 import sys
 import time
+import types
 from collections import deque
 from pathlib import Path
 
@@ -23,7 +25,9 @@ from condorctl_core import (
     python_environment,
 )
 from condorctl_core.functions import on_node
+from condorctl_core.functions.dispatching import CallFuture
 from condorctl_core.functions.freezing import Freezer
+from condorctl_core.functions.module_values import settings_in
 from condorctl_core.functions.on_node import Places
 from condorctl_core.functions.pacing import Pacing
 from condorctl_core.functions.packing import Packer
@@ -85,17 +89,80 @@ def test_each_call_keeps_the_version_of_a_file_that_it_was_submitted_with(tmp_pa
 
 def test_a_node_notes_what_a_call_has_looked_for_in_vain(tmp_path):
     script = """if True:
-        import glob, os, pathlib
+        import contextlib, glob, os, pathlib, pickle, shutil
         from condorctl_core.functions.on_node import _Searches
         (searches := _Searches()).watch()
         os.path.isfile("a[1]"), pathlib.Path("../b").exists(), list(os.walk("/absent/c"))
         glob.glob("*.csv", root_dir="d"), list(pathlib.Path().rglob("*.pt"))
         os.makedirs("made/below"), open("scratch", "w").close(), os.remove("scratch")
         pathlib.Path("unused").resolve(), os.path.exists("/laptop/script.py")
+        os.access("e", os.R_OK), os.access(".", os.R_OK), pickle.dumps(os.stat)
+        for look in os.path.getsize, os.stat, pathlib.Path.stat:
+            with contextlib.suppress(OSError):
+                look(pathlib.Path(f"{look.__module__.partition('.')[0]}.bin"))
+        os.symlink("made", "link"), shutil.copy2("link", "copy", follow_symlinks=False)
         print(*searches.in_vain({os.getcwd(): "", os.path.abspath(".."): "../"}))
         """
     found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
-    assert {*found.split()} == {"a[[]1]", "../b", "/absent/c", "d", "d/*.csv", "**/*.pt"}
+    assert {*found.split()} == {
+        *("a[[]1]", "../b", "/absent/c", "d", "d/*.csv", "**/*.pt"),
+        *("e", "genericpath.bin", "os.bin", "pathlib.bin"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("base", "arguments"),
+    [(ValueError, ["bad"]), (OSError, ["bad"]), (OSError, [2, "gone", "f"]), (ImportError, ["no"])],
+)
+def test_an_exception_with_its_own_arguments_keeps_its_message(base, arguments):
+    class OwnError(base):
+        def __init__(self, first, second):
+            super().__init__(*arguments)
+            self.both = first, second
+
+    stream, error = io.BytesIO(), OwnError(1, 2)
+    on_node.Pickler(stream, Places([]), {}).dump(error)
+    back = on_node.Unpickler(io.BytesIO(stream.getvalue()), Places([]), {}).load()
+    assert (str(back), back.both) == (str(error), (1, 2))
+
+
+def test_values_that_the_program_has_changed_in_a_module_are_found(tmp_path, monkeypatch):
+    (file := tmp_path / "own_settings.py").write_text(
+        """\
+import enum
+LR: float = 0.1
+OPTIONS = {"depth": 1}
+WEIGHTS = None
+SAME = (1, "a")
+_cache = None
+DEVICE = "cuda"
+if SAME:
+    DEVICE = "cpu"
+FOUND = []
+FOUND.append(1)
+MODELS = {}
+(lambda one: MODELS.setdefault("a", one))(len)
+class Net:
+    depth = 1
+class Colour(enum.Enum):
+    RED = 1
+"""
+    )
+    monkeypatch.setitem(sys.modules, "own_settings", module := types.ModuleType("own_settings"))
+    vars(module).update(runpy.run_path(str(file)))
+    settings = settings_in([file])
+    assert not any(setting.has_changed() for setting in settings)
+    module.LR, module.OPTIONS["depth"], module.Net.depth = 0.5, 2, 7
+    module.WEIGHTS, module._cache = numpy.ones(2), 1
+    changed = [setting.path for setting in settings if setting.has_changed()]
+    assert changed == [("LR",), ("OPTIONS",), ("WEIGHTS",), ("Net", "depth")]
+
+
+def test_a_callback_that_exits_does_not_stop_the_other_calls(caplog):
+    future = CallFuture()
+    future.add_done_callback(CallFuture.result)
+    future.end(None, SystemExit("bad setting"))
+    assert future.done() and "bad setting" in caplog.text
 
 
 def test_only_files_that_the_user_had_at_the_time_count_as_unsent(tmp_path):

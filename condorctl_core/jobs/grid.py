@@ -2,12 +2,15 @@
 
 import csv
 import itertools
+import logging
 import math
 from collections.abc import Collection, Sequence
 
 from condorctl_core.errors import TaskError
 from condorctl_core.jobs.sweep import Values, check_count, placeholders
 from condorctl_core.text import printable
+
+_log = logging.getLogger(__name__)
 
 
 def points(axes: Sequence[str], used: Collection[str], arguments: Sequence[str]) -> list[Values]:
@@ -24,6 +27,8 @@ def points(axes: Sequence[str], used: Collection[str], arguments: Sequence[str])
             )
         if len(own) == 1:
             _check_for_strays(name, arguments)
+            advice = "Separate several with commas, and no spaces."
+            _log.warning("--grid has only one value for %r, %r. %s", name, own[0], advice)
         values[name] = own
     check_count(math.prod(map(len, values.values())))
     return [dict(zip(values, point, strict=True)) for point in itertools.product(*values.values())]

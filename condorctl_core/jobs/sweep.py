@@ -63,9 +63,15 @@ def read_table(
         header, *rows = _from_header(_rows(text, delimiter), wanted)
     except csv.Error as error:
         raise TaskError(f"{name} is no well-formed table: {error}. Save it again as CSV.") from None
+    for axis in points[0]:
+        if _key(axis) in map(_key, header[1]):
+            raise TaskError(
+                f"{axis!r} is both a column of {name} and a name in --grid. Leave one out, or give "
+                "the --grid another name."
+            )
     columns = _columns(name, header, wanted)
     width = max(index for index, title in enumerate(header[1]) if title) + 1
-    rows = [row for row in rows if row[1] != header[1]]
+    rows = _without_remarks(name, [row for row in rows if row[1] != header[1]], width)
     if not rows:
         raise TaskError(f"{name} has a header and no rows. Add a row for each job.")
     check_count(len(rows) * len(points))
@@ -107,33 +113,51 @@ def _text(file: Path) -> str:
 
 def _rows(text: str, delimiter: str, strict: bool = True) -> Iterable[_Row]:
     # Strict reading refuses a space after a closing quote, as in a table that is lined up.
-    text = re.sub(rf'" +(?={re.escape(delimiter)}|\r|$)', '"', text, flags=re.MULTILINE)
+    quoted_cell = rf'(?<![^{re.escape(delimiter)}\r\n])( *"(?:[^"]++|"")*+") *'
+    text = re.sub(quoted_cell, r"\1", text)
     lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     for cells in reader:
         cells = [cell.strip() for cell in cells]
-        is_comment = bool(cells) and cells[0].startswith("# ") and not any(cells[1:])
-        if any(cells) and not is_comment:
+        if any(cells):
             yield reader.line_num, cells
+
+
+def _is_remark(cells: list[str]) -> bool:
+    return cells[0].partition(" ")[0] == "#"
+
+
+def _without_remarks(name: str, rows: list[_Row], width: int) -> list[_Row]:
+    """A value may start with # too, so the doubtful cases are pointed out."""
+    kept = [row for row in rows if not _is_remark(row[1])]
+    like_jobs = [line for line, cells in rows if _is_remark(cells) and len(cells) == width > 1]
+    if like_jobs:
+        _log.warning("%s: lines that start with `# `, such as %d, are no jobs.", name, like_jobs[0])
+    like_remarks = [line for line, cells in kept if cells[0].startswith("#")]
+    if 0 < len(like_remarks) < len(kept):
+        advice = "To skip it, put a space after the #."
+        _log.warning("%s, line %d becomes a job. %s", name, like_remarks[0], advice)
+    return kept
 
 
 def _key(title: str) -> str:
     return " ".join(title.lstrip("#").split()).casefold()
 
 
-def _score(cells: list[str], wanted: Collection[str]) -> tuple[int, int]:
+def _score(cells: list[str], wanted: Collection[str]) -> tuple[int, bool, int]:
+    """NumPy writes its header as a remark, so one counts if no other row names as much."""
     named = len({*map(_key, cells)} & {*map(_key, wanted)})
-    return named, sum(map(bool, cells))
+    return named, not _is_remark(cells), sum(map(bool, cells))
 
 
-def _fit(text: str, delimiter: str, wanted: Collection[str]) -> tuple[int, int, bool]:
+def _fit(text: str, delimiter: str, wanted: Collection[str]) -> tuple[int, bool, int, bool]:
     top = zip(range(_MOST_TITLE_ROWS), _rows(text[: MB // 8], delimiter, False), strict=False)
-    best = max((_score(cells, wanted) for _, (_, cells) in top), default=(0, 0))
+    best = max((_score(cells, wanted) for _, (_, cells) in top), default=(0, False, 0))
     return *best, delimiter == ","
 
 
 def _from_header(rows: Iterable[_Row], wanted: Collection[str]) -> list[_Row]:
-    rows = list(rows) or [(1, [])]
+    rows = list(rows) or [(1, [""])]
     scores = [_score(cells, wanted) for _, cells in rows[:_MOST_TITLE_ROWS]]
     return rows[scores.index(max(scores)) if max(scores)[0] else 0 :]
 

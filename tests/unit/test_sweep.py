@@ -26,6 +26,8 @@ def read(tmp_path, content, wanted=("sample", "note")):
         'sample,note\n007,"é, b"\nx,1.10',
         "\ufeffsep=;\r\nSample;Note;\r\n007;é, b;\r\n;;\r\nx;1.10;\r\n",
         "My samples\n\nnote\tother\tsample\né, b\t\t007\n1.10\t3\tx\n",
+        '# sample, note, and no more\nsample,note\n007,"é, b"\n# too slow, skip\n# 5,2\n#\nx,1.10',
+        '# sample,note\n007,"é, b"\nx,1.10',
         ',sample ,note\r,007 , "é, b" \r# a remark\r,sample,note\r,x,1.10\r',
     ],
 )
@@ -58,6 +60,17 @@ def test_a_doubtful_table_is_refused(tmp_path, content, message):
 def test_a_decimal_comma_and_a_total_stay_and_are_pointed_out(tmp_path, caplog):
     assert read(tmp_path, "sample;note\na;0,5\nTotal;1\n")[0]["note"] == "0,5"
     assert "0,5" in caplog.text and "line 3 looks like a total" in caplog.text
+
+
+def test_a_quoted_cell_keeps_its_spaces(tmp_path):
+    [job] = read(tmp_path, 'sample,note\n"a" , "say ""hi"" , ok"  \n')
+    assert (job["sample"], job["note"]) == ("a", 'say "hi" , ok')
+
+
+def test_rows_that_may_or_may_not_be_remarks_are_pointed_out(tmp_path, caplog):
+    assert len(read(tmp_path, "sample,note\n#f00,1\n#0f0,2\n")) == 2 and not caplog.text
+    assert len(read(tmp_path, "sample,note\na,1\n# b,2\n#c,3\n")) == 2
+    assert "such as 3, are no jobs" in caplog.text and "line 4 becomes a job" in caplog.text
 
 
 def test_only_known_names_are_filled_and_only_once():
@@ -96,6 +109,14 @@ def test_a_grid_has_every_combination_for_every_row(tmp_path):
 def test_a_doubtful_grid_is_refused(grid, message):
     with pytest.raises(TaskError, match=message):
         tasks("{a}{b}{c}", "c=2", grid=grid)
+
+
+def test_values_that_a_grid_would_lose_are_pointed_out(tmp_path, caplog):
+    assert len(tasks("0.01", "{lr}", grid=["lr=0.1"])) == 1
+    assert "only one value for 'lr'" in caplog.text
+    (tmp_path / "t.csv").write_text("LR,seed\n0.1,1\n")
+    with pytest.raises(TaskError, match="both a column"):
+        tasks("{lr}{seed}", table=tmp_path / "t.csv", grid=["lr=5,6"])
 
 
 def test_columns_set_requests_and_an_empty_cell_leaves_the_default(tmp_path):

@@ -1,10 +1,15 @@
-"""Tells whether the process behind a run still lives, by a lock that dies with it."""
+"""Locks that die with their process: they show that a run lives, and let commands take turns."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from condorctl_core.folders import state_folder
+
+_log = logging.getLogger(__name__)
 
 
 def _lock_file(run_id: str) -> Path:
@@ -33,3 +38,18 @@ def is_alive(run_id: str) -> bool:
     except Timeout:
         return True
     return False
+
+
+@contextmanager
+def one_at_a_time(command: str) -> Iterator[None]:
+    """For a command that submits what is lacking. Two at once would both find it lacking."""
+    lock = FileLock(state_folder() / f"{command}.lock")
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        _log.warning("Waiting for another `%s` to end.", command)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

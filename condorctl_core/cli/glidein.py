@@ -1,6 +1,7 @@
 """`glidein`: add nodes to a pool, by pilots in another batch system."""
 
 import re
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -150,6 +151,7 @@ def submit(
     """
     from condorctl_core.glidein.description import Glidein
     from condorctl_core.glidein.idtoken import read_token
+    from condorctl_core.liveness import one_at_a_time
 
     if pool_config and not from_queue:
         raise typer.BadParameter("it needs --from-queue.", param_hint="--pool-config")
@@ -199,7 +201,7 @@ def submit(
     if dry_run and not from_queue:
         _print_script(glidein, config)
         return
-    with connect(config) as login:
+    with one_at_a_time("glidein submit") if from_queue else nullcontext(), connect(config) as login:
         glideins = _for_idle_jobs(glidein, gpus, login, pool_config) if from_queue else [glidein]
         if not dry_run:
             _submit_each(glideins, token, login)

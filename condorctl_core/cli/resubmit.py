@@ -40,6 +40,7 @@ def resubmit(
     """
     from condorctl_core.jobs import resubmitting
     from condorctl_core.jobs.tracking import track
+    from condorctl_core.liveness import one_at_a_time
 
     resources = options.resources()
 
@@ -48,7 +49,11 @@ def resubmit(
         request = resources.for_row(values).request(request)
         return replace(request, auto_retry=request.auto_retry or options.auto_retry)
 
-    with shown_traffic() as traffic, track(what, config, traffic) as tracker:
+    with (
+        one_at_a_time("resubmit"),
+        shown_traffic() as traffic,
+        track(what, config, traffic) as tracker,
+    ):
         name_of(tracker, what)
         is_changed = fresh or options != ResourceOptions()
         jobs = resubmitting.worth_repeating(tracker.context, tracker.jobs, is_changed)

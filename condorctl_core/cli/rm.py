@@ -1,5 +1,6 @@
 """`rm`: take jobs out of the queue."""
 
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -57,7 +58,20 @@ def rm(
                     f"{what} shares job {job.shown_id} with other tasks, so nothing was removed. "
                     f"`condorctl-core rm {job.shown_id}` removes them all."
                 )
-        _remove(tracker, name_of(tracker, what), discard)
+        name = name_of(tracker, what)
+        if what or yes or not _may_be_a_slip(tracker) or _is_confirmed([tracker], discard):
+            _remove(tracker, name, discard)
+        else:
+            say("Nothing was removed.")
+
+
+def _may_be_a_slip(tracker: "Tracker") -> bool:
+    """The latest may be one of a folder above, or an older one, once `clean` has had the last."""
+    from condorctl_core.jobs.tracking import is_running
+
+    if Path(tracker.context.run.folder) != Path.cwd():
+        return any(job.is_queued for job in tracker.jobs)
+    return sys.stdin.isatty() and any(map(is_running, tracker.jobs))
 
 
 def _remove_all(config: Path | None, yes: bool, discard: bool) -> None:

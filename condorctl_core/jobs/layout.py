@@ -68,7 +68,12 @@ def is_cache(name: str) -> bool:
 
 def subfolder(job: Job) -> str:
     """Each job of a sweep has its own."""
-    return f"{job.tasks[0].label}/" if job.tasks[0].label else ""
+    return f"{for_its_try(job.tasks[0].label, job)}/" if job.tasks[0].label else ""
+
+
+def for_its_try(folder: str, job: Job) -> str:
+    """The plain name belongs to the latest try."""
+    return f"{folder}.job-{job.record.job_id}" if job.record.replaced_by else folder
 
 
 def free_place(top: Path, name: str) -> Path | None:

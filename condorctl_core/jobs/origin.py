@@ -14,12 +14,14 @@ from typing import Any, Self
 
 from condorctl_core.access_point import AccessPoint, in_workdir, words
 from condorctl_core.config import Config
+from condorctl_core.errors import TaskError
 from condorctl_core.jobs.description import Description, tasks_for
 from condorctl_core.model import paths
 from condorctl_core.model.records import RunRecord
 from condorctl_core.run.context import Context
 from condorctl_core.ssh.session import Payload
 from condorctl_core.task import GpuRequest, Request, Task
+from condorctl_core.text import printable
 
 _KEPT = (
     *("script", "arguments", "name", "inputs", "outputs", "environment", "passed_variables"),
@@ -64,6 +66,10 @@ class Origin:
         is_ours = hashlib.sha256(data).hexdigest() == run.description
         return cls(access_point, run.folder, json.loads(data)) if is_ours else None
 
+    @property
+    def has_its_folder(self) -> bool:
+        return Path(self._folder).is_dir()
+
     def take_config(self) -> None:
         """Go by the first submission's settings, as for `environment` and `shared_paths`."""
         own = self._access_point.config.model_dump()
@@ -76,6 +82,11 @@ class Origin:
 
     def tasks(self, requests: Mapping[str, Request]) -> Sequence[Task]:
         """For the rows of these labels, with the files as they are now."""
+        if not self.has_its_folder:
+            raise TaskError(
+                f"--fresh takes the files from {printable(self._folder)}, where the job was "
+                "submitted, and that folder is gone. Move it back, or submit the job anew."
+            )
         typed, rows = self._record["typed"], self._record["rows"]
         cuda = self._record["cuda"] or any(own.gpus.count for own in requests.values())
         description = replace(

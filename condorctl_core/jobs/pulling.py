@@ -18,8 +18,16 @@ from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.jobs import measuring, salvaging, summary_table
 from condorctl_core.jobs.description import WORKDIR
 from condorctl_core.jobs.existing import gathering
-from condorctl_core.jobs.layout import Wishes, free_place, is_cache, place_link, subfolder
+from condorctl_core.jobs.layout import (
+    Wishes,
+    for_its_try,
+    free_place,
+    is_cache,
+    place_link,
+    subfolder,
+)
 from condorctl_core.jobs.tracking import Tracker, is_active, is_running
+from condorctl_core.jobs.tries import all_tries
 from condorctl_core.jobs.verdicts import state_word
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
@@ -63,18 +71,14 @@ def pull(tracker: Tracker, folder: Path | None, wishes: Wishes) -> Pulled:
     context, jobs, first = tracker.context, tracker.jobs, tracker.jobs[0]
     is_workflow = context.run.kind == "workflow"
     number = first.record.cluster or first.record.run if is_workflow else tracker.first_id
-    pulled = Pulled(folder or Path("runs", f"{plain_name(first.tasks[0].name)}-{number}"))
+    usual = f"{plain_name(first.tasks[0].name)}-{number}"
+    pulled = Pulled(
+        folder or Path("runs", usual if subfolder(first) else for_its_try(usual, first))
+    )
     unfinished = [job for job in jobs if state_word(job) != "done" and job.has_folder]
     if not (is_workflow or any(job.has_folder or is_active(job) for job in jobs)):
         raise ResultError("`condorctl-core clean` has deleted these results. Submit the job again.")
-    if is_sweep(tracker) or folder is None:
-        _set_aside(_earlier_tries(tracker, pulled.folder))
-    elif earlier := _earlier_tries(tracker, folder):
-        _log.warning(
-            "%s also has the files of an earlier try (%s), and those that this try has not "
-            "replaced stay. To see only this try's, give another --local-out.",
-            *(printable(str(folder)), earlier[folder]),
-        )
+    _keep_tries_apart(tracker, pulled.folder, wishes, is_users=folder is not None)
     if is_sweep(tracker):
         _point_out_gaps(tracker, pulled.folder)
     pulled.checkpoints = salvaging.pull_checkpoints(tracker, unfinished, pulled.folder)
@@ -100,25 +104,39 @@ def is_sweep(tracker: Tracker) -> bool:
     return tracker.context.run.kind == "command" and bool(subfolder(tracker.jobs[0]))
 
 
-def _earlier_tries(tracker: Tracker, top: Path) -> dict[Path, str]:
-    """The folders that are about to be filled, with the name of the try that is there already."""
-    logs = {f"job-{record.job_id}.out" for record in tracker.replaced}
-    tries = {}
-    for job in tracker.jobs if logs else ():
-        folder = top / subfolder(job)
-        has_files = job.has_folder and (is_running(job) or not is_active(job))
-        if has_files and folder.is_dir() and (found := logs.intersection(os.listdir(folder))):
-            tries[folder] = max(found).removesuffix(".out")
-    return tries
-
-
-def _set_aside(tries: dict[Path, str]) -> None:
+def _keep_tries_apart(tracker: Tracker, top: Path, wishes: Wishes, is_users: bool) -> None:
     """What a failed try has left would pass for a result of the one that succeeded."""
+    tries = _other_tries(tracker, top)
+    if tries and is_users and not is_sweep(tracker):
+        _log.warning(
+            "%s also has the files of another try (%s), and those that this try does not "
+            "replace stay. To see only this try's, give another --local-out.",
+            *(printable(str(top)), tries[""]),
+        )
+        return
+    tops = [top, *(routed for _, routed in wishes.routes if is_sweep(tracker))]
+    folders = {one / own: name for own, name in tries.items() for one in tops}
     moved = [
-        str(folder.rename(_unused(f"{folder}.{name}", None))) for folder, name in tries.items()
+        str(folder.rename(_unused(f"{folder}.{name}", None)))
+        for folder, name in folders.items()
+        if folder.is_dir()
     ]
     if moved:
         _log.warning("The files of earlier tries are now in %s.", some_of(moved))
+
+
+def _other_tries(tracker: Tracker, top: Path) -> dict[str, str]:
+    """The subfolders that are about to be filled, with the try that is there already."""
+    records = all_tries(tracker.context.journal, tracker.context.run)
+    logs = {f"job-{record.job_id}.out" for record in records}
+    logs -= {f"job-{job.record.job_id}.out" for job in tracker.jobs}
+    tries = {}
+    for job in tracker.jobs if tracker.context.run.kind == "command" else ():
+        folder = top / subfolder(job)
+        has_files = job.has_folder and (is_running(job) or not is_active(job))
+        if has_files and folder.is_dir() and (found := logs.intersection(os.listdir(folder))):
+            tries[subfolder(job)] = max(found).removesuffix(".out")
+    return tries
 
 
 def _point_out_gaps(tracker: Tracker, top: Path) -> None:

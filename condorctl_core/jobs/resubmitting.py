@@ -63,7 +63,16 @@ def worth_repeating(context: Context, jobs: Sequence[Job], is_changed: bool) -> 
             "Each of these jobs has succeeded, goes on, or was resubmitted already. To repeat "
             f"one all the same, name it, such as {jobs[0].record.job_id}."
         )
-    return chosen
+    return _without_the_cleaned(chosen)
+
+
+def _without_the_cleaned(jobs: list[Job]) -> list[Job]:
+    """If that is all of them, the error comes when their orders are read."""
+    kept = [job for job in jobs if job.has_folder]
+    if 0 < len(kept) < len(jobs):
+        cleaned = some_of([title(job) for job in jobs if not job.has_folder])
+        _log.warning("`clean` has deleted %s. To repeat that, submit it anew.", cleaned)
+    return kept or jobs
 
 
 def resubmit(
@@ -91,7 +100,7 @@ def resubmit(
     ]
     requests = {copy.task.label: copy.order.submission.request for copy in copies}
     changes = ""
-    if not origin:
+    if not origin or not (is_fresh or origin.has_its_folder):
         _log.warning("This runs with the files that it had, even if yours have changed since.")
     elif is_fresh:
         pairs = zip(copies, origin.tasks(requests), strict=True)
@@ -117,8 +126,9 @@ def resubmit(
     if changes and submitted.jobs:
         new_id = id_of(submitted.context.run, (job.record for job in submitted.jobs))
         _log.warning(
-            "Local files have changed since the submission: %s\nThe old ones are used. For the new "
-            "ones, run `condorctl-core rm %s` and `condorctl-core resubmit %s --fresh`.",
+            "Files have changed since the submission: %s\nOf your local files, the old ones are "
+            "used. For the new ones, run `condorctl-core rm %s` and "
+            "`condorctl-core resubmit %s --fresh`.",
             *(changes, new_id, new_id),
         )
     return submitted

@@ -64,7 +64,7 @@ def is_running(job: Job) -> bool:
 class Tracker:
     """`jobs` are those that reached the queue or DAGMan. `dagmen` are DAGMan's own among them.
 
-    `first_id`, `is_whole` and `replaced` are as in `found`.
+    `first_id` and `is_whole` are as in `found`.
     """
 
     def __init__(self, context: Context, jobs: Sequence[Job], found: Found | None = None) -> None:
@@ -72,7 +72,6 @@ class Tracker:
         self._tasks = found.tasks if found else None
         self.first_id = found.first_id if found else id_of(context.run, (j.record for j in jobs))
         self.is_whole = found.is_whole if found else True
-        self.replaced = found.replaced if found else []
         given = {job.id for job in jobs}
         managers = {job.dagman for job in jobs if job.dagman and job.record.is_open} - given
         records = (one for name in managers for one in context.journal.find(JobRecord, id=name))

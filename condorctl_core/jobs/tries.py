@@ -11,6 +11,13 @@ def first_run(journal: Journal, run: RunRecord) -> RunRecord:
     return next(iter(journal.find(RunRecord, id=run.repeats)), run) if run.repeats else run
 
 
+def all_tries(journal: Journal, run: RunRecord) -> list[JobRecord]:
+    """Of every row, whichever try's run is given."""
+    first = run.repeats or run.id
+    runs = [first, *(later.id for later in journal.find(RunRecord, repeats=first))]
+    return [record for own in runs for record in journal.find(JobRecord, run=own)]
+
+
 def id_of(run: RunRecord, records: Iterable[JobRecord]) -> str:
     """What to type for a run's jobs: the first cluster of a submission, or a workflow's run id."""
     clusters = [record.cluster for record in records if record.cluster]

@@ -3,6 +3,7 @@
 import csv
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
 
@@ -196,7 +197,45 @@ def test_a_single_jobs_retry_is_not_mixed_with_the_try_before():
         assert (folder / "score").exists() and not (folder / "model").exists()
         assert list(folder.parent.glob("*/model")) == [Path(f"{folder}.job-{first}.0/model")]
     said = condorctl("pull", first, "--local-out", "mine").stderr
-    assert f"mine also has the files of an earlier try (job-{first}.0)" in said
+    assert f"mine also has the files of another try (job-{first}.0)" in said
+
+
+@pytest.mark.slow
+def test_tries_stay_apart_by_whichever_id_and_route_they_are_pulled():
+    write(Path(), {"fit.sh": "touch best.pt half.pt half.txt; [ $1 = a ]\n"})
+    first = submitted("fit.sh", "--grid", "x=a,b", "--", "{x}")
+    condorctl("status", check=False)
+    to = "--local-out", "out", "--output", "*.pt=models"
+    condorctl("pull", *to, check=False)
+    write(Path(), {"fit.sh": "touch best.pt\n"})
+    second = condorctl("resubmit", "--fresh").stdout.strip()
+    condorctl("status")
+    for name in second, f"{first}.1", first:
+        condorctl("pull", name, *to, check=False)
+        assert sorted(str(file) for file in Path().glob("*/1*/half.*")) == [
+            f"models/1.job-{first}.1/half.pt",
+            f"out/1.job-{first}.1/half.txt",
+        ]
+        assert Path("models/1/best.pt").exists()
+
+
+@pytest.mark.slow
+def test_resubmit_passes_over_a_cleaned_row_and_queues_no_row_twice(pool):
+    write(Path(), {"fit.sh": "[ $1 = a ] || sleep 600; false\n", "below/file": ""})
+    first = submitted("fit.sh", "--grid", "x=a,b", "--", "{x}")
+    condorctl("status", "x=a", check=False)
+    assert "Add --yes" in condorctl("rm", cwd="below", check=False).stderr
+    condorctl("rm", "x=b")
+    condorctl("status", check=False)
+    condorctl("pull", check=False)
+    condorctl("clean")
+    with ThreadPoolExecutor() as threads:
+        both = [threads.submit(condorctl, "resubmit", *NEVER) for _ in range(2)]
+    assert all("`clean` has deleted fit (x=b)" in one.result().stderr for one in both)
+    wait_for(lambda: len(pool.queue()) == 1, "one try to have replaced the other")
+
+    Path.cwd().rename(Path.cwd().with_name("renamed"))
+    assert "Move it back" in condorctl("resubmit", first, "--fresh", check=False).stderr
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ import os
 import random
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -59,7 +60,8 @@ def bare_laptop(laptop_home, monkeypatch):
 @pytest.fixture
 def environment(tmp_path):
     """Gives an environment file's text, for a channel in which `greet` prints its version."""
-    channel = tmp_path / "channel"
+    # Builds are kept between test runs, whose folders may have the same names.
+    channel = Path(tempfile.mkdtemp(dir=tmp_path))
     for version in "12":
         add_conda_package(channel, "greet", {"bin/greet": f"#!/bin/sh\necho {version}"}, version)
     add_conda_package(channel, "bulk", {"bulk": random.Random(0).randbytes(1_500_000)})

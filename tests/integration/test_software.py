@@ -5,7 +5,9 @@ import json
 import logging
 import sys
 import tarfile
+import tempfile
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 import zstandard
@@ -265,6 +267,8 @@ def test_a_solve_fails_with_its_reason_until_the_nodes_have_what_it_needs(tmp_pa
 
 def test_a_build_is_reused_without_its_channel_unless_it_is_damaged(tmp_path, caplog):
     caplog.set_level(logging.INFO, "condorctl_core.software")
+    # Builds are kept between test runs, whose folders may have the same names.
+    tmp_path = Path(tempfile.mkdtemp(dir=tmp_path))
     package = add_conda_package(tmp_path / "channel", "tool", {"bin/tool": "true"})
     first = local_environment(tmp_path, "tool").build("X86_64")
     archive = first.files["env.tar.zst"]

@@ -12,6 +12,8 @@ from condorctl_core.pool_files.facts import Facts
 from condorctl_core.task import Task
 from condorctl_core.text import printable
 
+NOT_STARTED = "was not started, since another job has failed."
+
 _TAIL_BYTES = 4096
 _TAIL_LINES = 15
 

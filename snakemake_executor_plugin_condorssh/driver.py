@@ -26,6 +26,7 @@ from condorctl_core.errors import (
     TaskError,
 )
 from condorctl_core.files.snapshot import fingerprint
+from condorctl_core.outcome import NOT_STARTED
 from condorctl_core.report.summary import closing_words
 from condorctl_core.run.run import has_abandoned_jobs
 from snakemake_executor_plugin_condorssh import internals, local_rules, software_survey
@@ -138,7 +139,8 @@ class Driver:
         self._unstarted.difference_update(members)
         if doomed := set(filter(self._selection.is_doomed, jobs)):
             for job in doomed:
-                self._reporter.not_queued(job)
+                notice = f"The other jobs of rule {job.name} would fail alike, and are not queued."
+                self._reporter.not_queued(job, notice)
             jobs = [job for job in jobs if job not in doomed]
             members = [member for member in members if member not in doomed]
         # What an adopted job has written in place is its result.
@@ -329,7 +331,11 @@ class Driver:
         with self._handing_on_errors():
             outcome = rendering.updates.apply(rendering.members, outcome)
             self._selection.note_outcome(job, outcome)
-            self._reporter.ended(job, rendering, outcome)
+            if outcome.failure == NOT_STARTED:
+                notice = f"After that failure, more jobs of rule {job.name} do not start."
+                self._reporter.not_queued(job, notice)
+            else:
+                self._reporter.ended(job, rendering, outcome)
 
     def _try_again(self) -> None:
         """On the scheduler's thread, where rendering is safe. Snakemake sees one long job."""

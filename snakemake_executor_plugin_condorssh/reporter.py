@@ -100,12 +100,9 @@ class Reporter:
         name = f"Group {job.groupid}" if job.is_group() else f"Rule {title(job)}"
         self._fail(job, name, f"cannot be sent to the pool. {reason}")
 
-    def not_queued(self, job: Job) -> None:
-        """It would fail as its rule's scouts have, so it gets no retry either."""
-        self.say_once(
-            (job.name, "doomed"),
-            printable(f"The other jobs of rule {job.name} would fail alike, and are not queued."),
-        )
+    def not_queued(self, job: Job, notice: str) -> None:
+        """It gets no retry either. One `notice` stands for all such jobs."""
+        self.say_once(notice, printable(notice))
         job.attempt = job.restart_times + 1
         self._executor.report_job_error(SubmittedJobInfo(job), msg=internals.logs.Brief())
 

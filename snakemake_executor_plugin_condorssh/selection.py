@@ -30,6 +30,8 @@ _NEVER_PACKED_UNASKED = re.compile(r"gpu|gres|^checkpoint_", re.IGNORECASE)
 _NOT_FOUND = 127
 # Before `&&`, these are no condition.
 _PREPARATION = re.compile(r"\b(mkdir|cd|export|source|module|set|echo) [^;&|\n]*&&")
+# These decide where a program is found.
+_SETUP = r"PATH=|\b(source|module|activate|eval)\b|(?<![^\s;&])\. "
 
 
 @cache
@@ -90,13 +92,17 @@ class Selection:
         self._packs.pop(job, None)
         fault = self._faults.pop(job, None)
         scouting = None if job.is_group() else self._scouting.get(job.name)
-        if scouting is None or (has_failed and job.attempt <= job.restart_times):
+        if has_failed and job.attempt <= job.restart_times:
+            return
+        is_stopping = has_failed and not self._workflow.execution_settings.keep_going
+        if is_stopping and self.packed_unasked:
+            self._connect().wind_down()
+        if scouting is None:
             return
         if not has_failed:
             scouting.successes += 1
         elif len(scouting.faults) < scouts.SCOUTS:
             scouting.faults.append(fault)
-            is_stopping = not self._workflow.execution_settings.keep_going
             if not scouting.successes and (is_stopping or scouting.common_fault):
                 self._connect().take_back(job.name, "the rule's first jobs have failed")
 
@@ -238,9 +244,13 @@ def _fault_of_any_job(job: Job, outcome: Outcome) -> Hashable:
 
 
 def always_calls(command: str, program: str) -> bool:
-    """Whether the command names the program itself, and nothing before it can skip it."""
+    """Whether the command names the program itself, and nothing before it can skip it, or make
+    the name mean another program in another job."""
     call = re.search(rf"(?<![^\s;|&()<>]){re.escape(program)}(?![^\s;|&()<>])", command)
     if not call or re.search(r"\b(if|case|while|until)\b|\|\|", command):
+        return False
+    setup = _SETUP + "|cd " * ("/" in program)
+    if re.search(rf"({setup})[^;&|\n]*[{{$]", command[: call.start()]):
         return False
     before = _PREPARATION.sub("", command[: call.start()])
     return not re.search(r"\b(for|exit|xargs|find|parallel)\b|&&", before)

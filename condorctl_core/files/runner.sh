@@ -126,6 +126,7 @@ set_up() {
   shopt -u nullglob dotglob
   if [[ $_locale ]]; then LC_ALL=$_locale; else export -n LC_ALL; fi
   export TMPDIR=$_root/.tmp TMP=$_root/.tmp TEMP=$_root/.tmp TEMPDIR=$_root/.tmp
+  [[ ! $_is_packed || ! ${_CONDOR_SCRATCH_DIR-} ]] || _CONDOR_SCRATCH_DIR=$TMPDIR
   if [[ $_workdir == "$_root"/* ]]; then HOME=$_private/home; else unset HOME && HOME=~; fi
   export HOME
   cd "$_workdir" || exit
@@ -184,14 +185,18 @@ stop_as_late() {
 
 sample() {
   local _pauses=(0.05 0.1 0.2 0.3 0.5 0.5 1 1 1 1 2 2 2 2 2 5 5 5 10) _round=$((_repeats ? 0 : 2))
+  local _is_last='' _longest=15
+  # The laptop gives the rest of a late pack other jobs, as soon as `position` says `last`.
+  ((_pack_seconds == 0)) || _pauses=("${_pauses[@]::10}") _longest=2
   PATH=$_tools
   cd / || return # In the tree, it would pass for a straggler.
   read -r
-  while pause "${_pauses[_round++]:-15}" && kill -0 "$1"; do
+  while pause "${_pauses[_round++]:-$_longest}" && kill -0 "$1"; do
     _memory=(0 0 0 0)
     measure "$1"
     echo "memory ${_memory[*]}"
     ((_round != 4)) || (shopt -s nullglob && link_watched_files)
+    if [[ ! $_is_last ]] && ((_round >= 4)) && is_pack_late; then echo last >>"$_private/position" && _is_last=1 _longest=15; fi
     ((_round < 12)) || stop_if_misled "$_command"
     ((_task_seconds == 0 || SECONDS - _task_began <= _task_seconds)) || stop_as_late
   done
@@ -650,10 +655,15 @@ sweep() {
   ((${#_spent[@]} == 0)) || rm -rf "${_spent[@]}" 2>/dev/null
 }
 
+is_pack_late() { ((_pack_seconds && SECONDS - ${_pack_began:-$SECONDS} > _pack_seconds)); }
+
 # Tasks that share a job get streams of their own. Quick ones are ended together, to save forks.
 run_packed_task() {
   _is_packed=1
-  if ((_pack_seconds && SECONDS - ${_pack_began:-$SECONDS} > _pack_seconds)); then
+  local _last=$1
+  # If this job has run before, the tasks after that one may have other jobs by now.
+  [[ ! -e last-task ]] || read -r _last <last-task
+  if is_pack_late || (($1 > _last)); then
     _result=out/$1.result record unstarted
     return
   fi

@@ -21,6 +21,14 @@ peek() {
   timeout 5 condor_tail "$@" </dev/null
 }
 
+# settle_last_task SCHEDD JOB FILE FOLDER: prints the position of a pack's running task, if the pack
+# will start no other. That goes into its manifest too, in case HTCondor starts the job anew.
+settle_last_task() {
+  said=$(peek "$1" -no-stdout "$2" "$3") || return
+  case $said in [0-9]*last) ;; *) return 0 ;; esac
+  cd "$4" && echo "${said%%[!0-9]*}" >last-task && tar -rf manifest.tar last-task && cat last-task
+}
+
 # join_job SCHEDD ARGUMENT...: condor_ssh_to_job, for as long as the laptop is heard of.
 join_job() {
   schedd=$1

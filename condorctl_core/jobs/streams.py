@@ -60,7 +60,7 @@ def running_task(tracker: Tracker, job: Job) -> TaskRecord | None:
     if place_in_pack(job, job.tasks[0]) is None:
         return job.tasks[0]
     position = _peek(tracker, job, "-no-stdout", job.shown_id, paths.watched("task")) or b""
-    own = (task for task in job.tasks if f"{place_in_pack(job, task)}\n".encode() == position)
+    own = (one for one in job.tasks if position.startswith(f"{place_in_pack(job, one)}\n".encode()))
     return next(own, None)
 
 

@@ -98,9 +98,7 @@ def judge(ending: Ending, attempt: Attempt, config: Config) -> Retry | End:
         cause = "DAGMan did not start it"
         return Retry(replace(attempt, cause=cause), f"runs now, since {cause}.")
     if result.is_unstarted:
-        cause = "its pack was past its time"
-        later = replace(attempt, handed_back=attempt.handed_back + 1, cause=cause)
-        return Retry(later, f"gets another job: {cause}.", is_routine=True)
+        return handed_back(attempt)
     if result.damaged:
         return retry_elsewhere(ending, attempt, config, "lost an input in transfer", shun=False)
     if result.fault:
@@ -113,6 +111,12 @@ def judge(ending: Ending, attempt: Attempt, config: Config) -> Retry | End:
     if progress.state is State.REMOVED:
         return removal(ending.job_id, progress)
     return _cut_short(ending, attempt, config)
+
+
+def handed_back(attempt: Attempt) -> Retry:
+    cause = "its pack was past its time"
+    later = replace(attempt, handed_back=attempt.handed_back + 1, cause=cause)
+    return Retry(later, f"gets another job: {cause}.", is_routine=True)
 
 
 def removal(job_id: str, progress: Progress) -> End:

@@ -228,8 +228,9 @@ class RuleRecord:
     cpus: int = 1
     granted_mb: int = 0
 
-    # What a task that `asked` for this memory and disk has had to be given.
+    # The most that tasks have had to be given which asked for memory and disk in this range.
     asked: list[int | None] = field(default_factory=list)
+    asked_up_to: list[int | None] = field(default_factory=list)
     memory_mb: int = 0
     disk_mb: int = 0
 

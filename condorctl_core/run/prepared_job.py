@@ -87,8 +87,8 @@ def prepare_job(
         memory_mb=max(
             attempt.memory_mb, *(one.memory_mb or config.default_memory for one in asked)
         ),
-        disk_mb=max(least_disk, attempt.disk_mb, *(one.disk_mb or usual_disk for one in asked)),
-        runtime_seconds=_runtime(asked[0], len(snapshots)),
+        disk_mb=max(least_disk, attempt.disk_mb, _disk(asked, least_disk, usual_disk)),
+        runtime_seconds=_runtime(asked[0], len(snapshots), config),
     )
     submission = Submission(
         id=job_id or new_id(),
@@ -127,12 +127,22 @@ def is_last_attempt(granted: Request, asked: Request, config: Config) -> bool:
     return any(size >= ceiling(resource, asked, config) > 0 for resource, size in sizes.items())
 
 
-def _runtime(asked: Request, count: int) -> int | None:
+def _runtime(asked: Request, count: int, config: Config) -> int | None:
     """In a pack, the runner holds each task to its own."""
-    if not asked.runtime_seconds:
-        return asked.runtime_seconds
-    for_all = count * asked.runtime_seconds
-    return min(for_all, asked.runtime_seconds + (asked.pack_seconds or for_all))
+    own = asked.runtime_seconds
+    if not (own and asked.pack_seconds):
+        return own and count * own
+    # Packing unasked must not put a job into a site's class for longer ones, where it would wait.
+    classes = config.runtime_attribute.classes.values() if config.runtime_attribute else ()
+    return min(count * own, own + asked.pack_seconds, *(end for end in classes if end >= own))
+
+
+def _disk(asked: Sequence[Request], least: int, usual: int) -> int:
+    """The inputs and outputs of all of a pack's tasks lie on its node together."""
+    sizes = [request.disk_mb or usual for request in asked]
+    if len(asked) == 1 or not asked[0].disk_mb:
+        return max(sizes)
+    return min(sum(sizes), max(sizes) + least + _OUTPUT_DISK_MB)
 
 
 def _disk_needs(snapshots: Sequence[Snapshot], config: Config) -> tuple[int, int]:

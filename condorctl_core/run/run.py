@@ -39,6 +39,7 @@ from condorctl_core.run.machine.messages import (
     Stopped,
     Submitted,
     TakenBack,
+    WindingDown,
 )
 from condorctl_core.run.machine.state import RunState
 from condorctl_core.run.opening import (
@@ -213,7 +214,7 @@ class Run:
 
     def has_started(self, task: Task) -> bool:
         """Whether its job is on a node, or over."""
-        return self._loop.ask(partial(census.has_started, number=self._numbers[task]))
+        return self._loop.ask(lambda state: state.tasks[self._numbers[task]].has_started)
 
     def slots_for(self, cpus: int, memory_mb: int) -> int:
         """How many such jobs could run now, beside or in place of this run's. Asks the pool."""
@@ -222,6 +223,10 @@ class Run:
     def take_back(self, name: str, reason: str) -> None:
         """Fail the tasks of this name whose jobs still wait for a node."""
         self._loop.post(TakenBack(name, reason))
+
+    def wind_down(self) -> None:
+        """From now on, the tasks that packs hand back end as NOT_STARTED."""
+        self._loop.post(WindingDown())
 
     def can_adopt(self, task: Task, only_ended: bool = False) -> bool:
         """Whether `submit` would find the task's work done, or else under way."""

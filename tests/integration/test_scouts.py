@@ -5,6 +5,7 @@ import re
 import pytest
 
 from support.dags import await_dagman, detach, nodes
+from support.pool import wait_for
 from support.workflow import GATED, NEEDS_300_MB, TIGHT
 
 
@@ -106,20 +107,47 @@ def test_jobs_that_still_wait_are_taken_back_when_a_scout_fails(project):
     assert project.queue() == [] and len(project.ads()) == 5
 
 
+@pytest.fixture
+def notes(pool, tmp_path):
+    """A file that all nodes share, by its path there and here."""
+    return f"/mnt/{tmp_path.name}", pool.folder / "shared" / tmp_path.name
+
+
 @pytest.mark.slow
-def test_a_pack_that_is_past_its_time_hands_back_what_it_has_not_started(project, tmp_path):
-    notes = f"/mnt/{tmp_path.name}"
-    project.write(
-        fan(
-            40,
-            f"echo {{wildcards.n}} >>{notes}; (({{wildcards.n}} != 9)) || sleep 18; touch {{output}}",
-        )
-    )
-    output = project.run("--jobs", 2, verbose=True)
-    assert "its pack was past its time" in output
-    runs = (project.pool.folder / "shared" / tmp_path.name).read_text().split()
-    assert sorted(map(int, runs)) == list(range(40)), "each task ran once"
+def test_a_late_pack_hands_back_its_other_tasks_while_the_slow_one_runs(project, notes):
+    there, here = notes
+    slow = f"(({{wildcards.n}} != 9)) || until [ -e {there}.go ]; do sleep 0.5; done"
+    project.write(fan(40, f"echo {{wildcards.n}} >>{there}; {slow}; touch {{output}}"))
+    with project.start("--jobs", 2) as snakemake:
+        wait_for(lambda: here.exists() and len(here.read_text().split()) == 40, "all to start")
+        [pack] = wait_for(lambda: len(project.queue()) == 1 and project.queue(), "one job")
+        # Started anew, it must not repeat the tasks that other jobs have had.
+        project.pool.admin(f"condor_vacate_job -fast {pack['ClusterId']}.{pack['ProcId']}")
+        wait_for(lambda: here.read_text().split().count("9") == 2, "the second start")
+        here.with_name(f"{here.name}.go").touch()
+        assert snakemake.wait(120) == 0
+    assert "its pack was past its time" in snakemake.output()
+    runs = here.read_text().split()
+    assert runs[40:] and runs[-1] == "9" and len(list((project / "out").iterdir())) == 40
     assert most_at_a_time(project) <= 2
+
+
+@pytest.mark.slow
+def test_after_a_failure_what_packs_hand_back_does_not_run(project, notes):
+    there, here = notes
+    command = "sleep {config[pause]}; test {wildcards.n} != {config[bad]}; touch {output}"
+    project.write(fan(30, f"echo {{wildcards.n}} >>{there}; {command}"))
+    project.run("out/0", "out/1", "out/2", "--config", "pause=0", "bad=x")
+    output = project.run("--jobs", 2, "-F", "--config", "pause=6", "bad=0", succeeds=False)
+    assert output.count("more jobs of rule short do not start") == 1
+    assert len(here.read_text().split()) < 3 + 15 and project.queue() == []
+
+
+@pytest.mark.slow
+def test_each_task_of_a_pack_has_its_own_scratch_folder(project):
+    project.write(fan(3, "cd $_CONDOR_SCRATCH_DIR; mkdir mine; cd -; touch {output}", "pack=3"))
+    project.run()
+    assert len(project.ads()) == 1
 
 
 @pytest.mark.slow

@@ -74,6 +74,7 @@ class PoolJob:
     history: list = field(default_factory=lambda: [Progress()])
     codes: dict = field(default_factory=dict)
     may_be_held: bool = True
+    last: int = 99
 
     @property
     def state(self):
@@ -93,9 +94,9 @@ class World:
         self.runs, self.pool, self.receipts, self.folders = {}, {}, {}, set()
         self.recorded, self.given_up, self.versions = set(), set(), Counter()
         self.count, self.seen, self.kept = 0, Counter(), set()
-        self.tasks = []
+        self.tasks, sizes = [], self.random.choice([[1, 1, 2, 8], [8]])
         for number in range(self.random.randint(1, 5)):
-            request = Request(pack=self.random.choice([1, 1, 2, 8]))
+            request = Request(pack=self.random.choice(sizes), pack_seconds=15)
             task = Task("rule", ((Command(""),),), label=str(number), request=request)
             checkpoint = self.random.choice([None, None, Checkpoint(None, ("state",))])
             self.tasks.append(replace(task, checkpoint=checkpoint))
@@ -128,6 +129,7 @@ class World:
             job.become(State.EXITED, exit_code=max(job.codes.values()))
             if len(job.codes) > 1 and self.fault("pack past its time", 3):
                 job.codes[len(job.codes) - 1] = UNSTARTED
+            job.codes |= {at: UNSTARTED for at in job.codes if at > job.last}
 
     def moving_jobs(self):
         return [
@@ -233,6 +235,8 @@ class SimulatedRun:
         self.work.append(lambda: self.loop.post(messages.Submitted(later)))
         if self.fault("failed scouts"):
             self.work.append(self.take_back)
+        if self.fault("winding down", 2):
+            self.work.append(self.wind_down)
         for task in new:
             if self.fault("cancelled task"):
                 self.work.append(partial(self.cancel, task.number))
@@ -247,6 +251,12 @@ class SimulatedRun:
         self.world.seen["cancelled in a pack"] += bool(task.job and len(task.job.waiting) > 1)
         self.loop.work_off()
         self.cancelled.add(task.task.label)
+
+    def wind_down(self):
+        if self.random.random() < 0.9:
+            self.work.append(self.wind_down)
+        else:
+            self.loop.post(messages.WindingDown())
 
     def release_all(self):
         for number, outcome in self.outcomes.items():
@@ -455,6 +465,13 @@ class SimulatedRun:
     def watch(self, action):
         self.is_following = True
         self.watched |= {job.id: 0 for job in action.jobs}
+
+    def watchpack(self, action):
+        """The answer may be overtaken by the news of the job's end."""
+        job = self.world.pool[action.job]
+        if not job.state.is_final and self.fault("slow task in a pack", 10):
+            job.last = min(job.last, self.random.choice([0, 0, 1]))
+            self.work.append(partial(self.loop.post, messages.HandedBack(job.id, job.last)))
 
     def forget(self, action):
         for job in action.jobs:

@@ -4,10 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condorctl_core import Config, Request, Task
+from condorctl_core import Config, Request, Task, TaskOutput
 from condorctl_core.files.snapshot import Snapshot, StoredFile
-from condorctl_core.model.records import Attempt
+from condorctl_core.model.records import Attempt, RuleRecord
 from condorctl_core.model.scouts import Scouting, plan_pack
+from condorctl_core.run.dag.packing import companions
+from condorctl_core.run.dag.step import Step
+from condorctl_core.run.machine import learning
 from condorctl_core.run.machine.actions import ToPlan
 from condorctl_core.run.prepared_job import prepare_job
 from condorctl_core.run.prepared_task import PreparedTask
@@ -91,7 +94,56 @@ def test_tasks_of_like_sizes_share_a_job_that_asks_for_the_largest():
     assert [[task.number for task in pack] for pack in found] == [[0, 2, 3], [1], [4]]
     snapshots = [task.prepared.snapshot for task in found[0]]
     request = prepare_job(snapshots, Attempt(), Config(transport="local")).submission.request
-    assert (request.memory_mb, request.disk_mb) == (1000, 2000)
+    assert (request.memory_mb, request.disk_mb) == (1000, 3040)
+
+
+def request_of_a_pack(count, request, **settings):
+    snapshots = [Snapshot(Task("rule", (), request=request), {}, {}, None)] * count
+    config = Config(transport="local", **settings)
+    return prepare_job(snapshots, Attempt(), config).submission.request
+
+
+@pytest.mark.parametrize(
+    ("count", "each", "disk_mb"), [(1, 40, 40), (10, 40, 400), (100, 50_000, 51_040)]
+)
+def test_a_pack_has_room_for_the_outputs_of_all_its_tasks(count, each, disk_mb):
+    assert request_of_a_pack(count, Request(disk_mb=each)).disk_mb == disk_mb
+
+
+@pytest.mark.parametrize(
+    ("own", "pack_seconds", "seconds"), [(7200, 15, 7200), (600, 15, 615), (7200, None, 21600)]
+)
+def test_packing_unasked_keeps_a_job_in_its_class_of_length(own, pack_seconds, seconds):
+    classes = {"name": "Length", "classes": {"short": "2h", "long": "2d"}}
+    request = Request(runtime_seconds=own, pack_seconds=pack_seconds)
+    assert request_of_a_pack(3, request, runtime_attribute=classes).runtime_seconds == seconds
+
+
+def test_a_need_is_remembered_for_requests_that_differ_by_job():
+    def remembered(memory_mb):
+        task = Task("rule", (), request=Request(memory_mb=memory_mb))
+        return learning.remembered(rule, task, Config(transport="local")).memory_mb
+
+    rule = RuleRecord("project", "rule")
+    for asked, needed, is_same in (220, 900, False), (200, 400, True):
+        learning.note_need(rule, Request(memory_mb=asked), Attempt(memory_mb=needed), is_same)
+    assert list(map(remembered, [None, 199, 200, 210, 220, 333])) == [0, 0, 900, 900, 900, 0]
+    learning.note_need(rule, Request(memory_mb=100), Attempt(memory_mb=250), False)
+    assert list(map(remembered, [100, 200])) == [250, 0]
+
+
+@pytest.mark.parametrize(
+    ("pack_seconds", "groups"), [(15, [[2, 3], [4], [5, 6], [7]]), (None, [[2, 3, 4], [5, 6, 7]])]
+)
+def test_in_a_dag_no_job_waits_for_a_long_one_unless_the_user_packs(pack_seconds, groups):
+    def after(parent):
+        inputs = {"in": TaskOutput(parent, "out")}
+        return Task("short", (), inputs=inputs, request=Request(pack=9, pack_seconds=pack_seconds))
+
+    long_ones = [Task("long", ()), Task("long", ())]
+    second = [after(long_ones[0]), after(long_ones[0]), after(long_ones[1])]
+    steps = list(map(Step, [*long_ones, *second, *map(after, second)]))
+    assert list(companions(steps, keep_going=False)) == [[0, 1], *groups]
 
 
 @pytest.mark.parametrize(
@@ -105,6 +157,10 @@ def test_tasks_of_like_sizes_share_a_job_that_asks_for_the_largest():
         ("for file in {input}; do tool $file; done", False),
         ("if test -s x; then tool; fi", False),
         ("test -e x || tool", False),
+        ("export PATH=$PWD/{input}/bin:$PATH; tool", False),
+        ("module load x/{wildcards.version} && tool", False),
+        (". {params.env}/setup.sh; tool", False),
+        ("module load x/1 && cd {output} && tool", True),
         ("bash tool.sh; {params.tool}", False),
     ],
 )

@@ -47,7 +47,7 @@ def forgetting_the_batches(state, jobs, inherit=adopting.inherit):
 @pytest.mark.parametrize(
     ("owner", "name", "broken", "complaint"),
     [
-        (adopting, "inherit", forgetting_the_batches, "queued twice|forgotten"),
+        (adopting, "inherit", forgetting_the_batches, "queued twice|forgotten|is lost"),
         (adopting, "claim", lambda *_: (), "queued twice"),
         (cancelling, "recall", lambda *_: (), "cancelled task"),
         (cancelling, "close_the_cancelled", lambda *_: (), "leaves a job open"),

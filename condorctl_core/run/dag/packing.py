@@ -10,15 +10,20 @@ def companions(steps: Sequence[Step], keep_going: bool) -> Iterator[list[int]]:
     """The positions of steps that could run in one job. Makers come before their takers.
 
     Those at one depth cannot depend on each other, so no pack makes a circle. A pack waits for the
-    parents of all its members, and a failure among them must hold up no other if it is to
-    `keep_going`.
+    parents of all its members. A failure among them must hold up no other if it is to `keep_going`,
+    and neither must a job that may be long, unless the user has asked for the pack.
     """
     depths: dict[Task, int] = {}
+    long_ones: dict[Task, frozenset[Task]] = {}
     groups: dict[Hashable, list[int]] = {}
     for position, step in enumerate(steps):
-        parents, request = step.parents(), step.task.request
-        depth = depths[step.task] = max((depths[parent] + 1 for parent in parents), default=0)
-        kind = depth, step.throttle, request.priority, keep_going and frozenset(parents)
+        task, parents, request = step.task, step.parents(), step.task.request
+        depth = depths[task] = max((depths[parent] + 1 for parent in parents), default=0)
+        awaited = frozenset[Task]().union(*(long_ones[parent] for parent in parents))
+        long_ones[task] = awaited if request.pack > 1 else frozenset([task])
+        is_unasked = request.pack_seconds is not None
+        shared = frozenset(parents) if keep_going else is_unasked and awaited
+        kind = depth, step.throttle, request.priority, shared
         groups.setdefault(kind, []).append(position)
     yield from groups.values()
 

@@ -166,6 +166,15 @@ class Watch:
 
 
 @dataclass(frozen=True)
+class WatchPack:
+    """It has started, and is past its time after `seconds`. Perhaps HandedBack."""
+
+    job: str
+    job_id: str
+    seconds: int
+
+
+@dataclass(frozen=True)
 class Forget:
     jobs: Sequence[Job]
 
@@ -238,7 +247,7 @@ class Close:
 
 
 # Not asked for once the run has stopped or failed.
-Work = Prepare | Plan | Send | Queue | Wake | LookBack | Watch | Fetch | Deliver
+Work = Prepare | Plan | Send | Queue | Wake | LookBack | Watch | WatchPack | Fetch | Deliver
 Action = (Save | TakeOver | SaveUnlessTaken | Resolve | GiveUp | EndLookBack | Say) | (
     Work | Settle | Forget | Remove | Close
 )

@@ -47,11 +47,6 @@ def is_running(state: RunState, name: str) -> bool:
     return any(job.tasks[0].name == name for job in jobs)
 
 
-def has_started(state: RunState, number: int) -> bool:
-    job = state.tasks[number].job
-    return job is not None and (job.progress.state is State.RUNNING or job.final is not None)
-
-
 def count_running(state: RunState) -> int:
     return len(state.in_queue - state.idle)
 

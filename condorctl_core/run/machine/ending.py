@@ -1,6 +1,6 @@
 """A task's way from its job's end to its outcome, or round again."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from condorctl_core.model import endings
@@ -12,7 +12,15 @@ from condorctl_core.model.progress import State
 from condorctl_core.model.records import TaskRecord
 from condorctl_core.outcome import Outcome
 from condorctl_core.run.fetching import Report
-from condorctl_core.run.machine import adopting, cancelling, closing, learning, queuing, starting
+from condorctl_core.run.machine import (
+    adopting,
+    cancelling,
+    closing,
+    handing_back,
+    learning,
+    queuing,
+    starting,
+)
 from condorctl_core.run.machine.actions import (
     Actions,
     Deliver,
@@ -41,7 +49,7 @@ def take_news(state: RunState, news: Sequence[JobNews]) -> Actions:
     yield from look_at(state, jobs)
 
 
-def look_at(state: RunState, jobs: Iterable[JobState]) -> Actions:
+def look_at(state: RunState, jobs: Sequence[JobState]) -> Actions:
     over: list[ToFetch] = []
     for job in jobs:
         state.idle.discard(job)
@@ -61,6 +69,7 @@ def look_at(state: RunState, jobs: Iterable[JobState]) -> Actions:
                 f"{hold.reason}\n{advice_for(hold)} {how_to_release(job)}",
                 topic=(job.id, hold),
             )
+    yield from handing_back.watch(jobs)
     if over:
         yield Fetch(over)
         yield from queuing.submit_next(state)

@@ -8,6 +8,7 @@ from condorctl_core.run.machine import (
     cancelling,
     closing,
     ending,
+    handing_back,
     messages,
     queuing,
     starting,
@@ -67,6 +68,11 @@ def _handle(state: RunState, message: Message) -> Actions:  # noqa: C901 - one c
             yield from _become_owner(state, _jobs(state, ids))
         case messages.News(news):
             yield from ending.take_news(state, news)
+        case messages.HandedBack(name, last):
+            for job in _jobs(state, [name]):
+                yield from handing_back.take_over(state, job, last)
+        case messages.WindingDown():
+            yield from handing_back.wind_down(state)
         case messages.Fetched():
             yield from ending.judge(state, message)
         case messages.Delivered():

@@ -37,7 +37,7 @@ def remembered(rule: RuleRecord | None, task: Task, config: Config) -> Attempt:
     """The memory and disk that a task of its name has had to be given."""
     asked = task.request
     # Whoever has changed the request since has decided.
-    if not (rule and config.scouts and rule.asked == _sizes(asked)):
+    if not (rule and config.scouts and _was_asked(rule, asked)):
         return Attempt()
     return Attempt(
         memory_mb=min(rule.memory_mb, ceiling(MEMORY, asked, config)),
@@ -78,8 +78,9 @@ def learn(state: RunState, task: TaskState) -> Actions:
     rule.cpus, rule.granted_mb = own.request.cpus, task.job.record.granted["memory"]
     needed = at_least(task.attempt, _grown_in_the_queue(task.job))
     if needed.memory_mb or needed.disk_mb:
-        rule.asked = _sizes(own.request)
-        rule.memory_mb, rule.disk_mb = needed.memory_mb, needed.disk_mb
+        is_same_request = own.name in state.grown_rules or _was_asked(rule, own.request)
+        state.grown_rules.add(own.name)
+        note_need(rule, own.request, needed, is_same_request)
     if project:
         yield Save([rule])
 
@@ -93,5 +94,20 @@ def _grown_in_the_queue(job: Job) -> Attempt | None:
     return Attempt(memory_mb=size) if resource is MEMORY else Attempt(disk_mb=size)
 
 
-def _sizes(request: Request) -> list[int | None]:
-    return [request.memory_mb, request.disk_mb]
+def note_need(rule: RuleRecord, asked: Request, needed: Attempt, is_same_request: bool) -> None:
+    """A rule may work out each job's request from its input, so one request is a range."""
+    ends = [[asked.memory_mb, asked.disk_mb]]
+    if is_same_request:
+        ends += rule.asked, rule.asked_up_to or rule.asked
+        needed = at_least(needed, Attempt(memory_mb=rule.memory_mb, disk_mb=rule.disk_mb))
+    sizes = [[size or 0 for size in column] for column in zip(*ends, strict=True)]
+    rule.asked, rule.asked_up_to = [min(one) for one in sizes], [max(one) for one in sizes]
+    rule.memory_mb, rule.disk_mb = needed.memory_mb, needed.disk_mb
+
+
+def _was_asked(rule: RuleRecord, request: Request) -> bool:
+    sizes = request.memory_mb, request.disk_mb
+    ranges = zip(rule.asked, sizes, rule.asked_up_to or rule.asked, strict=False)
+    return bool(rule.asked) and all(
+        (least or 0) <= (size or 0) <= (most or 0) for least, size, most in ranges
+    )

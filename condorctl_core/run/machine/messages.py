@@ -58,6 +58,11 @@ class TakenBack:
 
 
 @dataclass(frozen=True)
+class WindingDown:
+    """The caller starts nothing new any more, so what packs hand back is not to run either."""
+
+
+@dataclass(frozen=True)
 class Cancelled:
     number: int
 
@@ -201,6 +206,14 @@ class News:
 
 
 @dataclass(frozen=True)
+class HandedBack:
+    """A pack that still runs will never start the tasks after the position `last`."""
+
+    job: str
+    last: int
+
+
+@dataclass(frozen=True)
 class Fetched:
     """These tasks' jobs have left the queue. `time` is when the fetching began."""
 
@@ -246,9 +259,9 @@ class Failed:
 
 
 Message = (
-    (Submitted | Released | TakenBack | Cancelled | LookBackWanted | Stopped | Ending)
+    (Submitted | Released | TakenBack | WindingDown | Cancelled | LookBackWanted | Stopped | Ending)
     | (Prepared | Unsendable | Planned | Sent | NotSent | InputsChanged | StoreIsFull)
     | (Answered | Settled | TimeHasPassed | TakenOver | LookedBack)
-    | (News | Fetched | Delivered | Removed | Closed | Failed)
+    | (News | HandedBack | Fetched | Delivered | Removed | Closed | Failed)
 )
 Post = Callable[[Message], None]

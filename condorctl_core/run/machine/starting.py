@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from condorctl_core.outcome import Outcome
+from condorctl_core.outcome import NOT_STARTED, Outcome
 from condorctl_core.run.machine import adopting, keeping, learning, remaking
 from condorctl_core.run.machine.actions import (
     Actions,
@@ -60,8 +60,9 @@ def plan(state: RunState, tasks: Iterable[TaskState], suspects: Iterable[str] = 
     orders, lacking, remakes = [], [], list[TaskState]()
     for task in tasks:
         assert task.prepared
-        if task.is_cancelled:
-            outcome = Outcome(task.task, "was cancelled.")
+        is_dropped = state.is_winding_down and task.attempt.handed_back
+        if task.is_cancelled or is_dropped:
+            outcome = Outcome(task.task, NOT_STARTED if is_dropped else "was cancelled.")
             yield from resolve(state, task, Resolve(task.number, outcome))
             continue
         if remaking.spent_makers(task):

@@ -8,7 +8,7 @@ from condorctl_core.config import Config
 from condorctl_core.files.results import Made
 from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.model.job import Job
-from condorctl_core.model.progress import Progress
+from condorctl_core.model.progress import Progress, State
 from condorctl_core.model.records import Attempt, RuleRecord, RunRecord, TaskRecord
 from condorctl_core.run.fetching import Report
 from condorctl_core.run.prepared_job import PreparedJob
@@ -53,6 +53,12 @@ class TaskState:
     original: "TaskState | None" = None
     problem: str | None = None
 
+    @property
+    def has_started(self) -> bool:
+        """Whether its job is on a node, or over."""
+        job = self.job
+        return job is not None and (job.progress.state is State.RUNNING or job.final is not None)
+
 
 @dataclass(eq=False)
 class JobState(Job):
@@ -61,6 +67,7 @@ class JobState(Job):
     # Until it is in the queue.
     prepared: PreparedJob | None = None
     is_sent: bool = False
+    is_watched_as_pack: bool = False
     # When it was over for us. Removing a held job adds events that must not hide the hold.
     final: Progress | None = None
     # Its results stay until the run ends, for tasks that may come.
@@ -117,6 +124,8 @@ class RunState:
     # By the tasks' name, the memory and disk that one has needed.
     learned: dict[str, Attempt] = field(default_factory=dict)
     rules: dict[str, RuleRecord] = field(default_factory=dict)
+    # The names of the rules whose need of more has shown in this run.
+    grown_rules: set[str] = field(default_factory=set)
     gpu_jobs: list[tuple[JobState, Request]] = field(default_factory=list)
     streaming: list[JobState] = field(default_factory=list)
     idle: set[JobState] = field(default_factory=set)
@@ -125,6 +134,7 @@ class RunState:
     refusals: list[str] = field(default_factory=list)
 
     error: Exception | None = None
+    is_winding_down: bool = False
     is_stopped: bool = False
     ending: str | None = None
 

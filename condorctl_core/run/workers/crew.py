@@ -15,6 +15,7 @@ from condorctl_core.run.prepared_task import Preparer
 from condorctl_core.run.store_limit import StoreLimit
 from condorctl_core.run.workers import closing
 from condorctl_core.run.workers.collecting import Collecting
+from condorctl_core.run.workers.late_packs import LatePacks
 from condorctl_core.run.workers.preparing import Preparing
 from condorctl_core.run.workers.queuing import Queuing
 from condorctl_core.run.workers.sending import Sending
@@ -79,6 +80,7 @@ class ThreadedCrew(Crew):
 
         self._preparing = Preparing(context, preparer, post, fail)
         self._watching = Watching(context, event_log(context.run.id), post, fail)
+        self._late_packs = LatePacks(context, post)
         self._collecting = Collecting(context, self.store_limit, post)
         self._plan = Worker("plan", self.sending.plan, fail)
         self._plan_larger = Worker("plan larger", self.sending.plan, fail)
@@ -112,9 +114,13 @@ class ThreadedCrew(Crew):
                 timer.start()
             case actions.Watch(jobs):
                 self._watching.watch(jobs)
+            case actions.WatchPack():
+                self._late_packs.watch(action)
             case actions.Forget(jobs):
                 self._watching.watcher.forget(jobs)
+                self._late_packs.forget(job.id for job in jobs)
             case actions.Fetch():
+                self._late_packs.forget(task.job.id for task in action.tasks)
                 self._fetch.put(action.tasks)
             case actions.Deliver(ended):
                 # A pack's files enter the store together, which two workers must not do at once.
@@ -140,6 +146,7 @@ class ThreadedCrew(Crew):
         for worker in workers:
             worker.stop()
         self._watching.stop()
+        self._late_packs.stop()
         self.queuing.stop(seconds)
         self._context.access_point.interrupt()
         for worker in workers:

@@ -10,7 +10,7 @@ import sys
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from functools import reduce
+from enum import Enum
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -28,21 +28,23 @@ class Setting(NamedTuple):
         return ".".join([self.module.__name__, *self.path])
 
     def has_changed(self) -> bool:
-        try:
-            value = reduce(getattr, self.path, self.module)
-        except AttributeError:
-            return False
-        # Decorators fill a registry on the node too, and an `Enum` replaces its values.
-        members = value.values() if isinstance(value, dict) else value
-        if isinstance(value, dict | list | set) and any(map(callable, members)):
-            return False
-        if len(self.path) > 1 and type(value).__name__ == self.path[-2]:
+        value: object = self.module
+        for name in self.path:
+            value = getattr(value, name, self.in_file)
+        # A named tuple, a class with slots and an `Enum` put something else in a value's place.
+        if hasattr(type(value), "__get__") or isinstance(value, Enum):
             return False
         try:
-            return bool(value != self.in_file)
-        except (ValueError, RuntimeError):
-            # An array has no single answer.
+            return bool(value != self.in_file) and not _is_registry(value)
+        except Exception:  # noqa: BLE001 - an array or a table has no single answer
             return True
+
+
+def _is_registry(value: object) -> bool:
+    """Decorators fill it on the node too."""
+    if isinstance(value, dict):
+        return callable(next(iter(value.values()), None))
+    return isinstance(value, list | set) and callable(next(iter(value), None))
 
 
 def settings_in(files: Collection[Path]) -> list[Setting]:
@@ -78,11 +80,8 @@ def _changed_on_import(node: ast.AST) -> Iterator[str]:
         match child:
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 continue
-            case (
-                ast.Name(name, ast.Store())
-                | ast.Subscript(ast.Name(name), _, ast.Store())
-                | ast.Expr(ast.Call(ast.Attribute(ast.Name(name))))
-                | ast.alias(name)
-            ):
+            case ast.Name(name, ast.Store()) | ast.alias(name):
                 yield name
+            case ast.Subscript(whole, _, ast.Store()) | ast.Expr(ast.Call(ast.Attribute(whole))):
+                yield from (part.id for part in ast.walk(whole) if isinstance(part, ast.Name))
         yield from _changed_on_import(child)

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import glob
 import io
+import itertools
 import json
 import linecache
 import marshal
@@ -18,7 +19,7 @@ import pickle
 import sys
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
@@ -35,10 +36,12 @@ ELSEWHERE = "elsewhere"
 
 CACHED_FUNCTION = type(functools.lru_cache(len))
 _PROTOCOL = 5
+_OS_ERROR_FACTS = "errno", "strerror", "filename", "filename2"
 # The later event has `root_dir` too.
 _GLOB = "glob.glob/2" if sys.version_info >= (3, 10) else "glob.glob"
 _SEARCHES = {"open", "os.listdir", "os.scandir", _GLOB, "pathlib.Path.glob", "pathlib.Path.rglob"}
 _MOST_SEARCHES = 10_000
+_NEAR_FRAMES = 8
 # `inspect` looks for the laptop's script, and imports for what they have compiled.
 _CODE = (".py", ".pyc")
 
@@ -80,8 +83,13 @@ class Pickler(cloudpickle.Pickler):
         if isinstance(value, CACHED_FUNCTION) and value.__module__ == "__main__":
             return _make_cached, (value.__wrapped__, value.cache_info().maxsize, _is_typed(value))
         if isinstance(value, BaseException) and _has_own_arguments(type(value)):
-            usual: Any = value.__reduce__()
-            return (_make_exception, usual[:2], *usual[2:])
+            facts = {
+                name: getattr(value, name, None)
+                for name in _OS_ERROR_FACTS
+                if isinstance(value, OSError)
+            }
+            known = {name: fact for name, fact in facts.items() if fact is not None}
+            return _make_exception, (type(value), value.args), {**known, **vars(value)}
         return super().reducer_override(value)
 
     def describe(self, code: types.CodeType) -> tuple[Any, ...]:
@@ -144,14 +152,13 @@ def _is_typed(cached: Any) -> bool:
 
 def _has_own_arguments(kind: type[BaseException]) -> bool:
     """Pickle would call it with the message, whatever its `__init__` takes."""
-    is_plain = not isinstance(kind.__reduce__, types.FunctionType)
+    is_plain = kind.__reduce__ in (BaseException.__reduce__, OSError.__reduce__)
     return is_plain and isinstance(kind.__init__, types.FunctionType)
 
 
 def _make_exception(kind: type[BaseException], arguments: tuple[Any, ...]) -> BaseException:
     error = kind.__new__(kind, *arguments)
-    bases = (base for base in kind.__mro__ if issubclass(base, BaseException))
-    next(base for base in bases if base.__module__ == "builtins").__init__(error, *arguments)
+    error.args = arguments
     return error
 
 
@@ -159,6 +166,32 @@ _HELPERS = {
     helper.__name__.encode(): helper
     for helper in (_make_code, _make_path, _make_cached, _make_exception)
 }
+
+
+class _Noting:
+    """Takes the place of a function of `os`. Like that, it does not become a method in a class."""
+
+    def __init__(self, plain: Any, note: Callable[[Any], None]) -> None:
+        self._plain, self._note = plain, note
+        self.__name__, self.__module__ = plain.__name__, "os"
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        answer = None
+        try:
+            answer = self._plain(*arguments, **keywords)
+            return answer
+        finally:
+            if arguments and not (answer or keywords.get("dir_fd") or _is_resolving()):
+                self._note(arguments[0])
+
+    def __reduce__(self) -> str:
+        return str(self.__name__)
+
+
+def _is_resolving() -> bool:
+    """`Path.resolve` asks for a file only to rule out a loop of links."""
+    callers = itertools.islice(traceback.walk_stack(sys._getframe()), _NEAR_FRAMES)
+    return any(frame.f_code is Path.resolve.__code__ for frame, _ in callers)
 
 
 class _Searches:
@@ -172,16 +205,15 @@ class _Searches:
         # These have no event, and `os.path.exists` and its like use them.
         for name in ("stat", "access"):
             plain = getattr(os, name)
-            noting = self._noting(plain)
-            # So that pickle finds it by its name.
-            noting.__module__ = "os"
+            noting = _Noting(plain, self._note)
             setattr(os, name, noting)
             # `shutil` looks there for what a function can do.
             for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
                 if plain in able:
                     able.add(noting)
         # Before Python 3.11, `Path` keeps the `os.stat` that it first saw.
-        setattr(Path, "stat", self._noting(Path.stat))  # noqa: B010 - mypy refuses an assignment
+        of_a_path = functools.partialmethod(_Noting(Path.stat, self._note))
+        setattr(Path, "stat", of_a_path)  # noqa: B010 - mypy refuses an assignment
 
     def in_vain(self, spellings: dict[str, str]) -> list[str]:
         """As patterns for the laptop. `spellings` has its names for folders of the node."""
@@ -192,19 +224,6 @@ class _Searches:
             top = next((one for one in spellings if pattern.startswith(f"{one}/")), None)
             patterns.append(spellings[top] + pattern[len(top) + 1 :] if top else pattern)
         return patterns
-
-    def _noting(self, test: Any) -> Any:
-        @functools.wraps(test)
-        def noting(*arguments: Any, **keywords: Any) -> Any:
-            answer = None
-            try:
-                answer = test(*arguments, **keywords)
-                return answer
-            finally:
-                if arguments and not (answer or keywords.get("dir_fd") or _is_resolving()):
-                    self._note(arguments[0])
-
-        return noting
 
     def _note_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _SEARCHES or (event == "open" and arguments[2] & os.O_CREAT):
@@ -223,12 +242,6 @@ class _Searches:
             if is_open and "__pycache__" not in path and len(self._patterns) < _MOST_SEARCHES:
                 pattern = os.path.join(glob.escape(path), *map(os.fsdecode, below))
                 self._patterns.add(os.path.normpath(pattern))
-
-
-def _is_resolving() -> bool:
-    """`Path.resolve` asks for a file only to rule out a loop of links."""
-    frames = (frame for frame, _ in traceback.walk_stack(None))
-    return any(frame.f_code is Path.resolve.__code__ for frame in frames)
 
 
 def _files_beside(workdir: Path, ours: Path) -> set[Path]:

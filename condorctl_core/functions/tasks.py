@@ -172,8 +172,8 @@ class TaskMaker:
         )
 
     def _point_out_changes(self, settings: list[Setting]) -> None:
-        for setting in filter(Setting.has_changed, settings):
-            if setting.name not in self._pointed_out:
+        for setting in settings:
+            if setting.name not in self._pointed_out and setting.has_changed():
                 self._pointed_out.add(setting.name)
                 _log.warning(
                     "%s has another value here than in its file. Calls get the file's, %s. To give "

@@ -112,15 +112,20 @@ def _text(file: Path) -> str:
 
 
 def _rows(text: str, delimiter: str, strict: bool = True) -> Iterable[_Row]:
-    # Strict reading refuses a space after a closing quote, as in a table that is lined up.
-    quoted_cell = rf'(?<![^{re.escape(delimiter)}\r\n])( *"(?:[^"]++|"")*+") *'
-    text = re.sub(quoted_cell, r"\1", text)
-    lines = io.StringIO(text, newline="")
+    lines = io.StringIO(_with_tidy_quotes(text, delimiter), newline="")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     for cells in reader:
         cells = [cell.strip() for cell in cells]
         if any(cells):
             yield reader.line_num, cells
+
+
+def _with_tidy_quotes(text: str, delimiter: str) -> str:
+    """Strict reading refuses a space after a closing quote, as in a table that is lined up. And a
+    quote in a remark must not open a cell."""
+    cell = rf'(?<![^{re.escape(delimiter)}\r\n])(?P<cell> *"(?:[^"]++|"")*+") *'
+    remark = r"(?<![^\r\n])# [^\r\n]*"
+    return re.sub(f"{cell}|{remark}", lambda one: one["cell"] or one[0].replace('"', ""), text)
 
 
 def _is_remark(cells: list[str]) -> bool:

@@ -97,27 +97,29 @@ def test_a_node_notes_what_a_call_has_looked_for_in_vain(tmp_path):
         os.makedirs("made/below"), open("scratch", "w").close(), os.remove("scratch")
         pathlib.Path("unused").resolve(), os.path.exists("/laptop/script.py")
         os.access("e", os.R_OK), os.access(".", os.R_OK), pickle.dumps(os.stat)
-        for look in os.path.getsize, os.stat, pathlib.Path.stat:
+        type("Accessor", (), {"stat": os.stat})().stat(".")
+        for name, look in {"f": os.path.getsize, "g": os.stat, "h": pathlib.Path.stat}.items():
             with contextlib.suppress(OSError):
-                look(pathlib.Path(f"{look.__module__.partition('.')[0]}.bin"))
+                look(pathlib.Path(name))
         os.symlink("made", "link"), shutil.copy2("link", "copy", follow_symlinks=False)
         print(*searches.in_vain({os.getcwd(): "", os.path.abspath(".."): "../"}))
         """
     found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert {*found.split()} == {
         *("a[[]1]", "../b", "/absent/c", "d", "d/*.csv", "**/*.pt"),
-        *("e", "genericpath.bin", "os.bin", "pathlib.bin"),
+        *"efgh",
     }
 
 
 @pytest.mark.parametrize(
     ("base", "arguments"),
-    [(ValueError, ["bad"]), (OSError, ["bad"]), (OSError, [2, "gone", "f"]), (ImportError, ["no"])],
+    [(ValueError, ["bad"]), (OSError, ["bad"]), (OSError, [2, "gone", "f"]), (SyntaxError, None)],
 )
 def test_an_exception_with_its_own_arguments_keeps_its_message(base, arguments):
     class OwnError(base):
         def __init__(self, first, second):
-            super().__init__(*arguments)
+            if arguments:
+                super().__init__(*arguments)
             self.both = first, second
 
     stream, error = io.BytesIO(), OwnError(1, 2)
@@ -129,7 +131,7 @@ def test_an_exception_with_its_own_arguments_keeps_its_message(base, arguments):
 def test_values_that_the_program_has_changed_in_a_module_are_found(tmp_path, monkeypatch):
     (file := tmp_path / "own_settings.py").write_text(
         """\
-import enum
+import enum, typing
 LR: float = 0.1
 OPTIONS = {"depth": 1}
 WEIGHTS = None
@@ -144,6 +146,10 @@ MODELS = {}
 (lambda one: MODELS.setdefault("a", one))(len)
 class Net:
     depth = 1
+NESTED = {"a": {}}
+NESTED["a"]["b"] = 2
+class Point(typing.NamedTuple):
+    x: float = 0.1
 class Colour(enum.Enum):
     RED = 1
 """

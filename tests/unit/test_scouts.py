@@ -125,9 +125,9 @@ def test_a_need_is_remembered_for_requests_that_differ_by_job():
         return learning.remembered(rule, task, Config(transport="local")).memory_mb
 
     rule = RuleRecord("project", "rule")
-    for asked, needed, is_same in (220, 900, False), (200, 400, True):
+    for asked, needed, is_same in (220, 900, False), (200, 400, True), (50, 900, True):
         learning.note_need(rule, Request(memory_mb=asked), Attempt(memory_mb=needed), is_same)
-    assert list(map(remembered, [None, 199, 200, 210, 220, 333])) == [0, 0, 900, 900, 900, 0]
+    assert list(map(remembered, [50, 199, 200, 210, 220, 333])) == [0, 0, 900, 900, 900, 0]
     learning.note_need(rule, Request(memory_mb=100), Attempt(memory_mb=250), False)
     assert list(map(remembered, [100, 200])) == [250, 0]
 

@@ -26,7 +26,7 @@ def read(tmp_path, content, wanted=("sample", "note")):
         'sample,note\n007,"é, b"\nx,1.10',
         "\ufeffsep=;\r\nSample;Note;\r\n007;é, b;\r\n;;\r\nx;1.10;\r\n",
         "My samples\n\nnote\tother\tsample\né, b\t\t007\n1.10\t3\tx\n",
-        '# sample, note, and no more\nsample,note\n007,"é, b"\n# too slow, skip\n# 5,2\n#\nx,1.10',
+        '# sample, note, and no more\nsample,note\n007,"é, b"\n# too slow, "skip\n# 5,2\n#\nx,1.10',
         '# sample,note\n007,"é, b"\nx,1.10',
         ',sample ,note\r,007 , "é, b" \r# a remark\r,sample,note\r,x,1.10\r',
     ],

@@ -95,13 +95,19 @@ def _grown_in_the_queue(job: Job) -> Attempt | None:
 
 
 def note_need(rule: RuleRecord, asked: Request, needed: Attempt, is_same_request: bool) -> None:
-    """A rule may work out each job's request from its input, so one request is a range."""
-    ends = [[asked.memory_mb, asked.disk_mb]]
+    """A rule may work out each job's request from its input. Requests within a factor of two count
+    as one. Of two that are further apart, the one with the greater need is kept."""
+    least = most = [asked.memory_mb or 0, asked.disk_mb or 0]
     if is_same_request:
-        ends += rule.asked, rule.asked_up_to or rule.asked
-        needed = at_least(needed, Attempt(memory_mb=rule.memory_mb, disk_mb=rule.disk_mb))
-    sizes = [[size or 0 for size in column] for column in zip(*ends, strict=True)]
-    rule.asked, rule.asked_up_to = [min(one) for one in sizes], [max(one) for one in sizes]
+        lower = [min(own, other or 0) for own, other in zip(least, rule.asked, strict=True)]
+        ends = zip(most, rule.asked_up_to or rule.asked, strict=True)
+        upper = [max(own, other or 0) for own, other in ends]
+        if all(high <= 2 * low for low, high in zip(lower, upper, strict=True)):
+            least, most = lower, upper
+            needed = at_least(needed, Attempt(memory_mb=rule.memory_mb, disk_mb=rule.disk_mb))
+        elif needed.memory_mb <= rule.memory_mb and needed.disk_mb <= rule.disk_mb:
+            return
+    rule.asked, rule.asked_up_to = [*least], [*most]
     rule.memory_mb, rule.disk_mb = needed.memory_mb, needed.disk_mb
 
 

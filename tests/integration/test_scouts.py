@@ -32,7 +32,8 @@ def most_at_a_time(project):
 def test_short_jobs_are_scouted_once_and_packed_within_the_limit(project):
     project.write(fan(65, resources="mem_mb=lambda wildcards: 130 + int(wildcards.n)"))
     output = project.compare("--jobs", 6)
-    assert len(project.ads()) <= 5 + 12 and most_at_a_time(project) <= 6
+    # A pack takes a sixth of the jobs that are left. If places free up one by one, that makes 17.
+    assert len(project.ads()) <= 5 + 17 and most_at_a_time(project) <= 6
     before = len(project.ads())
     assert re.search(
         rf"Rule short is short, so \d+ jobs shared \d+, which saved {65 - before} ", output

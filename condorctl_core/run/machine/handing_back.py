@@ -1,4 +1,8 @@
-"""The tasks that a pack will not start because it is past its time, and their next jobs."""
+"""The tasks that a pack will not start because it is past its time, and their next jobs.
+
+The node names the pack's last task. That goes into the manifest, in case the job restarts, and only
+then are the later tasks planned anew.
+"""
 
 from collections.abc import Iterable
 

@@ -575,6 +575,8 @@ task_offers() { :; }
 . ./stand_ins.sh
 # shellcheck source=condorctl_core/files/checkpoints.sh
 . ./checkpoints.sh
+# shellcheck source=condorctl_core/files/packed_tasks.sh
+. ./packed_tasks.sh
 # shellcheck source=condorctl_core/files/visits.sh
 . ./visits.sh
 
@@ -641,34 +643,6 @@ run_task() {
   _endings[$1]="$_status $_now"
   [[ $_is_packed ]] || end_tasks
   ((_job_status != 0)) || _job_status=$_status
-}
-
-# Ends the tasks that have run, and frees their disk.
-sweep() {
-  local _task _stream _spent=()
-  for _task in "${!_endings[@]}"; do
-    _spent+=("tree$_task" "private$_task")
-    for _stream in "out/$_task".std{out,err}; do [[ -s $_stream ]] || _spent+=("$_stream"); done
-  done
-  end_tasks
-  _swept=$SECONDS
-  ((${#_spent[@]} == 0)) || rm -rf "${_spent[@]}" 2>/dev/null
-}
-
-is_pack_late() { ((_pack_seconds && SECONDS - ${_pack_began:-$SECONDS} > _pack_seconds)); }
-
-# Tasks that share a job get streams of their own. Quick ones are ended together, to save forks.
-run_packed_task() {
-  _is_packed=1
-  local _last=$1
-  # If this job has run before, the tasks after that one may have other jobs by now.
-  [[ ! -e last-task ]] || read -r _last <last-task
-  if is_pack_late || (($1 > _last)); then
-    _result=out/$1.result record unstarted
-    return
-  fi
-  run_task "$1" >"out/$1.stdout" 2>"out/$1.stderr"
-  ((SECONDS - _swept < 2 && ${#_endings[@]} < 100)) || sweep
 }
 
 # receive DIGEST...: checks the store files that came with the job.

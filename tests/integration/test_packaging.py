@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from support.example import copy_example
+
 CHECKOUT = Path(__file__).parents[2]
 VANILLA = 5
 PACKAGED = (
@@ -101,12 +103,6 @@ def test_a_fresh_install_runs_a_workflow(project, copy, tmp_path, source):
     assert project.ads()[0]["Production"] is True
     assert call(environment / "bin/condorctl", "--version").startswith("condorctl-core ")
     shutil.rmtree(environment)
-
-
-def copy_example(project):
-    ignored = shutil.ignore_patterns("results", "logs", ".snakemake")
-    example = CHECKOUT / "example_workflow"
-    shutil.copytree(example, project.folder, ignore=ignored, dirs_exist_ok=True)
 
 
 @pytest.mark.newest

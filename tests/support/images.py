@@ -11,12 +11,7 @@ from types import SimpleNamespace
 from filelock import FileLock
 
 from support import conda_tools
-from support.pool import Pool, wait_for
-
-
-def apptainer():
-    prefix = conda_tools.install("apptainer", ["apptainer", "squashfuse"], conda_tools.FOR_JOBS)
-    return prefix / "bin" / "apptainer"
+from support.pool import Pool, apptainer, wait_for
 
 
 @contextmanager

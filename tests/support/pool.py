@@ -12,6 +12,7 @@ from pathlib import Path
 import yaml
 
 from condorctl_core.config_file import make_config
+from support import conda_tools
 
 SCRIPT = Path(__file__).parents[1] / "pool" / "pool"
 COLLECTOR_OFFSET = 7400
@@ -43,14 +44,27 @@ def _free_port():
     raise AssertionError("no free port")
 
 
+def apptainer():
+    prefix = conda_tools.install("apptainer", ["apptainer", "squashfuse"], conda_tools.FOR_JOBS)
+    return prefix / "bin" / "apptainer"
+
+
 class Pool:
-    """Use as a context manager. `options` are the POOL_* variables of tests/pool/pool."""
+    """Use as a context manager. `options` are the POOL_* variables of tests/pool/pool.
+
+    With `POOL_SITE="ospool"`, here or in the environment, it brings the Apptainer that this needs.
+    """
 
     def __init__(self, **options):
         self.port = _free_port()
         self.folder = Path(f"/var/tmp/condorssh-pool-{self.port}")
         place = {"POOL_DIR": str(self.folder), "POOL_SSH_PORT": str(self.port)}
         self._environment = os.environ | options | place
+        self.site = self._environment.get("POOL_SITE", "")
+        if self.site == "ospool" and "POOL_APPTAINER" not in self._environment:
+            program, others = apptainer(), self._environment.get("POOL_SOFTWARE", "")
+            self._environment["POOL_APPTAINER"] = str(program)
+            self._environment["POOL_SOFTWARE"] = f"{program.parents[1]} {others}"
 
     def __enter__(self):
         started = self._script("up", timeout=900)

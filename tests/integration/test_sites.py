@@ -1,0 +1,59 @@
+"""The example workflow on nodes like those of real sites."""
+
+import subprocess
+
+import pytest
+
+from support.example import copy_example
+from support.pool import Pool, wait_for
+from support.software import share_software_cache
+from support.workflow import Project
+
+WHAT_A_JOB_SEES = {
+    "ospool": ["xfs", "relatime", "/var/image", "UTC"],
+    "volumes": ["ext4", "noatime", "no-image", "no-zone"],
+}
+LOOK_AROUND = """
+rule look_around:
+    output: "seen"
+    shell: '''
+        (findmnt -nfo FSTYPE -T .; findmnt -nfo OPTIONS -T . | grep -o '[a-z]*atime'
+        echo ${{APPTAINER_CONTAINER-no-image}} ${{TZ-no-zone}}) >{output}'''
+"""
+
+
+@pytest.fixture(params=WHAT_A_JOB_SEES)
+def site(request):
+    with Pool(POOL_SITE=request.param, POOL_NODES="gpu1|8|32000|X86_64|1|T4|7.5|14931") as pool:
+        yield pool
+
+
+@pytest.fixture
+def example(site, tmp_path):
+    share_software_cache()
+    project = Project(tmp_path / "top", site, tmp_path / "pool.yaml")
+    copy_example(project)
+    return project
+
+
+def test_the_example_finds_the_swapped_sample(site, example):
+    with (example / "Snakefile").open("a") as snakefile:
+        snakefile.write(LOOK_AROUND)
+    example.run("results/nearest.tsv", "seen")
+    assert "soil_3\tgut_1\t" in (example / "results/nearest.tsv").read_text()
+    assert (example / "seen").read_text().split() == WHAT_A_JOB_SEES[site.site]
+    login = ["ssh", "-F", site.folder / "ssh_config", "pool", "sh -c 'echo $BASH'"]
+    assert subprocess.check_output(login, text=True).endswith("/sh\n")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_detached", [False, True])
+def test_the_whole_example_gives_the_local_result(example, is_detached):
+    expected = example.files_of_a_local_run("results/nearest.tsv")
+    if is_detached:
+        example.run("--sdm", "conda", "--condorssh-detach")
+        wait_for(lambda: not example.queue(), "the DAG to end", seconds=280)
+    example.run("--sdm", "conda")
+    files = example.files()
+    assert all(files[name] == own for name, own in expected.items() if "/logs/" not in name)
+    assert "<svg" in (example / "results/distances.svg").read_text()

@@ -9,15 +9,32 @@ from condorctl_core.software.commands import CODE
 
 _CREDENTIAL = re.compile(
     r"id_(rsa|dsa|ecdsa|ed25519)(?!.*\.pub$).*|x509up_.*|krb5cc_.*|bt_u\d+|kaggle\.json|rclone\.conf"
-    r"|client_secret.*|.*\.(env|p12|pfx|ppk|keytab|kdbx|jks)"
+    r"|client_secret.*|.*\.(env|p12|pfx|ppk|keytab|kdbx|jks|keystore|keychain(-db)?|kubeconfig|ngc)"
+    r"|rootkey.*\.csv|_netrc|pgpass\.conf|kubeconfig|.*user-token.*\.txt"
     r"|(.*[_.-])?(credentials?|secrets?|passwords?|token|(api|access)[_-]?keys?|service[_-]?account)"
-    r"(\.(txt|json|ya?ml|toml|ini|cfg|conf|csv|key|sh|pickle))?",
+    # A browser numbers the later downloads of one name.
+    r"( ?\(\d+\))?(\.(txt|json|ya?ml|toml|ini|cfg|conf|csv|key|sh|pickle))?",
     re.IGNORECASE | re.DOTALL,
 )
 _FOLDER_OF_CREDENTIALS = re.compile(r"secrets?|credentials?", re.IGNORECASE)
-_MIGHT_BE_PRIVATE = re.compile(r"secret|credential|passw|token|auth|key|\.pem$", re.IGNORECASE)
+_MIGHT_BE_PRIVATE = re.compile(
+    r"(?<![a-z])(secret|credential|passw[a-z]*|token|o?auth|key|login)s?(?![a-z])|\.pem$",
+    re.IGNORECASE,
+)
 _LARGEST_KEY_FILE = 16 * 1024
-_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
+_LOGIN = re.compile(
+    # Private keys of OpenSSL, OpenSSH, PGP, ssh.com, PuTTY and age.
+    rb"---- ?BEGIN [A-Z0-9 ]*PRIVATE KEY|PuTTY-User-Key-File-\d|AGE-SECRET-KEY-1"
+    # What AWS, Google, Azure and Kubernetes give out.
+    rb"|AWSSecretKey *=|(?i:access key id\"?,\"?secret access key|password\"?,\"?console sign-in)"
+    rb"|(?i:secret_?access_?key)\W{1,5}[A-Za-z0-9/+]{40}"
+    rb"|\"(refresh_token|client_secret)\" *: *\"[^\"]{16}|AccountKey=[A-Za-z0-9/+]{40}"
+    rb"|client-key-data: *\w"
+    # Tokens that say what they are: GitHub, GitLab, Hugging Face, Slack, PyPI, model APIs, JWT.
+    rb"|(?<![\w-])(gh[pousr]_[A-Za-z0-9]{36}|github_pat_\w{40}|glpat-[\w-]{20}|hf_[A-Za-z0-9]{34}"
+    rb"|xox[bpas]-\d{8}|pypi-AgE[\w-]{40}|sk-(ant|proj)-[\w-]{40}|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.)"
+    rb"|\bmachine\s+\S+\s+login\s+\S+\s+password\s"
+)
 
 
 def has_a_credentials_name(path: str) -> bool:
@@ -30,9 +47,15 @@ def might_be_private(path: str) -> bool:
     return bool(_MIGHT_BE_PRIVATE.search(os.path.relpath(path)))
 
 
-def is_credential(path: str) -> bool:
+def holds_a_login(path: str) -> bool:
     with suppress(OSError):
-        is_small = os.path.isfile(path) and os.path.getsize(path) < _LARGEST_KEY_FILE
-        if is_small and not CODE.fullmatch(path) and _PRIVATE_KEY.search(Path(path).read_bytes()):
-            return True
-    return has_a_credentials_name(path) and not os.path.isdir(path)
+        if os.path.isfile(path) and os.path.getsize(path) < _LARGEST_KEY_FILE:
+            return bool(_LOGIN.search(Path(path).read_bytes()))
+    return False
+
+
+def is_credential(path: str) -> bool:
+    """Code counts only by its name, since a job cannot do without the code that it runs."""
+    if has_a_credentials_name(path):
+        return not os.path.isdir(path)
+    return not CODE.fullmatch(path) and holds_a_login(path)

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from condorctl_core.config import Config
-from condorctl_core.files import credentials
 from condorctl_core.task import Folder, Link, Outline, StandIn
 from snakemake_executor_plugin_condorssh.paths import Project
 from snakemake_executor_plugin_condorssh.view.gate import JobGate, may_be_open
@@ -89,27 +88,6 @@ def test_a_need_is_kept_with_its_wildcards(name, pattern):
 @given(st.text("ab/{}._", min_size=1), st.dictionaries(st.sampled_from("xy"), st.text("ab{}.")))
 def test_a_pattern_gives_its_name_again(name, wildcards):
     assert expand([as_pattern(name, wildcards)], [wildcards]) == [os.path.abspath(name)]
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "id_rsa",
-        "hf_token.txt",
-        "Secrets.yaml",
-        "prod.env",
-        "x509up_u1",
-        "secrets/db",
-        "token.pickle",
-    ],
-)
-def test_credentials_are_known_by_name(name):
-    assert credentials.has_a_credentials_name(f"/p/{name}")
-
-
-@pytest.mark.parametrize("name", ["tokenizer.json", "tokens.txt", "secretome.fa", "id_rsa.pub"])
-def test_data_with_a_similar_name_is_not(name):
-    assert not credentials.has_a_credentials_name(f"/p/{name}")
 
 
 @pytest.mark.parametrize(

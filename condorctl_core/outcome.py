@@ -29,6 +29,7 @@ class Outcome:
     and side files that stay on the access point, by their paths there. `spent` are the expendable
     outputs that a DAG has used and deleted. If it `has_saved`, it left a checkpoint or leftovers.
     `setup_fault` is "image", "software" or "job_setup" if it failed there, before its command.
+    `created` is when its job was made, which for an adopted one was in an earlier run.
     """
 
     task: Task
@@ -49,6 +50,7 @@ class Outcome:
     spent: frozenset[str] = frozenset()
     has_saved: bool = False
     setup_fault: str | None = None
+    created: float = 0
 
     @property
     def succeeded(self) -> bool:

@@ -142,6 +142,8 @@ class View:
     `renewable` are inputs that an earlier run of the task has left, and come back if rewritten.
     New files below `open_folders` come back as by-products, up to `by_product_bytes` in all.
     If it `keeps_leftovers`, a failed task hands that much of its new files on to its retry.
+    `spared` are files that the task's text could mean, and that it gets as stand-ins all the same.
+    `changes` has the times at which paths that it names were found changed on the laptop.
     """
 
     outlines: tuple[Outline, ...]
@@ -153,6 +155,8 @@ class View:
     by_product_bytes: int = 0
     is_searching: bool = False
     keeps_leftovers: bool = False
+    spared: frozenset[str] = frozenset()
+    changes: Mapping[str, float] = field(default_factory=dict)
 
     def find(self, path: str) -> Outlined | None:
         found = (outline.entries[path] for outline in self.outlines if path in outline.entries)

@@ -28,7 +28,10 @@ _FLAGS = {
     "late": "was_late",
     "unstarted": "is_unstarted",
 }
-_TRACES = ("undeclared", "needed", "skipped", "used", "changed", "deleted", "shape", "blind", "cut")
+_TRACES = (
+    *("undeclared", "needed", "skipped", "used", "listed", "changed", "extended", "deleted"),
+    *("shape", "blind", "cut"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,8 +47,9 @@ class Traces:
     """What a task did beyond its declared files, by paths in its tree.
 
     `needed` are the stand-ins that it read, with whether it has also replaced them, and `skipped`
-    those that it may do without. `used` are the guessed inputs that it read. `changed` has the new
-    digests of files that it was not to change, if they are still files. `stayed` has the kind of
+    those that it may do without. `used` are the guessed inputs that it read, and `listed` the
+    folders. `changed` has the new digests of files that it was not to change, if they are still
+    files, and those that are `extended` still start as they did. `stayed` has the kind of
     each new entry that does not come back: file, folder, link to a folder, or broken link.
     `shapes` has the mode and size of the files among those and of the rewritten ones. `returned`
     are the side files and by-products that do. If `is_blind`, the node could not see reads.
@@ -55,7 +59,9 @@ class Traces:
     needed: dict[str, bool] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
     used: list[str] = field(default_factory=list)
+    listed: list[str] = field(default_factory=list)
     changed: dict[str, str] = field(default_factory=dict)
+    extended: list[str] = field(default_factory=list)
     deleted: list[str] = field(default_factory=list)
     stayed: dict[str, str] = field(default_factory=dict)
     shapes: dict[str, tuple[int, int]] = field(default_factory=dict)

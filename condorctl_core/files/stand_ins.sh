@@ -15,7 +15,11 @@ outlined() {
   local _kind=$1 _name
   shift
   for _name; do
-    [[ ! ${_given[$_name]-}${_needed[$_name]-} ]] || continue
+    if [[ ${_given[$_name]-}${_needed[$_name]-} ]]; then
+      # A folder among the inputs can be listed like any other.
+      [[ $_kind != folder || ${_given[$_name]-} != given ]] || _others+=("$_name")
+      continue
+    fi
     if [[ $_kind == needed ]]; then _needed[$_name]=1; else _given[$_name]=$_kind; fi
     case $_kind in
       unlisted) _unlisted+=("$_name") ;;
@@ -150,7 +154,7 @@ note_use() {
     private:read) _private_reads+=("$1") ;;
     needed:read* | unlisted:read* | private:readwritten) note_need "$1" && return ;;
     optional:read*) record skipped '' "$1" ;;
-    *:read*) [[ ! ${_guessed[$1]-} ]] || record used '' "$1" ;;
+    *:read*) if [[ -d $1 ]]; then record listed '' "$1"; elif [[ ${_guessed[$1]-} ]]; then record used '' "$1"; fi ;;
   esac
   [[ $_use == *written ]] || return 0
   if [[ $2 == gone ]]; then
@@ -165,10 +169,22 @@ note_use() {
 }
 
 # A stand-in that still has its first characters was at most added to.
-note_need() {
-  local _start='' _how=replaced
+starts_as_a_stand_in() {
+  local _start=''
   [[ ! -f $1 || ! -r $1 ]] || IFS= read -r -n 10 _start <"$1"
-  [[ ! -d $1 && $_start != '#condorssh' && $_start != $'\1'* ]] || _how='read'
+  [[ $_start == '#condorssh' || $_start == $'\1'* ]]
+}
+
+# Small inputs are copies, so their store files still have what the task was given.
+starts_as_given() {
+  local _original=$_scratch/${_given[$1]-none}
+  [[ ! ${_needed[$1]-} ]] || { starts_as_a_stand_in "$1"; return; }
+  [[ -f $_original && -s $_original && $(head -c "$(stat -c %s "$_original")" -- "$1" | sha256sum) == "${_given[$1]}"* ]]
+}
+
+note_need() {
+  local _how=replaced
+  if [[ -d $1 ]] || starts_as_a_stand_in "$1"; then _how='read'; fi
   record needed "$_how" "$1"
   _is_misled=1
 }
@@ -188,7 +204,10 @@ note_rewritten() {
   digest "${@/#/"$_root"/}" || _digests=()
   _unreturned+=("$@")
   for _name; do
-    [[ ${_digests[_index]-} == "${_given[$_name]-none}" ]] || record changed "${_digests[_index]-}" "$_name"
+    if [[ ${_digests[_index]-} != "${_given[$_name]-none}" ]]; then
+      record changed "${_digests[_index]-}" "$_name"
+      ! starts_as_given "$_name" || record extended '' "$_name"
+    fi
     ((++_index))
   done
 }

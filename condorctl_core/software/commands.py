@@ -13,15 +13,15 @@ Call = tuple[str, ...]
 CODE = re.compile(r".*\.(py|sh|bash|r|rmd|jl|pl|awk)", re.IGNORECASE | re.DOTALL)
 
 _WORD = r"""(?:[^\s;|&<>()`'"\\$]|\\.|'[^']*'|"(?:\\.|[^"\\])*"|\$(?!\())+"""
-_TOKEN = re.compile(
+SHELL_TOKEN = re.compile(
     r"(?P<skipped>\#[^\n]*|\$?\(\([^\n]*?\)\)|\[\[ [^\n]*? \]\]|\w+\+?=\([^()]*\)|\d*[<>]&[\d-]+"
     rf"|(?:\d*|&)[<>]+\|?[ \t]*{_WORD})|(?P<opening>[$<>]?\()|(?P<end>[;|&\n)`])|(?P<word>{_WORD})",
     re.DOTALL,
 )
 _HERE_DOCUMENT = re.compile(r"""(<<-?[ \t]*['"]?(\w+)\b[^\n]*\n)(?:[^\n]*\n)*?[ \t]*\2$""", re.M)
-_SUBSTITUTION = re.compile(r"(?<!\\)(?:\$\((?!\()(.*)\)|`(.*)`)", re.DOTALL)
+SUBSTITUTION = re.compile(r"(?<!\\)(?:\$\((?!\()(.*)\)|`(.*)`)", re.DOTALL)
 _QUOTING = re.compile(r"""'([^']*)'|"((?:\\.|[^"\\])*)"|\\(.)""", re.DOTALL)
-_BEFORE_A_PROGRAM = re.compile(r"if|then|el(se|if)|do|while|until|[!{]|\w+\+?=.*", re.DOTALL)
+BEFORE_A_PROGRAM = re.compile(r"if|then|el(se|if)|do|while|until|[!{]|\w+\+?=.*", re.DOTALL)
 _WRAPPER = re.compile(r"(/usr)?(/bin/)?(env|exec|nice|nohup|parallel|stdbuf|time|timeout|xargs)")
 _WRAPPERS_OWN = re.compile(r"-.*|[\d.]+[smhd]?|\w+=.*|[{%@$].*", re.DOTALL)
 _SHELL = re.compile(r"(/usr)?(/bin/)?(ba)?sh")
@@ -109,11 +109,11 @@ def calls_in(text: str, depth: int = 0) -> Iterator[Call]:
     words: list[str] = []
     outer: list[list[str]] = []
     is_in_backquotes = False
-    for token in _TOKEN.finditer(f"{text}\n"):
+    for token in SHELL_TOKEN.finditer(f"{text}\n"):
         kind, spelling = token.lastgroup, token[0]
         if kind in ("word", "skipped"):
-            words += [_unquoted(spelling)] * (kind == "word")
-            for inner in () if spelling[0] in "#'" else _SUBSTITUTION.findall(spelling):
+            words += [unquoted(spelling)] * (kind == "word")
+            for inner in () if spelling[0] in "#'" else SUBSTITUTION.findall(spelling):
                 yield from calls_in("".join(inner), depth + 1)
             continue
         is_in_backquotes ^= spelling == "`"
@@ -129,12 +129,12 @@ def calls_in(text: str, depth: int = 0) -> Iterator[Call]:
             words = outer.pop() if spelling in ")`" and outer else []
 
 
-def _unquoted(word: str) -> str:
+def unquoted(word: str) -> str:
     return _QUOTING.sub(lambda found: found[1] or found[2] or found[3] or "", word)
 
 
 def _unwrapped(words: Iterable[str], depth: int) -> Iterator[Call]:
-    call = tuple(dropwhile(_BEFORE_A_PROGRAM.fullmatch, words))
+    call = tuple(dropwhile(BEFORE_A_PROGRAM.fullmatch, words))
     if not call or depth > _DEEPEST:
         return
     yield call

@@ -36,7 +36,7 @@ def run(tmp_path, script, entries=PROJECT, shell="bash", **view):
     task = Task(
         "task",
         ((Command(f"{{ {script}\n}} >out; true"),),),
-        inputs={"work/in": LaptopFile(tmp_path / "in")},
+        inputs={"work": Folder(), "work/in": LaptopFile(tmp_path / "in")},
         outputs=(Output("work/out"),),
         view=View((Outline(entries),), gate=None, **view),
     )
@@ -93,6 +93,21 @@ def test_each_use_is_told_from_the_others(tmp_path, entries, script, expected):
     assert noticed(result) == expected
     is_misled = not {"needed", "replaced"}.isdisjoint(expected.values())
     assert (result.exit_code, "work/out" in files) == (int(is_misled), not is_misled)
+
+
+@pytest.mark.parametrize(
+    ("script", "listed", "extended"),
+    [
+        ("cat in; test -e data/a", [], []),
+        ("echo *", ["work"], []),
+        ("ls data", ["work/data"], []),
+        ("echo x | tee -a in data/a data/large", [], ["work/data/a", "work/data/large", "work/in"]),
+        ("echo longer | tee in data/a data/empty", [], []),
+    ],
+)
+def test_listing_and_appending_are_noticed(tmp_path, script, listed, extended):
+    traces = run(tmp_path, script)[0].traces
+    assert (set(traces.listed), sorted(traces.extended)) == (set(listed), extended)
 
 
 def test_stand_ins_look_like_their_files_and_give_way(tmp_path):

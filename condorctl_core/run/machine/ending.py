@@ -203,7 +203,7 @@ def _ending(task: TaskState) -> endings.Ending:
 
 
 def _outcome(task: TaskState, end: End, delivered: Delivered) -> Outcome:
-    assert task.report
+    assert task.job and task.report
     ending, result = _ending(task), task.report.result
     return Outcome(
         task=task.task,
@@ -224,6 +224,7 @@ def _outcome(task: TaskState, end: End, delivered: Delivered) -> Outcome:
         spent=delivered.spent,
         has_saved=result.has_saved,
         setup_fault=_setup_fault(ending),
+        created=task.job.record.created,
     )
 
 

@@ -16,6 +16,7 @@ from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.files.snapshot import is_inside
 from condorctl_core.jobs import grid, provision, sweep
+from condorctl_core.jobs.placeholders import Values, fill, fill_paths, names_in
 from condorctl_core.jobs.pool_inputs import Measure, find_on_pool
 from condorctl_core.jobs.program import Probe, Program, find_program, in_tree, probe_path
 from condorctl_core.jobs.resources import Resources
@@ -69,7 +70,7 @@ class Description:
     table: Path | None = None
     is_dry_run: bool = False
     grid: Sequence[str] = ()
-    rows: Mapping[str, sweep.Values] | None = None
+    rows: Mapping[str, Values] | None = None
     resources: Resources = field(default_factory=Resources)
     passed_variables: Mapping[str, str] = field(default_factory=dict)
     conda: Path | None = None
@@ -79,20 +80,21 @@ class Description:
         return () if self.is_dry_run else tuple(software)
 
     @cached_property
-    def labelled_rows(self) -> Mapping[str, sweep.Values]:
+    def labelled_rows(self) -> Mapping[str, Values]:
         """For each job. One that is no sweep has no label and no values, so its braces stay."""
         if self.rows is not None:
             return self.rows
-        needed = self._placeholders(self.environment.values())
-        wanted = needed | self.resources.placeholders()
+        texts = [*self._texts(), *self.environment.values(), *self.resources.texts()]
+        wanted = names_in(texts)
         points = grid.points(self.grid, wanted, self.arguments)
         if self.table:
-            rows = sweep.read_table(self.table, wanted - {*points[0]}, wanted - needed, points)
+            rows = sweep.read_table(self.table, texts, points)
         elif self.grid:
             rows = sweep.with_index(points)
             sweep.point_out_unfilled("--grid has no", wanted - {*rows[0]})
         elif self.count is not None:
             rows = sweep.numbered(self.count)
+            sweep.point_out_unfilled("--count gives only {index} and no", wanted - {"index"})
         else:
             return {"": {}}
         return {str(number): values for number, values in enumerate(rows)}
@@ -105,7 +107,7 @@ class Description:
             try:
                 requests[label] = self.resources.for_row(values).request(self.request)
             except TaskError as error:
-                if not (label and self.resources.placeholders()):
+                if not (label and names_in(self.resources.texts())):
                     raise
                 row = titled(f"row {int(label) + 1}", "", self.parameters(label))
                 raise TaskError(f"In {printable(row)}: {error}") from None
@@ -124,12 +126,11 @@ class Description:
     @cached_property
     def _secret_columns(self) -> set[str]:
         texts = self.environment.items()
-        secret = sweep.placeholders(text for name, text in texts if _SECRET.search(name))
-        return secret - self._placeholders(())
+        secret = names_in(text for name, text in texts if _SECRET.search(name))
+        return secret - names_in(self._texts())
 
-    def _placeholders(self, more: Iterable[str]) -> set[str]:
-        texts = *self.arguments, *self.inputs, *self.outputs, *self.checkpoint_files, *more
-        return sweep.placeholders(texts)
+    def _texts(self) -> list[str]:
+        return [*self.arguments, *self.inputs, *self.outputs, *self.checkpoint_files]
 
 
 def tasks_for(access_point: AccessPoint, description: Description) -> list[Task]:
@@ -155,7 +156,7 @@ def make_tasks(
         relative = folder.removeprefix("~").lstrip("/")
         workdir = folder if folder.startswith("/") else posixpath.join(home(), relative)
     rows = description.labelled_rows.values()
-    names = [sweep.fill(name, values) for values in rows for name in description.inputs]
+    names = [name for values in rows for name in fill_paths(description.inputs, values)]
     on_pool = find_on_pool([*names, description.container or ""], home, measure)
     tasks = [
         _task(description, config, program, workdir, label, software, on_pool) for label in requests
@@ -186,19 +187,17 @@ def _task(
     on_pool: Mapping[str, PoolFile],
 ) -> Task:
     values = description.labelled_rows[label]
-
-    def filled(texts: Iterable[str]) -> list[str]:
-        return [sweep.fill(text, values) for text in texts]
-
+    arguments = [shlex.quote(fill(text, values)) for text in description.arguments]
+    filled = partial(fill_paths, values=values)
     sources = [_input(name, config, on_pool) for name in filled(description.inputs)]
     place = "program/" + posixpath.basename(description.script)
     if isinstance(program.source, LaptopFile) and workdir == WORKDIR:
         place = _place(program.source.path)
     if program.source:
         sources.insert(0, (place, program.source))
-    typed = {name: sweep.fill(text, values) for name, text in description.environment.items()}
+    typed = {name: fill(text, values) for name, text in description.environment.items()}
     command = Command(
-        " ".join([program.start(in_tree(place)), *map(shlex.quote, filled(description.arguments))]),
+        " ".join([program.start(in_tree(place)), *arguments]),
         environment={**description.passed_variables, **typed},
         software=description.built(software),
     )
@@ -206,10 +205,8 @@ def _task(
     # A name with brackets may be meant as it is written.
     patterns = dict.fromkeys(form for name in outputs for form in (name, glob.escape(name)))
     checkpoint = None
-    if description.checkpoint_exit_code is not None or description.checkpoint_files:
-        names = (
-            job_path(name, "--checkpoint-file") for name in filled(description.checkpoint_files)
-        )
+    names = [job_path(name, "--checkpoint-file") for name in filled(description.checkpoint_files)]
+    if description.checkpoint_exit_code is not None or names:
         paths = tuple(WORKDIR if name == "*" else f"{WORKDIR}/{name}" for name in names)
         checkpoint = Checkpoint(description.checkpoint_exit_code, paths)
     return Task(

@@ -7,7 +7,8 @@ import math
 from collections.abc import Collection, Sequence
 
 from condorctl_core.errors import TaskError
-from condorctl_core.jobs.sweep import Values, check_count, placeholders
+from condorctl_core.jobs.placeholders import Values, names_in
+from condorctl_core.jobs.sweep import check_count
 from condorctl_core.text import printable
 
 _log = logging.getLogger(__name__)
@@ -57,7 +58,7 @@ def _axis(axis: str) -> tuple[str, list[str]]:
 def _check_for_strays(name: str, arguments: Sequence[str]) -> None:
     """A shell makes `seed={1,2}` into two words, and the second would reach the script."""
     for word in arguments:
-        if word.startswith(f"{name}=") and not placeholders([word]):
+        if word.startswith(f"{name}=") and not names_in([word]):
             raise TaskError(
                 f"{printable(word)} stands apart from its --grid. List the values with commas "
                 f"and without braces, as in --grid {printable(name)}=1,2,3."

@@ -11,7 +11,7 @@ from typing import Any
 from condorctl_core import units
 from condorctl_core.condor.commands import merge, user_commands
 from condorctl_core.errors import TaskError
-from condorctl_core.jobs import sweep
+from condorctl_core.jobs.placeholders import Values, fill, names_in
 from condorctl_core.task import GpuRequest, Request
 
 _EMAIL = re.compile(r"[\w.+%-]+@[\w.-]+", re.ASCII)
@@ -69,18 +69,18 @@ class Resources:
             submit_commands=self._submit_commands(base.submit_commands, spell),
         )
 
-    def placeholders(self) -> set[str]:
-        """The names in braces, which a sweep's rows fill in."""
-        return sweep.placeholders(text for field in _SET_BY_ROWS for text in self._texts_of(field))
+    def texts(self) -> list[str]:
+        """Those in which a sweep's rows fill in names in braces."""
+        return [text for field in _SET_BY_ROWS for text in self._texts_of(field)]
 
-    def for_row(self, values: sweep.Values) -> "Resources":
+    def for_row(self, values: Values) -> "Resources":
         """A flag whose cell is empty counts as not given."""
         filled: dict[str, Any] = {}
         for field in _SET_BY_ROWS:
             texts = self._texts_of(field)
-            if names := sweep.placeholders(texts):
+            if names := names_in(texts):
                 is_empty = any(values.get(name) == "" for name in names)
-                filled[field] = None if is_empty else sweep.fill(",".join(texts), values)
+                filled[field] = None if is_empty else fill(",".join(texts), values)
         if re.fullmatch(r"0(\.0*)?", filled.get("gpus") or ""):
             filled |= dict.fromkeys(_OF_THE_CARD)
         return replace(self, **filled)

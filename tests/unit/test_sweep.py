@@ -2,7 +2,7 @@ import pytest
 
 from condorctl_core.config_file import make_config
 from condorctl_core.errors import TaskError
-from condorctl_core.jobs import sweep
+from condorctl_core.jobs import placeholders, sweep
 from condorctl_core.jobs.description import Description, make_tasks
 from condorctl_core.jobs.program import Probe
 from condorctl_core.jobs.resources import Resources
@@ -17,7 +17,7 @@ JOBS = [
 
 def read(tmp_path, content, wanted=("sample", "note")):
     (tmp_path / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return sweep.read_table(tmp_path / "t.csv", wanted)
+    return sweep.read_table(tmp_path / "t.csv", [f"{{{name}}}" for name in wanted])
 
 
 @pytest.mark.parametrize(
@@ -29,6 +29,20 @@ def read(tmp_path, content, wanted=("sample", "note")):
         '# sample, note, and no more\nsample,note\n007,"é, b"\n# too slow, "skip\n# 5,2\n#\nx,1.10',
         '# sample,note\n007,"é, b"\nx,1.10',
         ',sample ,note\r,007 , "é, b" \r# a remark\r,sample,note\r,x,1.10\r',
+        # R's write.table and write.csv, and pandas
+        '"sample" "note"\n"1" "007" "é, b"\n"2" "x" 1.10\n',
+        '"sample"\t"note"\t"z"\n"a"\t"007"\t"é, b"\t""\n"b"\t"x"\t1.10\t""\n',
+        '"sample","note"\n"4","007","é, b"\n"9","x",1.10\n',
+        "sample\tnote\tz\n1\t007\té, b\t\n2\tx\t1.10\t3\n",
+        '"","sample","note"\n"1","007","é, b"\n"2","x",1.10\n',
+        "|sample|note\n0|007|é, b\n1|x|1.10\n",
+        'sample   note \n------  -----\n007      "é, b" \nx        1.10\n',
+        '# sample note\n007 "é, b"\n# too "slow\nx 1.10\n',
+        'sample,note\n007,"é, b",\nx,1.10,\n',
+        # Markdown, and tables that databases draw
+        "# Runs\n\n| **sample** | note |\n|:-|-:|\n| `007` | é, b |\n| x | 1.10\n\nThat is all.\n",
+        "sample | z | note\n---- | --- | ----\n007 | a \\| b | é, b\nx | - | 1.10\n",
+        "+---+---+\n| sample | note |\n+---+---+\n| 007 | é, b |\n| x | 1.10 |\n+---+---+\n",
     ],
 )
 def test_tables_as_spreadsheets_save_them(tmp_path, text):
@@ -39,9 +53,21 @@ def test_tables_as_spreadsheets_save_them(tmp_path, text):
     ("content", "message"),
     [
         ("sample,note\na,0,5\n", "line 2 has 3 cells"),
-        ("sample,note\na,1\nTotal\n", "line 3 has no value for 'note'"),
+        ("sample,note\na,1\nTotal\n", "line 3 has 1 cell"),
+        ("sample,note\na,1\nTotal,\n", "line 3 looks like a total"),
+        ("sample,note,z\na,1,2\nMeasured in May,,\n", "line 3 looks like a total or a note"),
+        ("sample,group,note,z\nA,a,0.1,x\nB,0.2,y\n", "line 3 has 3 cells, and the header 4"),
+        ("sample,group,note,\nA,a,0.1,\nB,0.2,\n", "line 3 has 3 cells"),
+        ("sample,note,z\nA,1,\nB,0,5,\n", "line 3 has 4 cells"),
+        ("| sample | group | note |\n|-|-|-|\n| B | 0.2 |\n", "line 3 has 2 cells"),
+        ("| sample | note |\n|-|-|\n| B | 2 |\n\nOld:\n| a | b |\n", "line 6 comes after"),
+        ("| sample | note |\n|-|-|\n| B | 2 |\n\n| a | b |\n|-|-|\n", "line 5 comes after"),
+        ("sample note\nmy cat 1\n", "line 2 has 3 cells"),
+        ("sample,note\n1,0,5\n2,0,7\n", "line 2 has 3 cells"),
+        ("sample\tnote\nr1\ta\t1\nr2\tb\t2\n", "line 2 .* give that column a title"),
+        ("sample\tnote\tz\n1\ta\t5\t\n2\tb\t6\t\n", "line 2 .* give that column a title"),
         ("sample,note\na,#N/A\n", "line 2 has #N/A"),
-        ('sample,note\na,"open\n', "no well-formed table"),
+        ('sample,note\na,"open\n', "line 2 is no well-formed table"),
         ("sample,note,note\na,1,2\n", "two columns"),
         ("samples,note\na,1\n", "Did you mean {samples}"),
         ("a,1\nb,2\n", "give the table a header"),
@@ -75,12 +101,73 @@ def test_rows_that_may_or_may_not_be_remarks_are_pointed_out(tmp_path, caplog):
 
 def test_only_known_names_are_filled_and_only_once():
     values = {"index": "3", "a": "{index}"}
-    assert sweep.fill('{"n": {index}} {a} {print}', values) == '{"n": 3} {index} {print}'
+    assert placeholders.fill('{"n": {index}} {a} {print}', values) == '{"n": 3} {index} {print}'
 
 
 def tasks(*arguments, **fields):
     config = make_config({"transport": "local", "twins": False})
     return make_tasks(Description("/bin/echo", arguments, **fields), config, lambda _: Probe("/"))
+
+
+@pytest.mark.parametrize(
+    ("text", "value", "expected"),
+    [
+        ("run_{v:03d}", "7", "run_007"),
+        ("{v:03d} {v:.2f}", "7.0", "007 7.00"),
+        ("{v:03} {v:0>3} {v:+d} {v:#x}", "10", "010 010 +10 0xa"),
+        ("{v:.0e} {v:g} {v:.1%} {v:.1}", "1e-2", "1e-02 0.01 1.0% 0.01"),
+        ("{v:,} {v:d}", "12345678901234567891", "12,345,678,901,234,567,891 12345678901234567891"),
+        ("{v!r} {v!s} {v:.1s} {v:_<4} {v!r:>6} {v:q}", "a b", "'a b' a b a a b_  'a b' 'a b'"),
+        ("{v:>4}", "007", " 007"),
+        ("x{v:03d}", "", "x"),
+    ],
+)
+def test_a_value_is_formatted_as_in_python(text, value, expected):
+    assert placeholders.names_in([text]) == {"v"}
+    assert placeholders.fill(text, {"v": value}) == expected
+
+
+def test_braces_of_other_languages_stay():
+    text = '{v:0.1} {v: 3} {v:3} {v:1,w:2} {"v":1} ${v:-0} ${v:0:2} {v++} {v=$1} {w:03d} { }'
+    assert placeholders.fill(text, {"v": "7"}) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "value"), [("{v:d}", "0.5"), ("{v:03}", "x"), ("{v:%03d}", "7"), ("{v:03i}", "7")]
+)
+def test_a_value_that_does_not_fit_its_format_is_refused(tmp_path, text, value):
+    (tmp_path / "t.csv").write_text(f"v\n\n{value}\n")
+    with pytest.raises(TaskError, match=f"line 3: .* cannot format '{value}'"):
+        tasks(text, table=tmp_path / "t.csv")
+
+
+def test_formats_work_in_every_kind_of_sweep():
+    [task] = tasks("{seed:03d}", "{index:02d}", grid=["seed=7"], environment={"A": "{seed:.1f}"})
+    command = next(task.commands())
+    assert command.script.endswith(" 007 00") and command.environment == {"A": "7.0"}
+    assert tasks(count=2, outputs=["{index:02d}.txt"])[1].patterns == ("01.txt",)
+
+
+def test_an_empty_cell_is_an_empty_argument_and_names_no_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "reads").mkdir()
+    for name in "abc":
+        (tmp_path / "reads" / name).touch()
+    (tmp_path / "t.csv").write_text("sample,fastq_1,fastq_2\npaired,a,b\nsingle,c,\n")
+    inputs = ["reads/{fastq_1}", "reads/{fastq_2}"]
+    paired, single = tasks("{fastq_2}", "{sample}", inputs=inputs, table=tmp_path / "t.csv")
+    assert next(single.commands()).script.endswith(" '' single")
+    assert [*paired.inputs, *single.inputs] == [f"work/reads/{name}" for name in "abc"]
+    assert placeholders.fill_paths(["{a}", "{a}/", "x{a}", "/"], {"a": ""}) == ["x", "/"]
+    with pytest.raises(TaskError, match="into /data"):
+        placeholders.fill_paths(["{a}/data"], {"a": ""})
+
+
+def test_titles_that_differ_in_case_are_two_columns(tmp_path):
+    assert read(tmp_path, "N,n\n100,5\n", ("n", "N")) == [{"index": "0", "N": "100", "n": "5"}]
+    (tmp_path / "t.csv").write_text("N\n100\n")
+    [task] = tasks("{N}", "{n}", table=tmp_path / "t.csv", grid=["n=5"])
+    assert task.parameters == {"N": "100", "n": "5"}
 
 
 def test_a_grid_has_every_combination_for_every_row(tmp_path):

@@ -68,10 +68,19 @@ start_watching() {
   if [[ -N .outlines/probe && ! ${_lineage-} && ! $_is_restored ]]; then
     _fresh=$((_is_all_unpacked ? ${#_watched[@]} : ${#_needed[@]}))
   fi
-  on_watched "$_fresh" ${#_watched[@]} touch -a -c -d @1 && : >.outlines/clock && shows_reads && return
+  on_watched "$_fresh" ${#_watched[@]} touch -a -c -d @1 && start_clock && shows_reads && return
   _is_blind=1
   record blind
-  on_watched 0 $((_guarded + ${#_private_files[@]})) chmod a-r && : >.outlines/clock
+  on_watched 0 $((_guarded + ${#_private_files[@]})) chmod a-r && start_clock
+}
+
+# File times advance in ticks of some milliseconds, and a link made within this one would not show.
+start_clock() {
+  local _round
+  : >.outlines/clock || return
+  for ((_round = 0; _round < 500; _round++)); do
+    : >.outlines/tick && [[ ! .outlines/tick -nt .outlines/clock ]] || break
+  done
 }
 
 # On some filesystems, cp shares a file's blocks and reads nothing.

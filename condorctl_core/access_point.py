@@ -4,6 +4,7 @@ import logging
 import re
 import shlex
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import resources
@@ -13,6 +14,7 @@ import tenacity
 
 from condorctl_core.config import Config
 from condorctl_core.errors import (
+    ChannelRefusedError,
     FormatError,
     LinkError,
     LoginError,
@@ -21,6 +23,7 @@ from condorctl_core.errors import (
     ScheddUnavailableError,
 )
 from condorctl_core.ssh.backends import make_transport
+from condorctl_core.ssh.pacing import Pacing
 from condorctl_core.ssh.session import Payload, Reply, Session
 from condorctl_core.ssh.session_pool import SessionPool
 
@@ -64,7 +67,7 @@ class AccessPoint:
         self.config = config
         self._transport = make_transport(config)
         self._sessions = SessionPool(self._open_session)
-        self._refusal: LoginError | None = None
+        self._pacing = Pacing()
         self.is_patient = False
         self._interrupted = threading.Event()
         self._outages: set[type] = set()
@@ -119,7 +122,7 @@ class AccessPoint:
         interrupted = self._interrupted
 
         def pause(seconds: float) -> None:
-            if interrupted.wait(seconds):
+            if interrupted.wait(self._pacing.seconds_left(time.monotonic()) or seconds):
                 raise LinkError("The request was interrupted.")
 
         retrying = tenacity.Retrying(
@@ -156,18 +159,21 @@ class AccessPoint:
         self._transport.close()
 
     def _open_session(self) -> Session:
-        if self._refusal:
-            raise self._refusal
+        if obstacle := self._pacing.obstacle(time.monotonic(), self.is_patient):
+            raise obstacle.with_traceback(None)
         files = resources.files(__package__)
         library = "".join(files.joinpath(name).read_text() for name in _LIBRARY)
         workdir = self.config.remote_workdir.removeprefix("~")
         home = "" if self.config.remote_workdir.startswith("/") else '"$HOME"/'
         variables = f"FORMAT={REMOTE_FORMAT}\nWORKDIR={home}{shlex.quote(workdir)}\n"
         try:
-            return Session(self._transport, variables + library, self.config.setup_command)
-        except LoginError as error:
-            self._refusal = error
+            session = Session(self._transport, variables + library, self.config.setup_command)
+        except ChannelRefusedError:
             raise
+        except (LinkError, LoginError) as error:
+            raise self._pacing.note_failure(error, time.monotonic()) from None
+        self._pacing.note_success()
+        return session
 
     def _announce_outage(self, error: object) -> None:
         kind = LinkError if isinstance(error, LinkError) else ScheddUnavailableError

@@ -29,8 +29,16 @@ class ChannelRefusedError(LinkError):
     """The login works, but the server allows no further session on it."""
 
 
+class UnfinishedLoginError(LinkError):
+    """A login ended with no verdict. The site may count it as failed, so few more may follow."""
+
+
 class LoginError(CondorctlError):
-    """The login or the host key was refused. Never retried, since sites lock accounts."""
+    """The login was refused or not approved. Never retried, since sites lock accounts."""
+
+
+class WrongAnswerError(LoginError):
+    """The login was refused after the user had typed something, who may want another try."""
 
 
 class RemoteError(CondorctlError):

@@ -10,9 +10,9 @@ from condorctl_core.errors import LoginError
 from condorctl_core.ssh import prompts
 from condorctl_core.ssh.identities import Identities
 from condorctl_core.ssh.ssh_config import Destination
+from condorctl_core.ssh.stages import TYPING_TRIES, Stage
 from condorctl_core.text import printable, some_of
 
-_TYPING_TRIES = 3
 _OPENSSH_HINT = (
     "If `ssh` itself can log in, for example by Kerberos, a ControlMaster, a certificate or a "
     "hardware key, set `transport: openssh`."
@@ -35,9 +35,12 @@ class Authentication:
         self._methods: list[str] = []
         self._refused: list[str] = []
         self._questions = 0
+        self.stage = Stage.CONNECTING
 
-    def run(self, before_second_factor: Callable[[], None]) -> None:
+    def run(self, before_waiting: Callable[[], None]) -> None:
         """Raise LoginError on a refusal, and paramiko's own errors if the connection ends."""
+        self.stage = Stage.KEYS
+        before_waiting()
         self._try(partial(self._connection.auth_none, self._user))
         wrong_answers, silent = 0, set[str]()
         with closing(self._identities.keys()) as keys:
@@ -49,9 +52,12 @@ class Authentication:
                         self._refused.append(named[0])
                     continue
                 typed = {"keyboard-interactive", "password"}.intersection(self._methods) - silent
-                if not typed or wrong_answers == _TYPING_TRIES:
+                if not typed or wrong_answers == TYPING_TRIES:
                     raise self.refusal(f"It accepts {some_of(self._methods)}.")
-                before_second_factor()
+                if not self._connection.is_active():
+                    raise EOFError
+                self.stage = Stage.APPROVAL
+                before_waiting()
                 method, questions = min(typed), self._questions
                 if self._try(self._password if method == "password" else self._interactive):
                     continue
@@ -70,6 +76,10 @@ class Authentication:
             f"It did not take {some_of(refused)}." if refused else "",
             *self._identities.notes,
             "Check `username`, and set `key_file` to the key that the site has.",
+            "If it sent you a push, approve that next time."
+            if self.stage is Stage.APPROVAL
+            else "",
+            "Then run the same command again.",
             _OPENSSH_HINT,
         ]
         return LoginError(printable(" ".join(filter(None, parts))))
@@ -100,4 +110,5 @@ class Authentication:
 
     def _answer(self, question: str) -> str:
         self._questions += 1
+        self.stage = Stage.ANSWERED
         return self._ask(question)

@@ -1,14 +1,16 @@
 """The user's keys, in an order that spares the server's few tries and the user's typing."""
 
 import os
+import socket
 from base64 import b64decode
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
+from paramiko.agent import AgentSSH
 from paramiko.pkey import UnknownKeyType
 
 from condorctl_core.ssh.ssh_config import DEFAULT_KEY_NAMES, Destination
@@ -40,8 +42,8 @@ class Identities:
 
     def keys(self) -> Generator[tuple[str, paramiko.PKey], None, None]:
         """Give each key with its name. A passphrase is asked for only when its turn comes."""
-        with _agent_keys() as in_agent:
-            locked = []
+        with socket.socket(socket.AF_UNIX) as connection:
+            in_agent, locked = self._agent_keys(connection), []
             for file in filter(os.path.exists, self._destination.key_files):
                 if copy := next((key for key in in_agent if _holds(file, key)), None):
                     in_agent.remove(copy)
@@ -60,6 +62,18 @@ class Identities:
             for file in locked:
                 if file.name in DEFAULT_KEY_NAMES:
                     yield from self._unlock(file)
+
+    def _agent_keys(self, connection: socket.socket) -> list[paramiko.AgentKey]:
+        if not (path := self._destination.agent):
+            return []
+        try:
+            connection.connect(str(path))
+            keys = _Agent(connection).get_keys()
+        except (OSError, ValueError, paramiko.SSHException):
+            self.notes.append(f"No agent answers at {path}. Start or unlock it.")
+            return []
+        # paramiko cannot log in with an agent's certificate, and each try counts.
+        return [key for key in keys if "-cert-" not in key.name]
 
     def _load(self, file: Path) -> Iterator[tuple[str, paramiko.PKey]]:
         try:
@@ -88,16 +102,12 @@ class Identities:
         self.notes.append(f"The passphrase did not unlock {file}.")
 
 
-@contextmanager
-def _agent_keys() -> Iterator[list[paramiko.AgentKey]]:
-    try:
-        agent = paramiko.Agent()
-    except (OSError, ValueError, paramiko.SSHException):
-        yield []
-        return
-    with closing(agent):
-        # paramiko cannot log in with an agent's certificate, and each try counts.
-        yield [key for key in agent.get_keys() if "-cert-" not in key.name]
+class _Agent(AgentSSH):
+    """paramiko's own class knows only SSH_AUTH_SOCK."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        super().__init__()
+        cast(Any, self)._connect(connection)
 
 
 def _text(file: Path) -> str:

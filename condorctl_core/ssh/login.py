@@ -63,6 +63,11 @@ class LoginTransport(Transport):
     @abstractmethod
     def _new_login(self) -> Login: ...
 
+    @property
+    def is_logged_in(self) -> bool:
+        login = self._login
+        return login is not None and login.is_alive
+
     def open(self, command: str) -> Channel:
         closed = self._closed
         with self._opening:

@@ -13,11 +13,13 @@ from contextlib import suppress
 from functools import partial
 
 from condorctl_core.config import Config
-from condorctl_core.errors import ConfigError
-from condorctl_core.ssh import ssh_config
+from condorctl_core.errors import ConfigError, WrongAnswerError
+from condorctl_core.ssh import prompts, ssh_config
 from condorctl_core.ssh.login import Login, LoginChannel, LoginTransport, link_lost, session_refused
 from condorctl_core.ssh.openssh_master import Master
 from condorctl_core.ssh.socket_channel import SocketChannel
+from condorctl_core.ssh.ssh_config import Destination
+from condorctl_core.ssh.stages import TYPING_TRIES
 
 _HELLO, _VERSION = 1, 4
 _NEW_SESSION = 0x10000002
@@ -60,8 +62,9 @@ def _greet(path: str, timeout: float | None) -> socket.socket:
 
 
 class _OpenSshLogin(Login):
-    def __init__(self, config: Config, stuck_masters: set[tuple[int, int]]) -> None:
+    def __init__(self, config: Config, stuck_masters: set[tuple[int, int]], is_first: bool) -> None:
         self._config = config
+        self._is_first = is_first
         self._stuck_masters = stuck_masters
         self._master: Master | None = None
         self._path = ""
@@ -83,11 +86,17 @@ class _OpenSshLogin(Login):
         self._path = destination.control_path or ""
         if self._can_borrow():
             return
-        self._master = Master(self._config, destination)
-        self._path = str(self._master.control_path)
-        if self._closed.is_set():
-            raise link_lost()
-        self._master.wait_for_login()
+        if self._is_first and prompts.has_terminal():
+            self._log_in(destination, TYPING_TRIES)
+            return
+        # Nobody may be watching, and ssh would repeat a push just as it repeats a question.
+        for _ in range(TYPING_TRIES - 1):
+            try:
+                self._log_in(destination, tries=1)
+                return
+            except WrongAnswerError:
+                prompts.tell("That was not accepted.\n")
+        self._log_in(destination, tries=1)
 
     def start(self, command: str) -> LoginChannel:
         try:
@@ -104,6 +113,15 @@ class _OpenSshLogin(Login):
         self._closed.set()
         if self._master:
             self._master.close()
+
+    def _log_in(self, destination: Destination, tries: int) -> None:
+        if self._master:
+            self._master.close()
+        self._master = Master(self._config, destination, tries)
+        self._path = str(self._master.control_path)
+        if self._closed.is_set():
+            raise link_lost()
+        self._master.wait_for_login()
 
     def _socket_identity(self) -> tuple[int, int]:
         status = os.stat(self._path)
@@ -133,6 +151,8 @@ class OpenSshTransport(LoginTransport):
         super().__init__()
         self._config = config
         self._stuck_masters: set[tuple[int, int]] = set()
+        self._is_first = True
 
     def _new_login(self) -> Login:
-        return _OpenSshLogin(self._config, self._stuck_masters)
+        is_first, self._is_first = self._is_first, False
+        return _OpenSshLogin(self._config, self._stuck_masters, is_first)

@@ -7,6 +7,7 @@ ssh nor its proxies, and the kernel hangs up on all of them when this process di
 import os
 import queue
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,54 +18,38 @@ from contextlib import suppress
 from pathlib import Path
 
 from condorctl_core.config import Config
-from condorctl_core.errors import CondorctlError, LinkError, LoginError
+from condorctl_core.errors import CondorctlError
 from condorctl_core.ssh import prompts, ssh_config
 from condorctl_core.ssh.ssh_config import Destination
+from condorctl_core.ssh.ssh_output import SshOutput, proxy_environment, through_wrapper
+from condorctl_core.ssh.stages import APPROVAL_SECONDS
 from condorctl_core.text import printable
 
+_PING_SECONDS = 3
 _OPTIONS = (
     "ControlMaster=yes",
     "ControlPersist=no",
-    # Ends a dead link after 27 seconds. No less, since ssh also waits only 24 for a second factor
-    # to be approved on a phone.
-    "ServerAliveInterval=3",
-    "ServerAliveCountMax=8",
+    # ssh has one limit for an approval and for a dead link. So we end a dead link ourselves,
+    # sooner, by the pings that it logs.
+    f"ServerAliveInterval={_PING_SECONDS}",
+    f"ServerAliveCountMax={APPROVAL_SECONDS // _PING_SECONDS}",
+    "LogLevel=DEBUG3",
     "ClearAllForwardings=yes",
     "PermitLocalCommand=no",
-    "LogLevel=INFO",
 )
 # Popen can do this only in `preexec_fn`, which is unsafe among threads.
 _TAKE_TERMINAL = """import fcntl, os, signal, sys, termios
 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
-os.execvp(sys.argv[1], sys.argv[1:])
+os.execv(sys.argv[1], sys.argv[2:])
 """
+_OUTPUT_MODES = 1
 _TICK = 0.02
 _SECONDS_BEFORE_ASKING = 0.1
 _SECONDS_BEFORE_TELLING = 1
-_SECONDS_BEFORE_GIVING_UP = 120
-
-_REFUSALS = {
-    r"Host key verification failed|REVOKED HOST KEY": "Check the host key with the site.",
-    r"Permission denied \(|Too many authentication failures": (
-        "Check `username` and `key_file`, or renew your prepared or certificate."
-    ),
-    r"Unable to negotiate|Bad configuration option|Bad owner or permissions": (
-        "Correct your SSH config."
-    ),
-}
-
-
-def ssh_failure(subject: str, output: str) -> CondorctlError:
-    """ssh exits with 255 for everything, so only its words tell a refusal from a bad link."""
-    words = printable(output).strip()[-2000:]
-    said = f" It said:\n{words}" if words else ""
-    for pattern, repair in _REFUSALS.items():
-        if re.search(pattern, words):
-            return LoginError(f"{subject} could not log in. {repair}{said}")
-    return LinkError(
-        f"{subject} got no connection. Check `host` and `port`, and your network or VPN.{said}"
-    )
+_PING = b"debug3: send packet: type 80"
+_SIGN_OF_LIFE = re.compile(rb"receive packet|rcvd adjust|sent adjust")
+_MOST_UNANSWERED_PINGS = 8
 
 
 def _path_option(name: str, *paths: Path) -> str:
@@ -72,8 +57,11 @@ def _path_option(name: str, *paths: Path) -> str:
     return f"{name}=" + (" ".join(f'"{path}"' for path in quoted) or "none")
 
 
-def _arguments(config: Config, destination: Destination, control_path: Path) -> list[str]:
+def _arguments(
+    config: Config, destination: Destination, control_path: Path, tries: int
+) -> list[str]:
     options = [*_OPTIONS, _path_option("ControlPath", control_path)]
+    options.append(f"NumberOfPasswordPrompts={tries}")
     if config.known_hosts or ssh_config.home_is_moved():
         options.append(_path_option("UserKnownHostsFile", *destination.known_hosts))
     if config.key_file or ssh_config.home_is_moved():
@@ -81,6 +69,10 @@ def _arguments(config: Config, destination: Destination, control_path: Path) -> 
         options += [_path_option("IdentityFile", file) for file in files]
     if config.key_file:
         options.append("IdentitiesOnly=yes")
+    if destination.agent and ssh_config.home_is_moved():
+        options.append(_path_option("IdentityAgent", destination.agent))
+    if (command := destination.proxy_command) and through_wrapper(command) != command:
+        options.append("ProxyCommand=" + through_wrapper(command).replace("%", "%%"))
     # Behind a proxy, this limit would include the time that the user takes at the proxy's prompt.
     if not destination.proxy_jump and not destination.proxy_command:
         options.append("ConnectTimeout=15")
@@ -89,7 +81,9 @@ def _arguments(config: Config, destination: Destination, control_path: Path) -> 
 
 
 class Master:
-    def __init__(self, config: Config, destination: Destination) -> None:
+    """`tries` is how often ssh may ask for each password, passphrase or approval."""
+
+    def __init__(self, config: Config, destination: Destination, tries: int) -> None:
         self._address = config.address
         # A socket's path holds about 100 bytes, and TMPDIR may be longer.
         self._folder = tempfile.TemporaryDirectory(prefix="condorssh-", dir="/tmp")
@@ -98,12 +92,18 @@ class Master:
         self._closed = threading.Event()
         self._logged_in = False
 
-        arguments = _arguments(config, destination, self.control_path)
+        arguments = _arguments(config, destination, self.control_path, tries)
+        program = shutil.which("ssh") or "ssh"
         controller, terminal = os.openpty()
+        modes = termios.tcgetattr(terminal)
+        # Line ends must arrive as ssh wrote them.
+        modes[_OUTPUT_MODES] &= ~termios.OPOST
+        termios.tcsetattr(terminal, termios.TCSANOW, modes)
         self._terminal = open(controller, "r+b", buffering=0)  # noqa: SIM115
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _TAKE_TERMINAL, *arguments],
+                [sys.executable, "-I", "-S", "-c", _TAKE_TERMINAL, program, *arguments],
+                env=proxy_environment(tries),
                 stdin=terminal,
                 stdout=subprocess.DEVNULL,
                 stderr=terminal,
@@ -120,7 +120,7 @@ class Master:
 
     def wait_for_login(self) -> None:
         """Pass on what ssh asks and says, until it has logged in or failed."""
-        said, unshown, answer, quiet = b"", b"", b"", 0.0
+        output, unshown, answer, quiet = SshOutput(), b"", b"", 0.0
         while not self.control_path.exists():
             try:
                 data = self._output.get(timeout=_TICK)
@@ -128,18 +128,19 @@ class Master:
                 quiet += _TICK
             else:
                 if not data:
-                    raise self._failure(said)
+                    raise self._failure(output)
                 # The terminal repeats an answer to a question that is not secret.
-                data, answer = data.replace(b"\r", b"").removeprefix(answer), b""
-                said, unshown, quiet = said + data, unshown + data, 0
+                unshown += output.feed(data.removeprefix(answer))
+                answer, quiet = b"", 0
                 continue
-            if quiet > _SECONDS_BEFORE_GIVING_UP:
-                raise self._failure(said)
+            if quiet > APPROVAL_SECONDS:
+                raise self._failure(output)
             if not unshown.strip() or quiet < _SECONDS_BEFORE_ASKING:
                 continue
             if not self._echoes() or not unshown.endswith(b"\n"):
                 answer = self._relay_question(unshown)
-                said, unshown, quiet = b"", b"", 0
+                output.note_answer()
+                unshown, quiet = b"", 0
             elif quiet > _SECONDS_BEFORE_TELLING:
                 # Such as a request to touch a hardware key.
                 prompts.tell(printable(unshown))
@@ -149,8 +150,7 @@ class Master:
     def close(self) -> None:
         self._closed.set()
         if self.is_alive:
-            with suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGTERM)
+            self._terminate()
             try:
                 self._process.wait(2)
             except subprocess.TimeoutExpired:
@@ -158,8 +158,12 @@ class Master:
         self._listener.join(2)
         self._folder.cleanup()
 
-    def _failure(self, said: bytes) -> CondorctlError:
-        return ssh_failure(f"`ssh` to {self._address}", printable(said))
+    def _terminate(self) -> None:
+        with suppress(OSError):
+            os.killpg(self._process.pid, signal.SIGTERM)
+
+    def _failure(self, output: SshOutput) -> CondorctlError:
+        return output.failure(f"`ssh` to {self._address}", self._address)
 
     def _echoes(self) -> bool:
         with suppress(termios.error, ValueError):
@@ -174,10 +178,14 @@ class Master:
         return answer + b"\n"
 
     def _listen(self) -> None:
+        unanswered = 0
         with self._terminal:
             with suppress(OSError):
                 while data := self._terminal.read(4096):
                     if not self._logged_in:
                         self._output.put(data)
+                    unanswered = 0 if _SIGN_OF_LIFE.search(data) else unanswered + data.count(_PING)
+                    if unanswered > _MOST_UNANSWERED_PINGS:
+                        self._terminate()
             self._process.wait()
         self._output.put(b"")

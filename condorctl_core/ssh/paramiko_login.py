@@ -20,8 +20,8 @@ from condorctl_core.ssh.authentication import Authentication
 from condorctl_core.ssh.host_keys import KnownHost
 from condorctl_core.ssh.identities import Identities
 from condorctl_core.ssh.login import Login, LoginChannel, link_lost, session_refused
-from condorctl_core.ssh.openssh_master import ssh_failure
 from condorctl_core.ssh.ssh_config import Destination
+from condorctl_core.ssh.stages import APPROVAL_SECONDS, Stage, broken_off
 from condorctl_core.ssh.wire import WINDOW, Wire, no_answer, open_wire
 from condorctl_core.text import printable
 
@@ -32,8 +32,6 @@ logging.getLogger("paramiko").propagate = False
 _FAILURES = (OSError, EOFError, paramiko.SSHException)
 _PING_SECONDS = 5
 _DEAD_SECONDS = 20
-# The server is silent while the user approves a login on a phone.
-_APPROVAL_SECONDS = 120
 _PACKET = 1 << 15
 
 
@@ -106,7 +104,6 @@ class ParamikoLogin(Login):
         self._closed = threading.Event()
         self._patience: float = _DEAD_SECONDS
         self._went_silent = False
-        self._has_asked = False
 
     @property
     def is_alive(self) -> bool:
@@ -150,6 +147,9 @@ class ParamikoLogin(Login):
         can_ask = prompts.has_terminal()
         identities = Identities(destination, self._unlocked, ask if can_ask else None)
         authentication = Authentication(connection, destination, identities, ask)
+        if destination.proxy_command:
+            # It may have a login of its own to make.
+            self._allow_for_approval()
         try:
             connection.start_client()
             known.check(
@@ -175,28 +175,27 @@ class ParamikoLogin(Login):
                 f"{destination.address} offers no algorithm that paramiko has: "
                 f"{printable(str(error))}. Set `transport: openssh`."
             )
-        if words := wire.last_words():
-            return ssh_failure(f"The ProxyCommand for {destination.address}", words)
+        if authentication.stage is not Stage.CONNECTING:
+            said = f" It said: {farewell}" if farewell else ""
+            return broken_off(destination.address, authentication.stage, said)
+        if wire.output.words or wire.output.stage is not Stage.CONNECTING:
+            subject = f"The ProxyCommand for {destination.address}"
+            return wire.output.failure(subject, f"the jump host of {destination.address}")
         if self._went_silent:
             return no_answer(destination)
-        if self._has_asked:
-            return LinkError(
-                f"{destination.address} stopped waiting for the answer. Log in again for a new "
-                "prompt."
-            )
         return LinkError(
             f"{destination.address} ended the connection during the login"
             f"{f' ({farewell})' if farewell else ''}. Check `port`, or try again later."
         )
 
     def _ask(self, address: str, question: str, echo: bool = False) -> str:
-        self._patience, self._has_asked = math.inf, True
+        self._patience = math.inf
         answer = prompts.ask(address, question, self._closed, echo=echo)
         self._allow_for_approval()
         return answer
 
     def _allow_for_approval(self) -> None:
-        self._hops[-1][0].silent_seconds, self._patience = 0, _APPROVAL_SECONDS
+        self._hops[-1][0].silent_seconds, self._patience = 0, APPROVAL_SECONDS
 
     def _watch(self) -> None:
         # Counting ticks, not reading a clock, gives the link a fair chance after a sleep.

@@ -9,17 +9,23 @@ import secrets
 import shlex
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
-from condorctl_core.errors import LinkError, RemoteError
+from condorctl_core.errors import CondorctlError, LinkError, RemoteError, UnfinishedLoginError
+from condorctl_core.ssh.stages import Stage, broken_off
 from condorctl_core.ssh.transport import Transport
 from condorctl_core.text import printable
 
 _CHUNK = 1 << 20
 # Well below the time after which the shell ends itself.
 _MAX_IDLE_SECONDS = 600
+# A lost link ends a session a moment before it ends the login.
+_SECONDS_FOR_A_LOGIN_TO_END = 0.5
+# A server that turns a session down only after this long has waited for an approval.
+_SECONDS_OF_AN_APPROVAL = 20
 
 # tcsh and fish quote differently from sh, so the login shell only ever sees `sh -s`. Profile files
 # are read only where they are needed, because they are slow and some of them misbehave.
@@ -89,7 +95,7 @@ class Session:
         self._last_used = time.time()
         self._channel = transport.open("sh -s")
         try:
-            self._start(library, setup_command)
+            self._start(transport, library, setup_command)
         except BaseException:
             self.close()
             raise
@@ -137,7 +143,7 @@ class Session:
                 return len(self._unread) - length
         return len(self._unread)
 
-    def _start(self, library: str, setup_command: str) -> None:
+    def _start(self, transport: Transport, library: str, setup_command: str) -> None:
         program = _PROGRAM.format(
             setup=shlex.quote(setup_command),
             library=resources.files(__package__).joinpath("session.sh").read_text() + library,
@@ -145,21 +151,32 @@ class Session:
         )
         wants_profile = "true" if setup_command else "false"
         start = _START.format(program=shlex.quote(program), wants_profile=wants_profile)
-        self._channel.write(os.fsencode(start))
+        # If the session has ended already, what it printed says why.
+        with suppress(LinkError):
+            self._channel.write(os.fsencode(start))
 
-        reply, greeting = Reply(self), b""
+        reply, greeting, began = Reply(self), b"", time.monotonic()
         try:
             while chunk := reply.read(_CHUNK):
                 greeting = (greeting + chunk)[-2000:]
         except LinkError:
-            if not greeting:
+            time.sleep(_SECONDS_FOR_A_LOGIN_TO_END)
+            if not transport.is_logged_in:
                 raise
-            raise LinkError(
-                "The session on the access point ended before it could start `sh`. Check that "
-                f"this account may run commands. It printed:\n{printable(greeting).strip()}"
-            ) from None
+            raise _turned_down(greeting, time.monotonic() - began) from None
         if reply.finish()[0]:
             raise RemoteError(
                 "`setup_command` failed on the access point. Correct it in the pool's config. "
                 f"It printed:\n{printable(greeting).strip()}"
             )
+
+
+def _turned_down(greeting: bytes, seconds: float) -> CondorctlError:
+    """Some sites ask for their second factor only now, by a `ForceCommand`."""
+    printed = f" It printed:\n{printable(greeting).strip()}" if greeting.strip() else ""
+    if seconds > _SECONDS_OF_AN_APPROVAL:
+        return broken_off("the access point", Stage.APPROVAL, printed)
+    return UnfinishedLoginError(
+        "The session on the access point ended before it could start `sh`. Check that this "
+        f"account may run commands.{printed}"
+    )

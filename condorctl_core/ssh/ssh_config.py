@@ -29,6 +29,7 @@ class Destination:
     user: str
     key_files: tuple[Path, ...]
     identities_only: bool
+    agent: Path | None
     known_hosts: tuple[Path, ...]
     global_known_hosts: tuple[Path, ...]
     host_key_alias: str | None
@@ -121,6 +122,7 @@ def _resolve(config: Config, alias: str, user: str | None, port: int | None) -> 
     port = port or int(value("port", "22"))
     tokens = {"%": "%", "h": host, "n": alias, "p": str(port), "r": user, "d": str(Path.home())}
     tokens |= {"l": socket.gethostname(), "i": str(os.getuid()), "k": value("hostkeyalias", alias)}
+    tokens["L"] = tokens["l"].partition(".")[0]
 
     def expand(text: str) -> str:
         tokens["u"] = getpass.getuser() if "%u" in text else ""
@@ -139,6 +141,7 @@ def _resolve(config: Config, alias: str, user: str | None, port: int | None) -> 
         user=user,
         key_files=paths(options.get("identityfile", [f"~/.ssh/{n}" for n in DEFAULT_KEY_NAMES])),
         identities_only=value("identitiesonly").lower() == "yes",
+        agent=_agent(expand(value("identityagent", "SSH_AUTH_SOCK"))),
         known_hosts=listed("userknownhostsfile", "~/.ssh/known_hosts"),
         global_known_hosts=listed("globalknownhostsfile", "/etc/ssh/ssh_known_hosts"),
         host_key_alias=value("hostkeyalias") or None,
@@ -147,6 +150,20 @@ def _resolve(config: Config, alias: str, user: str | None, port: int | None) -> 
         proxy_command=expand(value("proxycommand")) or None,
         control_path=value("controlpath") or None,
     )
+
+
+def _agent(setting: str) -> Path | None:
+    """The socket that `IdentityAgent` names, by its path or by a variable."""
+    if variable := re.fullmatch(r"\$(\w+)|(SSH_AUTH_SOCK)", setting):
+        name = os.environ.get(variable[1] or variable[2])
+        return Path(name) if name else None
+    if not setting:
+        return None
+    path = Path(os.path.expanduser(os.path.expandvars(setting)))
+    # ssh has put the account's home for `~`.
+    if path.is_relative_to(_account_home()) and not os.path.exists(path):
+        return Path.home() / path.relative_to(_account_home())
+    return path
 
 
 def _in_home(name: str) -> Path:

@@ -28,6 +28,10 @@ class Channel(ABC):
 class Transport(ABC):
     """One login, shared by all channels. A dead link ends them within 30 seconds."""
 
+    @property
+    @abstractmethod
+    def is_logged_in(self) -> bool: ...
+
     @abstractmethod
     def open(self, command: str) -> Channel:
         """Start `command` in the login shell. Logs in first if no login is alive.

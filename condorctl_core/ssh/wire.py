@@ -14,6 +14,7 @@ import paramiko
 from condorctl_core.errors import LinkError
 from condorctl_core.ssh.socket_channel import hang_up
 from condorctl_core.ssh.ssh_config import Destination
+from condorctl_core.ssh.ssh_output import SshOutput, proxy_environment, through_wrapper
 from condorctl_core.text import printable
 
 # Enough for 160 MB/s at a round trip of 50 ms, and a bound on what a slow reader can pile up.
@@ -31,6 +32,8 @@ class Wire:
         self._unread = io.BytesIO()
         self._closed = False  # paramiko reads this attribute of its socket.
         self.silent_seconds = 0
+        # What a ProxyCommand has printed, once it is closed.
+        self.output = SshOutput()
         self.send = stream.send
         self.settimeout = stream.settimeout
 
@@ -49,22 +52,18 @@ class Wire:
             with suppress(OSError, EOFError, paramiko.SSHException):
                 self._stream.close()
 
-    def last_words(self) -> str:
-        """What a ProxyCommand printed before it was closed."""
-        return ""
-
 
 class _CommandWire(Wire):
     def __init__(self, command: str) -> None:
         ours, theirs = socket.socketpair()
         super().__init__(ours)
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
-        self._words = b""
         self._closing = threading.Lock()
         with theirs:
             # In a session of its own, so that Ctrl-C leaves the link up.
             self._process = subprocess.Popen(
-                command,
+                through_wrapper(command),
+                env=proxy_environment(tries=1),
                 shell=True,
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
@@ -82,10 +81,7 @@ class _CommandWire(Wire):
             self._process.wait()
             with self._stderr:
                 self._stderr.seek(0)
-                self._words = self._stderr.read()[-2000:]
-
-    def last_words(self) -> str:
-        return printable(self._words).strip()
+                self.output.feed(self._stderr.read())
 
 
 def open_wire(destination: Destination, jump_host: paramiko.Transport | None) -> Wire:

@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import pexpect
@@ -172,7 +172,7 @@ def test_jump_hosts_carry_the_login(pool, jump, transport, dot_ssh, line, hops):
 
 
 @pytest.mark.parametrize(
-    "line", ["ProxyJump nobody@jump", "ProxyCommand ssh -F ~/.ssh/config -W %h:%p nobody@jump"]
+    "line", ["ProxyJump nobody@jump", "ProxyCommand ssh -F ~/.ssh/config -qW %h:%p nobody@jump"]
 )
 def test_a_refusal_at_the_jump_host_is_a_refused_login(pool, jump, transport, dot_ssh, line):
     write_hosts(dot_ssh, pool, jump, line)
@@ -195,6 +195,34 @@ def test_a_key_may_be_in_the_agent_alone(pool, settings, agent):
     assert user(settings | {"key_file": None}) == "alice"
 
 
+def test_each_host_uses_the_agent_that_the_ssh_config_names(
+    pool, jump, transport, dot_ssh, agent, monkeypatch
+):
+    """The agent of SSH_AUTH_SOCK has only wrong keys."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        socket = Path(folder, "Group Containers alice")
+        command = ["ssh-agent", "-D", "-a", socket]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as process, ExitStack() as stack:
+            stack.callback(process.terminate)
+            process.stdout.readline()
+            run("env", f"SSH_AUTH_SOCK={socket}", "ssh-add", pool.folder / "id_ed25519")
+            monkeypatch.setenv("VAULT", str(socket))
+            write_hosts(dot_ssh, pool, jump, "ProxyJump jump")
+            hosts = re.sub(" IdentityFile .*\n", "", (dot_ssh / "config").read_text())
+
+            def log_in(at_jump_host):
+                (dot_ssh / "config").write_text(
+                    f'Host ap\n IdentityAgent "{folder}/Group Containers %r"\n'
+                    f"Host jump\n IdentityAgent {at_jump_host}\n{hosts}"
+                )
+                return user({"host": "ap", "transport": transport})
+
+            assert log_in("$VAULT") == "alice"
+            monkeypatch.setenv("SSH_AUTH_SOCK", str(socket))
+            with pytest.raises(LoginError):
+                log_in("none")
+
+
 def test_a_wrong_key_is_refused_once(pool, settings, transport, tmp_path):
     with Sshd(pool, "KbdInteractiveAuthentication no") as sshd:
         wrong = settings | sshd.overrides() | {"key_file": str(new_key(tmp_path / "wrong"))}
@@ -211,8 +239,9 @@ def test_an_unreachable_server_is_a_link_error(pool, settings, tmp_path):
     with Proxy(pool.port) as proxy:
         settings |= proxy.overrides(pool, tmp_path)
         proxy.cut_after(down=1500)
-        with pytest.raises(LinkError, match=r"(?i)connection"):
+        with pytest.raises(LinkError, match=r"(?i)connection") as lost:
             user(settings)
+        assert lost.type is LinkError
         proxy.refuse()
         with pytest.raises(LinkError, match="Connection refused"):
             user(settings)
@@ -245,6 +274,14 @@ def test_a_password_may_be_mistyped(pool, settings):
             answer(terminal, "(?i)password.*: ", "wrong")
             answer(terminal, "(?i)password.*: ", CODE)
     assert "user carol" in screen(terminal)
+
+
+def test_an_answer_may_be_mistyped_in_a_reconnect(settings):
+    with on_terminal(settings | {"username": "carol"}, "twice_and_patient") as terminal:
+        for text in (CODE, "wrong", CODE):
+            answer(terminal, "Password: ", text)
+    assert screen(terminal).count("user carol") == 2
+    assert "debug" not in screen(terminal)
 
 
 def test_a_second_factor_without_a_terminal_is_a_clear_error(settings):

@@ -23,6 +23,14 @@ def twice(access_point):
     once(access_point)
 
 
+def twice_and_patient(access_point):
+    access_point.be_patient()
+    once(access_point)
+    access_point.close()
+    access_point.be_patient()
+    once(access_point)
+
+
 def patient_in_background(access_point):
     access_point.be_patient()
     thread = threading.Thread(target=once, args=[access_point])

@@ -8,6 +8,7 @@ from support.pool import wait_for
 
 # Ends with its stdin, so that it cannot outlive the test.
 _SERVE = '/usr/sbin/sshd -D -f "$1/config" -E "$1/log" & cat >/dev/null; kill $!'
+_WITH_OWN_PAM = 'mount --bind "$1/pam" /etc/pam.d/sshd || exit; '
 
 
 def _split_at_match(lines):
@@ -18,11 +19,12 @@ def _split_at_match(lines):
 class Sshd:
     """Use as a context manager. `lines` of sshd_config win over the pool's own.
 
-    The host key is the pool's. `Match` blocks go last in `lines`.
+    The host key is the pool's. `Match` blocks go last in `lines`. `pam` replaces its PAM rules.
     """
 
-    def __init__(self, pool, *lines):
+    def __init__(self, pool, *lines, pam=""):
         self._pool = pool
+        self._pam = pam
         self._lines = lines
 
     def __enter__(self):
@@ -45,7 +47,11 @@ class Sshd:
         lines = [*own, *usual, *own_blocks, *usual_blocks, ""]
         (self.folder / "config").write_text("\n".join(lines))
         (self.folder / "log").write_text("")
-        arguments, environment = self._pool.command_line("sh", "-c", _SERVE, "sh", inside)
+        command = ["sh", "-c", _SERVE]
+        if self._pam:
+            (self.folder / "pam").write_text(self._pam)
+            command = ["unshare", "--mount", "sh", "-c", _WITH_OWN_PAM + _SERVE]
+        arguments, environment = self._pool.command_line(*command, "sh", inside)
         self._process = subprocess.Popen(arguments, env=environment, stdin=subprocess.PIPE)
         try:
             wait_for(self.log, "sshd to start", seconds=30)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from condorctl_core.config_file import make_config
@@ -65,3 +67,23 @@ def test_a_missing_key_file_is_named(route, tmp_path):
 def test_what_paramiko_would_misread_is_refused(no_ssh, route, line):
     with pytest.raises(ConfigError, match="only OpenSSH can read"):
         route(f"{line}\n User wrong\n")
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        (None, "/usual"),
+        ("SSH_AUTH_SOCK", "/usual"),
+        ("none", None),
+        ("$VAULT", "/vault"),
+        ("$UNSET", None),
+        ("${VAULT}/agent", "/vault/agent"),
+        ('"~/Group Containers/agent"', "~/Group Containers/agent"),
+        ("%d/%r-at-%h", "~/ann-at-ap"),
+    ],
+)
+def test_the_agent_is_found(any_ssh, route, monkeypatch, setting, expected):
+    monkeypatch.setenv("SSH_AUTH_SOCK", "/usual")
+    monkeypatch.setenv("VAULT", "/vault")
+    [found] = route(f"IdentityAgent {setting}\n" if setting else "", username="ann")
+    assert found.agent == (expected and Path(expected).expanduser())

@@ -1,0 +1,57 @@
+import pytest
+
+from condorctl_core.errors import LinkError, LoginError, UnfinishedLoginError
+from condorctl_core.ssh.pacing import Pacing
+from condorctl_core.ssh.ssh_output import SshOutput
+from condorctl_core.ssh.stages import Stage
+
+DAY = 24 * 3600
+
+
+def logins(pacing, error_at):
+    """The seconds of a day at which a login is made, if one is wanted in each."""
+    made = []
+    for now in range(DAY):
+        if not pacing.obstacle(now, is_unattended=True):
+            made.append(now)
+            pacing.note_failure(error_at(len(made)), now)
+    return made
+
+
+def most_within(seconds, times):
+    return max(sum(start <= one < start + seconds for one in times[:100]) for start in times[:50])
+
+
+def test_a_lost_network_is_tried_for_ever_and_gently():
+    made = logins(Pacing(), lambda _: LinkError())
+    assert made[-1] > DAY - 30
+    assert most_within(30, made) < 6
+
+
+def test_logins_that_break_off_are_few_even_between_outages():
+    pacing = Pacing()
+    made = logins(pacing, lambda n: UnfinishedLoginError() if n % 2 else LinkError())[::2]
+    assert len(made) == 5
+    assert most_within(600, made) < 5
+    final = pacing.obstacle(DAY, is_unattended=False)
+    assert isinstance(final, LoginError)
+    assert "Jobs that were queued go on" in str(final)
+
+
+def test_a_good_login_starts_the_count_anew():
+    pacing = Pacing()
+    for now in range(10):
+        assert not isinstance(pacing.note_failure(UnfinishedLoginError(), now), LoginError)
+        pacing.note_success()
+
+
+@pytest.mark.parametrize("size", [1, 3, 7, 1000])
+def test_debugging_lines_are_read_and_hidden_however_they_arrive(size):
+    printed = (
+        b"Welcome\ndebug1: GSS failure\nNo ticket\n\r\ndebug3: send packet: type 50\r\n"
+        b"debug1: Next authentication method: keyboard-interactive\r\nPassword: "
+    )
+    output = SshOutput()
+    parts = (printed[start : start + size] for start in range(0, len(printed), size))
+    assert b"".join(map(output.feed, parts)) == b"Welcome\nPassword: "
+    assert output.stage is Stage.APPROVAL

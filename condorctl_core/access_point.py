@@ -15,6 +15,7 @@ import tenacity
 from condorctl_core.config import Config
 from condorctl_core.errors import (
     ChannelRefusedError,
+    ClosedFolderError,
     FormatError,
     LinkError,
     LoginError,
@@ -26,6 +27,7 @@ from condorctl_core.ssh.backends import make_transport
 from condorctl_core.ssh.pacing import Pacing
 from condorctl_core.ssh.session import Payload, Reply, Session
 from condorctl_core.ssh.session_pool import SessionPool
+from condorctl_core.ssh.ssh_config import ssh_arguments
 
 REMOTE_FORMAT = 1
 
@@ -40,10 +42,12 @@ _LIBRARY = (
     "pool_files/requests.sh",
 )
 _OTHER_FORMAT = 90
+_CLOSED_FOLDER = 91
 _NOT_FOUND = 127
 # tar reports the write that fills a disk only as a short one.
 _DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|Wrote only \d+ of \d+ bytes")
 _WHILE_STAGING = "No copy in the staging folder."
+_DENIED_ON_AFS = re.compile(r"/afs/.*Permission denied")
 _FOLDER_FULL = re.compile(r"^.*File too large.*$", re.MULTILINE)
 
 _log = logging.getLogger(__name__)
@@ -200,6 +204,12 @@ class AccessPoint:
                 f"{place} has format {stderr}, and this release knows format {REMOTE_FORMAT}. "
                 "Upgrade condorssh, or set another `remote_workdir`."
             )
+        if status == _CLOSED_FOLDER:
+            return ClosedFolderError(
+                f"The work folder {place} cannot be used: {stderr.splitlines()[-1]}. Jobs and "
+                f"results stay as they are. {self._how_to_renew()} Otherwise correct the folder's "
+                "permissions, or set `remote_workdir` to a folder of yours."
+            )
         if full := _DISK_FULL.search(stderr):
             key = "remote_workdir"
             if self.config.staging and _WHILE_STAGING in stderr:
@@ -225,7 +235,20 @@ class AccessPoint:
                 "host is an access point, or set `setup_command` to the line that loads them.",
                 stderr,
             )
-        return RemoteError(
-            f"A command on {self.config.address} failed with status {status}: {stderr[-2000:]}",
-            stderr,
+        message = (
+            f"A command on {self.config.address} failed with status {status}: {stderr[-2000:]}"
+        )
+        if _DENIED_ON_AFS.search(stderr):
+            message += f"\n{self._how_to_renew()}"
+        return RemoteError(message, stderr)
+
+    def _how_to_renew(self) -> str:
+        config, cause = self.config, "If your AFS token or Kerberos ticket has expired"
+        if config.transport == "local":
+            return f"{cause}, run `kinit` and `aklog`, and then the same command again."
+        ssh = ssh_arguments(config, config.username, config.port)
+        return (
+            f"{cause}, a new login brings a new one: run `kinit` if you log in by Kerberos, end "
+            f"any ControlMaster with `{words(*ssh, '-O', 'exit', config.host)}`, since it keeps "
+            "the old login, and run the same command again."
         )

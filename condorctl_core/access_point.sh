@@ -13,7 +13,21 @@
 #   glideins/<id>/          a glidein's pilot script, token and logs
 
 # Runs the given script in the work folder. Status 90 reports another format, which is printed.
+# Status 91 says that the folder is closed to us. That may begin at any time, and makes its files
+# look absent. So it is checked last, and voids whatever the script has printed.
 in_workdir() {
+  enter_workdir_and_run "$1"
+  set -- $?
+  if [ "$1" = 0 ] && [ -r "$WORKDIR/format" ] && [ -x "$WORKDIR/jobs" ]; then return 0; fi
+  [ "$1" != 90 ] || return 90
+  denial=$(export LC_ALL=C; { cat "$WORKDIR/format" && ls -d "$WORKDIR/jobs/." && cat >>"$WORKDIR/format"; } 2>&1 >/dev/null </dev/null)
+  case $denial in
+    *'Permission denied' | *'Key has '* | *'key not available') echo "${denial##*: }" >&2; return 91 ;;
+  esac
+  return "$1"
+}
+
+enter_workdir_and_run() {
   umask 077
   if ! [ -s "$WORKDIR/format" ]; then
     mkdir -p "$WORKDIR" && echo "$FORMAT" | cat >"$WORKDIR/format" || return

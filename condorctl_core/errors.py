@@ -41,6 +41,10 @@ class WrongAnswerError(LoginError):
     """The login was refused after the user had typed something, who may want another try."""
 
 
+class ClosedFolderError(LoginError):
+    """The login may not use the work folder, as when its AFS token has expired."""
+
+
 class RemoteError(CondorctlError):
     """A command on the access point failed."""
 

@@ -34,6 +34,7 @@ _COLUMNS = (
     "Machine",
 )
 STATUS_ARGUMENTS = ("-af:t", *_COLUMNS)
+_HAS_GPUS = "TotalGPUs > 0 || TotalSlotGPUs > 0 || GPUs > 0"
 
 _MAX_CARDS = 1024
 _CLOSED_STATES = {
@@ -123,10 +124,13 @@ class _Row(NamedTuple):
     size: Resources
 
 
-def query_machines(access_point: AccessPoint) -> list[Machine]:
+def query_machines(access_point: AccessPoint, only_with_gpus: bool = False) -> list[Machine]:
     """An empty list means unknown: some pools get their slots only once jobs wait."""
+    command = ["condor_status"]
+    if only_with_gpus:
+        command += ["-constraint", _HAS_GPUS]
     try:
-        output = access_point.call(words("condor_status", *STATUS_ARGUMENTS) + " </dev/null")
+        output = access_point.call(words(*command, *STATUS_ARGUMENTS) + " </dev/null")
     except RemoteError as error:
         if "collector" not in error.stderr.lower():
             raise

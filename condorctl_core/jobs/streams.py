@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from condorctl_core.access_point import in_workdir, words
+from condorctl_core.condor.backoff import Backoff
 from condorctl_core.errors import RemoteError, ResultError
 from condorctl_core.files.results import MAX_RESULT_BYTES, Result, parse_result
 from condorctl_core.files.snapshot import StoredFile
@@ -23,7 +24,6 @@ NAMES = ("stdout", "stderr")
 PEEK_BYTES = MB
 
 _OVERLAP_BYTES = 4096
-_PAUSE_SECONDS = 2
 # condor_tail cannot start at an offset, so a long stream is asked for less often.
 _BYTES_PER_SECOND = 50_000
 _NOTHING_THERE = re.compile(r"job is finished|not running|Unable to resolve|Failed to open")
@@ -209,13 +209,18 @@ class Stream:
 
 def follow(tracker: Tracker, job: Job, streams: Sequence[Stream]) -> None:
     """Show what a job prints, until it is over or held."""
+    # Each look asks the schedd. The pause reaches its longest after ten minutes.
+    looks = Backoff(first=2, longest=30, growth=1.05)
     with tracker.run.following():
         while is_active(job):
-            for stream in streams if is_running(job) else ():
+            if not is_running(job):
+                tracker.run.await_news(1)
+                continue
+            for stream in streams:
                 stream.catch_up()
             time.sleep(sum(one.last_size for one in streams) / _BYTES_PER_SECOND)
-            deadline = time.monotonic() + _PAUSE_SECONDS
-            while is_active(job) and (left := deadline - time.monotonic()) > 0:
+            looks.note_question(time.monotonic())
+            while is_active(job) and (left := looks.due - time.monotonic()) > 0:
                 tracker.run.await_news(left)
     tracker.context.access_point.be_patient()
     for stream in streams:

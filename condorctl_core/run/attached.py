@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from condorctl_core.access_point import AccessPoint, in_workdir, words
+from condorctl_core.condor.backoff import Backoff
 from condorctl_core.condor.schedd import Schedd
 from condorctl_core.errors import LinkError, ScheddUnavailableError
 from condorctl_core.files.digests import DigestCache
@@ -17,7 +18,7 @@ from condorctl_core.liveness import is_alive
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.policy import DISK, MEMORY
-from condorctl_core.model.progress import State
+from condorctl_core.model.progress import RECONCILE_SECONDS, State
 from condorctl_core.model.records import ENDING_KEYS, Ad, JobId, RunRecord
 from condorctl_core.run import remains
 from condorctl_core.run.context import Context
@@ -69,7 +70,7 @@ class AttachedRun:
         self._crew = Crew(context, loop.post)
         self._watching = Watching(context, main_log, loop.post, lambda e: loop.post(Failed(e)))
         self._given_up: dict[str, int] = {}
-        self._next_hold_check = 0.0
+        self._hold_checks = Backoff(first=_HOLD_CHECK_SECONDS, longest=RECONCILE_SECONDS)
 
     def attach(self, recorded: Sequence[Job]) -> list[Job]:
         """Gives these jobs as objects that are kept up to date. Learns what became of submissions
@@ -171,9 +172,9 @@ class AttachedRun:
             is_held = job.progress.state is State.HELD and not job.progress.is_held_by_user
             job.awaits_release = is_held and self._given_up.get(job.id) != job.progress.changes
         unsure = {job.record.job_id: job for job in jobs if job.awaits_release}
-        if not unsure or time.monotonic() < self._next_hold_check:
+        if not unsure or time.monotonic() < self._hold_checks.due:
             return
-        self._next_hold_check = time.monotonic() + _HOLD_CHECK_SECONDS
+        self._hold_checks.note_question(time.monotonic())
         sizes = {one: f"{one.name.title()}Provisioned" for one in (MEMORY, DISK)}
         with suppress(ScheddUnavailableError):
             for constraint in constraints(list(unsure.values())):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
+from condorctl_core.condor.backoff import Backoff
 from condorctl_core.condor.slots import Slot, query_machines
 from condorctl_core.condor.waiting import find_obstacle
 from condorctl_core.errors import CondorctlError, RemoteError
@@ -14,10 +15,8 @@ from condorctl_core.run.loop import Loop
 from condorctl_core.run.machine import census
 from condorctl_core.text import printable
 
-# A match takes a while on any pool, and the question costs it a listing of all slots.
-_USUAL_WAIT_SECONDS = 20
-_FRESH_SECONDS = 300
-_SLOTS_SECONDS = 120
+# Many pools match once a minute, and a GPU job may wait two for the machine picked for it.
+_USUAL_WAIT_SECONDS = 180
 
 
 @dataclass(frozen=True)
@@ -36,11 +35,15 @@ class Overseer:
     def __init__(self, context: Context, loop: Loop) -> None:
         self._context = context
         self._loop = loop
-        # By the tasks' name, when the pool was asked and what it said.
-        self._reasons: dict[str, tuple[float, str]] = {}
+        # Each of these questions costs the pool a listing of all its slots.
+        self._asking_why = Backoff(first=300, longest=2 * 3600)
+        self._asking_for_slots = Backoff(first=120, longest=1800)
+        # The job that the pool was last asked about, and what it said.
+        self._explained: census.Waiter | None = None
+        self._reason = ""
         # The pool's slots, and how many this run had at that time.
         self._idle: list[Slot] = []
-        self._own, self._slots_due = 0, 0.0
+        self._own = 0
 
     def look(self) -> Overview:
         counts, waiter = self._loop.ask(lambda own: (census.count(own), census.longest_waiter(own)))
@@ -53,8 +56,9 @@ class Overseer:
 
     def slots_for(self, cpus: int, memory_mb: int) -> int:
         now = time.monotonic()
-        if now > self._slots_due:
-            self._slots_due, self._own = now + _SLOTS_SECONDS, self._loop.ask(census.count_running)
+        if now >= self._asking_for_slots.due:
+            self._asking_for_slots.note_question(now)
+            self._own = self._loop.ask(census.count_running)
             with suppress(RemoteError):
                 machines = query_machines(self._context.access_point)
                 own_kind = (one for one in machines if one.has_arch(self._context.arch))
@@ -67,12 +71,15 @@ class Overseer:
         now, context = time.time(), self._context
         if now - waiter.queued < _USUAL_WAIT_SECONDS:
             return ""
-        if now - self._reasons.get(waiter.name, (0, ""))[0] > _FRESH_SECONDS:
-            self._reasons[waiter.name] = now, ""
+        if now >= self._asking_why.due:
+            self._asking_why.note_question(now)
+            self._explained, self._reason = waiter, ""
             with suppress(CondorctlError):
                 found = find_obstacle(context.schedd, waiter.job_id, waiter.request, context.arch)
-                self._reasons[waiter.name] = now, found.text
-        return self._reasons[waiter.name][1]
+                self._reason = found.text
+        if self._explained and self._explained.job_id == waiter.job_id:
+            return self._reason
+        return f"`condorctl-core why {waiter.job_id}` says why it waits."
 
 
 def _room_in(slot: Slot, cpus: int, memory_mb: int) -> int:

@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from condorctl_core.access_point import AccessPoint
+from condorctl_core.condor.backoff import Backoff
 from condorctl_core.condor.balancer import Placement, place, unmet_condition
 from condorctl_core.condor.slots import Machine, query_machines
 from condorctl_core.condor.submit import Submission
@@ -13,7 +15,6 @@ from condorctl_core.run.context import Context
 from condorctl_core.task import Request
 from condorctl_core.text import printable
 
-_FRESH_SECONDS = 5
 # A pool whose listing is slow is asked less often: this share of the time at most.
 _QUERY_SHARE = 0.05
 _ORDINARY_DISK_MB = 10 * 1024
@@ -21,11 +22,37 @@ _ORDINARY_DISK_MB = 10 * 1024
 _log = logging.getLogger(__name__)
 
 
+class _Listing:
+    """The pool's machines, as last seen."""
+
+    def __init__(self, access_point: AccessPoint, asking: Backoff, only_with_gpus: bool) -> None:
+        self._access_point = access_point
+        self._asking = asking
+        self._only_with_gpus = only_with_gpus
+        self._machines: list[Machine] = []
+        self._earliest = 0.0
+
+    def look(self) -> list[Machine]:
+        started = time.monotonic()
+        if started >= max(self._asking.due, self._earliest):
+            try:
+                self._machines = query_machines(self._access_point, self._only_with_gpus)
+            except RemoteError as error:
+                # Jobs can do without a pin.
+                _log.debug("The pool's slots are unknown: %s", error)
+                self._machines = []
+            now = time.monotonic()
+            self._asking.note_question(now)
+            self._earliest = now + (now - started) / _QUERY_SHARE
+        return self._machines
+
+
 class Targeting:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._machines: list[Machine] | None = None
-        self._fresh_until = 0.0
+        # What is free changes within a minute. Which machines there are changes slowly.
+        self._with_gpus = _Listing(context.access_point, Backoff(5, 60), only_with_gpus=True)
+        self._all = _Listing(context.access_point, Backoff(300, 3600), only_with_gpus=False)
         self._checked: set[tuple[object, ...]] = set()
 
     def pin(
@@ -35,7 +62,7 @@ class Targeting:
         submissions = list(map(self._with_somewhere_to_go, batch))
         requests, context = [one.request for one in submissions], self._context
         if any(map(_is_targeted, requests)):
-            machines = self._look(fresh=True)
+            machines = self._with_gpus.look()
             pins = place(machines, requests, context.config, context.arch, placed, finished)
             submissions = [
                 replace(one, pin=pin) for one, pin in zip(submissions, pins, strict=True)
@@ -46,7 +73,7 @@ class Targeting:
 
     def _with_somewhere_to_go(self, submission: Submission) -> Submission:
         """If only the nodes that failed a task could run it, avoiding them would be a mere wait."""
-        if not submission.avoid or not (machines := self._look(fresh=True)):
+        if not submission.avoid or not (machines := self._all.look()):
             return submission
         others = [machine for machine in machines if machine.name not in submission.avoid]
         if others and not unmet_condition(others, submission.request, self._context.arch):
@@ -65,25 +92,12 @@ class Targeting:
             return
         self._checked.add(sizes)
         named = replace(request, machine=request.machine and config.machine_name(request.machine))
-        if condition := unmet_condition(self._look(fresh=False), named, self._context.arch):
+        if condition := unmet_condition(self._all.look(), named, self._context.arch):
             self._context.warn_once(
                 (submission.name, "unmet"),
                 f"{printable(submission.name)} cannot start now. {condition} "
                 "It keeps waiting, because pools can grow.",
             )
-
-    def _look(self, fresh: bool) -> list[Machine]:
-        started = time.monotonic()
-        if self._machines is None or (fresh and started > self._fresh_until):
-            try:
-                self._machines = query_machines(self._context.access_point)
-            except RemoteError as error:
-                # Jobs can do without a pin.
-                _log.debug("The pool's slots are unknown: %s", error)
-                self._machines = []
-            now = time.monotonic()
-            self._fresh_until = now + max(_FRESH_SECONDS, (now - started) / _QUERY_SHARE)
-        return self._machines
 
 
 def _is_targeted(request: Request) -> bool:

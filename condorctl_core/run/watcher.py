@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
 from condorctl_core.access_point import in_workdir, words
+from condorctl_core.condor.backoff import Backoff
 from condorctl_core.condor.factory import apply_to_unmade
 from condorctl_core.condor.schedd import Schedd, any_of
 from condorctl_core.condor.submit import JOB_ATTRIBUTE, RUN_ATTRIBUTE
@@ -46,6 +47,9 @@ class Watcher:
         self.lock = threading.Lock()
         self._next_check = time.monotonic() + RECONCILE_SECONDS
         self._earliest_check = 0.0
+        # For what a log says that only the queue can make clear.
+        self._extra_checks = Backoff(first=1, longest=RECONCILE_SECONDS)
+        self._has_unread_ending = False
         self._stopped = threading.Event()
 
     def watch(self, jobs: list[Job]) -> None:
@@ -90,7 +94,12 @@ class Watcher:
                     self._read(log, 0)
                 is_alone = may_linger and not others
                 self._read(self._main, _WINDOW_SECONDS if is_alone else _SHORT_WINDOW_SECONDS)
-            if time.monotonic() >= self._next_check or any(log.in_doubt for log in logs):
+            now = time.monotonic()
+            is_unclear = self._has_unread_ending or any(log.in_doubt for log in logs)
+            if is_unclear and now >= self._extra_checks.due:
+                self._extra_checks.note_question(now)
+                self.reconcile()
+            elif now >= self._next_check:
                 self.reconcile()
 
     def stop(self) -> None:
@@ -99,6 +108,7 @@ class Watcher:
     def reconcile(self, more_attributes: Iterable[str] = ()) -> dict[JobId, Ad]:
         """Notice what the logs have missed. Gives the ads of the jobs that were in the queue."""
         self._next_check = self._earliest_check = time.monotonic() + RECONCILE_SECONDS
+        self._has_unread_ending = False
         ads = self._reconcile_jobs((*AD_ATTRIBUTES, JOB_ATTRIBUTE, *more_attributes))
         for log in self._logs_with_queued_jobs():
             if log.nodes:
@@ -185,7 +195,7 @@ class Watcher:
         while data := reply.read(1 << 20):
             log.offset += len(data)
             if _UNREAD_ENDING.search(data):
-                self._next_check, log.dag.has_gaps = 0, True
+                self._has_unread_ending = log.dag.has_gaps = True
             with self.lock:
                 jobs = dict.fromkeys(chain.from_iterable(map(log.apply, log.reader.feed(data))))
                 nodes = log.update_nodes(is_read_to_the_end=False)

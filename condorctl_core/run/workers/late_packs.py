@@ -7,20 +7,24 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from condorctl_core.access_point import in_workdir, words
+from condorctl_core.condor.backoff import Backoff
 from condorctl_core.errors import CondorctlError
 from condorctl_core.model import paths
 from condorctl_core.run.context import Context
 from condorctl_core.run.machine.actions import WatchPack
 from condorctl_core.run.machine.messages import HandedBack, Post
 
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2, 60
+_FIRST_PAUSE_SECONDS = 2
 
 
 @dataclass
 class _Watched:
     pack: WatchPack
     due: float
-    pause: float = _FIRST_PAUSE_SECONDS
+
+
+def _unanswered() -> Backoff:
+    return Backoff(first=_FIRST_PAUSE_SECONDS, longest=600, growth=1.5)
 
 
 class LatePacks:
@@ -30,6 +34,8 @@ class LatePacks:
         self._context = context
         self._post = post
         self._watched: dict[str, _Watched] = {}
+        # For all packs together, since a site that refuses one refuses them all.
+        self._asking = _unanswered()
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._work, name="condorssh packs", daemon=True)
 
@@ -48,9 +54,9 @@ class LatePacks:
 
     def _work(self) -> None:
         while not self._stopped.wait(1):
-            for job, watched in self._watched.copy().items():
-                is_due = watched.due <= time.monotonic() and job in self._watched
-                if is_due and not self._stopped.is_set():
+            for watched in sorted(self._watched.copy().values(), key=lambda one: one.due):
+                is_due = max(watched.due, self._asking.due) <= time.monotonic()
+                if is_due and watched.pack.job in self._watched and not self._stopped.is_set():
                     self._ask(watched)
 
     def _ask(self, watched: _Watched) -> None:
@@ -62,5 +68,7 @@ class LatePacks:
             if (answer := context.access_point.call(in_workdir(request)).strip()).isdigit():
                 self._post(HandedBack(pack.job, int(answer)))
                 self.forget([pack.job])
-        watched.due = time.monotonic() + watched.pause
-        watched.pause = min(2 * watched.pause, _LONGEST_PAUSE_SECONDS)
+                self._asking = _unanswered()
+                return
+        watched.due = time.monotonic()
+        self._asking.note_question(watched.due)

@@ -70,12 +70,31 @@ def release(
         record.failure = "ran to its end, but its result was refused. The workflow's log says why."
     if not (cause or record.failure) and (changed := keeping.drop_all(state, record)):
         yield Save(changed)
-    may_be_missed = task.spent or not state.spent_jobs.keys().isdisjoint(job.record.parents)
+    # An earlier run may have collected the parent, and left it open for the same reason.
+    parents = (state.jobs[name] for name in job.record.parents if name in state.jobs)
+    may_be_missed = task.spent or any(parent.tasks[0].is_open for parent in parents)
     if may_be_missed and not (cause or record.failure):
         state.spent_jobs[job.id], job.is_kept = (job, [record]), True
     else:
         record.replaced_because = cause
         yield from close(state, [(job, [record])])
+
+
+def pass_on_spent_jobs(state: RunState) -> Actions:
+    """A run with other targets has collected only a part of a DAG. The run that collects the rest
+    will miss the same files, so their jobs stay open, and get that run's goal."""
+    goals = {
+        child.dagman: child.record.goal
+        for name in state.spent_jobs
+        for child in state.children.get(name, ())
+        if child.tasks[0].is_open and not state.owns(child)
+    }
+    jobs = [job for job, _ in state.spent_jobs.values() if job.dagman in goals]
+    for job in jobs:
+        job.record.goal = goals[job.dagman]
+        del state.spent_jobs[job.id]
+    if jobs:
+        yield Save([job.record for job in jobs])
 
 
 def close_spent_jobs(state: RunState) -> Actions:

@@ -189,6 +189,7 @@ def _begin_to_end(state: RunState, how: str) -> Actions:
 
 def _end(state: RunState) -> Actions:
     if state.ending == "complete":
+        yield from closing.pass_on_spent_jobs(state)
         yield from closing.close_spent_jobs(state)
         yield from adopting.drop_the_unclaimed(state)
     if state.ending != "cancel":

@@ -2,9 +2,9 @@
 
 import pytest
 
-from support.simulation import play
+from support.simulation import play, play_dags
 
-EACH = 25_000
+EACH, EACH_WITH_DAGS = 25_000, 5_000
 
 
 @pytest.mark.timeout(1800)
@@ -12,3 +12,10 @@ EACH = 25_000
 def test_simulated(part):
     first = EACH * "abcd".index(part)
     assert play(range(first, first + EACH))["complete"] == EACH
+
+
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("part", "abcd")
+def test_simulated_with_dags(part):
+    first = EACH_WITH_DAGS * "abcd".index(part)
+    assert play_dags(range(first, first + EACH_WITH_DAGS))["workflow done"] == EACH_WITH_DAGS

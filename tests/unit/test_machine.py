@@ -9,7 +9,7 @@ from condorctl_core.run.machine import actions, adopting, handling, messages
 from condorctl_core.run.machine.state import RunState, TaskState
 from condorctl_core.run.prepared_task import PreparedTask
 from condorctl_core.task import Command, Task
-from support.simulation import CONFIG
+from support.simulation.world import CONFIG
 
 
 class FullJournal:

@@ -3,6 +3,7 @@
 import pytest
 
 from condorctl_core.run import loop
+from condorctl_core.run.dag import recognition
 from condorctl_core.run.machine import (
     actions,
     adopting,
@@ -10,16 +11,23 @@ from condorctl_core.run.machine import (
     closing,
     handling,
     keeping,
+    remaking,
     starting,
 )
-from support.simulation import play
+from condorctl_core.run.machine.state import RunState
+from support.simulation import play, play_dags
 
-SEEDS = range(800)
+SEEDS, DAG_SEEDS = range(800), range(600)
 
 
 def test_no_schedule_breaks_a_promise():
     seen = play(SEEDS)
     assert len(seen) >= 20 and min(seen.values()) >= 10, seen
+
+
+def test_no_schedule_with_a_dag_breaks_a_promise():
+    seen = play_dags(DAG_SEEDS)
+    assert len(seen) >= 40 and min(seen.values()) >= 5, seen
 
 
 def test_a_run_that_is_ending_takes_over_no_job():
@@ -62,3 +70,26 @@ def test_a_broken_machine_is_caught(monkeypatch, owner, name, broken, complaint)
     monkeypatch.setattr(owner, name, broken)
     with pytest.raises(AssertionError, match=complaint):
         play(SEEDS)
+
+
+def removing_dags_too(state):
+    return list(filter(state.owns, state.jobs.values()))
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "broken", "complaint"),
+    [
+        (adopting, "_objection", lambda *_: None, "result is wrong|result is lost"),
+        (adopting, "pass_on_delivery", lambda *_: (), "result is dropped|runs twice"),
+        (adopting, "running_dags", lambda _: [], "two jobs at once|runs twice"),
+        (recognition.Deliveries, "as_awaited", lambda *_: None, "result is dropped|runs twice"),
+        (closing, "pass_on_spent_jobs", lambda _: (), "result is dropped|runs twice"),
+        (remaking, "spent_makers", lambda _: set(), "lacks an input"),
+        (remaking, "check", lambda *_: (), "result is wrong"),
+        (RunState, "removable", removing_dags_too, "result is dropped|DAG is stopped"),
+    ],
+)
+def test_a_machine_that_mishandles_a_dag_is_caught(monkeypatch, owner, name, broken, complaint):
+    monkeypatch.setattr(owner, name, broken)
+    with pytest.raises(AssertionError, match=complaint):
+        play_dags(DAG_SEEDS)

@@ -28,7 +28,8 @@ def is_held_for_a_fault() -> str:
             _is_one_of("(HoldReasonSubCode ?: 0)", holds.NO_ROOM),
         ]
     )
-    return f"({_is_one_of('HoldReasonCode', _codes_with(Remedy.RETRY))} && !({lacks_room}))"
+    is_retried = _is_one_of("HoldReasonCode", _codes_with(Remedy.RETRY))
+    return f"({is_retried} && !({lacks_room}) && !{_has_no_room_for_inputs('HoldReason')})"
 
 
 def was_requeued_for_a_fault() -> str:
@@ -52,7 +53,12 @@ def lacks(resource: Resource, reason: str = "HoldReason") -> str:
     answers = "".join(f"{test} ? {str(own is cause).lower()} : " for test, own in cases)
     by_code = _is_one_of(code, holds.CODES.get(cause, ()))
     is_ours = f"{code} == {holds.JOB_POLICY} && {subcode} >= {holds.REQUEUED_TOO_OFTEN}"
-    return f"({_is_one_of(code, holds.RESOURCE_POLICIES)} && !({is_ours}) && ({answers}{by_code}))"
+    is_over = (
+        f"({_is_one_of(code, holds.RESOURCE_POLICIES)} && !({is_ours}) && ({answers}{by_code}))"
+    )
+    if cause is Cause.DISK:
+        return f"({is_over} || {_has_no_room_for_inputs(reason)})"
+    return is_over
 
 
 def may_grow(resource: Resource, ceiling_mb: int) -> str:
@@ -70,6 +76,11 @@ def request(resource: Resource, first: str, ceiling_mb: int) -> str:
     later = f"{lacks(resource, 'LastHoldReason')} =?= true ? {grown} : {kept}"
     bounded = f"max({{{first}, min({{{resource.per_mb * ceiling_mb}, {later}}})}})"
     return f"(LastHoldReason =?= undefined ? {first} : {bounded})"
+
+
+def _has_no_room_for_inputs(reason: str) -> str:
+    words = f'regexp("{holds.NO_ROOM_FOR_INPUTS}", {reason})'
+    return f"({reason}Code == {holds.INPUT_TRANSFER} && {words})"
 
 
 def _had(resource: Resource) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from condorctl_core.condor import expressions
 from condorctl_core.condor.classad import literal
 from condorctl_core.config import Config
-from condorctl_core.model.holds import REQUEUED_TOO_OFTEN, VACATED
+from condorctl_core.model.holds import DISK_FULL_EXIT_CODE, OVER_DISK, REQUEUED_TOO_OFTEN, VACATED
 from condorctl_core.model.policy import DISK, MAX_EVICTIONS, MEMORY, Resource, ceiling
 from condorctl_core.task import Request
 
@@ -18,11 +18,12 @@ _MOST_HOLDS = 10
 
 
 class HoldRule(NamedTuple):
-    """Three ClassAd expressions."""
+    """Three ClassAd expressions, and the submit command that says when they are evaluated."""
 
     condition: str
     reason: str
     subcode: str = "0"
+    command: str = "periodic_hold"
 
 
 # HTCondor 23.9 overlooks the limit of a job that starts in the same second as its shadow.
@@ -30,6 +31,13 @@ TIME_LIMIT_BACKSTOP = HoldRule(
     "JobStatus == 2 && JobCurrentStartExecutingDate =?= ShadowBday "
     "&& time() - ShadowBday > AllowedExecuteDuration",
     '"The job exceeded its allowed execute duration"',
+)
+# A disk can be full before HTCondor notices, or through other jobs. This makes it the usual hold.
+DISK_FULL = HoldRule(
+    f"ExitBySignal =?= false && ExitCode =?= {DISK_FULL_EXIT_CODE}",
+    '"The disk was full"',
+    str(OVER_DISK),
+    "on_exit_hold",
 )
 
 
@@ -77,13 +85,14 @@ def retries(
 
 
 def with_hold_rule(commands: Mapping[str, str], rule: HoldRule) -> dict[str, str]:
-    """The submit commands, with the rule in front of whatever `periodic_hold` they have."""
-    names = "periodic_hold", "periodic_hold_reason", "periodic_hold_subcode"
+    """The submit commands, with the rule in front of whatever rule of its kind they have."""
+    names = rule.command, f"{rule.command}_reason", f"{rule.command}_subcode"
     if not commands.get(names[0]):
-        return {**commands, **dict(zip(names, rule, strict=True))}
+        values = rule.condition, rule.reason, rule.subcode
+        return {**commands, **dict(zip(names, values, strict=True))}
     # HTCondor's own words would quote the whole expression, and ours in it would hide the cause.
     theirs = re.sub(r"[\\$]", "", commands[names[0]]).replace('"', "'")
-    commands = {names[1]: literal(f"Its periodic_hold became true: {theirs}"), **commands}
+    commands = {names[1]: literal(f"Its {rule.command} became true: {theirs}"), **commands}
     applies = f"({rule.condition}) =?= true"
     return commands | {
         name: f"{applies} ? {own} : ({commands.get(name) or 'undefined'})"

@@ -68,6 +68,7 @@ def job_commands(job: Submission, config: Config) -> dict[str, str]:
         commands.user_commands(request.attributes, request.submit_commands),
     )
     own |= _auto_retry(own, request, config) if request.auto_retry else {}
+    own = policy.with_hold_rule(own, policy.DISK_FULL)
     own = policy.with_hold_rule(own, policy.requeue_limit(config.node_retries, saves))
     if request.runtime_seconds and not job.checkpoint_exit_code:
         return policy.with_hold_rule(own, policy.TIME_LIMIT_BACKSTOP)

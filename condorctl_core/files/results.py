@@ -133,7 +133,8 @@ def parse_result(data: bytes) -> Result:
             f"The job made more than {MAX_FILES:,} output files. Pack them into an archive."
         )
     result = Result()
-    texts = map(os.fsdecode, fields)
+    # The last one has no end, so it is empty or was cut short by a full disk.
+    texts = map(os.fsdecode, fields[:-1])
     for kind, detail, path in zip(texts, texts, texts, strict=False):
         try:
             _take(result, kind, detail, path)

@@ -3,7 +3,7 @@
 from functools import cache
 from importlib import resources
 
-_PARTS = "stand_ins.sh", "checkpoints.sh", "packed_tasks.sh", "visits.sh"
+_PARTS = "disk.sh", "stand_ins.sh", "checkpoints.sh", "packed_tasks.sh", "visits.sh"
 
 
 @cache

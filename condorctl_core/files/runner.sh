@@ -1,8 +1,8 @@
 #!/bin/sh
 # The one script that every job executes. It needs bash 4.2, tar and coreutils (or BusyBox).
 #
-# It sources manifest/job, which manifest.py writes as calls of the functions below, and always
-# leaves out/<task>.result, which results.py reads. Forks are most of its cost, so it avoids them.
+# It sources manifest/job, which manifest.py writes as calls of the functions below, and leaves
+# out/<task>.result for results.py, unless the disk is full. Forks are most of its cost, so it avoids them.
 # Variables start with an underscore, because a command's own may have any other name.
 # shellcheck disable=SC2329 # the manifest calls these functions
 # shellcheck shell=bash
@@ -34,7 +34,7 @@ _locale=${LC_ALL-}
 export LC_ALL=C
 shopt -s nullglob dotglob
 _scratch=$PWD _job_status=0 _stopped='' _groups=() _checkpoint_paths=() _is_packed='' _is_in_dag='' _is_over='' _swept=0 _sent=0
-_files=() _file_paths=() _file_results=() _file_digests=() _endings=()
+_files=() _file_paths=() _file_results=() _file_digests=() _endings=() _has_failed='' _is_unwritable=''
 _pack_seconds=0 _task_seconds=0 _pack_began='' # a pack's manifest sets the limits
 _chunk=1000        # names on one command line
 _small=1048576     # outputs below this size are bundled if there are many
@@ -46,7 +46,7 @@ _patience_seconds=60
 _quick_seconds=5   # process ids do not come full circle in this time
 
 # record KIND DETAIL PATH
-record() { printf '%s\0%s\0%s\0' "$1" "${2-}" "${3-}" >>"$_result"; }
+record() { printf '%s\0%s\0%s\0' "$1" "${2-}" "${3-}" >>"$_result" || note_unwritable; }
 
 now() { if [[ ${EPOCHREALTIME-} ]]; then _now=$EPOCHREALTIME; else printf -v _now '%(%s)T' -1; fi; }
 
@@ -155,6 +155,7 @@ activate() {
 }
 
 # Adds the memory of a process's descendants to _memory: resident, virtual, private, proportional.
+# What they have written is added to _written.
 measure() {
   local _list _children _child _key _value
   for _list in /proc/"$1"/task/*/children; do
@@ -169,6 +170,7 @@ measure() {
       ((_repeats == 0)) || while read -r _key _value _; do
         case $_key in Private_[CD]*) ((_memory[2] += _value)) ;; Pss:) ((_memory[3] += _value)) ;; esac
       done </proc/"$_child"/smaps_rollup
+      add_written "$_child"
       measure "$_child"
     done
   done
@@ -192,9 +194,12 @@ sample() {
   cd / || return # In the tree, it would pass for a straggler.
   read -r
   while pause "${_pauses[_round++]:-$_longest}" && kill -0 "$1"; do
-    _memory=(0 0 0 0)
+    _memory=(0 0 0 0) _written=0
+    add_written "$1"
     measure "$1"
     echo "memory ${_memory[*]}"
+    check_disk "$_private/$_command.probe"
+    note_write_limit
     ((_round != 4)) || (shopt -s nullglob && link_watched_files)
     if [[ ! $_is_last ]] && ((_round >= 4)) && is_pack_late; then echo last >>"$_private/position" && _is_last=1 _longest=15; fi
     ((_round < 12)) || stop_if_misled "$_command"
@@ -228,13 +233,18 @@ execute() {
     _status=$?
     note_usage end >>"$_usage"
     kill -KILL -- "-$_sampler" 2>/dev/null
-    ((_status == 0)) || exit "$_status"
+    ((_status == 0)) && continue
+    ! has_reached_write_limit || note_unwritable
+    exit "$_status"
   done
   PATH=$_tools
 }
 
+# note_failure COMMAND STATUS. The file only has the details: _has_failed says that there is a failure.
 note_failure() {
-  (($2 == 0)) || { echo "$2 $1" >>"$_private/failures" && return 1; }
+  (($2 != 0)) || return 0
+  echo "$2 $1" >>"$_private/failures" || note_unwritable
+  return 1
 }
 
 # Among several commands, one that fails must stop the others at once.
@@ -246,6 +256,8 @@ run_command() {
 
 stop_commands() { kill -TERM -- "${_groups[@]}" 2>/dev/null; }
 
+fail_stage() { _has_failed=1 && stop_commands; }
+
 stop_job() {
   _stopped=1
   if ((${#_groups[@]} && ${#_checkpoint_paths[@]})) && find_stragglers; then ask_to_save; else stop_commands; fi
@@ -253,30 +265,34 @@ stop_job() {
 
 # stage "COMMANDS" "SERVICES"
 stage() {
-  local _id _pid _ended _launched=$SECONDS _is_alone='' _waited=() _services=()
-  [[ ! $_stopped ]] || return
-  _groups=()
+  local _id _pid _ended _launched=$SECONDS _waited=() _services=()
+  _groups=() _has_failed=''
+  [[ ! $_stopped$_is_unwritable ]] || return
   set -m
   if [[ $1 && $1 != *' '* && ! $2 ]]; then
     (_command=$1 && set_up && "command_$1") </dev/null &
-    _groups=("-$!") _waited=("$!") _is_alone=1
+    _groups=("-$!") _waited[$1]=$!
   else
     for _id in $2; do run_command "$_id" </dev/null & _groups+=("-$!") _services+=("-$!") && disown; done
-    for _id in $1; do run_command "$_id" </dev/null & _groups+=("-$!") _waited+=("$!"); done
+    for _id in $1; do run_command "$_id" </dev/null & _groups+=("-$!") _waited[_id]=$!; done
   fi
   set +m
-  [[ ! -e $_private/failures && ! $_stopped ]] || stop_commands
+  [[ ! $_has_failed$_stopped ]] || stop_commands
   # A signal cuts a wait short.
-  for _pid in "${_waited[@]}"; do
+  for _id in "${!_waited[@]}"; do
+    _pid=${_waited[_id]}
     while wait "$_pid"; _ended=$?; kill -0 "$_pid"; do :; done
+    [[ $_has_failed$_stopped ]] || note_failure "$_id" "$_ended" || fail_stage
   done 2>/dev/null
-  [[ ! $_is_alone || $_stopped ]] || note_failure "$1" "$_ended" || stop_commands
   [[ ! $_stopped || $_ended != "$_checkpoint_code" ]] || _status=$_ended
   ((${#_services[@]} == 0)) || kill -TERM -- "${_services[@]}" 2>/dev/null
   await_stragglers || { _groups=() _status=1 && record failed background && return 1; }
   _groups=()
-  [[ -e $_private/failures ]] || { [[ ! $_stopped ]]; return; }
-  read -r _status _id <"$_private/failures"
+  check_disk "$_private/after-${1%% *}"
+  [[ $_has_failed ]] || { [[ ! $_stopped ]]; return; }
+  check_quota
+  [[ ! $_is_unwritable ]] || return
+  read -r _status _id <"$_private/failures" || _status=1 _id=${1%% *}
   record command "$_id"
   return 1
 }
@@ -354,7 +370,7 @@ await_stragglers() {
   ((${#_patterns[@]} == 0)) || _paths=("${_workdir#"$_root"/}")
   while find_stragglers || { ((SECONDS - _began < 5)) && kill -0 -- "${_groups[@]}" 2>/dev/null; }; do
     if ((SECONDS - _began < 2)); then sleep 0.05 && continue; fi
-    if [[ $_stopped || -e $_private/failures ]]; then
+    if [[ $_stopped$_has_failed ]]; then
       # One that is told to stop may be saving a checkpoint.
       ((SECONDS - _began < (${#_checkpoint_paths[@]} && _stopped ? _saving_seconds : 5))) || break
     else
@@ -368,7 +384,7 @@ await_stragglers() {
   ((${#_stragglers[@]} == 0)) || find_stragglers
   ((${#_stragglers[@]} == 0)) || note_torn_files
   kill -KILL -- "${_groups[@]}" 2>/dev/null
-  [[ ${#_stragglers[@]} != 0 && ! $_stopped && ! -e $_private/failures ]] || return 0
+  [[ ${#_stragglers[@]} != 0 && ! $_stopped$_has_failed ]] || return 0
   if ((${#_patterns[@]} == 0 && SECONDS - _active <= _quiet_seconds)); then
     echo "$_patience_seconds s after the command had ended, its background processes (${_stragglers[*]}) still" \
       "worked on an output. Let the command \`wait\` for them, or stop them." >&2
@@ -571,6 +587,8 @@ task_offers() { :; }
 
 ### The other parts. runner.py puts each file in its line's place.
 
+# shellcheck source=condorctl_core/files/disk.sh
+. ./disk.sh
 # shellcheck source=condorctl_core/files/stand_ins.sh
 . ./stand_ins.sh
 # shellcheck source=condorctl_core/files/checkpoints.sh
@@ -604,14 +622,39 @@ run_commands() {
 
 # A result is complete once it has its exit record.
 end_tasks() {
-  local _task _result _fault=''
-  list_noted_files || _fault='could not pack the outputs'
-  for _task in "${!_endings[@]}"; do
+  local _task _result _fault='' _tasks=("${!_endings[@]}")
+  ((${#_tasks[@]})) || return 0
+  [[ $_is_unwritable ]] || list_noted_files || _fault='could not pack the outputs'
+  check_disk "$_scratch/.probe${_tasks[0]}"
+  for _task in "${_tasks[@]}"; do
     _result=$_scratch/out/$_task.result
-    [[ ! $_fault ]] || record fault "$_fault"
-    record exit "${_endings[_task]% *}" "${_endings[_task]#* }"
+    [[ ! $_fault ]] || record_fault "$_fault"
+    [[ $_is_unwritable ]] || record exit "${_endings[_task]% *}" "${_endings[_task]#* }"
   done
+  [[ ! $_is_unwritable ]] || drop_results "${_tasks[@]}"
   _endings=()
+}
+
+# A fault may come from a full disk.
+record_fault() {
+  check_quota
+  record fault "$1"
+  _job_status=$((_job_status ? _job_status : 1))
+}
+
+# drop_results TASK...: an empty file also replaces that of an earlier try on the access point.
+drop_results() {
+  local _task _file
+  for _task; do
+    for _file in "$_scratch/out/$_task"{.result,-verdict,-leftovers}; do [[ ! -e $_file ]] || : >"$_file"; done
+  done
+}
+
+finish_task() {
+  when_watching finish_watching || _status=$((_status && _status != ${_checkpoint_code:-0} ? _status : 1)) _is_misled=1
+  [[ ! $_checkpoint_code${_checkpoint_paths[*]} ]] || end_with_checkpoint
+  ((_status != 0)) || _logs+=("${_outputs[@]}")
+  hand_back "${_logs[@]}" || record_fault 'could not pack the outputs'
 }
 
 run_task() {
@@ -621,7 +664,7 @@ run_task() {
   local _stragglers=() _is_watching='' _absent=() _guarded=0 _watched=() _is_blind='' _is_misled='' _by_product_bytes=0
   local _links=() _link_targets='' _given_folders=() _unreturned=() _is_searching='' _lineage=() _is_all_unpacked=''
   local -A _given=() _needed=() _guessed=() _renewable=() _holders=() _open_folders=() _temporary=()
-  [[ ! $_stopped ]] || return
+  [[ ! $_stopped$_is_unwritable ]] || return
   now
   record start "$_now" "$_root"
   record host "$HOSTNAME"
@@ -630,13 +673,10 @@ run_task() {
   if ((${#_damaged[@]})); then
     for _name in "${_damaged[@]}"; do record damaged "$_name"; done
   elif ! prepare_task || ! when_watching start_watching; then
-    record fault 'could not unpack the inputs'
+    record_fault 'could not unpack the inputs'
   else
     run_commands && _status=0
-    when_watching finish_watching || _status=$((_status && _status != ${_checkpoint_code:-0} ? _status : 1)) _is_misled=1
-    [[ ! $_checkpoint_code${_checkpoint_paths[*]} ]] || end_with_checkpoint
-    ((_status != 0)) || _logs+=("${_outputs[@]}")
-    hand_back "${_logs[@]}" || record fault 'could not pack the outputs'
+    [[ $_is_unwritable ]] || finish_task
   fi
   now
   [[ ! $_stopped ]] || record stopped
@@ -657,7 +697,8 @@ receive() {
 _tools=$PATH _damaged=()
 declare -A _stored=()
 trap stop_job TERM
-trap stop_commands USR1
+trap fail_stage USR1
+trap '_is_unwritable=1 && fail_stage' USR2
 if (($#)); then
   be_a_visitor "$@"
 else
@@ -673,8 +714,13 @@ fi
 if [[ -d bundled ]]; then
   # Not every BusyBox has -T, and a command line has room for only some 25,000 digests.
   # shellcheck disable=SC2046
-  (cd bundled && { tar -cf ../out/bundle.tar -T list 2>/dev/null || tar -cf ../out/bundle.tar $(<list); }) ||
-    rm -f out/*.result
+  (cd bundled && { tar -cf ../out/bundle.tar -T list 2>/dev/null || tar -cf ../out/bundle.tar $(<list); }) || {
+    rm -f out/bundle.tar out/*.result out/*-verdict
+    _is_unwritable=1
+  }
 fi
 _is_over=1
+[[ ! $_is_unwritable ]] || exit_as_unwritable
+# The result has the command's own code.
+((_job_status != _disk_full_code)) || _job_status=1
 exit "$_job_status"

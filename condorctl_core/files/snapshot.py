@@ -11,6 +11,7 @@ from pathlib import Path
 
 from condorctl_core.errors import TaskError
 from condorctl_core.files.digests import DigestCache
+from condorctl_core.model.holds import DISK_FULL_EXIT_CODE
 from condorctl_core.task import (
     Bundle,
     Folder,
@@ -126,6 +127,11 @@ def check_task(task: Task) -> None:
     for place in filter(None, (output.pool_path for output in task.outputs)):
         if not place.startswith("/") or not is_inside(place[1:]):
             raise TaskError(f"{place!r} is no absolute path on the access point. Write it in full.")
+    if task.checkpoint and task.checkpoint.exit_code == DISK_FULL_EXIT_CODE:
+        raise TaskError(
+            f"The exit code {DISK_FULL_EXIT_CODE} stands for a full disk. Use another one for "
+            "checkpoints, such as 85."
+        )
     for command in task.commands():
         if "\0" in command.script or any("\0" in value for value in command.environment.values()):
             raise TaskError(

@@ -146,6 +146,7 @@ note_gaps() {
   for _name in "${_watched[@]}"; do
     if [[ -e $_name || -L $_name ]]; then _states+=("${_lines[_line++]}"); else _states+=(gone); fi
   done
+  ((_line <= ${#_lines[@]})) || note_unwritable
 }
 
 # note_use PATH STATE. A file that was moved, linked or given another mode may be read under that guise.

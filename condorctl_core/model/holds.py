@@ -56,10 +56,12 @@ BY_HAND, JOB_POLICY, FOLDER_IS_GONE = 1, 3, 14
 SHADOW_ERROR, STARTER_ERROR, NOT_RECONNECTED, VACATED = 1002, 1007, 1008, 1009
 # A hold by our own policy has this subcode, plus the code of the requeue that led to it.
 REQUEUED_TOO_OFTEN = 70_000
+# The runner's exit code if its disk was full, and HTCondor's subcode for a lack of disk.
+DISK_FULL_EXIT_CODE, OVER_DISK = 215, 104
 
 # From this code up, or from its negative down as a subcode, HTCondor requeues instead of holding.
 FIRST_REQUEUE_CODE = 1000
-_INPUT_TRANSFER = 13
+INPUT_TRANSFER = 13
 WRITES_TO_ACCESS_POINT = (9, 12, 22)
 _CUTS_OUTPUT_SHORT = (11, 12, 18, 33)
 RESOURCE_POLICIES = (3, 21, 26, 34)
@@ -67,13 +69,15 @@ RESOURCE_POLICIES = (3, 21, 26, 34)
 NO_ROOM = (errno.ENOSPC, 122)
 # Only newer versions and stock policies set a subcode. Otherwise the words must tell, in this
 # order. These patterns also go into submit text, so they have no backslash or dollar sign.
-EXCEEDED_BY_SUBCODE = {102: Cause.MEMORY, 104: Cause.DISK}
+EXCEEDED_BY_SUBCODE = {102: Cause.MEMORY, OVER_DISK: Cause.DISK}
 _PAST_THE_NODES_NAME = "^(Error from [^ ]+ )?+"
 EXCEEDED_BY_WORDS = {
     f"{_PAST_THE_NODES_NAME}.*((?<![a-z0-9])disk|scratch)": Cause.DISK,
     f"{_PAST_THE_NODES_NAME}(?!.*gpu.?memory).*memory": Cause.MEMORY,
     f"{_PAST_THE_NODES_NAME}.*(run ?time|wall ?(clock|time)|duration|time limit|hours)": Cause.TIME,
 }
+# The last words are curl's. A plugin's subcode is no errno.
+NO_ROOM_FOR_INPUTS = "No space left on device|Disk quota exceeded|Fail(ure|ed) writing"
 _ABOUT_A_URL = re.compile(r"using protocol|transfer plugin|FILETRANSFER:|URL file =")
 # HTCondor 23 gives this no code of its own.
 IMAGE_TEST = "Singularity test failed"
@@ -97,7 +101,9 @@ class Hold:
             return exceeded
         if self.code in WRITES_TO_ACCESS_POINT and self.subcode in NO_ROOM:
             return Cause.ACCESS_POINT_FULL
-        if self.code == _INPUT_TRANSFER and _ABOUT_A_URL.search(self.reason):
+        if self.code == INPUT_TRANSFER and re.search(NO_ROOM_FOR_INPUTS, self.reason):
+            return Cause.DISK
+        if self.code == INPUT_TRANSFER and _ABOUT_A_URL.search(self.reason):
             return Cause.URL
         return _CAUSE_OF_CODE.get(self.code, Cause.UNKNOWN)
 

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -128,13 +129,14 @@ class Pool:
                 file.unlink()
             self.admin("condor_reconfig")
 
+    def inside(self, host, *command):
+        """Run a command as root, with the mounts that the host's daemons have."""
+        first_process = json.loads((self.folder / host / "info.json").read_text())["child-pid"]
+        subprocess.run(["nsenter", "-t", str(first_process), "-m", *command], check=True)
+
     def small_disk(self, path, size):
         """A filesystem of that size for alice, as sshd and the schedd see it. Gives a resizer."""
-        first_process = json.loads((self.folder / "ap/info.json").read_text())["child-pid"]
-
-        def inside(*command):
-            subprocess.run(["nsenter", "-t", str(first_process), "-m", *command], check=True)
-
+        inside = partial(self.inside, "ap")
         self.shell(f"mkdir -p {path}")
         inside("mount", "-t", "tmpfs", "-o", f"size={size},uid=2001,mode=700", "none", path)
         return lambda size: inside("mount", "-o", f"remount,size={size}", path)

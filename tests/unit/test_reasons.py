@@ -69,6 +69,8 @@ def test_every_code_in_htcondors_source_has_a_cause_and_advice():
         (Hold("Transfer output files failure", 12, 2), Cause.NODE),
         (Hold("Transfer output files failure", 12, 122), Cause.ACCESS_POINT_FULL),
         (Hold("Transfer input files failure using protocol osdf", 13, 256), Cause.URL),
+        (Hold("Transfer input files failure: (errno 122) Disk quota exceeded", 13), Cause.DISK),
+        (Hold("using protocol http: Failure writing output to destination", 13, 256), Cause.DISK),
         (Hold("over the transfer cap", 32), Cause.INPUT_CAP),
         (Hold("no disk for the scratch folder", 3, REQUEUED_TOO_OFTEN + 1024), Cause.NODE),
     ],

@@ -130,3 +130,11 @@ def test_no_text_can_drive_a_terminal(data):
     assert not any(
         c < " " or "\x7f" <= c <= "\x9f" for c in shown.replace("\n", "").replace("\t", "")
     )
+
+
+def test_a_result_that_is_cut_short_anywhere_is_incomplete():
+    fields = "file", FILE, "w/a.bam", "exit", "0", "1700000000"
+    data = "".join(f"{field}\0" for field in fields).encode()
+    for length in range(len(data)):
+        result = parse_result(data[:length])
+        assert result.exit_code is None and set(result.made) <= {"w/a.bam"}

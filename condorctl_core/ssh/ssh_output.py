@@ -14,7 +14,9 @@ from condorctl_core.ssh.stages import Stage, broken_off
 from condorctl_core.text import printable
 
 # A message of ssh's own may have several lines, and only its last ends in a carriage return.
-_DEBUGGING = re.compile(rb"(?:debug\d: |Authenticated (?:to|using) ).*?(?:\r\n|\Z)", re.DOTALL)
+_DEBUGGING = re.compile(
+    rb'(?:debug\d: |Authenticated to \S+ \(|Authenticated using ").*?(?:\r\n|\Z)', re.DOTALL
+)
 _STAGES = {
     rb"debug1: SSH2_MSG_SERVICE_ACCEPT received": Stage.KEYS,
     rb"debug1: Next authentication method: (keyboard-interactive|password)": Stage.APPROVAL,

@@ -17,6 +17,7 @@ MAX_JOBS = 50_000
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d. ]*\d,\d+(e[-+]?\d+)?", re.IGNORECASE)
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(REF|VALUE|NUM|NULL|DIV/0)!)")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+_UNIT = re.compile(r"-?|\(\D+\)|\[\D+\]")
 _RESOURCE_COLUMNS = ("memory", "disk", "cpus", "gpus", "runtime")
 
 _log = logging.getLogger(__name__)
@@ -43,6 +44,11 @@ def read_table(file: Path, texts: Sequence[str], points: Sequence[Values] = ({},
     check_count(len(found.rows) * len(points))
     rows = table.aligned_rows(found)
     _check_for_footers(name, rows, columns)
+    if len(rows) > 1 and _has_units(rows[0]) and not any(map(_has_units, rows[1:])):
+        raise TaskError(
+            f"{name}, line {rows[0].line} looks like the columns' units. Start it with `# `, or if "
+            "it is a job, move it further down."
+        )
     formatted = placeholders.with_formats(texts)
     jobs = [_values(name, row, columns, formatted) for row in rows]
     commas = (cell for job in jobs for cell in job.values() if _DECIMAL_COMMA.fullmatch(cell))
@@ -117,6 +123,10 @@ def _check_for_footers(name: str, rows: Sequence[Row], columns: Mapping[str, int
             )
         if is_total and row is rows[-1]:
             _log.warning("%s, line %d looks like a total, and becomes a job too.", name, row.line)
+
+
+def _has_units(row: Row) -> bool:
+    return all(map(_UNIT.fullmatch, row.cells))
 
 
 def _values(

@@ -19,8 +19,8 @@ MAX_TABLE_BYTES = 32 * MB
 
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_ROWS = 100
-# A line that is drawn between rows, as by Markdown, databases and `tabulate`.
-_RULE = re.compile(r"(?=.*(---|===))[-=+:|,;\s]+")
+# A line that is drawn between rows, as by Markdown, databases and `tabulate`, or a code fence.
+_RULE = re.compile(r"(?=.*(---|===))[-=+:|,;\s]+|```\s*")
 _MARKDOWN_RULE = re.compile(r"(?=.*\|)(?=.*-)[-+:|\s]+")
 _MARKUP = re.compile(r"(`|\*\*)(.+)\1")
 _SPLIT_VALUE = re.compile(r", |,[-+]?\d+,\d+(,|$)")
@@ -87,7 +87,7 @@ def aligned_rows(table: Table) -> list[Row]:
 
 
 def title_key(title: str) -> str:
-    return plain_title(title).casefold()
+    return plain_title(title).casefold().replace(" ", "_")
 
 
 def plain_title(title: str) -> str:
@@ -188,7 +188,7 @@ def _drawn_rows(name: str, header: Row, rows: Sequence[Row]) -> Iterator[Row]:
                 "or delete it."
             )
         has_ended = has_ended or (not has_bars and row.line > above.line + 1)
-        if not has_ended and row.text.strip() != "```":
+        if not has_ended:
             yield _drawn_row(row)
 
 
@@ -227,9 +227,15 @@ def _has_row_names(table: Table) -> bool:
         return False
     are_quoted = all(row.text.lstrip().startswith('"') for row in (header, *rows))
     are_numbers = names[0] in ("0", "1") and all(map(str.isdigit, names))
-    if not (are_quoted or are_numbers):
+    # An empty last column looks like a separator that ends each row.
+    is_doubtful = all(row.text.rstrip(" ").endswith(table.separator) for row in rows)
+    if not (are_quoted or are_numbers or (is_doubtful and table.separator == "\t")):
         return False
-    if all(row.text.rstrip(" ").endswith(table.separator) for row in rows):
+    # Of the programs that quote a number, only R leaves others bare.
+    has_bare_cells = any(
+        re.search(rf'"{re.escape(table.separator)}[-\d]', row.text) for row in rows
+    )
+    if is_doubtful and not (are_quoted and are_numbers and has_bare_cells):
         raise TaskError(
             f"{table.name}, line {rows[0].line} has one cell more than the header. If the first is "
             "the row's name, give that column a title. Otherwise delete the rows' last separator."

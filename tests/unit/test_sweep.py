@@ -32,6 +32,7 @@ def read(tmp_path, content, wanted=("sample", "note")):
         # R's write.table and write.csv, and pandas
         '"sample" "note"\n"1" "007" "é, b"\n"2" "x" 1.10\n',
         '"sample"\t"note"\t"z"\n"a"\t"007"\t"é, b"\t""\n"b"\t"x"\t1.10\t""\n',
+        '"sample","note","z"\n"1","007","é, b",\n"2","x",1.10,\n',
         '"sample","note"\n"4","007","é, b"\n"9","x",1.10\n',
         "sample\tnote\tz\n1\t007\té, b\t\n2\tx\t1.10\t3\n",
         '"","sample","note"\n"1","007","é, b"\n"2","x",1.10\n',
@@ -39,6 +40,7 @@ def read(tmp_path, content, wanted=("sample", "note")):
         'sample   note \n------  -----\n007      "é, b" \nx        1.10\n',
         '# sample note\n007 "é, b"\n# too "slow\nx 1.10\n',
         'sample,note\n007,"é, b",\nx,1.10,\n',
+        '```csv\nsample,note\n007,"é, b"\nx,1.10\n```\n',
         # Markdown, and tables that databases draw
         "# Runs\n\n| **sample** | note |\n|:-|-:|\n| `007` | é, b |\n| x | 1.10\n\nThat is all.\n",
         "sample | z | note\n---- | --- | ----\n007 | a \\| b | é, b\nx | - | 1.10\n",
@@ -62,6 +64,8 @@ def test_tables_as_spreadsheets_save_them(tmp_path, text):
         ("| sample | group | note |\n|-|-|-|\n| B | 0.2 |\n", "line 3 has 2 cells"),
         ("| sample | note |\n|-|-|\n| B | 2 |\n\nOld:\n| a | b |\n", "line 6 comes after"),
         ("| sample | note |\n|-|-|\n| B | 2 |\n\n| a | b |\n|-|-|\n", "line 5 comes after"),
+        ("sample\tnote\tz\nr1\ta\t5\t\nr2\tb\t6\t\n", "line 2 .* give that column a title"),
+        ("sample,note\n-,[mg]\na,1\n", "line 2 looks like the columns' units"),
         ("sample note\nmy cat 1\n", "line 2 has 3 cells"),
         ("sample,note\n1,0,5\n2,0,7\n", "line 2 has 3 cells"),
         ("sample\tnote\nr1\ta\t1\nr2\tb\t2\n", "line 2 .* give that column a title"),
@@ -161,6 +165,10 @@ def test_an_empty_cell_is_an_empty_argument_and_names_no_file(tmp_path, monkeypa
     assert placeholders.fill_paths(["{a}", "{a}/", "x{a}", "/"], {"a": ""}) == ["x", "/"]
     with pytest.raises(TaskError, match="into /data"):
         placeholders.fill_paths(["{a}/data"], {"a": ""})
+
+
+def test_a_space_in_a_title_may_be_typed_as_an_underscore(tmp_path):
+    assert read(tmp_path, "Fastq 1\na\n", ["fastq_1"]) == [{"index": "0", "fastq_1": "a"}]
 
 
 def test_titles_that_differ_in_case_are_two_columns(tmp_path):

@@ -30,6 +30,7 @@ from condorctl_core.functions.results import Receiver
 from condorctl_core.functions.tasks import Call, Layout, TaskMaker
 from condorctl_core.functions.unsent import Unsent
 from condorctl_core.jobs.description import Description, tasks_for
+from condorctl_core.jobs.own_files import REPLACED
 from condorctl_core.jobs.resources import Resources, variables
 from condorctl_core.pool_files import lending
 from condorctl_core.run.run import Run
@@ -42,8 +43,6 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _Name = str | os.PathLike[str]
 
-# Below the working folder, for the files that those of a call have taken the place of.
-_REPLACED = "replaced-files"
 # The notice of a retry names these.
 _OTHER_NAMES = {"mem_mb": "memory", "disk_mb": "disk"}
 
@@ -129,7 +128,7 @@ class CondorExecutor(Executor):
         self._packer = Packer(self._scratch / "pieces")
         self._maker = TaskMaker(template, config, software, Freezer(self._scratch / "pieces"))
         unsent = Unsent(folder, _texts(leave_out))
-        receiver = Receiver(self._packer, unsent, folder / _REPLACED / self._run.id[:8])
+        receiver = Receiver(self._packer, unsent, folder / REPLACED / self._run.id[:8])
         self._dispatcher = Dispatcher(self._run, receiver, config.scouts and not pack, max_workers)
         _unfinished.add(self)
         self._dispatcher.start(self._tidy)

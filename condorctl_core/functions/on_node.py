@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import fnmatch
 import functools
 import glob
 import io
@@ -44,6 +45,9 @@ _MOST_SEARCHES = 10_000
 _NEAR_FRAMES = 8
 # `inspect` looks for the laptop's script, and imports for what they have compiled.
 _CODE = (".py", ".pyc")
+_PATH_MODULES = (__name__, "genericpath", "posixpath", "pathlib")
+# These ask whether a file exists before they overwrite it. To read one, they open it.
+_CAREFUL_WRITERS = ("shutil", "PIL", "pandas")
 
 
 class Places:
@@ -194,25 +198,35 @@ def _is_resolving() -> bool:
     return any(frame.f_code is Path.resolve.__code__ for frame, _ in callers)
 
 
+def _is_about_to_write() -> bool:
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in _PATH_MODULES:
+            return package in _CAREFUL_WRITERS
+    return False
+
+
 class _Searches:
     """What a call has looked for. Finding nothing need not raise an exception."""
 
     def __init__(self) -> None:
         self._patterns: set[str] = set()
+        self._wanted_files: set[str] = set()
+        self._wanted_globs: set[str] = set()
 
     def watch(self) -> None:
         sys.addaudithook(self._note_event)
         # These have no event, and `os.path.exists` and its like use them.
         for name in ("stat", "access"):
             plain = getattr(os, name)
-            noting = _Noting(plain, self._note)
+            noting = _Noting(plain, self._note_question)
             setattr(os, name, noting)
             # `shutil` looks there for what a function can do.
             for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
                 if plain in able:
                     able.add(noting)
         # Before Python 3.11, `Path` keeps the `os.stat` that it first saw.
-        of_a_path = functools.partialmethod(_Noting(Path.stat, self._note))
+        of_a_path = functools.partialmethod(_Noting(Path.stat, self._note_question))
         setattr(Path, "stat", of_a_path)  # noqa: B010 - mypy refuses an assignment
 
     def in_vain(self, spellings: dict[str, str]) -> list[str]:
@@ -225,6 +239,15 @@ class _Searches:
             patterns.append(spellings[top] + pattern[len(top) + 1 :] if top else pattern)
         return patterns
 
+    def has_missed(self, path: str) -> bool:
+        """Whether the call may have read this file, had it been there."""
+        if path in self._wanted_files or len(self._patterns) >= _MOST_SEARCHES:
+            return True
+        return any(fnmatch.fnmatchcase(path, pattern) for pattern in list(self._wanted_globs))
+
+    def _note_question(self, path: Any) -> None:
+        self._note(path, is_wanted=not _is_about_to_write())
+
     def _note_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _SEARCHES or (event == "open" and arguments[2] & os.O_CREAT):
             return
@@ -235,13 +258,63 @@ class _Searches:
         else:
             self._note(arguments[0])
 
-    def _note(self, path: Any, *below: Any) -> None:
+    def _note(self, path: Any, *below: Any, is_wanted: bool = True) -> None:
         with contextlib.suppress(TypeError, ValueError, OSError):
             path = os.path.abspath(os.fsdecode(path))
             is_open = below or not (path.endswith(_CODE) or os.path.lexists(path))
             if is_open and "__pycache__" not in path and len(self._patterns) < _MOST_SEARCHES:
                 pattern = os.path.join(glob.escape(path), *map(os.fsdecode, below))
                 self._patterns.add(os.path.normpath(pattern))
+                if below:
+                    self._wanted_globs.add(os.path.normpath(pattern).replace("**/", "*"))
+                elif is_wanted:
+                    self._wanted_files.add(path)
+
+
+class _Overwrites:
+    """The files that a call has plainly written from their start, or renamed into place.
+
+    What C code and other processes do is not seen, so their files are never among them.
+    """
+
+    def __init__(self, searches: _Searches) -> None:
+        self._searches = searches
+        self._is_fresh: dict[str, bool] = {}
+        self._has_torch = False
+
+    def watch(self) -> None:
+        sys.addaudithook(self._note_event)
+
+    def below(self, workdir: Path) -> dict[str, bool]:
+        """For each, whether the call had neither made it nor looked for it before."""
+        top = f"{workdir}/"
+        noted = list(self._is_fresh.items())
+        return {path[len(top) :]: is_fresh for path, is_fresh in noted if path.startswith(top)}
+
+    def _note_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and arguments[2] & os.O_TRUNC:
+            self._note(arguments[0])
+        elif event == "os.rename":
+            self._note(arguments[1])
+        elif event == "import" and not self._has_torch:
+            self._watch_torch()
+
+    def _watch_torch(self) -> None:
+        """`torch.save` opens its file in C++."""
+        module: Any = sys.modules.get("torch.serialization")
+        if plain := getattr(module, "_open_zipfile_writer", None):
+
+            def noting(file: Any, *more: Any, **keywords: Any) -> Any:
+                self._note(file)
+                return plain(file, *more, **keywords)
+
+            module._open_zipfile_writer, self._has_torch = noting, True
+
+    def _note(self, path: Any) -> None:
+        with contextlib.suppress(TypeError, ValueError, OSError):
+            path = os.path.abspath(os.fsdecode(path))
+            is_fresh = not (os.path.lexists(path) or self._searches.has_missed(path))
+            self._is_fresh.setdefault(os.path.realpath(path), is_fresh)
 
 
 def _files_beside(workdir: Path, ours: Path) -> set[Path]:
@@ -345,10 +418,13 @@ def main() -> int:
     spellings = {workdir: "", workdir.parent / order["laptop"]: "/", workdir.parent: "../"}
     spellings[Path.home()] = "~/"
     given = _files_beside(workdir, folder.resolve())
+    overwrites = _Overwrites(searches)
     searches.watch()
+    overwrites.watch()
     ending, value, classes = _call(order, folder, places)
-    traces = {
+    traces: dict[str, object] = {
         "not found": searches.in_vain({glob.escape(str(top)): to for top, to in spellings.items()}),
+        "overwritten": overwrites.below(workdir),
         "rescued": _rescue(_files_beside(workdir, folder.resolve()) - given, workdir),
     }
     report = {"ending": ending} if ending == "returned" else _report(ending, value)

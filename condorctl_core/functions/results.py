@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TextIO
 
 from condorctl_core.errors import TaskError
 from condorctl_core.functions import on_node, unsent
+from condorctl_core.functions.clashes import Clash, explain, find_clash
 from condorctl_core.functions.freezing import first_changed
 from condorctl_core.functions.packing import Packer
 from condorctl_core.functions.tasks import WRITTEN, Call
@@ -60,10 +61,11 @@ class Receiver:
     def receive(self, call: Call, outcome: Outcome) -> Received:
         """The call's folder stays only if something in it could not be delivered."""
         title = printable(outcome.task.title)
-        self._place_files(call, title)
         report: dict[str, Any] = {}
         with suppress(FileNotFoundError), (call.folder / on_node.RESULT).open("rb") as stream:
             report = json.loads(stream.readline())
+        clashes = self._clashes(call, outcome, report)
+        self._place_files(call, title, clashes)
         _echo(outcome.stdout, sys.stdout)
         _echo(outcome.stderr, sys.stderr, without=report.get("traceback", ""))
         lacked = self._lacked(call, title, report.get("not found", ()))
@@ -80,6 +82,8 @@ class Receiver:
                 received = _doubted(received.value, title, lacked)
         else:
             received = self._exception(call, outcome, report, lacked)
+        if clashes:
+            received = _with_clashes(received, call, title, clashes)
         with suppress(OSError):
             call.folder.rmdir()
         return received
@@ -151,16 +155,32 @@ class Receiver:
         fault = printable(report["summary"]) if ending == "no function" else None
         return Received(None, error, fault)
 
-    def _place_files(self, call: Call, title: str) -> None:
+    def _clashes(self, call: Call, outcome: Outcome, report: dict[str, Any]) -> list[Clash]:
+        rescued = {f"{on_node.ELSEWHERE}/{name}" for name in report.get("rescued", ())}
+        top, overwritten, clashes = call.folder / WRITTEN, report.get("overwritten", {}), []
+        for path in sorted(top.rglob("*")):
+            name = str(path.relative_to(top))
+            mine = call.layout.origin(f"{WORKDIR}/{name}")
+            if name in rescued or self._unsent.is_left_out(mine) or not mine.is_file():
+                continue
+            clash = find_clash(name, mine, outcome.task, call.submitted, overwritten)
+            if clash and not _is_same(path, mine):
+                clashes.append(clash)
+        return clashes
+
+    def _place_files(self, call: Call, title: str, clashes: list[Clash]) -> None:
         top = call.folder / WRITTEN
+        withheld = {name for clash in clashes for name in clash.with_companions()}
         try:
             for path in sorted(top.rglob("*")):
-                name = path.relative_to(top)
-                self._place(path, call, f"{WORKDIR}/{name}", title)
+                name = str(path.relative_to(top))
+                if name not in withheld:
+                    self._place(path, call, f"{WORKDIR}/{name}", title)
         except OSError as error:
             _log.warning("Files of %s stay in %s: %s", title, top, printable(str(error)))
         else:
-            shutil.rmtree(top, ignore_errors=True)
+            if not clashes:
+                shutil.rmtree(top, ignore_errors=True)
 
     def _place(self, path: Path, call: Call, place: str, title: str) -> None:
         destination = call.layout.origin(place)
@@ -198,6 +218,20 @@ def _doubted(value: object, title: str, lacked: list[str]) -> Received:
     )
     error.value = value
     return Received(None, error, unsent.advice(lacked))
+
+
+def _with_clashes(received: Received, call: Call, title: str, clashes: list[Clash]) -> Received:
+    text = printable(f"{title} {explain(clashes)} The call's are in {call.folder / WRITTEN}.")
+    if received.error:
+        with suppress(AttributeError):
+            received.error.add_note(text)
+        return received
+    error = unsent.UnsentFileError(
+        f"{text}\nIt returned {printable(reprlib.repr(received.value))}, which is this exception's "
+        "`value`."
+    )
+    error.value = received.value
+    return Received(None, error, printable(f"each {explain(clashes)}"))
 
 
 def _is_same(new: Path, old: Path) -> bool:

@@ -52,13 +52,16 @@ class Unsent:
                     names[path] = name
         return list(names.values())
 
+    def is_left_out(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self._left_out))
+
     def _absolute(self, name: str) -> Path:
         return Path(os.path.normpath(self._folder / os.path.expanduser(name)))
 
     def _counts(self, path: Path, submitted: float) -> bool:
         """A newer file may be the result of another call, which this one cannot rely on."""
         is_old = path.is_dir() or (path.exists() and path.stat().st_ctime <= submitted)
-        return is_old and not any(map(path.is_relative_to, self._left_out))
+        return is_old and not self.is_left_out(path)
 
 
 def _is_machines(name: str) -> bool:

@@ -1,6 +1,5 @@
 """Brings the results of a command's jobs to the laptop. They stay on the pool until `clean`."""
 
-import hashlib
 import logging
 import os
 import posixpath
@@ -26,6 +25,7 @@ from condorctl_core.jobs.layout import (
     place_link,
     subfolder,
 )
+from condorctl_core.jobs.own_files import COMPANIONS, OwnFiles, digest_of, explain_spared
 from condorctl_core.jobs.tracking import Tracker, is_active, is_running
 from condorctl_core.jobs.tries import all_tries
 from condorctl_core.jobs.verdicts import state_word
@@ -63,6 +63,9 @@ class _Plan:
     destinations: dict[str, Path] = field(default_factory=dict)
     links: list[tuple[Path, str, str]] = field(default_factory=list)
     is_whole: bool = True
+    # Of those that go to the folder of the submission: digests by name, and those held back.
+    in_project: dict[str, str] = field(default_factory=dict)
+    spared: list[str] = field(default_factory=list)
 
 
 def pull(tracker: Tracker, folder: Path | None, wishes: Wishes) -> Pulled:
@@ -197,7 +200,7 @@ def _pull_round(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulle
 
 
 def _deliver(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) -> list[_Plan]:
-    scratch = context.folder / "incoming"
+    scratch, own_files = context.folder / "incoming", OwnFiles(context)
     scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=scratch) as streams:
         reports = fetch_reports(
@@ -205,7 +208,7 @@ def _deliver(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) 
             {(job.id, 0) for job in jobs},
             lambda position, name: Path(streams, f"{position[0]}.{name}"),
         )
-        plans = [_plan(job, reports[job.id, 0], wishes, pulled) for job in jobs]
+        plans = [_plan(job, reports[job.id, 0], wishes, pulled, own_files) for job in jobs]
         for plan in plans if context.run.kind == "command" else ():
             for name, suffix in (("stdout", "out"), ("stderr", "err")):
                 file = Path(streams, f"{plan.job.id}.{name}")
@@ -227,13 +230,16 @@ def _deliver(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) 
             continue
         files = delivery.finish().values()
         pulled.files += len(files)
+        own_files.note_pulled(plan.in_project)
+        if plan.spared:
+            _fail(plan, pulled, explain_spared(plan.job, plan.spared))
         pulled.size += sum(file.size for file in files)
         for link in plan.links:
             place_link(*link)
     return plans
 
 
-def _plan(job: Job, report: Report, wishes: Wishes, pulled: Pulled) -> _Plan:
+def _plan(job: Job, report: Report, wishes: Wishes, pulled: Pulled, own_files: OwnFiles) -> _Plan:
     plan, result = _Plan(job, report), report.result
     is_foreign = job.record.is_foreign
     if report.problem:
@@ -245,7 +251,7 @@ def _plan(job: Job, report: Report, wishes: Wishes, pulled: Pulled) -> _Plan:
     prefix, own = "" if is_foreign else f"{WORKDIR}/", subfolder(job)
     if job.tasks[0].workdir == WORKDIR:
         pulled.strays |= {f"../{path}" for path in result.undeclared if not path.startswith(prefix)}
-    for path, entry in result.made.items():
+    for path, entry in sorted(result.made.items()):
         if not (path.startswith(prefix) and isinstance(entry, StoredFile | Link)):
             continue
         name = path.removeprefix(prefix)
@@ -256,10 +262,14 @@ def _plan(job: Job, report: Report, wishes: Wishes, pulled: Pulled) -> _Plan:
         if not (top and place):
             plan.is_whole = False
         elif isinstance(entry, Link):
-            name += _spare_edits(place, None, plan)
+            name += _spare_edits(place, None, plan) or _spare_own(
+                own_files, name, place, None, plan
+            )
             plan.links.append((top / own, name, _relative(entry.target, path)))
         else:
-            plan.destinations[path] = Path(f"{place}{_spare_edits(place, entry.digest, plan)}")
+            suffix = _spare_edits(place, entry.digest, plan)
+            suffix = suffix or _spare_own(own_files, name, place, entry.digest, plan)
+            plan.destinations[path] = Path(f"{place}{suffix}")
     return plan
 
 
@@ -272,7 +282,7 @@ def _spare_edits(place: Path, digest: str | None, plan: _Plan) -> str:
     if place.is_symlink() or not place.is_file():
         return ""
     written = place.stat().st_mtime
-    if written <= record.created or _digest(place) == digest:
+    if written <= record.created or digest_of(place) == digest:
         return ""
     if written > plan.report.result.ended:
         other = _unused(f"{place}.job-{record.job_id}", digest)
@@ -285,18 +295,27 @@ def _spare_edits(place: Path, digest: str | None, plan: _Plan) -> str:
     return ""
 
 
+def _spare_own(own_files: OwnFiles, name: str, place: Path, digest: str | None, plan: _Plan) -> str:
+    """Gives what the result's name needs at its end."""
+    if not own_files.is_meant_by(name, place):
+        return ""
+    is_companion = name.endswith(COMPANIONS) and name.rpartition("-")[0] in plan.spared
+    if is_companion or not own_files.make_way(plan.job, name, place, digest):
+        plan.spared.append(name)
+        other = _unused(f"{place}.job-{plan.job.record.job_id}", digest)
+        return other.name.removeprefix(place.name)
+    if digest:
+        plan.in_project[name] = digest
+    return ""
+
+
 def _unused(name: str, digest: str | None) -> Path:
     """A path like this that is free, or has these contents from an earlier pull."""
     path, number = Path(name), 1
-    while os.path.lexists(path) and not (path.is_file() and _digest(path) == digest):
+    while os.path.lexists(path) and not (path.is_file() and digest_of(path) == digest):
         number += 1
         path = Path(f"{name}-{number}")
     return path
-
-
-def _digest(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _relative(target: str, path: str) -> str:

@@ -1,0 +1,111 @@
+"""A job that has added to a file without having it never costs the user that file."""
+
+import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+from support.cli import condorctl, enter_project, write
+
+CALLS = """
+import glob, os, shutil, sqlite3, subprocess
+from pathlib import Path
+from condorctl_core import CondorExecutor
+
+def adds():
+    study = sqlite3.connect("study.db")
+    study.executescript("pragma journal_mode=wal; create table if not exists t(x);"
+        "insert into t values (2)")
+    adds.keeps_it_open = study
+    with open("log.csv", "a") as log:
+        log.write("new\\n")
+    subprocess.run("echo new >>tool.txt", shell=True, check=True)
+    for name in "asked.txt", "globbed.txt":
+        is_there = os.path.exists(name) if name == "asked.txt" else bool(glob.glob("globbed.*"))
+        Path(name).write_text((Path(name).read_text() if is_there else "") + "new\\n")
+    Path("fresh.txt").write_text("new")
+    return study.execute("select count(*) from t").fetchone()[0]
+
+def dies():
+    os.system("echo new >>log.csv")
+    os._exit(1)
+
+def overwrites():
+    import torch
+    Path("plain.txt").write_text("new")
+    shutil.copy("plain.txt", "copied.txt")
+    os.system("echo -n new | tee part left-out.txt; mkdir parts; echo -n new >parts/moved.txt")
+    os.replace("part", "renamed.txt")
+    os.rename("parts", "folder")
+    torch.save("new", "model.pt")
+
+def shares():
+    with open("shared.txt", "a") as log:
+        log.write(os.urandom(8).hex() + "\\n")
+
+ADDED = ["study.db", "log.csv", "tool.txt", "asked.txt", "globbed.txt"]
+before = {name: Path(name).read_bytes() for name in ADDED}
+with CondorExecutor(pack=50, job_name="a", leave_out="left-out.txt", inputs="shared.txt") as executor:
+    added, died, overwritten, *shared = map(executor.submit, (adds, dies, overwrites, shares, shares))
+assert all(name in str(added.exception()) for name in [*ADDED, "`inputs`"]), added.exception()
+assert "log.csv" in died.exception().__notes__[0]
+assert before == {name: Path(name).read_bytes() for name in ADDED}
+assert glob.glob("study.db-*") == [] and Path("fresh.txt").read_text() == "new"
+overwritten.result()
+[error] = filter(None, (one.exception() for one in shared))
+assert "shared.txt" in str(error) and "a file of its own" in str(error)
+
+with CondorExecutor(inputs=ADDED) as executor:
+    assert executor.submit(adds).result() == 2
+"""
+# Like the real one, it opens its file where Python does not see it.
+TORCH = """
+import os
+def _open_zipfile_writer(name):
+    return os.popen(f"cat >{name}", "w")
+def save(value, name):
+    with _open_zipfile_writer(name) as file:
+        file.write(value)
+"""
+
+
+def test_a_call_replaces_only_what_it_was_given_or_has_plainly_overwritten(project):
+    added = "log.csv", "tool.txt", "asked.txt", "globbed.txt"
+    overwritten = [f"{name}.txt" for name in ("plain", "copied", "renamed", "left-out")]
+    overwritten += ["folder/moved.txt", "model.pt"]
+    files = dict.fromkeys((*added, *overwritten, "shared.txt"), "old\n")
+    torch = {"__init__": "from .serialization import save\nfrom . import nn", "nn": ""}
+    files |= {f"torch/{name}.py": text for name, text in {**torch, "serialization": TORCH}.items()}
+    project.write(files=files | {"main.py": CALLS})
+    with closing(sqlite3.connect(project / "study.db")) as study:
+        study.executescript("create table t(x); insert into t values (1)")
+    variables = os.environ | {"CONDORCTL_CONFIG": str(project.config_file)}
+    subprocess.run([sys.executable, "main.py"], cwd=project.folder, env=variables, check=True)
+    assert {(project / name).read_text() for name in added} == {"old\nnew\n"}
+    for name in overwritten:
+        [kept] = project.folder.glob(f"replaced-files/*/*/{name}")
+        assert (kept.read_text(), (project / name).read_text()) == ("old\n", "new")
+    assert len((project / "shared.txt").read_text().split()) == 2
+    with closing(sqlite3.connect(project / "study.db")) as study:
+        assert study.execute("select x from t").fetchall() == [(1,), (2,)]
+
+
+def test_results_that_are_pulled_into_the_project_spare_what_the_job_was_not_given(
+    pool, tmp_path, monkeypatch
+):
+    enter_project(pool, tmp_path / "project", monkeypatch)
+    script = "echo $1 | tee -a log.csv study.db study.db-wal >plot"
+    write(Path(), {"job.sh": script, "log.csv": "old\n", "study.db": "old\n"})
+    done = condorctl("run", "job.sh", "--local-out", ".", "--", "1", check=False)
+    assert done.returncode and "log.csv, study.db" in done.stderr and "--input" in done.stderr
+    assert Path("log.csv").read_text() == Path("study.db").read_text() == "old\n"
+    assert [path.read_text() for path in Path().glob("log.csv.job-*")] == ["1\n"]
+    assert not Path("study.db-wal").exists()
+
+    inputs = "--input", "log.csv", "--input", "study.db"
+    condorctl("run", "job.sh", *inputs, "--local-out", ".", "--", "2")
+    condorctl("pull", "--local-out", ".")
+    assert (Path("log.csv").read_text(), Path("plot").read_text()) == ("old\n2\n", "2\n")
+    assert [path.read_text() for path in Path().glob("replaced-files/*/plot")] == ["1\n"]

@@ -1,8 +1,10 @@
 """Find a pool's config file, read it, and explain what is wrong with it."""
 
 import difflib
+import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,17 @@ _MAX_VALUES = 20_000
 _MAX_DEPTH = 8
 _MERGED_WITH_PROFILE = ("extra_submit_attributes", "submit_commands", "environment")
 _OTHER_NAMES = {"user": "username", "hostname": "host", "identityfile": "key_file"}
+# Profiles leave the login blank, and the lines below the others may all be remarks.
+_MAY_BE_BLANK = ("host", "username", *_MERGED_WITH_PROFILE)
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Blank:
+    """The value of a key that has none."""
+
+    line: int
 
 
 def load_config(
@@ -39,8 +52,10 @@ def load_config(
     passed_over: list[str] = []
     for file in _candidates(folders or [Path.cwd()], passed_over):
         settings = _read(file)
-        if host is None or settings.setdefault("host", host) == host:
+        if host is None:
             return make_config(settings, file)
+        if _filled(settings).get("host", host) == host:
+            return make_config(settings | {"host": host}, file)
     if host:
         return make_config({"host": host})
     raise NoConfigError(
@@ -53,7 +68,8 @@ def load_config(
 def make_config(settings: Mapping[str, Any], file: Path | None = None) -> Config:
     """Validate settings on top of the profile that they name. Errors blame `file`."""
     origin = str(file) if file else "The pool's settings"
-    settings = _with_profile(dict(settings), origin)
+    _check_blanks(settings, origin)
+    settings = _with_profile(_filled(settings), origin)
     if "@" in str(settings.get("host")) and isinstance(settings["host"], str):
         user, settings["host"] = settings["host"].rsplit("@", 1)
         settings.setdefault("username", user)
@@ -93,7 +109,7 @@ def _is_pool_config(file: Path, passed_over: list[str]) -> bool:
     if not file.is_file():
         return False
     try:
-        settings = _read(file)
+        settings = _filled(_read(file))
     except ConfigError as error:
         passed_over.append(f"Passed over {error} ")
         return False
@@ -107,6 +123,29 @@ def _is_pool_config(file: Path, passed_over: list[str]) -> bool:
     return not foreign
 
 
+def _filled(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if not isinstance(value, _Blank)}
+
+
+def _check_blanks(settings: Mapping[str, Any], origin: str) -> None:
+    """A key of the config has a default to fall back on. One below it has none."""
+    for key, value in settings.items():
+        for name, blank in _blanks(key, value):
+            problem = printable(f"{origin}, line {blank.line}: `{name}` has no value")
+            if name != key:
+                raise ConfigError(f'{problem}. Fill it in, delete it, or write "" for empty text.')
+            if key not in _MAY_BE_BLANK:
+                _log.warning("%s, so it is ignored. Fill it in, or delete it.", problem)
+
+
+def _blanks(name: str, value: object) -> Iterator[tuple[str, _Blank]]:
+    if isinstance(value, _Blank):
+        yield name, value
+    elif isinstance(value, dict | list):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _blanks(f"{name}.{key}", child)
+
+
 def _with_profile(settings: dict[str, Any], origin: str) -> dict[str, Any]:
     if "profile" not in settings:
         return settings
@@ -116,7 +155,7 @@ def _with_profile(settings: dict[str, Any], origin: str) -> dict[str, Any]:
         raise ConfigError(
             f"{origin}: `profile`: there is no profile {name!r}. Use one of {', '.join(profiles)}."
         )
-    base = _read(profiles[name])
+    base = _filled(_read(profiles[name]))
     for key in _MERGED_WITH_PROFILE:
         if isinstance(settings.get(key), dict):
             settings[key] = base.get(key, {}) | settings[key]
@@ -193,6 +232,8 @@ class _Document:
             return {key: self._value(child, typed, depth + 1) for key, child in pairs}
         if isinstance(node, yaml.SequenceNode):
             return [self._value(child, typed, depth + 1) for child in node.value]
+        if isinstance(node, yaml.ScalarNode) and not (node.value or node.style):
+            return _Blank(node.start_mark.line + 1)
         kind = node.tag.rpartition(":")[2]
         if typed and kind in ("bool", "int", "float", "null"):
             return yaml.safe_load(node.value)
@@ -212,6 +253,8 @@ def _explain(problem: ErrorDetails) -> str:
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "dict_type":
         message = "write indented `name: value` lines below it"
+    elif problem["type"] == "missing":
+        message = "this key is missing. Add it"
     elif problem["type"] != "value_error":
         message = f"{str(problem['input'])[:60]!r} does not fit. {message}"
     return f"`{key}`: {message}." if key else f"{message}."

@@ -50,7 +50,8 @@ def submit_existing(
             file = posixpath.join(found.home, relative)
         with submitting.new_run(access_point, "existing", traffic) as context:
             job = existing.new_job(context, Path(file).stem)
-            folder = posixpath.dirname(file)
             if upload:
-                file, folder = uploading.upload(context, job, Path(file), options)
-            announce(existing.submit_file(context, job, file, folder, options))
+                own = uploading.upload(context, job, Path(file), options)
+            else:
+                own = existing.SubmitFile(file, posixpath.dirname(file))
+            announce(existing.submit_file(context, job, own, options))

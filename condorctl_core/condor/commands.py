@@ -43,6 +43,8 @@ def user_commands(attributes: Mapping[str, object], commands: Mapping[str, str])
     typed = {_name(f"+{name}"): literal(value) for name, value in attributes.items()}
     own = merge(typed, {_name(name): _one_line(name, value) for name, value in commands.items()})
     for name, value in own.items():
+        if name.startswith("+") and not value:
+            raise TaskError(f"The attribute `{name[1:]}` has no value. Give it one, or remove it.")
         if name.lower() in ("universe", "+jobuniverse") and value.lower() in _ON_THE_ACCESS_POINT:
             raise TaskError(
                 f"`{name} = {value}` would run the job on the access point, where HTCondor brings "

@@ -4,7 +4,7 @@ import posixpath
 import re
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -26,6 +26,15 @@ _FILE_ATTRIBUTES = (
     *("TransferOutputRemaps", "PreserveRelativePaths", "ShouldTransferFiles"),
 )
 _MOST_JOBS = 100_000
+
+
+@dataclass(frozen=True)
+class SubmitFile:
+    """Its absolute path on the access point, and the folder and variables for condor_submit."""
+
+    path: str
+    folder: str
+    variables: Mapping[str, str | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -92,21 +101,28 @@ def workdir_of(context: Context) -> str:
     return context.access_point.call(in_workdir("pwd")).decode(errors="surrogateescape")[:-1]
 
 
-def submit_file(
-    context: Context, job: Job, file: str, folder: str, options: Sequence[str]
-) -> list[Job]:
-    """`file`, and the `folder` to submit it from, are absolute paths on the access point."""
-    run = context.run
+def with_variables(variables: Mapping[str, str | None], request: str) -> str:
+    """Those that are None are unset."""
+    steps = [
+        words("unset", name) if value is None else words("export", f"{name}={value}")
+        for name, value in variables.items()
+    ]
+    return f"({' && '.join([*steps, request])})"
+
+
+def submit_file(context: Context, job: Job, own: SubmitFile, options: Sequence[str]) -> list[Job]:
+    run, file, folder = context.run, own.path, own.folder
     log = event_log(run.id)
     # A second event log of our own works whatever the file says about its log, or if it has none.
     additions = f"dagman_log={workdir_of(context)}/{log}", f"MY.{RUN_ATTRIBUTE}={literal(run.id)}"
     job.record.batch = paths.batch_folder(run.id, new_id())
     run.submit_folder, place = folder, (folder, f"./{posixpath.relpath(file, folder)}")
     context.journal.save([run, job.record])
+    arguments = *place, job.record.batch, run.schedd, "", *options, *additions
     script = in_workdir(
         words("mkdir", "-p", paths.run_folder(run.id)),
         words("touch", log),
-        words("submit_file_once", *place, job.record.batch, run.schedd, "", *options, *additions),
+        with_variables(own.variables, words("submit_file_once", *arguments)),
     )
     receipt = Receipt.parse(context.access_point.call(script))
     jobs = record_receipt(context, job, receipt)

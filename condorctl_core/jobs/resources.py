@@ -191,6 +191,8 @@ def _notification(address: str) -> dict[str, str]:
 
 def _settings(settings: Sequence[str] | Mapping[str, object]) -> list[dict[str, str]]:
     if isinstance(settings, Mapping):
+        if blank := [key for key, value in settings.items() if value is None]:
+            raise ValueError(f"{blank[0]!r} has no value. Give it one, or remove it")
         return [{key: str(value)} for key, value in settings.items()]
     layers = []
     for setting in _texts(settings):

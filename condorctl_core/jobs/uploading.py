@@ -11,10 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from condorctl_core.access_point import in_workdir, words
+from condorctl_core.condor import variables
 from condorctl_core.errors import RemoteError, SubmitError, TaskError
 from condorctl_core.files.snapshot import StoredFile, take_snapshot
 from condorctl_core.files.store import in_chunks
-from condorctl_core.jobs.existing import JobFiles
+from condorctl_core.jobs.existing import JobFiles, SubmitFile, with_variables
 from condorctl_core.model.job import Job
 from condorctl_core.model.paths import in_job, job_folder, uploaded_files
 from condorctl_core.run.context import Context
@@ -30,6 +31,7 @@ _ITEMS = re.compile(
     re.MULTILINE | re.IGNORECASE,
 )
 _MACRO = re.compile(r"\$\w*\(([^()]*)\)")
+_VARIABLE = re.compile(r"\$ENV\((?!PWD\b)(\w+)(?::[^()]*)?\)")
 _AD_LINE = re.compile(r'^(\w+)=(?:"(.*)"|(true|false|\d+))$', re.MULTILINE)
 _INITIAL_FOLDER = re.compile(
     r"^[ \t]*(?:initialdir|initial_dir|iwd)[ \t]*=[ \t]*(.*?)[ \t\r]*$", re.MULTILINE | re.I
@@ -39,11 +41,11 @@ _FOLDER_ATTRIBUTE = "CondorsshFolder"
 _log = logging.getLogger(__name__)
 
 
-def upload(context: Context, job: Job, file: Path, options: Sequence[str]) -> tuple[str, str]:
-    """Give the paths on the access point of the file, and of the folder to submit it from.
+def upload(context: Context, job: Job, file: Path, options: Sequence[str]) -> SubmitFile:
+    """As by condor_submit, it is submitted from the current folder.
 
-    As for condor_submit, that is the current folder. If the file's paths lead nowhere from there,
-    it is the file's own. The laptop's folders are mirrored, for `..` to work.
+    If its paths lead nowhere from there, that is its own folder.
+    The laptop's folders are mirrored, for `..` to work.
     """
     file = Path(os.path.abspath(file))
     mirror = _Mirror(context, job, file.anchor)
@@ -58,7 +60,7 @@ def upload(context: Context, job: Job, file: Path, options: Sequence[str]) -> tu
         if len(folders) > 1:
             _log.warning("Paths in %s start at %s.", printable(file.name), printable(str(folder)))
         mirror.send(inputs, made)
-        return mirror.remote(file), mirror.remote(folder)
+        return SubmitFile(mirror.remote(file), mirror.remote(folder), mirror.variables)
     lines = (f"From {printable(str(folder))}: {problem}" for problem, folder in problems.items())
     raise SubmitError("\n".join(lines if len(problems) > 1 else problems))
 
@@ -71,7 +73,10 @@ def _survey(
     Only condor_submit can expand the file's macros. So first goes what it needs for reading the
     file, and its dry run then names the rest.
     """
-    mirror.send({file, *_needed_for_reading(file, folder, {file})}, [folder])
+    with_includes = {file}
+    needed = {file, *_needed_for_reading(file, folder, with_includes)}
+    mirror.take_variables("\n".join([*map(_text, with_includes), *options]), file)
+    mirror.send(needed, [folder])
     mirror.send((), _initial_folders(mirror, file, folder, options))
     jobs = mirror.dry_run(file, folder, options)
     if not jobs:
@@ -115,13 +120,16 @@ class _Mirror:
         workdir = context.access_point.call(in_workdir("pwd -P"))
         self._top = f"{os.fsdecode(workdir)[:-1]}/{uploaded_files(context.run.id)}/"
         self._sent: set[Path] = set()
+        self.variables: dict[str, str | None] = {}
+
+    def take_variables(self, text: str, file: Path) -> None:
+        self.variables = variables.for_submit_file(text, printable(file.name), self._context.config)
 
     def dry_run(self, file: Path, folder: Path, options: Sequence[str]) -> list[JobFiles]:
         ads, place = in_job(self._job.id, "ads"), (self.remote(folder), self.remote(file))
+        request = with_variables(self.variables, words("dry_run_file", ads, *place, *options))
         try:
-            output = self._context.access_point.call(
-                in_workdir(words("dry_run_file", ads, *place, *options))
-            )
+            output = self._context.access_point.call(in_workdir(request))
         except RemoteError as error:
             said = error.stderr.replace(self._top, self._anchor)
             raise SubmitError(
@@ -180,6 +188,7 @@ def _matches(value: str, text: str, folder: Path) -> list[Path]:
     """What a relative name could stand for. A macro that varies matches anything."""
     macros = {name.lower(): definition for name, definition in _ASSIGNMENT.findall(text)}
     for _ in range(4):
+        value = _VARIABLE.sub(lambda use: os.environ.get(use[1], use[0]), value)
         value = _MACRO.sub(lambda use: macros.get(use[1].lower(), use[0]), value)[:4096]
     names = [] if value.startswith("/") else glob.glob(_MACRO.sub("*", value), root_dir=folder)
     return [Path(os.path.abspath(folder / name)) for name in names]

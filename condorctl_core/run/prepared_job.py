@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from condorctl_core.access_point import words
 from condorctl_core.condor.submit import Submission, is_machine_name, job_commands
+from condorctl_core.condor.variables import refuse_in_commands
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.files.manifest import Manifest, checked_url, write_manifest
@@ -110,7 +111,7 @@ def prepare_job(
     _route_files(job, snapshots, config)
     _route_image(job, first.image, config)
     # Refuse bad submit commands before anything is uploaded.
-    job_commands(job.submission, config)
+    refuse_in_commands(job_commands(job.submission, config), config)
     return job
 
 

@@ -108,3 +108,23 @@ def test_a_link_that_leaves_the_results_is_skipped(pool):
     pool.shell("cd links/d; ln -s f near; ln -s ../../.ssh/authorized_keys far")
     done = condorctl("pull", cluster, "--local-out", "out")
     assert tree("out") == ["d/f", "d/near", "o"] and "Skipped d/far" in done.stderr
+
+
+def test_upload_has_the_laptops_values_of_the_variables_that_the_file_names():
+    text = f"""include : $ENV(TAG).inc
+        executable = go.sh
+        arguments = $ENV(TAG) $ENV(UNSET:default)
+        transfer_input_files = $ENV(TAG).txt
+        getenv = SEED
+        output = o
+        {COMMON}queue
+        """
+    script = '#!/bin/sh\necho "$* $(cat v2.txt) $SEED ${UNASKED:-none}"\n'
+    files = {"job.sub": text, "go.sh": script, "v2.txt": "data"}
+    write(Path(), files | {"v2.inc": 'MY.Note = "$ENV(NOTE)"\n'})
+    variables = {"TAG": "v2", "SEED": "it's $(42)", "UNASKED": "secret"}
+    unset = condorctl("submit-existing", "--upload", "job.sub", env=variables, check=False)
+    assert unset.returncode == 3 and "$ENV(NOTE), which is not set" in unset.stderr
+    done = condorctl("submit-existing", "--upload", "job.sub", env=variables | {"NOTE": "a"})
+    condorctl("status", done.stdout.strip())
+    assert condorctl("logs", done.stdout.strip()).stdout == "v2 default data it's $(42) none\n"

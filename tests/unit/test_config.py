@@ -111,6 +111,11 @@ def test_text_stays_as_typed_and_attributes_are_typed(load):
         ("submit_commands: {executable: x}", "`executable` cannot be changed"),
         ("gpu_tiers: [A100, '*']", "`gpu_tiers.1`.*GPU model"),
         ("key_file: ~no-such-user/key", "`key_file`.*home"),
+        ("extra_submit_attributes:\n  ProjectName:\n", "line 3: .*ProjectName` has no value"),
+        ("submit_commands: {accounting_group: }", "accounting_group` has no value"),
+        ("submit_commands: {+Project: ''}", "`Project` has no value"),
+        ("environment:\n  A: # later\n  B: ''", "line 3: `environment.A` has no value"),
+        ("staging: {folder: /a}", "`staging.url`: this key is missing"),
         ("\tport: 22", "line 2"),
         ("port:\xa022\nusername: ada", "no-break spaces"),
         ("environment: &a {A: *a}", "nested too deeply"),
@@ -120,6 +125,12 @@ def test_text_stays_as_typed_and_attributes_are_typed(load):
 def test_an_error_names_the_file_the_key_and_the_fix(line, message, load):
     with pytest.raises(ConfigError, match=rf"pool\.yaml.*{message}"):
         load(f"host: ap\n{line}")
+
+
+def test_a_blank_key_keeps_its_default_and_is_pointed_out(load, caplog):
+    config = load("host: ap\nusername:\nenvironment:\ndefault_memory:\nProjectName:\n")
+    assert config.default_memory == 2048 and len(caplog.records) == 2
+    assert "line 4: `default_memory`" in caplog.text and "line 5: `projectname`" in caplog.text
 
 
 def test_only_the_local_transport_needs_no_host(load):

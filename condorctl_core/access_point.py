@@ -207,8 +207,8 @@ class AccessPoint:
         if status == _CLOSED_FOLDER:
             return ClosedFolderError(
                 f"The work folder {place} cannot be used: {stderr.splitlines()[-1]}. Jobs and "
-                f"results stay as they are. {self._how_to_renew()} Otherwise correct the folder's "
-                "permissions, or set `remote_workdir` to a folder of yours."
+                f"results stay as they are. {self._how_to_renew()} Is the folder not yours? Set "
+                "`remote_workdir` to one that is, or correct its permissions."
             )
         if full := _DISK_FULL.search(stderr):
             key = "remote_workdir"

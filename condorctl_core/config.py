@@ -130,8 +130,10 @@ class Config(_Section):
     gpu_pin: Seconds = 120
     keep_claim: Seconds = 5
     extra_submit_attributes: dict[AttributeName, Any] = {}
+    gpu_submit_attributes: dict[AttributeName, Any] = {}
     submit_commands: dict[str, str] = {}
     runtime_attribute: RuntimeAttribute | None = None
+    max_runtime: Seconds | None = None
     transfer_limit: Megabytes | None = None
     staging: Staging | None = None
 

@@ -21,7 +21,8 @@ from condorctl_core.text import printable
 MAX_CONFIG_BYTES = 256 * 1024
 _MAX_VALUES = 20_000
 _MAX_DEPTH = 8
-_MERGED_WITH_PROFILE = ("extra_submit_attributes", "submit_commands", "environment")
+_ATTRIBUTES = ("extra_submit_attributes", "gpu_submit_attributes")
+_MERGED_WITH_PROFILE = (*_ATTRIBUTES, "submit_commands", "environment")
 _OTHER_NAMES = {"user": "username", "hostname": "host", "identityfile": "key_file"}
 # Profiles leave the login blank, and the lines below the others may all be remarks.
 _MAY_BE_BLANK = ("host", "username", *_MERGED_WITH_PROFILE)
@@ -76,6 +77,7 @@ def make_config(settings: Mapping[str, Any], file: Path | None = None) -> Config
     try:
         config = Config.model_validate(settings, context={"folder": file.parent} if file else {})
         commands.site_commands(config)
+        commands.user_commands(config.gpu_submit_attributes, {})
     except ValidationError as error:
         problems = (f"{origin}: {_explain(problem)}" for problem in error.errors()[:10])
         raise ConfigError(printable("\n".join(problems))) from None
@@ -207,7 +209,7 @@ class _Document:
         if not isinstance(root, yaml.MappingNode):
             raise ValueError("expected lines such as `host: ap.example.org`")
         pairs = self._pairs(root, top_level=True).items()
-        values = {key: self._value(node, key == "extra_submit_attributes") for key, node in pairs}
+        values = {key: self._value(node, key in _ATTRIBUTES) for key, node in pairs}
         return {key: value for key, value in values.items() if value not in (None, "")}
 
     def _pairs(self, mapping: yaml.MappingNode, top_level: bool = False) -> dict[str, yaml.Node]:

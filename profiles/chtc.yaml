@@ -11,15 +11,16 @@ username:
 # The site documents ControlMaster for reusing a Duo login. On Windows, use paramiko.
 transport: openssh
 
-# Other jobs are held after 72 hours.
 runtime_attribute:
   name: GPUJobLength
   classes: {short: 12h, medium: 24h, long: 7d}
   gpu_jobs_only: true
+# For jobs without a GPU.
+max_runtime: 72h
 
-# For the shared GPU Lab:
-# extra_submit_attributes:
-#   WantGPULab: true
+# Without it, a job gets none of the shared GPU Lab's cards.
+gpu_submit_attributes:
+  WantGPULab: true
 
 # Larger files belong in /staging, and reach a job by an osdf:/// or file:/// URL.
 transfer_limit: 1GB

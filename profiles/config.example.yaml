@@ -47,8 +47,14 @@ username:
 # extra_submit_attributes: {ProjectName: my-project}
 # submit_commands: {accounting_group: my.group}
 
+# Attributes for jobs with a GPU.
+# gpu_submit_attributes: {WantGPULab: true}
+
 # The site's attribute for a job's runtime: seconds, or the first class that is long enough.
 # runtime_attribute: {name: JobLength, classes: {short: 2h, long: 2d}}
+
+# The longest runtime of a job to which no such class applies.
+# max_runtime: 72h
 
 # The data per job above which the site wants its staging area used.
 # transfer_limit: 1GB

@@ -11,9 +11,11 @@ username:
 # extra_submit_attributes:
 #   ProjectName: <your project>
 
+# The site expects Medium jobs to take under 10 hours, and holds Long ones after 40. It asks you to
+# talk to its staff about jobs of over 20 hours.
 runtime_attribute:
   name: JobDurationCategory
-  classes: {Medium: 20h, Long: 40h}
+  classes: {Medium: 10h, Long: 40h}
 
 # Larger inputs, and all container images, belong in OSDF. Its caches may serve old contents, so
 # give a changed file a new name.

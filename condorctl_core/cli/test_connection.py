@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from condorctl_core.cli.options import ConfigOption, JsonOption, connect
 from condorctl_core.cli.output import print_fields, print_json
-from condorctl_core.errors import RemoteError
+from condorctl_core.errors import ClosedFolderError, RemoteError
 from condorctl_core.text import printable
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def report_connection(access_point: "AccessPoint", as_json: bool = False) -> Non
     problem = None
     try:
         workdir, free_bytes = _probe_workdir(access_point)
-    except RemoteError as error:
+    except (ClosedFolderError, RemoteError) as error:
         workdir, free_bytes, problem = access_point.config.remote_workdir, None, error
     if as_json:
         print_json(

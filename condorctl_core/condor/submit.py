@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from condorctl_core.condor import commands, policy
+from condorctl_core.condor import commands, policy, site_rules
 from condorctl_core.condor.classad import all_of, literal
 from condorctl_core.condor.gpus import require_gpus
 from condorctl_core.config import Config
@@ -57,12 +57,16 @@ def plain_name(name: str) -> str:
 def job_commands(job: Submission, config: Config) -> dict[str, str]:
     """The commands that may differ from job to job."""
     request, saves = job.request, paths.CHECKPOINTS in job.returns
+    # Each checkpoint starts the site's clock anew.
+    if job.checkpoint_exit_code is None:
+        site_rules.check_runtime(request, config)
     own = commands.merge(
         {"universe": "vanilla", "batch_name": plain_name(job.name)},
         _lifecycle(job, config),
+        site_rules.gpu_commands(request, config),
         commands.site_commands(config),
         _resources(request),
-        _time_limit(request, config),
+        site_rules.time_commands(request, config),
         _requirements(job, config),
         _container(job.image) if job.image else {},
         commands.user_commands(request.attributes, request.submit_commands),
@@ -171,20 +175,6 @@ def _auto_retry(own: dict[str, str], request: Request, config: Config) -> dict[s
     is_over = f"ExitBySignal =!= true || NumJobCompletions > {config.node_retries}"
     retries = policy.retries(own, firsts, request, config)
     return retries | {"on_exit_remove": own.get("on_exit_remove", is_over)}
-
-
-def _time_limit(request: Request, config: Config) -> dict[str, str]:
-    seconds, attribute = request.runtime_seconds, config.runtime_attribute
-    if not seconds:
-        return {}
-    limit = {"allowed_execute_duration": str(seconds)}
-    if attribute is None or (attribute.gpu_jobs_only and not request.gpus.count):
-        return limit
-    if not attribute.classes:
-        return limit | {f"+{attribute.name}": str(seconds)}
-    classes = sorted(attribute.classes, key=attribute.classes.__getitem__)
-    enough = next((name for name in classes if attribute.classes[name] >= seconds), classes[-1])
-    return limit | {f"+{attribute.name}": literal(enough)}
 
 
 def _container(image: str) -> dict[str, str]:

@@ -18,7 +18,8 @@ ORDER_FILE = "order.json"
 
 # The keys of a config that shape submit text.
 _POLICY_KEYS = {
-    *("extra_submit_attributes", "submit_commands", "runtime_attribute"),
+    *("extra_submit_attributes", "gpu_submit_attributes", "submit_commands"),
+    *("runtime_attribute", "max_runtime"),
     *("gpu_tiers", "gpu_pin", "host_domain", "required_arch"),
     *("max_memory", "max_disk", "node_retries"),
 }

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from condorctl_core.access_point import words
+from condorctl_core.condor.site_rules import longest_runtime
 from condorctl_core.condor.submit import Submission, is_machine_name, job_commands
 from condorctl_core.condor.variables import refuse_in_commands
 from condorctl_core.config import Config
@@ -131,11 +132,15 @@ def is_last_attempt(granted: Request, asked: Request, config: Config) -> bool:
 def _runtime(asked: Request, count: int, config: Config) -> int | None:
     """In a pack, the runner holds each task to its own."""
     own = asked.runtime_seconds
-    if not (own and asked.pack_seconds):
-        return own and count * own
+    if not own:
+        return own
+    # Tasks that the site allows one by one are not refused together.
+    most = min(count * own, max(own, longest_runtime(asked, config) or count * own))
+    if not asked.pack_seconds:
+        return most
     # Packing unasked must not put a job into a site's class for longer ones, where it would wait.
     classes = config.runtime_attribute.classes.values() if config.runtime_attribute else ()
-    return min(count * own, own + asked.pack_seconds, *(end for end in classes if end >= own))
+    return min(most, own + asked.pack_seconds, *(end for end in classes if end >= own))
 
 
 def _disk(asked: Sequence[Request], least: int, usual: int) -> int:

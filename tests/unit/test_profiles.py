@@ -5,9 +5,12 @@ import re
 import pytest
 
 from condorctl_core.condor.commands import site_commands
+from condorctl_core.condor.submit import Submission, job_commands
 from condorctl_core.config import Config
 from condorctl_core.config_file import load_config, make_config, profile_files
-from condorctl_core.errors import ConfigError
+from condorctl_core.errors import ConfigError, TaskError
+from condorctl_core.task import GpuRequest, Request
+from condorctl_core.units import seconds
 
 SITES = ["cern", "chtc", "desy", "igwn", "nmrbox", "ospool"]
 EXAMPLE = profile_files()["nmrbox"].with_name("config.example.yaml")
@@ -50,13 +53,59 @@ def test_a_copy_without_a_host_is_pointed_out(tmp_path):
 def test_site_policies():
     assert named("nmrbox").machine_name("argon") == "argon.nmrbox.org"
     assert named("nmrbox").required_arch == "X86_64"
-    assert named("ospool").runtime_attribute.classes == {"Medium": 72000, "Long": 144000}
     assert named("ospool").transfer_limit == 1024
     assert named("chtc").runtime_attribute.gpu_jobs_only
     assert named("cern").runtime_attribute.classes["espresso"] == 1200
     assert not named("cern").stream_last_attempt
     assert named("desy").runtime_attribute.classes == {}
     assert named("desy").transport == "openssh"
+
+
+def commands(config, runtime=None, gpus=0, checkpoint_exit_code=None, **wishes):
+    request = Request(runtime_seconds=runtime and seconds(runtime), gpus=GpuRequest(gpus), **wishes)
+    job = Submission("id", "job", request, (), checkpoint_exit_code=checkpoint_exit_code)
+    return job_commands(job, config)
+
+
+@pytest.mark.parametrize(
+    ("site", "gpus", "runtime", "expected"),
+    [
+        ("ospool", 0, "9h", {"+JobDurationCategory": '"Medium"'}),
+        ("ospool", 0, "18h", {"+JobDurationCategory": '"Long"'}),
+        ("ospool", 1, "40h", {"+JobDurationCategory": '"Long"'}),
+        ("chtc", 0, "72h", {}),
+        ("chtc", 1, None, {"+WantGPULab": "true"}),
+        ("chtc", 1, "4d", {"+WantGPULab": "true", "+GPUJobLength": '"long"'}),
+        ("cern", 0, "4d", {"+JobFlavour": '"nextweek"'}),
+        ("desy", 0, "4h", {"+RequestRuntime": "14400"}),
+    ],
+)
+def test_what_a_site_is_told(site, gpus, runtime, expected):
+    own = commands(named(site), runtime, gpus)
+    assert {name: own[name] for name in own if name[0] == "+" and "Spool" not in name} == expected
+
+
+@pytest.mark.parametrize(
+    ("site", "gpus", "runtime", "hours"),
+    [
+        ("ospool", 0, "4d", 40),
+        ("chtc", 0, "4d", 72),
+        ("chtc", 1, "8d", 168),
+        ("cern", 0, "8d", 168),
+    ],
+)
+def test_a_runtime_that_the_site_would_cut_short_is_refused(site, gpus, runtime, hours):
+    with pytest.raises(TaskError, match=f"stops such a job after {hours} h"):
+        commands(named(site), runtime, gpus)
+    assert commands(named(site), runtime, gpus, checkpoint_exit_code=85)
+
+
+def test_the_user_has_the_last_word_on_the_sites_attributes():
+    opted_out = named("chtc", extra_submit_attributes={"WantGPULab": False})
+    assert commands(opted_out, gpus=1)["+WantGPULab"] == "false"
+    assert commands(named("chtc"), submit_commands={"request_gpus": "2"})["+WantGPULab"] == "true"
+    own = commands(named("ospool"), "4d", attributes={"JobDurationCategory": "Special"})
+    assert own["+JobDurationCategory"] == '"Special"'
 
 
 def test_own_keys_win_and_attributes_merge():

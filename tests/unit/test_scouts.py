@@ -111,7 +111,8 @@ def test_a_pack_has_room_for_the_outputs_of_all_its_tasks(count, each, disk_mb):
 
 
 @pytest.mark.parametrize(
-    ("own", "pack_seconds", "seconds"), [(7200, 15, 7200), (600, 15, 615), (7200, None, 21600)]
+    ("own", "pack_seconds", "seconds"),
+    [(7200, 15, 7200), (600, 15, 615), (7200, None, 21600), (86400, None, 172800)],
 )
 def test_packing_unasked_keeps_a_job_in_its_class_of_length(own, pack_seconds, seconds):
     classes = {"name": "Length", "classes": {"short": "2h", "long": "2d"}}

@@ -183,7 +183,6 @@ def test_full_disks_end_in_one_message_and_lose_nothing(project):
     assert len(project.ads()) == 1
 
 
-@pytest.mark.slow
 def test_an_interrupted_download_goes_with_its_job(project):
     rule = 'rule a:\n output: "a"\n shell: "echo {} >a"'
     project.write(rule.format("old"))
@@ -233,7 +232,6 @@ def test_a_newer_remote_format_is_refused(project):
     assert os.listdir(project.workdir) == ["format"]
 
 
-@pytest.mark.slow
 def test_two_laptops_and_a_clean_share_one_folder(project, tmp_path):
     project.write(
         f"""

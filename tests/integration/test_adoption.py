@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from support import crashing
+from support.dags import await_dagman, detach
 from support.pool import wait_for
 from support.workflow import GATED
 
@@ -87,7 +88,6 @@ def test_a_closed_terminal_and_keep_running_leave_the_job(project, how, flags):
     assert len(project.ads()) == 1
 
 
-@pytest.mark.slow
 def test_another_goal_neither_removes_nor_withholds_a_killed_runs_job(project):
     project.write(
         f"""
@@ -160,9 +160,9 @@ def test_the_same_command_recovers_under_another_host_name(project, backend):
         ),
         ("after", "condorctl_core.condor.schedd:Schedd.submit"),
         pytest.param("after", "condorctl_core.files.store:Store.download", marks=pytest.mark.slow),
-        pytest.param("after", "condorctl_core.files.delivery:_replace", marks=pytest.mark.slow),
+        ("after", "condorctl_core.files.delivery:_replace"),
         ("after", "condorctl_core.files.delivery:Delivery.finish"),
-        pytest.param("before", "condorctl_core.run.run:Run.release", marks=pytest.mark.slow),
+        ("before", "condorctl_core.run.run:Run.release"),
     ],
 )
 def test_a_kill_at_each_step(project, when, step):
@@ -225,7 +225,6 @@ def test_a_job_is_replaced_if_a_file_that_it_never_declared_has_changed(project)
     assert (project / "scripted").read_text() == "1\n"
 
 
-@pytest.mark.slow
 def test_so_is_one_of_a_dag(project):
     """With the other persistence backend, and a param that only the node can know."""
     project.write(
@@ -234,9 +233,8 @@ def test_so_is_one_of_a_dag(project):
     )
     targets = "same.sam", "changed.sam", "grown.sam"
     db = "--persistence-backend", "db"
-    with project.pool.configured("DAGMAN_USER_LOG_SCAN_INTERVAL = 1\nDAGMAN_HOLD_CLAIM_TIME = 2\n"):
-        project.run(*targets, "--condorssh-detach", *db)
-        wait_for(lambda: not project.queue(), "the end of the DAG", seconds=200)
+    detach(project, *targets, *db)
+    await_dagman(project)
     assert project.run(*targets, "--until", "index", *db, verbose=True).count(" adopts job ") == 3
     project.write(files={"ref/changed.1.bt2": "new\n", "ref/grown.1.bt2.txt": "edited\n"})
     assert re.findall(r"(.*) adopts job", project.run(*targets, *db, verbose=True)) == [

@@ -46,7 +46,6 @@ def age(*paths):
         os.utime(path, (time.time() - 40 * 86400,) * 2)
 
 
-@pytest.mark.slow
 def test_clean_keeps_what_is_needed_and_what_is_not_ours(workdir, tmp_path):
     names = ("pulled", "unpulled", "waiting", "theirs")
     write(Path(), {name: name for name in names})
@@ -85,7 +84,6 @@ def test_clean_keeps_what_is_needed_and_what_is_not_ours(workdir, tmp_path):
     assert condorctl("clean").stdout == "There is nothing to delete.\n"
 
 
-@pytest.mark.slow
 def test_commands_on_the_jobs_of_a_workflow(pool, workdir):
     write(Path(), {"in": "needed"})
     never = Request(submit_commands={"requirements": "HasUnicorn =?= true"})
@@ -122,7 +120,6 @@ def test_commands_on_the_jobs_of_a_workflow(pool, workdir):
     assert tree(workdir) == ["format"]
 
 
-@pytest.mark.slow
 def test_equal_ids_on_two_schedds(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with Pool(POOL_NODES="cpu1|4|16000|X86_64|0|||") as pool:

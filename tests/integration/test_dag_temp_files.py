@@ -71,7 +71,6 @@ def test_they_are_made_again_for_a_rule_that_was_edited(project):
     assert list(project.workdir.glob("jobs/*")) == []
 
 
-@pytest.mark.slow
 def test_a_user_that_now_computes_a_value_from_one_gets_it(project):
     project.write(CHAIN % "sort")
     run_detached(project)
@@ -83,7 +82,6 @@ def test_a_user_that_now_computes_a_value_from_one_gets_it(project):
     assert (project / "last").read_text() == "4\nabc\nabc\nindex\n", output
 
 
-@pytest.mark.slow
 def test_one_stays_for_a_user_that_has_failed(project):
     project.write(TWO_USERS % ("echo abc", "false"))
     run_detached(project, "--keep-going")
@@ -95,7 +93,6 @@ def test_one_stays_for_a_user_that_has_failed(project):
     assert len(project.ads()) == 5
 
 
-@pytest.mark.slow
 def test_results_of_two_different_versions_are_never_mixed(project):
     project.write(TWO_USERS % ("date +%N", "wc shared"))
     run_detached(project)
@@ -118,31 +115,47 @@ def test_a_collection_that_stops_halfway_costs_no_job(project):
     assert project.files() == expected
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "user",
-    [
-        "localrule: True",
-        "params: lambda wildcards, input: os.path.exists(input[0])",
-        "resources: mem_mb=lambda wildcards, input: 300 + int(input.size_mb)",
-        'shell: "ln -s a b"',
-    ],
-)
-def test_one_that_must_be_seen_here_is_kept(project, user):
+def test_collecting_one_target_costs_the_others_no_job(project):
+    project.write(TWO_USERS % ("date +%N", "cat shared"))
+    run_detached(project)
+    project.run("good")
+    project.run()
+    assert (project / "good").read_text() == 2 * (project / "bad").read_text()
+    assert len(project.ads()) == 4
+    assert list(project.workdir.glob("jobs/*")) == []
+
+
+def test_those_that_must_be_seen_here_are_kept(project):
     project.write(
-        f"""
-        rule b:
-            input: "a"
-            output: "b"
-            {user}
-            {"" if "shell" in user else 'shell: "cat a >b; echo {params} >>b"'}
-        rule a:
-            output: temp("a")
-            shell: "echo abc >a"
+        """
+        rule make:
+            output: temp("{name}.tmp")
+            shell: "echo {output} >{output}"
+        rule local:
+            localrule: True
+            input: "local.tmp"
+            output: "local"
+            shell: "cat {input} >{output}"
+        rule param:
+            input: "param.tmp"
+            output: "param"
+            params: lambda wildcards, input: os.path.exists(input[0])
+            shell: "echo {params} | cat {input} - >{output}"
+        rule sized:
+            input: "sized.tmp"
+            output: "sized"
+            resources: mem_mb=lambda wildcards, input: 300 + int(input.size_mb)
+            shell: "cat {input} >{output}"
+        rule link:
+            input: "link.tmp"
+            output: "link"
+            shell: "ln -s {input} {output}"
         """
     )
-    expected = project.files_of_a_local_run()
-    run_detached(project)
-    project.run()
+    targets = "local", "param", "sized", "link"
+    expected = project.files_of_a_local_run(*targets)
+    run_detached(project, *targets)
+    project.run(*targets)
     assert project.files() == expected
-    assert [ad["ExitCode"] for ad in nodes(project, "a")] == [0] and not project.ads("a")[1:]
+    assert [ad["ExitCode"] for ad in nodes(project, "make")] == [0] * 4
+    assert all("DAGNodeName" in ad for ad in project.ads("make"))

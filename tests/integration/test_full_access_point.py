@@ -11,8 +11,6 @@ from support.workflow import GATED
 
 MB = 2**20
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def small(project, tmp_path):

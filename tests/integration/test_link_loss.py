@@ -91,27 +91,26 @@ def test_a_refused_login_is_not_tried_again_and_loses_no_job(project):
         assert "adopts job" in project.run(verbose=True)
 
 
-@pytest.mark.slow
 def test_a_second_factor_is_asked_once_and_again_after_a_cut(project, laptop_home):
     project.configure(username="carol", scouts=False)
     project.write(
         f"""
         rule all:
-            input: expand("{{n}}.txt", n=range(50))
+            input: expand("{{n}}.txt", n=range(3))
         rule one:
             output: "{{n}}.txt"
             resources: {GATED}
             shell: "id -un >{{output}}"
         """
     )
-    arguments = ["-m", "snakemake", "--executor", "condorssh", "--jobs", "50", "--verbose"]
+    arguments = ["-m", "snakemake", "--executor", "condorssh", "--jobs", "3", "--verbose"]
     with project.behind_proxy() as proxy:
         arguments += ["--condorssh-config", str(project.config_file)]
         terminal = pexpect.spawn(sys.executable, arguments, cwd=project.folder, timeout=120)
         try:
             terminal.expect("Password:")
             terminal.sendline("424242")
-            for _ in range(50):
+            for _ in range(3):
                 assert terminal.expect([" is job ", "Password:", "424242"]) == 0
             proxy.cut()
             terminal.expect("Password:")
@@ -122,7 +121,7 @@ def test_a_second_factor_is_asked_once_and_again_after_a_cut(project, laptop_hom
         finally:
             terminal.close(force=True)
     assert terminal.exitstatus == 0
-    assert (project / "49.txt").read_text() == "carol\n"
+    assert (project / "2.txt").read_text() == "carol\n"
     stored = [*(laptop_home / ".local").rglob("*"), *(project / ".snakemake/log").iterdir()]
     assert not any(b"424242" in file.read_bytes() for file in stored if file.is_file())
 

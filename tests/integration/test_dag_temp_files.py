@@ -115,12 +115,14 @@ def test_a_collection_that_stops_halfway_costs_no_job(project):
     assert project.files() == expected
 
 
-def test_collecting_one_target_costs_the_others_no_job(project):
-    project.write(TWO_USERS % ("date +%N", "cat shared"))
+@pytest.mark.parametrize("user", ["cat shared shared", "cat shared"], ids=["deleted", "stored"])
+def test_collecting_one_target_costs_the_others_no_job(project, user):
+    """A copy keeps the file in the store. It is then downloaded, and Snakemake deletes it."""
+    project.write(TWO_USERS % ("date +%N", user))
     run_detached(project)
     project.run("good")
     project.run()
-    assert (project / "good").read_text() == 2 * (project / "bad").read_text()
+    assert (project / "good").read_text().startswith((project / "bad").read_text())
     assert len(project.ads()) == 4
     assert list(project.workdir.glob("jobs/*")) == []
 

@@ -70,14 +70,26 @@ def release(
         record.failure = "ran to its end, but its result was refused. The workflow's log says why."
     if not (cause or record.failure) and (changed := keeping.drop_all(state, record)):
         yield Save(changed)
-    # An earlier run may have collected the parent, and left it open for the same reason.
-    parents = (state.jobs[name] for name in job.record.parents if name in state.jobs)
-    may_be_missed = task.spent or any(parent.tasks[0].is_open for parent in parents)
-    if may_be_missed and not (cause or record.failure):
+    if _may_be_missed(state, task, job) and not (cause or record.failure):
         state.spent_jobs[job.id], job.is_kept = (job, [record]), True
     else:
         record.replaced_because = cause
         yield from close(state, [(job, [record])])
+
+
+def _may_be_missed(state: RunState, task: TaskState, job: JobState) -> bool:
+    # An earlier run may have collected the parent, and left it open for the same reason.
+    parents = (state.jobs[name] for name in job.record.parents if name in state.jobs)
+    if task.spent or any(parent.tasks[0].is_open for parent in parents):
+        return True
+    # The caller deletes a temporary file once the users that its own targets need have ended.
+    has_temporary_files = any(output.is_temporary for output in task.task.outputs)
+    return has_temporary_files and bool(_children_of_other_runs(state, job.id))
+
+
+def _children_of_other_runs(state: RunState, name: str) -> list[JobState]:
+    children = state.children.get(name, ())
+    return [child for child in children if child.tasks[0].is_open and not state.owns(child)]
 
 
 def pass_on_spent_jobs(state: RunState) -> Actions:
@@ -86,8 +98,7 @@ def pass_on_spent_jobs(state: RunState) -> Actions:
     goals = {
         child.dagman: child.record.goal
         for name in state.spent_jobs
-        for child in state.children.get(name, ())
-        if child.tasks[0].is_open and not state.owns(child)
+        for child in _children_of_other_runs(state, name)
     }
     jobs = [job for job, _ in state.spent_jobs.values() if job.dagman in goals]
     for job in jobs:

@@ -21,6 +21,8 @@ in_workdir() {
   if [ "$1" = 0 ] && [ -r "$WORKDIR/format" ] && [ -x "$WORKDIR/jobs" ]; then return 0; fi
   [ "$1" != 90 ] || return 90
   denial=$(export LC_ALL=C; { cat "$WORKDIR/format" && ls -d "$WORKDIR/jobs/." && cat >>"$WORKDIR/format"; } 2>&1 >/dev/null </dev/null)
+  # Rust's coreutils add the error's number.
+  denial=${denial%' (os error '*}
   case $denial in
     *'Permission denied' | *'Key has '* | *'key not available') echo "${denial##*: }" >&2; return 91 ;;
   esac

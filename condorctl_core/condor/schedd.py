@@ -22,7 +22,8 @@ _UNAVAILABLE = re.compile(
 _NO_REASON = re.compile(
     r"ERROR:\s*\Z|into the queue\.\s*\Z|Failed to queue job\.\s*\Z|for job \S+ \((32|104|110)\)"
 )
-_KILLED = "137"
+# The status of `timeout`, from GNU and from Rust's coreutils.
+_KILLED = ("137", "124")
 _NOTHING_MATCHED = re.compile(r"Couldn't find/|not found|no jobs|Couldn't \w+ all jobs")
 # A busy access point holds millions of old jobs.
 _HISTORY_SCAN_LIMIT = 200_000
@@ -53,7 +54,7 @@ class Receipt:
             for cluster, first, last in _TERSE.findall(output)
             for proc in range(int(first), int(last) + 1)
         ]
-        was_cut_off = status in ("", _KILLED) or bool(
+        was_cut_off = status in ("", *_KILLED) or bool(
             _UNAVAILABLE.search(output) or _NO_REASON.search(output)
         )
         return cls(job_ids, _TERSE.sub("", output).strip(), was_cut_off, status == "0")

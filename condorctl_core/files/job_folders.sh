@@ -1,5 +1,4 @@
 # shellcheck shell=sh
-# shellcheck disable=SC2016 # split runs each filter in a shell of its own
 # Requests on job folders; see access_point.sh. All run in the work folder, after store.sh.
 
 # Makes a path on the access point available to a job under a generated name, or says it is absent.
@@ -9,7 +8,12 @@ job_link() {
   [ -r "$source" ] || { echo "absent $job $name"; return; }
   # A link that leads nowhere is left out. Any other fault would hide data from the job.
   LC_ALL=C cp -RLs -- "$source" "jobs/$job/$name" 2>&1 | while IFS= read -r complaint; do
-    case $complaint in 'cp: cannot stat '*': No such file or directory') ;; *) echo "absent $job $name" ;; esac
+    # As GNU's cp and Rust's word it.
+    case $complaint in
+      'cp: cannot stat '*': No such file or directory') ;;
+      'cp: IO error for operation on '*': No such file or directory'*) ;;
+      *) echo "absent $job $name" ;;
+    esac
   done
 }
 
@@ -23,7 +27,7 @@ job_cut_streams() {
   keep=$1
   shift
   for job; do printf '%s\n' "jobs/$job"/std??? "jobs/$job"/out/[0-9]*.std???; done |
-    SHELL=/bin/sh split -l 2000 --filter='stat -c "%s %n" -- $(cat) 2>/dev/null || true' |
+    in_batches overlooking_gone_files stat -c '%s %n' -- |
     while read -r size file; do
       [ "$size" -le "$keep" ] || { tail -c "$keep" "$file" >"${file%/*}/cut" && mv -f "${file%/*}/cut" "$file"; } ||
         rm -f "${file%/*}/cut"
@@ -79,7 +83,7 @@ job_send_outputs() {
 
 # Without these files, DAGMan gives a node up.
 job_withdraw() {
-  for job; do echo "jobs/$job/counts" "jobs/$job/job.sub"; done | SHELL=/bin/sh split -l 1000 --filter='rm -f -- $(cat)'
+  for job; do echo "jobs/$job/counts" "jobs/$job/job.sub"; done | in_batches rm -f --
 }
 
 # The folder of DAGMan's own job lists its packs. Those that have not run go with it.

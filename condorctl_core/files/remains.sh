@@ -89,10 +89,8 @@ describe_remains() {
 }
 
 # Prints "<size> <path>" for each of a job's files in the store.
-# shellcheck disable=SC2016 # split runs the filter in a shell of its own
 print_inputs() {
-  for digest in $(print_needed "$1"); do ! store_find "$digest" || echo "$stored"; done |
-    SHELL=/bin/sh split -l 2000 --filter='stat -Lc "%s %n" $(cat)'
+  for digest in $(print_needed "$1"); do ! store_find "$digest" || echo "$stored"; done | in_batches stat -Lc '%s %n'
 }
 
 # send_job_folder JOB RUN_FOLDER: prints a tar of all else that its node would get.

@@ -1,7 +1,21 @@
 # shellcheck shell=sh
-# shellcheck disable=SC2016 # split runs each filter in a shell of its own
 # Requests on the store; see access_point.sh. All run in the work folder.
 # Callers pass at most some thousand names at a time, to stay below the limit on arguments.
+
+# in_batches COMMAND...: like xargs, which coreutils lack, for the generated names on stdin.
+# shellcheck disable=SC2013,SC2086 # they hold no spaces
+in_batches() (
+  set -f
+  count=0
+  batches=$(for name in $(cat); do
+    if [ $(((count += 1) % 2000)) = 0 ]; then echo "$name"; else printf '%s ' "$name"; fi
+  done)
+  IFS='
+'
+  for batch in $batches; do unset IFS && "$@" $batch || exit; done
+)
+
+overlooking_gone_files() { "$@" 2>/dev/null || true; }
 
 ### Shelves
 #
@@ -79,14 +93,15 @@ store_missing() {
   done | sort)
 }
 
+prepare_for_store() { chmod 600 "$@" && touch "$@" && echo "$@"; }
+
 # Moves the given files into the store if they are named by their digest.
 store_admit() {
   sound=$(
     for file; do [ -f "$file" ] && ! [ -L "$file" ] && printf '%s\n' "$file"; done |
-      SHELL=/bin/sh split -l 2000 --filter='sha256sum -- $(cat)' |
+      in_batches sha256sum -- |
       while read -r digest file; do [ "$digest" != "${file##*/}" ] || echo "$digest $file"; done |
-      sort -u -k 1,1 | cut -d ' ' -f 2 |
-      SHELL=/bin/sh split -l 2000 --filter='set -- $(cat); chmod 600 "$@" && touch "$@" && echo "$@"'
+      sort -u -k 1,1 | cut -d ' ' -f 2 | in_batches prepare_for_store
   ) || return
   # shellcheck disable=SC2086 # generated names
   for_each_shelf move_to_shelf $sound
@@ -183,14 +198,14 @@ store_drop() {
   for digest in $(only_unneeded "$@"); do
     find_shelf "$digest"
     echo "store/$digest" ${trash:+"$trash/$digest"} ${stuck:+"store/$shelf/$digest"}
-  done | SHELL=/bin/sh split -l 1000 --filter='rm -f -- $(cat)' || return
+  done | in_batches rm -f -- || return
   [ -z "$trash" ] || rmdir "$trash" 2>/dev/null || { for_each_shelf move_to_shelf "$trash"/* && rmdir "$trash"; }
 }
 
 # Deletes those of the given files that no longer match their name.
 store_purge_damaged() {
   for digest; do ! store_find "$digest" || echo "$stored"; done |
-    SHELL=/bin/sh split -l 2000 --filter='sha256sum -- $(cat) 2>/dev/null || true' |
+    in_batches overlooking_gone_files sha256sum -- |
     while read -r digest file; do
       [ "$digest" = "${file##*/}" ] || rm -f -- "$file" "store/${file##*/}"
     done

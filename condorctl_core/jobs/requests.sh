@@ -62,7 +62,7 @@ job_copy() {
     case ${file##*/} in
       out | stdout | stderr | unpacked.* | watch-* | checkpoints | rescued | visit) ;;
       needed) cp -- "$file" "jobs/$2/needs" || return ;;
-      *) cp -RP -- "$file" "jobs/$2/" || return ;;
+      *) cp -RPT -- "$file" "jobs/$2/${file##*/}" || return ;;
     esac
   done
   [ -f "jobs/$2/bundle.tar" ] || ! [ -f "jobs/$2/bundle.list" ] || job_bundle "$2"
@@ -148,6 +148,15 @@ print_needs() {
   for job; do ! [ -f "jobs/$job/needs" ] || cat "jobs/$job/needs"; done
 }
 
+# Prints "<KB><tab><last change>", or nothing if the path has gone.
+measure_leftover() {
+  if has_gnu_du; then
+    du -skD --time --time-style=+%s -- "$1" | head -n 1 | cut -f 1,2
+  elif size=$(du -skD -- "$1") && changed=$(newest_time -H "$1"); then
+    printf '%s\t%s' "${size%%[!0-9]*}" "${changed%.*}"
+  fi
+}
+
 # list_leftovers [STAGING]: what requests have left unfinished, unless their session is seen to live.
 # Prints the time, then "<ended|unknown> <KB><tab><last change><tab><path>", each with a NUL.
 list_leftovers() {
@@ -161,7 +170,7 @@ list_leftovers() {
     fi
     # Others may share the staging folder.
     case $path in incoming/*) ;; *) [ -O "$path" ] || continue ;; esac
-    facts=$(du -skD --time --time-style=+%s -- "$path" 2>/dev/null | head -n 1 | cut -f 1,2)
+    facts=$(measure_leftover "$path" 2>/dev/null)
     printf '%s %s\t%s\0' "$session" "${facts:-$(printf '0\t0')}" "$path"
   done
 }

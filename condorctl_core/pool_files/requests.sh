@@ -53,9 +53,22 @@ pool_list() {
 
 # Prints "<size><tab><newest time><tab><path>" and NUL for each folder, with all below it.
 pool_measure() {
-  du -slbL0 --time --time-style=+%s.%N -- "$@" 2>/dev/null
+  if has_gnu_du; then
+    du -slbL0 --time --time-style=+%s.%N -- "$@"
+  else
+    for folder; do
+      size=$(du -slbL -- "$folder")
+      [ -z "$size" ] || printf '%s\t%s\t%s\0' "${size%%[!0-9]*}" "$(newest_time -L "$folder")" "$folder"
+    done
+  fi 2>/dev/null
   return 0
 }
+
+# Some releases of Rust's du give a folder's own time, and so would hide a change to one of its files.
+has_gnu_du() { case $(du --version) in *GNU*) ;; *) return 1 ;; esac; }
+
+# newest_time -H|-L PATH. A system with Rust's coreutils has find.
+newest_time() { find "$1" "$2" -printf '%T@\n' | LC_ALL=C sort -n | tail -n 1; }
 
 # pool_walk LIMIT FOLDER: prints "<size><tab><path>" and NUL for all below the folder.
 pool_walk() {
@@ -90,17 +103,22 @@ place_begin() {
   ln -sfT -- "$aside" "$signpost" 2>/dev/null || true
 }
 
+# set_time SECONDS.FRACTION PATH. An older Rust touch takes a fraction only in a date.
+set_time() {
+  touch -h -d "@$1" "$2" 2>/dev/null || touch -h -d "$(date -u -d "@${1%.*}" '+%F %T').${1#*.} +0000" "$2"
+}
+
 # Each takes the rest of a path below the destination last.
 place_file() {
   store_find "$1"
-  cp --reflink=auto -- "$stored" "$aside/new$4" && touch -d "@$3" "$aside/new$4" && chmod "$2" "$aside/new$4"
+  cp --reflink=auto -- "$stored" "$aside/new$4" && set_time "$3" "$aside/new$4" && chmod "$2" "$aside/new$4"
 }
 place_folder() { mkdir -m "$1" -- "$aside/new$2"; }
 place_link() { ln -s -- "$1" "$aside/new$2"; }
 
 # Only a file can be renamed over another.
 place_end() {
-  touch -h -d "@$placed_at" "$aside/new" || return
+  set_time "$placed_at" "$aside/new" || return
   if [ -e "$destination" ] && { [ -d "$destination" ] || [ -d "$aside/new" ]; }; then
     mv -T -- "$destination" "$aside/old" || return
   fi

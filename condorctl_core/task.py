@@ -316,6 +316,10 @@ class Task:
     If it `is_retry` of a task that has failed in this run, it goes on from that one's checkpoint
     even if its commands name another request. Tasks of one name and `version` take about as long.
     `parameters` are shown in place of the label, and are kept in the journal.
+
+    If a task that `halts_pack` fails, its pack starts no other. `written_in_place` are outputs with
+    absolute paths that the nodes share, and end in a slash if they are folders. The node deletes
+    their old versions before the first command.
     """
 
     name: str
@@ -338,6 +342,8 @@ class Task:
     version: str = ""
     parameters: Mapping[str, str] = field(default_factory=dict)
     matches_folder: Path | None = None
+    halts_pack: bool = False
+    written_in_place: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         _take_as_path(self, "matches_folder")

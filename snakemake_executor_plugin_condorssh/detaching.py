@@ -16,10 +16,10 @@ from condorctl_core.text import counted, printable, some_of
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.expendable import is_used_only_by
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
+from snakemake_executor_plugin_condorssh.old_outputs import OldOutputs
 from snakemake_executor_plugin_condorssh.render.task import Renderer, Rendering, members_of
 from snakemake_executor_plugin_condorssh.reporter import Reporter
 from snakemake_executor_plugin_condorssh.selection import Selection
-from snakemake_executor_plugin_condorssh.spare_copies import OldOutputs
 
 _BEHIND_OTHERS = "needs a job that waits"
 _GUESSES_MATTER = (
@@ -62,28 +62,31 @@ class Plan:
 
 
 def detach(
-    workflow: Workflow, run: Run, renderer: Renderer, reporter: Reporter, selection: Selection
+    workflow: Workflow,
+    run: Run,
+    renderer: Renderer,
+    old_outputs: OldOutputs,
+    reporter: Reporter,
+    selection: Selection,
 ) -> None:
-    """No old output of the remaining jobs may pass for a new one, unless none is handed over."""
-    graph, old_outputs = internals.dag.remaining_graph(workflow), OldOutputs()
-    may_have_started = False
-    try:
-        plan = _make_plan(workflow, renderer, selection, graph, old_outputs)
-        _announce(plan, reporter)
-        may_have_started = bool(plan.steps)
-        if plan.steps:
+    """Old outputs stay until their jobs are collected."""
+    graph = internals.dag.remaining_graph(workflow)
+    plan = _make_plan(workflow, renderer, selection, graph, old_outputs)
+    _announce(plan, reporter)
+    if plan.steps:
+        new = [job for job in graph if not old_outputs.is_pending(job)]
+        old_outputs.note_submission(list(plan.steps))
+        old_outputs.note_pending(list(plan.waiting))
+        old_outputs.note_start(
+            filter(renderer.needs_clearing_first, plan.steps), spares_shared=False
+        )
+        try:
             _hand_over(workflow, run, plan)
-        else:
-            old_outputs.put_back()
-            logger.warning("No job can be handed over. Run the command without --condorssh-detach.")
-    except BaseException as error:
-        may_have_started &= not isinstance(error, TaskError | SubmitError)
-        old_outputs.put_back()
-        raise
-    finally:
-        for job in graph if may_have_started else ():
-            internals.files.mark_incomplete(job)
-    old_outputs.delete()
+        except (TaskError, SubmitError):
+            old_outputs.give_up(new)
+            raise
+    else:
+        logger.warning("No job can be handed over. Run the command without --condorssh-detach.")
     if waiting := plan.waiting_text():
         logger.warning(waiting)
 
@@ -127,15 +130,26 @@ def _make_plan(
     for job in order:
         if reason := _obstacle(workflow, renderer, job, parents[job], plan):
             plan.waiting[job] = reason
-    # Before anything is evaluated, or params and resources would be computed from old files.
     candidates = [job for job in order if job not in plan.waiting]
-    members = [one for job in candidates for one in members_of(job)]
-    renderer.interrupted_outputs.set_aside(members)
-    old_outputs.move_away(members)
-    renderer.clear_outputs(members)
+    old_outputs.check(candidates)
+    makers = {parent for job in candidates for parent in parents[job]}
+    with old_outputs.out_of_sight(candidates, list(makers)):
+        renderer.refresh()
+        selection.plan_dag(candidates, may_decide=renderer.project.config.scouts)
+        _add_steps(workflow, renderer, plan, candidates, parents)
+    # What a checkpoint adds may need any temp() file.
+    if not any(member.rule.is_checkpoint for job in order for member in members_of(job)):
+        _mark_expendable(workflow, plan)
+    return plan
 
-    renderer.refresh()
-    selection.plan_dag(candidates, may_decide=renderer.project.config.scouts)
+
+def _add_steps(
+    workflow: Workflow,
+    renderer: Renderer,
+    plan: Plan,
+    candidates: list[Job],
+    parents: dict[Job, set[Job]],
+) -> None:
     limits = internals.scheduler.resource_limits(workflow)
     for job in candidates:
         try:
@@ -149,10 +163,6 @@ def _make_plan(
         plan.steps[job] = Step(first, tuple(retries), after, _throttle(job, limits))
         for member in members_of(job):
             renderer.expect_outputs(member, first)
-    # What a checkpoint adds may need any temp() file.
-    if not any(member.rule.is_checkpoint for job in order for member in members_of(job)):
-        _mark_expendable(workflow, plan)
-    return plan
 
 
 def _mark_expendable(workflow: Workflow, plan: Plan) -> None:

@@ -32,6 +32,7 @@ from condorctl_core.run.run import has_abandoned_jobs
 from snakemake_executor_plugin_condorssh import internals, local_rules, software_survey
 from snakemake_executor_plugin_condorssh.detaching import detach, how_to_follow
 from snakemake_executor_plugin_condorssh.internals import Job
+from snakemake_executor_plugin_condorssh.old_outputs import OldOutputs
 from snakemake_executor_plugin_condorssh.progress import Progress
 from snakemake_executor_plugin_condorssh.render.task import (
     Renderer,
@@ -67,7 +68,12 @@ class Driver:
         self._reporting = ThreadPoolExecutor(1, thread_name_prefix="condorssh report")
         self._log_handler = _ToSnakemakeLog()
         self._connection: tuple[Run, Renderer] | None = None
+        self._old_outputs: OldOutputs
         self._tasks: dict[Job, Task] = {}
+        self._jobs: dict[Task, Job] = {}
+        # Adopted jobs that had failed, until Snakemake or a second try has taken that up.
+        self._adopted_failures: set[Job] = set()
+        self._is_winding_down = False
         self._unstarted: set[Job] = set()
         self._dag_version: object = None
         self._has_failed = False
@@ -90,7 +96,8 @@ class Driver:
 
     def schedule(self, run_scheduler: Callable[[], bool]) -> bool:
         speed_up_scheduling(self._workflow)
-        self._ask_for_a_round = internals.scheduler.in_each_round(self._workflow, self._try_again)
+        self._ask_for_a_round = internals.scheduler.in_each_round(self._workflow, self._each_round)
+        internals.scheduler.clean_up_only_after(self._workflow, self._has_started)
         with self._hooks:
             self._hooks.enter_context(internals.logs.shorter_errors())
             Progress(self._workflow, self._current_run).show(self._hooks)
@@ -119,10 +126,19 @@ class Driver:
                 logger.warning(how_to_follow(running[0]))
                 is_success = True
             else:
-                steering = Steering(self._workflow, self._can_adopt, holds_back=is_detaching)
+                steering = Steering(
+                    self._workflow, self._can_adopt, self._awaits_verdict, holds_back=is_detaching
+                )
                 if (all_went_well := steering.schedule(run_scheduler)) is not None:
                     return all_went_well
-                detach(self._workflow, run, renderer, self._reporter, self._selection)
+                detach(
+                    self._workflow,
+                    run,
+                    renderer,
+                    self._old_outputs,
+                    self._reporter,
+                    self._selection,
+                )
                 is_success = internals.scheduler.ended_well(self._workflow)
                 self._end(lambda run: run.close(completed=True))
         finally:
@@ -137,6 +153,8 @@ class Driver:
         renderer.refresh()
         members = [member for job in jobs for member in members_of(job)]
         self._unstarted.difference_update(members)
+        self._old_outputs.check(jobs)
+        self._old_outputs.note_submission(jobs)
         if doomed := set(filter(self._selection.is_doomed, jobs)):
             for job in doomed:
                 notice = f"The other jobs of rule {job.name} would fail alike, and are not queued."
@@ -144,10 +162,9 @@ class Driver:
             jobs = [job for job in jobs if job not in doomed]
             members = [member for member in members if member not in doomed]
         # What an adopted job has written in place is its result.
-        fresh = (
-            job for job in jobs if not (renderer.writes_in_place(job) and self._can_adopt(job))
-        )
-        renderer.clear_outputs([member for job in fresh for member in members_of(job)])
+        exposed = filter(renderer.needs_clearing_first, jobs)
+        fresh = [job for job in exposed if not self._can_adopt(job)]
+        self._old_outputs.note_start(fresh, spares_shared=False)
         renderer.prepare_folders(members)
 
         # The pool gets to work on the first jobs while the others are rendered.
@@ -155,8 +172,8 @@ class Driver:
         batch_size, counts = _FIRST_BATCH, Counter[str]()
         for job in sorted(jobs, key=lambda job: (-job.priority, job.name)):
             self._executor.printjob(job)
-            self._executor.report_job_submission(SubmittedJobInfo(job))
-            if not job.is_group() and internals.cache.fetch_from_cache(self._workflow, job):
+            self._executor.report_job_submission(SubmittedJobInfo(job), register_job=False)
+            if self._fetch_from_cache(job):
                 self._executor.report_job_success(SubmittedJobInfo(job))
             elif rendering := self._render(renderer, job):
                 batch[job], task = rendering, rendering.task
@@ -172,36 +189,101 @@ class Driver:
         if self._connection:
             run, renderer = self._connection
             self._selection.note_end(job, has_failed)
+            self._adopted_failures.discard(job)
             renderer.views.needs.forget_tries(identity(job))
-            renderer.updates.end(members_of(job), has_failed)
+            renderer.updates.end(members_of(job), has_failed, self._has_started(job))
+            self._old_outputs.note_end(job)
             renderer.interrupted_outputs.drop_duplicates(members_of(job))
-            if task := self._tasks.pop(job, None):
+            task = self._tasks.pop(job, None)
+            # First, since the release lets the rest of its pack go on.
+            is_final = has_failed and job.attempt > job.restart_times
+            if is_final and not self._workflow.execution_settings.keep_going:
+                self._wind_down()
+            if task:
+                del self._jobs[task]
                 run.release(task, has_failed)
 
     def finish(self) -> None:
         connection = self._connection
         self._end(lambda run: run.close(completed=internals.scheduler.ended_well(self._workflow)))
+        if connection:
+            self._forget_pending(connection[0])
         packed, refusals = sorted(self._selection.packed_unasked), self._selection.refusals()
         if connection and (words := closing_words(connection[0].id, packed, refusals)):
             logger.info(words)
 
     def abort(self, remove_jobs: bool) -> None:
-        dags = self._connection[0].running_dags if self._connection else []
-        self._end(Run.cancel if remove_jobs else Run.close)
+        run = self._current_run()
+        dags = run.running_dags if run else []
+        if run and remove_jobs:
+            try:
+                run.cancel(salvage=self._record_successes)
+            except KeyboardInterrupt:
+                logger.warning(
+                    "Stopped at once. If `condorctl-core queue` still lists jobs, "
+                    f"`condorctl-core rm {run.id}` removes them."
+                )
+            finally:
+                self._tasks.clear()
+                self._end(Run.close)
+                self._forget_pending(run)
+        else:
+            self._end(Run.close)
         for run_id in dags:
             logger.warning(f"The DAG goes on.\n{how_to_follow(run_id)}")
+
+    def _record_successes(self) -> None:
+        self._reporting.submit(lambda: None).result()
+        internals.scheduler.record_successes(self._workflow)
+
+    def _forget_pending(self, run: Run) -> None:
+        if not run.leaves_work:
+            self._old_outputs.give_up(internals.dag.all_jobs(self._workflow))
+
+    def _has_started(self, job: Job) -> bool:
+        return job.is_local or self._old_outputs.has_started(job)
+
+    def _note_start(self, tasks: list[Task]) -> None:
+        """On a thread of the run."""
+        self._old_outputs.note_start(list(filter(None, map(self._jobs.get, tasks))))
+
+    def _wind_down(self) -> None:
+        """A local run starts nothing new after a failure. A job that waits alone for a node has its
+        place among --jobs, so it goes on, unless that would cost an old output."""
+        if self._connection and not self._is_winding_down:
+            self._is_winding_down = True
+            self._connection[0].wind_down(
+                task
+                for job, task in self._tasks.items()
+                if not self._has_started(job)
+                if task.request.pack > 1 or self._old_outputs.is_at_stake(job)
+            )
+
+    def _awaits_verdict(self, adopted: list[Job]) -> bool:
+        run, _ = self._connect()
+        if not self._workflow.execution_settings.keep_going:
+            failed = (job for job in adopted if run.has_failed_job_for(*identity(job)))
+            self._adopted_failures.update(failed)
+        return bool(self._adopted_failures)
+
+    def _fetch_from_cache(self, job: Job) -> bool:
+        if not internals.cache.is_cached(self._workflow, job):
+            return False
+        self._old_outputs.note_start([job], spares_shared=False)
+        return internals.cache.fetch_from_cache(self._workflow, job)
 
     def _end(self, close: Callable[[Run], None]) -> None:
         connection, self._connection = self._connection, None
         if connection:
             close(connection[0])
-            if self._tasks and close is not Run.cancel:
+            if self._tasks:
                 logger.warning("Jobs that were queued go on. Run the same command to pick them up.")
         self._reporting.shutdown(wait=False, cancel_futures=True)
         logging.getLogger("condorctl_core").removeHandler(self._log_handler)
 
     def _submit(self, run: Run, renderer: Renderer, batch: dict[Job, Rendering]) -> None:
         self._tasks |= {job: rendering.task for job, rendering in batch.items()}
+        self._jobs |= {rendering.task: job for job, rendering in batch.items()}
         tasks = [(one.task, partial(self._rebuild, renderer, job)) for job, one in batch.items()]
         for (job, rendering), future in zip(batch.items(), run.submit_all(tasks), strict=True):
             future.add_done_callback(partial(self._note_end, job, rendering))
@@ -269,7 +351,9 @@ class Driver:
                 folder=_FOLDER.absolute(),
                 keep_results=True,
                 most_jobs=self._workflow.resource_settings.nodes,
+                on_start=self._note_start,
             )
+            self._old_outputs = OldOutputs(self._workflow, renderer)
             self._connection = run, renderer
             self._hooks.enter_context(renderer.storage.kept_off_the_laptop())
         return self._connection
@@ -319,6 +403,7 @@ class Driver:
                 views.surroundings.note_spent(file, source)
             lack = second_try.lack_of(outcome)
             if outcome.succeeded:
+                self._old_outputs.note_success(job)
                 outcome = aftermath.settle(views, members, outcome, self._reporter.say_once)
                 second_try.learn_from_success(views, members, outcome)
             if lack:
@@ -337,6 +422,12 @@ class Driver:
             else:
                 self._reporter.ended(job, rendering, outcome)
 
+    def _each_round(self) -> None:
+        # The failure may be that of a local job.
+        if internals.scheduler.is_stopping(self._workflow):
+            self._wind_down()
+        self._try_again()
+
     def _try_again(self) -> None:
         """On the scheduler's thread, where rendering is safe. Snakemake sees one long job."""
         while self._to_rebuild:
@@ -354,6 +445,8 @@ class Driver:
             if isinstance(verdict, Outcome):
                 self._reporting.submit(self._conclude, job, rendering, verdict)
             else:
+                self._adopted_failures.discard(job)
+                del self._jobs[self._tasks[job]]
                 self._connection[0].replace(self._tasks[job], "it needed something undeclared")
                 batch[job] = self._with_hints(job, verdict)
         if batch:

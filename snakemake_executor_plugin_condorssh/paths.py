@@ -8,13 +8,14 @@ import functools
 import os
 import re
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
+from condorctl_core.files.delivery import top_of
 from condorctl_core.files.snapshot import MAX_FILES, too_many_files
 from condorctl_core.task import ROOT, Folder, LaptopFile, Link, Source
 from condorctl_core.text import printable
@@ -70,8 +71,11 @@ def is_below(path: str, folder: str) -> bool:
 
 
 class Tree:
-    def __init__(self, project: Project) -> None:
+    """The real paths in each of `outdated` count as missing, with all that is below them."""
+
+    def __init__(self, project: Project, *outdated: Set[str]) -> None:
         self.project = project
+        self._outdated = [paths for paths in outdated if paths]
         self.inputs: dict[str, Source] = {}
         self.read_in_place: set[str] = set()
         self.workdir = self.place(project.cwd)
@@ -89,6 +93,9 @@ class Tree:
     def has_whole(self, place: str) -> bool:
         """Like `has`, for a path in the tree."""
         return f"/{place}" in self._added
+
+    def is_outdated(self, path: str) -> bool:
+        return any(top_of(path, paths) for paths in self._outdated)
 
     def remove(self, place: str) -> None:
         del self.inputs[place]
@@ -246,7 +253,9 @@ class Tree:
                 path = os.path.dirname(path)
                 continue
             folder, path = path, os.path.join(path, part)
-            if os.path.islink(path) and not self.project.is_in_place(path):
+            if os.path.islink(path) and not (
+                self.project.is_in_place(path) or self.is_outdated(path)
+            ):
                 target = self._add_link(path)
                 if links >= _MAX_LINKS:
                     return path
@@ -264,7 +273,7 @@ class Tree:
 
     def _add(self, path: str) -> Iterable[str]:
         """Record one real path, and give the real paths of what it holds."""
-        if path in self._added or not os.path.exists(path):
+        if path in self._added or not os.path.exists(path) or self.is_outdated(path):
             return ()
         self._added.add(path)
         if self.project.is_in_place(path):

@@ -10,6 +10,7 @@ import stat
 import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import PurePosixPath
 
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
@@ -67,14 +68,24 @@ class PoolStorage:
         with internals.storage.around_storage(contexts, self._protect):
             yield
 
-    def clear_outputs(self, members: Iterable[Job]) -> None:
-        """In one request, where Snakemake would make one for each."""
-        by_provider: dict[StorageProvider, list[StorageObject]] = {}
+    def check_replaceable(self, members: Iterable[Job]) -> None:
         for member in members:
             for file in (*member.output, *member.log):
                 if stored := self.stored(file):
                     _check_replaceable(file, stored)
-                    by_provider.setdefault(stored.provider, []).append(stored)
+
+    def writes_into_an_input(self, members: list[Job]) -> bool:
+        """Such a folder goes to the node as it is, with the job's old outputs."""
+        inputs = filter(None, (self.stored(file) for member in members for file in member.input))
+        written = [stored.pool_path for member in members for stored in self._written(member)]
+        folders = {str(folder) for path in written for folder in PurePosixPath(path).parents}
+        return bool(folders) and any(stored.pool_path in folders for stored in inputs)
+
+    def remove(self, files: Iterable[str]) -> None:
+        """Those on the pool. In one request, where Snakemake would make one for each."""
+        by_provider: dict[StorageProvider, list[StorageObject]] = {}
+        for stored in filter(None, map(self.stored, files)):
+            by_provider.setdefault(stored.provider, []).append(stored)
         for provider, own in by_provider.items():
             provider.catalog.remove(stored.pool_path for stored in own)
             for stored in own:

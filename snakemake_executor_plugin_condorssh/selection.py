@@ -1,7 +1,7 @@
 """Holds a rule's jobs back until its scouts have reported, and lets a pack count as one job.
 
-It wraps Snakemake's choice of ready jobs, so a job that is held back has not started, and its old
-outputs are untouched. Snakemake is shown one job of each pack, which holds its place in `--jobs`.
+It wraps Snakemake's choice of ready jobs, so for Snakemake a job that is held back has not started.
+Snakemake is shown one job of each pack, which holds its place in `--jobs`.
 """
 
 import math
@@ -94,11 +94,9 @@ class Selection:
         scouting = None if job.is_group() else self._scouting.get(job.name)
         if has_failed and job.attempt <= job.restart_times:
             return
-        is_stopping = has_failed and not self._workflow.execution_settings.keep_going
-        if is_stopping and self.packed_unasked:
-            self._connect().wind_down()
         if scouting is None:
             return
+        is_stopping = not self._workflow.execution_settings.keep_going
         if not has_failed:
             scouting.successes += 1
         elif len(scouting.faults) < scouts.SCOUTS:

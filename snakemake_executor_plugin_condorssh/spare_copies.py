@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
 from snakemake.logging import logger
 
 from condorctl_core.text import printable, some_of
@@ -18,12 +17,12 @@ from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.merging import delete, read_version
 from snakemake_executor_plugin_condorssh.paths import Project
+from snakemake_executor_plugin_condorssh.pending import PendingJobs
 from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage
 from snakemake_storage_plugin_condorssh import StorageObject
 
 FOLDER = Path(".snakemake/condorssh/kept")
 
-_OLD_OUTPUTS = FOLDER.with_name("old-outputs")
 _MOMENT = "%Y-%m-%d-%H%M%S-"
 _CLOCK_DOUBT_SECONDS = 1
 _NOTICE = (
@@ -42,19 +41,28 @@ def keep(path: Path, name: str) -> Path:
 class InterruptedOutputs:
     """Snakemake would stop at an incomplete output. We go on, so we must not delete it."""
 
-    def __init__(self, workflow: Workflow, project: Project, storage: PoolStorage) -> None:
+    def __init__(
+        self, workflow: Workflow, project: Project, storage: PoolStorage, pending: PendingJobs
+    ) -> None:
+        self._pending = pending
         self._workflow = workflow
         self._project = project
         self._storage = storage
         self._kept: dict[str, Path] = {}
 
     def set_aside(self, members: Iterable[Job]) -> None:
-        """Those that have changed since Snakemake last recorded them."""
-        outputs = (file for member in members for file in member.output)
-        changed = [file for file in outputs if self._is_at_risk(file) and self._has_changed(file)]
+        """Those that have changed since Snakemake last recorded them, if they are marked as
+        incomplete or their job was on the pool by then."""
+        edited, others = list[str](), list[str]()
+        for member in members:
+            since = self._pending.since(member)
+            for file in member.output:
+                if self._is_at_risk(file) and self._has_changed(file):
+                    is_edited = since is not None and self._is_newer(file, since)
+                    (edited if is_edited else others).append(file)
         moved = []
         # This comes last, since Snakemake lists all its marks for each such question.
-        for file in internals.files.marked_incomplete(self._workflow, changed):
+        for file in edited + internals.files.marked_incomplete(self._workflow, others):
             if stored := self._storage.stored(file):
                 _keep_on_pool(stored)
             else:
@@ -72,11 +80,20 @@ class InterruptedOutputs:
                     if read_version(kept) == read_version(Path(file)):
                         delete(kept.parent)
 
+    def are_as_recorded(self, member: Job) -> bool:
+        """Whether each of its outputs is missing, or unchanged since Snakemake recorded it."""
+        for stored in filter(None, map(self._storage.stored, member.output)):
+            stored.catalog.forget([stored.pool_path])
+        return not any(map(self._has_changed, filter(self._storage.exists, member.output)))
+
     def _has_changed(self, file: str) -> bool:
         _, recorded = internals.files.recorded_span(self._workflow, file)
+        return self._is_newer(file, recorded)
+
+    def _is_newer(self, file: str, moment: float) -> bool:
         if stored := self._storage.stored(file):
-            return stored.mtime() > recorded + _CLOCK_DOUBT_SECONDS
-        return _last_change(file) > recorded
+            return stored.mtime() > moment + _CLOCK_DOUBT_SECONDS
+        return _last_change(file) > moment
 
     def _is_at_risk(self, file: str) -> bool:
         """Whether it is there, would be deleted, and cannot be a node's half-written file."""
@@ -94,47 +111,6 @@ class InterruptedOutputs:
         is_folder = stat.S_ISDIR(mode) and internals.files.is_flagged(file, "directory")
         # Snakemake refuses to replace what is write-protected.
         return bool(mode & stat.S_IWUSR) and (stat.S_ISREG(mode) or is_folder)
-
-
-class OldOutputs:
-    """Keeps the files of jobs that are to be handed over, until it is sure that they will run."""
-
-    def __init__(self) -> None:
-        self._folder = _OLD_OUTPUTS / str(os.getpid())
-        self._moved: dict[str, Path] = {}
-        # What a killed call had put there was about to be deleted.
-        for folder in _OLD_OUTPUTS.glob("[0-9]*"):
-            if folder == self._folder or not psutil.pid_exists(int(folder.name)):
-                delete(folder)
-
-    def move_away(self, members: Iterable[Job]) -> None:
-        """What lies in storage, or is protected, is left to Snakemake."""
-        for member in members:
-            for file in filter(None, (*member.output, *member.log, member.benchmark)):
-                is_plain = not internals.storage.storage_object(file)
-                with suppress(OSError):
-                    if is_plain and os.lstat(file).st_mode & stat.S_IWUSR:
-                        self._moved[file] = self._move(Path(file))
-
-    def put_back(self) -> None:
-        """A folder goes back before what was taken from it."""
-        for file, place in reversed(self._moved.items()):
-            Path(file).parent.mkdir(parents=True, exist_ok=True)
-            place.replace(file)
-        self._moved = {}
-
-    def delete(self) -> None:
-        for place in (*self._moved.values(), self._folder):
-            delete(place)
-
-    def _move(self, file: Path) -> Path:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        number = len(self._moved)
-        try:
-            return file.rename(self._folder / str(number))
-        except OSError:
-            # It lies on another disk.
-            return file.rename(file.with_name(f".condorssh-old-{os.getpid()}-{number}"))
 
 
 def _keep_on_pool(stored: StorageObject) -> None:

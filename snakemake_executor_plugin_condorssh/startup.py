@@ -67,8 +67,12 @@ def _prepared(workflow: Workflow) -> Iterator[None]:
         stack.callback(_prepared_workflows.discard, id(workflow))
 
         def prepare() -> None:
+            from condorctl_core.files.hiding import put_back_all
             from snakemake_executor_plugin_condorssh.locks import signed_locks
+            from snakemake_executor_plugin_condorssh.pending import HIDING_PLACE, PendingJobs
 
+            put_back_all(HIDING_PLACE)
+            internals.dag.force(workflow, PendingJobs(workflow).forced_outputs())
             stack.enter_context(_hooked(workflow))
             internals.scheduler.lift_default_rate_limit(workflow)
             if not workflow.dryrun and internals.has(internals.Feature.SIGNED_LOCKS):

@@ -15,12 +15,18 @@ class _OnlyPoolJobsLeft(BaseException):
 class Steering:
     """Jobs whose work is done or under way start at once, since they add nothing to the queue.
 
-    With `holds_back`, no other job goes to the pool.
+    With `holds_back`, no other job goes to the pool. Nor does any start while `awaits_verdict`,
+    which is given the newly adopted jobs: a failure that has stopped a DAG must stop this run too.
     """
 
     def __init__(
-        self, workflow: Workflow, can_adopt: Callable[[Job], bool], holds_back: bool
+        self,
+        workflow: Workflow,
+        can_adopt: Callable[[Job], bool],
+        awaits_verdict: Callable[[list[Job]], bool],
+        holds_back: bool,
     ) -> None:
+        self._awaits_verdict = awaits_verdict
         self._workflow = workflow
         self._can_adopt = can_adopt
         self._holds_back = holds_back
@@ -49,6 +55,8 @@ class Steering:
         adopted = set(filter(self._can_adopt, new))
         self._adopted |= adopted
         others = [job for job in ready if job not in adopted]
+        if self._awaits_verdict(list(adopted)):
+            return list(adopted)
         if self._holds_back:
             workflow = self._workflow
             others = [

@@ -174,6 +174,8 @@ class _Writer:
             _array("_patterns", task.patterns),
             _array("_watched_logs", (log.path for log in watched_logs(task))),
         ]
+        if task.halts_pack:
+            lines.append("_halts_pack=1")
         if task.checkpoint:
             lines.append(f"_checkpoint_code={task.checkpoint.exit_code or ''}")
             lines.append(_array("_checkpoint_paths", task.checkpoint.paths))
@@ -215,7 +217,7 @@ class _Writer:
                 *lines,
                 _function("task_inputs", steps),
                 _function("task_software", installs),
-                _function("task_stages", _stages(task.stages)),
+                _function("task_stages", [*_clearing(task), *_stages(task.stages)]),
                 "",
             ]
         )
@@ -405,6 +407,16 @@ def _export(name: str, value: str | PathAddition) -> str:
     if isinstance(value, str):
         return f"export {name}={_quoted(value)}"
     return f"extend_path {name} {_quoted(':'.join(value.before))} {_quoted(':'.join(value.after))}"
+
+
+def _clearing(task: Task) -> Iterator[str]:
+    """What cannot be deleted is the command's to stumble over."""
+    paths = [path.rstrip("/") for path in task.written_in_place]
+    for path, as_given in zip(paths, task.written_in_place, strict=True):
+        yield f"rm {'-f' if path == as_given else '-rf'} {shlex.quote(path)} 2>/dev/null || true"
+    # A log may lie in a folder that is an output.
+    for folder in sorted(set(map(posixpath.dirname, paths))):
+        yield f"mkdir -p {shlex.quote(folder)} 2>/dev/null || true"
 
 
 def _stages(stages: Sequence[Sequence[Command]]) -> Iterable[str]:

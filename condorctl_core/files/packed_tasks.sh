@@ -16,13 +16,16 @@ sweep() {
 
 is_pack_late() { ((_pack_seconds && SECONDS - ${_pack_began:-$SECONDS} > _pack_seconds)); }
 
+# After a task. One that has read a stand-in gets a second try, so has not failed yet.
+halt_pack_if_failed() { [[ ! ${_halts_pack-} || $_is_misled ]] || has_succeeded || _is_halted=1; }
+
 # Tasks that share a job get streams of their own. Quick ones are ended together, to save forks.
 run_packed_task() {
   _is_packed=1
-  local _last=$1
+  local _last=$1 _halts_pack=''
   # If this job has run before, the tasks after that one may have other jobs by now.
   [[ ! -e last-task ]] || read -r _last <last-task
-  if is_pack_late || (($1 > _last)); then
+  if [[ ${_is_halted-} ]] || is_pack_late || (($1 > _last)); then
     _result=out/$1.result record unstarted
     return
   fi

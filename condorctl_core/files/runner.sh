@@ -655,6 +655,7 @@ finish_task() {
   [[ ! $_checkpoint_code${_checkpoint_paths[*]} ]] || end_with_checkpoint
   ((_status != 0)) || _logs+=("${_outputs[@]}")
   hand_back "${_logs[@]}" || record_fault 'could not pack the outputs'
+  halt_pack_if_failed
 }
 
 run_task() {

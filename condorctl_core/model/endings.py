@@ -98,7 +98,7 @@ def judge(ending: Ending, attempt: Attempt, config: Config) -> Retry | End:
         cause = "DAGMan did not start it"
         return Retry(replace(attempt, cause=cause), f"runs now, since {cause}.")
     if result.is_unstarted:
-        return handed_back(attempt)
+        return handed_back(attempt, "its pack did not get to it")
     if result.damaged:
         return retry_elsewhere(ending, attempt, config, "lost an input in transfer", shun=False)
     if result.fault:
@@ -113,8 +113,7 @@ def judge(ending: Ending, attempt: Attempt, config: Config) -> Retry | End:
     return _cut_short(ending, attempt, config)
 
 
-def handed_back(attempt: Attempt) -> Retry:
-    cause = "its pack was past its time"
+def handed_back(attempt: Attempt, cause: str) -> Retry:
     later = replace(attempt, handed_back=attempt.handed_back + 1, cause=cause)
     return Retry(later, f"gets another job: {cause}.", is_routine=True)
 

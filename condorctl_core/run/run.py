@@ -4,7 +4,7 @@ import copy
 import itertools
 import logging
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from dataclasses import replace
@@ -36,6 +36,7 @@ from condorctl_core.run.machine.messages import (
     LookBackWanted,
     NewTask,
     Released,
+    Salvaged,
     Stopped,
     Submitted,
     TakenBack,
@@ -79,6 +80,9 @@ class Run:
     Jobs' stdout and stderr are saved below `folder`. With `keep_results`, each result stays on the
     access point until `release`, so that a crash before the caller has recorded it loses nothing.
     No more than `most_jobs` are in the queue at a time.
+
+    Some thread calls `on_start` with the tasks that a node has begun, perhaps more than once, and
+    always before a file of theirs is delivered. A pack's are known only when it has ended.
     """
 
     def __init__(
@@ -90,6 +94,7 @@ class Run:
         folder: Path | str | None = None,
         keep_results: bool = False,
         most_jobs: int | None = None,
+        on_start: Callable[[list[Task]], None] = lambda _: None,
     ) -> None:
         folder = Path(folder) if folder else None
         access_point = lending.borrow(config)
@@ -100,6 +105,7 @@ class Run:
             raise
         access_point.be_patient()
         self._keep_results = keep_results
+        self._on_start = on_start
         self._sign_of_life = SignOfLife(self.id)
         context.journal.save([context.run])
         state = RunState(context.run, config, most_jobs=most_jobs)
@@ -121,7 +127,12 @@ class Run:
         self._preparer = Preparer(config, context.digests, self._builder, on_pool, images)
         self._loop = Loop(state, context.journal, self._do)
         self._crew = ThreadedCrew(
-            context, self._preparer, self._loop.post, state.fetching_rest, state.closing_rest
+            context,
+            self._preparer,
+            self._loop.post,
+            state.fetching_rest,
+            state.closing_rest,
+            self._note_start,
         )
         self._overseer = Overseer(context, self._loop)
         self._loop.start()
@@ -202,6 +213,15 @@ class Run:
         """Whether an earlier run left a job for a task so named. Much quicker than `can_adopt`."""
         return self._loop.ask(lambda state: (name, label) in state.adoptable)
 
+    def has_failed_job_for(self, name: str, label: str) -> bool:
+        """Whether that job is known to have failed, though it is yet to be collected."""
+        return self._loop.ask(partial(adopting.has_failed_job, name=name, label=label))
+
+    @property
+    def leaves_work(self) -> bool:
+        """Once it has ended: whether the next run has something to pick up."""
+        return self._loop.ask(adopting.leaves_work)
+
     def has_jobs_named(self, name: str) -> bool:
         return self._loop.ask(lambda state: any(own == name for own, _ in state.adoptable))
 
@@ -224,9 +244,9 @@ class Run:
         """Fail the tasks of this name whose jobs still wait for a node."""
         self._loop.post(TakenBack(name, reason))
 
-    def wind_down(self) -> None:
-        """From now on, the tasks that packs hand back end as NOT_STARTED."""
-        self._loop.post(WindingDown())
+    def wind_down(self, tasks: Iterable[Task] = ()) -> None:
+        """These end as NOT_STARTED unless they have a node, and so do all that packs hand back."""
+        self._loop.post(WindingDown([self._numbers[task] for task in tasks]))
 
     def can_adopt(self, task: Task, only_ended: bool = False) -> bool:
         """Whether `submit` would find the task's work done, or else under way."""
@@ -255,16 +275,17 @@ class Run:
         except (LinkError, LoginError, RemoteError) as error:
             _log.debug("The next run will tidy up: %s", error)
 
-    def cancel(self) -> None:
+    def cancel(self, salvage: Callable[[], None] | None = None) -> None:
         """End the run and remove its jobs, those that it could have adopted included.
 
-        A DAG goes on: it was detached on purpose.
+        A DAG goes on: it was detached on purpose. With `salvage`, the tasks that had succeeded
+        still get their files and outcomes. It is called after that, and before their results go.
         """
         queued = self._loop.ask(RunState.removable)
         try:
-            self._end("cancel")
+            self._end("cancel", salvage)
         except (LinkError, LoginError, RemoteError) as error:
-            if queued := [job for job in queued if job.record.batch and job.record.is_open]:
+            if queued := [job for job in queued if job.record.batch and not job.left_the_queue]:
                 _log.warning(
                     "%s may still be in the queue. %s\nRun the same command to go on with them. "
                     "To remove them, run `condorctl-core rm %s`, or on the access point: "
@@ -366,6 +387,10 @@ class Run:
             case _:
                 self._crew.do(action)
 
+    def _note_start(self, numbers: Sequence[int]) -> None:
+        if tasks := [self._as_written[number] for number in numbers if number in self._as_written]:
+            self._on_start(tasks)
+
     def _release(self, number: int, cause: str | None = None, has_failed: bool = False) -> None:
         # The caller may have touched the files, which must not make us read them again.
         self._remember(self._unreleased.pop(number, {}))
@@ -388,7 +413,9 @@ class Run:
         with self._lock:
             return [*self._futures.values(), *filter(None, [self._looked_back])]
 
-    def _end(self, how: Literal["leave", "complete", "cancel"]) -> None:
+    def _end(
+        self, how: Literal["leave", "complete", "cancel"], salvage: Callable[[], None] | None = None
+    ) -> None:
         with self._lock:
             was_closed, self._is_closed = self._is_closed, True
         if was_closed:
@@ -402,7 +429,10 @@ class Run:
                 self._crew.finish_closing(_PATIENCE_SECONDS)
             self._crew.stop(_PATIENCE_SECONDS)
             loop.stop()
-            loop.work_off(Ending(how))
+            loop.work_off(Ending(how, salvages=bool(salvage)))
+            if salvage:
+                salvage()
+                loop.work_off(Salvaged())
             context.store.drop(loop.ask(lambda state: state.copies))
         finally:
             loop.stop()

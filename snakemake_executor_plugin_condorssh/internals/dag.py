@@ -45,6 +45,19 @@ def parents(workflow: Workflow, job: Job) -> Iterable[Job]:
     return found
 
 
+@needs(Feature.CORE, "dag:DAG.forcefiles")
+def force(workflow: Workflow, outputs: Iterable[str]) -> None:
+    """Before the DAG is built. Unlike --forcerun, it makes no targets of them."""
+    workflow.dag.forcefiles.update(outputs)
+
+
+@needs(Feature.CORE, "dag:DAG.reason", "dag:DAG.finished", "jobs:Reason.forced")
+def has_passing_reason(workflow: Workflow, job: Job) -> bool:
+    """Whether it runs for a reason that the next call may not see."""
+    dag = workflow.dag
+    return bool(dag.reason(job).forced) or any(map(dag.finished, parents(workflow, job)))
+
+
 @needs(Feature.CORE, "dag:DAG.dependencies")
 def upstream_among(workflow: Workflow, candidates: Iterable[Job], jobs: Iterable[Job]) -> set[Job]:
     """The candidates that these jobs wait for, directly or not, even if they are finished."""

@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from snakemake.logging import logger
 
@@ -25,28 +27,38 @@ def is_temporary(workflow: Workflow, file: str) -> bool:
     return is_flagged(file, "temp") and not workflow.storage_settings.notemp
 
 
-@needs(
-    Feature.CORE,
-    "jobs:Job.check_protected_output",
-    "jobs:Job.remove_existing_output",
-    "workflow:Workflow.async_run",
-)
-def clear_outputs(workflow: Workflow, jobs: list[Job]) -> None:
-    """What Snakemake does before a local job, and leaves to the executor for others."""
-
-    async def clear() -> None:
+@needs(Feature.CORE, "jobs:Job.check_protected_output", "workflow:Workflow.async_run")
+def check_unprotected(workflow: Workflow, jobs: list[Job]) -> None:
+    async def check() -> None:
         for job in jobs:
             await job.check_protected_output()
-        for job in jobs:
-            await job.remove_existing_output()
 
-    workflow.async_run(clear())
+    workflow.async_run(check())
 
 
-@needs(Feature.DETACHING, "jobs:Job.register")
+@needs(Feature.CORE, "io:_IOFile.remove", "workflow:Workflow.async_run")
+def remove(workflow: Workflow, files: list[Any]) -> None:
+    """As Snakemake does with the outputs and logs before a local job."""
+
+    async def remove_each() -> None:
+        for file in files:
+            with suppress(FileNotFoundError):
+                await file.remove(remove_non_empty_dir=False)
+
+    if files:
+        workflow.async_run(remove_each())
+
+
+@needs(Feature.CORE, "jobs:Job.register")
 def mark_incomplete(job: Job) -> None:
     """Its outputs stay, and Snakemake will not take them for finished."""
     job.register()
+
+
+@needs(Feature.CORE, "persistence:PersistenceBase._unmark_incomplete")
+def unmark_incomplete(workflow: Workflow, job: Job) -> None:
+    for file in job.output:
+        workflow.persistence._unmark_incomplete(record_key(workflow, file))
 
 
 @needs(Feature.CORE, "persistence:PersistenceBase._get_key")
@@ -73,6 +85,18 @@ def recorded_span(workflow: Workflow, file: str) -> tuple[float, float]:
     record = workflow.persistence.metadata(file)
     end = float((record and record.endtime) or 0)
     return float((record and record.starttime) or end), end
+
+
+@needs(Feature.CORE, "persistence:PersistenceBase._read_record")
+def recorded_end(workflow: Workflow, key: str) -> float:
+    """The end of `recorded_span`, by the `record_key`."""
+    record = workflow.persistence._read_record(key)
+    return float((record and record.endtime) or 0)
+
+
+@needs(Feature.UPDATES, "persistence:FileBackupMixin.cleanup_backup")
+def drop_backup(workflow: Workflow, file: str) -> None:
+    workflow.persistence.cleanup_backup(Path(file))
 
 
 @needs(Feature.UPDATES, "persistence:FileBackupMixin.backup_output")

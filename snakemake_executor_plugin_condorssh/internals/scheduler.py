@@ -47,13 +47,49 @@ def in_each_round(workflow: Workflow, action: Callable[[], None]) -> Callable[[]
     scheduler = workflow.scheduler
     error_jobs = scheduler._error_jobs
 
-    def act_first() -> None:
-        action()
+    def act_afterwards() -> None:
         error_jobs()
+        action()
 
-    scheduler._error_jobs = act_first
+    scheduler._error_jobs = act_afterwards
     ask: Callable[[], None] = scheduler._open_jobs.release
     return ask
+
+
+@needs(Feature.CORE, "scheduling.job_scheduler:JobScheduler._handle_error")
+def clean_up_only_after(workflow: Workflow, has_started: Callable[[Job], bool]) -> None:
+    """Snakemake would delete the outputs of any failed job, and write new records for them."""
+    scheduler = workflow.scheduler
+    handle_error = scheduler._handle_error
+
+    def handle_own_error(job: Job, postprocess_job: bool = True) -> None:
+        handle_error(job, postprocess_job=postprocess_job and has_started(job))
+
+    scheduler._handle_error = handle_own_error
+
+
+@needs(
+    Feature.CORE,
+    "scheduling.job_scheduler:JobScheduler._finish_jobs",
+    "scheduling.job_scheduler:JobScheduler._tofinish",
+    "scheduling.job_scheduler:JobScheduler._lock",
+    "scheduling.job_scheduler:JobScheduler.running",
+    "scheduling.job_scheduler:JobScheduler.update_checkpoint_dependencies",
+)
+def record_successes(workflow: Workflow) -> None:
+    """Those that were reported, once an interruption has ended the loop that would do it."""
+    scheduler = workflow.scheduler
+    with scheduler._lock:
+        # It may have come halfway through them.
+        scheduler._tofinish[:] = [job for job in scheduler._tofinish if job in scheduler.running]
+        scheduler.update_checkpoint_dependencies = False
+        scheduler._finish_jobs()
+
+
+@needs(Feature.CORE, "scheduling.job_scheduler:JobScheduler._errors")
+def is_stopping(workflow: Workflow) -> bool:
+    """Whether it starts nothing new, since a job has failed for good."""
+    return bool(workflow.scheduler._errors) and not workflow.execution_settings.keep_going
 
 
 @needs(Feature.NO_RATE_LIMIT, "settings.types:SchedulingSettings.max_jobs_per_timespan")

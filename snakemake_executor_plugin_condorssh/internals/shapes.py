@@ -77,7 +77,6 @@ class Job(Protocol):
     has_unfinished_queue_input: Callable[[], bool]
     is_service: bool
     register: Callable[[], None]
-    remove_existing_output: Callable[[], Coroutine[None, None, None]]
     wildcards_dict: dict[str, str]
 
 

@@ -40,6 +40,25 @@ def fetch_existing_inputs(workflow: Workflow, job: Job) -> None:
         workflow.async_run(workflow.dag.retrieve_storage_inputs([job], also_missing_internal=True))
 
 
+@contextmanager
+def taken_for_missing(files: Iterable[Any], jobs: Iterable[Job]) -> Iterator[None]:
+    """As inputs of these jobs, those of the files that lie in storage seem not to exist."""
+    queries = {stored.query for stored in filter(None, map(storage_object, files))}
+    inputs = (storage_object(file) for job in jobs for file in job.input)
+    objects = {id(stored): stored for stored in inputs if stored and stored.query in queries}
+
+    def fail() -> int:
+        raise FileNotFoundError
+
+    for stored in objects.values():
+        stored.exists, stored.size = lambda: False, fail
+    try:
+        yield
+    finally:
+        for stored in objects.values():
+            del stored.exists, stored.size
+
+
 @needs(Feature.UPDATES, "io:_IOFile.exists_in_storage", "io:_IOFile.retrieve_from_storage")
 def fetch_newest(workflow: Workflow, file: Any) -> None:
     """Bring the local copy of a `storage()` file up to date, if there is such a file."""

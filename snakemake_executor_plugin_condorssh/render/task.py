@@ -12,6 +12,7 @@ from snakemake_executor_plugin_condorssh import internals, resources
 from snakemake_executor_plugin_condorssh.expendable import is_expendable, is_used_only_by
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.paths import Project, Tree, is_device
+from snakemake_executor_plugin_condorssh.pending import PendingJobs
 from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage, local_default_prefix
 from snakemake_executor_plugin_condorssh.render.command import make_setting, render_command
 from snakemake_executor_plugin_condorssh.render.values import refuse_unknown_values
@@ -82,7 +83,12 @@ class Renderer:
         self.surroundings = Surroundings(workflow, self.project, self.storage)
         self.views = Views(workflow, self.project, self.surroundings, self.storage)
         self.updates = Updates(workflow, self.project)
-        self.interrupted_outputs = InterruptedOutputs(workflow, self.project, self.storage)
+        self.pending = PendingJobs(workflow)
+        self.interrupted_outputs = InterruptedOutputs(
+            workflow, self.project, self.storage, self.pending
+        )
+        # The `replaced_paths` of the jobs that are on the pool.
+        self.outdated: set[str] = set()
 
     def refresh(self) -> None:
         """Before jobs are rendered, once others may have ended."""
@@ -96,13 +102,46 @@ class Renderer:
 
     def writes_in_place(self, job: Job) -> bool:
         """Whether a node writes some of the job's files where they stay."""
-        names = (self.project.plain(file) for file in (*job.output, *job.log))
-        return any(os.path.isabs(name) and self.project.is_in_place(name) for name in names)
+        return any(map(self._is_shared, (*job.output, *job.log)))
 
-    def clear_outputs(self, members: list[Job]) -> None:
-        self.interrupted_outputs.set_aside(members)
-        self.storage.clear_outputs(members)
-        internals.files.clear_outputs(self._workflow, members)
+    def is_written_by_node(self, file: str) -> bool:
+        """Where it stays: below `shared_paths`, or at a URL."""
+        if is_device(self.project.plain(file)):
+            return False
+        return self._is_shared(file) or not internals.storage.is_on_laptop(file)
+
+    def needs_clearing_first(self, job: Job) -> bool:
+        """Whether its old outputs can neither be kept from it, nor be deleted by its node."""
+        members = members_of(job)
+        files = (file for member in members for file in self.replaced_files(member))
+        return (
+            not all(map(internals.storage.is_on_laptop, files))
+            or self.storage.writes_into_an_input(members)
+            # A node would delete them again at each restart.
+            or (self.writes_in_place(job) and _saves_checkpoints(job))
+        )
+
+    def replaced_files(self, member: Job) -> list[str]:
+        """Those that Snakemake deletes before it starts a job."""
+        return [
+            file
+            for file in (*member.output, *member.log)
+            if not internals.files.is_flagged(file, "update")
+            if not is_device(self.project.plain(file))
+        ]
+
+    def replaced_paths(self, members: list[Job]) -> set[str]:
+        """With the links in their folders resolved."""
+        files = (file for member in members for file in self.replaced_files(member))
+        parts = (os.path.split(self.project.plain(file).rstrip("/")) for file in files)
+        return {os.path.join(self.views.real_path(folder), name) for folder, name in parts}
+
+    def clear_outputs(self, members: list[Job], spares_shared: bool = False) -> None:
+        files = [file for member in members for file in self.replaced_files(member)]
+        if spares_shared:
+            files = [file for file in files if not self.is_written_by_node(file)]
+        self.storage.remove(files)
+        internals.files.remove(self._workflow, files)
 
     def prepare_folders(self, members: list[Job]) -> None:
         for member in members:
@@ -111,8 +150,9 @@ class Renderer:
                 os.makedirs(os.path.dirname(file.rstrip("/")) or ".", exist_ok=True)
 
     def render(self, job: Job, grown: Request | None = None) -> Rendering:
-        """The job's old outputs must be gone, since a link among them would be followed."""
-        members, tree = members_of(job), Tree(self.project)
+        """As if its old outputs were gone."""
+        members = members_of(job)
+        tree = Tree(self.project, self.outdated, self.replaced_paths(members))
         products = self._products(job, members, tree)
         written = [file for member in members for file in (*member.output, *member.log)]
         for member in members:
@@ -182,6 +222,8 @@ class Renderer:
             read_in_place=self._read_in_place(tree, written),
             view=view,
             is_retry=job.attempt > 1,
+            halts_pack=not (may_be_retried or self._workflow.execution_settings.keep_going),
+            written_in_place=self._written_in_place(job),
         )
         return Rendering(
             task,
@@ -204,6 +246,20 @@ class Renderer:
                 self.surroundings.expect(file, TaskOutput(task, located[0]))
         for file in filter(None, (*member.log, member.benchmark)):
             self.surroundings.withhold(file)
+
+    def _is_shared(self, file: str) -> bool:
+        name = self.project.plain(file)
+        return os.path.isabs(name) and self.project.is_in_place(name)
+
+    def _written_in_place(self, job: Job) -> tuple[str, ...]:
+        if _saves_checkpoints(job):
+            return ()
+        files = (file for member in members_of(job) for file in self.replaced_files(member))
+        paths = []
+        for file in filter(self._is_shared, files):
+            path = self.project.plain(file).rstrip("/")
+            paths.append(f"{path}/" if internals.files.is_flagged(file, "directory") else path)
+        return tuple(paths)
 
     def _route_update(self, file: str, tree: Tree, products: _Products) -> None:
         """The result arrives beside the file. An update that is applied already is not sent."""
@@ -240,6 +296,7 @@ class Renderer:
         """But for what changes because jobs run: the job's own files, and folders of results."""
         own = set(map(self.surroundings.absolute, written))
         paths = set(map(os.path.normpath, tree.read_in_place)) - own
+        paths = {path for path in paths if not tree.is_outdated(path)}
         return frozenset(
             path for path in paths if not (self.surroundings.holds_outputs(path) or is_device(path))
         )
@@ -344,6 +401,10 @@ def _with_files(command: Command, job: Job, tree: Tree, products: _Products) -> 
         ),
         awaits=tuple(places[file] for file in job.input if file in services),
     )
+
+
+def _saves_checkpoints(job: Job) -> bool:
+    return any(name.startswith("checkpoint_") for name, _ in job.resources.items())
 
 
 def _checkpoint(job: Job, tree: Tree, products: _Products) -> Checkpoint | None:

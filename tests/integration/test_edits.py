@@ -8,6 +8,7 @@ import pytest
 
 from support import crashing
 from support.cli import condorctl, enter_project, write
+from support.pool import wait_for
 from support.workflow import GATED
 
 BEFORE_RECORDING = (sys.executable, crashing.__file__, "before", "snakemake.jobs:Job.postprocess")
@@ -26,19 +27,24 @@ def kept(project):
 @pytest.mark.parametrize(
     "how", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
 )
-def test_what_is_written_after_an_interruption_survives(project, how):
+def test_what_is_written_after_an_interruption_survives(project, tmp_path, how):
+    # Ctrl-C leaves no trace of a job that has not started.
+    stall = f"! mkdir /mnt/{tmp_path.name} || sleep 600;" if how == signal.SIGINT else ""
     project.write(
         f"""
         rule add:
             output: update("db.txt"), update(directory("folder")), update("link"), update("local"), "by_hand"
             resources: {GATED}
-            shell: "echo job | tee -a db.txt folder/a link local >by_hand"
+            shell: "{stall} echo job | tee -a db.txt folder/a link local >by_hand"
         """,
         dict.fromkeys(("db.txt", "folder/a", "data/target", "local"), "old\n"),
     )
     (project / "link").symlink_to("data/target")
     with project.start() as snakemake:
         snakemake.await_text(" is job ")
+        if stall:
+            project.let_go()
+            wait_for((project.pool.folder / "shared" / tmp_path.name).exists, "the start")
         snakemake.send_signal(how)
         snakemake.wait(60)
     assert not (project / ".snakemake/backups").exists(), "a local run would stumble over it"

@@ -73,8 +73,8 @@ def dry_run(folder, missing, target):
 
 
 def test_a_missing_name_that_all_need_refuses_every_workflow(tmp_path):
-    done = dry_run(tmp_path, "Job.remove_existing_output", "plain")
-    assert done.returncode and "has no snakemake.jobs.Job.remove_existing_output" in done.stdout
+    done = dry_run(tmp_path, "Job.check_protected_output", "plain")
+    assert done.returncode and "has no snakemake.jobs.Job.check_protected_output" in done.stdout
 
 
 def test_a_missing_feature_concerns_only_the_rules_that_use_it(tmp_path):

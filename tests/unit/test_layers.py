@@ -74,7 +74,7 @@ FOR_THE_PLUGIN = {
         "report.summary",
         "pool_files.catalog",
     ),
-    *(f"files.{name}" for name in ("credentials", "delivery", "outlines", "side_files")),
+    *(f"files.{name}" for name in ("credentials", "delivery", "hiding", "outlines", "side_files")),
     "files.repository",
     *("files.snapshot", "files.usage", "functions.on_node", "functions.packing"),
 }

@@ -147,7 +147,7 @@ after_try() {
   if [ "$returned" != "$SUBMIT_FAILED" ] && [ "$failures" -le "$retries" ] && [ "$faults" -le "$node_retries" ]; then
     echo "$failures $faults" >"$folder/counts" && exit "$RETRY"
   fi
-  [ "$keep_going" = yes ] || : >"$dag/workflow.dag.halt"
+  [ "$keep_going" = yes ] || { : >"$dag/workflow.dag.halt" && halt_queued_packs; }
   [ "$returned" = "$SUBMIT_FAILED" ] || announce "$earlier"
   exit "$GIVE_UP"
 }

@@ -5,7 +5,8 @@
 # goes wrong with a pack, its members still have all their retries.
 #
 # A pack's folder has `members`, with "<job> <retries>" for each task. The DAG's folder gets
-# settled-<pack>, with "<job> <exit status for its PRE script>", which outlasts the members' folders.
+# settled-<pack>, with "<job> <exit status for its PRE script>", which outlasts the members' folders,
+# and queued-packs, with the packs that DAGMan has got to.
 
 SKIP=77
 
@@ -18,7 +19,15 @@ before_pack() {
     cp -RPf "jobs/$member/made" "$folder" || exit "$SKIP"
     members="$members $member"
   done <"$folder/members"
-  before_job && write_event "$job packs$members"
+  before_job && echo "$job" >>"$dag/queued-packs" && write_event "$job packs$members"
+}
+
+# After a failure, a pack that has yet to reach a node starts none of its tasks there.
+halt_queued_packs() {
+  [ -f "$dag/queued-packs" ] && mv "$dag/queued-packs" "$dag/halted-packs" || return 0
+  while read -r queued; do
+    (cd "jobs/$queued" && echo -1 >last-task && tar -rf manifest.tar last-task) 2>/dev/null
+  done <"$dag/halted-packs"
 }
 
 # exit_if_settled PACK

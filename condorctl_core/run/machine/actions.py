@@ -206,6 +206,7 @@ class ToDeliver:
     end: End
     where: str
     expendable: Sequence[str] = ()
+    has_started: bool = True
 
     @property
     def size(self) -> int:
@@ -213,8 +214,15 @@ class ToDeliver:
 
 
 @dataclass(frozen=True)
+class NoteStart:
+    """Tell the caller that a node has begun these tasks."""
+
+    numbers: Sequence[int]
+
+
+@dataclass(frozen=True)
 class Deliver:
-    """Put the files in place. Delivered, for each."""
+    """Do as for NoteStart, and then put the files in place. Delivered, for each."""
 
     tasks: Sequence[ToDeliver]
 
@@ -223,12 +231,13 @@ class Deliver:
 class Remove:
     """Take the jobs out of the queue, and if `by_tag`, all that the run has submitted. Removed.
 
-    `saving` are those of the latter that may have a checkpoint.
+    `saving` are those of the latter that may have a checkpoint. The results of `packs` are wanted.
     """
 
     jobs: Sequence[Job]
     by_tag: bool
     saving: Sequence[Job] = ()
+    packs: Sequence[Job] = ()
 
 
 @dataclass(frozen=True)
@@ -246,8 +255,9 @@ class Close:
     dropped: frozenset[str] = frozenset()
 
 
-# Not asked for once the run has stopped or failed.
-Work = Prepare | Plan | Send | Queue | Wake | LookBack | Watch | WatchPack | Fetch | Deliver
+# Not asked for once the run has stopped or failed, but for Collect while it salvages.
+Collect = NoteStart | Fetch | Deliver
+Work = Prepare | Plan | Send | Queue | Wake | LookBack | Watch | WatchPack | Collect
 Action = (Save | TakeOver | SaveUnlessTaken | Resolve | GiveUp | EndLookBack | Say) | (
     Work | Settle | Forget | Remove | Close
 )

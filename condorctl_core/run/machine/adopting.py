@@ -55,6 +55,21 @@ def running_dags(state: RunState) -> list[str]:
     return sorted({job.record.run for job in state.earlier if job.dagman and job.is_queued})
 
 
+def has_failed_job(state: RunState, name: str, label: str) -> bool:
+    """Whether the one task of a job that an earlier run left is known to have failed."""
+    jobs = (job for job, _ in state.adoptable.get((name, label), ()))
+    return any(len(job.tasks) == 1 and job.progress.exit_code for job in jobs)
+
+
+def leaves_work(state: RunState) -> bool:
+    """Whether the next run could pick up a result, or a job that may yet have one."""
+    return any(
+        job.is_queued or job.progress.state in (State.EXITED, State.LOST)
+        for job in state.jobs.values()
+        if (job.dagman or state.owns(job)) and any(task.is_open for task in job.tasks)
+    )
+
+
 def candidates(state: RunState, task: Task) -> list[tuple[JobState, TaskRecord]]:
     return state.adoptable.get((task.name, task.label), [])
 

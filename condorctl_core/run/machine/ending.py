@@ -1,6 +1,6 @@
 """A task's way from its job's end to its outcome, or round again."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from condorctl_core.model import endings
@@ -25,6 +25,7 @@ from condorctl_core.run.machine.actions import (
     Actions,
     Deliver,
     Fetch,
+    NoteStart,
     Resolve,
     Say,
     ToDeliver,
@@ -51,6 +52,7 @@ def take_news(state: RunState, news: Sequence[JobNews]) -> Actions:
 
 def look_at(state: RunState, jobs: Sequence[JobState]) -> Actions:
     over: list[ToFetch] = []
+    started: list[int] = []
     for job in jobs:
         state.idle.discard(job)
         if not job.waiting:
@@ -63,6 +65,9 @@ def look_at(state: RunState, jobs: Sequence[JobState]) -> Actions:
             state.in_queue.discard(job)
         elif job.progress.state is State.IDLE:
             state.idle.add(job)
+        elif job.progress.state is State.RUNNING and not (job.is_start_noted or _is_pack(job)):
+            job.is_start_noted = True
+            started += [task.number for task in job.waiting.values()]
         elif job.progress.is_held_by_user and (hold := job.progress.hold):
             yield Say(
                 f"{printable(job.tasks[0].name)} is on hold (job {job.shown_id}): "
@@ -70,6 +75,8 @@ def look_at(state: RunState, jobs: Sequence[JobState]) -> Actions:
                 topic=(job.id, hold),
             )
     yield from handing_back.watch(jobs)
+    if started:
+        yield NoteStart(started)
     if over:
         yield Fetch(over)
         yield from queuing.submit_next(state)
@@ -83,10 +90,27 @@ def take_back(state: RunState, name: str, reason: str) -> Actions:
     yield from look_at(state, sorted(jobs, key=lambda job: job.record.created))
 
 
+def salvage(state: RunState) -> Actions:
+    """The run's jobs have been removed. Their tasks go the usual way, as far as they succeeded."""
+    copies = {job: job.copy() for job in state.removable() if job.was_submitted}
+    over = []
+    for task in state.tasks.values():
+        if (job := task.job) and job in copies and not (task.has_ended or task.is_cancelled):
+            is_packed = len(job.tasks) > 1
+            over.append(
+                ToFetch(task.number, task.task.name, copies[job], _position(task), is_packed)
+            )
+            job.waiting = {}
+    if over:
+        yield Fetch(over)
+
+
 def judge(state: RunState, fetched: Fetched) -> Actions:
-    deliveries, retries = [], []
+    deliveries, retries, cut_short = [], [], []
     for number, report in fetched.reports.items():
         task = state.tasks[number]
+        if _is_overtaken(state, task):
+            continue
         assert task.job and task.record and task.prepared
         task.report, task.record.fetching, task.job.left_the_queue = report, fetched.time, True
         _note_usage(task.record, task.job, report)
@@ -97,6 +121,11 @@ def judge(state: RunState, fetched: Fetched) -> Actions:
         if task.is_cancelled:
             attempt = replace(task.attempt, cause=cancelling.CAUSE)
             verdict = Retry(attempt, "was cancelled, so its result is dropped.", is_routine=True)
+        has_started = verdict == End() or _has_begun(task.job, report)
+        if state.is_salvaging and verdict != End():
+            if has_started:
+                cut_short.append(number)
+            continue
         if isinstance(verdict, Retry):
             retries.append((task, verdict))
             continue
@@ -104,15 +133,22 @@ def judge(state: RunState, fetched: Fetched) -> Actions:
         wanted = {output.path for output in task.task.outputs if not output.is_expendable}
         expendable = [path for path in task.record.expendable if path not in wanted]
         deliveries.append(
-            ToDeliver(number, position, snapshot, report, verdict, ending.where, expendable)
+            ToDeliver(
+                number, position, snapshot, report, verdict, ending.where, expendable, has_started
+            )
         )
-    yield from _retry(state, retries)
+    held_up = _hold_up(retries, [state.tasks[one.number] for one in deliveries])
+    yield from _retry(state, retries, held_up)
+    if cut_short:
+        yield NoteStart(cut_short)
     if deliveries:
         yield Deliver(deliveries)
 
 
 def finish(state: RunState, delivered: Delivered) -> Actions:
     task, end = state.tasks[delivered.number], delivered.end
+    if _is_overtaken(state, task):
+        return
     assert task.job and task.record
     task.job.copies |= delivered.copies
     if delivered.has_lost_an_output and end.failure is None:
@@ -144,10 +180,47 @@ def release(
     state: RunState, task: TaskState, cause: str | None = None, has_failed: bool = False
 ) -> Actions:
     """A job that stays open makes no room, so no postponed task may go on waiting for it."""
-    job = task.job
+    job, held_up, task.held_up = task.job, task.held_up, []
     yield from closing.release(state, task, cause, has_failed)
+    yield from starting.plan(state, held_up)
     if job and not (job.is_closing or state.is_waiting_for_the_queue):
         yield from starting.resume(state, 0)
+
+
+def _is_pack(job: JobState) -> bool:
+    """Only its results tell which of its tasks it has started."""
+    return len(job.tasks) > 1 or job.progress.place_in_pack is not None
+
+
+def _has_begun(job: JobState, report: Report) -> bool:
+    if report.result.started or report.problem:
+        return True
+    return "started" in job.progress.moments and not _is_pack(job)
+
+
+def _is_overtaken(state: RunState, task: TaskState) -> bool:
+    """A worker that was slow to stop may speak of a task that has been salvaged meanwhile."""
+    return state.ending is not None and (task.has_ended or task.job is None)
+
+
+def _hold_up(
+    retries: Sequence[tuple[TaskState, Retry]], ended: Sequence[TaskState]
+) -> set[TaskState]:
+    """What a pack has not started waits until the caller has judged the pack's last task."""
+    last = {task.job: task for task in sorted(ended, key=_position)}
+    held_up = set()
+    for task, _ in retries:
+        assert task.report
+        own = last.get(task.job)
+        if own and own.task.halts_pack and own.awaits_release and task.report.result.is_unstarted:
+            own.held_up.append(task)
+            held_up.add(task)
+    return held_up
+
+
+def _position(task: TaskState) -> int:
+    assert task.record
+    return task.record.position
 
 
 def _is_over_for_us(job: JobState) -> bool:
@@ -157,7 +230,9 @@ def _is_over_for_us(job: JobState) -> bool:
     return bool(job.final) or endings.needs_attention(job.progress, job.record.checkpoints)
 
 
-def _retry(state: RunState, retries: Sequence[tuple[TaskState, Retry]]) -> Actions:
+def _retry(
+    state: RunState, retries: Sequence[tuple[TaskState, Retry]], held_up: Container[TaskState] = ()
+) -> Actions:
     closings: list[closing.Closing] = []
     suspects: set[str] = set()
     for task, retry in retries:
@@ -182,7 +257,7 @@ def _retry(state: RunState, retries: Sequence[tuple[TaskState, Retry]]) -> Actio
         state.learned[name] = learning.at_least(retry.attempt, state.learned.get(name))
     # The cause is in the journal before the next job is.
     yield from closing.close(state, closings)
-    yield from starting.plan(state, [task for task, _ in retries], suspects)
+    yield from starting.plan(state, [task for task, _ in retries if task not in held_up], suspects)
 
 
 def _saves_only_when_stopped(task: TaskState) -> bool:

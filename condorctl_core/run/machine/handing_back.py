@@ -10,7 +10,7 @@ from condorctl_core.model import endings
 from condorctl_core.model.progress import State
 from condorctl_core.run.machine import cancelling, closing, starting
 from condorctl_core.run.machine.actions import Actions, Say, WatchPack
-from condorctl_core.run.machine.state import JobState, RunState
+from condorctl_core.run.machine.state import JobState, RunState, TaskState
 from condorctl_core.text import printable
 
 
@@ -30,7 +30,7 @@ def take_over(state: RunState, job: JobState, last: int) -> Actions:
     tasks, records = [job.waiting.pop(position) for position in later], []
     for task in tasks:
         assert task.record
-        retry = endings.handed_back(task.attempt)
+        retry = endings.handed_back(task.attempt, "its pack was past its time")
         yield Say(f"{printable(task.task.title)} {retry.notice}", "detail")
         task.record.replaced_because, task.record.notice = retry.attempt.cause, retry.notice
         records.append(task.record)
@@ -39,14 +39,17 @@ def take_over(state: RunState, job: JobState, last: int) -> Actions:
     yield from starting.plan(state, tasks)
 
 
-def wind_down(state: RunState) -> Actions:
-    """Those that have no node yet are given up, and so are all that come later."""
+def wind_down(state: RunState, dispensable: Iterable[TaskState]) -> Actions:
+    """Those that have no node yet are given up, and so are all that come later.
+
+    One with no job may yet adopt a finished one, and a DAG has its own way to stop.
+    """
     state.is_winding_down = True
-    tasks = [
-        task
-        for task in state.tasks.values()
-        if task.attempt.handed_back and not (task.has_ended or task.has_started)
-    ]
-    for task in tasks:
-        task.is_cancelled = True
-    yield from cancelling.recall(state, [task.job for task in tasks if task.job])
+    for task in dispensable:
+        task.is_dispensable = True
+    jobs = []
+    for task in filter(state.drops, state.tasks.values()):
+        if task.job and not (task.has_ended or task.has_started or task.job.dagman):
+            task.is_cancelled = True
+            jobs.append(task.job)
+    yield from cancelling.recall(state, jobs)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import assert_never
 
+from condorctl_core.model.progress import State
 from condorctl_core.run.machine import (
     adopting,
     cancelling,
@@ -16,6 +17,7 @@ from condorctl_core.run.machine import (
 from condorctl_core.run.machine.actions import (
     Action,
     Actions,
+    Collect,
     EndLookBack,
     GiveUp,
     Remove,
@@ -31,6 +33,8 @@ from condorctl_core.text import counted
 def handle(state: RunState, message: Message) -> list[Action]:
     """After a stop or a failure, what is reported is still recorded, but no work is started."""
     actions = list(_handle(state, message))
+    if state.is_salvaging:
+        return [one for one in actions if isinstance(one, Collect) or not isinstance(one, Work)]
     if state.is_stopped or state.error:
         return [action for action in actions if not isinstance(action, Work)]
     return actions
@@ -71,8 +75,8 @@ def _handle(state: RunState, message: Message) -> Actions:  # noqa: C901 - one c
         case messages.HandedBack(name, last):
             for job in _jobs(state, [name]):
                 yield from handing_back.take_over(state, job, last)
-        case messages.WindingDown():
-            yield from handing_back.wind_down(state)
+        case messages.WindingDown(numbers):
+            yield from handing_back.wind_down(state, [state.tasks[one] for one in numbers])
         case messages.Fetched():
             yield from ending.judge(state, message)
         case messages.Delivered():
@@ -84,6 +88,8 @@ def _handle(state: RunState, message: Message) -> Actions:  # noqa: C901 - one c
         case messages.Cancelled(number):
             yield from cancelling.cancel(state, state.tasks[number])
         case messages.Removed():
+            yield from _note_removal(state)
+        case messages.Salvaged():
             yield from _close_the_removed(state)
         case messages.Closed(ids, dropped):
             state.dropped.difference_update(dropped)
@@ -92,7 +98,8 @@ def _handle(state: RunState, message: Message) -> Actions:  # noqa: C901 - one c
             yield from _give_up(state, error)
         case messages.Stopped():
             state.is_stopped = True
-        case messages.Ending(how):
+        case messages.Ending(how, salvages):
+            state.is_salvaging = salvages
             yield from _begin_to_end(state, how)
         case _:
             assert_never(message)
@@ -202,13 +209,31 @@ def _end(state: RunState) -> Actions:
     # The tag also finds a job whose id could not be learned.
     by_tag = any(job.is_queued or job.record.job_id is None for job in own)
     others = [job.copy() for job in jobs if job.record.run != state.run.id]
-    yield Remove(others, by_tag, [job.copy() for job in own if job.record.checkpoints])
+    saving = [job.copy() for job in own if job.record.checkpoints]
+    packs = [job.copy() for job in jobs if state.is_salvaging and _is_running_pack(job)]
+    if packs:
+        yield Say(
+            f"Fetching what {counted(len(packs), 'pack')} of jobs had finished. "
+            "A second Ctrl-C gives that up."
+        )
+    yield Remove(others, by_tag, saving, packs)
+
+
+def _is_running_pack(job: JobState) -> bool:
+    return len(job.tasks) > 1 and job.is_queued and job.progress.state is State.RUNNING
+
+
+def _note_removal(state: RunState) -> Actions:
+    for job in state.removable():
+        job.left_the_queue = True
+    if state.is_salvaging:
+        yield from ending.salvage(state)
+    else:
+        yield from _close_the_removed(state)
 
 
 def _close_the_removed(state: RunState) -> Actions:
-    jobs = state.removable()
-    for job in jobs:
-        job.left_the_queue = True
+    state.is_salvaging, jobs = False, state.removable()
     yield from closing.close(state, [(job, job.tasks) for job in jobs])
     yield from _close_the_rest(state)
 

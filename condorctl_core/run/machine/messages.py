@@ -59,7 +59,10 @@ class TakenBack:
 
 @dataclass(frozen=True)
 class WindingDown:
-    """The caller starts nothing new any more, so what packs hand back is not to run either."""
+    """The caller starts nothing new any more, so what packs hand back is not to run either. Nor
+    are the tasks with these `numbers`, unless they have a node."""
+
+    numbers: Collection[int] = ()
 
 
 @dataclass(frozen=True)
@@ -80,9 +83,15 @@ class Stopped:
 @dataclass(frozen=True)
 class Ending:
     """The workers have stopped. The run leaves its jobs to the next one, drops those that no task
-    has asked for, or removes all."""
+    has asked for, or removes all. If it then `salvages`, it closes them only after `Salvaged`."""
 
     how: Literal["leave", "complete", "cancel"]
+    salvages: bool = False
+
+
+@dataclass(frozen=True)
+class Salvaged:
+    """The caller has recorded the outcomes that came after the jobs were removed."""
 
 
 # On the way to the queue
@@ -259,7 +268,8 @@ class Failed:
 
 
 Message = (
-    (Submitted | Released | TakenBack | WindingDown | Cancelled | LookBackWanted | Stopped | Ending)
+    (Submitted | Released | TakenBack | WindingDown | Cancelled | LookBackWanted)
+    | (Stopped | Ending | Salvaged)
     | (Prepared | Unsendable | Planned | Sent | NotSent | InputsChanged | StoreIsFull)
     | (Answered | Settled | TimeHasPassed | TakenOver | LookedBack)
     | (News | HandedBack | Fetched | Delivered | Removed | Closed | Failed)

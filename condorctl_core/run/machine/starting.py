@@ -60,7 +60,7 @@ def plan(state: RunState, tasks: Iterable[TaskState], suspects: Iterable[str] = 
     orders, lacking, remakes = [], [], list[TaskState]()
     for task in tasks:
         assert task.prepared
-        is_dropped = state.is_winding_down and task.attempt.handed_back
+        is_dropped = state.drops(task)
         if task.is_cancelled or is_dropped:
             outcome = Outcome(task.task, NOT_STARTED if is_dropped else "was cancelled.")
             yield from resolve(state, task, Resolve(task.number, outcome))
@@ -89,6 +89,7 @@ def open_jobs(state: RunState, planned: Sequence[NewJob]) -> Actions:
         for record, (number, prepared) in zip(job.tasks, new.tasks.items(), strict=False):
             task = job.waiting[record.position] = state.tasks[number]
             task.job, task.record, task.prepared = job, record, prepared
+            task.is_cancelled |= state.drops(task)
         _stream_if_last(state, job)
     yield Save([*(record for job in jobs for record in job.tasks), *(job.record for job in jobs)])
     yield from send(jobs)

@@ -43,6 +43,10 @@ class TaskState:
     record: TaskRecord | None = None
     report: Report | None = None
     is_cancelled: bool = False
+    # Once the run winds down, it gets no new job.
+    is_dispensable: bool = False
+    # Those that its pack has not started. They wait to learn whether this one has ended the run.
+    held_up: list["TaskState"] = field(default_factory=list)
     has_ended: bool = False
     made: Mapping[str, Made | PoolFile] = field(default_factory=dict)
 
@@ -68,6 +72,7 @@ class JobState(Job):
     prepared: PreparedJob | None = None
     is_sent: bool = False
     is_watched_as_pack: bool = False
+    is_start_noted: bool = False
     # When it was over for us. Removing a held job adds events that must not hide the hold.
     final: Progress | None = None
     # Its results stay until the run ends, for tasks that may come.
@@ -137,6 +142,7 @@ class RunState:
     is_winding_down: bool = False
     is_stopped: bool = False
     ending: str | None = None
+    is_salvaging: bool = False
 
     @property
     def follows_its_jobs(self) -> bool:
@@ -159,6 +165,10 @@ class RunState:
 
     def closing_rest(self) -> float:
         return max(self.fetching_rest(), 0 if self.postponed else _SHORTEST_CLOSING_REST)
+
+    def drops(self, task: TaskState) -> bool:
+        """Whether the task ends as NOT_STARTED, where it would get a job."""
+        return self.is_winding_down and (task.is_dispensable or task.attempt.handed_back > 0)
 
     def owns(self, job: Job) -> bool:
         return job.record.owner == self.run.id

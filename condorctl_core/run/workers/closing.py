@@ -17,6 +17,9 @@ from condorctl_core.run.machine.messages import Closed, Post, Removed
 from condorctl_core.run.store_limit import StoreLimit
 from condorctl_core.run.watcher import constraints
 
+# How long a pack that was removed may take to hand back what it has finished.
+_SENDING_BACK_SECONDS = 120
+
 
 def close(context: Context, store_limit: StoreLimit, post: Post, actions: Sequence[Close]) -> None:
     jobs = [job for action in actions for job in action.jobs]
@@ -40,6 +43,8 @@ def remove(context: Context, post: Post, action: Remove) -> None:
         context.schedd.remove(tagged)
         context.schedd.await_departure(tagged)
     remove_from_queue(context, action.jobs)
+    for constraint in constraints(action.packs):
+        context.schedd.await_departure(constraint, _SENDING_BACK_SECONDS)
     post(Removed())
 
 

@@ -4,7 +4,7 @@ import errno
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -66,7 +66,14 @@ class _Outputs:
 
 
 class Collecting:
-    def __init__(self, context: Context, store_limit: StoreLimit, post: Post) -> None:
+    def __init__(
+        self,
+        context: Context,
+        store_limit: StoreLimit,
+        post: Post,
+        note_start: Callable[[Sequence[int]], None],
+    ) -> None:
+        self._note_start = note_start
         self._context = context
         self._store_limit = store_limit
         self._post = post
@@ -86,6 +93,7 @@ class Collecting:
 
     def deliver(self, tasks: Sequence[ToDeliver]) -> None:
         try:
+            self._note_start([task.number for task in tasks if task.has_started])
             self._deliver(list(map(_with_destinations, tasks)))
         except OSError as error:
             raise CondorctlError(

@@ -71,9 +71,11 @@ class ThreadedCrew(Crew):
         post: Post,
         fetching_rest: Callable[[], float],
         closing_rest: Callable[[], float],
+        note_start: Callable[[Sequence[int]], None],
     ) -> None:
         super().__init__(context, post)
         self._is_stopped = False
+        self._note_start = note_start
 
         def fail(error: Exception) -> None:
             post(Failed(error))
@@ -81,12 +83,13 @@ class ThreadedCrew(Crew):
         self._preparing = Preparing(context, preparer, post, fail)
         self._watching = Watching(context, event_log(context.run.id), post, fail)
         self._late_packs = LatePacks(context, post)
-        self._collecting = Collecting(context, self.store_limit, post)
+        self._collecting = Collecting(context, self.store_limit, post, note_start)
         self._plan = Worker("plan", self.sending.plan, fail)
         self._plan_larger = Worker("plan larger", self.sending.plan, fail)
         self._send = Worker("send", self.sending.send, fail)
         self._send_large = Worker("send large", self.sending.send, fail)
         self._ask_the_schedd = Worker("queue", self._each_in_turn, fail)
+        self._note_starts = Worker("note starts", note_start, fail)
         self._fetch = Worker("fetch", self._collecting.fetch, fail, fetching_rest)
         self._deliver = Worker("deliver", self._collecting.deliver, fail)
         self._deliver_large = Worker("deliver large", self._deliver_each, fail)
@@ -96,7 +99,7 @@ class ThreadedCrew(Crew):
     def do(self, action: Action) -> None:  # noqa: C901 - one case for each
         match action:
             case _ if self._is_stopped:
-                super().do(action)
+                self._do_at_once(action)
             case actions.Prepare():
                 self._preparing.small.put(action.tasks)
             case Plan(tasks, suspects):
@@ -119,6 +122,8 @@ class ThreadedCrew(Crew):
             case actions.Forget(jobs):
                 self._watching.watcher.forget(jobs)
                 self._late_packs.forget(job.id for job in jobs)
+            case actions.NoteStart(numbers):
+                self._note_starts.put(numbers)
             case actions.Fetch():
                 self._late_packs.forget(task.job.id for task in action.tasks)
                 self._fetch.put(action.tasks)
@@ -153,6 +158,17 @@ class ThreadedCrew(Crew):
             # A thread may be hashing a huge file or be stuck at a prompt. It can do no more harm.
             worker.drain(seconds=2)
         self._is_stopped = True
+
+    def _do_at_once(self, action: Action) -> None:
+        match action:
+            case actions.NoteStart(numbers):
+                self._note_start(numbers)
+            case actions.Fetch(tasks):
+                self._collecting.fetch(tasks)
+            case actions.Deliver(ended):
+                self._deliver_each(ended)
+            case _:
+                super().do(action)
 
     def _each_in_turn(self, batch: Sequence[Action]) -> None:
         for action in batch:

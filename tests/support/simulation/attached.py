@@ -1,6 +1,6 @@
 """Schedules in which runs follow their own jobs, cancel tasks, and adopt what others have left."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import partial
 
@@ -24,11 +24,12 @@ class AttachedWorld(World):
         super().__init__(seed)
         self.recorded, self.versions = set(), Counter()
         self.tasks, sizes = [], self.random.choice([[1, 1, 2, 8], [8]])
+        self.packs_halt = self.random.random() < 0.5
         for number in range(self.random.randint(1, 5)):
             request = Request(pack=self.random.choice(sizes), pack_seconds=15)
             task = Task("rule", ((Command(""),),), label=str(number), request=request)
             checkpoint = self.random.choice([None, None, Checkpoint(None, ("state",))])
-            self.tasks.append(replace(task, checkpoint=checkpoint))
+            self.tasks.append(replace(task, checkpoint=checkpoint, halts_pack=self.packs_halt))
 
     def advance(self, job):
         for run in self.runs.values():
@@ -62,7 +63,9 @@ class AttachedWorld(World):
 class AttachedRun(SimulatedRun):
     def __init__(self, world, goal, may_crash):
         super().__init__(world, goal, may_crash)
-        self.cancelled = set()
+        self.cancelled, self.stopped = set(), set()
+        # By the place of a task that has failed, the labels of those that its pack did not start.
+        self.behind = defaultdict(set)
         for number, task in enumerate(world.tasks):
             is_wanted = goal != "a" or not world.fault("fewer targets")
             if is_wanted and (task.label, world.versions[task.label]) not in world.recorded:
@@ -104,7 +107,8 @@ class AttachedRun(SimulatedRun):
         if self.random.random() < 0.9:
             self.work.append(self.wind_down)
         else:
-            self.loop.post(messages.WindingDown())
+            some = [number for number in self.state.tasks if self.random.random() < 0.5]
+            self.loop.post(messages.WindingDown(some))
 
     def release_all(self):
         for number, outcome in self.outcomes.items():
@@ -133,7 +137,19 @@ class AttachedRun(SimulatedRun):
             tasks = (self.world.journal.tasks[job.id].values() for job in action.jobs)
             labels = {task.label for own in tasks for task in own}
             assert labels.isdisjoint(self.cancelled), "a cancelled task is queued"
+            assert labels.isdisjoint(self.stopped), "a failed pack goes on"
+        if isinstance(action, actions.Deliver):
+            self.stopped.update(*(self.behind[task.position] for task in action.tasks))
         super().do(action)
+
+    def fetch(self, action):
+        for task in action.tasks:
+            halted_by = self.world.pool[task.job.id].halted_by
+            together = {one.position for one in action.tasks if one.job.id == task.job.id}
+            if halted_by in together and task.position > halted_by:
+                self.behind[task.job.id, halted_by].add(self.submitted[task.number].label)
+                self.world.seen["task after its pack's failure"] += 1
+        super().fetch(action)
 
     def prepare(self, action):
         ready = []
@@ -182,6 +198,8 @@ class AttachedRun(SimulatedRun):
     def record(self, number, outcome):
         if outcome.succeeded:
             self.world.recorded.add((outcome.task.label, self.world.versions[outcome.task.label]))
+        elif self.world.packs_halt:
+            self.loop.post(messages.WindingDown())
         self.work.append(lambda: self.loop.post(messages.Released(number)))
 
     def check_that_it_is_not_needed(self, task):

@@ -8,7 +8,7 @@ from condorctl_core.model.progress import State
 from condorctl_core.model.records import JobId, RunRecord
 from condorctl_core.run.fetching import Report
 from condorctl_core.run.loop import Loop
-from condorctl_core.run.machine import adopting, keeping, messages
+from condorctl_core.run.machine import actions, adopting, keeping, messages
 from condorctl_core.run.machine.state import RunState
 from support.simulation.world import CONFIG, UNSTARTED, Crash, PoolJob
 
@@ -30,7 +30,7 @@ class SimulatedRun:
         self.loop = Loop(self.state, world.journal, self.do)
         self.work, self.watched, self.outcomes, self.submitted = [], {}, {}, {}
         self.is_following = self.is_inline = False
-        self.fetching = set()
+        self.fetching, self.damaged = set(), set()
         inherited = self.inherit(goal)
         self.known = {job.id: job.record.owner for job in inherited}
         adopting.inherit(self.state, inherited)
@@ -94,7 +94,10 @@ class SimulatedRun:
             if how != "crash":
                 self.loop.work_off(messages.Stopped())
                 self.is_inline = True
-                self.loop.work_off(messages.Ending(how))
+                if how == "salvage":
+                    self.salvage()
+                else:
+                    self.loop.work_off(messages.Ending(how))
         except Crash:
             pass
         world.seen[how] += 1
@@ -103,6 +106,25 @@ class SimulatedRun:
         for work in self.work:
             if getattr(work, "name", "") == "queue" and self.random.random() < 0.5:
                 work()
+
+    def salvage(self):
+        """As after Ctrl-C. The caller records what has succeeded, and starts nothing."""
+        known, world = set(self.outcomes), self.world
+        finishing = {
+            number: (task.job.id, task.record.position)
+            for number, task in self.state.tasks.items()
+            if task.job in self.state.removable() and not task.is_cancelled
+        }
+        self.loop.work_off(messages.Ending("cancel", salvages=True))
+        for number in self.outcomes.keys() - known:
+            assert self.outcomes[number].succeeded, "Ctrl-C is taken for a failure"
+            self.record(number, self.outcomes[number])
+            world.seen["salvaged task"] += 1
+        for number, (job, position) in finishing.items():
+            has_finished = job in world.pool and world.pool[job].codes.get(position) == 0
+            is_settled = number in self.outcomes or number in self.damaged or number < 0
+            assert is_settled or not has_finished, "Ctrl-C loses a finished task"
+        self.loop.work_off(messages.Salvaged())
 
     def crash_perhaps(self, name, weight):
         if self.may_crash and self.fault(name, weight):
@@ -114,16 +136,38 @@ class SimulatedRun:
         if name == "fetch":
             self.fetching.update(task.job.id for task in action.tasks)
 
+        if name in ("notestart", "deliver"):
+            self.check_the_starts(action)
+
         def work():
             getattr(self, name)(action)
 
         work.name = name
-        if name in ("say", "endlookback"):
+        if name in ("say", "endlookback", "notestart"):
             return
         if self.is_inline or name in ("resolve", "watch", "forget"):
             work()
         else:
             self.work.append(work)
+
+    def check_the_starts(self, action):
+        """On hearing of a start, the caller deletes the task's old outputs."""
+        if isinstance(action, actions.Deliver):
+            assert all(one.has_started or one.end.failure for one in action.tasks), "one is stale"
+            numbers = [one.number for one in action.tasks if one.has_started]
+        else:
+            numbers = action.numbers
+        for task in map(self.state.tasks.get, numbers):
+            begun = (
+                job.has_begun(position)
+                for job in self.world.pool.values()
+                for position, record in self.world.journal.tasks[job.id].items()
+                if record.label == task.task.label
+            )
+            assert any(begun) or self.has_node(task), "an old output goes before its job starts"
+
+    def has_node(self, task):
+        return False
 
     def fault(self, name, weight=1.0):
         return self.world.fault(name, weight)
@@ -214,7 +258,7 @@ class SimulatedRun:
         for job in jobs:
             assert self.world.journal.jobs[job.id].owner == self.id, "a job has two owners"
             if job.is_queued and not self.world.pool[job.id].state.is_final:
-                self.world.pool[job.id].become(State.REMOVED)
+                self.world.remove(self.world.pool[job.id])
 
     def fetch(self, action):
         self.take_out([task.job for task in action.tasks])
@@ -226,11 +270,15 @@ class SimulatedRun:
     def result(self, job, position):
         assert job in self.world.folders, "a result is fetched from a deleted folder"
         code = self.world.pool[job].codes.get(position)
-        return Result(is_unstarted=True) if code is UNSTARTED else Result(exit_code=code)
+        if code is UNSTARTED:
+            return Result(is_unstarted=True)
+        return Result(exit_code=code, started=0 if code is None else 1)
 
     def deliver(self, action):
         for task in action.tasks:
             is_lost = self.fault("lost output", 0.3)
+            if is_lost:
+                self.damaged.add(task.number)
             self.loop.post(messages.Delivered(task.number, task.end, 1, has_lost_an_output=is_lost))
 
     def resolve(self, action):
@@ -249,7 +297,7 @@ class SimulatedRun:
         self.take_out(action.jobs)
         for job in world.pool.values():
             if action.by_tag and job.run == self.id and not job.state.is_final:
-                job.become(State.REMOVED)
+                world.remove(job)
         self.loop.post(messages.Removed())
 
     def close(self, action):

@@ -115,9 +115,6 @@ class WorkflowRun(SimulatedRun):
             steps.append(Step(task, retries, expendable=(path_of(label),) if is_expendable else ()))
             self.check_that_it_is_no_repeat(label)
             self.check_that_no_node_runs(label)
-        for label in self.unstarted if steps else ():
-            workflow.files.pop(label, None)
-            workflow.recorded.pop(label, None)
         if steps:
             self.world.seen["second DAG"] += bool(self.world.dags)
             Receiver(self, steps).hand_over()
@@ -297,6 +294,7 @@ class WorkflowRun(SimulatedRun):
             node, spent = self.world.node(order.position[0])[1], frozenset()
             is_lost = self.fault("lost output", 0.3)
             if is_lost:
+                self.damaged.add(order.number)
                 self.world.excuse([label])
             elif node and node.is_spent:
                 spent = frozenset(order.expendable)
@@ -312,6 +310,10 @@ class WorkflowRun(SimulatedRun):
             self.loop.post(delivered)
 
     # What must hold
+
+    def has_node(self, task):
+        nodes = (node for _, node in self.world.nodes() if node.label == task.task.label)
+        return any(node.ad or node.code is not None for node in nodes)
 
     def check_that_it_is_no_repeat(self, label, complaint="a task runs twice"):
         for dag, node in self.world.nodes():

@@ -62,7 +62,8 @@ class FakeJournal:
 
 @dataclass
 class PoolJob:
-    """`history` has what its log has shown, and `codes` the exit codes of its tasks."""
+    """`history` has what its log has shown, and `codes` the exit codes of its tasks. The task at
+    `halted_by` has failed, and kept the later ones from starting."""
 
     id: str
     run: str
@@ -71,10 +72,15 @@ class PoolJob:
     codes: dict = field(default_factory=dict)
     may_be_held: bool = True
     last: int = 99
+    halted_by: int | None = None
 
     @property
     def state(self):
         return self.history[-1].state
+
+    def has_begun(self, position):
+        has_run = any(progress.state is State.RUNNING for progress in self.history)
+        return has_run and self.codes.get(position) is not UNSTARTED
 
     def become(self, state, **changes):
         self.history.append(replace(self.history[-1].copy(), state=state, **changes))
@@ -90,6 +96,7 @@ class World:
         self.runs, self.goals, self.pool, self.receipts = {}, {}, {}, {}
         self.folders, self.kept, self.given_up = set(), set(), set()
         self.count, self.seen = 0, Counter()
+        self.packs_halt = False
 
     def fault(self, name, weight=1.0):
         happens = self.random.random() < self.fault_rate * weight
@@ -118,6 +125,18 @@ class World:
             if len(job.codes) > 1 and self.fault("pack past its time", 3):
                 job.codes[len(job.codes) - 1] = UNSTARTED
             job.codes |= {at: UNSTARTED for at in job.codes if at > job.last}
+            if self.packs_halt and len(job.codes) > 1 and self.fault("failure in a pack", 6):
+                job.codes[0] = 1
+            if self.packs_halt and (failed := [at for at in job.codes if job.codes[at] == 1]):
+                job.halted_by = failed[0]
+                job.codes |= {at: UNSTARTED for at in job.codes if at > job.halted_by}
+
+    def remove(self, job):
+        """A pack that runs hands back the tasks that it has finished."""
+        if job.state is State.RUNNING:
+            finished = self.random.randrange(len(self.journal.tasks[job.id]))
+            job.codes = dict.fromkeys(range(min(finished, job.last)), 0)
+        job.become(State.REMOVED)
 
     def moving_jobs(self):
         return [
@@ -141,7 +160,7 @@ class World:
 
     def cut_runs_short(self):
         for run in list(self.runs.values()):
-            run.end(self.random.choice(["crash", "crash", "leave", "cancel"]))
+            run.end(self.random.choice(["crash", "crash", "leave", "cancel", "salvage", "salvage"]))
 
     def is_queued(self, name):
         return name in self.pool and not self.pool[name].state.is_final

@@ -1,0 +1,95 @@
+"""Remembers the jobs that were left to the pool, and are not known to have started.
+
+Their old outputs are in place and unmarked, so Snakemake itself would not ask for those again that
+were only forced. The next call with this executor does, and so collects their results.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from snakemake_executor_plugin_condorssh import internals
+from snakemake_executor_plugin_condorssh.internals import Job, Workflow
+from snakemake_executor_plugin_condorssh.view.records import Records
+
+# For old outputs, in the moments in which a DAG is planned.
+HIDING_PLACE = Path(".snakemake/condorssh/hidden")
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """`output` is the job's first, which Snakemake had `recorded` with that time. The job was first
+    submitted at `since`, and waits for the jobs with the keys `parents`. If `is_marked`, we have
+    marked it as incomplete."""
+
+    output: str
+    recorded: float
+    since: float
+    parents: list[str]
+    is_forced: bool = False
+    is_marked: bool = False
+
+
+class PendingJobs:
+    """Of a group, each member counts by itself. An entry ends when any run records its job."""
+
+    def __init__(self, workflow: Workflow) -> None:
+        self._workflow = workflow
+        self._records = Records("pending-1")
+        self._entries: dict[str, _Entry] = {}
+        for key, fields in self._records.read():
+            if internals.files.recorded_end(workflow, key) == fields["recorded"]:
+                self._entries[key] = _Entry(**fields)
+            else:
+                self._records.write(key, None)
+        self._children = defaultdict[str, list[str]](list)
+        for key, entry in self._entries.items():
+            for parent in entry.parents:
+                self._children[parent].append(key)
+
+    def forced_outputs(self) -> list[str]:
+        return [entry.output for entry in self._entries.values() if entry.is_forced]
+
+    def add(self, job: Job, is_forced: bool, is_marked: bool = False) -> None:
+        if not (key := self._key(job)):
+            return
+        workflow, earlier = self._workflow, self._entries.get(key)
+        parents = internals.dag.parents(workflow, job)
+        entry = _Entry(
+            str(job.output[0]),
+            internals.files.recorded_end(workflow, key),
+            earlier.since if earlier else time.time(),
+            [self._key(one) for one in parents if internals.dag.is_unfinished(workflow, one)],
+            is_forced or bool(earlier and earlier.is_forced),
+            is_marked or bool(earlier and earlier.is_marked),
+        )
+        self._write(key, entry)
+
+    def force_those_after(self, members: Iterable[Job]) -> None:
+        """Once Snakemake has recorded these, it may see no more reason to run those."""
+        for member in members:
+            for key in self._children.pop(self._key(member), ()):
+                if (entry := self._entries.get(key)) and not entry.is_forced:
+                    self._write(key, replace(entry, is_forced=True))
+
+    def since(self, job: Job) -> float | None:
+        entry = self._entries.get(self._key(job))
+        return entry.since if entry else None
+
+    def is_marked(self, job: Job) -> bool:
+        entry = self._entries.get(self._key(job))
+        return entry is not None and entry.is_marked
+
+    def forget(self, job: Job) -> None:
+        if self._entries.pop(key := self._key(job), None):
+            self._records.write(key, None)
+
+    def _write(self, key: str, entry: _Entry) -> None:
+        if self._entries.get(key) != entry:
+            self._entries[key] = entry
+            self._records.write(key, asdict(entry))
+
+    def _key(self, job: Job) -> str:
+        return internals.files.record_key(self._workflow, job.output[0]) if job.output else ""

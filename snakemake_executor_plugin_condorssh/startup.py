@@ -102,6 +102,7 @@ def _share_the_filesystem(workflow: Workflow) -> None:
 def _hooked(workflow: Workflow) -> Iterator[None]:
     from snakemake_executor_plugin_condorssh.local_rules import keep_on_laptop
 
+    internals.logs.hide_dropped_coroutines()
     internals.calls.check_rules(workflow)
     keep_on_laptop(workflow)
     with (

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -89,3 +90,9 @@ def _own_handlers() -> list[Any]:
         return []
     kinds = private("logging:DefaultFormatter"), _ShorterErrors
     return [handler for handler in logger.handlers if isinstance(handler.formatter, kinds)]
+
+
+def hide_dropped_coroutines() -> None:
+    """While it builds the DAG, Snakemake cannot ask for the size of inputs. It drops the question,
+    which Python warns of, and asks again later."""
+    warnings.filterwarnings("ignore", r"coroutine 'InputFiles\..* never awaited", RuntimeWarning)

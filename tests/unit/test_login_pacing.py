@@ -1,8 +1,11 @@
+import subprocess
+from pathlib import Path
+
 import pytest
 
 from condorctl_core.errors import LinkError, LoginError, UnfinishedLoginError
 from condorctl_core.ssh.pacing import Pacing
-from condorctl_core.ssh.ssh_output import SshOutput
+from condorctl_core.ssh.ssh_output import SshOutput, proxy_environment
 from condorctl_core.ssh.stages import Stage
 
 DAY = 24 * 3600
@@ -55,3 +58,23 @@ def test_debugging_lines_are_read_and_hidden_however_they_arrive(size):
     parts = (printed[start : start + size] for start in range(0, len(printed), size))
     assert b"".join(map(output.feed, parts)) == b"Welcome\nPassword: "
     assert output.stage is Stage.APPROVAL
+
+
+@pytest.mark.parametrize(
+    ("given", "passed"),
+    [
+        ("-q -W ap:22 gate", "-W ap:22 gate"),
+        ("gate -qW ap:22 -q", "gate -W ap:22"),
+        ("-lalice -p 22 -q gate nc -q 0 ap 22", "-lalice -p 22 gate nc -q 0 ap 22"),
+    ],
+)
+def test_the_ssh_of_a_proxy_loses_only_its_own_quiet_flag(given, passed, tmp_path):
+    environment = proxy_environment(tries=1)
+    environment["CONDORSSH_SSH"] = str(tmp_path / "show")
+    (tmp_path / "show").write_text('#!/bin/sh\necho "$*"')
+    (tmp_path / "show").chmod(0o755)
+    wrapper = Path(environment["PATH"].split(":")[0], "ssh")
+    done = subprocess.run(
+        [wrapper, *given.split()], env=environment, capture_output=True, text=True
+    )
+    assert done.stdout.endswith(f"CountMax=9 {passed}\n")

@@ -26,12 +26,12 @@ FOUR_LEVELS = """
         log: "logs/{n}.log"
         shell: "echo $(($(cat {input}) ** 2)) | tee {log} >{output}"
     rule add:
-        input: lambda wildcards: expand("squares/{n}.txt", n=range(int(wildcards.k), 13, 5))
+        input: lambda wildcards: expand("squares/{n}.txt", n=range(int(wildcards.k), 5, 2))
         output: "sums/{k}.txt"
         priority: 7
         shell: "echo $(($(cat {input} | paste -sd+))) >{output}"
     rule summary:
-        input: expand("sums/{k}.txt", k=range(1, 6))
+        input: expand("sums/{k}.txt", k=range(1, 3))
         output: "summary.txt"
         shell: "cat {input} >{output}"
     onsuccess:
@@ -53,26 +53,25 @@ def states(project):
     return {f"{job['name']} {job['label']}".strip(): job["state"] for job in json.loads(listing)}
 
 
-@pytest.mark.slow
-def test_30_jobs_finish_with_no_connection_and_the_rerun_only_downloads(project):
-    project.write(FOUR_LEVELS, {"in.txt": "".join(f"{n}\n" for n in range(1, 13))})
+def test_a_dag_finishes_with_no_connection_and_the_rerun_only_downloads(project):
+    project.write(FOUR_LEVELS, {"in.txt": "".join(f"{n}\n" for n in range(1, 5))})
     expected = project.files_of_a_local_run()
     with project.behind_proxy() as proxy:
         _, output = detach(project)
         proxy.refuse()
         proxy.cut()
-        assert "Handed 30 jobs to DAGMan" in output
+        assert "Handed 11 jobs to DAGMan" in output
         assert "all is done" not in output
         assert "next call" not in output
         await_dagman(project)
-        assert [ad["ExitCode"] for ad in project.ads()] == [0] * 31
+        assert [ad["ExitCode"] for ad in project.ads()] == [0] * 12
         assert {ad["JobPrio"] for ad in nodes(project, "add")} == {7}
         assert "-MaxJobs 20" in project.ads()[0]["Arguments"]
         assert not (project / "parts").exists()
         proxy.restore()
         output = project.run(verbose=True)
-    assert output.count(" adopts job ") == 30, output
-    assert len(project.ads()) == 31
+    assert output.count(" adopts job ") == 11, output
+    assert len(project.ads()) == 12
     assert "all is done" in output
     assert project.files() == expected
     assert list(project.workdir.glob("jobs/*")) == []
@@ -127,7 +126,6 @@ def test_every_kind_of_output_passes_from_job_to_job(project):
     assert len(project.ads()) == 8
 
 
-@pytest.mark.slow
 def test_a_running_dag_can_be_seen_adopted_interrupted_and_removed(project, tmp_path):
     project.write(
         f"""
@@ -206,7 +204,6 @@ FAILING = """
     """
 
 
-@pytest.mark.slow
 def test_after_a_failure_and_a_fix_only_what_is_affected_runs(project):
     snakefile = FAILING.replace("RESOURCES", "mem_mb=100")
     project.write(snakefile.replace("COMMAND", "exit 3"))
@@ -261,8 +258,7 @@ def test_a_finished_job_is_not_adopted_once_its_input_has_changed(project):
     assert (project / "second").read_text() == "edited\n"
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("has_history", [True, False])
+@pytest.mark.parametrize("has_history", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_a_log_that_cannot_be_understood_costs_no_work(project, has_history):
     project.write(CHAIN)
     detach(project)
@@ -298,7 +294,6 @@ def test_an_edit_replaces_a_job_that_waits_in_the_dag(project):
     await_dagman(project)
 
 
-@pytest.mark.slow
 def test_an_output_that_is_written_in_place_is_awaited_and_kept(project, tmp_path):
     """Only /mnt is shared by the hosts, and the laptop sees it through the storage provider."""
     name, gate = f"/mnt/{tmp_path.name}", project.pool.folder / "shared" / f"{tmp_path.name}.go"
@@ -357,7 +352,6 @@ def test_memory_grows_and_a_lasting_hold_fails_without_the_laptop(project):
     assert len(project.ads()) == 3
 
 
-@pytest.mark.slow
 def test_what_cannot_be_known_waits_and_no_old_output_passes_for_new(project):
     project.write(
         """

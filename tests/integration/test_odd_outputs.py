@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from support.cli import condorctl, enter_project
-from support.pool import wait_for
+from support.dags import await_dagman, detach
 
 MAKE = (
     "mkdir -p d/blind d/shut/in; echo a >d/blind/a; echo b >d/shut/in/b; chmod 300 d/blind; "
@@ -22,7 +22,7 @@ def check(folder):
     assert (folder / "t/old").stat().st_mtime == 10**9
 
 
-@pytest.mark.parametrize("way", ["plain", "pack", pytest.param("dag", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("way", ["plain", "pack", "dag"])
 def test_in_a_workflow(project, way):
     late = "(sleep 8; echo late >d/late) &" if way == "plain" else "echo late >d/late"
     script = f"mkdir -p {{wildcards.n}}; cd {{wildcards.n}}; {MAKE}{late}"
@@ -39,9 +39,8 @@ def test_in_a_workflow(project, way):
         """
     )
     if way == "dag":
-        with project.pool.configured("DAGMAN_USER_LOG_SCAN_INTERVAL = 1"):
-            project.run("--condorssh-detach")
-            wait_for(lambda: not project.queue(), "the DAG's end")
+        detach(project)
+        await_dagman(project)
     output = project.run()
     check(project / "1/d")
     assert (project / "seen").read_text().split() == [*ORDER, "a", "b", "late"]

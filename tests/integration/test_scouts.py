@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from condorctl_core import Command, Request, Run, Task
 from support.dags import await_dagman, detach, nodes
 from support.pool import wait_for
 from support.workflow import GATED, NEEDS_300_MB, TIGHT
@@ -114,6 +115,22 @@ def notes(pool, tmp_path):
     return f"/mnt/{tmp_path.name}", pool.folder / "shared" / tmp_path.name
 
 
+def test_what_a_pack_has_handed_back_runs_once_though_the_pack_starts_anew(project, notes):
+    there, here = notes
+    waits = f"until [ -e {there}.go ]; do sleep 0.2; done"
+    scripts = f"echo slow >>{there}; {waits}", f"echo a >>{there}", f"echo b >>{there}"
+    request = Request(pack=3, pack_seconds=2)
+    tasks = [Task("late", ((Command(script),),), request=request) for script in scripts]
+    with Run(project.pool.config(**project.settings)) as run:
+        slow, *others = run.submit_all([(task, None) for task in tasks])
+        assert all(future.result(120).succeeded for future in others)
+        project.pool.admin(f"condor_vacate_job -fast {project.ads()[0]['ClusterId']}.0")
+        wait_for(lambda: here.read_text().count("slow") == 2, "the second start")
+        here.with_name(f"{here.name}.go").touch()
+        assert slow.result(120).succeeded
+    assert sorted(here.read_text().split()) == ["a", "b", "slow", "slow"]
+
+
 @pytest.mark.slow
 def test_a_late_pack_hands_back_its_other_tasks_while_the_slow_one_runs(project, notes):
     there, here = notes
@@ -144,14 +161,12 @@ def test_after_a_failure_what_packs_hand_back_does_not_run(project, notes):
     assert len(here.read_text().split()) < 3 + 15 and project.queue() == []
 
 
-@pytest.mark.slow
 def test_each_task_of_a_pack_has_its_own_scratch_folder(project):
     project.write(fan(3, "cd $_CONDOR_SCRATCH_DIR; mkdir mine; cd -; touch {output}", "pack=3"))
     project.run()
     assert len(project.ads()) == 1
 
 
-@pytest.mark.slow
 def test_each_task_of_a_pack_has_its_own_time_limit(project):
     project.write(
         fan(3, "(({wildcards.n} != 0)) || sleep 600; touch {output}", 'pack=3, runtime="20s"')

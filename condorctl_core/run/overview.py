@@ -1,5 +1,6 @@
 """What is going on in a run, in a form that a front end can show."""
 
+import shlex
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,6 +14,7 @@ from condorctl_core.files.traffic import Direction
 from condorctl_core.run.context import Context
 from condorctl_core.run.loop import Loop
 from condorctl_core.run.machine import census
+from condorctl_core.task import Request
 from condorctl_core.text import printable
 
 # Many pools match once a minute, and a GPU job may wait two for the machine picked for it.
@@ -38,8 +40,8 @@ class Overseer:
         # Each of these questions costs the pool a listing of all its slots.
         self._asking_why = Backoff(first=300, longest=2 * 3600)
         self._asking_for_slots = Backoff(first=120, longest=1800)
-        # The job that the pool was last asked about, and what it said.
-        self._explained: census.Waiter | None = None
+        # The kind of job that the pool was last asked about, and what it said.
+        self._explained: tuple[str, Request] | None = None
         self._reason = ""
         # The pool's slots, and how many this run had at that time.
         self._idle: list[Slot] = []
@@ -73,13 +75,13 @@ class Overseer:
             return ""
         if now >= self._asking_why.due:
             self._asking_why.note_question(now)
-            self._explained, self._reason = waiter, ""
+            self._explained, self._reason = (waiter.name, waiter.request), ""
             with suppress(CondorctlError):
                 found = find_obstacle(context.schedd, waiter.job_id, waiter.request, context.arch)
                 self._reason = found.text
-        if self._explained and self._explained.job_id == waiter.job_id:
+        if self._explained == (waiter.name, waiter.request):
             return self._reason
-        return f"`condorctl-core why {waiter.job_id}` says why it waits."
+        return f"`condorctl-core why {shlex.quote(waiter.name)}` says why it waits."
 
 
 def _room_in(slot: Slot, cpus: int, memory_mb: int) -> int:

@@ -17,6 +17,7 @@ from condorctl_core.text import printable
 _DEBUGGING = re.compile(
     rb'(?:debug\d: |Authenticated to \S+ \(|Authenticated using ").*?(?:\r\n|\Z)', re.DOTALL
 )
+_FIRST_WORD_CUT_SHORT = re.compile(rb"d|de|deb|debu|debug|debug\d:?")
 _STAGES = {
     rb"debug1: SSH2_MSG_SERVICE_ACCEPT received": Stage.KEYS,
     rb"debug1: Next authentication method: (keyboard-interactive|password)": Stage.APPROVAL,
@@ -53,11 +54,8 @@ class SshOutput:
     def feed(self, data: bytes) -> bytes:
         """Gives the part that is meant for the user."""
         data, self._unfinished = self._unfinished + data, b""
-        # A read can end within the first word of a message.
         last_line = data.rpartition(b"\n")[2]
-        if last_line and any(
-            own.startswith(last_line) for own in (b"debug1:", b"debug2:", b"debug3:")
-        ):
+        if _FIRST_WORD_CUT_SHORT.fullmatch(last_line):
             data, self._unfinished = data.removesuffix(last_line), last_line
         for message in _DEBUGGING.findall(data):
             if not message.endswith(b"\r\n"):
@@ -81,12 +79,10 @@ class SshOutput:
 
     def failure(self, subject: str, address: str) -> CondorctlError:
         said = f" It said:\n{self.words}" if self.words else ""
+        may_be_a_typo = self._was_answered and self.stage is not Stage.APPROVAL
         for pattern, repair in _REFUSALS.items():
             if re.search(pattern, self.words):
-                is_typo = (
-                    pattern == _DENIED and self._was_answered and self.stage is not Stage.APPROVAL
-                )
-                kind = WrongAnswerError if is_typo else LoginError
+                kind = WrongAnswerError if may_be_a_typo and pattern == _DENIED else LoginError
                 return kind(f"{subject} could not log in. {repair}{said}")
         if self.stage is not Stage.CONNECTING:
             return broken_off(address, self.stage, said)

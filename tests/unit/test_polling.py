@@ -79,7 +79,7 @@ def test_a_job_that_cannot_match_is_explained_soon_and_asked_about_ever_more_rar
 def test_many_rules_cost_no_more_than_one_and_get_no_reason_of_another(world):
     reasons = world.reasons(HOUR, lambda now: waiter(now // 60, now - 600))
     assert len(world.asked) == 4
-    assert reasons[70] == "rule1: `condorctl-core why 1.0` says why it waits."
+    assert reasons[70] == "rule1: `condorctl-core why rule1` says why it waits."
 
 
 def test_packing_lists_the_pool_ever_more_rarely(world):

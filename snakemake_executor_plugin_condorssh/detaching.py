@@ -77,9 +77,7 @@ def detach(
         new = [job for job in graph if not old_outputs.is_pending(job)]
         old_outputs.note_submission(list(plan.steps))
         old_outputs.note_pending(list(plan.waiting))
-        old_outputs.note_start(
-            filter(renderer.needs_clearing_first, plan.steps), spares_shared=False
-        )
+        old_outputs.clear_now(filter(renderer.needs_clearing_first, plan.steps))
         try:
             _hand_over(workflow, run, plan)
         except (TaskError, SubmitError):

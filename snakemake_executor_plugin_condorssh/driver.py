@@ -4,7 +4,7 @@ import json
 import logging
 import os
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -164,7 +164,7 @@ class Driver:
         # What an adopted job has written in place is its result.
         exposed = filter(renderer.needs_clearing_first, jobs)
         fresh = [job for job in exposed if not self._can_adopt(job)]
-        self._old_outputs.note_start(fresh, spares_shared=False)
+        self._old_outputs.clear_now(fresh)
         renderer.prepare_folders(members)
 
         # The pool gets to work on the first jobs while the others are rendered.
@@ -191,7 +191,7 @@ class Driver:
             self._selection.note_end(job, has_failed)
             self._adopted_failures.discard(job)
             renderer.views.needs.forget_tries(identity(job))
-            renderer.updates.end(members_of(job), has_failed, self._has_started(job))
+            renderer.updates.end(members_of(job), has_failed, self._has_started)
             self._old_outputs.note_end(job)
             renderer.interrupted_outputs.drop_duplicates(members_of(job))
             task = self._tasks.pop(job, None)
@@ -240,12 +240,16 @@ class Driver:
         if not run.leaves_work:
             self._old_outputs.give_up(internals.dag.all_jobs(self._workflow))
 
-    def _has_started(self, job: Job) -> bool:
-        return job.is_local or self._old_outputs.has_started(job)
+    def _has_started(self, member: Job) -> bool:
+        return not self._connection or self._old_outputs.has_started(member)
 
-    def _note_start(self, tasks: list[Task]) -> None:
+    def _note_start(self, stages: Mapping[Task, int]) -> None:
         """On a thread of the run."""
-        self._old_outputs.note_start(list(filter(None, map(self._jobs.get, tasks))))
+        members = []
+        for task, count in stages.items():
+            if job := self._jobs.get(task):
+                members += members_of(job, count)
+        self._old_outputs.note_start(members)
 
     def _wind_down(self) -> None:
         """A local run starts nothing new after a failure. A job that waits alone for a node has its
@@ -255,8 +259,8 @@ class Driver:
             self._connection[0].wind_down(
                 task
                 for job, task in self._tasks.items()
-                if not self._has_started(job)
-                if task.request.pack > 1 or self._old_outputs.is_at_stake(job)
+                if not any(map(self._has_started, members_of(job)))
+                if task.request.pack > 1 or self._old_outputs.has_any(job)
             )
 
     def _awaits_verdict(self, adopted: list[Job]) -> bool:
@@ -269,7 +273,7 @@ class Driver:
     def _fetch_from_cache(self, job: Job) -> bool:
         if not internals.cache.is_cached(self._workflow, job):
             return False
-        self._old_outputs.note_start([job], spares_shared=False)
+        self._old_outputs.clear_now([job])
         return internals.cache.fetch_from_cache(self._workflow, job)
 
     def _end(self, close: Callable[[Run], None]) -> None:

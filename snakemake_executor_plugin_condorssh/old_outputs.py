@@ -16,16 +16,16 @@ from snakemake_executor_plugin_condorssh.updates import updated_files
 
 
 class OldOutputs:
-    """It takes whole jobs or groups. `note_start` may come from any thread."""
+    """A job may be a group, whose members start one after another. `note_start` may come from any
+    thread."""
 
     def __init__(self, workflow: Workflow, renderer: Renderer) -> None:
         self._workflow = workflow
         self._renderer = renderer
         self._pending = renderer.pending
         self._lock = threading.Lock()
-        self._unstarted: set[Job] = set()
+        self._unstarted = renderer.unstarted
         self._started: set[Job] = set()
-        self._at_stake: set[Job] = set()
 
     def check(self, jobs: Sequence[Job]) -> None:
         """Refuse to replace what is write-protected."""
@@ -34,12 +34,8 @@ class OldOutputs:
         internals.files.check_unprotected(self._workflow, members)
 
     def note_submission(self, jobs: Sequence[Job]) -> None:
-        self._unstarted.update(jobs)
-        for job in jobs:
-            members = members_of(job)
-            self._renderer.outdated |= self._renderer.replaced_paths(members)
-            if any(self._exists(file) for member in members for file in member.output):
-                self._at_stake.add(job)
+        self._unstarted.update(_members(jobs))
+        self._renderer.outdated |= self._renderer.replaced_paths(_members(jobs))
         self.note_pending(jobs)
         # No laptop may be there when a node begins to write these.
         is_exposed = self._renderer.is_written_by_node
@@ -51,38 +47,31 @@ class OldOutputs:
             internals.files.mark_incomplete(member)
 
     def note_pending(self, jobs: Sequence[Job]) -> None:
-        workflow = self._workflow
         for member in _members(jobs):
-            # Should the user write such a file meanwhile, it would pass for the result.
-            is_missing = not all(
-                self._exists(file) or internals.files.is_flagged(file, "temp", "pipe", "service")
-                for file in member.output
-            )
-            is_forced = is_missing or internals.dag.has_passing_reason(workflow, member)
-            self._pending.add(member, is_forced)
+            self._pending.add(member, internals.dag.has_passing_reason(self._workflow, member))
 
-    def note_start(self, jobs: Iterable[Job], spares_shared: bool = True) -> None:
-        """What Snakemake does before a local job. By now a node may have written shared files."""
-        with self._lock:
-            new = [job for job in jobs if job in self._unstarted]
-            members = _members(new)
-            self._renderer.interrupted_outputs.set_aside(members)
-            for member in members:
-                internals.files.mark_incomplete(member)
-            self._unstarted.difference_update(new)
-            self._started.update(members)
-            self._renderer.clear_outputs(members, spares_shared)
-            self._renderer.prepare_folders(members)
+    def note_start(self, members: Iterable[Job]) -> None:
+        """By now their node may have written those files that it writes in place."""
+        self._clear(members, spares_shared=True)
+
+    def clear_now(self, jobs: Iterable[Job]) -> None:
+        """For jobs that no node has yet, and that cannot wait until one does."""
+        self._clear(_members(jobs), spares_shared=False)
 
     def is_pending(self, job: Job) -> bool:
         return any(self._pending.since(member) for member in members_of(job))
 
-    def has_started(self, job: Job) -> bool:
-        return job not in self._unstarted
+    def has_started(self, member: Job) -> bool:
+        return member not in self._unstarted
 
-    def is_at_stake(self, job: Job) -> bool:
-        """Whether it would cost an old output to start the job."""
-        return job in self._at_stake and job in self._unstarted
+    def has_any(self, job: Job) -> bool:
+        """Whether it has an old output. One in another kind of storage is taken to be there."""
+        storage = self._renderer.storage
+        for file in (file for member in members_of(job) for file in member.output):
+            is_elsewhere = internals.storage.storage_object(file) and not storage.stored(file)
+            if is_elsewhere or storage.exists(file):
+                return True
+        return False
 
     def note_success(self, job: Job) -> None:
         self._pending.force_those_after(members_of(job))
@@ -91,9 +80,8 @@ class OldOutputs:
         """Snakemake is done with this attempt at it."""
         members = members_of(job)
         self._renderer.outdated -= self._renderer.replaced_paths(members)
-        self._at_stake.discard(job)
         with self._lock:
-            self._unstarted.discard(job)
+            self._unstarted.difference_update(members)
         self.give_up([job])
         self._started.difference_update(members)
 
@@ -116,6 +104,18 @@ class OldOutputs:
         ):
             yield
 
+    def _clear(self, starting: Iterable[Job], spares_shared: bool) -> None:
+        """What Snakemake does before a local job."""
+        with self._lock:
+            members = [member for member in starting if member in self._unstarted]
+            self._renderer.interrupted_outputs.set_aside(members)
+            for member in members:
+                internals.files.mark_incomplete(member)
+            self._unstarted.difference_update(members)
+            self._started.update(members)
+            self._renderer.clear_outputs(members, spares_shared)
+            self._renderer.prepare_folders(members)
+
     def _leave_as_it_was(self, member: Job) -> None:
         if self._pending.is_marked(member) and member not in self._started:
             # A node may have begun it in the last moment.
@@ -125,9 +125,6 @@ class OldOutputs:
             for file in updated_files([member]):
                 internals.files.drop_backup(self._workflow, file)
         self._pending.forget(member)
-
-    def _exists(self, file: str) -> bool:
-        return self._renderer.storage.exists(file)
 
 
 def _members(jobs: Iterable[Job]) -> list[Job]:

@@ -4,6 +4,7 @@ Their old outputs are in place and unmarked, so Snakemake itself would not ask f
 were only forced. The next call with this executor does, and so collects their results.
 """
 
+import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -21,15 +22,16 @@ HIDING_PLACE = Path(".snakemake/condorssh/hidden")
 @dataclass(frozen=True)
 class _Entry:
     """`output` is the job's first, which Snakemake had `recorded` with that time. The job was first
-    submitted at `since`, and waits for the jobs with the keys `parents`. If `is_marked`, we have
-    marked it as incomplete."""
+    submitted at `since`, and waits for the jobs with the keys `parents`. The outputs in `missing`
+    did not exist then. If `is_marked`, we have marked it as incomplete."""
 
     output: str
     recorded: float
     since: float
     parents: list[str]
-    is_forced: bool = False
-    is_marked: bool = False
+    missing: list[str]
+    is_forced: bool
+    is_marked: bool
 
 
 class PendingJobs:
@@ -50,7 +52,12 @@ class PendingJobs:
                 self._children[parent].append(key)
 
     def forced_outputs(self) -> list[str]:
-        return [entry.output for entry in self._entries.values() if entry.is_forced]
+        """A file that the user has written meanwhile must not pass for a job's result."""
+        return [
+            entry.output
+            for entry in self._entries.values()
+            if entry.is_forced or any(map(os.path.lexists, entry.missing))
+        ]
 
     def add(self, job: Job, is_forced: bool, is_marked: bool = False) -> None:
         if not (key := self._key(job)):
@@ -62,6 +69,7 @@ class PendingJobs:
             internals.files.recorded_end(workflow, key),
             earlier.since if earlier else time.time(),
             [self._key(one) for one in parents if internals.dag.is_unfinished(workflow, one)],
+            earlier.missing if earlier else [str(one) for one in job.output if _is_missing(one)],
             is_forced or bool(earlier and earlier.is_forced),
             is_marked or bool(earlier and earlier.is_marked),
         )
@@ -93,3 +101,7 @@ class PendingJobs:
 
     def _key(self, job: Job) -> str:
         return internals.files.record_key(self._workflow, job.output[0]) if job.output else ""
+
+
+def _is_missing(file: str) -> bool:
+    return not (internals.storage.storage_object(file) or os.path.lexists(file))

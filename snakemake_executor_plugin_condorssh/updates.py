@@ -93,11 +93,11 @@ class Updates:
             merge.apply()
         return outcome
 
-    def end(self, members: list[Job], has_failed: bool, has_started: bool) -> None:
+    def end(self, members: list[Job], has_failed: bool, has_started: Callable[[Job], bool]) -> None:
         """Once Snakemake has recorded the job's end."""
         for member in members:
             files = updated_files([member])
-            if files and has_failed and has_started:
+            if files and has_failed and has_started(member):
                 # The old version would pass for the job's result.
                 internals.files.mark_incomplete(member)
             for file in files:

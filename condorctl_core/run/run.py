@@ -81,8 +81,9 @@ class Run:
     access point until `release`, so that a crash before the caller has recorded it loses nothing.
     No more than `most_jobs` are in the queue at a time.
 
-    Some thread calls `on_start` with the tasks that a node has begun, perhaps more than once, and
-    always before a file of theirs is delivered. A pack's are known only when it has ended.
+    Some thread calls `on_start` with how many stages of some tasks a node has begun: perhaps more
+    than once, and always before a file of theirs is delivered. A pack's tasks, and stages after the
+    first, are known only when their job has ended.
     """
 
     def __init__(
@@ -94,7 +95,7 @@ class Run:
         folder: Path | str | None = None,
         keep_results: bool = False,
         most_jobs: int | None = None,
-        on_start: Callable[[list[Task]], None] = lambda _: None,
+        on_start: Callable[[Mapping[Task, int]], None] = lambda _: None,
     ) -> None:
         folder = Path(folder) if folder else None
         access_point = lending.borrow(config)
@@ -387,9 +388,10 @@ class Run:
             case _:
                 self._crew.do(action)
 
-    def _note_start(self, numbers: Sequence[int]) -> None:
-        if tasks := [self._as_written[number] for number in numbers if number in self._as_written]:
-            self._on_start(tasks)
+    def _note_start(self, stages: Mapping[int, int]) -> None:
+        tasks = self._as_written
+        if begun := {tasks[number]: count for number, count in stages.items() if number in tasks}:
+            self._on_start(begun)
 
     def _release(self, number: int, cause: str | None = None, has_failed: bool = False) -> None:
         # The caller may have touched the files, which must not make us read them again.

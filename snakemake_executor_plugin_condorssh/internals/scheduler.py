@@ -56,14 +56,22 @@ def in_each_round(workflow: Workflow, action: Callable[[], None]) -> Callable[[]
     return ask
 
 
-@needs(Feature.CORE, "scheduling.job_scheduler:JobScheduler._handle_error")
+@needs(Feature.CORE, "scheduling.job_scheduler:JobScheduler._handle_error", "jobs:Job.postprocess")
 def clean_up_only_after(workflow: Workflow, has_started: Callable[[Job], bool]) -> None:
-    """Snakemake would delete the outputs of any failed job, and write new records for them."""
+    """Snakemake would delete the outputs of any failed job, and write new records for them.
+
+    Of a group, each member is asked about.
+    """
     scheduler = workflow.scheduler
     handle_error = scheduler._handle_error
 
     def handle_own_error(job: Job, postprocess_job: bool = True) -> None:
-        handle_error(job, postprocess_job=postprocess_job and has_started(job))
+        members = list(job.jobs) if job.is_group() else [job]
+        if postprocess_job and not all(map(has_started, members)):
+            postprocess_job = False
+            for member in filter(has_started, members):
+                workflow.async_run(member.postprocess(error=True))
+        handle_error(job, postprocess_job=postprocess_job)
 
     scheduler._handle_error = handle_own_error
 

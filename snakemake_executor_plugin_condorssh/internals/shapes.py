@@ -76,6 +76,7 @@ class Job(Protocol):
     env_modules: Any
     has_unfinished_queue_input: Callable[[], bool]
     is_service: bool
+    postprocess: Callable[..., Coroutine[None, None, None]]
     register: Callable[[], None]
     wildcards_dict: dict[str, str]
 

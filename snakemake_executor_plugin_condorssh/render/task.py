@@ -55,8 +55,9 @@ class _Products:
     expendable: dict[str, tuple[Job, str]] = field(default_factory=dict)
 
 
-def members_of(job: Job) -> list[Job]:
-    return [member for layer in _layers(job) for member in layer]
+def members_of(job: Job, stages: int | None = None) -> list[Job]:
+    """All, or those in the first stages of its task."""
+    return [member for layer in _layers(job)[:stages] for member in layer]
 
 
 def title(job: Job) -> str:
@@ -87,8 +88,9 @@ class Renderer:
         self.interrupted_outputs = InterruptedOutputs(
             workflow, self.project, self.storage, self.pending
         )
-        # The `replaced_paths` of the jobs that are on the pool.
+        # Of the jobs on the pool: the `replaced_paths`, and the members that no node has begun.
         self.outdated: set[str] = set()
+        self.unstarted: set[Job] = set()
 
     def refresh(self) -> None:
         """Before jobs are rendered, once others may have ended."""
@@ -137,7 +139,8 @@ class Renderer:
         return {os.path.join(self.views.real_path(folder), name) for folder, name in parts}
 
     def clear_outputs(self, members: list[Job], spares_shared: bool = False) -> None:
-        files = [file for member in members for file in self.replaced_files(member)]
+        started = (member for member in members if member not in self.unstarted)
+        files = [file for member in started for file in self.replaced_files(member)]
         if spares_shared:
             files = [file for file in files if not self.is_written_by_node(file)]
         self.storage.remove(files)

@@ -177,7 +177,7 @@ def test_a_running_dag_can_be_seen_adopted_interrupted_and_removed(project, tmp_
     assert len(nodes(project)) == len(project.ads()) - 1 == 3
 
     run, _ = detach(project, "--forcerun", "second")
-    assert not (project / "third").exists()
+    assert (project / "third").exists(), "its job has not started"
     wait_for(lambda: len(nodes(project, "second")) == 2)
     assert "Removed 2 jobs" in condorctl("rm", run).stdout
     await_dagman(project)

@@ -190,6 +190,17 @@ def test_a_detached_chain_loses_only_what_has_run(project):
     assert not list(project.folder.glob(".snakemake/condorssh/pending-1/*"))
 
 
+def test_a_group_loses_only_the_outputs_of_the_rules_that_it_got_to(project):
+    grouped = CHAIN.replace("        shell:", '        group: "chain"\n        shell:')
+    project.write(grouped.replace("COMMAND", "echo made"))
+    project.run(local=True)
+    project.write(grouped.replace("COMMAND", "echo other").replace("cp first", "cp frist"))
+    before = stamps(project.folder)
+    assert "Rule second in group chain failed" in project.run(succeeds=False)
+    assert stamps(project.folder) == {name: before[name] for name in ("Snakefile", "third")}
+    assert not list(project.folder.glob(".snakemake/incomplete/*"))
+
+
 def many(count, resources):
     return f"""
         rule all:

@@ -60,7 +60,7 @@ def forgetting_the_batches(state, jobs, inherit=adopting.inherit):
         (adopting, "claim", lambda *_: (), "queued twice"),
         (cancelling, "recall", lambda *_: (), "cancelled task"),
         (cancelling, "close_the_cancelled", lambda *_: (), "leaves a job open"),
-        (ending, "_has_begun", lambda *_: True, "before its job starts"),
+        (ending, "_stages_begun", lambda *_: 1, "before its job starts"),
         (ending, "_hold_up", lambda *_: set(), "failed pack goes on"),
         (ending, "salvage", lambda *_: (), "loses a finished task"),
         (keeping, "keep", lambda *_: (), "checkpoint is lost"),

@@ -206,7 +206,7 @@ class ToDeliver:
     end: End
     where: str
     expendable: Sequence[str] = ()
-    has_started: bool = True
+    stages_begun: int = 0
 
     @property
     def size(self) -> int:
@@ -215,9 +215,9 @@ class ToDeliver:
 
 @dataclass(frozen=True)
 class NoteStart:
-    """Tell the caller that a node has begun these tasks."""
+    """Tell the caller how many stages a node is known to have begun, by the tasks' numbers."""
 
-    numbers: Sequence[int]
+    stages: Mapping[int, int]
 
 
 @dataclass(frozen=True)

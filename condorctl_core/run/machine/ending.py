@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 from condorctl_core.model import endings
 from condorctl_core.model.endings import End, Retry
@@ -52,7 +53,7 @@ def take_news(state: RunState, news: Sequence[JobNews]) -> Actions:
 
 def look_at(state: RunState, jobs: Sequence[JobState]) -> Actions:
     over: list[ToFetch] = []
-    started: list[int] = []
+    started: dict[int, int] = {}
     for job in jobs:
         state.idle.discard(job)
         if not job.waiting:
@@ -67,7 +68,7 @@ def look_at(state: RunState, jobs: Sequence[JobState]) -> Actions:
             state.idle.add(job)
         elif job.progress.state is State.RUNNING and not (job.is_start_noted or _is_pack(job)):
             job.is_start_noted = True
-            started += [task.number for task in job.waiting.values()]
+            started |= {task.number: 1 for task in job.waiting.values()}
         elif job.progress.is_held_by_user and (hold := job.progress.hold):
             yield Say(
                 f"{printable(job.tasks[0].name)} is on hold (job {job.shown_id}): "
@@ -106,7 +107,7 @@ def salvage(state: RunState) -> Actions:
 
 
 def judge(state: RunState, fetched: Fetched) -> Actions:
-    deliveries, retries, cut_short = [], [], []
+    deliveries, retries, cut_short = [], [], {}
     for number, report in fetched.reports.items():
         task = state.tasks[number]
         if _is_overtaken(state, task):
@@ -121,10 +122,10 @@ def judge(state: RunState, fetched: Fetched) -> Actions:
         if task.is_cancelled:
             attempt = replace(task.attempt, cause=cancelling.CAUSE)
             verdict = Retry(attempt, "was cancelled, so its result is dropped.", is_routine=True)
-        has_started = verdict == End() or _has_begun(task.job, report)
+        begun = len(task.task.stages) if verdict == End() else _stages_begun(task, report)
         if state.is_salvaging and verdict != End():
-            if has_started:
-                cut_short.append(number)
+            if begun:
+                cut_short[number] = begun
             continue
         if isinstance(verdict, Retry):
             retries.append((task, verdict))
@@ -133,9 +134,7 @@ def judge(state: RunState, fetched: Fetched) -> Actions:
         wanted = {output.path for output in task.task.outputs if not output.is_expendable}
         expendable = [path for path in task.record.expendable if path not in wanted]
         deliveries.append(
-            ToDeliver(
-                number, position, snapshot, report, verdict, ending.where, expendable, has_started
-            )
+            ToDeliver(number, position, snapshot, report, verdict, ending.where, expendable, begun)
         )
     held_up = _hold_up(retries, [state.tasks[one.number] for one in deliveries])
     yield from _retry(state, retries, held_up)
@@ -192,10 +191,15 @@ def _is_pack(job: JobState) -> bool:
     return len(job.tasks) > 1 or job.progress.place_in_pack is not None
 
 
-def _has_begun(job: JobState, report: Report) -> bool:
-    if report.result.started or report.problem:
-        return True
-    return "started" in job.progress.moments and not _is_pack(job)
+def _stages_begun(task: TaskState, report: Report) -> int:
+    """As far as it is known, for a task that has not succeeded."""
+    job, result = task.job, report.result
+    assert job
+    if result.started or report.problem:
+        last = max([result.failed_command or 0, *result.usage])
+        firsts = accumulate(map(len, task.task.stages[:-1]), initial=0)
+        return sum(first <= last for first in firsts)
+    return int("started" in job.progress.moments and not _is_pack(job))
 
 
 def _is_overtaken(state: RunState, task: TaskState) -> bool:

@@ -4,7 +4,7 @@ import errno
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -71,7 +71,7 @@ class Collecting:
         context: Context,
         store_limit: StoreLimit,
         post: Post,
-        note_start: Callable[[Sequence[int]], None],
+        note_start: Callable[[Mapping[int, int]], None],
     ) -> None:
         self._note_start = note_start
         self._context = context
@@ -93,7 +93,7 @@ class Collecting:
 
     def deliver(self, tasks: Sequence[ToDeliver]) -> None:
         try:
-            self._note_start([task.number for task in tasks if task.has_started])
+            self._note_start({one.number: one.stages_begun for one in tasks if one.stages_begun})
             self._deliver(list(map(_with_destinations, tasks)))
         except OSError as error:
             raise CondorctlError(

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -71,7 +71,7 @@ class ThreadedCrew(Crew):
         post: Post,
         fetching_rest: Callable[[], float],
         closing_rest: Callable[[], float],
-        note_start: Callable[[Sequence[int]], None],
+        note_start: Callable[[Mapping[int, int]], None],
     ) -> None:
         super().__init__(context, post)
         self._is_stopped = False
@@ -89,7 +89,9 @@ class ThreadedCrew(Crew):
         self._send = Worker("send", self.sending.send, fail)
         self._send_large = Worker("send large", self.sending.send, fail)
         self._ask_the_schedd = Worker("queue", self._each_in_turn, fail)
-        self._note_starts = Worker("note starts", note_start, fail)
+        self._note_starts = Worker[tuple[int, int]](
+            "note starts", lambda pairs: note_start(dict(pairs)), fail
+        )
         self._fetch = Worker("fetch", self._collecting.fetch, fail, fetching_rest)
         self._deliver = Worker("deliver", self._collecting.deliver, fail)
         self._deliver_large = Worker("deliver large", self._deliver_each, fail)
@@ -122,8 +124,8 @@ class ThreadedCrew(Crew):
             case actions.Forget(jobs):
                 self._watching.watcher.forget(jobs)
                 self._late_packs.forget(job.id for job in jobs)
-            case actions.NoteStart(numbers):
-                self._note_starts.put(numbers)
+            case actions.NoteStart(stages):
+                self._note_starts.put(stages.items())
             case actions.Fetch():
                 self._late_packs.forget(task.job.id for task in action.tasks)
                 self._fetch.put(action.tasks)
@@ -161,8 +163,8 @@ class ThreadedCrew(Crew):
 
     def _do_at_once(self, action: Action) -> None:
         match action:
-            case actions.NoteStart(numbers):
-                self._note_start(numbers)
+            case actions.NoteStart(stages):
+                self._note_start(stages)
             case actions.Fetch(tasks):
                 self._collecting.fetch(tasks)
             case actions.Deliver(ended):

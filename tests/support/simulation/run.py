@@ -153,10 +153,10 @@ class SimulatedRun:
     def check_the_starts(self, action):
         """On hearing of a start, the caller deletes the task's old outputs."""
         if isinstance(action, actions.Deliver):
-            assert all(one.has_started or one.end.failure for one in action.tasks), "one is stale"
-            numbers = [one.number for one in action.tasks if one.has_started]
+            assert all(one.stages_begun or one.end.failure for one in action.tasks), "one is stale"
+            numbers = [one.number for one in action.tasks if one.stages_begun]
         else:
-            numbers = action.numbers
+            numbers = action.stages
         for task in map(self.state.tasks.get, numbers):
             begun = (
                 job.has_begun(position)

@@ -122,7 +122,6 @@ def test_without_an_exit_code_it_survives_an_eviction_ctrl_c_and_a_crash(project
     assert training.starts() == [0, 15, 35, 55]
 
 
-@pytest.mark.slow
 def test_an_edit_drops_the_checkpoint_with_a_notice_and_it_can_still_be_pulled(project):
     rule = """
         rule train:
@@ -145,9 +144,7 @@ def test_an_edit_drops_the_checkpoint_with_a_notice_and_it_can_still_be_pulled(p
     assert "  new\n  new\n" in project.run(succeeds=False)
 
 
-@pytest.mark.parametrize(
-    "detach", [(), pytest.param(("--condorssh-detach",), marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("detach", [(), ("--condorssh-detach",)])
 def test_a_retry_finds_what_the_try_before_it_has_left(project, detach):
     project.write(
         """
@@ -166,7 +163,6 @@ def test_a_retry_finds_what_the_try_before_it_has_left(project, detach):
     assert project.files() == expected
 
 
-@pytest.mark.slow
 def test_a_dag_node_keeps_its_checkpoint_through_retries_and_into_the_next_dag(project, training):
     write_rule(project, training, "evict:15 crash:35 stop:55")
     run_id = re.search(r"rm (\w{16})", project.run("--retries", 1, "--condorssh-detach"))[1]
@@ -219,7 +215,6 @@ def test_more_time_goes_on_from_what_was_saved_at_the_limit(project, training):
     assert training.starts() == [0, 15]
 
 
-@pytest.mark.slow
 def test_a_dag_that_gives_up_on_memory_keeps_the_checkpoint(project, training):
     project.configure(max_memory=100)
     write_rule(
@@ -238,7 +233,6 @@ def test_a_kill_takes_what_was_saved_without_an_exit_code_and_that_is_said(proje
     assert "HTCondor brings nothing back from a job that it kills" in project.run()
 
 
-@pytest.mark.slow
 def test_a_run_body_that_raises_keeps_its_checkpoint_and_so_does_a_command_that_names_its_memory(
     project,
 ):

@@ -15,7 +15,6 @@ def workdir(pool, tmp_path, monkeypatch):
     return enter_project(pool, tmp_path / "a", monkeypatch, extra_submit_attributes=attributes)
 
 
-@pytest.mark.slow
 def test_a_remote_file_runs_as_it_is(pool):
     text = f"executable = go.sh\ntransfer_input_files = in.txt\noutput = o.txt\n{COMMON}queue\n"
     script = "#!/bin/sh\ncat in.txt; cp in.txt 'new one'; cp in.txt same\n"
@@ -39,7 +38,6 @@ def test_a_remote_file_runs_as_it_is(pool):
         assert done.returncode == 3 and message in done.stderr
 
 
-@pytest.mark.slow
 def test_upload_sends_what_the_file_names(pool, workdir):
     text = """include : common.inc
         program = go.sh
@@ -74,7 +72,6 @@ def test_upload_sends_what_the_file_names(pool, workdir):
     assert tree(workdir) == ["format"]
 
 
-@pytest.mark.slow
 def test_upload_starts_where_condor_submit_would_and_makes_the_initial_folders(workdir):
     text = f"""executable = bin/go.sh
         initialdir = jobs/run_$(Process)

@@ -141,7 +141,6 @@ def test_auto_retry_grows_a_job_up_to_the_limit_and_no_failure_is_repeated(pool)
     assert "succeeded" in condorctl("status", plain).stdout
 
 
-@pytest.mark.slow
 def test_new_files_start_without_the_checkpoint_which_stays_until_they_succeed():
     write(Path(), {"job.sh": "echo x >>state; exit 1\n"})
     first = answer("run", "job.sh", "--checkpoint-file", "state", "--no-pull", check=False)["id"]
@@ -161,7 +160,6 @@ def test_new_files_start_without_the_checkpoint_which_stays_until_they_succeed()
     assert "The last try succeeded" in page and "exit code None" not in page
 
 
-@pytest.mark.slow
 def test_pull_and_resubmit_say_where_files_and_table_part_ways():
     script = "echo $1 >../stray; [ $1 != bad ] || { echo half >model; exit 1; }\n"
     write(Path(), {"fit.sh": script, "t.csv": 'x\n"a,b=c"\nbad\n', "out/sweep-0.csv": ""})
@@ -183,7 +181,6 @@ def test_pull_and_resubmit_say_where_files_and_table_part_ways():
     assert "lacks the results of 1 job" in condorctl("pull").stderr
 
 
-@pytest.mark.slow
 def test_a_single_jobs_retry_is_not_mixed_with_the_try_before():
     write(Path(), {"fit.sh": "echo half >model; exit 1\n"})
     failed = answer("run", "fit.sh", check=False)
@@ -200,7 +197,6 @@ def test_a_single_jobs_retry_is_not_mixed_with_the_try_before():
     assert f"mine also has the files of another try (job-{first}.0)" in said
 
 
-@pytest.mark.slow
 def test_tries_stay_apart_by_whichever_id_and_route_they_are_pulled():
     write(Path(), {"fit.sh": "touch best.pt half.pt half.txt; [ $1 = a ]\n"})
     first = submitted("fit.sh", "--grid", "x=a,b", "--", "{x}")
@@ -219,7 +215,6 @@ def test_tries_stay_apart_by_whichever_id_and_route_they_are_pulled():
         assert Path("models/1/best.pt").exists()
 
 
-@pytest.mark.slow
 def test_resubmit_passes_over_a_cleaned_row_and_queues_no_row_twice(pool):
     write(Path(), {"fit.sh": "[ $1 = a ] || sleep 600; false\n", "below/file": ""})
     first = submitted("fit.sh", "--grid", "x=a,b", "--", "{x}")
@@ -250,7 +245,6 @@ def test_running_rows_start_again_once_they_are_removed(pool):
     assert "2 jobs: 2 done." in condorctl("status").stdout
 
 
-@pytest.mark.slow
 def test_rm_all_asks_first_and_clean_takes_one(pool, workdir):
     write(Path(), {"a.sh": "echo a >a\n", "b.sh": "echo b >b\n"})
     kept, cleaned = (answer("run", name)["id"] for name in ("a.sh", "b.sh"))

@@ -234,6 +234,8 @@ class Command:
     `benchmark_repeats` above zero runs it that many times, and measures each closely.
     `threads` limits the usual numerical libraries. The variables in `inherited` are set before its
     software is activated, and those in `environment` afterwards.
+    `sizeless_script` stands for a script that names the job's memory, disk or time. It is the same
+    whatever they are, so that the task finds its checkpoint when they change.
     """
 
     script: str
@@ -247,6 +249,7 @@ class Command:
     touches: tuple[str, ...] = ()
     benchmark_repeats: int = 0
     inherited: Mapping[str, str | PathAddition] = field(default_factory=dict)
+    sizeless_script: str | None = None
 
 
 @dataclass(frozen=True)
@@ -320,6 +323,8 @@ class Task:
     If a task that `halts_pack` fails, its pack starts no other. `written_in_place` are outputs with
     absolute paths that the nodes share, and end in a slash if they are folders. The node deletes
     their old versions before the first command.
+
+    `earlier_digests` pairs an input of ours with a release's version of it, whose jobs will do too.
     """
 
     name: str
@@ -344,6 +349,7 @@ class Task:
     matches_folder: Path | None = None
     halts_pack: bool = False
     written_in_place: tuple[str, ...] = ()
+    earlier_digests: tuple[tuple[str, str], ...] = ()
 
     def __post_init__(self) -> None:
         _take_as_path(self, "matches_folder")

@@ -172,6 +172,8 @@ class TaskRecord:
     request: str = ""
     settings: str = ""
     sizeless_key: str = ""
+    # By the first recipe, any number that equalled a size counted as that size.
+    sizeless_recipe: int = 1
     unkeyed: dict[str, str | None] | None = None
     outside: dict[str, Any] = field(default_factory=dict)
 

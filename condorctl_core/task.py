@@ -119,6 +119,8 @@ class Outline:
     """What surrounds a task's inputs. Tasks that have the same object share its archive."""
 
     entries: Mapping[str, Outlined]
+    # Otherwise the large files lose theirs once there are many.
+    has_true_sizes: bool = False
 
     @cached_property
     def paths(self) -> list[str]:
@@ -142,6 +144,7 @@ class View:
     `renewable` are inputs that an earlier run of the task has left, and come back if rewritten.
     New files below `open_folders` come back as by-products, up to `by_product_bytes` in all.
     If it `keeps_leftovers`, a failed task hands that much of its new files on to its retry.
+    If it `pins` its stand-ins, which takes time, one that is deleted unread is no need.
     `spared` are files that the task's text could mean, and that it gets as stand-ins all the same.
     `changes` has the times at which paths that it names were found changed on the laptop.
     """
@@ -155,6 +158,7 @@ class View:
     by_product_bytes: int = 0
     is_searching: bool = False
     keeps_leftovers: bool = False
+    pins: bool = False
     spared: frozenset[str] = frozenset()
     changes: Mapping[str, float] = field(default_factory=dict)
 

@@ -46,7 +46,8 @@ from snakemake_executor_plugin_condorssh.selection import Selection, rule_versio
 from snakemake_executor_plugin_condorssh.startup import pool_config
 from snakemake_executor_plugin_condorssh.steering import Steering
 from snakemake_executor_plugin_condorssh.updates import forget_recorded_updates
-from snakemake_executor_plugin_condorssh.view import aftermath, second_try
+from snakemake_executor_plugin_condorssh.view import second_try
+from snakemake_executor_plugin_condorssh.view.review import review
 from snakemake_executor_plugin_condorssh.view.second_try import Lack
 
 _FOLDER = Path(".snakemake/condorssh")
@@ -131,6 +132,7 @@ class Driver:
                 )
                 if (all_went_well := steering.schedule(run_scheduler)) is not None:
                     return all_went_well
+                renderer.views.is_unattended = True
                 detach(
                     self._workflow,
                     run,
@@ -282,6 +284,7 @@ class Driver:
             close(connection[0])
             if self._tasks:
                 logger.warning("Jobs that were queued go on. Run the same command to pick them up.")
+        self._reporter.sum_up()
         self._reporting.shutdown(wait=False, cancel_futures=True)
         logging.getLogger("condorctl_core").removeHandler(self._log_handler)
 
@@ -401,15 +404,13 @@ class Driver:
 
     def _report(self, job: Job, rendering: Rendering, future: Future[Outcome]) -> None:
         with self._handing_on_errors():
-            outcome, views, members = future.result(), rendering.views, rendering.members
+            outcome, views = future.result(), rendering.views
             for path, (_, file) in rendering.expendable.items():
                 source = TaskOutput(outcome.task, path) if path in outcome.spent else None
                 views.surroundings.note_spent(file, source)
-            lack = second_try.lack_of(outcome)
             if outcome.succeeded:
                 self._old_outputs.note_success(job)
-                outcome = aftermath.settle(views, members, outcome, self._reporter.say_once)
-                second_try.learn_from_success(views, members, outcome)
+            outcome, lack = review(rendering, outcome, self._reporter.say_once)
             if lack:
                 self._lacking.append((job, rendering, outcome, lack))
                 self._ask_for_a_round()
@@ -452,6 +453,7 @@ class Driver:
                 self._adopted_failures.discard(job)
                 del self._jobs[self._tasks[job]]
                 self._connection[0].replace(self._tasks[job], "it needed something undeclared")
+                self._reporter.rendered(verdict)
                 batch[job] = self._with_hints(job, verdict)
         if batch:
             self._submit(*self._connect(), batch)

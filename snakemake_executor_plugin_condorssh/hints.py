@@ -9,7 +9,7 @@ from condorctl_core.outcome import Outcome, tail
 from condorctl_core.task import ROOT, LaptopFile
 from condorctl_core.text import printable
 from condorctl_core.units import MB
-from snakemake_executor_plugin_condorssh.undeclared import named_paths
+from snakemake_executor_plugin_condorssh.mentions import named_paths
 
 _MOST_HINTS = 3
 _NOT_FOUND = re.compile(

@@ -21,6 +21,7 @@ from snakemake_executor_plugin_condorssh.hints import hints
 from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.render.task import Rendering, members_of, title
 from snakemake_executor_plugin_condorssh.software_survey import warn_of_unsendable
+from snakemake_executor_plugin_condorssh.tally import Tally
 from snakemake_executor_plugin_condorssh.view.refusals import some_paths
 from snakemake_executor_plugin_condorssh.view.scan import MOST_STAND_INS
 
@@ -34,6 +35,7 @@ class Reporter:
         self._executor = executor
         self._workflow = executor.workflow
         self._said: set[Hashable] = set()
+        self._tally = Tally()
         # For each kind of failure, the job that has explained it.
         self._explained: dict[Hashable, str] = {}
 
@@ -42,22 +44,21 @@ class Reporter:
             self._said.add(topic)
             logger.warning(message)
 
+    def sum_up(self) -> None:
+        for notice in self._tally.notices():
+            logger.warning(notice)
+
     def _mention_findings(self, rendering: Rendering) -> None:
-        for rule, findings in rendering.findings.items():
-            if findings.added:
-                self.say_once(
-                    (rule, "added"),
-                    f"Rule {rule} also gets {some_paths(findings.added)}, which it uses without "
-                    "declaring.",
-                )
-            if moved := [one for one in findings.moved if _is_matched_as_text(one, rendering.task)]:
-                self.say_once(
-                    (rule, "moved"),
-                    printable(
-                        f"Rule {rule} names {moved[0]}, and is given its path on the node instead. "
-                        f'If that is only text to it, set the resource `leave_out="{moved[0]}"`.'
-                    ),
-                )
+        rule = rendering.task.name
+        self._tally.add(rule, rendering.clues.undeclared)
+        if moved := [one for one in rendering.moved if _is_matched_as_text(one, rendering.task)]:
+            self.say_once(
+                (rule, "moved"),
+                printable(
+                    f"Rule {rule} names {moved[0]}, and is given its path on the node instead. "
+                    f'If that is only text to it, set the resource `leave_out="{moved[0]}"`.'
+                ),
+            )
 
     def rendered(self, rendering: Rendering) -> None:
         self._mention_findings(rendering)

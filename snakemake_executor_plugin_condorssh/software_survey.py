@@ -22,13 +22,13 @@ from condorctl_core.task import Software
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Rule, Workflow
+from snakemake_executor_plugin_condorssh.mentions import named_paths
 from snakemake_executor_plugin_condorssh.software import (
     Need,
     Provision,
     PythonNeed,
     SoftwareChooser,
 )
-from snakemake_executor_plugin_condorssh.undeclared import named_paths
 from snakemake_executor_plugin_condorssh.view.aftermath import Say
 
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}:!]*)[^{}]*\}")

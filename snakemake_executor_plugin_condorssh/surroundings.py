@@ -2,7 +2,7 @@
 
 import bisect
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import islice
 from pathlib import PurePath
 
@@ -14,10 +14,11 @@ from condorctl_core.task import PoolFile, TaskOutput
 from condorctl_core.text import starting_with
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
-from snakemake_executor_plugin_condorssh.paths import Project
+from snakemake_executor_plugin_condorssh.paths import Project, is_below
 from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage
 from snakemake_executor_plugin_condorssh.view import names
 from snakemake_executor_plugin_condorssh.view.ledger import Ledger
+from snakemake_executor_plugin_condorssh.view.sharing import Sharing
 
 
 class Surroundings:
@@ -28,6 +29,8 @@ class Surroundings:
         self._workflow = workflow
         self._project = project
         self.ledger = Ledger()
+        self.sharing = Sharing(project)
+        self.ran_on_the_pool: set[Job] = set()
         self._version: object = None
         self._folders: dict[str, list[str]] = {}
         self._makers: dict[str, tuple[Job, bool]] = {}
@@ -111,6 +114,11 @@ class Surroundings:
         facts = catalog.facts(f"{pool_folder}/{name}")
         return facts.as_input(f"{pool_folder}/{name}") if facts and not facts.is_folder else None
 
+    def has_files_elsewhere(self, folder: str, but_for: Container[str]) -> bool:
+        """Whether a job would find more there than the laptop has, and those paths in its tree."""
+        expected = starting_with(self._expected_paths, f"{folder}/")
+        return folder in self._pool_folders or any(path[1:] not in but_for for path in expected)
+
     def is_output(self, path: str) -> bool:
         return path in self._makers
 
@@ -136,6 +144,25 @@ class Surroundings:
             names.is_hidden(one, self._project) or credentials.is_credential(one) for one in both
         )
         return self.is_settled(path) and not any(is_private)
+
+    def is_no_secret(self, path: str) -> bool:
+        """Whether it may be sent with no sign that the job reads it."""
+        return (
+            self.sharing.is_shared(path)
+            or path in self.ledger.by_products
+            or path in self._expected
+            or self.maker(path) in self.ran_on_the_pool
+        )
+
+    def is_result(self, path: str) -> bool:
+        """Whether jobs make it, or files below it."""
+        by_products = self.ledger.by_products
+        return (
+            self.holds_outputs(path)
+            or self.maker(path) is not None
+            or path in by_products
+            or (os.path.isdir(path) and any(is_below(one, path) for one in [*by_products]))
+        )
 
     def sources_in(self, top: str, most: int) -> list[str]:
         """The first visible files below a folder, but for by-products, which come and go."""

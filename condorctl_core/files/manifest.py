@@ -365,7 +365,7 @@ def _watching(snapshot: Snapshot, view: View, absent: list[str]) -> list[str]:
     lists = [" ".join(["take_lineage", *snapshot.lineages])] * bool(snapshot.lineages)
     lists += [f". {outline.list_path}" for outline in snapshot.outlines]
     return [
-        f"_is_watching=1 _by_product_bytes={view.by_product_bytes}",
+        f"_is_watching=1 _by_product_bytes={view.by_product_bytes} _is_pinning={'1' * view.pins}",
         f"_is_searching={'1' * view.is_searching} _keeps_leftovers={'1' * view.keeps_leftovers}",
         f"_caches={shlex.quote(outlines.CACHES.pattern)}",
         _array("_absent", absent),

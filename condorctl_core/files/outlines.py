@@ -27,7 +27,13 @@ CACHES = re.compile(
 )
 
 # Goes before the outlines. The probe's access time shows whether the node's filesystem notes reads.
-START = tars.access_time(1) + tars.header(".outlines/probe", 1, mtime=2) + b"\n" + tars.padding(1)
+START = b"".join(
+    [
+        tars.access_time(1),
+        tars.header("./", mode=0o755, mtime=2, kind=tarfile.DIRTYPE),
+        tars.header(".outlines/probe", 1, mtime=2) + b"\n" + tars.padding(1),
+    ]
+)
 
 # One assignment is much quicker than a loop, but bash expands its keys twice.
 _PLAIN_PATH = re.compile(r"[\w./+-]+", re.ASCII)
@@ -101,6 +107,8 @@ def _sizes(outline: Outline) -> dict[str, int]:
     sizes, holes_left, bytes_left = {}, _MOST_HOLES, _MOST_HOLE_BYTES
     for path, entry in outline.entries.items():
         sizes[path] = size = entry.size if isinstance(entry, StandIn) else 0
+        if outline.has_true_sizes:
+            continue
         if size > tarfile.BLOCKSIZE and holes_left and size <= bytes_left:
             holes_left, bytes_left = holes_left - 1, bytes_left - size
         elif size > tarfile.BLOCKSIZE:

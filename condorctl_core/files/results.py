@@ -30,7 +30,7 @@ _FLAGS = {
 }
 _TRACES = (
     *("undeclared", "needed", "skipped", "used", "listed", "changed", "extended", "deleted"),
-    *("shape", "blind", "cut"),
+    *("shape", "blind", "walked", "cut"),
 )
 
 
@@ -53,6 +53,7 @@ class Traces:
     each new entry that does not come back: file, folder, link to a folder, or broken link.
     `shapes` has the mode and size of the files among those and of the rewritten ones. `returned`
     are the side files and by-products that do. If `is_blind`, the node could not see reads.
+    If it `was_walked` by HTCondor, which lists every folder, `listed` lacks those from after that.
     If `is_cut`, earlier jobs of its DAG had left more names than it could be given.
     """
 
@@ -67,6 +68,7 @@ class Traces:
     shapes: dict[str, tuple[int, int]] = field(default_factory=dict)
     returned: list[str] = field(default_factory=list)
     is_blind: bool = False
+    was_walked: bool = False
     is_cut: bool = False
 
 
@@ -181,6 +183,8 @@ def _take(result: Result, kind: str, detail: str, path: str) -> None:
 def _take_trace(traces: Traces, kind: str, detail: str, path: str) -> None:
     if kind == "blind":
         traces.is_blind = True
+    elif kind == "walked":
+        traces.was_walked = True
     elif kind == "cut":
         traces.is_cut = True
     elif not is_inside(path):

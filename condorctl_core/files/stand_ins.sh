@@ -62,8 +62,9 @@ start_watching() {
   for _name in "${!_given[@]}"; do unset '_needed[$_name]'; done
   for _name in "${_absent[@]}"; do _given[$_name]=''; done
   ((${#_links[@]} == 0)) || _link_targets=$(in_chunks describe_links "${_links[@]}")
-  _watched=("${!_needed[@]}" "${_unlisted[@]}" "${_private_files[@]}" "${_others[@]}" .outlines/probe .outlines/clock)
+  _watched=("${!_needed[@]}" "${_unlisted[@]}" "${_private_files[@]}" "${_others[@]}" . .outlines/probe .outlines/clock)
   _guarded=$((${#_needed[@]} + ${#_unlisted[@]}))
+  [[ ! $_is_pinning ]] || { mkdir -p "$_private/pins" && in_chunks pin "${!_needed[@]}" "${_private_files[@]}"; } 2>/dev/null
   # GNU tar has set the access times of what it has unpacked, as the probe shows.
   if [[ -N .outlines/probe && ! ${_lineage-} && ! $_is_restored ]]; then
     _fresh=$((_is_all_unpacked ? ${#_watched[@]} : ${#_needed[@]}))
@@ -72,6 +73,13 @@ start_watching() {
   _is_blind=1
   record blind
   on_watched 0 $((_guarded + ${#_private_files[@]})) chmod a-r && start_clock
+}
+
+# A second name outlasts a stand-in that the task deletes, and shows whether it was read first.
+pin() { cp -l --parents -- "$@" "$_private/pins"; }
+
+was_only_removed() {
+  [[ $_is_pinning && ! $1 -ef $_private/pins/$1 && $(stat -c '%X %h' -- "$_private/pins/$1" 2>/dev/null) == '1 1' ]]
 }
 
 # File times advance in ticks of some milliseconds, and a link made within this one would not show.
@@ -103,7 +111,7 @@ stop_if_misled() {
 
 # Records what was read and changed. Fails if the task needs a file that it did not have.
 finish_watching() {
-  local _states _found _state _start _untouched _index=0 _name _rewritten=() _private_reads=()
+  local _states _found _state _start _untouched _index=0 _name _rewritten=() _private_reads=() _listed_folders=()
   local -A _was_read=()
   TZ=UTC0 on_watched 0 ${#_watched[@]} stat -c '%X,%z,%y' >"$_private/states" 2>/dev/null
   mapfile -t _states <"$_private/states"
@@ -122,10 +130,23 @@ finish_watching() {
   for _name in "${_private_reads[@]}"; do
     if was_searched "${_holders[$_name]}"; then record skipped '' "$_name"; else note_need "$_name"; fi
   done
+  [[ ${_was_read[.]-} ]] && record walked
+  in_chunks note_listed "${_listed_folders[@]}"
   in_chunks note_rewritten "${_rewritten[@]}"
   for _name in "${_given_folders[@]}"; do [[ -e $_name ]] || record deleted '' "$_name"; done
   ((${#_links[@]} == 0)) || [[ $(in_chunks describe_links "${_links[@]}") == "$_link_targets" ]] || note_changed_links
   [[ ! $_is_misled ]]
+}
+
+# HTCondor walks through all folders now and then, from the root on, to measure the disk in use.
+# An access time shows only the first listing, so the task's own are those from before that.
+note_listed() {
+  local _times=() _index=0 _name
+  [[ ! ${_was_read[.]-} ]] || mapfile -t _times <<<"$(TZ=UTC0 stat -c %x -- . "$@")"
+  for _name; do
+    ((++_index))
+    [[ ${_times[0]-} && ! ${_times[_index]-} < ${_times[0]} ]] || record listed '' "$_name"
+  done
 }
 
 describe_links() { stat -c %N -- "$@" 2>/dev/null || true; }
@@ -158,13 +179,14 @@ note_use() {
   if [[ ! -d $1 || -L $1 ]]; then
     if [[ ${_times%,*} == "${_times#*,}" ]]; then _use+=written; elif [[ ${_times%,*} > $_start ]]; then _use=readwritten; fi
   fi
+  [[ $_use != read* || $_kind != @(needed|private) ]] || ! was_only_removed "$1" || _use=written
   [[ $_use != read* ]] || _was_read[$1]=1
   case $_kind:$_use in
     :*) return ;;
     private:read) _private_reads+=("$1") ;;
     needed:read* | unlisted:read* | private:readwritten) note_need "$1" && return ;;
     optional:read*) record skipped '' "$1" ;;
-    *:read*) if [[ -d $1 ]]; then record listed '' "$1"; elif [[ ${_guessed[$1]-} ]]; then record used '' "$1"; fi ;;
+    *:read*) if [[ -d $1 ]]; then _listed_folders+=("$1"); elif [[ ${_guessed[$1]-} ]]; then record used '' "$1"; fi ;;
   esac
   [[ $_use == *written ]] || return 0
   if [[ $2 == gone ]]; then

@@ -104,6 +104,9 @@ def difference(
 ) -> str | None:
     """Why the job's result may not be the task's, if there is a reason."""
     task = prepared.task
+    for path, time in task.view.changes.items() if task.view else ():
+        if time > job.created:
+            return f"{printable(_short(path[1:], task))} has changed"
     deliveries = Deliveries(record, prepared)
     if record.unkeyed is not None:
         changed = next(_changed_inputs(record, prepared, deliveries), None)

@@ -1,6 +1,7 @@
 """Reads a task's files and builds its software, which gives its snapshot and its key."""
 
 import functools
+import os
 import stat
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
@@ -24,6 +25,7 @@ from condorctl_core.files.snapshot import (
     laptop_files,
     take_snapshot,
 )
+from condorctl_core.model.records import TaskRecord
 from condorctl_core.pool_files.facts import Facts
 from condorctl_core.run.builder import Builder, software_of
 from condorctl_core.run.images import Images
@@ -114,6 +116,29 @@ class Preparer:
         entries = {**snapshot.entries, **_made_inputs(task, makers or {})}
         snapshot = replace(snapshot, entries=entries, outlines=self._outlines.pack(task))
         return PreparedTask(task, snapshot, task_key(snapshot, self._config), outside)
+
+    def as_given_before(
+        self, prepared: PreparedTask, record: TaskRecord, counts_spared: bool
+    ) -> PreparedTask:
+        """For comparing: with the files that the record's job got, and the task would not.
+
+        A DAG's job gets more of them beside its key. The key of one from 300347a `counts_spared`.
+        """
+        task, unkeyed = prepared.task, (record.unkeyed or {}).keys()
+        if task.view is None:
+            return prepared
+        counted = task.view.spared - unkeyed if counts_spared else frozenset()
+        wanted = (counted | unkeyed) - prepared.snapshot.entries.keys() - task.view.absent
+        more = {path: LaptopFile(Path("/", path)) for path in wanted if os.path.isfile(f"/{path}")}
+        if not (more or counted):
+            return prepared
+        found = take_snapshot(replace(task, inputs=more, image=None), self._digests, {}).entries
+        incidental = (task.incidental | more.keys()) - counted
+        task = replace(task, inputs={**task.inputs, **more}, incidental=frozenset(incidental))
+        snapshot = replace(
+            prepared.snapshot, task=task, entries={**prepared.snapshot.entries, **found}
+        )
+        return replace(prepared, task=task, snapshot=snapshot, key=task_key(snapshot, self._config))
 
     def forget(self, files: Sequence[StoredFile]) -> None:
         """They have changed since they were read."""

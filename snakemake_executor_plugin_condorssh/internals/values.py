@@ -31,6 +31,16 @@ def list_names(value: Any) -> list[object]:
     return list(value._get_names())
 
 
+@needs(Feature.CORE, "iocontainers:Namedlist._get_names")
+def names_by_position(value: Any) -> dict[int, str]:
+    """One name may stand for several positions."""
+    return {
+        position: name
+        for name, (start, end) in value._get_names()
+        for position in range(start, end or start + 1)
+    }
+
+
 def is_machinery(value: object) -> bool:
     """Whether this is a part of the running Snakemake, such as `workflow` or `rules`."""
     package, _, module = str(type(value).__module__).partition(".")

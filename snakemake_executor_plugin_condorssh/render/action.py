@@ -19,6 +19,7 @@ from condorctl_core.task import ROOT, Text
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.internals.calls import ShellSettings
+from snakemake_executor_plugin_condorssh.mentions import Use
 from snakemake_executor_plugin_condorssh.paths import Tree
 from snakemake_executor_plugin_condorssh.render.environment import Variables
 from snakemake_executor_plugin_condorssh.software import Need, PythonNeed
@@ -65,22 +66,21 @@ class Setting:
         unknown_resources = reads_resources and internals.jobs.unknown_resources(self.job)
         return bool(unknown_resources) or internals.jobs.has_unknown_params(self.job)
 
-    def python_modules(self, sources: Iterable[str], folders: Iterable[str]) -> frozenset[str]:
+    def python_modules(self, sources: list[str], folders: Iterable[str]) -> frozenset[str]:
         """Send the local modules that the sources import, and give the names of the others."""
         folders = [*folders, *self.search.project_folders("PYTHONPATH")]
         modules, files = scan_imports(sources, [Path(folder) for folder in folders])
-        for file in sorted(files):
-            self.search.imported(str(file))
+        self.search.imported(sorted(map(str, files)), sources)
         for needed in map(Path, self.search.needed_python):
             # Any folder above it may be the one that the job has put on its path.
             above = [one for one in needed.parents if self.tree.project.contains(str(one))]
             source = needed.read_text(errors="replace")
             more, files = scan_imports([source], above or [needed.parent])
             modules |= more
-            self.search.wishes += map(str, sorted(files))
+            self.search.imported_by_a_guess(sorted(map(str, files)), source)
         if modules & {"matplotlib", "pylab", "seaborn"}:
             # Read from the working folder. Without it, plots would differ and nothing would fail.
-            self.search.named("matplotlibrc")
+            self.search.named("matplotlibrc", Use.SURE)
         return modules
 
     def in_scripts(self) -> Uses:
@@ -115,7 +115,7 @@ class Setting:
         return Need(uses | Uses(modules=modules), PythonNeed.OF_PATH if is_sure else None)
 
     def _scripts(self) -> dict[str, str]:
-        return {path: Path(path).read_text(errors="replace") for path in self.search.scripts}
+        return {path: Path(path).read_text(errors="replace") for path in self.search.found.scripts}
 
 
 def shell_action(setting: Setting) -> Action:

@@ -1,17 +1,15 @@
 """One job, alone or in a group, as a command."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import PurePath
-from typing import Any
 
 from condorctl_core.errors import TaskError
 from condorctl_core.software.commands import Uses
 from condorctl_core.software.editable import sources_of
 from condorctl_core.software.laptop import full_path
 from condorctl_core.task import TMPDIR, Command, Request
-from snakemake_executor_plugin_condorssh import internals, resources, variables
+from snakemake_executor_plugin_condorssh import internals, params, resources, variables
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.paths import Tree
 from snakemake_executor_plugin_condorssh.render import environment
@@ -35,7 +33,6 @@ _ACTIONS: dict[str, Callable[[Setting], Action]] = {
     "run": run_action,
     "none": lambda _: Action("true"),
 }
-_MOST_PARAM_PATHS = 10_000
 
 
 def make_setting(
@@ -45,10 +42,7 @@ def make_setting(
     texts = {name: value for name, value in inherited.items() if isinstance(value, str)}
     search.in_variables(texts, environment.search_folders(inherited))
     arguments = internals.calls.rule_arguments(workflow, job, node_resources(job, tree, grown))
-    for count, name in enumerate(_strings(arguments["params"])):
-        if count < _MOST_PARAM_PATHS and len(name) < 1024 and "\0" not in name:
-            search.named(name, may_be_prefix=True)
-            search.in_command(name)
+    search.in_params(params.texts_in(arguments["params"]))
     for name in ("input", "output", "log", "params"):
         arguments[name] = tree.rewrite_value(arguments[name])
 
@@ -92,19 +86,10 @@ def render_command(
         benchmark_repeats=repeats,
         inherited={name: value for name, value in inherited.items() if name not in own},
     )
-    for file in sources_of(provision.software):
-        setting.search.imported(str(file))
+    setting.search.imported(list(map(str, sources_of(provision.software))))
     return command, actions[0], provision
 
 
 def _for_repeat(setting: Setting, index: int) -> Setting:
     arguments = setting.arguments | {"bench_iteration": index}
     return replace(setting, arguments=arguments, number=f"{setting.number}i{index}")
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str | PurePath):
-        yield str(value)
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)

@@ -26,8 +26,9 @@ def run_action(setting: Setting) -> Action:
     arguments = setting.arguments | dict.fromkeys(_LAPTOP_ONLY)
     call = function, internals.calls.as_parameters(setting.job.rule, arguments)
     sent = pickled(call, tree.rewrite)
-    for text in sorted(sent.strings):
-        setting.search.in_command(text)
+    source = internals.rules.run_source(setting.job.rule)
+    setting.search.params_used_by(source, setting.job.wildcards)
+    setting.search.in_body(source, sorted(sent.strings))
     if setting.search.has_left_the_project:
         sent = pickled(call, tree.rewrite)
 
@@ -37,9 +38,7 @@ def run_action(setting: Setting) -> Action:
     # Most of its strings are no commands, so what looks like a call in them is only a word.
     as_shell = setting.need_of_shell("\n".join(sent.strings), is_code=True)
     in_strings = replace(as_shell.uses, calls=())
-    uses = (
-        in_source(internals.rules.run_source(setting.job.rule)) | setting.in_scripts() | in_strings
-    )
+    uses = in_source(source) | setting.in_scripts() | in_strings
 
     program = (
         "import os, sys, traceback",

@@ -29,10 +29,9 @@ def script_action(setting: Setting) -> Action:
     code = _notebook_code(facts.source) if is_notebook else facts.source
     folder = facts.folder if facts.is_local else os.path.dirname(facts.cached_copy)
     if facts.is_local:
-        # A script may read itself, or look for its neighbours from where it lies.
-        setting.tree.add_input(facts.location)
-        setting.search.beside_script(facts.location)
-    setting.search.in_source(code, folder)
+        setting.search.add_script(facts.location)
+    setting.search.params_used_by(code, setting.job.wildcards)
+    setting.search.in_source(code, folder, is_shell=facts.language == "BashScript")
 
     need = Need(in_source(code) | setting.in_scripts())
     if facts.has_python_preamble:

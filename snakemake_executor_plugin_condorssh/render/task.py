@@ -11,6 +11,7 @@ from condorctl_core.task import Checkpoint, Command, Folder, Output, Pipe, Reque
 from snakemake_executor_plugin_condorssh import internals, resources
 from snakemake_executor_plugin_condorssh.expendable import is_expendable, is_used_only_by
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
+from snakemake_executor_plugin_condorssh.offers import Offers
 from snakemake_executor_plugin_condorssh.paths import Project, Tree, is_device
 from snakemake_executor_plugin_condorssh.pending import PendingJobs
 from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage, local_default_prefix
@@ -19,9 +20,11 @@ from snakemake_executor_plugin_condorssh.render.values import refuse_unknown_val
 from snakemake_executor_plugin_condorssh.software import Provision, SoftwareChooser
 from snakemake_executor_plugin_condorssh.spare_copies import InterruptedOutputs
 from snakemake_executor_plugin_condorssh.surroundings import Surroundings
-from snakemake_executor_plugin_condorssh.undeclared import Findings, Search
+from snakemake_executor_plugin_condorssh.undeclared import Search
 from snakemake_executor_plugin_condorssh.updates import Updates, updated_files
-from snakemake_executor_plugin_condorssh.view.building import ViewBuilder, Views
+from snakemake_executor_plugin_condorssh.view.building import ViewBuilder
+from snakemake_executor_plugin_condorssh.view.clues import Clues
+from snakemake_executor_plugin_condorssh.view.views import Views
 
 # Snakemake adds it on the laptop, so a folder that stayed on the pool has none.
 _TIMESTAMP = "/.snakemake_timestamp"
@@ -37,7 +40,8 @@ class Rendering:
     task: Task
     members: list[Job]
     expected: list[str]
-    findings: dict[str, Findings]
+    moved: list[str]
+    clues: Clues
     storage: PoolStorage
     updates: Updates
     views: Views
@@ -171,13 +175,12 @@ class Renderer:
         declared = set(tree.inputs)
         name, label = identity(job)
         builder = ViewBuilder(self.views, members, (name, label), tree, written)
-        commands, findings, images, searches = {}, {}, set(), []
+        commands, images, searches = {}, set(), []
         provisions, learned = {}, self.views.needs.of((name, label)).software
         for number, member in enumerate(members):
-            is_minimal = "minimal" in (internals.rules.shadow_depth(member.rule) or "")
-            search = Search(self.surroundings, tree, member, written, is_enabled=not is_minimal)
-            search.leave_out(builder.is_left_out)
-            search.needed_python = builder.needed_python()
+            offers = Offers(self.surroundings, tree, member, written, builder.known.is_left_out)
+            offers.is_enabled &= "minimal" not in (internals.rules.shadow_depth(member.rule) or "")
+            search = Search(self.surroundings, tree, offers, builder.known.needed_python())
             searches.append(search)
             search.beside_inputs(filter(internals.storage.is_on_laptop, member.input))
             own_growth = None if job.is_group() else grown
@@ -188,7 +191,6 @@ class Renderer:
             if action.uses_unknown:
                 refuse_unknown_values(member, members, self.surroundings.is_spent)
             commands[member] = _with_files(command, member, tree, products)
-            findings[member.rule.name] = search.findings
             if internals.rules.kind(member.rule) != "none":
                 images.add(self.software.image(member, uses_python=bool(action.need.python)))
         if len(images) > 1:
@@ -200,11 +202,10 @@ class Renderer:
         checkpoint = _checkpoint(job, tree, products)
         for search in searches:
             search.send_literals()
-        # A job that grows keeps its first view.
-        view = None if grown else builder.finish(searches, checkpoint.paths if checkpoint else ())
+        view, clues = builder.finish(searches, checkpoint.paths if checkpoint else ())
         may_be_retried = job.attempt <= job.restart_times
-        view = view and replace(view, keeps_leftovers=may_be_retried and not checkpoint)
-        unkeyed = set(view.guessed if view else ()).union(*(one.unkeyed for one in searches))
+        view = replace(view, keeps_leftovers=may_be_retried and not checkpoint)
+        unkeyed = view.guessed.union(*(one.found.unkeyed for one in searches))
         task = Task(
             name=name,
             label=label,
@@ -232,7 +233,8 @@ class Renderer:
             task,
             members,
             products.expected,
-            findings,
+            [path for search in searches for path in search.found.moved],
+            clues,
             self.storage,
             self.updates,
             self.views,

@@ -18,7 +18,6 @@ from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.merging import read_version
 from snakemake_executor_plugin_condorssh.paths import is_below
-from snakemake_executor_plugin_condorssh.view.building import Views
 from snakemake_executor_plugin_condorssh.view.ledger import Entry, How, Loss, stamp
 from snakemake_executor_plugin_condorssh.view.refusals import (
     about_loss,
@@ -27,6 +26,7 @@ from snakemake_executor_plugin_condorssh.view.refusals import (
     shown,
     some_paths,
 )
+from snakemake_executor_plugin_condorssh.view.views import Views
 
 Say = Callable[[Hashable, str], None]
 
@@ -45,6 +45,7 @@ def settle(views: Views, members: Sequence[Job], outcome: Outcome, say: Say) -> 
         (entry.side_files if is_side_file else entry.by_products)[path] = stamp(path)
     for member in members:
         views.ledger.note(member, entry)
+    views.surroundings.ran_on_the_pool.update(members)
 
     skipped = [f"/{path}" for path in traces.skipped]
     if spoiled := _in_outputs([path for path in skipped if os.path.isfile(path)], outcome):

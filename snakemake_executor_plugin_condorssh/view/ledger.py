@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -57,6 +58,9 @@ class Ledger:
         self._records = Records("left-1")
         self._entries = {key: _loaded(value) for key, value in self._records.read()}
         self.by_products = {path for one in self._entries.values() for path in one.by_products}
+        self._losers: dict[str, set[str]] = {}
+        for key, entry in self._entries.items():
+            self._note_losses(key, entry)
 
     def of(self, job: Job) -> Entry:
         return self._entries.get(_key(job)) or Entry()
@@ -71,6 +75,16 @@ class Ledger:
             self._records.write(key, None if entry.is_empty else asdict(entry))
             self._entries[key] = entry
             self.by_products.update(entry.by_products)
+            self._note_losses(key, entry)
+
+    def lost_by_others(self, jobs: Sequence[Job], paths: Iterable[str]) -> set[str]:
+        """Those that another job has written too, on its node only."""
+        own = set(map(_key, jobs))
+        return {path for path in paths if not self._losers.get(path, own) <= own}
+
+    def _note_losses(self, key: str, entry: Entry) -> None:
+        for path in entry.losses:
+            self._losers.setdefault(path, set()).add(key)
 
 
 def _key(job: Job) -> str:

@@ -52,6 +52,10 @@ def is_loadable(path: str) -> bool:
     return bool(CODE.fullmatch(path) or _LOADABLE.fullmatch(os.path.basename(path)))
 
 
+def is_code(path: str) -> bool:
+    return bool(CODE.fullmatch(path))
+
+
 def is_data(path: str) -> bool:
     """False for what users edit while jobs run, and few jobs read."""
     return not _NOT_DATA.fullmatch(os.path.basename(path))
@@ -65,8 +69,12 @@ def is_tooling(folder: str) -> bool:
 
 def is_too_general(folder: str, project: Project) -> bool:
     """Whether naming it says nothing about which files are meant, as with /tmp or a home folder."""
-    known = (os.path.expanduser("~"), *project.roots)
-    return bool(_PLACE_FOR_ALL.fullmatch(folder)) or any(is_below(one, folder) for one in known)
+    return holds_the_home_folder(folder) or any(is_below(one, folder) for one in project.roots)
+
+
+def holds_the_home_folder(folder: str) -> bool:
+    """Also true of the places that all users share."""
+    return bool(_PLACE_FOR_ALL.fullmatch(folder)) or is_below(os.path.expanduser("~"), folder)
 
 
 def belongs_to_the_machine(path: str) -> bool:

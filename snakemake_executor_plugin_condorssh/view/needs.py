@@ -5,9 +5,13 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
+from typing import Literal, NamedTuple, TypeVar
 
 from condorctl_core.software.commands import Uses, as_calls
 from snakemake_executor_plugin_condorssh.view.records import Records
+from snakemake_executor_plugin_condorssh.view.refusals import shown
+
+_T = TypeVar("_T")
 
 _MOST_FOR_ALL_JOBS = 50
 _FIELD = re.compile(r"\{\{|\}\}|\{(\w+)\}")
@@ -32,6 +36,21 @@ class RuleNeeds:
         return RuleNeeds(*map(joined, vars(self).values(), vars(other).values()))
 
 
+class Lead(NamedTuple):
+    """The files that a read has earned, by `way`. Paths are patterns, as in `RuleNeeds`.
+
+    param: those in the param at the place `where`.
+    sheet: those that the text `where` names, seen from the folder `detail`.
+    rows: the same, in the lines that hold the value of one of the job's wildcards.
+    folder, tree: those of the kind `detail` in the folder `where`, or at any depth below it.
+    prefix: those that have the name `where` and an ending.
+    """
+
+    way: Literal["param", "sheet", "rows", "folder", "tree", "prefix"]
+    where: str
+    detail: str = ""
+
+
 @dataclass(frozen=True)
 class Tries:
     """What the earlier tries of a job that has not ended have shown. Paths are absolute.
@@ -46,7 +65,8 @@ class Tries:
 
     @property
     def gets_all_small_files(self) -> bool:
-        """Otherwise a job that reads one file after another would need a try for each."""
+        """Of those that git tracks. Otherwise a job that reads one file after another would need
+        a try for each."""
         return self.count >= 2
 
 
@@ -57,6 +77,10 @@ class Needs:
         self._of_rules, self._of_jobs = Records("needs-1"), Records("tries-1")
         self._needs = {rule: RuleNeeds(**value) for rule, value in self._of_rules.read()}
         self._tries = {job: Tries(**value) for job, value in self._of_jobs.read()}
+        self._of_deleting = Records("needs-1/deleting")
+        self._deleting = {rule for rule, _ in self._of_deleting.read()}
+        self._of_leads = Records("needs-1/leads")
+        self._leads = {key: [Lead(*one) for one in own] for key, own in self._of_leads.read()}
 
     def of(self, job: tuple[str, str]) -> RuleNeeds:
         return self._recorded(job[0]) | self._recorded(json.dumps(job))
@@ -72,6 +96,27 @@ class Needs:
     def _recorded(self, owner: str) -> RuleNeeds:
         return self._needs.get(owner) or RuleNeeds()
 
+    def leads(self, job: tuple[str, str]) -> list[Lead]:
+        return joined(self._leads.get(job[0], ()), self._leads.get(json.dumps(job), ()))
+
+    def add_leads(self, job: tuple[str, str], for_all: list[Lead], own: list[Lead]) -> None:
+        """A job keeps its `own` only until it ends."""
+        if len(self._leads.get(job[0], ())) >= _MOST_FOR_ALL_JOBS:
+            for_all, own = [], for_all + own
+        for owner, more in (job[0], for_all), (json.dumps(job), own):
+            known = self._leads.get(owner, [])
+            if (leads := joined(known, more)) != known:
+                self._leads[owner] = leads
+                self._of_leads.write(owner, leads)
+
+    def deletes(self, rule: str) -> bool:
+        """Whether a job of it has deleted or replaced a stand-in."""
+        return rule in self._deleting
+
+    def note_deleting(self, rule: str) -> None:
+        self._deleting.add(rule)
+        self._of_deleting.write(rule, True)
+
     def tries(self, job: tuple[str, str]) -> Tries:
         return self._tries.get(json.dumps(job)) or Tries()
 
@@ -82,9 +127,11 @@ class Needs:
     def forget_tries(self, job: tuple[str, str]) -> None:
         if self._tries.pop(json.dumps(job), None):
             self._of_jobs.write(json.dumps(job), None)
+        if self._leads.pop(json.dumps(job), None):
+            self._of_leads.write(json.dumps(job), None)
 
 
-def joined(first: Iterable[str], then: Iterable[str]) -> list[str]:
+def joined(first: Iterable[_T], then: Iterable[_T]) -> list[_T]:
     return list(dict.fromkeys([*first, *then]))
 
 
@@ -96,15 +143,21 @@ def as_pattern(name: str, wildcards: Mapping[str, str]) -> str:
     return re.sub(f"{words}[{{}}]", lambda found: by_value.get(found[0], found[0] * 2), name)
 
 
+def pattern_of(path: str, all_wildcards: Iterable[Mapping[str, str]]) -> str:
+    """Of a group's members, the one counts whose wildcards explain most of the path."""
+    patterns = (as_pattern(shown(path), own) for own in all_wildcards)
+    return max(patterns, key=lambda pattern: pattern.count("{"))
+
+
 def has_wildcards(pattern: str) -> bool:
     return any(_FIELD.findall(pattern))
 
 
 def expand(patterns: Iterable[str], all_wildcards: Iterable[Mapping[str, str]]) -> list[str]:
     """As absolute paths, for each of the jobs that have these wildcards."""
-    names = (_filled(pattern, wildcards) for wildcards in all_wildcards for pattern in patterns)
+    names = (filled(pattern, wildcards) for wildcards in all_wildcards for pattern in patterns)
     return list(dict.fromkeys(map(os.path.abspath, names)))
 
 
-def _filled(pattern: str, wildcards: Mapping[str, str]) -> str:
+def filled(pattern: str, wildcards: Mapping[str, str]) -> str:
     return _FIELD.sub(lambda at: wildcards.get(at[1], at[0]) if at[1] else at[0][0], pattern)

@@ -10,7 +10,7 @@ from itertools import islice
 from condorctl_core.files import credentials
 from condorctl_core.files.outlines import CACHES, STAND_IN_TEXT
 from condorctl_core.files.snapshot import MAX_DEPTH
-from condorctl_core.task import ROOT, Folder, Link, Outlined, StandIn
+from condorctl_core.task import ROOT, Folder, Link, Outlined, StandIn, View
 from snakemake_executor_plugin_condorssh.paths import Project, Tree
 from snakemake_executor_plugin_condorssh.view import names
 
@@ -37,6 +37,14 @@ def scan(
 
 def is_unlisted(entry: Outlined | None) -> bool:
     return isinstance(entry, StandIn) and entry.is_folder
+
+
+def is_cut_off(view: View, place: str) -> bool:
+    """Whether it lies below a folder whose names the view lacks."""
+    folder = place
+    while folder and view.find(folder) is None:
+        folder = os.path.dirname(folder)
+    return folder != place and is_unlisted(view.find(folder))
 
 
 def stand_in(path: str, status: os.stat_result, project: Project) -> StandIn:

@@ -12,6 +12,7 @@ from condorctl_core.task import Outline, StandIn, Task, View
 from condorctl_core.text import printable, some_of
 from snakemake_executor_plugin_condorssh import hints, missing_software
 from snakemake_executor_plugin_condorssh.internals import Job
+from snakemake_executor_plugin_condorssh.paths import is_below
 from snakemake_executor_plugin_condorssh.render.task import (
     Renderer,
     Rendering,
@@ -20,24 +21,27 @@ from snakemake_executor_plugin_condorssh.render.task import (
 )
 from snakemake_executor_plugin_condorssh.updates import updated_files
 from snakemake_executor_plugin_condorssh.view.aftermath import Say
-from snakemake_executor_plugin_condorssh.view.building import Views
-from snakemake_executor_plugin_condorssh.view.needs import RuleNeeds, Tries, as_pattern, joined
+from snakemake_executor_plugin_condorssh.view.leads import Reads
+from snakemake_executor_plugin_condorssh.view.needs import RuleNeeds, Tries, joined, pattern_of
 from snakemake_executor_plugin_condorssh.view.refusals import (
     about_all,
     about_loss,
     about_withheld,
-    shown,
     some_paths,
 )
-from snakemake_executor_plugin_condorssh.view.scan import is_unlisted
+from snakemake_executor_plugin_condorssh.view.scan import is_cut_off, is_unlisted
+from snakemake_executor_plugin_condorssh.view.views import Views
 
-_MOST_TRIES = 10
+_MOST_TRIES = 30
 _MOST_REASONS = 3
 
 
 @dataclass
 class Lack:
-    """Paths of the laptop. `replaced` are those files that the job has also overwritten."""
+    """Paths of the laptop. `replaced` are those files that the job has also overwritten.
+
+    An empty one only asks for the job to run again, with the project as it is now.
+    """
 
     files: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
@@ -73,9 +77,15 @@ def prepare(
 ) -> Rendering | Outcome:
     """The job with what it lacked, or else its failure."""
     views, members = renderer.views, members_of(job)
+    if lack.replaced and outcome.task.view and not outcome.task.view.pins:
+        # It may never have read them. The next try can tell.
+        views.needs.note_deleting(outcome.task.name)
+        lack = Lack([path for path in lack.files if path not in lack.replaced], lack.folders)
+    if lack == Lack():
+        return _once_more(renderer, job, first, outcome)
     if not lack.paths:
         return _with_software(renderer, job, first, outcome, lack.software, say)
-    tries = _learn(views, members, outcome.task, lack)
+    tries = _learn(first, outcome, lack)
     try:
         rendering = _rendered_anew(renderer, job, outcome)
         if overwritten := lack.replaced.intersection(_still_lacking(rendering.task, lack)):
@@ -111,6 +121,20 @@ def _rendered_anew(renderer: Renderer, job: Job, outcome: Outcome) -> Rendering:
     return renderer.render(job)
 
 
+def _once_more(
+    renderer: Renderer, job: Job, first: Rendering, outcome: Outcome
+) -> Rendering | Outcome:
+    if updated_files(first.members) and renderer.writes_in_place(job):
+        advice = "It may have updated a shared file, so is not run again."
+        return replace(outcome, advice=advice) if outcome.failure else outcome
+    try:
+        rendering = _rendered_anew(renderer, job, outcome)
+    except (TaskError, WorkflowError) as error:
+        return replace(outcome, failure="could not run again.", advice=str(error), exit_code=None)
+    job.attempt += outcome.retries
+    return rendering
+
+
 def _with_software(
     renderer: Renderer, job: Job, first: Rendering, outcome: Outcome, lacked: RuleNeeds, say: Say
 ) -> Rendering | Outcome:
@@ -136,22 +160,44 @@ def _with_software(
     return rendering
 
 
-def _learn(views: Views, members: Sequence[Job], task: Task, lack: Lack) -> Tries:
-    earlier = views.needs.tries((task.name, task.label))
+def _learn(first: Rendering, outcome: Outcome, lack: Lack) -> Tries:
+    needs, job = first.views.needs, (outcome.task.name, outcome.task.label)
+    earlier = needs.tries(job)
     files, folders = joined(lack.files, earlier.files), joined(lack.folders, earlier.folders)
+    known = {*files, *(f"/{path}" for path in outcome.traces.used)}
+    lessons = Reads(first.views.project, first.clues, outcome, known).lessons(lack.files)
+    # A job that comes back for more is not one that reads only its own files.
+    needs.add_leads(job, lessons.narrow + lessons.wide, lessons.spare if earlier.count else [])
+    if earlier.count:
+        folders = joined(folders, _unlisted_folders(first, outcome.task, lack.files))
     tries = replace(earlier, count=earlier.count + 1, files=files, folders=folders)
-    views.needs.note_tries((task.name, task.label), tries)
-    needs = RuleNeeds(patterns(lack.files, members), patterns(lack.folders, members))
-    views.needs.add((task.name, task.label), needs)
+    needs.note_tries(job, tries)
+    # Only a module that is known by its name brings its packages along.
+    shared = (
+        one for one in lack.files if one not in lessons.with_counterparts or one[-3:] == ".py"
+    )
+    needs.add(
+        job, RuleNeeds(patterns(shared, first.members), patterns(lack.folders, first.members))
+    )
     return tries
 
 
-def learn_from_success(views: Views, members: Sequence[Job], outcome: Outcome) -> None:
-    """Of all the small files that it was given, only those that it read are kept."""
-    task = outcome.task
-    if views.needs.tries((task.name, task.label)).gets_all_small_files:
-        used = patterns((f"/{one}" for one in outcome.traces.used), members)
-        views.needs.add((task.name, task.label), RuleNeeds(used))
+def _unlisted_folders(first: Rendering, task: Task, files: list[str]) -> list[str]:
+    """Those that the rule names. No lead can find their other files until they are listed."""
+    folders = dict.fromkeys(os.path.dirname(path) for path in files if _is_cut_off(task, path))
+    return [one for one in folders if any(is_below(one, top) for top in first.clues.read_below)]
+
+
+def learn_from_success(rendering: Rendering, outcome: Outcome) -> None:
+    """Of all that it was given on the way, only what it read counts for the rule's other jobs."""
+    needs, job = rendering.views.needs, (outcome.task.name, outcome.task.label)
+    if (tries := needs.tries(job)).count:
+        known = {*tries.files, *(f"/{path}" for path in outcome.traces.used)}
+        used = sorted(known.difference(tries.files))
+        lessons = Reads(rendering.views.project, rendering.clues, outcome, known).lessons(used)
+        needs.add_leads(job, lessons.narrow + lessons.wide, [])
+        others = (path for path in used if path not in lessons.covered)
+        needs.add(job, RuleNeeds(patterns(others, rendering.members)))
 
 
 def _still_lacking(task: Task, lack: Lack) -> list[str]:
@@ -200,12 +246,8 @@ def _notice(name: str, members: Sequence[Job], paths: list[str]) -> str:
 
 
 def patterns(paths: Iterable[str], members: Sequence[Job]) -> list[str]:
-    """Of a group's members, the one counts whose wildcards explain most of the path."""
     all_wildcards = [dict(member.wildcards.items()) for member in members]
-    return [
-        max((as_pattern(shown(path), own) for own in all_wildcards), key=lambda it: it.count("{"))
-        for path in paths
-    ]
+    return [pattern_of(path, all_wildcards) for path in paths]
 
 
 def _failed(outcome: Outcome, paths: list[str], advice: str) -> Outcome:
@@ -217,8 +259,8 @@ def _failed(outcome: Outcome, paths: list[str], advice: str) -> Outcome:
 
 
 def _refused(view: View, task: Task, names: list[str]) -> list[str]:
-    """The command may have changed its folder, so a name is the end of a path."""
-    endings = tuple({f"/{os.path.normpath(name).lstrip('/').replace('../', '')}" for name in names})
+    """The command may have changed its folder, so a name may be only the end of a path."""
+    endings = tuple({_ending(view, task, name) for name in names})
     return [
         f"/{path}"
         for outline in (view.outlines if endings else ())
@@ -226,6 +268,13 @@ def _refused(view: View, task: Task, names: list[str]) -> list[str]:
         if f"/{path}".endswith(endings) and view.find(path) is outline.entries[path]
         if path not in view.absent and (path not in task.inputs or is_unlisted(view.find(path)))
     ]
+
+
+def _ending(view: View, task: Task, name: str) -> str:
+    path = os.path.realpath(name.replace("\0", ""))
+    if isinstance(view.find(path[1:]), StandIn) and path[1:] not in task.inputs:
+        return path
+    return f"/{os.path.normpath(name).lstrip('/').replace('../', '')}"
 
 
 def _guarded(outline: Outline) -> Iterable[str]:
@@ -243,7 +292,4 @@ def _is_cut_off(task: Task, path: str) -> bool:
     assert task.view
     if path[1:] in task.inputs or path[1:] in task.view.absent or not os.path.exists(path):
         return False
-    folder = path[1:]
-    while folder and task.view.find(folder) is None:
-        folder = os.path.dirname(folder)
-    return folder != path[1:] and is_unlisted(task.view.find(folder))
+    return is_cut_off(task.view, path[1:])

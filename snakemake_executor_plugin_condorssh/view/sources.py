@@ -1,12 +1,14 @@
 """The outline of the project that all jobs share."""
 
 import os
+from collections.abc import Callable, Iterable
 
-from condorctl_core.task import Outline
+from condorctl_core.task import Outline, Outlined
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.paths import Project
 from snakemake_executor_plugin_condorssh.surroundings import Surroundings
+from snakemake_executor_plugin_condorssh.view.changes import Changes
 from snakemake_executor_plugin_condorssh.view.scan import is_unlisted, scan
 
 # For folders that a job is known to list.
@@ -21,6 +23,7 @@ class Sources:
         self._workflow = workflow
         self._project = project
         self._surroundings = surroundings
+        self.changes = Changes(surroundings.is_result)
         self.local_jobs: list[Job] = []
         self._version: object = None
         self._named: dict[str, Outline] = {}
@@ -42,12 +45,12 @@ class Sources:
         roots = dict.fromkeys(map(os.path.realpath, self._project.roots))
         if is_new_dag:
             # The jobs that a checkpoint adds see its results, but need not descend from it.
-            found = scan(self._project, roots, surroundings.is_in_flux)
+            found = self._scan(roots, surroundings.is_in_flux)
             self.outlines, self.vanished = (Outline(found),), []
             self.unlisted = [f"/{path}" for path, entry in found.items() if is_unlisted(entry)]
             return
         first = self.outlines[-1]
-        found = scan(self._project, roots, surroundings.is_output)
+        found = self._scan(roots, surroundings.is_output)
         changes = {path: own for path, own in found.items() if first.entries.get(path) != own}
         self.outlines = Outline(changes), first
         missed = first.entries.keys() - found.keys()
@@ -56,9 +59,7 @@ class Sources:
     def named(self, folder: str) -> Outline:
         """Of a folder that a rule names, and the project's outline lacks."""
         if folder not in self._named:
-            self._named[folder] = Outline(
-                scan(self._project, [folder], self._surroundings.is_in_flux)
-            )
+            self._named[folder] = Outline(self._scan([folder], self._surroundings.is_in_flux))
         return self._named[folder]
 
     def listed(self, folders: tuple[str, ...]) -> Outline:
@@ -66,4 +67,10 @@ class Sources:
         found = scan(self._project, folders, self._surroundings.is_in_flux, MOST_LISTED)
         if folders not in self._listed or self._listed[folders].entries != found:
             self._listed[folders] = Outline(found)
+            self.changes.note(found)
         return self._listed[folders]
+
+    def _scan(self, tops: Iterable[str], is_left_out: Callable[[str], bool]) -> dict[str, Outlined]:
+        found = scan(self._project, tops, is_left_out)
+        self.changes.note(found)
+        return found

@@ -65,7 +65,7 @@ def test_python_scripts_wrappers_and_commands(project):
         "text",
         "hi",
     ]
-    assert "Rule command also gets scripts/plain.py" in output
+    assert "Rule command also gets" not in output
 
 
 @pytest.mark.slow

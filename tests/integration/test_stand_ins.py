@@ -101,6 +101,7 @@ def test_each_use_is_told_from_the_others(tmp_path, entries, script, expected):
         ("cat in; test -e data/a", [], []),
         ("echo *", ["work"], []),
         ("ls data", ["work/data"], []),
+        ("ls data; sleep 0.05; find ..", ["work/data"], []),
         ("echo x | tee -a in data/a data/large", [], ["work/data/a", "work/data/large", "work/in"]),
         ("echo longer | tee in data/a data/empty", [], []),
     ],
@@ -108,6 +109,21 @@ def test_each_use_is_told_from_the_others(tmp_path, entries, script, expected):
 def test_listing_and_appending_are_noticed(tmp_path, script, listed, extended):
     traces = run(tmp_path, script)[0].traces
     assert (set(traces.listed), sorted(traces.extended)) == (set(listed), extended)
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("rm data/a data/.notes", {"data/a": "deleted", "data/.notes": "deleted"}),
+        ("echo x >$TMPDIR/x; cat $TMPDIR/x; mv $TMPDIR/x data/a", {"data/a": "changed"}),
+        ("cat data/a; rm data/a", {"data/a": "replaced"}),
+        ("mv data/a $TMPDIR", {"data/a": "replaced"}),
+        ("sed -i 1d data/a", {"data/a": "replaced"}),
+        ("cat in", {}),
+    ],
+)
+def test_a_pinned_stand_in_is_no_need_if_it_is_deleted_unread(tmp_path, script, expected):
+    assert noticed(run(tmp_path, script, pins=True)[0]) == expected
 
 
 def test_stand_ins_look_like_their_files_and_give_way(tmp_path):

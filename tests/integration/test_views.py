@@ -55,6 +55,7 @@ def test_sources_and_earlier_results_exist_list_and_can_be_read(project):
         | {f"c{n}/next": str(n + 1) for n in range(1, 12)}
         | {"c12/next": "end", "meta/a/about": "A", "meta/b/about": "B"},
     )
+    project.track("Snakefile", "c*")
     output = project.compare()
     assert (project / "report.txt").read_text() == "a\nb\n"
     assert (project / "sum.txt").read_text() == "1\n2\n"
@@ -277,7 +278,7 @@ def test_what_does_not_come_back_is_named_and_fails_the_jobs_that_need_it(projec
             input: "in.txt"
             output: touch("meddled")
             shell:
-                "sed -i s/a/b/ {input}; echo more >>data/list; echo x >top.txt; rm data/gone; "
+                "sed -i s/a/b/ {input}; echo other >data/list; echo x >top.txt; rm data/gone; "
                 "mkdir -p config profiles/default; echo x | tee config/new.txt data/mod.py "
                 "profiles/default/config.yaml data/.hidden data/fine.txt >/dev/null"
         rule declared:
@@ -291,7 +292,7 @@ def test_what_does_not_come_back_is_named_and_fails_the_jobs_that_need_it(projec
         rule lost:
             input: "meddled"
             output: "lost.out"
-            shell: "echo y >>top.txt; cat top.txt >{output}"
+            shell: "cat top.txt >{output}"
         rule unharmed:
             input: "meddled"
             output: "unharmed.out"
@@ -402,7 +403,8 @@ def test_links_shared_by_products_and_local_jobs_never_get_an_old_state(project)
     (project / "empty").mkdir()
     output = project.run("--keep-going", succeeds=False)
     assert [file.name for file in project.folder.glob("*.out")] == ["gone.out"]
-    for change in "relink changed ref/current", "relink changed data/a", "row changed rows/table":
+    assert "adds to rows/table, which is not its output" in output
+    for change in "relink changed ref/current", "relink changed data/a":
         assert f"Rule {change} on its node" in output
     assert "For the local rule local: Rule edit changed in.txt" in output
     assert "The checkpoint wrote chunk_1" in output

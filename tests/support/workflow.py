@@ -85,6 +85,12 @@ class Project:
             file.write_bytes(data)
             file.chmod(0o755 if data.startswith(b"#!") else 0o644)
 
+    def track(self, *paths, ignored=()):
+        """Make it a git repository."""
+        (self / ".gitignore").write_text("\n".join(ignored))
+        subprocess.run(["git", "init", "-q", "--template="], cwd=self.folder, check=True)
+        subprocess.run(["git", "add", *paths], cwd=self.folder, check=True)
+
     def run(self, *arguments, succeeds=True, env=None, local=False, verbose=False, timeout=280):
         """Give all that Snakemake printed."""
         with self.start(*arguments, env=env, local=local, verbose=verbose) as snakemake:

@@ -9,11 +9,12 @@ from functools import partial
 from typing import Any
 
 from condorctl_core.errors import TaskError
+from condorctl_core.model.records import JobRecord, TaskRecord
 from condorctl_core.run.context import Context
-from condorctl_core.run.likeness import compare
+from condorctl_core.run.likeness import Likeness, compare
 from condorctl_core.run.machine.actions import ToPrepare
 from condorctl_core.run.machine.messages import Post, Prepared, Ready, Unsendable
-from condorctl_core.run.prepared_task import Preparer
+from condorctl_core.run.prepared_task import PreparedTask, Preparer
 from condorctl_core.run.workers.worker import LARGE_BYTES, Worker
 
 
@@ -74,9 +75,22 @@ class Preparing:
                 self._post(Unsendable([task.number], str(error)))
                 continue
             likenesses = {
-                (job.id, record.position): compare(job, record, prepared, self._context.config)
+                (job.id, record.position): self._compare(job, record, prepared)
                 for job, record in task.earlier
             }
             ready.append(Ready(task.number, prepared, is_large, likenesses))
         self._context.digests.save()
         self._post(Prepared(ready))
+
+    def _compare(self, job: JobRecord, record: TaskRecord, prepared: PreparedTask) -> Likeness:
+        """By each recipe that the record's key may have. An equal key proves which one it has."""
+        likenesses = []
+        for counts_spared in False, True:
+            try:
+                alike = self._preparer.as_given_before(prepared, record, counts_spared)
+            except TaskError:
+                alike = prepared
+            likenesses.append(compare(job, record, alike, self._context.config))
+            if likenesses[-1].other_work is None:
+                return likenesses[-1]
+        return likenesses[0]

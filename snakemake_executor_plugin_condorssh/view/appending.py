@@ -1,0 +1,85 @@
+"""Notices the lines that a job has added to a file which does not come back.
+
+A file that jobs only overwrite ends as one of them left it, as it would locally. One that they
+append to would lack lines. Only a stand-in tells the two apart, so a job that had none at a file
+which another job writes too is run once more, with one.
+"""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+
+from condorctl_core.files.outlines import STAND_IN_TEXT
+from condorctl_core.outcome import Outcome
+from condorctl_core.task import StandIn
+from condorctl_core.text import printable
+from snakemake_executor_plugin_condorssh.view.clues import Clues
+from snakemake_executor_plugin_condorssh.view.refusals import shown
+
+# Many workflows let all their jobs add to one log, which is no result.
+_LOG = re.compile(r"\.(log|err|stderr|stdout)$|(^|/)logs?[/._]|[._]log\.", re.IGNORECASE)
+
+
+class Probes:
+    """One job answers for its rule."""
+
+    def __init__(self) -> None:
+        self._asked: set[tuple[str, str]] = set()
+        self._of_jobs: dict[tuple[str, str], list[str]] = {}
+
+    def of(self, job: tuple[str, str]) -> list[str]:
+        return self._of_jobs.get(job, [])
+
+    def begin(self, job: tuple[str, str], paths: Collection[str]) -> list[str]:
+        """Gives those that no job of its rule has looked into yet."""
+        if new := [path for path in paths if (job[0], path) not in self._asked]:
+            self._asked.update((job[0], path) for path in new)
+            self._of_jobs[job] = new
+        return new
+
+    def end(self, job: tuple[str, str]) -> None:
+        self._of_jobs.pop(job, None)
+
+
+def appended_to(outcome: Outcome, lost: Collection[str]) -> list[str]:
+    """Among the files whose changes are `lost`."""
+    view, found = outcome.task.view, []
+    for place in outcome.traces.extended:
+        entry = view.find(place) if view and place not in outcome.task.inputs else None
+        _, size = outcome.traces.shapes.get(place, (0, 0))
+        is_only_touched = isinstance(entry, StandIn) and size in (entry.size, len(STAND_IN_TEXT))
+        if (path := f"/{place}") in lost and not (is_only_touched or _is_log(path)):
+            found.append(path)
+    return found
+
+
+def maybe_appended_to(
+    outcome: Outcome, clues: Clues, lost: Collection[str], lost_by_others: Collection[str]
+) -> Iterator[str]:
+    """The files that it has made anew, and another job has too."""
+    task, traces = outcome.task, outcome.traces
+    for place in (*traces.changed, *traces.stayed):
+        path, entry = f"/{place}", task.view.find(place) if task.view else None
+        had_contents = isinstance(entry, StandIn) and entry.size > 0
+        if had_contents or _is_log(path) or clues.is_left_out(path):
+            continue
+        is_here = os.path.isfile(path) and os.path.getsize(path) > 0
+        if is_here and place not in task.inputs:
+            if path in lost or clues.habits.appends:
+                yield path
+        elif not is_here and clues.habits.appends and path in lost and path in lost_by_others:
+            yield path
+
+
+def about_appending(path: str) -> str:
+    name = printable(shown(path))
+    return (
+        f"A job has only its own copy of {name}, so what it adds there would be lost. Let each job "
+        "write an output of its own, and a later rule join those. If this is the only job that "
+        f'adds to it, declare `update("{name}")` as an output. If you do not need what it adds, '
+        f'add `leave_out="{name}"` to the rule\'s resources.'
+    )
+
+
+def _is_log(path: str) -> bool:
+    return bool(_LOG.search(os.path.relpath(path)))

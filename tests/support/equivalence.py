@@ -1,13 +1,11 @@
 """Same, or noticed: a random project gives a local run's files, or fails and names the file."""
 
-import gzip
 import re
-import zlib
 from collections import Counter
-from contextlib import suppress
 
 import pytest
 
+from support.leaks import Watch
 from support.pool import wait_for
 from support.random_projects import LIMIT, PRIVATE, generate
 
@@ -22,11 +20,12 @@ def check_seed(project, seed, count, detached=False):
     before = project.files()
     expected = project.files_of_a_local_run("--scheduler", "greedy")
     run = _PoolRun(project)
-    if detached:
-        run.call("--condorssh-detach")
-        assert "to DAGMan" in run.output, run.output
-        wait_for(lambda: run.look_for_leaks() or not project.queue(), "the DAG's end", seconds=600)
-    run.call()
+    with Watch(project, PRIVATE) as watch:
+        if detached:
+            run.call("--condorssh-detach")
+            assert "to DAGMan" in run.output, run.output
+            wait_for(lambda: not project.queue(), "the DAG's end", seconds=600)
+        run.call()
     found = project.files()
 
     paths = sorted(before.keys() | expected.keys() | found.keys())
@@ -41,7 +40,7 @@ def check_seed(project, seed, count, detached=False):
             faults.append("\n".join([*wrong, str(case), *run.errors(case)]))
         verdicts["wrong" if wrong else "noticed" if _missing(case, own) else "equal"] += 1
     faults += [f"{path} differs" for path, (_, local, pool) in states.items() if pool != local]
-    faults += [f"a hidden or large file reached {path}" for path in sorted(run.leaks)]
+    faults += [f"this reached the pool for no reason: {data!r:.300}" for data in watch.contents]
     if run.has_failed and verdicts["equal"] == count:
         faults.append(f"the run failed, though every case is equal:\n{run.output}")
     if "Traceback" in re.sub(r"(?m)^  +.*", "", run.output):
@@ -87,34 +86,15 @@ def _wrong_other_files(case, states, run):
 
 
 class _PoolRun:
-    """Calls of Snakemake, during which the work folder is watched, since jobs' folders go."""
-
     def __init__(self, project):
-        self.output, self.has_failed, self.leaks = "", False, set()
-        self._project, self._seen = project, set()
+        self.output, self.has_failed, self._project = "", False, project
 
     def call(self, *arguments):
         with self._project.start("--keep-going", *arguments, verbose=False) as snakemake:
-            wait_for(lambda: self.look_for_leaks() or snakemake.poll() is not None, seconds=600)
-        self.look_for_leaks()
+            snakemake.wait(600)
         self.output += snakemake.output()
         self.has_failed = snakemake.returncode != 0
 
     def errors(self, case):
         message = rf"(?s)Error in rule {case.name}_\d+:\s+message: (.*?)\n +jobid: "
         return list(dict.fromkeys(re.findall(message, self.output)))
-
-    def look_for_leaks(self):
-        # Files come and go meanwhile, and an upload may be incomplete.
-        with suppress(FileNotFoundError):
-            for file in self._project.workdir.rglob("*"):
-                with suppress(OSError, EOFError, zlib.error):
-                    self._inspect(file)
-
-    def _inspect(self, file):
-        version = file, file.stat().st_size
-        if version not in self._seen and file.is_file():
-            self._seen.add(version)
-            data = file.read_bytes()
-            if PRIVATE.encode() in (gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data):
-                self.leaks.add(str(file.relative_to(self._project.workdir)))

@@ -3,6 +3,8 @@
 A case is a short chain of rules about one file, `f` in the folder `d`. The file is a source or is
 made by a rule, another rule may change it, and the last one looks at it. Commands spell its path in
 capitals, with `@` for the wildcard, and work out the real one when they run.
+
+Around it lie bystanders, which git ignores and no job reads, and decoys that rules only mention.
 """
 
 import os
@@ -13,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 LIMIT = "1MB"
-# In every file that may not be sent unasked.
+# In every file that has no reason to leave the laptop.
 PRIVATE = "private-7c1e94b0"
 # Each is a module for bash and for Python.
 TEXT, PROGRAM, SECRET = "value=12345\n", "#!/bin/cat\nvalue=678\n", f"value='{PRIVATE}'\n"
@@ -92,6 +94,7 @@ FOLDER_LOOKS = {
         "[p.read_text() for p in sorted(d.glob('[!.]*')) if p.is_file()]",
     ),
 }
+DECOYS = "echo Processing {} now", "ls {}/", "test -f {}/a.txt", "mkdir -p {}"
 PYTHON_CASES = 3
 
 
@@ -132,12 +135,35 @@ def generate(folder, seed, count):
                 _create(folder, path, content, sample)
     if chance.random() < 0.5:
         tracked = [case.name for case in cases if (folder / case.name).exists()][::2]
+        (folder / ".gitignore").write_text("*bystander*\n*decoy*\n")
         subprocess.run(["git", "init", "-q", "--template="], cwd=folder, check=True)
         subprocess.run(["git", "add", *tracked], cwd=folder, check=True)
+    _create(folder, "../elsewhere/letter.txt", _marked("behind a link"), "")
+    _create(folder, "outside", PurePath("../elsewhere"), "")
     targets = [path for case in cases for path in case.each(case.outputs[-1])]
     rules = "".join(case.rules for case in cases)
     (folder / "Snakefile").write_text(f"rule all:\n    input: {targets}\n{rules}")
     return cases
+
+
+def _marked(name):
+    return f"# {PRIVATE} {name}\n"
+
+
+def _add_bystanders(case, places, look):
+    """Of the file's own kind too: without a listing that leads to a read, they earn nothing."""
+    ending = os.path.splitext(places["name"])[1]
+    for name in f"{case.name}-bystander{ending}", f"{case.name}-bystander.csv":
+        path = os.path.normpath(f"{places['d']}/{name}")
+        case.files[path] = TEXT if look == "read all" else _marked(path)
+
+
+def _decoy(chance, case, declared):
+    """Gives the start of a command that speaks of files, and reads none."""
+    folder = f"{case.name}-decoy"
+    case.files[f"{folder}/a.txt"] = _marked(folder)
+    declared.setdefault("params", f'"{folder}/a.txt"')
+    return chance.choice(DECOYS).format(folder) + " >/dev/null; "
 
 
 def _create(folder, path, content, sample):
@@ -172,6 +198,9 @@ def _case(chance, number, origin):
         is_hidden = origin == "in a hidden folder"
         case.files |= {f"{d}/other.txt": SECRET if is_hidden else TEXT, f"{d}/.token": SECRET}
 
+    if origin not in ("in a directory output", "in a hidden folder") and chance.random() < 0.7:
+        _add_bystanders(case, places, look)
+
     steps = _writing_steps(chance, case, origin, places, sees_modes=look in ("test", "run"))
     is_readable = origin not in UNREADABLE and not {"delete", "rename"} & {*case.story}
     may_raise = not is_readable or (look == "import" and origin == "hidden")
@@ -193,6 +222,8 @@ def _case(chance, number, origin):
         kind, prefix = chance.choice(kinds), ""
         if index == 0 and origin == "in a folder of the command":
             kind, prefix = "shell", f'mkdir -p "{d}"; '.replace("@", "{wildcards.s}")
+        if chance.random() < 0.3:
+            prefix += _decoy(chance, case, declared)
         case.outputs.append(f"{results}{case.name}-@.step{index}")
         _add_rule(case, declared, _body(case, kind, prefix, f, actions))
     return case

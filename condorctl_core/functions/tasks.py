@@ -37,6 +37,9 @@ from condorctl_core.task import ROOT, LaptopFile, Link, Output, Software, Source
 WRITTEN = "written"
 
 _OURS = "condorssh-call"
+_ON_NODE = f"{_OURS}/condorssh_call.py"
+# That file as 300347a sent it. Its results can still be read.
+_RELEASED_ON_NODE = "da9fcfd1351738165e4625a77b721dfda4fbddd9d9b54199f8a150b1f34208d9"
 # Any version of Python can read this.
 _START = """import sys
 if sys.version_info < (3, 8):
@@ -125,7 +128,7 @@ class TaskMaker:
         self._ours: dict[str, Source] = {
             f"{_OURS}/start.py": Text(_START),
             f"{_OURS}/{on_node.SCRIPT}.py": Text(_SCRIPT),
-            f"{_OURS}/condorssh_call.py": LaptopFile(Path(on_node.__file__)),
+            _ON_NODE: LaptopFile(Path(on_node.__file__)),
         }
         for file in Path(cloudpickle.__file__).parent.glob("*.py"):
             self._ours[f"{_OURS}/cloudpickle/{file.name}"] = LaptopFile(file)
@@ -169,6 +172,7 @@ class TaskMaker:
             inputs=inputs,
             outputs=(result,),
             matches_folder=call.folder / WRITTEN,
+            earlier_digests=((_ON_NODE, _RELEASED_ON_NODE),),
         )
 
     def _point_out_changes(self, settings: list[Setting]) -> None:

@@ -8,7 +8,7 @@ A record without that is adopted only if the files' times show no change.
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
@@ -29,6 +29,7 @@ _SEEN_BY_THE_JOB = re.compile(
 )
 _HINTS = {"more_to_come", "priority", "pack", "pack_seconds"}
 _DEFAULTS = asdict(Request())
+_SIZELESS_RECIPE = 2
 _OTHER_SETTINGS = "its settings have changed"
 OTHER_KEY = "its command, inputs or software have changed"
 
@@ -54,25 +55,53 @@ def compare(job: JobRecord, record: TaskRecord, prepared: PreparedTask, config: 
     # In a DAG, sizes that follow from the inputs were left to the defaults.
     sizes: list[int | None] = [None] if job.dagman else []
     found = difference(job, record, prepared, config, is_alike)
-    is_resized = found == OTHER_KEY and record.sizeless_key == _sizeless_key(prepared, config)
+    is_resized = found == OTHER_KEY and _is_resized(job, record, prepared, config)
     return Likeness(found, _was_asked(record, request, sizes, sizes), is_resized)
 
 
-def _sizeless_key(prepared: PreparedTask, config: Config) -> str | None:
-    """For a task with checkpoints, its key without the memory, disk and time that it names."""
-    task, request = prepared.task, prepared.task.request
+def _is_resized(job: JobRecord, record: TaskRecord, prepared: PreparedTask, config: Config) -> bool:
+    if not prepared.task.checkpoint:
+        return False
+    if record.sizeless_recipe == _SIZELESS_RECIPE:
+        return record.sizeless_key == _key_with(_sizeless_script, prepared, config)
+    return _is_resized_by_first_recipe(job, record, prepared, config)
+
+
+def _is_resized_by_first_recipe(
+    job: JobRecord, record: TaskRecord, prepared: PreparedTask, config: Config
+) -> bool:
+    """That key is no proof where a size has changed and the command has its number by chance."""
+    request = prepared.task.request
     minutes = request.runtime_seconds and request.runtime_seconds // 60
     sizes = {"memory": request.memory_mb, "disk": request.disk_mb, "time": minutes}
-    if not task.checkpoint:
-        return None
+    numbers = {name: rf"(?<![\d.]){size}(?![\d.])" for name, size in sizes.items() if size}
+    is_unchanged = {
+        "memory": request.memory_mb == job.granted["memory"] and not record.attempt.memory_mb,
+        "disk": request.disk_mb == job.granted["disk"] and not record.attempt.disk_mb,
+        "time": request.runtime_seconds == job.runtime,
+    }
+    fixed_text = "\n".join(map(_sizeless_script, prepared.task.commands()))
+    if any(re.search(numbers[name], fixed_text) for name in numbers if not is_unchanged[name]):
+        return False
 
-    def without_sizes(command: Command) -> Command:
+    def without_numbers(command: Command) -> str:
         script = command.script
-        for name, size in ((name, size) for name, size in sizes.items() if size):
-            script = re.sub(rf"(?<![\d.]){size}(?![\d.])", f"\0{name}", script)
-        return replace(command, script=script)
+        for name, number in numbers.items():
+            script = re.sub(number, f"\0{name}", script)
+        return script
 
-    stages = tuple(tuple(map(without_sizes, stage)) for stage in task.stages)
+    return record.sizeless_key == _key_with(without_numbers, prepared, config)
+
+
+def _sizeless_script(command: Command) -> str:
+    return command.sizeless_script or command.script
+
+
+def _key_with(script_of: Callable[[Command], str], prepared: PreparedTask, config: Config) -> str:
+    stages = tuple(
+        tuple(replace(command, script=script_of(command)) for command in stage)
+        for stage in prepared.task.stages
+    )
     snapshot = replace(prepared.snapshot, task=replace(prepared.snapshot.task, stages=stages))
     return task_key(snapshot, config)
 
@@ -88,7 +117,9 @@ def request_fingerprint(request: Request) -> str:
 def note_beside_the_key(record: TaskRecord, prepared: PreparedTask, config: Config) -> None:
     """For a new job. None stands for an input that the DAG is yet to make."""
     record.settings, record.outside = _settings(prepared.task, config), dict(prepared.outside)
-    record.sizeless_key = _sizeless_key(prepared, config) or ""
+    if prepared.task.checkpoint:
+        record.sizeless_key = _key_with(_sizeless_script, prepared, config)
+        record.sizeless_recipe = _SIZELESS_RECIPE
     record.unkeyed = {
         path: None if isinstance(entry, Awaited) else entry_fingerprint(entry)
         for path, entry in _unkeyed(prepared.task, prepared.snapshot.entries)
@@ -116,7 +147,8 @@ def difference(
         changed, appeared = None, task.concurrent - set(counted)
     if changed:
         return f"{printable(_short(changed, task))} has changed"
-    if record.key != _comparable_key(prepared, deliveries, appeared, config):
+    versions = _as_releases_made_it(prepared, config)
+    if all(record.key != _comparable_key(one, deliveries, appeared, config) for one in versions):
         return OTHER_KEY
     if record.unkeyed is not None:
         return None if record.settings == _settings(task, config) else _OTHER_SETTINGS
@@ -166,6 +198,15 @@ def _changed_inputs(
     for path, state in record.outside.items():
         if prepared.outside.get(path) != tuple(state):
             yield path
+
+
+def _as_releases_made_it(prepared: PreparedTask, config: Config) -> Iterator[PreparedTask]:
+    yield prepared
+    for path, digest in prepared.task.earlier_digests:
+        if isinstance(file := prepared.snapshot.entries[path], StoredFile):
+            entries = {**prepared.snapshot.entries, path: replace(file, digest=digest)}
+            snapshot = replace(prepared.snapshot, entries=entries)
+            yield replace(prepared, snapshot=snapshot, key=task_key(snapshot, config))
 
 
 def _comparable_key(

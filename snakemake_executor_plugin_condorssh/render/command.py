@@ -21,6 +21,7 @@ from snakemake_executor_plugin_condorssh.render.action import (
 )
 from snakemake_executor_plugin_condorssh.render.run_block import run_action
 from snakemake_executor_plugin_condorssh.render.scripts import script_action
+from snakemake_executor_plugin_condorssh.render.sizes import sizeless_command
 from snakemake_executor_plugin_condorssh.render.values import node_resources
 from snakemake_executor_plugin_condorssh.software import Provision, SoftwareChooser
 from snakemake_executor_plugin_condorssh.undeclared import Search
@@ -70,6 +71,8 @@ def render_command(
         setting.tree.add_link(spelling, full_path(spelling), target)
     scripts = [provision.around(setting.tree.rewrite(text)) for text in whole]
     is_uniform = len(set(scripts)) == 1
+    if sizeless := sizeless_command(setting):
+        sizeless = setting.tree.rewrite(f"{shell.prefix} {sizeless} {shell.suffix}")
 
     inherited = environment.on_node(setting.inherited, setting.tree)
     own = {name: setting.tree.rewrite(value) for name, value in envvars.items()}
@@ -85,6 +88,7 @@ def render_command(
         is_service=internals.jobs.is_service(job),
         benchmark_repeats=repeats,
         inherited={name: value for name, value in inherited.items() if name not in own},
+        sizeless_script=provision.around(sizeless) if sizeless and is_uniform else None,
     )
     setting.search.imported(list(map(str, sources_of(provision.software))))
     return command, actions[0], provision

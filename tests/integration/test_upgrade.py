@@ -1,13 +1,16 @@
 """What the first release left in the queue and the work folder goes on under this one."""
 
 import hashlib
+import os
+import shutil
 import subprocess
-from pathlib import Path
+import sys
 
 import pytest
 
 from support.cli import condorctl, submitted
 from support.pool import wait_for
+from support.releases import unpack_release
 from support.workflow import GATED
 
 FIRST_RELEASE = "7813145"
@@ -17,12 +20,7 @@ WAITS = "--set", "+Go=False", "--requirements", "MY.Go"
 @pytest.fixture
 def released(tmp_path):
     """Variables under which our commands are those of the first release."""
-    archive = subprocess.check_output(
-        ["git", "-c", "safe.directory=*", "archive", FIRST_RELEASE], cwd=Path(__file__).parents[2]
-    )
-    (tmp_path / "released").mkdir()
-    subprocess.run(["tar", "-xC", tmp_path / "released"], input=archive, check=True)
-    return {"PYTHONPATH": str(tmp_path / "released")}
+    return unpack_release(FIRST_RELEASE, tmp_path / "released")
 
 
 def test_jobs_and_a_dag_of_the_first_release_go_on(project, released, monkeypatch):
@@ -86,3 +84,25 @@ def test_a_killed_workflow_of_the_first_release_is_adopted_and_reported(project,
     page = project.top / "report.html"
     condorctl("report", project.ads("done")[0]["ClusterId"], "--output", page, cwd=project.folder)
     assert "done" in page.read_text()
+
+
+def test_a_killed_script_of_300347a_picks_up_its_call(project, tmp_path):
+    script = (
+        "from condorctl_core import CondorExecutor\n"
+        'with CondorExecutor(settings={"+Go": "False"}, requirements="MY.Go") as executor:\n'
+        "    print(executor.submit(pow, 2, 5).result())\n"
+    )
+    project.write(files={"main.py": script})
+    command = sys.executable, "main.py"
+    variables = os.environ | {"CONDORCTL_CONFIG": str(project.config_file)}
+    variables |= unpack_release("300347a", tmp_path / "released")
+    with subprocess.Popen(command, cwd=project.folder, env=variables) as process:
+        try:
+            wait_for(project.queue, "the call's job")
+        finally:
+            process.kill()
+    project.let_go()
+    # The folder stays, since a call's import path is a part of its key.
+    shutil.rmtree(tmp_path / "released/condorctl_core")
+    printed = subprocess.check_output(command, cwd=project.folder, env=variables, timeout=120)
+    assert printed == b"32\n" and len(project.ads()) == 1

@@ -23,7 +23,8 @@ TEXT
   [ "$(uname -s)" = Linux ] || fail "The pool needs Linux. \`scripts/test --unit\` works without it."
   [ "$(id -u)" != 0 ] || return 0
   hash sudo 2>/dev/null || fail "Run this as root. \`scripts/test --unit\` works without."
-  exec sudo -H env CONDORSSH_ANNOUNCED=1 ${POOL_SUITE:+"POOL_SUITE=$POOL_SUITE"} ${POOL_SITE:+"POOL_SITE=$POOL_SITE"} "$0" "$@"
+  exec sudo -H env CONDORSSH_ANNOUNCED=1 ${POOL_SUITE:+"POOL_SUITE=$POOL_SUITE"} ${POOL_SITE:+"POOL_SITE=$POOL_SITE"} \
+    ${POOL_COREUTILS:+"POOL_COREUTILS=$POOL_COREUTILS"} "$0" "$@"
 }
 
 apt_install() {

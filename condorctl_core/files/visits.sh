@@ -44,13 +44,16 @@ _prompting=()
 
 # write_enter RUNNER. Some versions of HTCondor leave a visitor outside the job's container, where
 # the first mount has another number. jobs/joining.py reads the two words.
+# A checkpoint's files can be read from there too.
 # shellcheck disable=SC2016 # for the visitor's shell
 write_enter() {
   local _mount=''
   read -r _mount _ 2>/dev/null </proc/self/mountinfo
   {
     echo 'read -r mount _ </proc/self/mountinfo'
-    printf '[ ! -S .docker_sock ] || [ "$mount" = %q ] || exec echo condorssh-is-outside\n' "$_mount"
+    printf 'if [ -S .docker_sock ] && [ "$mount" != %q ]; then\n' "$_mount"
+    echo '[ "$1" = checkpoint ] || exec echo condorssh-is-outside'
+    printf 'echo condorssh-has-arrived && exec bash %q "$@"; fi\n' "${1##*/}"
     echo '[ "$1" = stages ] || echo condorssh-has-arrived'
     printf 'cd %q && exec %q %q "$@"\n' "$_scratch" "$BASH" "$1"
   } >enter

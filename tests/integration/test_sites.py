@@ -1,9 +1,10 @@
-"""The example workflow on nodes like those of real sites."""
+"""Work on nodes like those of real sites."""
 
 import subprocess
 
 import pytest
 
+from support.cli import condorctl, enter_project, submitted, write
 from support.example import copy_example
 from support.pool import Pool, wait_for
 from support.software import share_software_cache
@@ -57,3 +58,13 @@ def test_the_whole_example_gives_the_local_result(example, is_detached):
     files = example.files()
     assert all(files[name] == own for name, own in expected.items() if "/logs/" not in name)
     assert "<svg" in (example / "results/distances.svg").read_text()
+
+
+@pytest.mark.slow
+def test_a_running_jobs_checkpoint_is_pulled(site, tmp_path, monkeypatch):
+    enter_project(site, tmp_path / "here", monkeypatch)
+    write(tmp_path / "here", {"train.sh": "echo 1 >state; touch /mnt/saved; sleep 600"})
+    job = submitted("train.sh", "--checkpoint-file", "state")
+    wait_for((site.folder / "shared/saved").exists, "the job")
+    condorctl("pull", job, "--local-out", "live", check=False)
+    assert [file.read_text() for file in tmp_path.glob("here/live/**/state")] == ["1\n"]

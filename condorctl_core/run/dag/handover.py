@@ -200,7 +200,7 @@ class Handover:
             ready = []
             for name, pack in planned[start : start + _PACKS_PER_REQUEST]:
                 members = {ids[one.number]: steps[one.number] for one in pack}
-                # Tasks that cannot share a job, as for URLs of one name, run alone.
+                # Tasks that cannot share a job, as for the size of its manifest, run alone.
                 with suppress(TaskError):
                     ready.append(self._prepared_pack(name, members, pack[0].attempt))
                     self._packs[name] = list(members)

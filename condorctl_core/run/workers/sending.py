@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from condorctl_core.errors import TaskError
 from condorctl_core.files.snapshot import StoredFile
+from condorctl_core.files.urls import urls_by_name
 from condorctl_core.run import remains
 from condorctl_core.run.context import Context
 from condorctl_core.run.likeness import request_fingerprint
@@ -31,10 +32,20 @@ _WAVE_BYTES = 32 * MB
 _SPREAD = 4
 
 
+@dataclass
+class _Pack:
+    tasks: list[ToPlan] = field(default_factory=list)
+    input_bytes: int = 0
+    urls: dict[str, str] = field(default_factory=dict)
+
+    def can_take(self, input_bytes: int, urls: dict[str, str]) -> bool:
+        is_name_taken = any(self.urls.get(name, url) != url for name, url in urls.items())
+        return self.input_bytes + input_bytes <= MOST_PACK_BYTES and not is_name_taken
+
+
 def packs(tasks: Sequence[ToPlan]) -> Iterator[list[ToPlan]]:
     """The tasks of each job. Only those of one name and image, and like requests, share one."""
-    filling: dict[object, list[ToPlan]] = {}
-    filled_bytes: dict[object, int] = {}
+    filling: dict[object, _Pack] = {}
     for one in tasks:
         task, image = one.prepared.snapshot.task, one.prepared.snapshot.image
         # What a pack has handed back is spread wider each time.
@@ -45,13 +56,16 @@ def packs(tasks: Sequence[ToPlan]) -> Iterator[list[ToPlan]]:
         kind = task.name, _kind_of(task.request), size, image, one.attempt
         # The tasks that were measured may have had far smaller inputs.
         own_bytes = one.prepared.snapshot.input_bytes if task.request.pack_seconds else 0
-        if kind in filling and filled_bytes[kind] + own_bytes > MOST_PACK_BYTES:
-            yield filling.pop(kind)
-        filled_bytes[kind] = own_bytes + (filled_bytes[kind] if kind in filling else 0)
-        filling.setdefault(kind, []).append(one)
-        if len(filling[kind]) == size:
-            yield filling.pop(kind)
-    yield from filling.values()
+        urls = urls_by_name(one.prepared.snapshot)
+        if kind in filling and not filling[kind].can_take(own_bytes, urls):
+            yield filling.pop(kind).tasks
+        pack = filling.setdefault(kind, _Pack())
+        pack.tasks.append(one)
+        pack.input_bytes += own_bytes
+        pack.urls |= urls
+        if len(pack.tasks) == size:
+            yield filling.pop(kind).tasks
+    yield from (pack.tasks for pack in filling.values())
 
 
 def _kind_of(request: Request) -> str:

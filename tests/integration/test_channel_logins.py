@@ -62,7 +62,6 @@ def test_a_channel_that_refuses_is_named_and_the_advice_works(project, server, l
     assert_no_token_is_kept(project, laptop_home, output)
 
 
-@pytest.mark.slow
 def test_a_channels_name_is_looked_up_in_condarc(project, server, laptop_home):
     (laptop_home / ".condarc").write_text(f"custom_channels: {{lab: '{server}/t/${{LOGIN}}'}}")
     write_environment(project, "lab", specs=["greet=9"])

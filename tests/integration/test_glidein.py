@@ -267,7 +267,6 @@ def test_a_pilot_that_cannot_work_says_why_and_leaves(on_slurm, slurm, running_p
     assert list(slurm.path("/tmp").iterdir()) == []
 
 
-@pytest.mark.slow
 def test_only_our_pilots_are_removed_and_only_dead_ones_cleaned(on_slurm, slurm):
     work = slurm.path("/home/alice/our work/glideins")
     stale, recent = "/tmp/condorssh-pilot-stale", "/tmp/condorssh-pilot-recent"
@@ -302,7 +301,6 @@ def test_only_our_pilots_are_removed_and_only_dead_ones_cleaned(on_slurm, slurm)
     assert "There is no pilot 00000000" in on_slurm("rm", "00000000", check=False).stderr
 
 
-@pytest.mark.slow
 def test_a_refused_submission_leaves_no_token(on_slurm, slurm):
     for options, message in {
         ("--partition", "absent"): "invalid partition specified: absent",

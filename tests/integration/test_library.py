@@ -66,7 +66,6 @@ def test_the_software_of_the_manual(project, run):
     assert [future.result().stdout.read_text().strip() for future in futures] == ["- 1", "2"]
 
 
-@pytest.mark.slow
 def test_a_package_that_is_installed_with_e(project, run, site_packages):  # noqa: F811
     project.write(files={"src/own/__init__.py": "answer = 42"})
     origin = json.dumps({"url": project.folder.as_uri(), "dir_info": {"editable": True}})

@@ -35,7 +35,6 @@ def printing(name, text):
     return python_project(name, f"def main(): print({text!r})")
 
 
-@pytest.mark.slow
 def test_pure_python_is_built_on_the_laptop(project, tmp_path):
     write_sdist(project.top / "index", ARCHIVED, printing(ARCHIVED, "from an archive"))
     url = git_repository(tmp_path / "repository", printing("cloned", "from git"))
@@ -51,7 +50,6 @@ def test_pure_python_is_built_on_the_laptop(project, tmp_path):
     assert len(project.ads()) == 2
 
 
-@pytest.mark.slow
 def test_compiled_code_is_built_once_on_the_pool(project):
     # The cache of built software outlasts a test run.
     fast = f"{FAST}_{secrets.token_hex(4)}"

@@ -119,7 +119,6 @@ def results(files, start=""):
     }
 
 
-@pytest.mark.slow
 def test_as_the_default_it_keeps_an_unmodified_workflow_on_the_pool(project, home):
     project.write(UNMODIFIED, DATA)
     before = project.files()
@@ -171,7 +170,6 @@ def test_a_dag_leaves_its_results_on_the_pool_when_they_are_collected(project, h
     assert (home / "third").read_text() == "RAW\nraw\n"
 
 
-@pytest.mark.slow
 def test_wildcards_indexes_checksums_failures_and_large_local_copies(project, home):
     home.shell(
         "mkdir -p in/x in/y; echo 1 >in/x/r.fa; echo 2 >in/y/r.fa; echo i >in/x/r.fa.fai; head -c 9M /dev/urandom >big"
@@ -247,7 +245,6 @@ def test_the_workflows_own_functions_see_what_they_read(project, home):
     assert (home / "db/x").exists()
 
 
-@pytest.mark.slow
 def test_any_command_sees_the_laptops_sources_and_no_superseded_file(project, home):
     snakefile = 'rule a:\n input: "in"\n output: "out"\n shell: "cp in out; COMMAND"'
     project.write(snakefile.replace("COMMAND", "false"), {"in": "new", "out": "from git"})
@@ -261,7 +258,6 @@ def test_any_command_sees_the_laptops_sources_and_no_superseded_file(project, ho
     assert "newer here than on the pool" in project.run("--summary", *home.as_default, local=True)
 
 
-@pytest.mark.slow
 def test_a_large_input_goes_by_the_staging_url(project, home, served):
     home.shell("head -c 2M /dev/zero >large; chmod 600 large; echo small >small")
     project.configure(staging=served.staging)

@@ -2,8 +2,6 @@
 
 import re
 
-import pytest
-
 from support.pool import wait_for
 from support.workflow import NEEDS_300_MB, TIGHT
 
@@ -67,7 +65,6 @@ def test_only_memory_grows_eviction_is_free_and_a_failure_uses_a_retry(project):
     assert project.queue() == []
 
 
-@pytest.mark.slow
 def test_limits_end_a_job_with_the_fix_and_its_output_so_far(project):
     project.configure(max_memory="128MB")
     project.write(
@@ -81,7 +78,7 @@ def test_limits_end_a_job_with_the_fix_and_its_output_so_far(project):
         rule slow:
             output: "slow"
             log: "slow.log"
-            resources: allowed_execute_duration=3
+            resources: allowed_execute_duration=15
             shell: "echo partial >{output}; echo so far >{log}; echo was working >&2; sleep 600"
         rule bulky:
             output: touch("bulky")

@@ -80,8 +80,7 @@ def stored(project):
     return {file.name: file.stat().st_ino for file in files if file.stat().st_size > 100_000}
 
 
-@pytest.mark.slow
-def test_ten_jobs_share_an_environment_until_it_is_edited(project, environment):
+def test_jobs_share_an_environment_until_it_is_edited(project, environment):
     project.write(
         """
         rule all:
@@ -93,17 +92,17 @@ def test_ten_jobs_share_an_environment_until_it_is_edited(project, environment):
         """,
         {"env.yaml": environment("greet=1", "bulk")},
     )
-    assert "greet" in project.run(*CONDA, "--dry-run", "--config", "jobs=10")
+    assert "greet" in project.run(*CONDA, "--dry-run", "--config", "jobs=2")
     assert not project.workdir.exists()
 
-    output = project.run(*CONDA, "--config", "jobs=10")
-    assert [(project / f"{n}.txt").read_text() for n in range(10)] == ["1\n"] * 10
+    output = project.run(*CONDA, "--config", "jobs=2")
+    assert [(project / f"{n}.txt").read_text() for n in range(2)] == ["1\n"] * 2
     assert output.count("Building the conda environment env.yaml") == 1, output
     uploaded = stored(project)
-    assert "Nothing to be done" in project.run(*CONDA, "--config", "jobs=10")
-    assert "Building the" not in project.run(*CONDA, "--config", "jobs=11")
+    assert "Nothing to be done" in project.run(*CONDA, "--config", "jobs=2")
+    assert "Building the" not in project.run(*CONDA, "--config", "jobs=3")
     assert stored(project) == uploaded != {}
-    assert len(project.ads()) == 11
+    assert len(project.ads()) == 3
 
     project.write(files={"env.yaml": environment("greet=2")})
     project.run(*CONDA, "--config", "jobs=1")

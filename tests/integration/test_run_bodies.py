@@ -70,7 +70,6 @@ SNAKEFILE = """
     """
 
 
-@pytest.mark.slow
 def test_decorated_helpers_and_worker_processes(project):
     """Not compared with a local run, where a fork among Snakemake's threads may hang."""
     project.write(SNAKEFILE)

@@ -106,7 +106,6 @@ def test_a_tool_keeps_its_version_and_finds_the_one_it_calls(project, tools):
     assert len(project.ads()) == 5
 
 
-@pytest.mark.slow
 def test_variables_have_the_values_that_they_have_locally(project, tmp_path):
     channel = tmp_path / "channel"
     show = "#!/bin/sh\necho $SPECIES $MODE $OMP_NUM_THREADS"
@@ -233,7 +232,6 @@ def uv_project(project):
     return project
 
 
-@pytest.mark.slow
 def test_a_uv_project_runs_offline_and_with_its_latest_edit(uv_project):
     snakefile = rules(
         launched="uv run -v train 2>/dev/null",

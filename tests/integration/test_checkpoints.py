@@ -205,10 +205,9 @@ def test_a_submitted_job_keeps_its_checkpoint_when_held_removed_and_resubmitted(
     assert training.starts().count(0) == 1 and 45 in training.starts()
 
 
-@pytest.mark.slow
 def test_more_time_goes_on_from_what_was_saved_at_the_limit(project, training):
     limit = 'checkpoint_files="ckpt", allowed_execute_duration='
-    write_rule(project, training, "wait:15", f"{limit}3")
+    write_rule(project, training, "wait:15", f"{limit}15")
     assert "Ask for more time" in project.run(succeeds=False)
     write_rule(project, training, "wait:15", f"{limit}300")
     project.run()

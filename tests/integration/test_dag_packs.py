@@ -103,7 +103,6 @@ def test_the_members_of_a_pack_that_is_given_up_run_alone(project):
     assert [file.name for file in (project / "second").iterdir()] == ["0"]
 
 
-@pytest.mark.slow
 def test_an_edit_takes_a_waiting_pack_out_of_the_queue(project):
     project.write(two_steps(resources=f"pack=4, {GATED}"))
     detach(project)

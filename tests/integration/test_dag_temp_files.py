@@ -58,7 +58,6 @@ def test_they_are_deleted_on_the_pool_and_the_rest_is_collected(project):
     assert list(project.workdir.glob("jobs/*")) == []
 
 
-@pytest.mark.slow
 def test_they_are_made_again_for_a_rule_that_was_edited(project):
     project.write(CHAIN % "sort -r")
     expected = project.files_of_a_local_run()

@@ -132,7 +132,6 @@ def files_with(text, *folders):
     return list(map(Path, found.stdout.splitlines()))
 
 
-@pytest.mark.slow
 def test_a_rule_runs_on_a_node_that_came_through_slurm(on_slurm, slurm, project, laptop_home):
     glidein = on_slurm.submit(
         *("--cpus", 2, "--memory-per-cpu", "500MB", "--memory-margin", "100MB", "--disk", "3GB"),

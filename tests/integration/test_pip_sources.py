@@ -50,6 +50,7 @@ def test_pure_python_is_built_on_the_laptop(project, tmp_path):
     assert len(project.ads()) == 2
 
 
+@pytest.mark.slow
 def test_compiled_code_is_built_once_on_the_pool(project):
     # The cache of built software outlasts a test run.
     fast = f"{FAST}_{secrets.token_hex(4)}"

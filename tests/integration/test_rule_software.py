@@ -147,7 +147,6 @@ def test_a_failed_solve_is_reported_before_any_job_is_queued(project, environmen
     assert project.ads() == []
 
 
-@pytest.mark.slow
 def test_each_rule_gets_its_own_software(project, environment):
     project.write(
         """

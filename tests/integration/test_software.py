@@ -87,7 +87,6 @@ du -sB1 "$CONDORSSH_SOFTWARE/env" | cut -f1"""
     assert int(used) <= python.build("X86_64").unpacked_bytes < 1.5 * int(used)
 
 
-@pytest.mark.slow
 def test_package_layers_have_the_laptops_versions_and_stay_apart(pool, site_packages, tmp_path):
     source = tmp_path / "source"
     write_files(source, {"mine/__init__.py": "def main(): import yaml; print(yaml.__version__)"})

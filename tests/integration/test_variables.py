@@ -1,7 +1,5 @@
 """A job gets the variables that the Snakefile sets, and no others of the laptop's."""
 
-import pytest
-
 SNAKEFILE = """
     import os
     os.environ["DIGITS"] = "2"
@@ -41,7 +39,6 @@ def test_the_snakefiles_variables_reach_its_jobs(project):
     assert 'Add `envvars: "SECRET"`' in project.run("secret.txt", env=LAPTOP, succeeds=False)
 
 
-@pytest.mark.slow
 def test_python_finds_its_modules_and_a_place_for_its_cache(project):
     project.write(
         """

@@ -7,6 +7,7 @@ import pytest
 from condorctl_core import folders
 from condorctl_core.errors import SoftwareError
 from condorctl_core.software.cache import cached_build
+from condorctl_core.software.compiling import Compiler
 from condorctl_core.software.conda import CondaEnvironment
 from condorctl_core.software.definition import MAX_DEFINITION_BYTES, parse_definition
 from condorctl_core.software.editable import sources_of
@@ -15,6 +16,7 @@ from condorctl_core.software.python import laptop_python
 from condorctl_core.software.target import Target
 from condorctl_core.task import Bundle
 from support import software
+from support.laptops import compiled_project
 from support.software import distribution_files, write_files
 
 site_packages = software.site_packages
@@ -84,6 +86,19 @@ def test_the_fingerprint_follows_every_file_of_an_environment(tmp_path):
 
     assert len({fingerprint(), *map(fingerprint, files)}) == len(files) + 1
     assert fingerprint() == fingerprint(folder=tmp_path / "elsewhere")
+
+
+def test_an_edit_to_compiled_code_gives_another_environment_and_another_wheel(tmp_path):
+    compiler = Compiler((3, 12), Target.of("X86_64"), None, None)
+
+    def names(expression):
+        write_files(tmp_path, compiled_project("mine", expression))
+        write_files(tmp_path, {"env.yaml": "dependencies: [{pip: [-e .]}]"})
+        environment = CondaEnvironment.from_file(tmp_path / "env.yaml")
+        return {environment.fingerprint, compiler._folder_of(f"mine @ {tmp_path.as_uri()}")}
+
+    assert names("1") == names("1")
+    assert names("1").isdisjoint(names("2"))
 
 
 def test_an_interrupted_build_is_not_reused():

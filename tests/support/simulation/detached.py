@@ -4,11 +4,10 @@ The hand-over, the reading of the DAG's log and the comparison of tasks with job
 Whether a result is right, and whether work may be repeated, is worked out without them.
 """
 
-from support.simulation.workflow import Workflow
+from support.simulation.workflow import ALL, Workflow
 from support.simulation.workflow_run import WorkflowRun
 from support.simulation.world import MOST_STEPS, World
 
-_ALL = "all"
 _MOST_LAST_RUNS = 8
 
 
@@ -32,8 +31,8 @@ class DetachedWorld(World):
         return self.workflow.output(label, version, inputs, noise=int(self.new_id(), 16))
 
     def excuse(self, labels, among=None):
-        """These rules may run again, and so may all that comes after them."""
-        labels = self.workflow.with_descendants(labels)
+        """These rules may run again, and so may all that this affects."""
+        labels = self.workflow.with_all_affected(labels)
         for _, node in self.nodes():
             if among is None or node.id in among:
                 node.may_be_repeated |= node.label in labels
@@ -81,7 +80,7 @@ class DetachedWorld(World):
                 self.excuse([node.label])
 
     def start_run(self):
-        workflow, goal, targets = self.workflow, _ALL, self.workflow.leaves
+        workflow, goal, targets = self.workflow, ALL, self.workflow.leaves
         if self.random.random() < 0.5:
             lasting = [rule.label for rule in workflow.rules.values() if not rule.is_temp]
             goal = self.random.choice(lasting)
@@ -98,7 +97,7 @@ class DetachedWorld(World):
         Left out are two that collect the inputs of one node. Each overwrites what the other has
         noted in its record, so that node's task runs again.
         """
-        if _ALL in goals:
+        if ALL in goals:
             return False
         workflow = self.workflow
         first, second = (workflow.with_descendants(workflow.with_ancestors([one])) for one in goals)
@@ -117,7 +116,7 @@ class DetachedWorld(World):
         Each of those may meet a failure of the DAG that no run has told of.
         """
         leaves = self.workflow.leaves
-        self.finish(WorkflowRun(self, _ALL, leaves, detaches=True))
+        self.finish(WorkflowRun(self, ALL, leaves, detaches=True))
         for _ in range(self.random.randint(0, 3)):
             self.steps(self.random.choice([5, 40]))
             self.edit()
@@ -128,10 +127,10 @@ class DetachedWorld(World):
             self.cut_runs_short()
         self.steps(self.random.choice([5, 40]))
         self.edit()
-        self.finish(WorkflowRun(self, _ALL, leaves, may_crash=False))
+        self.finish(WorkflowRun(self, ALL, leaves, may_crash=False))
         self.fault_rate = 0
         for _ in range(_MOST_LAST_RUNS):
-            last = WorkflowRun(self, _ALL, leaves, may_crash=False)
+            last = WorkflowRun(self, ALL, leaves, may_crash=False)
             self.finish(last)
             if last.state.ending == "complete":
                 break

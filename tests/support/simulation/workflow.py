@@ -1,12 +1,15 @@
 """A random workflow of one job for each rule, and what Snakemake would know of it."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.task import Command, LaptopFile, Output, Request, Task, TaskOutput
+
+# The goal of a run that is given no targets.
+ALL = "all"
 
 
 class Content(NamedTuple):
@@ -44,6 +47,8 @@ class Workflow:
 
     def __init__(self, random):
         self.rules, self.files, self.recorded, self.contents = {}, {}, {}, {}
+        # The temp files that Snakemake has deleted from the laptop.
+        self.deleted = set()
         sizes = random.choice([[1], [1, 8], [8]])
         for label in map(str, range(random.randint(1, 6))):
             count = min(len(self.rules), random.choice([0, 1, 1, 1, 2]))
@@ -71,6 +76,15 @@ class Workflow:
                 found.update(rule.parents)
         return found
 
+    def with_all_affected(self, labels):
+        """What must run if these do: what comes after them, and the makers of deleted inputs."""
+        found, count = set(labels), 0
+        while count != len(found):
+            count = len(found)
+            inputs = {parent for label in found for parent in self.rules[label].parents}
+            found = self.with_descendants(found | (inputs & self.deleted))
+        return found
+
     def is_up_to_date(self, label):
         rule, content = self.rules[label], self.recorded.get(label)
         inputs = tuple(self.recorded.get(parent) for parent in rule.parents)
@@ -94,7 +108,8 @@ class Workflow:
                 inputs[path_of(parent)] = TaskOutput(makers[parent], path_of(parent))
             else:
                 inputs[path_of(parent)] = LaptopFile(Path("/project", parent))
-        output = Output(path_of(label), Path("/project", label), is_expendable=rule.is_temp)
+        output = Output(path_of(label), Path("/project", label))
+        output = replace(output, is_temporary=rule.is_temp, is_expendable=rule.is_temp)
         request = Request(cpus=rule.cpus, pack=rule.pack)
         stages = ((Command(str(rule.version)),),)
         return SeededTask("rule", stages, label, inputs, (output,), request=request)

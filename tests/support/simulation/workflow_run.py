@@ -21,7 +21,7 @@ from condorctl_core.run.workers.sending import packs
 from condorctl_core.task import LaptopFile, TaskOutput
 from support.simulation.access_point import Receiver, Schedd, context_of
 from support.simulation.run import SimulatedRun
-from support.simulation.workflow import path_of, version_of
+from support.simulation.workflow import ALL, path_of, version_of
 from support.simulation.world import CONFIG
 
 
@@ -36,6 +36,9 @@ class Preparer:
         entries = prepared_task._made_inputs(task, makers)
         for path, source in task.inputs.items():
             if isinstance(source, LaptopFile):
+                if source.path.name not in self.workflow.files:
+                    # A task that is to run again for its output has had a temp file as input.
+                    raise TaskError(f"{source.path} does not exist.")
                 entries[path] = self.workflow.as_file(self.workflow.files[source.path.name])
         snapshot = Snapshot(task, entries, {}, None)
         return PreparedTask(task, snapshot, task_key(snapshot, CONFIG))
@@ -130,11 +133,28 @@ class WorkflowRun(SimulatedRun):
                 self.spent[label] = outcome.task
             else:
                 workflow.files[label] = self.delivered[label]
+            workflow.deleted.discard(label)
+            self.delete_used_inputs(label)
         else:
             self.failed.add(label)
             self.check_that_it_is_no_repeat(label, "a result is lost")
             self.world.excuse([label])
         self.work.append(partial(self.release, label))
+
+    def delete_used_inputs(self, label):
+        """Snakemake knows only of the users that this run's targets need."""
+        world, workflow = self.world, self.workflow
+        unfinished = {*self.unstarted, *self.running, *self.failed} - {label}
+        for parent in workflow.rules[label].parents:
+            users = workflow.children(parent)
+            is_used = workflow.rules[parent].is_temp and unfinished.isdisjoint(users)
+            if is_used and workflow.files.pop(parent, None):
+                workflow.deleted.add(parent)
+                if parent not in self.delivered or self.state.run.goal == ALL:
+                    # Its job was closed before anyone knew that the file would go.
+                    world.excuse([parent])
+                served = {node.label for dag, node in world.nodes() if world.is_needed(dag, node)}
+                world.excuse(one for one in set(users) - served if not workflow.is_up_to_date(one))
 
     def release(self, label):
         self.loop.post(messages.Released(int(label), None, label in self.failed))

@@ -192,7 +192,6 @@ def test_a_failure_in_a_pipe_ends_its_partner(project):
     assert (project / "produce.log").read_text() == "why\n"
 
 
-@pytest.mark.slow
 def test_shadow_update_and_undeclared_files(project):
     project.write(
         """
@@ -248,7 +247,6 @@ def test_a_failed_update_keeps_the_old_file(project):
     assert (project / "kept.txt").read_text() == "old\n"
 
 
-@pytest.mark.slow
 def test_params_get_the_jobs_temporary_folder(project):
     project.write(
         """

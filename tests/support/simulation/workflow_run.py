@@ -270,7 +270,10 @@ class WorkflowRun(SimulatedRun):
     def is_at_hand(self, content):
         world = self.world
         stored = (own for (job, _), own in world.outputs.items() if job in world.folders)
-        return self.workflow.files.get(content.label) == content or content in stored
+        # If Snakemake has deleted it since it was read, sending it fails, and says so.
+        was_here = self.workflow.recorded.get(content.label) == content
+        was_here &= content.label in {*self.workflow.files, *self.workflow.deleted}
+        return was_here or content in stored
 
     def take_out(self, jobs):
         world = self.world

@@ -238,6 +238,8 @@ class Command:
     `benchmark_repeats` above zero runs it that many times, and measures each closely.
     `threads` limits the usual numerical libraries. The variables in `inherited` are set before its
     software is activated, and those in `environment` afterwards.
+    `written_in_place` are outputs with absolute paths that the nodes share, and end in a slash if
+    they are folders. Their old versions are deleted before its stage.
     `sizeless_script` stands for a script that names the job's memory, disk or time. It is the same
     whatever they are, so that the task finds its checkpoint when they change.
     """
@@ -253,6 +255,7 @@ class Command:
     touches: tuple[str, ...] = ()
     benchmark_repeats: int = 0
     inherited: Mapping[str, str | PathAddition] = field(default_factory=dict)
+    written_in_place: tuple[str, ...] = ()
     sizeless_script: str | None = None
 
 
@@ -324,9 +327,7 @@ class Task:
     even if its commands name another request. Tasks of one name and `version` take about as long.
     `parameters` are shown in place of the label, and are kept in the journal.
 
-    If a task that `halts_pack` fails, its pack starts no other. `written_in_place` are outputs with
-    absolute paths that the nodes share, and end in a slash if they are folders. The node deletes
-    their old versions before the first command.
+    If a task that `halts_pack` fails, its pack starts no other.
 
     `earlier_digests` pairs an input of ours with a release's version of it, whose jobs will do too.
     """
@@ -352,7 +353,6 @@ class Task:
     parameters: Mapping[str, str] = field(default_factory=dict)
     matches_folder: Path | None = None
     halts_pack: bool = False
-    written_in_place: tuple[str, ...] = ()
     earlier_digests: tuple[tuple[str, str], ...] = ()
 
     def __post_init__(self) -> None:

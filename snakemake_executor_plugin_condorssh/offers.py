@@ -74,7 +74,7 @@ class Offers:
 
     def file(self, name: str, use: Use) -> None:
         path = self._surroundings.absolute(name)
-        if is_file := os.path.isfile(path):
+        if is_file := os.path.isfile(path) and not self._tree.is_old_output(path):
             self.note(name, use)
         if not self.is_enabled or self._tree.has(path) or self._own_side_files.owner(path):
             return

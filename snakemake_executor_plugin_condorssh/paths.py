@@ -97,6 +97,13 @@ class Tree:
     def is_outdated(self, path: str) -> bool:
         return any(top_of(path, paths) for paths in self._outdated)
 
+    def is_old_output(self, path: str) -> bool:
+        """Like `is_outdated`, for an absolute path that may pass through links."""
+        if not self._outdated:
+            return False
+        folder, name = os.path.split(path)
+        return self.is_outdated(path) or self.is_outdated(f"{os.path.realpath(folder)}/{name}")
+
     def remove(self, place: str) -> None:
         del self.inputs[place]
         self._added.discard(f"/{place}")

@@ -119,6 +119,10 @@ class Surroundings:
         expected = starting_with(self._expected_paths, f"{folder}/")
         return folder in self._pool_folders or any(path[1:] not in but_for for path in expected)
 
+    def outputs(self) -> list[str]:
+        """With the logs and benchmarks."""
+        return list(self._makers)
+
     def is_output(self, path: str) -> bool:
         return path in self._makers
 

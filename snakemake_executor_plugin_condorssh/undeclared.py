@@ -186,9 +186,10 @@ class Search:
         if not name.strip("./") or self.offers.is_left_out(path):
             return
         self.found.mentioned[path] = use
+        is_old = os.path.lexists(path) and self._tree.is_old_output(path)
         if self._is_cached_source(path):
             self._tree.add_input(name)
-        elif os.path.isdir(path):
+        elif os.path.isdir(path) and not is_old:
             self._named_folder(name, path, use)
         elif GLOB.search(name):
             self._leave_for(folder := self._note_folder(name, use))
@@ -199,7 +200,7 @@ class Search:
                 self.offers.file(match, use)
         else:
             self._named_file(name, path, use, may_be_prefix or "/" in name or "." in name)
-        if use and os.path.isfile(path) and self._tree.has(path):
+        if use and not is_old and os.path.isfile(path) and self._tree.has(path):
             self._read_if_script(path)
 
     def imported(self, files: Collection[str], sources: Iterable[str] = ()) -> None:

@@ -217,7 +217,7 @@ class _Writer:
                 *lines,
                 _function("task_inputs", steps),
                 _function("task_software", installs),
-                _function("task_stages", [*_clearing(task), *_stages(task.stages)]),
+                _function("task_stages", _stages(task.stages)),
                 "",
             ]
         )
@@ -409,10 +409,10 @@ def _export(name: str, value: str | PathAddition) -> str:
     return f"extend_path {name} {_quoted(':'.join(value.before))} {_quoted(':'.join(value.after))}"
 
 
-def _clearing(task: Task) -> Iterator[str]:
+def _clearing(command: Command) -> Iterator[str]:
     """What cannot be deleted is the command's to stumble over."""
-    paths = [path.rstrip("/") for path in task.written_in_place]
-    for path, as_given in zip(paths, task.written_in_place, strict=True):
+    paths = [path.rstrip("/") for path in command.written_in_place]
+    for path, as_given in zip(paths, command.written_in_place, strict=True):
         yield f"rm {'-f' if path == as_given else '-rf'} {shlex.quote(path)} 2>/dev/null || true"
     # A log may lie in a folder that is an output.
     for folder in sorted(set(map(posixpath.dirname, paths))):
@@ -424,6 +424,8 @@ def _stages(stages: Sequence[Sequence[Command]]) -> Iterable[str]:
     for stage in stages:
         numbered = list(enumerate(stage, first))
         first += len(stage)
+        for command in stage:
+            yield from _clearing(command)
         awaited = " ".join(str(number) for number, command in numbered if not command.is_service)
         services = " ".join(str(number) for number, command in numbered if command.is_service)
         yield f"stage '{awaited}' '{services}'"

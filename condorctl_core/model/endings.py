@@ -17,6 +17,9 @@ from condorctl_core.task import Request
 from condorctl_core.text import some_of
 
 NO_REASON = "HTCondor gave no reason"
+# Why a task's job was replaced, where that is no retry. The journal has these words.
+CANCELLED = "it was cancelled"
+PACK_WAS_LATE, PACK_STOPPED = "its pack was past its time", "its pack did not get to it"
 
 
 class Result(Protocol):
@@ -98,7 +101,7 @@ def judge(ending: Ending, attempt: Attempt, config: Config) -> Retry | End:
         cause = "DAGMan did not start it"
         return Retry(replace(attempt, cause=cause), f"runs now, since {cause}.")
     if result.is_unstarted:
-        return handed_back(attempt, "its pack did not get to it")
+        return handed_back(attempt, PACK_STOPPED)
     if result.damaged:
         return retry_elsewhere(ending, attempt, config, "lost an input in transfer", shun=False)
     if result.fault:

@@ -11,6 +11,7 @@ from condorctl_core.errors import UnknownJobError
 from condorctl_core.jobs.lookup import find, load_jobs
 from condorctl_core.jobs.tries import first_run
 from condorctl_core.journal import Journal
+from condorctl_core.model.endings import CANCELLED
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
@@ -60,6 +61,8 @@ class PastJob:
     def fate(self, task: TaskRecord) -> Fate:
         """Only a workflow judges its tasks. The end of another job is HTCondor's word."""
         record, progress = self.job.record, self.job.progress
+        if task.replaced_because == CANCELLED:
+            return Fate.REMOVED
         if task.replaced_because or record.replaced_by or task.position in self.last_tries:
             return Fate.RETRIED
         if task.delivered:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from condorctl_core.journal import Journal
+from condorctl_core.model.endings import PACK_STOPPED, PACK_WAS_LATE
 from condorctl_core.report.history import Fate, History, Phase, read_history
 from condorctl_core.report.needs import Rule, rules_of
 from condorctl_core.text import counted, printable, some_of
@@ -55,7 +56,13 @@ def _savings(history: History, rule: str) -> str:
 
 
 def fates(history: History) -> Counter[Fate]:
-    return Counter(past.fate(task) for past in history.jobs for task in past.job.tasks)
+    """A task that its pack has not started has had no try there."""
+    return Counter(
+        past.fate(task)
+        for past in history.jobs
+        for task in past.job.tasks
+        if task.replaced_because not in (PACK_WAS_LATE, PACK_STOPPED)
+    )
 
 
 def tally(history: History) -> str:

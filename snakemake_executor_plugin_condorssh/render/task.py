@@ -190,6 +190,7 @@ class Renderer:
             )
             if action.uses_unknown:
                 refuse_unknown_values(member, members, self.surroundings.is_spent)
+            command = replace(command, written_in_place=self._written_in_place(member))
             commands[member] = _with_files(command, member, tree, products)
             if internals.rules.kind(member.rule) != "none":
                 images.add(self.software.image(member, uses_python=bool(action.need.python)))
@@ -227,7 +228,6 @@ class Renderer:
             view=view,
             is_retry=job.attempt > 1,
             halts_pack=not (may_be_retried or self._workflow.execution_settings.keep_going),
-            written_in_place=self._written_in_place(job),
         )
         return Rendering(
             task,
@@ -256,12 +256,11 @@ class Renderer:
         name = self.project.plain(file)
         return os.path.isabs(name) and self.project.is_in_place(name)
 
-    def _written_in_place(self, job: Job) -> tuple[str, ...]:
-        if _saves_checkpoints(job):
+    def _written_in_place(self, member: Job) -> tuple[str, ...]:
+        if _saves_checkpoints(member):
             return ()
-        files = (file for member in members_of(job) for file in self.replaced_files(member))
         paths = []
-        for file in filter(self._is_shared, files):
+        for file in filter(self._is_shared, self.replaced_files(member)):
             path = self.project.plain(file).rstrip("/")
             paths.append(f"{path}/" if internals.files.is_flagged(file, "directory") else path)
         return tuple(paths)

@@ -11,6 +11,10 @@ from condorctl_core.task import Folder, Link, Outlined, StandIn
 from snakemake_executor_plugin_condorssh.paths import is_below
 from snakemake_executor_plugin_condorssh.view.records import Records
 
+# The state of an output that a scan has left out. An old version may lie there, and a call with
+# other targets must not take that for a new file.
+_OUTPUT = "output"
+
 
 class Changes:
     """Paths are the laptop's. What `is_result` comes and goes with the jobs, and does not count."""
@@ -24,8 +28,8 @@ class Changes:
         self._edited: dict[str, float] = stored.get("edited", {})
         self._relisted: dict[str, float] = stored.get("relisted", {})
 
-    def note(self, entries: Mapping[str, Outlined]) -> None:
-        """Of a scan, in which each folder has all its names."""
+    def note(self, entries: Mapping[str, Outlined], outputs: Iterable[str]) -> None:
+        """Of a scan, in which each folder has all its names, but for some of the `outputs`."""
         listings: dict[str, dict[str, str]] = {
             f"/{path}": {} for path, entry in entries.items() if isinstance(entry, Folder)
         }
@@ -33,6 +37,9 @@ class Changes:
             folder, name = os.path.split(f"/{path}")
             if folder in listings:
                 listings[folder][name] = _state(entry)
+        for folder, name in map(os.path.split, outputs):
+            if folder in listings:
+                listings[folder].setdefault(name, _OUTPUT)
         if other := {
             path: own for path, own in listings.items() if own != self._listings.get(path)
         }:
@@ -66,7 +73,11 @@ class Changes:
         now = time.time()
         for name in {name for name, _ in before.items() ^ after.items()}:
             path = os.path.join(folder, name)
-            if name.startswith(".condorssh") or self._is_result(path):
+            if (
+                name.startswith(".condorssh")
+                or before.get(name) == _OUTPUT
+                or self._is_result(path)
+            ):
                 continue
             self._edited[path] = now
             if (name in before) != (name in after):

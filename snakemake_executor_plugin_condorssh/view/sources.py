@@ -67,10 +67,10 @@ class Sources:
         found = scan(self._project, folders, self._surroundings.is_in_flux, MOST_LISTED)
         if folders not in self._listed or self._listed[folders].entries != found:
             self._listed[folders] = Outline(found)
-            self.changes.note(found)
+            self.changes.note(found, self._surroundings.outputs())
         return self._listed[folders]
 
     def _scan(self, tops: Iterable[str], is_left_out: Callable[[str], bool]) -> dict[str, Outlined]:
         found = scan(self._project, tops, is_left_out)
-        self.changes.note(found)
+        self.changes.note(found, self._surroundings.outputs())
         return found

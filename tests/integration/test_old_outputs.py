@@ -7,6 +7,7 @@ import pytest
 
 from support.cli import condorctl
 from support.dags import DETACH, await_dagman, detach, nodes
+from support.leaks import Watch
 from support.pool import wait_for
 from support.workflow import GATED
 
@@ -150,6 +151,24 @@ def test_a_dag_keeps_old_outputs_until_it_is_collected_and_never_sees_them(proje
     finished.assert_all_is_new()
 
 
+def test_an_old_output_changes_nothing_of_what_its_job_is_sent(project, notes):
+    there, here = notes
+    project.write(
+        f"""
+        rule make:
+            output: "latest.txt", directory("index")
+            shell: "touch {there}; until [ -e {there}.go ]; do sleep 0.2; done; mkdir index; date >latest.txt; cat latest.txt"
+        """,
+        {"private/a.txt": "MARKED", "index/part": "MARKED", "index.txt": "a neighbour"},
+    )
+    (project / "latest.txt").symlink_to("private/a.txt")
+    with Watch(project, "MARKED") as watch, project.start("--force"):
+        wait_for(lambda: here.exists() and not (project / "index").exists(), "the start")
+    assert not watch.leaks and (project / "private/a.txt").exists()
+    here.with_name(f"{here.name}.go").touch()
+    assert "make adopts job" in project.run(verbose=True)
+
+
 CHAIN = """
     rule third:
         input: "second"
@@ -230,6 +249,7 @@ def test_packs_stop_at_the_first_failure_unless_they_keep_going(project):
     left = stamps(project / "out")
     assert len(left) == 9 and left.items() < before.items(), snakemake.output()
     assert snakemake.output().count("Error in rule") == 1
+    assert "On the pool: 6 jobs (1 failed, 5 removed, packed into 2)" in snakemake.output()
     assert project.queue() == [] and len(project.ads()) == 2
 
     project.write(many(10, "pack=5"))
@@ -315,7 +335,7 @@ def test_a_second_ctrl_c_does_not_wait_for_a_pack(project, notes):
         snakemake.await_text("A second Ctrl-C")
         snakemake.send_signal(signal.SIGINT)
         assert snakemake.wait(30) != 0
-    assert stamps(project / "out") == before and "Traceback" not in snakemake.output()
+    assert stamps(project / "out") == before and "Stopped at once" in snakemake.output()
 
 
 def test_a_job_that_has_started_loses_its_old_output_and_a_node_clears_a_shared_one(project, notes):

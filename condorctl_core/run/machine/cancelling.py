@@ -6,11 +6,11 @@ A cancelled task stays wherever it is, and ends when it is next to be planned.
 from collections import deque
 from collections.abc import Iterable
 
+from condorctl_core.model.endings import CANCELLED
 from condorctl_core.run.machine import closing
 from condorctl_core.run.machine.actions import Actions
 from condorctl_core.run.machine.state import JobState, RunState, TaskState
 
-CAUSE = "it was cancelled"
 _CAUSE_FOR_THE_OTHERS = "another task of its pack was cancelled"
 
 
@@ -38,7 +38,9 @@ def recall(state: RunState, jobs: Iterable[JobState]) -> Actions:
         job.successors += job.waiting.values()
         for record in (record for record in job.tasks if record.is_open):
             task = job.waiting.get(record.position)
-            record.replaced_because = CAUSE if task and task.is_cancelled else _CAUSE_FOR_THE_OTHERS
+            record.replaced_because = (
+                CANCELLED if task and task.is_cancelled else _CAUSE_FOR_THE_OTHERS
+            )
     yield from closing.withdraw(state, unwanted, is_urgent=True)
 
 
@@ -48,6 +50,6 @@ def close_the_cancelled(state: RunState) -> Actions:
     for task in (task for task in state.tasks.values() if task.is_cancelled):
         job, record = task.job, task.record
         if job and record and not (job.dagman or job.record.batch in state.unanswered):
-            record.replaced_because = CAUSE
+            record.replaced_because = CANCELLED
             closings.append((job, [record]))
     yield from closing.close(state, closings)

@@ -15,7 +15,6 @@ from condorctl_core.outcome import Outcome
 from condorctl_core.run.fetching import Report
 from condorctl_core.run.machine import (
     adopting,
-    cancelling,
     closing,
     handing_back,
     learning,
@@ -120,7 +119,7 @@ def judge(state: RunState, fetched: Fetched) -> Actions:
         if report.problem:
             verdict = endings.refusal(ending.where, report.problem)
         if task.is_cancelled:
-            attempt = replace(task.attempt, cause=cancelling.CAUSE)
+            attempt = replace(task.attempt, cause=endings.CANCELLED)
             verdict = Retry(attempt, "was cancelled, so its result is dropped.", is_routine=True)
         begun = len(task.task.stages) if verdict == End() else _stages_begun(task, report)
         if state.is_salvaging and verdict != End():

@@ -30,7 +30,7 @@ def take_over(state: RunState, job: JobState, last: int) -> Actions:
     tasks, records = [job.waiting.pop(position) for position in later], []
     for task in tasks:
         assert task.record
-        retry = endings.handed_back(task.attempt, "its pack was past its time")
+        retry = endings.handed_back(task.attempt, endings.PACK_WAS_LATE)
         yield Say(f"{printable(task.task.title)} {retry.notice}", "detail")
         task.record.replaced_because, task.record.notice = retry.attempt.cause, retry.notice
         records.append(task.record)

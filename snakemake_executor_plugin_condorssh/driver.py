@@ -309,18 +309,12 @@ class Driver:
         renderer.refresh()
         try:
             renderer.fetch_inputs(job)
-            self._begin_updates(job)
+            renderer.updates.begin(members_of(job))
             return run.can_adopt(renderer.render(job).task)
         except (LinkError, LoginError, RemoteError):
             raise
         except Exception:  # noqa: BLE001 - it is reported when the job is started
             return False
-
-    def _begin_updates(self, job: Job) -> None:
-        run, renderer = self._connect()
-        renderer.updates.begin(
-            members_of(job), lambda: run.can_adopt(renderer.render(job).task, only_ended=True)
-        )
 
     def _survey(self) -> None:
         """Refuse bad rules and build software before any job is queued. Checkpoints add jobs."""
@@ -376,7 +370,7 @@ class Driver:
 
     def _render(self, renderer: Renderer, job: Job) -> Rendering | None:
         try:
-            self._begin_updates(job)
+            renderer.updates.begin(members_of(job))
             renderer.updates.back_up_in_place(members_of(job))
             renderer.storage.fetch_what_is_read_here(job, members_of(job))
             rendering = renderer.render(job)

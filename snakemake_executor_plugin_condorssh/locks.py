@@ -26,12 +26,10 @@ _OWN_DISKS = ("apfs", "hfs", "ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2f
 @contextmanager
 def signed_locks(workflow: Workflow) -> Iterator[None]:
     here = places()
-    # As the first release names this place.
-    known = {*here, _short(socket.gethostname(), str(state_folder()))}
     for first_line, remove in internals.locks.lock_holders(workflow):
         match first_line.split():
             case [signature, there, owner, _] if signature == _SIGNATURE and owner.isalnum():
-                if not known.isdisjoint(there.split(",")) and not is_alive(owner):
+                if not set(here).isdisjoint(there.split(",")) and not is_alive(owner):
                     logger.debug("Removing a lock that a killed run left.")
                     remove()
 

@@ -48,7 +48,7 @@ class Swap:
     given: Version
     result: Version
     old: str
-    new: str = ""
+    new: str
 
     @property
     def is_made(self) -> bool:
@@ -134,21 +134,13 @@ class Merge:
         else:
             self.forget()
 
-    def assume_applied(self, before: Path) -> None:
-        """For an update that may have been delivered without a record."""
-        path = str(self.path)
-        self.edited = {path: Swap(path, read_version(before), self._given, str(before))}
-
     def forget(self) -> None:
         self.edited = {}
         for path in self._record, self._record.with_suffix(".part"), self._slots, self.incoming:
             delete(path)
 
     def _take_back(self, swap: Swap) -> bool:
-        # What is only assumed is never undone.
-        return bool(swap.new) and (
-            not os.path.isdir(os.path.dirname(swap.path)) or swap.take_back()
-        )
+        return not os.path.isdir(os.path.dirname(swap.path)) or swap.take_back()
 
     def _compare(self, path: Path, given: Version, result: Version, now: Version) -> Iterator[str]:
         """Notes the changes to make, and gives the conflicts."""

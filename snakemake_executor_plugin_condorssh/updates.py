@@ -48,8 +48,8 @@ class Updates:
         """For the file, and then for what it leads to if it is a link."""
         return self._merges.get(Path(file), [])
 
-    def begin(self, members: list[Job], has_ended_job: Callable[[], bool]) -> None:
-        """Note what the job is given. `has_ended_job` tells if an earlier run has run that task."""
+    def begin(self, members: list[Job]) -> None:
+        """Note what the job is given."""
         files = updated_files(members)
         for file in files:
             if Path(file) not in self._merges:
@@ -60,16 +60,7 @@ class Updates:
                 internals.storage.fetch_newest(self._workflow, file)
             for merge in self.merges(file):
                 merge.begin()
-
-        # A backup is all that an earlier release leaves, even if it has delivered the update.
-        assumed = []
-        for file in files:
-            if (backup := self._keep_backup(file)) and self.merges(file):
-                assumed.append(self.merges(file)[-1])
-                assumed[-1].assume_applied(backup)
-        if assumed and not has_ended_job():
-            for merge in assumed:
-                merge.forget()
+            self._keep_backup(file)
 
     def back_up_in_place(self, members: list[Job]) -> None:
         """A node changes these files themselves, as a local job would."""
@@ -117,14 +108,14 @@ class Updates:
             Merge(path, _RECORDS / f"{fingerprint(str(path))[:16]}.json", key) for path in paths
         ]
 
-    def _keep_backup(self, file: str) -> Path | None:
+    def _keep_backup(self, file: str) -> None:
         """Only the user can tell an edit from what a killed local job has half written."""
         backup = internals.files.backup_path(self._workflow, file)
         if not backup.exists():
-            return None
+            return
         if read_version(backup) == read_version(Path(os.path.realpath(file))):
             delete(backup)
-            return None
+            return
         kept = keep(backup, backup.name)
         logger.warning(
             printable(
@@ -132,7 +123,6 @@ class Updates:
                 f"is. If that run left it half written, the version from before is {kept}."
             )
         )
-        return kept
 
     def _take_back(self, path: Path) -> bool:
         """For a failed job. Gives whether there is a file, which Snakemake must then spare."""

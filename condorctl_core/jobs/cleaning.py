@@ -30,8 +30,6 @@ from condorctl_core.run.remains import with_checkpoints
 
 _DAY = 24 * 3600
 _CACHE_SECONDS = 30 * _DAY
-# Where a workflow keeps its files, for runs whose record does not say.
-_WORKFLOW_FILES = ".snakemake/condorssh"
 _ID = re.compile(r"[0-9a-f]{16}")
 
 
@@ -271,9 +269,7 @@ class Cleaner:
         self.recent_bytes = sum(one.size for one in {*found} - {*stale})
 
     def _clean_downloads(self, gone: set[str]) -> None:
-        folders = {cache_folder() / "runs", Path(_WORKFLOW_FILES)}
-        for run in self._runs:
-            folders.add(Path(run.files) if run.files else Path(run.folder, _WORKFLOW_FILES))
+        folders = {cache_folder() / "runs", *(Path(run.files) for run in self._runs if run.files)}
         for folder in {os.path.realpath(folder) for folder in folders}:
             for job, path in leftovers.downloads(Path(folder, SCRATCH)):
                 tree = [status for part in parts_of_download(path) for status in _statuses(part)]

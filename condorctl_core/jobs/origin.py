@@ -58,13 +58,13 @@ class Origin:
     _record: dict[str, Any]
 
     @classmethod
-    def of(cls, access_point: AccessPoint, run: RunRecord) -> Self | None:
-        """None for a run of an earlier release."""
+    def of(cls, access_point: AccessPoint, run: RunRecord) -> Self:
         request = words("print_from", "+1", paths.description(run.repeats or run.id))
         data = access_point.call(in_workdir(request))
         # It names the files to send, so the access point's word is not enough.
-        is_ours = hashlib.sha256(data).hexdigest() == run.description
-        return cls(access_point, run.folder, json.loads(data)) if is_ours else None
+        if hashlib.sha256(data).hexdigest() != run.description:
+            raise TaskError("What was typed for this job is not on record. Submit it anew.")
+        return cls(access_point, run.folder, json.loads(data))
 
     @property
     def has_its_folder(self) -> bool:

@@ -32,6 +32,7 @@ from condorctl_core.jobs.verdicts import state_word
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
+from condorctl_core.model.records import TaskRecord
 from condorctl_core.run.context import Context
 from condorctl_core.run.fetching import Report, admission, download, fetch_reports
 from condorctl_core.task import ROOT, Link
@@ -56,9 +57,10 @@ class Pulled:
 
 @dataclass
 class _Plan:
-    """One job's files, by their paths in its result, and its links as (top, name, target)."""
+    """One task's files, by their paths in its result, and its links as (top, name, target)."""
 
     job: Job
+    task: TaskRecord
     report: Report
     destinations: dict[str, Path] = field(default_factory=dict)
     links: list[tuple[Path, str, str]] = field(default_factory=list)
@@ -70,7 +72,7 @@ class _Plan:
 
 def pull(tracker: Tracker, folder: Path | None, wishes: Wishes) -> Pulled:
     """Of a job that has not succeeded, it gives the checkpoint too. A workflow collects its own
-    results."""
+    results, unless they are of a release whose jobs it no longer adopts."""
     context, jobs, first = tracker.context, tracker.jobs, tracker.jobs[0]
     is_workflow = context.run.kind == "workflow"
     number = first.record.cluster or first.record.run if is_workflow else tracker.first_id
@@ -89,11 +91,14 @@ def pull(tracker: Tracker, folder: Path | None, wishes: Wishes) -> Pulled:
         if is_running(job) or (is_workflow and job.progress.node):
             salvaging.pull_logs(tracker, job, pulled.folder)
             pulled.has_logs = True
-    if is_workflow and not (pulled.has_logs or pulled.checkpoints):
+    ready = [job for job in jobs if job.record.is_open and not is_active(job)]
+    if is_workflow:
+        ready = [job for job in ready if job.tasks[0].unkeyed is None and job.progress.node]
+    if is_workflow and not (ready or pulled.has_logs or pulled.checkpoints):
         raise TaskError(
             "This job belongs to a workflow. Run the same `snakemake` command again to collect it."
         )
-    if ready := [job for job in jobs if not (is_active(job) or is_workflow) and job.record.is_open]:
+    if ready:
         _pull_results(context, ready, wishes, pulled)
         measuring.measure(context, ready)
     if pulled.has_logs and tracker.is_whole and is_sweep(tracker):
@@ -196,19 +201,24 @@ def _pull_existing(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pu
 
 def _pull_round(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) -> None:
     plans = _deliver(context, jobs, wishes, pulled)
-    _mark_collected(context, [plan.job for plan in plans if plan.is_whole])
+    lacking = {plan.job.id for plan in plans if not plan.is_whole}
+    _mark_collected(context, [job for job in jobs if job.id not in lacking])
 
 
 def _deliver(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) -> list[_Plan]:
     scratch, own_files = context.folder / "incoming", OwnFiles(context)
     scratch.mkdir(parents=True, exist_ok=True)
+    tasks = [(job, task) for job in jobs for task in job.tasks]
     with tempfile.TemporaryDirectory(dir=scratch) as streams:
         reports = fetch_reports(
             context.access_point,
-            {(job.id, 0) for job in jobs},
+            {(job.id, task.position) for job, task in tasks},
             lambda position, name: Path(streams, f"{position[0]}.{name}"),
         )
-        plans = [_plan(job, reports[job.id, 0], wishes, pulled, own_files) for job in jobs]
+        plans = [_Plan(job, task, reports[job.id, task.position]) for job, task in tasks]
+        for plan in plans:
+            _check_result(plan, pulled)
+            _choose_places(plan, context.run.kind, wishes, pulled, own_files)
         for plan in plans if context.run.kind == "command" else ():
             for name, suffix in (("stdout", "out"), ("stderr", "err")):
                 file = Path(streams, f"{plan.job.id}.{name}")
@@ -216,7 +226,12 @@ def _deliver(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) 
                 name = f"{subfolder(plan.job)}job-{plan.job.record.job_id}.{suffix}"
                 plan.is_whole &= _keep(file, pulled.folder, name)
     deliveries = [
-        Delivery(f"{plan.job.id}.0", plan.report.result.made, plan.destinations, scratch)
+        Delivery(
+            f"{plan.job.id}.{plan.task.position}",
+            plan.report.result.made,
+            plan.destinations,
+            scratch,
+        )
         for plan in plans
     ]
     requests = admission((plan.job.id, plan.report.result) for plan in plans)
@@ -239,20 +254,28 @@ def _deliver(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) 
     return plans
 
 
-def _plan(job: Job, report: Report, wishes: Wishes, pulled: Pulled, own_files: OwnFiles) -> _Plan:
-    plan, result = _Plan(job, report), report.result
-    is_foreign = job.record.is_foreign
-    if report.problem:
-        _fail(plan, pulled, report.problem)
+def _check_result(plan: _Plan, pulled: Pulled) -> None:
+    job, result = plan.job, plan.report.result
+    if plan.report.problem:
+        _fail(plan, pulled, plan.report.problem)
     elif result.fault:
         _fail(plan, pulled, f"The node {result.fault}. Run `condorctl-core resubmit`.")
-    elif job.progress.exit_code == 0 and result.exit_code is None and not is_foreign:
+    elif job.progress.exit_code == 0 and result.exit_code is None and not job.record.is_foreign:
         _fail(plan, pulled, "Its result is missing. Run `condorctl-core resubmit`.")
-    prefix, own = "" if is_foreign else f"{WORKDIR}/", subfolder(job)
-    if job.tasks[0].workdir == WORKDIR:
+
+
+def _choose_places(
+    plan: _Plan, kind: str, wishes: Wishes, pulled: Pulled, own_files: OwnFiles
+) -> None:
+    job, result = plan.job, plan.report.result
+    prefix, own = "" if job.record.is_foreign else f"{WORKDIR}/", subfolder(job)
+    if kind == "workflow":
+        prefix, own = f"{plan.task.workdir}/", ""
+    elif plan.task.workdir == WORKDIR:
         pulled.strays |= {f"../{path}" for path in result.undeclared if not path.startswith(prefix)}
     for path, entry in sorted(result.made.items()):
-        if not (path.startswith(prefix) and isinstance(entry, StoredFile | Link)):
+        is_result = kind == "workflow" or path.startswith(prefix)
+        if not (is_result and isinstance(entry, StoredFile | Link)):
             continue
         name = path.removeprefix(prefix)
         if is_cache(name) and not any(map(is_cache, wishes.patterns)):
@@ -270,7 +293,6 @@ def _plan(job: Job, report: Report, wishes: Wishes, pulled: Pulled, own_files: O
             suffix = _spare_edits(place, entry.digest, plan)
             suffix = suffix or _spare_own(own_files, name, place, entry.digest, plan)
             plan.destinations[path] = Path(f"{place}{suffix}")
-    return plan
 
 
 def _spare_edits(place: Path, digest: str | None, plan: _Plan) -> str:

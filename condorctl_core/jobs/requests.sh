@@ -114,7 +114,7 @@ gather() {
     for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do gather "$entry" "$2/${entry##*/}" || return; done
   elif [ -f "$1" ] && [ -r "$1" ]; then
     cp -- "$1" "$out/part" && digest=$(sha256sum <"$out/part") && digest=${digest%% *} &&
-      facts=$(stat -c %a -- "$1"):$(stat -c %s "$out/part") && find_shelf "$digest" &&
+      facts=$(stat -c %a -- "$1"):$(stat -c %s "$out/part"):$(stat -c %Y -- "$1") && find_shelf "$digest" &&
       mkdir -p "$out/files-$shelf" && mv -f "$out/part" "$out/files-$shelf/$digest" &&
       printf 'file\0%s\0%s\0' "$facts:$digest" "$2" >>"$out/0.result"
   fi

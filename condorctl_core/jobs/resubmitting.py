@@ -85,14 +85,8 @@ def resubmit(
     earlier, access_point = tracker.context, tracker.context.access_point
     orders = read_orders(earlier, jobs)
     origin = Origin.of(access_point, earlier.run)
-    if is_fresh and not origin:
-        raise TaskError(
-            "What was typed for this job is not on record, as for one of an earlier release. "
-            "Submit it anew, or leave out --fresh."
-        )
     if keep_policy:
-        if origin:
-            origin.take_config()
+        origin.take_config()
         take_policy(access_point, orders[0])
     copies = [
         _copy(job, order, change, access_point.config)
@@ -100,7 +94,7 @@ def resubmit(
     ]
     requests = {copy.task.label: copy.order.submission.request for copy in copies}
     changes = ""
-    if not origin or not (is_fresh or origin.has_its_folder):
+    if not (is_fresh or origin.has_its_folder):
         _log.warning("This runs with the files that it had, even if yours have changed since.")
     elif is_fresh:
         pairs = zip(copies, origin.tasks(requests), strict=True)
@@ -110,17 +104,11 @@ def resubmit(
             changes = _changes(earlier, jobs, origin.tasks(requests))
         except (TaskError, OSError) as error:
             changes = str(error)
-    if origin and (table := origin.edited_table()):
+    if table := origin.edited_table():
         _log.warning(
             "%s has changed, but these jobs keep the values of their first submission. For the new "
             "values, submit those rows anew.",
             printable(os.path.relpath(table)),
-        )
-    if any(job.record.checkpoints and not job.record.can_be_entered for job in jobs):
-        _log.warning(
-            "An earlier release queued this, so the new job starts without a checkpoint. "
-            "`condorctl-core pull %s` gives the old job's.",
-            jobs[0].record.job_id,
         )
     submitted = _queue_in_place_of(tracker, jobs, copies)
     if changes and submitted.jobs:

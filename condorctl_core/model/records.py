@@ -168,7 +168,7 @@ class TaskRecord:
     # In a sweep, whose `label` is the row's number.
     parameters: dict[str, str] = field(default_factory=dict)
 
-    # What it was given besides what its key counts. The first release kept only `request`.
+    # What it was given besides what its key counts. Without `unkeyed`, no run adopts it.
     request: str = ""
     settings: str = ""
     sizeless_key: str = ""

@@ -2,14 +2,10 @@
 
 The key covers most of that. Its recipe is a stored format, so the rest lies beside it in the
 task's record.
-
-A record without that is adopted only if the files' times show no change.
 """
 
-import math
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
 from condorctl_core.config import Config
@@ -50,13 +46,12 @@ class Likeness:
 
 
 def compare(job: JobRecord, record: TaskRecord, prepared: PreparedTask, config: Config) -> Likeness:
-    request, memory, disk = prepared.task.request, job.granted["memory"], job.granted["disk"]
-    is_alike = _was_asked(record, request, [None, memory], [None, disk])
+    request = prepared.task.request
     # In a DAG, sizes that follow from the inputs were left to the defaults.
     sizes: list[int | None] = [None] if job.dagman else []
-    found = difference(job, record, prepared, config, is_alike)
+    found = difference(job, record, prepared, config)
     is_resized = found == OTHER_KEY and _is_resized(job, record, prepared, config)
-    return Likeness(found, _was_asked(record, request, sizes, sizes), is_resized)
+    return Likeness(found, _was_asked(record, request, sizes), is_resized)
 
 
 def _is_resized(job: JobRecord, record: TaskRecord, prepared: PreparedTask, config: Config) -> bool:
@@ -127,44 +122,31 @@ def note_beside_the_key(record: TaskRecord, prepared: PreparedTask, config: Conf
 
 
 def difference(
-    job: JobRecord,
-    record: TaskRecord,
-    prepared: PreparedTask,
-    config: Config,
-    has_same_request: bool,
+    job: JobRecord, record: TaskRecord, prepared: PreparedTask, config: Config
 ) -> str | None:
     """Why the job's result may not be the task's, if there is a reason."""
     task = prepared.task
+    if record.unkeyed is None:
+        return "the release that queued it is too old"
     for path, time in task.view.changes.items() if task.view else ():
         if time > job.created:
             return f"{printable(_short(path[1:], task))} has changed"
     deliveries = Deliveries(record, prepared)
-    if record.unkeyed is not None:
-        changed = next(_changed_inputs(record, prepared, deliveries), None)
-        appeared = task.concurrent - record.unkeyed.keys()
-    else:
-        counted = task.concurrent if record.counted is None else record.counted
-        changed, appeared = None, task.concurrent - set(counted)
-    if changed:
+    if changed := next(_changed_inputs(record, prepared, deliveries), None):
         return f"{printable(_short(changed, task))} has changed"
+    appeared = task.concurrent - record.unkeyed.keys()
     versions = _as_releases_made_it(prepared, config)
     if all(record.key != _comparable_key(one, deliveries, appeared, config) for one in versions):
         return OTHER_KEY
-    if record.unkeyed is not None:
-        return None if record.settings == _settings(task, config) else _OTHER_SETTINGS
-    if doubt := next(_unproven(job, prepared, deliveries, has_same_request), None):
-        return f"an earlier release queued it, and kept no record of {printable(doubt)}"
-    return None
+    return None if record.settings == _settings(task, config) else _OTHER_SETTINGS
 
 
-def _was_asked(
-    record: TaskRecord, request: Request, memories: list[int | None], disks: list[int | None]
-) -> bool:
+def _was_asked(record: TaskRecord, request: Request, sizes: list[int | None]) -> bool:
     """Whether the record has this request, with its own sizes or any of those."""
     return any(
         record.request == request_fingerprint(replace(request, memory_mb=memory, disk_mb=disk))
-        for memory in (request.memory_mb, *memories)
-        for disk in (request.disk_mb, *disks)
+        for memory in (request.memory_mb, *sizes)
+        for disk in (request.disk_mb, *sizes)
     )
 
 
@@ -248,32 +230,6 @@ def _settings(task: Task, config: Config) -> str:
 def _further_fingerprints(task: Task) -> dict[str, str]:
     sources = task.inputs.items()
     return {path: own.further for path, own in sources if isinstance(own, Text) and own.further}
-
-
-def _unproven(
-    job: JobRecord, prepared: PreparedTask, deliveries: Deliveries, has_same_request: bool
-) -> Iterator[str]:
-    """For a record with only a key. A file that is older than the job is the one that it got."""
-    task = prepared.task
-    if not has_same_request or job.checkpoints != (task.checkpoint is not None):
-        yield "its resources"
-    if _further_fingerprints(task):
-        yield "all that its script reads"
-    for path, entry in _unkeyed(task, prepared.snapshot.entries):
-        if path not in task.incidental or isinstance(entry, Folder):
-            continue
-        if _last_change(entry) > job.created and not deliveries.accounts_for(path):
-            yield _short(path, task)
-    # Earlier jobs of a DAG may have written these.
-    if not job.parents:
-        yield from (path for path, state in prepared.outside.items() if state[1] > job.created)
-
-
-def _last_change(entry: Entry) -> float:
-    if isinstance(entry, StoredFile) and entry.origin:
-        with suppress(OSError):
-            return entry.origin.stat().st_ctime
-    return math.inf
 
 
 def _short(path: str, task: Task) -> str:

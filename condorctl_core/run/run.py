@@ -249,7 +249,7 @@ class Run:
         """These end as NOT_STARTED unless they have a node, and so do all that packs hand back."""
         self._loop.post(WindingDown([self._numbers[task] for task in tasks]))
 
-    def can_adopt(self, task: Task, only_ended: bool = False) -> bool:
+    def can_adopt(self, task: Task) -> bool:
         """Whether `submit` would find the task's work done, or else under way."""
         self.look_back()
         numbers = self._makers(task).items()
@@ -257,9 +257,7 @@ class Run:
             lambda state: {own: Maker(state.tasks[n].made) for own, n in numbers}
         )
         likenesses = self._likenesses(self._preparer.prepare(task, makers))
-        return self._loop.ask(
-            lambda state: adopting.would_adopt(state, task, likenesses, only_ended)
-        )
+        return self._loop.ask(lambda state: adopting.would_adopt(state, task, likenesses))
 
     def replace(self, task: Task, cause: str) -> None:
         """Like `release`, for a result that another task is to take the place of."""

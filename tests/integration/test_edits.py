@@ -148,18 +148,6 @@ def test_a_delivered_update_is_not_applied_again(project):
     assert not list(project.folder.rglob(".condorssh*"))
 
 
-@pytest.mark.slow
-def test_nor_is_one_of_which_only_snakemakes_backup_tells(project):
-    project.write('rule add:\n output: update("db")\n shell: "echo job >>db"', {"db": "old\n"})
-    with project.start("--force", launcher=BEFORE_RECORDING) as snakemake:
-        assert snakemake.wait(90) == -signal.SIGKILL, snakemake.output()
-    [record] = (project / ".snakemake/condorssh/updates-1").iterdir()
-    record.unlink()
-    project.write(files={".snakemake/backups/db": "old\n"})
-    assert "add adopts job" in project.run(verbose=True)
-    assert (project / "db").read_text() == "old\njob\n"
-
-
 def test_pull_keeps_both_versions(pool, tmp_path, monkeypatch):
     here = tmp_path / "project"
     enter_project(pool, here, monkeypatch)

@@ -1,4 +1,4 @@
-"""What the first release left in the queue and the work folder goes on under this one."""
+"""What 300347a left goes on under this release, and what 7813145 finished can be pulled."""
 
 import hashlib
 import os
@@ -13,17 +13,16 @@ from support.pool import wait_for
 from support.releases import unpack_release
 from support.workflow import GATED
 
-FIRST_RELEASE = "7813145"
 WAITS = "--set", "+Go=False", "--requirements", "MY.Go"
 
 
 @pytest.fixture
 def released(tmp_path):
-    """Variables under which our commands are those of the first release."""
-    return unpack_release(FIRST_RELEASE, tmp_path / "released")
+    """Variables under which our commands are those of the last release."""
+    return unpack_release("300347a", tmp_path / "released")
 
 
-def test_jobs_and_a_dag_of_the_first_release_go_on(project, released, monkeypatch):
+def test_its_jobs_and_its_dag_go_on(project, released, monkeypatch):
     project.write(
         f"""
         rule join:
@@ -42,10 +41,8 @@ def test_jobs_and_a_dag_of_the_first_release_go_on(project, released, monkeypatc
     monkeypatch.setenv("CONDORCTL_CONFIG", str(project.config_file))
     project.run("--condorssh-detach", env=released)
     old = submitted("/bin/cp", "--input", "own", *WAITS, "--", "own", "copy", env=released)
-    assert (project.workdir / "store" / hashlib.sha256(b"own\n").hexdigest()).is_file()
 
     new = submitted("/bin/cp", "--input", "in", "--", "in", "copy")
-    assert "Submit it anew" in condorctl("resubmit", old, "--fresh", check=False).stderr
     again = condorctl("resubmit", old).stdout.strip()
     condorctl("clean")
     wait_for(lambda: project.let_go(strict=False) or not project.queue(), "the DAG's end")
@@ -61,7 +58,7 @@ def test_jobs_and_a_dag_of_the_first_release_go_on(project, released, monkeypatc
     assert [path for path in project.workdir.glob("store/**/*") if not path.is_dir()] == []
 
 
-def test_a_killed_workflow_of_the_first_release_is_adopted_and_reported(project, released):
+def test_its_killed_workflow_is_adopted_and_reported(project, released):
     project.write(
         f"""
         rule all:
@@ -86,7 +83,7 @@ def test_a_killed_workflow_of_the_first_release_is_adopted_and_reported(project,
     assert "done" in page.read_text()
 
 
-def test_a_killed_script_of_300347a_picks_up_its_call(project, tmp_path):
+def test_its_killed_script_picks_up_its_call(project, released, tmp_path):
     script = (
         "from condorctl_core import CondorExecutor\n"
         'with CondorExecutor(settings={"+Go": "False"}, requirements="MY.Go") as executor:\n'
@@ -95,7 +92,7 @@ def test_a_killed_script_of_300347a_picks_up_its_call(project, tmp_path):
     project.write(files={"main.py": script})
     command = sys.executable, "main.py"
     variables = os.environ | {"CONDORCTL_CONFIG": str(project.config_file)}
-    variables |= unpack_release("300347a", tmp_path / "released")
+    variables |= released
     with subprocess.Popen(command, cwd=project.folder, env=variables) as process:
         try:
             wait_for(project.queue, "the call's job")
@@ -106,3 +103,83 @@ def test_a_killed_script_of_300347a_picks_up_its_call(project, tmp_path):
     shutil.rmtree(tmp_path / "released/condorctl_core")
     printed = subprocess.check_output(command, cwd=project.folder, env=variables, timeout=120)
     assert printed == b"32\n" and len(project.ads()) == 1
+
+
+@pytest.mark.parametrize("detached", [False, True], ids=["killed", "detached"])
+def test_its_jobs_are_adopted_unless_a_file_that_they_name_has_changed(project, released, detached):
+    """It sent the folders and params that a rule names, and its keys have counted them."""
+    project.write(
+        f"""
+        rule all:
+            input: "later.out", "edited.out"
+        rule first:
+            output: "first.out"
+            params: unused="notes.csv"
+            resources: {GATED}
+            shell: "cat $(find data -type f) ref.fa >{{output}}"
+        rule later:
+            input: "first.out"
+            output: "later.out"
+            shell: "echo Processing data | cat {{input}} - >{{output}}"
+        rule edited:
+            output: "edited.out"
+            resources: {GATED}
+            shell: "cat $(find more -type f) >{{output}}"
+        """,
+        {"data/a": "a", "more/b": "old", "notes.csv": "n", "ref.fa": "r", "ref.fa.bak": "b"},
+    )
+    if detached:
+        project.run("--condorssh-detach", env=released)
+        wait_for(lambda: project.let_go(strict=False) or not project.queue(), "the DAG's end")
+    else:
+        with project.start(env=released) as snakemake:
+            snakemake.await_text(" is job ", 2)
+    project.write(files={"more/b": "new"})
+    with project.start() as snakemake:
+        wait_for(lambda: project.let_go(strict=False) or snakemake.poll() is not None, "the end")
+    assert (project / "later.out").read_text() == "arProcessing data\n"
+    assert (project / "edited.out").read_text() == "new"
+    assert [len(project.ads(rule)) for rule in ("first", "later")] == [1, 1], snakemake.output()
+
+
+def test_results_of_the_first_release_are_pulled_but_not_adopted(project, tmp_path, monkeypatch):
+    first = unpack_release("7813145", tmp_path / "released")
+    project.write(
+        f"""
+        rule join:
+            input: "parts"
+            output: "out/joined", "../beside"
+            shell: "cat parts/* | tee {{output}}"
+        rule split:
+            input: "in"
+            output: directory("parts")
+            shell: "mkdir parts; cp in parts/0; echo 1 >parts/1"
+        rule packed:
+            output: "packed.{{n}}"
+            resources: pack=2, {GATED}
+            shell: "echo {{wildcards.n}} >{{output}}"
+        """,
+        {"in": "0\n", "own": "own\n"},
+    )
+    monkeypatch.chdir(project.folder)
+    monkeypatch.setenv("CONDORCTL_CONFIG", str(project.config_file))
+    command = submitted("/bin/cp", "--input", "own", "--", "own", "copy", env=first)
+    assert (project.workdir / "store" / hashlib.sha256(b"own\n").hexdigest()).is_file()
+    project.run("--condorssh-detach", env=first)
+    with project.start("packed.a", "packed.b", env=first) as snakemake:
+        snakemake.await_text(" is job ")
+    wait_for(lambda: project.let_go(strict=False) or not project.queue(), "the jobs' end")
+
+    [dag] = (ad for ad in project.ads() if ad["JobUniverse"] == 7)
+    [pack] = project.ads("packed")
+    pulled = tmp_path / "pulled"
+    for job in command, dag["ClusterId"], pack["ClusterId"]:
+        condorctl("pull", job, "--local-out", pulled)
+    expected = {"copy": "own\n", "out/joined": "0\n1\n", "parts/1": "1\n"}
+    expected |= {"packed.a": "a\n", "packed.b": "b\n", f"{project.top}/beside"[1:]: "0\n1\n"}
+    assert {name: (pulled / name).read_text() for name in expected} == expected
+    assert "Submit it anew" in condorctl("resubmit", command, check=False).stderr
+    assert "the release that queued it is too old" in project.run()
+    assert (project / "out/joined").read_text() == "0\n1\n"
+    condorctl("clean")
+    assert [path for path in project.workdir.glob("store/**/*") if not path.is_dir()] == []

@@ -1,4 +1,4 @@
-"""What an earlier release stored opens whole, and its jobs can still be adopted."""
+"""What an earlier release stored opens whole."""
 
 import sqlite3
 from contextlib import closing
@@ -13,7 +13,7 @@ from condorctl_core.files.digests import DigestCache
 from condorctl_core.journal import JOURNAL_FORMAT, Journal
 from condorctl_core.model.records import JobRecord, RuleRecord, RunRecord, TaskRecord
 from condorctl_core.run.builder import Builder
-from condorctl_core.run.likeness import Likeness, compare
+from condorctl_core.run.likeness import compare
 from condorctl_core.run.opening import inherited_jobs
 from condorctl_core.run.prepared_task import Preparer
 
@@ -48,12 +48,13 @@ def test_format_1_opens_whole(tmp_path):
     assert exit_codes == {"succeeds": 0, "fails": 3, "waits": None}
 
 
-def test_a_waiting_job_of_format_1_is_adopted(tmp_path):
+def test_a_waiting_job_of_format_1_has_its_key_but_is_not_adopted(tmp_path):
     config = Config(transport="local")
     prepared = Preparer(config, DigestCache(), Builder("X86_64")).prepare(waiting_task(tmp_path))
     with journal_from(FIXTURE.read_text(), tmp_path) as journal:
         [job] = inherited_jobs(journal, replace(journal.find(RunRecord)[0], id="heir"))
-    assert compare(job.record, job.tasks[0], prepared, config) == Likeness(None, asks_the_same=True)
+    assert job.tasks[0].key == prepared.key
+    assert "too old" in compare(job.record, job.tasks[0], prepared, config).other_work
     assert job.record.owner == "heir"
 
 

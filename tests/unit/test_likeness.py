@@ -17,7 +17,6 @@ from condorctl_core.task import (
     Command,
     Folder,
     GpuRequest,
-    LaptopFile,
     PoolFile,
     Request,
     Task,
@@ -33,15 +32,14 @@ def prepared(task, image_time=1):
     return Preparer(CONFIG, DigestCache(), Builder("X86_64"), lambda _: facts).prepare(task)
 
 
-def queued(task, by_old_release=False, created=None):
+def queued(task):
     """Gives a function that says why a later task would not adopt the job."""
     first = prepared(task)
     record = TaskRecord("job", 0, first.key, "a", "")
-    if not by_old_release:
-        note_beside_the_key(record, first, CONFIG)
-    job = JobRecord("job", "run", "run", created=created or time.time() + 1)
-    return lambda later, config=CONFIG, has_same_request=True, **options: difference(
-        job, record, prepared(later, **options), config, has_same_request
+    note_beside_the_key(record, first, CONFIG)
+    job = JobRecord("job", "run", "run", created=time.time() + 1)
+    return lambda later, config=CONFIG, **options: difference(
+        job, record, prepared(later, **options), config
     )
 
 
@@ -104,11 +102,3 @@ def test_files_that_are_read_where_they_lie_count(tmp_path):
     assert objection(task, image_time=2) == "/a.sif has changed"
     (tmp_path / "db/a").write_text("newer")
     assert objection(task) == f"{tmp_path}/db has changed"
-
-
-def test_a_job_of_the_old_release_needs_proof(tmp_path):
-    (tmp_path / "index").write_text("old")
-    task = with_index(LaptopFile(tmp_path / "index"))
-    assert queued(task, by_old_release=True)(task) is None
-    assert "its resources" in queued(task, by_old_release=True)(task, has_same_request=False)
-    assert "no record of index" in queued(task, by_old_release=True, created=1)(task)

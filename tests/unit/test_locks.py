@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from condorctl_core.files.snapshot import fingerprint
 from condorctl_core.folders import state_folder
 from snakemake_executor_plugin_condorssh import locks
 
@@ -46,8 +45,8 @@ def test_another_state_folder_with_the_same_path_is_another_place(places_on):
     assert first.isdisjoint(places_on("ext4"))
 
 
-def test_a_lock_of_the_first_release_is_cleared(tmp_path):
-    here = fingerprint([socket.gethostname(), str(state_folder())])[:16]
+def test_only_a_lock_of_this_place_is_cleared(tmp_path):
+    here = locks.places()[0]
     (tmp_path / "0.input.lock").write_text(f"condorssh-owner {here} 0123abcd input\na\n")
     (tmp_path / "1.input.lock").write_text("condorssh-owner elsewhere 0123abcd input\nb\n")
     persistence = SimpleNamespace(_lockdir=tmp_path, _write_locks=None)

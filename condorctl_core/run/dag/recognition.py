@@ -52,8 +52,7 @@ def note_delivery(
         for awaited in awaits.values():
             if awaited["job"] == job_id:
                 awaited["contents"] = delivered(awaited["path"])
-        # A record of an earlier release does not tell what the job got without declaring it.
-        taken = {*awaits, *(outputs if taker.unkeyed is None else taker.unkeyed)}
+        taken = {*awaits, *(taker.unkeyed or ())}
         files = (path for output in taken for path in families.get(output, ()))
         taker.received.update({path: delivered(path) for path in files})
 

@@ -79,11 +79,8 @@ def to_compare_with(state: RunState, task: Task) -> list[tuple[JobRecord, TaskRe
     return [deepcopy((job.record, record)) for job, record in (*candidates(state, task), *remains)]
 
 
-def would_adopt(state: RunState, task: Task, likenesses: Likenesses, only_ended: bool) -> bool:
-    return any(
-        not (only_ended and job.is_queued) and not _objection(job, record, likenesses)
-        for job, record in candidates(state, task)
-    )
+def would_adopt(state: RunState, task: Task, likenesses: Likenesses) -> bool:
+    return any(not _objection(job, record, likenesses) for job, record in candidates(state, task))
 
 
 def claim(

@@ -97,7 +97,7 @@ class WorkflowRun(SimulatedRun):
         made = {own: Maker(self.state.tasks[number].made) for own, number in makers.items()}
         earlier = adopting.to_compare_with(self.state, task)
         likenesses = compared(earlier, self.preparer.prepare(task, made))
-        return adopting.would_adopt(self.state, task, likenesses, only_ended=False)
+        return adopting.would_adopt(self.state, task, likenesses)
 
     def conclude(self):
         if self.detaches:

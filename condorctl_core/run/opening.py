@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from condorctl_core.access_point import AccessPoint
@@ -44,6 +45,17 @@ def inherited_jobs(journal: Journal, run: RunRecord) -> list[Job]:
                 jobs.append(Job(record, sorted(tasks, key=lambda task: task.position)))
         journal.save(job.record for job in jobs)
     return jobs
+
+
+def shared_dags(journal: Journal, inherited: Sequence[Job]) -> set[str]:
+    """The ids of those among DAGMan's jobs that have open nodes which were not inherited."""
+    names, shared = {job.id for job in inherited}, set()
+    for job in inherited:
+        if job.is_dagman:
+            nodes = journal.find(JobRecord, is_open=True, dagman=job.id)
+            if any(node.id not in names for node in nodes):
+                shared.add(job.id)
+    return shared
 
 
 def jobs_with_remains(journal: Journal, run: RunRecord) -> list[Job]:

@@ -49,6 +49,7 @@ from condorctl_core.run.opening import (
     inherited_jobs,
     jobs_with_remains,
     open_context,
+    shared_dags,
 )
 from condorctl_core.run.overview import Overseer, Overview
 from condorctl_core.run.prepared_job import Predecessor
@@ -112,6 +113,7 @@ class Run:
         state = RunState(context.run, config, most_jobs=most_jobs)
         learning.inherit(state, context.journal.find(RuleRecord, project=project))
         adopting.inherit(state, inherited_jobs(context.journal, context.run))
+        state.shared_dags = shared_dags(context.journal, state.earlier)
         keeping.inherit(state, [*jobs_with_remains(context.journal, context.run), *state.earlier])
 
         self._lock = threading.Lock()

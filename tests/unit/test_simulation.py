@@ -35,6 +35,14 @@ def test_a_run_that_is_ending_takes_over_no_job():
     assert play([60357, 89024])["complete"] == 2
 
 
+def test_a_dag_is_not_stopped_while_a_run_beside_this_one_has_a_node_of_it():
+    assert play_dags([17575])["runs side by side"] == 1
+
+
+def test_of_two_dags_with_the_same_task_the_later_is_adopted():
+    assert play_dags([16183, 16574])["workflow done"] == 2
+
+
 def leaving_out(kind):
     def handle(state, message):
         return [one for one in handling.handle(state, message) if not isinstance(one, kind)]

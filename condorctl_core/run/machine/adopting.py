@@ -88,7 +88,8 @@ def claim(
 ) -> Actions:
     """Give the task its earlier job, if that will do. Adds to `outdated` what it does not adopt."""
     title = printable(task.task.title)
-    for job, record in state.adoptable.pop((task.task.name, task.task.label), []):
+    earlier = state.adoptable.pop((task.task.name, task.task.label), [])
+    for job, record in sorted(earlier, key=lambda pair: _preference(pair[0])):
         if not (record.is_open and state.owns(job)):
             continue
         cause = "the task has two jobs" if task.job else _objection(job, record, likenesses)
@@ -116,6 +117,7 @@ def close_the_used(state: RunState) -> Actions:
     """Jobs whose results were used, but that were not tidied away. DAGMan's goes with its nodes."""
     is_open = {job: any(task.is_open for task in job.tasks) for job in state.earlier}
     needed = {job.dagman for job in state.earlier if is_open[job] and job.is_queued}
+    needed |= state.shared_dags
     used = (job for job in state.earlier if not is_open[job] and job.id not in needed)
     yield from close(state, [(job, []) for job in used])
 
@@ -133,6 +135,11 @@ def drop_the_unclaimed(state: RunState) -> Actions:
         )
     yield from close(state, own)
     yield from close_the_used(state)
+
+
+def _preference(job: JobState) -> float:
+    """The latest DAG's job comes first, since the jobs after it would go with it."""
+    return -job.record.created if job.dagman else 0
 
 
 def _descendants(state: RunState, job: JobState) -> Iterator[Closing]:

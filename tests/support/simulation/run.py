@@ -10,6 +10,7 @@ from condorctl_core.run.fetching import Report
 from condorctl_core.run.loop import Loop
 from condorctl_core.run.machine import actions, adopting, keeping, messages
 from condorctl_core.run.machine.state import RunState
+from condorctl_core.run.opening import shared_dags
 from support.simulation.world import CONFIG, UNSTARTED, Crash, PoolJob
 
 INPUT = StoredFile("1" * 64, 1, 0o644)
@@ -34,6 +35,7 @@ class SimulatedRun:
         inherited = self.inherit(goal)
         self.known = {job.id: job.record.owner for job in inherited}
         adopting.inherit(self.state, inherited)
+        self.state.shared_dags = shared_dags(world.journal, inherited)
         keeping.inherit(self.state, [*self.jobs_with_remains(), *self.state.earlier])
         world.runs[self.id], world.goals[self.id] = self, goal
 

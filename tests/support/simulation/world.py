@@ -41,9 +41,11 @@ class FakeJournal:
     def find(self, kind, **equal):
         if kind is not JobRecord:
             return []
-        record = self.jobs[equal["id"]]
-        is_found = all(getattr(record, name) == value for name, value in equal.items())
-        return [record] if is_found else []
+        return [
+            record
+            for record in self.jobs.values()
+            if all(getattr(record, name) == value for name, value in equal.items())
+        ]
 
     def job(self, record):
         return Job(stored(record), list(map(stored, self.tasks[record.id].values())))

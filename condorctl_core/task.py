@@ -242,6 +242,8 @@ class Command:
     they are folders. Their old versions are deleted before its stage.
     `sizeless_script` stands for a script that names the job's memory, disk or time. It is the same
     whatever they are, so that the task finds its checkpoint when they change.
+    `from_shell` names the variables that it takes from this process's environment. They are not in
+    the key, even if `inherited`, but an earlier job is adopted only if they are as they were.
     """
 
     script: str
@@ -257,6 +259,7 @@ class Command:
     inherited: Mapping[str, str | PathAddition] = field(default_factory=dict)
     written_in_place: tuple[str, ...] = ()
     sizeless_script: str | None = None
+    from_shell: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

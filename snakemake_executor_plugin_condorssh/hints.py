@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from condorctl_core.outcome import Outcome, tail
@@ -25,11 +25,13 @@ _ABOUT_A_FILE = re.compile(
 _NOT_PERMITTED = re.compile(r"permission denied|EACCES|not readable", re.IGNORECASE)
 
 
-def hints(outcome: Outcome) -> list[str]:
+def hints(outcome: Outcome, secrets: Sequence[str]) -> list[str]:
+    """`secrets` are the variables that it names and was not given."""
     task, text = outcome.task, last_words(outcome)
     found = [_missing_command(name) for name in programs_not_found(text)]
     found = found[:1] if outcome.exit_code in (0, 1, 127) else []
-    found += [_unset_variable(name) for name in _variables_set_here(text)]
+    unset = [name for name in _variables_set_here(text) if name not in secrets]
+    found += map(_unset_variable, unset)
     sent = {
         os.path.realpath(own.path) for own in task.inputs.values() if isinstance(own, LaptopFile)
     }
@@ -40,7 +42,11 @@ def hints(outcome: Outcome) -> list[str]:
                 found += _about_file(name, sent, is_redirected=f"{ROOT}{name}" in line)
     if outcome.exit_code:
         found += [_not_sent(f"/{path}") for path in outcome.traces.skipped]
-    return list(dict.fromkeys(found))[:_MOST_HINTS]
+    return [*list(dict.fromkeys(found))[:_MOST_HINTS], *map(secret_stays, secrets)]
+
+
+def secret_stays(name: str) -> str:
+    return f"The variable {name} looks like a secret, so it stays on this machine. {_to_send(name)}"
 
 
 def missed_names(outcome: Outcome) -> list[str]:
@@ -80,10 +86,11 @@ def _variables_set_here(text: str) -> list[str]:
 
 
 def _unset_variable(name: str) -> str:
-    return (
-        f"{name} is set here, but jobs get only the variables that the workflow sets or names. "
-        f'Add `envvars: "{name}"` to the Snakefile, or pass `--envvars {name}`.'
-    )
+    return f"{name} is set here, but the job was not given it. {_to_send(name)}"
+
+
+def _to_send(name: str) -> str:
+    return f'Add `envvars: "{name}"` to the Snakefile to send it, or pass `--envvars {name}`.'
 
 
 def _about_file(name: str, sent: set[str], is_redirected: bool) -> list[str]:

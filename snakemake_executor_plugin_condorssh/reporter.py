@@ -17,7 +17,7 @@ from condorctl_core.task import ROOT, Command, Task
 from condorctl_core.text import printable, some_of
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh import failures, internals, printed, resources
-from snakemake_executor_plugin_condorssh.hints import hints
+from snakemake_executor_plugin_condorssh.hints import hints, secret_stays
 from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.render.task import Rendering, members_of, title
 from snakemake_executor_plugin_condorssh.software_survey import warn_of_unsendable
@@ -62,6 +62,8 @@ class Reporter:
 
     def rendered(self, rendering: Rendering) -> None:
         self._mention_findings(rendering)
+        for name in rendering.secrets:
+            self.say_once(("secret", name), f"Rule {rendering.task.name}: {secret_stays(name)}")
         for member, provision in rendering.provisions.items():
             warn_of_unsendable(member, provision, self.say_once)
         if unlisted := rendering.views.sources.unlisted:
@@ -125,7 +127,8 @@ class Reporter:
         expected = filterfalse(rendering.views.surroundings.is_spent, rendering.expected)
         if missing := [file for file in expected if not rendering.storage.exists(file)]:
             # Snakemake would wait for them in vain, and hold up all other jobs meanwhile.
-            self._fail(job, name, _missing_outputs(missing, outcome), outcome)
+            lines = _missing_outputs(missing, outcome), *map(secret_stays, rendering.secrets)
+            self._fail(job, name, "\n".join(lines), outcome)
             return
         try:
             for number, member in enumerate(rendering.members):
@@ -145,7 +148,8 @@ class Reporter:
         # If the command was misled or never ran, a log would only distract.
         if outcome.exit_code and not self._workflow.output_settings.show_failed_logs:
             lines += failures.ends_of_logs(outcome)
-        lines += *rendering.storage.ends_of_logs(rendering.members), outcome.advice, *hints(outcome)
+        lines += *rendering.storage.ends_of_logs(rendering.members), outcome.advice
+        lines += hints(outcome, rendering.secrets)
         return "\n".join(filter(None, lines))
 
     def _fail(self, job: Job, name: str, story: str, outcome: Outcome | None = None) -> None:
@@ -192,7 +196,8 @@ def _laptop_collation() -> str | None:
 
 def _sorts_by_default(command: Command) -> bool:
     has_locale = any(
-        name in command.environment or name in command.script for name in _LOCALE_VARIABLES
+        name in command.environment or name in command.from_shell or name in command.script
+        for name in _LOCALE_VARIABLES
     )
     return not has_locale and bool(_SORT.search(command.script))
 

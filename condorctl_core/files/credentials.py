@@ -1,4 +1,4 @@
-"""Files that are never sent unasked, because they may hold a login."""
+"""Files and variables that are never sent unasked, because they may hold a login."""
 
 import os
 import re
@@ -35,6 +35,20 @@ _LOGIN = re.compile(
     rb"|xox[bpas]-\d{8}|pypi-AgE[\w-]{40}|sk-(ant|proj)-[\w-]{40}|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.)"
     rb"|\bmachine\s+\S+\s+login\s+\S+\s+password\s"
 )
+_SECRET_NAME = re.compile(
+    r"(token|secret|passw(or)?d|passphrase|(api|access|private)key|sshpass)(?![a-z])"
+    r"|(?<![a-z])(secrets|keys?|pass|pwd?|o?auth|creds|credentials?|cookies?|pat|webhook)(?![a-z])",
+    re.IGNORECASE,
+)
+_SECRET_VALUE = re.compile(
+    # A password or a token before a host, in a query, a connection string, JSON or an option.
+    r"://[^/\s:@]*:\S+@|://[\w-]{16,}@|^[\w.-]+[:/][^\s/:@]+@(?!sha256:)[A-Za-z(][^/\s]*[:/]"
+    r"|(?i:(passw(or)?d|(?<![a-z])(pwd|sig)|token|secret|signature|[?&]key|(api|access)[_-]?key)"
+    r"[\"']? *[=:] *\S|--(password|token|api-key) +\S|\b(bearer|authorization:) +\S)"
+    r"|\bsk-[\w-]{20}|\bA[KS]IA[A-Z0-9]{16}|hooks\.slack\.com/|/api/webhooks/"
+)
+_LONG_WORD = re.compile(r"[A-Za-z0-9]{24,}")
+_CHANGE_OF_KIND = re.compile(r"(?=[a-z][A-Z0-9]|[A-Z][0-9]|[0-9][A-Za-z])")
 
 
 def has_a_credentials_name(path: str) -> bool:
@@ -59,3 +73,19 @@ def is_credential(path: str) -> bool:
     if has_a_credentials_name(path):
         return not os.path.isdir(path)
     return not CODE.fullmatch(path) and holds_a_login(path)
+
+
+def is_secret_variable(name: str, value: str) -> bool:
+    if not value:
+        return False
+    if _SECRET_NAME.search(name) or _SECRET_VALUE.search(value):
+        return True
+    return bool(_LOGIN.search(os.fsencode(value))) or any(
+        map(_is_random, _LONG_WORD.findall(value))
+    )
+
+
+def _is_random(word: str) -> bool:
+    """As a generated key is. A digest has letters of one case, and a name has longer syllables."""
+    has_both_cases = word not in (word.lower(), word.upper())
+    return has_both_cases and len(_CHANGE_OF_KIND.findall(word)) > len(word) / 4

@@ -29,17 +29,24 @@ def entry_fingerprint(entry: Entry) -> str:
 
 
 def _command(command: Command) -> object:
+    inherited = {
+        name: value for name, value in command.inherited.items() if name not in command.from_shell
+    }
     return [
         command.script,
         command.shell,
         dict(command.environment),
-        [software.fingerprint for software in command.software],
+        [
+            software.fingerprint
+            for software in command.software
+            if getattr(software, "is_keyed", True)
+        ],
         command.stdin,
         command.is_service,
         command.touches,
         command.benchmark_repeats,
-        # Only if there are some, so that other keys are those of the first release.
-        *([dict(command.inherited)] if command.inherited else []),
+        # Only if there are some, as the recipe has always been.
+        *([inherited] if inherited else []),
     ]
 
 

@@ -176,6 +176,8 @@ class TaskRecord:
     sizeless_recipe: int = 1
     unkeyed: dict[str, str | None] | None = None
     outside: dict[str, Any] = field(default_factory=dict)
+    # Fingerprints of the variables that it took from the user's shell. 300347a took none.
+    from_shell: dict[str, str] | None = None
 
     # In a DAG: its inputs from other jobs, all inputs that its key counts, and fingerprints of
     # what those jobs have delivered for it.

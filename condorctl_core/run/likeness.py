@@ -4,8 +4,9 @@ The key covers most of that. Its recipe is a stored format, so the rest lies bes
 task's record.
 """
 
+import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 
 from condorctl_core.config import Config
@@ -14,6 +15,7 @@ from condorctl_core.files.snapshot import Awaited, Entry, StoredFile, fingerprin
 from condorctl_core.model.records import JobRecord, TaskRecord
 from condorctl_core.run.dag.recognition import Deliveries
 from condorctl_core.run.prepared_task import PreparedTask
+from condorctl_core.software.locales import LOCALE_VARIABLES
 from condorctl_core.task import Command, Folder, Request, Task, Text
 from condorctl_core.text import printable
 
@@ -27,6 +29,8 @@ _HINTS = {"more_to_come", "priority", "pack", "pack_seconds"}
 _DEFAULTS = asdict(Request())
 _SIZELESS_RECIPE = 2
 _OTHER_SETTINGS = "its settings have changed"
+_OTHER_REGION = "your shell has another time zone or locale"
+_REGIONAL = LOCALE_VARIABLES | {"TZ"}
 OTHER_KEY = "its command, inputs or software have changed"
 
 
@@ -41,7 +45,7 @@ class Likeness:
     @property
     def other_work(self) -> str | None:
         """Why the job's checkpoint is not the task's. Another request is no reason."""
-        is_same = self.difference == _OTHER_SETTINGS or self.differs_only_in_sizes
+        is_same = self.difference in (_OTHER_SETTINGS, _OTHER_REGION) or self.differs_only_in_sizes
         return None if is_same else self.difference
 
 
@@ -50,7 +54,11 @@ def compare(job: JobRecord, record: TaskRecord, prepared: PreparedTask, config: 
     # In a DAG, sizes that follow from the inputs were left to the defaults.
     sizes: list[int | None] = [None] if job.dagman else []
     found = difference(job, record, prepared, config)
-    is_resized = found == OTHER_KEY and _is_resized(job, record, prepared, config)
+    is_resized = (
+        found == OTHER_KEY
+        and _changed_variables(record, prepared.task) <= _REGIONAL
+        and _is_resized(job, record, prepared, config)
+    )
     return Likeness(found, _was_asked(record, request, sizes), is_resized)
 
 
@@ -115,6 +123,7 @@ def note_beside_the_key(record: TaskRecord, prepared: PreparedTask, config: Conf
     if prepared.task.checkpoint:
         record.sizeless_key = _key_with(_sizeless_script, prepared, config)
         record.sizeless_recipe = _SIZELESS_RECIPE
+    record.from_shell = _in_the_shell(_taken_from_shell(prepared.task))
     record.unkeyed = {
         path: None if isinstance(entry, Awaited) else entry_fingerprint(entry)
         for path, entry in _unkeyed(prepared.task, prepared.snapshot.entries)
@@ -138,7 +147,28 @@ def difference(
     versions = _as_releases_made_it(prepared, config)
     if all(record.key != _comparable_key(one, deliveries, appeared, config) for one in versions):
         return OTHER_KEY
-    return None if record.settings == _settings(task, config) else _OTHER_SETTINGS
+    variables = _changed_variables(record, task)
+    if others := variables - _REGIONAL:
+        return f"the variable {min(others)} has changed"
+    if record.settings != _settings(task, config):
+        return _OTHER_SETTINGS
+    return _OTHER_REGION if variables else None
+
+
+def _taken_from_shell(task: Task) -> set[str]:
+    return {name for command in task.commands() for name in command.from_shell}
+
+
+def _in_the_shell(names: Iterable[str]) -> dict[str, str]:
+    return {name: fingerprint(os.environ[name])[:16] for name in names if name in os.environ}
+
+
+def _changed_variables(record: TaskRecord, task: Task) -> set[str]:
+    """By the shell's values. So a laptop that has only travelled to another zone keeps its jobs."""
+    if record.from_shell is None:
+        return set()
+    now = _in_the_shell({*record.from_shell, *_taken_from_shell(task)})
+    return {name for name, _ in now.items() ^ record.from_shell.items()}
 
 
 def _was_asked(record: TaskRecord, request: Request, sizes: list[int | None]) -> bool:

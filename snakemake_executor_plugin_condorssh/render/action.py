@@ -15,6 +15,7 @@ from condorctl_core.files.snapshot import fingerprint
 from condorctl_core.software.commands import Uses, in_script, in_shell
 from condorctl_core.software.imports import python_code_in, scan_imports
 from condorctl_core.software.laptop import is_basic, may_run_scripts
+from condorctl_core.software.shell_variables import names_in
 from condorctl_core.task import ROOT, Text
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job
@@ -32,11 +33,15 @@ _PYTHON_SHEBANG = re.compile(r"#!.*\bpython")
 
 @dataclass(frozen=True)
 class Action:
-    """`uses_unknown` if it would see a value that Snakemake could not work out."""
+    """`uses_unknown` if it would see a value that Snakemake could not work out.
+
+    `variables` are those that its own text may read.
+    """
 
     command: str
     need: Need = field(default_factory=Need)
     uses_unknown: bool = False
+    variables: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -126,7 +131,7 @@ def shell_action(setting: Setting) -> Action:
     need = setting.need_of_shell(whole)
     need = need if command == typed else replace(need, python=PythonNeed.SNAKEMAKES)
     uses_unknown = internals.jobs.UNKNOWN in command and setting.has_unknown(reads_resources=True)
-    return Action(command, need, uses_unknown)
+    return Action(command, need, uses_unknown, names_in(command))
 
 
 def repeated(setting: Setting, commands: list[str]) -> str:

@@ -12,7 +12,7 @@ from condorctl_core.task import TMPDIR, Command, Request
 from snakemake_executor_plugin_condorssh import internals, params, resources, variables
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.paths import Tree
-from snakemake_executor_plugin_condorssh.render import environment
+from snakemake_executor_plugin_condorssh.render import environment, from_shell
 from snakemake_executor_plugin_condorssh.render.action import (
     Action,
     Setting,
@@ -63,8 +63,10 @@ def render_command(
         raise TaskError(f"`{kind}:` cannot run on the pool. Add `localrule: True` to the rule.")
 
     repeats = internals.jobs.benchmark_repeats(job)
-    actions = [_ACTIONS[kind](_for_repeat(setting, index)) for index in range(repeats)]
-    actions = actions or [_ACTIONS[kind](setting)]
+    actions = _actions(setting, kind, repeats)
+    # A variable may name a script, which needs software and names further variables.
+    while from_shell.send_named_paths(setting, actions[0], envvars):
+        actions = _actions(setting, kind, repeats)
     whole = (f"{shell.prefix} {action.command} {shell.suffix}".strip() for action in actions)
     provision = chooser.provide(job, actions[0].need, learned)
     for spelling, target in provision.choice.links.items():
@@ -92,6 +94,12 @@ def render_command(
     )
     setting.search.imported(list(map(str, sources_of(provision.software))))
     return command, actions[0], provision
+
+
+def _actions(setting: Setting, kind: str, repeats: int) -> list[Action]:
+    if not repeats:
+        return [_ACTIONS[kind](setting)]
+    return [_ACTIONS[kind](_for_repeat(setting, index)) for index in range(repeats)]
 
 
 def _for_repeat(setting: Setting, index: int) -> Setting:

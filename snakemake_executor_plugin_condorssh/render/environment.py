@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from itertools import takewhile
 
+from condorctl_core.software.shell_variables import SEARCH_PATH
 from condorctl_core.task import ROOT, PathAddition
 from snakemake_executor_plugin_condorssh.paths import Tree
 
@@ -15,16 +16,13 @@ TMPDIR_VARIABLES = ("TMPDIR", "TMP", "TEMP", "TEMPDIR")
 # Snakemake sets the first ones for each job, and only HTCondor knows which cards are the job's.
 _NOT_INHERITED = (*TMPDIR_VARIABLES, "CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_SEARCH_PATH = re.compile(
-    r"(|PYTHON|MAN|CLASS|C|(LD_)?LIBRARY_|PKG_CONFIG_|JULIA_LOAD_|NODE_)PATH|PERL5?LIB|R_LIBS(_USER)?"
-)
 _NODES_OWN = re.compile(r"/(usr|etc|opt|s?bin|lib\w*|var|tmp|run|cvmfs)(/|$)")
 
 
 def inherited(changes: Mapping[str, tuple[str | None, str]]) -> Variables:
     """`changes` has the earlier and the present value of each variable."""
     return {
-        name: _addition(earlier, value) if earlier and _SEARCH_PATH.fullmatch(name) else value
+        name: _addition(earlier, value) if earlier and SEARCH_PATH.fullmatch(name) else value
         for name, (earlier, value) in sorted(changes.items())
         if _NAME.fullmatch(name) and name not in _NOT_INHERITED
     }
@@ -35,7 +33,7 @@ def search_folders(variables: Variables) -> dict[str, list[str]]:
     return {
         name: [*value.before, *value.after] if isinstance(value, PathAddition) else value.split(":")
         for name, value in variables.items()
-        if _SEARCH_PATH.fullmatch(name)
+        if SEARCH_PATH.fullmatch(name)
     }
 
 

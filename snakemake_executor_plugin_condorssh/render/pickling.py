@@ -114,6 +114,9 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if internals.values.is_machinery(value):
             raise pickle.PicklingError("it needs the running Snakemake")
+        if value is os.environ:
+            # After `from os import environ`. A copy would hold all of the user's secrets.
+            return getattr, (os, "environ")
         if internals.values.is_snakefile_function(value):
             return self._by_value(value)
         if _is_cached_helper(value):

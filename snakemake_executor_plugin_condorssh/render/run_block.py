@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 
 from condorctl_core.software.commands import Uses, in_source
+from condorctl_core.software.shell_variables import names_in
 from condorctl_core.task import Text
 from snakemake_executor_plugin_condorssh import internals, resources, variables
 from snakemake_executor_plugin_condorssh.render import on_node
@@ -62,4 +63,5 @@ def run_action(setting: Setting) -> Action:
         f'"${{CONDORSSH_SNAKEMAKE_PYTHON:-$CONDORSSH_PYTHON}}" {shlex.quote(file)}',
         Need(uses | Uses(modules=modules), PythonNeed.FOR_A_BODY),
         setting.has_unknown(reads_resources=not read <= known.keys()),
+        frozenset(sent.strings).union(*map(names_in, sent.strings)),
     )

@@ -7,6 +7,7 @@ import shlex
 
 from condorctl_core.files.snapshot import fingerprint
 from condorctl_core.software.commands import Uses, calls_in, in_source
+from condorctl_core.software.shell_variables import names_in
 from condorctl_core.task import ROOT, TMPDIR, Text
 from snakemake_executor_plugin_condorssh import internals, variables
 from snakemake_executor_plugin_condorssh.internals import Script
@@ -54,11 +55,11 @@ def script_action(setting: Setting) -> Action:
         # The kernel of any other language is a tool.
         tools = Uses(modules=_NOTEBOOK_TOOLS, starts_processes=not facts.has_python_preamble)
         need = Need(need.uses | tools, PythonNeed.FOR_A_SCRIPT)
-        return Action(_notebook_command(setting, file), need, unknown)
+        return Action(_notebook_command(setting, file), need, unknown, names_in(code))
     if facts.language == "PythonScript":
-        return Action(f'"$CONDORSSH_PYTHON" {shlex.quote(file)}', need, unknown)
+        return Action(f'"$CONDORSSH_PYTHON" {shlex.quote(file)}', need, unknown, names_in(code))
     command = internals.scripts.script_command(script, file)
-    return Action(command, need | Uses(tuple(calls_in(command))), unknown)
+    return Action(command, need | Uses(tuple(calls_in(command))), unknown, names_in(code))
 
 
 def _python_text(

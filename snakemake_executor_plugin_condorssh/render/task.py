@@ -15,6 +15,7 @@ from snakemake_executor_plugin_condorssh.offers import Offers
 from snakemake_executor_plugin_condorssh.paths import Project, Tree, is_device
 from snakemake_executor_plugin_condorssh.pending import PendingJobs
 from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage, local_default_prefix
+from snakemake_executor_plugin_condorssh.render import from_shell
 from snakemake_executor_plugin_condorssh.render.command import make_setting, render_command
 from snakemake_executor_plugin_condorssh.render.values import refuse_unknown_values
 from snakemake_executor_plugin_condorssh.software import Provision, SoftwareChooser
@@ -35,6 +36,7 @@ class Rendering:
     """`members` are in the order of the task's commands. `expected` must exist afterwards.
 
     `expendable` has the member and the file for each such output, by its path in the task.
+    `secrets` are the variables that it names, and that stay on the laptop.
     """
 
     task: Task
@@ -48,6 +50,7 @@ class Rendering:
     is_lineage_cut: bool
     provisions: dict[Job, Provision]
     expendable: dict[str, tuple[Job, str]]
+    secrets: list[str]
 
 
 @dataclass
@@ -175,7 +178,7 @@ class Renderer:
         declared = set(tree.inputs)
         name, label = identity(job)
         builder = ViewBuilder(self.views, members, (name, label), tree, written)
-        commands, images, searches = {}, set(), []
+        commands, images, searches, texts = {}, set(), [], {}
         provisions, learned = {}, self.views.needs.of((name, label)).software
         for number, member in enumerate(members):
             offers = Offers(self.surroundings, tree, member, written, builder.known.is_left_out)
@@ -191,6 +194,7 @@ class Renderer:
             if action.uses_unknown:
                 refuse_unknown_values(member, members, self.surroundings.is_spent)
             command = replace(command, written_in_place=self._written_in_place(member))
+            texts[member] = setting, action, provisions[member]
             commands[member] = _with_files(command, member, tree, products)
             if internals.rules.kind(member.rule) != "none":
                 images.add(self.software.image(member, uses_python=bool(action.need.python)))
@@ -204,6 +208,7 @@ class Renderer:
         for search in searches:
             search.send_literals()
         view, clues = builder.finish(searches, checkpoint.paths if checkpoint else ())
+        secrets = from_shell.add_variables(commands, texts, tree)
         may_be_retried = job.attempt <= job.restart_times
         view = replace(view, keeps_leftovers=may_be_retried and not checkpoint)
         unkeyed = view.guessed.union(*(one.found.unkeyed for one in searches))
@@ -241,6 +246,7 @@ class Renderer:
             builder.lineage.is_cut,
             provisions,
             products.expendable,
+            secrets,
         )
 
     def expect_outputs(self, member: Job, task: Task) -> None:

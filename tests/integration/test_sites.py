@@ -11,15 +11,15 @@ from support.software import share_software_cache
 from support.workflow import Project
 
 WHAT_A_JOB_SEES = {
-    "ospool": ["xfs", "relatime", "/var/image", "UTC"],
-    "volumes": ["ext4", "noatime", "no-image", "no-zone"],
+    "ospool": ["xfs", "relatime", "/var/image", "CET"],
+    "volumes": ["ext4", "noatime", "no-image", "CET"],
 }
 LOOK_AROUND = """
 rule look_around:
     output: "seen"
     shell: '''
         (findmnt -nfo FSTYPE -T .; findmnt -nfo OPTIONS -T . | grep -o '[a-z]*atime'
-        echo ${{APPTAINER_CONTAINER-no-image}} ${{TZ-no-zone}}) >{output}'''
+        echo ${{APPTAINER_CONTAINER-no-image}} $(date -d @0 +%Z)) >{output}'''
 """
 
 
@@ -40,7 +40,7 @@ def example(site, tmp_path):
 def test_the_example_finds_the_swapped_sample(site, example):
     with (example / "Snakefile").open("a") as snakefile:
         snakefile.write(LOOK_AROUND)
-    example.run("results/nearest.tsv", "seen")
+    example.run("results/nearest.tsv", "seen", env={"TZ": "Europe/Berlin"})
     assert "soil_3\tgut_1\t" in (example / "results/nearest.tsv").read_text()
     assert (example / "seen").read_text().split() == WHAT_A_JOB_SEES[site.site]
     login = ["ssh", "-F", site.folder / "ssh_config", "pool", "sh -c 'echo $BASH'"]

@@ -10,7 +10,7 @@ from condorctl_core.files.digests import DigestCache
 from condorctl_core.model.records import JobRecord, TaskRecord
 from condorctl_core.pool_files.facts import Facts
 from condorctl_core.run.builder import Builder
-from condorctl_core.run.likeness import difference, note_beside_the_key
+from condorctl_core.run.likeness import Likeness, difference, note_beside_the_key
 from condorctl_core.run.prepared_task import Preparer
 from condorctl_core.task import (
     Checkpoint,
@@ -102,3 +102,29 @@ def test_files_that_are_read_where_they_lie_count(tmp_path):
     assert objection(task, image_time=2) == "/a.sif has changed"
     (tmp_path / "db/a").write_text("newer")
     assert objection(task) == f"{tmp_path}/db has changed"
+
+
+@pytest.mark.parametrize(
+    ("name", "earlier", "later", "other_work"),
+    [
+        ("SEED", "1", "2", "the variable SEED has changed"),
+        ("SEED", None, "", "the variable SEED has changed"),
+        ("SEED", "1", None, "the variable SEED has changed"),
+        ("TZ", "UTC", "Asia/Tokyo", None),
+    ],
+)
+def test_the_shells_variables_count_beside_the_key(monkeypatch, name, earlier, later, other_work):
+    def task_with(value):
+        monkeypatch.delenv(name, raising=False)
+        if value is None:
+            return PLAIN
+        monkeypatch.setenv(name, value)
+        return replace(
+            PLAIN, stages=((Command("true", inherited={name: value}, from_shell=(name,)),),)
+        )
+
+    objection = queued(task_with(earlier))
+    assert objection(task_with(earlier)) is None
+    assert prepared(task_with(later)).key == prepared(PLAIN).key
+    likeness = Likeness(objection(task_with(later)), asks_the_same=True)
+    assert likeness.difference and likeness.other_work == other_work

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 from itertools import groupby
-from urllib.parse import urlsplit
 
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
@@ -26,6 +25,7 @@ from condorctl_core.files.snapshot import (
     StoredFile,
     fingerprint,
 )
+from condorctl_core.files.urls import Downloads
 from condorctl_core.model import paths
 from condorctl_core.task import (
     ROOT,
@@ -131,6 +131,10 @@ class _Writer:
         self._uses_left = Counter(
             entry.digest for entry in entries if isinstance(entry, StoredFile)
         )
+        self._pool_uses_left = Counter(
+            entry.location for entry in entries if isinstance(entry, PoolFile)
+        )
+        self._downloads = Downloads()
 
     def write(self, umask: int) -> Manifest:
         lines = [f"umask {umask:03o}", f"_index_suffixes='{' '.join(INDEX_SUFFIXES)}'"]
@@ -156,6 +160,7 @@ class _Writer:
         names = [*range(count), *("task", "stdout", "stderr") * (len(self._snapshots) > 1)]
         self._manifest.watched = list(map(paths.watched, names))
         self._files |= dict.fromkeys(self._manifest.watched, b"")
+        self._manifest.urls = self._downloads.urls
         self._manifest.archive = tars.archive(self._files, self._folders)
         if len(self._manifest.archive) > MAX_MANIFEST_BYTES:
             raise TaskError(
@@ -318,7 +323,7 @@ class _Writer:
     def _pool_placement(self, target: str, file: PoolFile) -> str:
         if file.location.startswith("/") and self._config.is_shared(file.location):
             return f"ln -s -- {shlex.quote(file.location)} {target}"
-        staging = self._config.staging
+        staging, location = self._config.staging, file.location
         if staging and file.is_one_file and file.version and file.size >= staging.threshold * MB:
             # A name for this version, so that no cache on the way can be stale.
             name = fingerprint([file.location, file.version])
@@ -328,13 +333,11 @@ class _Writer:
             name = f"pool-{len(self._manifest.pool_paths)}"
             self._manifest.pool_paths[name] = file.location
             return f"mv {name} {target}"
-        # HTCondor saves a URL under its last part.
-        name = posixpath.basename(urlsplit(checked_url(file.location)).path)
-        for url in self._manifest.urls:
-            if url != file.location and urlsplit(url).path.endswith(f"/{name}"):
-                raise TaskError(f"{url} and {file.location} would arrive as one file. Rename one.")
-        self._manifest.urls += [file.location] * (file.location not in self._manifest.urls)
-        return f"ln ./{shlex.quote(name)} {target}"
+        name = self._downloads.add(checked_url(file.location))
+        # The last one to use it takes it. A command may change its input, and gzip refuses a link.
+        self._pool_uses_left[location] -= 1
+        tool = "cp" if self._pool_uses_left[location] else "mv"
+        return f"{tool} ./{shlex.quote(name)} {target}"
 
     def _splice(self, top: str, pieces: Iterable[_Piece]) -> str:
         """Neighbouring bytes become one file of the manifest, which all tasks share."""

@@ -172,6 +172,8 @@ def test_results_of_the_first_release_are_pulled_but_not_adopted(project, tmp_pa
 
     [dag] = (ad for ad in project.ads() if ad["JobUniverse"] == 7)
     [pack] = project.ads("packed")
+    listed = condorctl("queue").stdout
+    assert "join" in listed and "packed" in listed, listed
     pulled = tmp_path / "pulled"
     for job in command, dag["ClusterId"], pack["ClusterId"]:
         condorctl("pull", job, "--local-out", pulled)

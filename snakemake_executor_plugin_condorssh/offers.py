@@ -65,12 +65,12 @@ class Offers:
         self.wishes: list[str] = []
 
     def note(self, path: str, use: Use) -> None:
-        real = os.path.realpath(path)
+        real = self._tree.real_path(path)
         self.uses[real] = max(use, self.uses.get(real, use))
 
     def wish(self, path: str, use: Use) -> None:
         self.note(path, use)
-        self.wishes.append(os.path.realpath(path))
+        self.wishes.append(self._tree.real_path(path))
 
     def file(self, name: str, use: Use) -> None:
         path = self._surroundings.absolute(name)
@@ -136,7 +136,7 @@ class Offers:
         """Where a link leads is the view's business."""
         is_named = all(
             self._tree.project.contains(one) or top_of(one, self.outside)
-            for one in {path, os.path.realpath(path)}
+            for one in {path, self._tree.real_path(path)}
         )
         return is_named and self._surroundings.may_send(path)
 

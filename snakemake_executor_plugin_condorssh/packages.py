@@ -2,51 +2,61 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
+from snakemake_executor_plugin_condorssh.habits import Habit, habits_in
 from snakemake_executor_plugin_condorssh.mentions import Use
 from snakemake_executor_plugin_condorssh.view.sharing import Sharing
 
 MODULE = re.compile(r".*\.(py[id]?|so)", re.DOTALL)
 
 
-def uses_of(files: list[str], sources: Iterable[str], sharing: Sharing) -> dict[str, Use]:
-    """`sources` are the texts that import them."""
+@lru_cache(maxsize=64)
+def uses_of(
+    files: tuple[str, ...], sources: tuple[str, ...] | None, sharing: Sharing
+) -> Mapping[str, Use]:
+    """An edit during the run can only cost a second try.
+
+    `sources` are the texts that import them. With None they are installed, and any module that
+    git does not ignore may be where a program starts.
+    """
     ignored = sharing.ignored_among(files)
-    uses = {path: Use.SURE for path in files if MODULE.fullmatch(path) and path not in ignored}
-    texts = [*sources, *(_text(path) for path in uses if path.endswith(".py"))]
-    doubtful = [path for path in files if path not in uses]
-    while named := [path for path in doubtful if _is_named(path, texts)]:
+    modules = (path for path in files if MODULE.fullmatch(path) and path not in ignored)
+    sure = [path for path in modules if sources is None or sharing.is_shared(path)]
+    uses = dict.fromkeys(sure, Use.SURE)
+    texts = [*(sources or ()), *(_text(path) for path in sure if path.endswith(".py"))]
+    while named := _named_in(texts, [path for path in files if path not in uses]):
         uses |= dict.fromkeys(named, Use.SURE)
-        doubtful = [path for path in doubtful if path not in uses]
         texts = [_text(path) for path in named if path.endswith(".py")]
-    return uses | {path: Use.NONE if path in ignored else Use.LIKELY for path in doubtful}
+    return {path: uses.get(path, Use.NONE if path in ignored else Use.LIKELY) for path in files}
 
 
-def _is_named(path: str, texts: list[str]) -> bool:
-    name = os.path.basename(path)
-    if not MODULE.fullmatch(name):
-        return any(name in _words(text) for text in texts)
-    stem = name.partition(".")[0]
-    if stem in ("__init__", "__main__"):
-        return True
-    return any(stem in _imported_words(text) for text in texts)
+@lru_cache(maxsize=64)
+def append_to_files(modules: tuple[str, ...]) -> bool:
+    sources = (_text(path) for path in modules if path.endswith(".py"))
+    return any(Habit.APPENDS in habits_in(source, is_shell=False) for source in sources)
 
 
-@lru_cache(maxsize=4096)
+def _named_in(texts: list[str], files: list[str]) -> list[str]:
+    words = set[str]().union(*map(_words, texts)) if files else set()
+    imported = {"__init__", "__main__"}.union(*map(_imported_words, texts)) if files else set()
+
+    def is_named(name: str) -> bool:
+        return name.partition(".")[0] in imported if MODULE.fullmatch(name) else name in words
+
+    return [path for path in files if is_named(os.path.basename(path))]
+
+
 def _words(text: str) -> frozenset[str]:
     return frozenset(re.findall(r"[\w.+-]+", text))
 
 
-@lru_cache(maxsize=4096)
 def _imported_words(text: str) -> frozenset[str]:
     statements = re.findall(r"(?:\bfrom +[\w.]+ +)?\bimport\w*(?:\s*\([^)]*\)|.*)", text)
     return frozenset(re.findall(r"\w+", " ".join(statements)))
 
 
-@lru_cache(maxsize=4096)
 def _text(path: str) -> str:
-    """An edit during the run can only cost a second try."""
     return Path(path).read_text(errors="replace") if os.access(path, os.R_OK) else ""

@@ -12,13 +12,19 @@ from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.mentions import LONGEST_NAME, Use, without_remarks
 
 _MOST_TEXTS = 10_000
-# As Python, R, Julia, Rust and bash take one: params.a, params["a"], params$a, params[[1]].
-_TAKEN = re.compile(
-    r"""params(?:\.get\(\s*["']|\s*\[\[?\s*["']?|[.$])(?!(?:items|keys|values|get)\()(\w+)"""
+# Where a script has them, and where a `run:` body does.
+_OF_A_SCRIPT, _OF_A_BODY = r"\bsnakemake[.@_]params\b", r"(?<![\w.])params\b"
+# As Python, R, Julia, Rust and bash take one: .a, ["a"], $a, [[1]], and [a] after `_params`.
+_TAKING = (
+    r"""(?:\.get\(\s*["']|\s*\[\[?\s*(?:["']|(?=\d))|(?<=_params)\[|[.$])"""
+    r"""(?!(?:items|keys|values|get)\()(\w+)["']?\]{0,2}"""
 )
-_PARAMS = re.compile(r"(?<![a-zA-Z])params\b")
 _WHOLE_OBJECT = re.compile(r"[(,=]\s*snakemake\s*[,)\n]")
-_AS_A_KEY = re.compile(r"""["'.$\[](\w+)""")
+_STRING = re.compile(r""""([^"\n]*)"|'([^'\n]*)'""")
+_ATTRIBUTE = re.compile(r"[\w\])][.$](\w+)")
+_KEY_IN_A_FORMAT = re.compile(r"\{[\w.]*params\.(\w+)((?:\[\w+\])*)")
+_ALIAS = r"(\w+)\s*(?:=|<-)\s*{taken}\s*$"
+_AS_AN_ARGUMENT = r"[(,]\s*(?:\w+=|\*+)?{value}\s*[,)]"
 
 
 @dataclass(frozen=True)
@@ -60,9 +66,13 @@ def _strings(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...
 
 @dataclass(frozen=True)
 class _Reading:
-    """It `hands_on` the params if it does anything else with them than take one by its name."""
+    """It `hands_on` the params if it does anything else with them than take one by its name.
+
+    Those that it has `taken` and `passed` to a function may be looked into anywhere.
+    """
 
     taken: frozenset[str]
+    passed: frozenset[str]
     keys: frozenset[str]
     hands_on: bool
 
@@ -70,9 +80,33 @@ class _Reading:
 @lru_cache(maxsize=256)
 def _read(source: str) -> _Reading:
     code = without_remarks(source)
-    taken = _TAKEN.findall(code)
-    hands_on = len(_PARAMS.findall(code)) > len(taken) or bool(_WHOLE_OBJECT.search(code))
-    return _Reading(frozenset(taken), frozenset(_AS_A_KEY.findall(code)), hands_on)
+    params = _OF_A_SCRIPT if "snakemake" in code else _OF_A_BODY
+    taken = re.findall(params + _TAKING, code)
+    passed = set(re.findall(_AS_AN_ARGUMENT.format(value=params + _TAKING), code))
+    for alias, name in re.findall(_ALIAS.format(taken=params + _TAKING), code, re.MULTILINE):
+        if re.search(_AS_AN_ARGUMENT.format(value=alias), code):
+            passed.add(name)
+    hands_on = len(re.findall(params, code)) > len(taken) or bool(_WHOLE_OBJECT.search(code))
+    return _Reading(frozenset(taken), frozenset(passed), _keys_in(code), hands_on)
+
+
+def _keys_in(code: str) -> frozenset[str]:
+    keys = {"".join(found) for found in _STRING.findall(code)}
+    keys.update(_ATTRIBUTE.findall(_STRING.sub("''", code)))
+    for _, subscripts in _KEY_IN_A_FORMAT.findall(code):
+        keys.update(re.findall(r"\w+", subscripts))
+    return frozenset(keys)
+
+
+def config_texts(source: str, config: object) -> Iterator[str]:
+    """The texts in the workflow's config whose keys a script or a body names."""
+    keys = _read(source).keys if "config" in source else frozenset()
+    waiting = [config] if keys else []
+    for value in waiting:
+        if isinstance(value, dict):
+            waiting += (value[key] for key in sorted(keys & value.keys()))
+        elif isinstance(value, str) and len(value) < LONGEST_NAME and "\0" not in value:
+            yield value
 
 
 def uses_by(source: str, texts: list[ParamText], wildcards: Collection[str]) -> list[Use]:
@@ -92,7 +126,8 @@ def uses_by(source: str, texts: list[ParamText], wildcards: Collection[str]) -> 
             if key not in keys:
                 # A script that names none of a dictionary's keys may go through them all.
                 is_passed_over = (one.position, one.keys[:depth]) in chosen_in
-                use = min(use, Use.NONE if is_passed_over else Use.LIKELY)
+                is_unused = is_passed_over and one.param not in reading.passed
+                use = min(use, Use.NONE if is_unused else Use.LIKELY)
         return use
 
     return list(map(use_of, texts))

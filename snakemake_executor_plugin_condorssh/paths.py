@@ -83,12 +83,22 @@ class Tree:
         self._rewriting: tuple[re.Pattern[str], dict[str, str]] | None = None
         self._aliases: dict[str, str] = {}
         self._added: set[str] = set()
+        self._real_folders: dict[str, str] = {}
         for root in self._redirected:
             self.add_folder(root)
 
     def has(self, name: str) -> bool:
         """Whether this file, or this folder with all its contents, is sent."""
-        return os.path.realpath(name) in self._added
+        return self.real_path(name) in self._added
+
+    def real_path(self, name: str) -> str:
+        """Every word of a command is asked about, and most lie in a few folders."""
+        folder, base = os.path.split(name)
+        if base in ("", ".", "..") or os.path.islink(name):
+            return os.path.realpath(name)
+        if folder not in self._real_folders:
+            self._real_folders[folder] = os.path.realpath(folder)
+        return os.path.join(self._real_folders[folder], base)
 
     def has_whole(self, place: str) -> bool:
         """Like `has`, for a path in the tree."""

@@ -28,6 +28,7 @@ class Surroundings:
         self._storage = storage
         self._workflow = workflow
         self._project = project
+        self.config: object = workflow.config
         self.ledger = Ledger()
         self.sharing = Sharing(project)
         self.ran_on_the_pool: set[Job] = set()

@@ -13,7 +13,8 @@ from condorctl_core.software.commands import CODE
 from condorctl_core.task import ROOT
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh import mentions, packages, params
-from snakemake_executor_plugin_condorssh.mentions import GLOB, Habits, Use, named_paths
+from snakemake_executor_plugin_condorssh.habits import Habit, habits_in
+from snakemake_executor_plugin_condorssh.mentions import GLOB, Use, named_paths
 from snakemake_executor_plugin_condorssh.offers import MOST_NAMED_FILES, Offers, is_index
 from snakemake_executor_plugin_condorssh.params import ParamText
 from snakemake_executor_plugin_condorssh.paths import Tree, is_below
@@ -38,8 +39,9 @@ class Findings:
 
     `mentioned` is everything, with how surely it is read. `moved` lies outside the project.
     `code` are the scripts and modules that it runs, and `scripts` those whose text was searched.
-    Of the folders, `named_folders` are all, `whole_folders` hold no results, and `result_folders`
-    may. In `read_below` it picks files itself, as it does among those with one of its `prefixes`.
+    Of the folders, `named_folders` are all in which it may write, `mentioned_folders` it may list,
+    `whole_folders` hold no results, and `result_folders` may. In `read_below` it picks files
+    itself, as it does among those with one of its `prefixes`.
     `withheld` are hidden files and credentials. `unkeyed` are paths in the tree.
     """
 
@@ -48,6 +50,7 @@ class Findings:
     code: set[str] = field(default_factory=set)
     scripts: list[str] = field(default_factory=list)
     named_folders: list[str] = field(default_factory=list)
+    mentioned_folders: list[str] = field(default_factory=list)
     whole_folders: list[str] = field(default_factory=list)
     result_folders: list[str] = field(default_factory=list)
     read_below: list[str] = field(default_factory=list)
@@ -55,7 +58,7 @@ class Findings:
     withheld: list[str] = field(default_factory=list)
     unkeyed: set[str] = field(default_factory=set)
     params: list[ParamText] = field(default_factory=list)
-    habits: Habits = field(default_factory=Habits)
+    habits: Habit = Habit.NONE
     has_text_search: bool = False
 
 
@@ -121,6 +124,10 @@ class Search:
         for one, use in zip(self.found.params, uses, strict=True):
             if use:
                 self._in_param(one.text, use)
+        named = map(
+            self._surroundings.absolute, params.config_texts(source, self._surroundings.config)
+        )
+        self.found.read_below += filter(os.path.isdir, named)
 
     def in_command(self, text: str) -> None:
         text = text.replace("${HOME}/", "$HOME/")
@@ -128,7 +135,7 @@ class Search:
 
     def in_body(self, source: str, strings: Iterable[str]) -> None:
         """Of a `run:` body, and of the functions that it calls."""
-        self.found.habits |= mentions.habits_in(source, is_shell=False)
+        self.found.habits |= habits_in(source, is_shell=False)
         for text in strings:
             self._in_string(text, Use.NONE if mentions.is_message(text, source) else Use.SURE)
 
@@ -169,9 +176,9 @@ class Search:
         if self._literals:
             self.found.unkeyed = self._tree.inputs.keys() - before
 
-    def picked_files(self) -> Iterator[str]:
+    def picked_files(self, but_for: Collection[str] = ()) -> Iterator[str]:
         """All that a path such as `data/$name.txt` could mean, or a script's `data/`."""
-        for folder, ending in self._picked:
+        for folder, ending in (one for one in self._picked if one[0] not in but_for):
             is_named = os.path.isdir(folder) and not names.is_too_general(folder, self._project)
             if is_named and self._holds_only_sources(folder) and self.offers.may_send(folder):
                 files = (one for one in self.offers.files_in(folder) if one.endswith(ending))
@@ -203,14 +210,19 @@ class Search:
         if use and not is_old and os.path.isfile(path) and self._tree.has(path):
             self._read_if_script(path)
 
-    def imported(self, files: Collection[str], sources: Iterable[str] = ()) -> None:
+    def imported(self, files: Collection[str], sources: Iterable[str] | None = None) -> None:
         """Modules, with the other files of their packages. `sources` are what imports them."""
         files = [
             path
             for path in files
             if not (credentials.is_credential(path) or self.offers.is_left_out(path))
         ]
-        uses = packages.uses_of(files, sources, self._surroundings.sharing)
+        if not files:
+            return
+        texts = None if sources is None else tuple(sources)
+        uses = packages.uses_of(tuple(files), texts, self._surroundings.sharing)
+        if packages.append_to_files(tuple(files)):
+            self.found.habits |= Habit.APPENDS
         for path in files:
             if packages.MODULE.fullmatch(path):
                 self.found.code.add(os.path.realpath(path))
@@ -218,7 +230,8 @@ class Search:
 
     def imported_by_a_guess(self, files: list[str], source: str) -> None:
         """Like the module that imports them, they stay out of the key."""
-        for path, use in packages.uses_of(files, [source], self._surroundings.sharing).items():
+        uses = packages.uses_of(tuple(files), (source,), self._surroundings.sharing)
+        for path, use in uses.items():
             self.offers.wish(path, use)
 
     def _in_param(self, text: str, use: Use) -> None:
@@ -247,11 +260,12 @@ class Search:
         self._through_variables(text, most)
         self.found.has_text_search |= bool(_TEXT_SEARCH.search(text))
         if most:
-            self.found.habits |= mentions.habits_in(text, is_shell)
+            self.found.habits |= habits_in(text, is_shell)
 
     def _named_folder(self, name: str, path: str, use: Use) -> None:
         self._note_folder(f"{name}/", Use.NONE)
         self._leave_for(path)
+        self.found.mentioned_folders.append(path)
         if use:
             self.found.result_folders.append(path)
             self.found.read_below.append(path)
@@ -301,6 +315,8 @@ class Search:
         self.found.named_folders.append(folder)
         if not os.path.isfile(path := self._surroundings.absolute(fixed)):
             self.found.named_folders.append(path)
+        if GLOB.search(name) and "/" in name:
+            self.found.mentioned_folders.append(folder)
         if use and fixed != name:
             self.found.read_below.append(folder)
         return folder

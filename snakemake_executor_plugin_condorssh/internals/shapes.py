@@ -82,6 +82,7 @@ class Job(Protocol):
 
 
 class Workflow(Protocol):
+    config: Any
     dryrun: bool
     touch: bool
     main_snakefile: str

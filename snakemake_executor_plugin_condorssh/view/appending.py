@@ -13,42 +13,48 @@ from condorctl_core.files.outlines import STAND_IN_TEXT
 from condorctl_core.outcome import Outcome
 from condorctl_core.task import StandIn
 from condorctl_core.text import printable
+from snakemake_executor_plugin_condorssh.habits import Habit
 from snakemake_executor_plugin_condorssh.view.clues import Clues
 from snakemake_executor_plugin_condorssh.view.refusals import shown
 
 # Many workflows let all their jobs add to one log, which is no result.
-_LOG = re.compile(r"\.(log|err|stderr|stdout)$|(^|/)logs?[/._]|[._]log\.", re.IGNORECASE)
+_LOG = re.compile(r"(^|[/._-])(logs?|err(ors?)?|std(err|out)|warnings)([/._-]|$)", re.IGNORECASE)
+_TABLE = re.compile(r"\.([ct]sv|jsonl?|bed|vcf|db|sqlite)$", re.IGNORECASE)
 
 
 class Probes:
-    """One job answers for its rule."""
+    """The first answer for a file holds for the other jobs of the rule, in this run."""
 
     def __init__(self) -> None:
-        self._asked: set[tuple[str, str]] = set()
+        self._appends: dict[tuple[str, str], bool] = {}
         self._of_jobs: dict[tuple[str, str], list[str]] = {}
 
     def of(self, job: tuple[str, str]) -> list[str]:
         return self._of_jobs.get(job, [])
 
     def begin(self, job: tuple[str, str], paths: Collection[str]) -> list[str]:
-        """Gives those that no job of its rule has looked into yet."""
-        if new := [path for path in paths if (job[0], path) not in self._asked]:
-            self._asked.update((job[0], path) for path in new)
+        """Gives those that have no answer yet."""
+        if new := [path for path in paths if (job[0], path) not in self._appends]:
             self._of_jobs[job] = new
         return new
 
-    def end(self, job: tuple[str, str]) -> None:
-        self._of_jobs.pop(job, None)
+    def end(self, job: tuple[str, str], appended: Collection[str]) -> None:
+        for path in self._of_jobs.pop(job, ()):
+            self._appends[job[0], path] = path in appended or self.is_appended_to(job[0], path)
+
+    def is_appended_to(self, rule: str, path: str) -> bool:
+        return self._appends.get((rule, path), False)
 
 
-def appended_to(outcome: Outcome, lost: Collection[str]) -> list[str]:
-    """Among the files whose changes are `lost`."""
+def appended_to(outcome: Outcome, lost: Collection[str], undeclared: Collection[str]) -> list[str]:
+    """Among the files whose changes are `lost`. Of the real ones, only inputs are sure."""
     view, found = outcome.task.view, []
     for place in outcome.traces.extended:
         entry = view.find(place) if view and place not in outcome.task.inputs else None
         _, size = outcome.traces.shapes.get(place, (0, 0))
         is_only_touched = isinstance(entry, StandIn) and size in (entry.size, len(STAND_IN_TEXT))
-        if (path := f"/{place}") in lost and not (is_only_touched or _is_log(path)):
+        path = f"/{place}"
+        if path in lost and not (is_only_touched or path in undeclared or _is_log(path)):
             found.append(path)
     return found
 
@@ -56,8 +62,15 @@ def appended_to(outcome: Outcome, lost: Collection[str]) -> list[str]:
 def maybe_appended_to(
     outcome: Outcome, clues: Clues, lost: Collection[str], lost_by_others: Collection[str]
 ) -> Iterator[str]:
-    """The files that it has made anew, and another job has too."""
+    """The real files that have grown, as they also would if they were written anew and longer.
+
+    Then those that it has made anew, and another job has too.
+    """
     task, traces = outcome.task, outcome.traces
+    for path in (f"/{place}" for place in traces.extended):
+        if path in lost and path in clues.undeclared and not _is_log(path):
+            yield path
+    appends = Habit.APPENDS in clues.habits
     for place in (*traces.changed, *traces.stayed):
         path, entry = f"/{place}", task.view.find(place) if task.view else None
         had_contents = isinstance(entry, StandIn) and entry.size > 0
@@ -65,9 +78,9 @@ def maybe_appended_to(
             continue
         is_here = os.path.isfile(path) and os.path.getsize(path) > 0
         if is_here and place not in task.inputs:
-            if path in lost or clues.habits.appends:
+            if path in lost or appends:
                 yield path
-        elif not is_here and clues.habits.appends and path in lost and path in lost_by_others:
+        elif not is_here and appends and path in lost and path in lost_by_others:
             yield path
 
 
@@ -82,4 +95,4 @@ def about_appending(path: str) -> str:
 
 
 def _is_log(path: str) -> bool:
-    return bool(_LOG.search(os.path.relpath(path)))
+    return bool(_LOG.search(os.path.relpath(path))) and not _TABLE.search(path)

@@ -2,7 +2,8 @@
 
 Each needs a reason that the user would accept: the job's text surely names it, a job has read it,
 a read has earned it (leads.py), it came from the pool, or git tracks it and it is small. Only a
-DAG, which has no second try, also gets what its commands are likely to use.
+job that would get no second try also gets what its commands are likely to use: one in a DAG, or on
+a node that shows no reads.
 """
 
 import functools
@@ -10,9 +11,11 @@ import operator
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from condorctl_core.files.snapshot import SMALL_FILE_BYTES
 from condorctl_core.task import LaptopFile, Outline, StandIn, View
+from snakemake_executor_plugin_condorssh.habits import Habit
 from snakemake_executor_plugin_condorssh.mentions import Use
 from snakemake_executor_plugin_condorssh.paths import Tree, is_below
 from snakemake_executor_plugin_condorssh.undeclared import Search
@@ -50,6 +53,7 @@ class Choice:
                 self._uses[path] = max(use, self._uses[path])
         self._spared: list[str] = []
         self._files = set(known.files)
+        self._gets_likely = views.is_unattended or "unseen" in known.marks
 
     def spare(self, view: View, declared: Collection[str]) -> View:
         """Take the files out of the tree that no text surely names. Gives the view with them."""
@@ -63,14 +67,15 @@ class Choice:
                     offers.bytes_left += size
                     self._spared.append(path)
         habits, is_output = self._clues.habits, self._views.surroundings.is_output
-        lacking = [one for one in self._spared if habits.measures or view.find(one[1:]) is None]
+        measures = Habit.MEASURES in habits
+        lacking = [one for one in self._spared if measures or view.find(one[1:]) is None]
         entries = scan(self._views.project, lacking) if lacking else {}
         entries |= {path[1:]: UNKNOWN_FILE for path in self._known.probes}
         return replace(
             view,
-            outlines=(Outline(entries, has_true_sizes=habits.measures), *view.outlines),
+            outlines=(Outline(entries, has_true_sizes=measures), *view.outlines),
             spared=frozenset(path[1:] for path in self._spared if not is_output(path)),
-            pins=self._known.deletes or bool(self._spared and habits.deletes),
+            pins="deletes" in self._known.marks or bool(self._spared and Habit.DELETES in habits),
         )
 
     def add_guesses(self, view: View) -> None:
@@ -80,16 +85,29 @@ class Choice:
 
     def clues_for(self, view: View, declared: Collection[str]) -> Clues:
         """Once the tree is complete."""
-        inputs, likely = self._tree.inputs, []
-        if self._clues.habits.hides_errors:
-            unsent = (one for one in self._likely(self._spared) if one[1:] not in inputs)
-            allowed = filter(self._views.surroundings.may_send, unsent)
-            likely = [path for path in allowed if self._may_guess(view, path)]
+        inputs = self._tree.inputs
+        lacks_likely = not self._gets_likely and self._lacks_likely(view)
         code = {path[1:] for search in self._searches for path in search.found.code}
         places = inputs.keys() - declared - code - view.renewable
         sources = (inputs[place] for place in places if not place.startswith(".sources/"))
         undeclared = [str(source.path) for source in sources if isinstance(source, LaptopFile)]
-        return replace(self._clues, likely=likely, undeclared=undeclared)
+        return replace(self._clues, lacks_likely=lacks_likely, undeclared=undeclared)
+
+    def _lacks_likely(self, view: View) -> bool:
+        """But for the folders in which a read has shown, so that the next would too."""
+        project, surroundings = self._views.project, self._views.surroundings
+        shown = [
+            top
+            for top in self._clues.read_below
+            if any(is_below(path, top) for path in self._files)
+            if not names.is_too_general(top, project)
+        ]
+        picked = (path for search in self._searches for path in search.picked_files(but_for=shown))
+        return any(
+            self._may_guess(view, path) and surroundings.may_send(path)
+            for path in chain(self._likely(self._spared), picked)
+            if path[1:] not in self._tree.inputs and not any(is_below(path, top) for top in shown)
+        )
 
     def _guesses(self, view: View) -> Iterator[str]:
         """The most certain first, since they share `undeclared_limit`."""
@@ -103,7 +121,7 @@ class Choice:
         for path in known.files:
             yield from guesses.companions(view, path, surroundings)
         likely = self._likely([*self._spared, *wishes])
-        if views.is_unattended:
+        if self._gets_likely:
             yield from likely
             yield from (path for search in self._searches for path in search.picked_files())
         else:
@@ -157,6 +175,7 @@ def _clues(views: Views, known: Known, searches: Sequence[Search]) -> Clues:
         params=[text for one in found for text in one.params],
         read_below=sorted({views.real_path(top) for one in found for top in one.read_below}),
         prefixes=[views.real_path(prefix) for one in found for prefix in one.prefixes],
+        mentioned_folders=[views.real_path(top) for one in found for top in one.mentioned_folders],
         habits=functools.reduce(operator.or_, (one.habits for one in found)),
         is_left_out=known.is_left_out,
     )

@@ -5,35 +5,45 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from condorctl_core.outcome import Outcome
-from snakemake_executor_plugin_condorssh.mentions import Habits
+from snakemake_executor_plugin_condorssh.habits import Habit
 from snakemake_executor_plugin_condorssh.params import ParamText
 
 
 @dataclass(frozen=True, slots=True)
 class Clues:
-    """Paths are real ones of the laptop. `read_below` and `prefixes` are as in `Findings`.
+    """Paths are real ones of the laptop. The folders and `prefixes` are as in `Findings`.
 
-    `likely` are the files that only a DAG would have been sent. `undeclared` are those that this
-    job is sent, but for its code.
+    If it `lacks_likely` files, a DAG would have been sent more. `undeclared` are the files that
+    this job is sent, but for its code.
     """
 
     wildcards: Sequence[dict[str, str]]
     params: Sequence[ParamText]
     read_below: Sequence[str]
     prefixes: Sequence[str]
-    habits: Habits
+    mentioned_folders: Sequence[str]
+    habits: Habit
     is_left_out: Callable[[str], bool]
-    likely: Sequence[str] = ()
+    lacks_likely: bool = False
     undeclared: Sequence[str] = ()
 
     def listed(self, outcome: Outcome, roots: Sequence[str]) -> set[str]:
         """Python lists the folders that it imports from, which alone means nothing."""
         listed = {f"/{path}" for path in outcome.traces.listed}
-        if self.habits.lists:
+        if Habit.LISTS_A_COMPUTED_FOLDER in self.habits:
             return listed
         modules = (f"/{path}" for path in outcome.task.inputs if path.endswith(".py"))
-        return listed - {*map(os.path.dirname, modules), *map(os.path.realpath, roots)}
+        imported_from = {*map(os.path.dirname, modules), *map(os.path.realpath, roots)}
+        return listed - (imported_from - self.may_list(outcome))
 
-    def may_have_listed_more(self, outcome: Outcome) -> bool:
-        """Whether its text lists folders, and its node could not show all that it did."""
-        return self.habits.lists and (outcome.traces.is_blind or outcome.traces.was_walked)
+    def may_list(self, outcome: Outcome) -> set[str]:
+        """The folders that its text spells out for that."""
+        folders = set(self.mentioned_folders)
+        if Habit.LISTS_ITS_WORKING_FOLDER in self.habits:
+            folders.add(f"/{outcome.task.workdir}")
+        return folders
+
+
+def hides_listings(outcome: Outcome) -> bool:
+    """Whether the node could not show all the folders that the job has listed."""
+    return outcome.traces.is_blind or outcome.traces.was_walked

@@ -12,11 +12,12 @@ from condorctl_core.outcome import Outcome
 from condorctl_core.task import LaptopFile, StandIn, View
 from condorctl_core.text import starting_with
 from condorctl_core.units import MB
+from snakemake_executor_plugin_condorssh.habits import Habit
 from snakemake_executor_plugin_condorssh.mentions import named_paths
 from snakemake_executor_plugin_condorssh.params import ParamText
 from snakemake_executor_plugin_condorssh.paths import Project, is_below
 from snakemake_executor_plugin_condorssh.view import names
-from snakemake_executor_plugin_condorssh.view.clues import Clues
+from snakemake_executor_plugin_condorssh.view.clues import Clues, hides_listings
 from snakemake_executor_plugin_condorssh.view.needs import (
     Lead,
     as_pattern,
@@ -29,6 +30,7 @@ from snakemake_executor_plugin_condorssh.view.sheets import LARGEST_SHEET, Sheet
 
 _MOST_SHEET_BYTES = 2 * LARGEST_SHEET
 _MOST_SHEETS = 50
+_READS_OF_A_SERIES = 5
 _ENDING = re.compile(r"(\.[^./]+)?(\.(gz|bgz|bz2|xz|zst))?$")
 
 
@@ -64,7 +66,9 @@ class Reads:
         self._outcome = outcome
         self._known = known
         self._listed = clues.listed(outcome, project.roots)
-        self._counts = Counter((os.path.dirname(path), kind_of(path)) for path in known)
+        # A job that went on after a stand-in has shown all that it reads there.
+        stopped_at = known if len(outcome.traces.needed) == 1 else ()
+        self._counts = Counter((os.path.dirname(path), kind_of(path)) for path in stopped_at)
         self._values = {value for own in clues.wildcards for value in own.values()}
 
     def lessons(self, paths: Iterable[str]) -> Lessons:
@@ -128,15 +132,22 @@ class Reads:
             if path in sheet.files_in_rows_of(self._values, base):
                 yield Lead("rows", self._pattern(file), self._pattern(base))
 
+    def _enough(self, folder: str) -> int:
+        """The reads of one kind which show that a job goes through a folder that nothing names."""
+        may_list = Habit.LISTS_A_COMPUTED_FOLDER in self._clues.habits or (
+            folder in self._clues.may_list(self._outcome)
+        )
+        return 2 if may_list and hides_listings(self._outcome) else _READS_OF_A_SERIES
+
     def _around(self, path: str) -> Iterator[Lead]:
         """Python modules are left out, since the imports of each tell which others it needs."""
         folder, kind, clues = os.path.dirname(path), kind_of(path), self._clues
         if kind == ".py":
             return
-        is_listed = folder in self._listed or (
-            clues.may_have_listed_more(self._outcome) and self._counts[folder, kind] > 1
+        is_gone_through = folder in self._listed or self._counts[folder, kind] >= self._enough(
+            folder
         )
-        if is_listed and not names.holds_the_home_folder(folder):
+        if is_gone_through and not names.holds_the_home_folder(folder):
             yield Lead("folder", self._pattern(folder), kind)
         for top in clues.read_below:
             if is_below(path, top) and not names.is_too_general(top, self._project):

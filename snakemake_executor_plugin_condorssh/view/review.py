@@ -5,22 +5,23 @@ from dataclasses import replace
 
 from condorctl_core.outcome import Outcome
 from condorctl_core.text import printable
+from snakemake_executor_plugin_condorssh.habits import Habit
 from snakemake_executor_plugin_condorssh.render.task import Rendering
-from snakemake_executor_plugin_condorssh.view import aftermath, appending, names, second_try
+from snakemake_executor_plugin_condorssh.view import aftermath, appending, second_try
 from snakemake_executor_plugin_condorssh.view.aftermath import Say
+from snakemake_executor_plugin_condorssh.view.clues import hides_listings
 from snakemake_executor_plugin_condorssh.view.refusals import some_paths
 from snakemake_executor_plugin_condorssh.view.second_try import Lack
 
 
 def review(rendering: Rendering, outcome: Outcome, say: Say) -> tuple[Outcome, Lack | None]:
     views, job = rendering.views, (outcome.task.name, outcome.task.label)
-    lack, probes = second_try.lack_of(outcome), views.probes.of(job)
-    views.probes.end(job)
-    if lack and (read := [path for path in probes if path in lack.files]):
-        if updated := [path for path in read if path not in lack.replaced]:
-            return _with_lost_lines(outcome, updated), None
-        # It reads back what it has written, so this is a scratch file.
-        return outcome, Lack()
+    lack = second_try.lack_of(outcome, rendering.clues)
+    if lack and (read := [path for path in views.probes.of(job) if path in lack.files]):
+        updated = [path for path in read if path not in lack.replaced]
+        views.probes.end(job, updated)
+        # If it only reads back what it has written, this is a scratch file.
+        return (_with_lost_lines(outcome, updated), None) if updated else (outcome, Lack())
     if outcome.succeeded:
         outcome = aftermath.settle(views, rendering.members, outcome, say)
         second_try.learn_from_success(rendering, outcome)
@@ -37,10 +38,10 @@ def _after_old_listing(rendering: Rendering, outcome: Outcome, say: Say) -> Lack
         return None
     changes = views.sources.changes
     times = changes.of_listings(clues.listed(outcome, views.project.roots))
-    if clues.may_have_listed_more(outcome):
-        # Only a job whose text names no folder to look into may have listed any.
-        named = [top for top in clues.read_below if not names.is_too_general(top, views.project)]
-        times |= changes.of_listings(clues.read_below) | changes.of_listings_below(named or ["/"])
+    if hides_listings(outcome) and Habit.LISTS_A_COMPUTED_FOLDER in clues.habits:
+        times |= changes.of_listings_below(["/"])
+    elif hides_listings(outcome):
+        times |= changes.of_listings(clues.may_list(outcome))
     folders = sorted(folder for folder, time in times.items() if time > outcome.created)
     if not folders:
         return None
@@ -51,12 +52,15 @@ def _after_old_listing(rendering: Rendering, outcome: Outcome, say: Say) -> Lack
 
 
 def _if_unseen(rendering: Rendering, outcome: Outcome) -> Lack | None:
-    """Where reads do not show, a job that hides errors may have gone on without what it names."""
-    clues = rendering.clues
+    """Where reads do not show, a job may have gone on without the files of a folder that it names.
+
+    An adopted job may have had them.
+    """
     is_ours = outcome.created >= rendering.views.started
-    if outcome.traces.is_blind and is_ours and clues.habits.hides_errors and clues.likely:
-        return Lack(files=list(clues.likely))
-    return None
+    if not (outcome.traces.is_blind and is_ours and rendering.clues.lacks_likely):
+        return None
+    rendering.views.needs.add_mark(outcome.task.name, "unseen")
+    return Lack()
 
 
 def _after_shared_writes(
@@ -65,15 +69,19 @@ def _after_shared_writes(
     views, task = rendering.views, outcome.task
     losses = views.ledger.of(rendering.members[0]).losses
     lost = {path for path in losses if not (task.checkpoint and task.checkpoint.covers(path[1:]))}
-    if paths := appending.appended_to(outcome, lost):
-        return _with_lost_lines(outcome, paths), None
+    job, clues = (task.name, task.label), rendering.clues
+    appended = appending.appended_to(outcome, lost, clues.undeclared)
+    views.probes.end(job, appended)
     by_others = views.ledger.lost_by_others(rendering.members, lost)
-    doubtful = list(appending.maybe_appended_to(outcome, rendering.clues, lost, by_others))
-    if paths := views.probes.begin((task.name, task.label), doubtful):
+    doubtful = list(appending.maybe_appended_to(outcome, clues, lost, by_others))
+    appended += (path for path in doubtful if views.probes.is_appended_to(task.name, path))
+    if appended:
+        return _with_lost_lines(outcome, appended), None
+    if paths := views.probes.begin(job, doubtful):
         say(
             (task.name, "probe"),
-            f"Several jobs write {some_paths(paths)}. One of rule {printable(task.name)} runs "
-            "again, to see whether it adds to that or replaces it.",
+            f"Rule {printable(task.name)} runs again, to see whether it adds to "
+            f"{some_paths(paths)} or replaces it.",
         )
         return outcome, Lack()
     return outcome, None

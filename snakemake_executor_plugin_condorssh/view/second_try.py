@@ -21,6 +21,7 @@ from snakemake_executor_plugin_condorssh.render.task import (
 )
 from snakemake_executor_plugin_condorssh.updates import updated_files
 from snakemake_executor_plugin_condorssh.view.aftermath import Say
+from snakemake_executor_plugin_condorssh.view.clues import Clues
 from snakemake_executor_plugin_condorssh.view.leads import Reads
 from snakemake_executor_plugin_condorssh.view.needs import RuleNeeds, Tries, joined, pattern_of
 from snakemake_executor_plugin_condorssh.view.refusals import (
@@ -53,14 +54,14 @@ class Lack:
         return [*self.files, *self.folders]
 
 
-def lack_of(outcome: Outcome) -> Lack | None:
+def lack_of(outcome: Outcome, clues: Clues) -> Lack | None:
     """What the job has read of its stand-ins, or has complained that it could not find."""
     task, needed = outcome.task, outcome.traces.needed
     if task.view is None or outcome.exit_code is None:
         return None
     paths = [f"/{path}" for path in needed]
     if outcome.traces.is_blind:
-        paths += _refused(task.view, task, hints.unreadable_names(outcome))
+        paths += _refused(task.view, task, hints.unreadable_names(outcome), clues)
     if outcome.failure and not paths:
         missed = map(os.path.abspath, hints.missed_names(outcome))
         paths = [path for path in map(os.path.realpath, missed) if _is_cut_off(task, path)]
@@ -79,7 +80,7 @@ def prepare(
     views, members = renderer.views, members_of(job)
     if lack.replaced and outcome.task.view and not outcome.task.view.pins:
         # It may never have read them. The next try can tell.
-        views.needs.note_deleting(outcome.task.name)
+        views.needs.add_mark(outcome.task.name, "deletes")
         lack = Lack([path for path in lack.files if path not in lack.replaced], lack.folders)
     if lack == Lack():
         return _once_more(renderer, job, first, outcome)
@@ -258,23 +259,30 @@ def _failed(outcome: Outcome, paths: list[str], advice: str) -> Outcome:
     )
 
 
-def _refused(view: View, task: Task, names: list[str]) -> list[str]:
+def _refused(view: View, task: Task, names: list[str], clues: Clues) -> list[str]:
     """The command may have changed its folder, so a name may be only the end of a path."""
-    endings = tuple({_ending(view, task, name) for name in names})
-    return [
-        f"/{path}"
-        for outline in (view.outlines if endings else ())
-        for path in _guarded(outline)
-        if f"/{path}".endswith(endings) and view.find(path) is outline.entries[path]
-        if path not in view.absent and (path not in task.inputs or is_unlisted(view.find(path)))
-    ]
+    by_last_part: dict[str, list[str]] = {}
+    for outline in view.outlines if names else ():
+        for path in _guarded(outline):
+            is_stand_in = view.find(path) is outline.entries[path] and path not in view.absent
+            if is_stand_in and (path not in task.inputs or is_unlisted(view.find(path))):
+                by_last_part.setdefault(os.path.basename(path), []).append(f"/{path}")
+    found = []
+    for name in (os.path.normpath(name) for name in names if "\0" not in name):
+        ending = f"/{name.lstrip('/').replace('../', '')}"
+        exact = os.path.realpath(name)
+        alike = by_last_part.get(os.path.basename(name), [])
+        if exact in by_last_part.get(os.path.basename(exact), ()):
+            found.append(exact)
+        elif candidates := [path for path in alike if path.endswith(ending)]:
+            found.append(max(candidates, key=lambda path: _likelihood(path, clues)))
+    return found
 
 
-def _ending(view: View, task: Task, name: str) -> str:
-    path = os.path.realpath(name.replace("\0", ""))
-    if isinstance(view.find(path[1:]), StandIn) and path[1:] not in task.inputs:
-        return path
-    return f"/{os.path.normpath(name).lstrip('/').replace('../', '')}"
+def _likelihood(path: str, clues: Clues) -> tuple[int, int]:
+    """By how much of it the job's wildcards explain, and the folders that it names."""
+    depths = (top.count("/") for top in clues.read_below if is_below(path, top))
+    return pattern_of(path, clues.wildcards).count("{"), max(depths, default=0)
 
 
 def _guarded(outline: Outline) -> Iterable[str]:

@@ -559,7 +559,13 @@ def test_where_reads_leave_no_trace_stand_ins_cannot_be_read(tmp_path):
         project.write(
             """
             rule all:
-                input: "loud.out", "logged.out", "listed.out", "hidden.out"
+                input: "loud.out", "logged.out", "listed.out", "hidden.out", "quiet.out", "inside.out"
+            rule quiet:
+                output: "quiet.out"
+                shell: "grep -rsh hit hay >{output} || true"
+            rule inside:
+                output: "inside.out"
+                shell: "a=pu; cd ${{a}}b; cat $(echo m)eta >../{output}"
             rule loud:
                 output: "loud.out"
                 shell: "a=da b=na; (cd ${{a}}ta; cat \\"odd ${{b}}me\\") >{output}"
@@ -574,11 +580,18 @@ def test_where_reads_leave_no_trace_stand_ins_cannot_be_read(tmp_path):
                 output: "hidden.out"
                 shell: "cat .env >{output} || true"
             """,
-            {"data/odd name": "odd", "data/b": "b", ".env": "hush"},
+            {
+                "data/odd name": "odd",
+                "data/b": "b",
+                ".env": "hush",
+                "hay/a": "hit",
+                "pub/meta": "m",
+            },
         )
         output = project.run("--keep-going", succeeds=False)
     assert (project / "listed.out").read_text() == "--w-------\n"
     assert [(project / name).read_text() for name in ("loud.out", "logged.out")] == ["odd", "b"]
+    assert [(project / name).read_text() for name in ("quiet.out", "inside.out")] == ["hit\n", "m"]
     assert ".env was not sent, because it is hidden" in output
     assert not (project / "hidden.out").exists()
 

@@ -136,7 +136,7 @@ def test_real_reads_earn_the_files_that_go_with_them(project):
         """
         SAMPLES = {f"s{n}": f"run/x{7 * n}.fq" for n in range(12)}
         rule all:
-            input: "sheet.out", "folder.out", "listed.out", "prefix.out", expand("{rule}/{s}", rule=["param", "row"], s=SAMPLES)
+            input: "sheet.out", "folder.out", "listed.out", "prefix.out", "series.out", expand("{rule}/{s}", rule=["param", "row"], s=SAMPLES)
         rule sheet:
             output: "sheet.out"
             shell: "n=shee; for f in $(cut -d, -f2 ${{n}}t.csv | grep txt); do grep real $f; done >{output}"
@@ -146,6 +146,9 @@ def test_real_reads_earn_the_files_that_go_with_them(project):
         rule listed:
             output: "listed.out"
             shell: "d=pile; for f in ${{d}}s/*.json; do grep real $f; done >{output}"
+        rule series:
+            output: "series.out"
+            shell: "d=serie; for n in $(seq 0 29); do grep real ${{d}}s/$n.csv; done >{output}"
         rule prefix:
             output: "prefix.out"
             shell: "p=geno/cohort; for e in bed bim fam; do grep real $p.$e; done >{output}"
@@ -166,7 +169,7 @@ def test_real_reads_earn_the_files_that_go_with_them(project):
             "indirect.sh": 'n=snakemake_par; n="${n}ams[reads]"; cat "${!n}" >"${snakemake_output[0]}"',
         }
         | {f"run/x{7 * n}.fq": str(n) for n in range(12)}
-        | {name.format(n): "real\n" for name in ("raw/{}/reads.txt", "parts/{}.tsv", "piles/{}.json") for n in thirty}
+        | {name.format(n): "real\n" for name in ("raw/{}/reads.txt", "parts/{}.tsv", "piles/{}.json", "series/{}.csv") for n in thirty}
         | {f"geno/cohort.{ending}": "real\n" for ending in ("bed", "bim", "fam")}
         | dict.fromkeys(("raw/0/consent.txt", "parts/a.xlsx", "piles/a.txt", "geno/b.bed", "run/y.fq"), HUSH)
         | {"parts/aws.tsv": f"AWSSecretKey={HUSH}", "piles/deeper/a.json": HUSH},
@@ -175,12 +178,12 @@ def test_real_reads_earn_the_files_that_go_with_them(project):
     with Watch(project, HUSH) as watch:
         project.compare()
     assert watch.contents == []
-    counts = tries(project, "sheet", "folder", "listed", "prefix", "param", "row")
+    counts = tries(project, "sheet", "folder", "listed", "prefix", "series", "param", "row")
     # Only the five scouts can have gone without their own.
     assert max(counts.pop("param"), counts.pop("row")) <= 12 + 5
     # HTCondor's own walk through the job's folder may hide its first listing.
     assert counts.pop("listed") in (2, 3)
-    assert counts == {"sheet": 3, "folder": 2, "prefix": 2}
+    assert counts == {"sheet": 3, "folder": 2, "prefix": 2, "series": 6}
 
     before = len(project.ads())
     project.run("--forcerun", "sheet", "folder", "listed", "prefix")
@@ -246,6 +249,8 @@ def test_lines_that_jobs_add_to_a_shared_file_are_never_lost_in_silence(project)
         "old": "echo {wildcards.s} | tee -a res/old.tsv",
         "opaque": "echo {wildcards.s} | dd of=res/db.txt oflag=append conv=notrunc",
         "scratch": "echo {wildcards.s} >res/tmp.txt; cat res/tmp.txt >>{output}",
+        "logfc": "echo {wildcards.s} >>res/log_fc.tsv",
+        "longer": "seq 5 >nums.txt; cat nums.txt",
         "log": "echo {wildcards.s} >>res/all.log",
     }
     rules = "".join(
@@ -255,12 +260,13 @@ def test_lines_that_jobs_add_to_a_shared_file_are_never_lost_in_silence(project)
     target = (
         f'rule all:\n input: expand("res/{{name}}.{{s}}.ok", name={list(lines)}, s=["a", "b"])\n'
     )
-    project.write(target + rules, {"res/old.tsv": "header\n"})
+    project.write(target + rules, {"res/old.tsv": "header\n", "nums.txt": "1\n"})
     output = project.run("--keep-going", succeeds=False)
     failed = dict(re.findall(r"Rule (\w+) \(s=.\) adds to (\S+), which is not its output", output))
     assert failed == {"new": "res/summary.tsv", "same": "res/count.txt", "top": "top.tsv"} | {
         "old": "res/old.tsv",
         "opaque": "res/db.txt",
+        "logfc": "res/log_fc.tsv",
     }, output
     assert set(re.findall(r"Error in rule (\w+)", output)) == set(failed)
     assert (project / "res/old.tsv").read_text() == "header\n"

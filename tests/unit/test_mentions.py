@@ -4,6 +4,7 @@ import pytest
 from snakemake.iocontainers import Params
 
 from snakemake_executor_plugin_condorssh import params
+from snakemake_executor_plugin_condorssh.habits import Habit, habits_in
 from snakemake_executor_plugin_condorssh.mentions import (
     Use,
     is_message,
@@ -28,10 +29,17 @@ NONE, LIKELY, SURE = Use
         ("rm $(cat a.txt)", "a.txt", SURE),
         ("[ -f a.txt ] && tool a.txt", "a.txt", SURE),
         ("bash -c 'cat notes | wc'", "notes", SURE),
+        ("ln -s r/a.fa", "r/a.fa", SURE),
+        ("grep -f a.txt in", "a.txt", SURE),
+        ("f=a.txt; echo $f; tool ${f}", "a.txt", SURE),
+        ("REF=a.fa; source tool.sh", "a.fa", SURE),
+        ("for f in d/*.csv; do echo $(wc <$f); done", "d/*.csv", SURE),
+        ("echo d/a.txt >list; tool --list=list", "d/a.txt", LIKELY),
+        ("echo data | xargs ls", "data", LIKELY),
         ("tool --mode train", "train", LIKELY),
         ("cd data && make", "data", LIKELY),
         ("d=data; tool $d", "data", LIKELY),
-        ("grep 'a.*' in", "a.*", LIKELY),
+        ("tool 'a.*' in", "a.*", LIKELY),
         ("cat $(ls data)", "data", LIKELY),
         ("ls bams/*.bam >list; tool -b list", "bams/*.bam", LIKELY),
         ("echo a.txt | xargs cat", "a.txt", LIKELY),
@@ -48,6 +56,11 @@ NONE, LIKELY, SURE = Use
         ("ls data/*.fq >out", "data/*.fq", NONE),
         ("cp out archive/", "archive/", NONE),
         ("bwa mem x", "bwa", NONE),
+        ("grep -c patients in", "patients", NONE),
+        ("find old -type f -delete", "old", NONE),
+        ("ls data | wc -l", "data", NONE),
+        ("d=../sibling; rm -rf $d", "../sibling", NONE),
+        ("for f in d/*.csv; do echo $f; done", "d/*.csv", NONE),
         ("tool # not notes.csv", "notes.csv", NONE),
     ],
 )
@@ -61,11 +74,12 @@ def read():
     """Like b.csv."""
     shell(
         """tool c.csv""")
+    print("Compare f.csv later")
     return open("d#1.csv"), frame["data"]  # once e.csv
 '''
     uses = uses_in_source(source)
-    names = "a.csv.", "b.csv.", "c.csv", "d#1.csv", "data", "e.csv"
-    assert [uses[name] for name in names] == [NONE, NONE, SURE, SURE, LIKELY, NONE]
+    names = "a.csv.", "b.csv.", "c.csv", "d#1.csv", "data", "e.csv", "f.csv"
+    assert [uses[name] for name in names] == [NONE, NONE, SURE, SURE, LIKELY, NONE, NONE]
 
 
 def test_a_body_that_only_prints_a_string_does_not_use_it():
@@ -86,16 +100,52 @@ def test_a_body_that_only_prints_a_string_does_not_use_it():
         ("snakemake.params.row[key]", {"a": LIKELY, "a.fq": LIKELY}),
         ("snakemake.params.refs[snakemake.wildcards.g]", {"hg.fa": SURE}),
         ("snakemake.input.ref", {}),
+        ("snakemake.params.row['id'] + '.fastq'", {"a": SURE}),
+        ("params = {'ref': 1}; snakemake.log", {}),
+        ("shell('tool {params.row[id]}')", {"a": SURE}),
+        ("r = snakemake.params.row\nr['id']; load(r)", {"a": SURE, "a.fq": LIKELY}),
     ],
 )
 def test_a_script_uses_the_params_that_it_takes(source, expected):
     assert {text: use for text, use in uses_of_params(source).items() if use} == expected
 
 
-@pytest.mark.parametrize("source", ["p = snakemake.params\nopen(p.ref)", "run(snakemake)\nx.ref"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "p = snakemake.params\nopen(p.ref)",
+        "run(snakemake)\nx.ref",
+        "for k in ['ref']: snakemake.params[k]",
+    ],
+)
 def test_a_script_that_hands_its_params_on_may_use_any(source):
     uses = uses_of_params(source)
     assert (uses["r.fa"], uses["1.txt"]) == (SURE, LIKELY)
+
+
+def test_a_script_uses_the_config_values_whose_keys_it_names():
+    config = {"dirs": {"tables": "t", "other": "o"}, "tables": 3, "name": "n"}
+    assert list(params.config_texts("snakemake.config['dirs']['tables']", config)) == ["t"]
+
+
+@pytest.mark.parametrize(
+    ("text", "here", "computed"),
+    [
+        ("ls -l a.txt; cp data/a.txt .; cat data/*.txt; glob.glob('data/*')", False, False),
+        ("ls | wc", True, False),
+        ("cat *.cfg", True, False),
+        ("find . -name x", True, False),
+        ("os.listdir()", True, False),
+        ("ls ${d}ta", False, True),
+        ("cat $d/*", False, True),
+        ("glob.glob(f'{d}/a')", False, True),
+        ("folder.iterdir()", False, True),
+    ],
+)
+def test_which_folders_a_text_may_list(text, here, computed):
+    habits = habits_in(text, is_shell="glob" not in text or "ls" in text)
+    assert (Habit.LISTS_ITS_WORKING_FOLDER in habits) == here
+    assert (Habit.LISTS_A_COMPUTED_FOLDER in habits) == computed
 
 
 def uses_of_params(source):

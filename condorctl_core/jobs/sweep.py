@@ -17,7 +17,7 @@ MAX_JOBS = 50_000
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d. ]*\d,\d+(e[-+]?\d+)?", re.IGNORECASE)
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(REF|VALUE|NUM|NULL|DIV/0)!)")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
-_UNIT = re.compile(r"-?|\(\D+\)|\[\D+\]")
+_UNIT = re.compile(r"-*|\(\D+\)|\[\D+\]")
 _RESOURCE_COLUMNS = ("memory", "disk", "cpus", "gpus", "runtime")
 
 _log = logging.getLogger(__name__)

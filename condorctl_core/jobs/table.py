@@ -20,9 +20,12 @@ MAX_TABLE_BYTES = 32 * MB
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_ROWS = 100
 # A line that is drawn between rows, as by Markdown, databases and `tabulate`, or a code fence.
-_RULE = re.compile(r"(?=.*(---|===))[-=+:|,;\s]+|```\s*")
+_RULE = re.compile(r"(?=.*(---|===|[─━═]{2}))[-=─━═+:|,;\s]+|```\s*")
 _MARKDOWN_RULE = re.compile(r"(?=.*\|)(?=.*-)[-+:|\s]+")
 _MARKUP = re.compile(r"(`|\*\*)(.+)\1")
+_MARKDOWN_ESCAPE = re.compile(r"\\([_*])")
+# Files that were joined have one each.
+_BYTE_ORDER_MARK = re.compile(r"(?<![^\r\n])\ufeff")
 _SPLIT_VALUE = re.compile(r", |,[-+]?\d+,\d+(,|$)")
 
 _log = logging.getLogger(__name__)
@@ -58,7 +61,9 @@ def read(file: Path, wanted: Collection[str]) -> Table:
     separator = _separator(name, text[: MB // 8], wanted)
     rows = list(_rows(name, text, separator)) or [Row(1, [""])]
     scores = [_score(row, wanted) for row in rows[:_MOST_TITLE_ROWS]]
-    header, *rows = rows[scores.index(max(scores)) if max(scores)[0] else 0 :]
+    top = scores.index(max(scores)) if max(scores)[0] else 0
+    _check_for_second_header(name, rows, top)
+    header, *rows = rows[top:]
     if separator == " " and header.is_remark:
         header = header._replace(cells=header.cells[1:])
     if separator == "|" and _is_drawn(header, rows):
@@ -105,7 +110,7 @@ def _text(file: Path) -> str:
         raise problem
     try:
         # Like a typed argument, a cell keeps its bytes whatever this machine's locale is.
-        return os.fsdecode(content.decode("utf-8-sig").encode())
+        return os.fsdecode(_BYTE_ORDER_MARK.sub("", content.decode()).encode())
     except UnicodeDecodeError:
         raise problem from None
 
@@ -162,6 +167,22 @@ def _tidied(text: str, separator: str) -> str:
     return re.sub(f"{cell}|{remark}", lambda one: one["cell"] or one[0].replace('"', ""), text)
 
 
+def _check_for_second_header(name: str, rows: Sequence[Row], top: int) -> None:
+    """The rows of a second table would be read by the wrong titles, or skipped as title rows."""
+    header = rows[top]
+    titles = {title_key(cell) for cell in header.cells if cell}
+    for row in rows:
+        cells = [cell for cell in row.cells if cell]
+        if len(cells) < 2 or row.cells == header.cells or row.is_remark:
+            continue
+        if all(title_key(cell) in titles for cell in cells) and len(set(cells)) == len(cells):
+            first, second = sorted((header.line, row.line))
+            raise TaskError(
+                f"{name}, line {second} looks like another header than line {first}. Put all rows "
+                "below one header, or if both lines are right, rename a column."
+            )
+
+
 def _is_drawn(header: Row, rows: Sequence[Row]) -> bool:
     """As in Markdown: a rule lies below the header, or bars around it."""
     has_rule = bool(rows and _MARKDOWN_RULE.fullmatch(rows[0].text))
@@ -203,7 +224,9 @@ def _drawn_row(row: Row) -> Row:
 
 def _without_markup(cell: str) -> str:
     marked = _MARKUP.fullmatch(cell)
-    return marked[2] if marked else cell
+    if marked and marked[1] == "`":
+        return marked[2]
+    return _MARKDOWN_ESCAPE.sub(r"\1", marked[2] if marked else cell)
 
 
 def _without_remarks(name: str, rows: list[Row], width: int) -> list[Row]:
@@ -229,7 +252,7 @@ def _has_row_names(table: Table) -> bool:
     are_numbers = names[0] in ("0", "1") and all(map(str.isdigit, names))
     # An empty last column looks like a separator that ends each row.
     is_doubtful = all(row.text.rstrip(" ").endswith(table.separator) for row in rows)
-    if not (are_quoted or are_numbers or (is_doubtful and table.separator == "\t")):
+    if not (are_quoted or are_numbers or is_doubtful):
         return False
     # Of the programs that quote a number, only R leaves others bare.
     has_bare_cells = any(
@@ -238,7 +261,8 @@ def _has_row_names(table: Table) -> bool:
     if is_doubtful and not (are_quoted and are_numbers and has_bare_cells):
         raise TaskError(
             f"{table.name}, line {rows[0].line} has one cell more than the header. If the first is "
-            "the row's name, give that column a title. Otherwise delete the rows' last separator."
+            "the row's name, give that column a title. Otherwise end the header with a "
+            "separator too."
         )
     if are_quoted:
         return True

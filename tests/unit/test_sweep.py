@@ -39,7 +39,9 @@ def read(tmp_path, content, wanted=("sample", "note")):
         "|sample|note\n0|007|é, b\n1|x|1.10\n",
         'sample   note \n------  -----\n007      "é, b" \nx        1.10\n',
         '# sample note\n007 "é, b"\n# too "slow\nx 1.10\n',
-        'sample,note\n007,"é, b",\nx,1.10,\n',
+        'sample,note,\n007,"é, b",\nx,1.10,\n',
+        '\ufeffsample,note\n007,"é, b"\n\ufeffsample,note\nx,1.10\n',
+        'sample  note\n──────  ──\n007     "é, b"\nx       1.10\n',
         '```csv\nsample,note\n007,"é, b"\nx,1.10\n```\n',
         # Markdown, and tables that databases draw
         "# Runs\n\n| **sample** | note |\n|:-|-:|\n| `007` | é, b |\n| x | 1.10\n\nThat is all.\n",
@@ -65,6 +67,12 @@ def test_tables_as_spreadsheets_save_them(tmp_path, text):
         ("| sample | note |\n|-|-|\n| B | 2 |\n\nOld:\n| a | b |\n", "line 6 comes after"),
         ("| sample | note |\n|-|-|\n| B | 2 |\n\n| a | b |\n|-|-|\n", "line 5 comes after"),
         ("sample\tnote\tz\nr1\ta\t5\t\nr2\tb\t6\t\n", "line 2 .* give that column a title"),
+        ("sample,note,z\nr1,a,5,\nr2,b,6,\n", "line 2 .* give that column a title"),
+        ("sample;note;z\n5;a;5;\n9;b;6;\n", "line 2 .* give that column a title"),
+        ("sample,note\na,1\n\nsample,note,z\nb,2,3\n", "line 4 looks like another header"),
+        ("sample,note\na,1\n\nnote,sample\n2,b\n", "line 4 looks like another header"),
+        ("sample,note\na,1\nSample,Note\nb,2\n", "line 3 looks like another header"),
+        ("sample note\n-- --\na 1\n", "line 2 looks like the columns' units"),
         ("sample,note\n-,[mg]\na,1\n", "line 2 looks like the columns' units"),
         ("sample note\nmy cat 1\n", "line 2 has 3 cells"),
         ("sample,note\n1,0,5\n2,0,7\n", "line 2 has 3 cells"),
@@ -90,6 +98,11 @@ def test_a_doubtful_table_is_refused(tmp_path, content, message):
 def test_a_decimal_comma_and_a_total_stay_and_are_pointed_out(tmp_path, caplog):
     assert read(tmp_path, "sample;note\na;0,5\nTotal;1\n")[0]["note"] == "0,5"
     assert "0,5" in caplog.text and "line 3 looks like a total" in caplog.text
+
+
+def test_markdown_shows_no_backslash_before_an_underscore_unless_in_code(tmp_path):
+    [job] = read(tmp_path, "| sample | note |\n|-|-|\n| a\\_1 | `b\\_2` |\n")
+    assert (job["sample"], job["note"]) == ("a_1", "b\\_2")
 
 
 def test_a_quoted_cell_keeps_its_spaces(tmp_path):
@@ -119,7 +132,7 @@ def tasks(*arguments, **fields):
         ("run_{v:03d}", "7", "run_007"),
         ("{v:03d} {v:.2f}", "7.0", "007 7.00"),
         ("{v:03} {v:0>3} {v:+d} {v:#x}", "10", "010 010 +10 0xa"),
-        ("{v:.0e} {v:g} {v:.1%} {v:.1}", "1e-2", "1e-02 0.01 1.0% 0.01"),
+        ("{v:.0e} {v:g} {v:.1%} {v:.1} {v:05.1}", "1e-2", "1e-02 0.01 1.0% 0.01 00.01"),
         ("{v:,} {v:d}", "12345678901234567891", "12,345,678,901,234,567,891 12345678901234567891"),
         ("{v!r} {v!s} {v:.1s} {v:_<4} {v!r:>6} {v:q}", "a b", "'a b' a b a a b_  'a b' 'a b'"),
         ("{v:>4}", "007", " 007"),

@@ -62,9 +62,8 @@ def _greet(path: str, timeout: float | None) -> socket.socket:
 
 
 class _OpenSshLogin(Login):
-    def __init__(self, config: Config, stuck_masters: set[tuple[int, int]], is_first: bool) -> None:
+    def __init__(self, config: Config, stuck_masters: set[tuple[int, int]]) -> None:
         self._config = config
-        self._is_first = is_first
         self._stuck_masters = stuck_masters
         self._master: Master | None = None
         self._path = ""
@@ -86,17 +85,14 @@ class _OpenSshLogin(Login):
         self._path = destination.control_path or ""
         if self._can_borrow():
             return
-        if self._is_first and prompts.has_terminal():
-            self._log_in(destination, TYPING_TRIES)
-            return
-        # Nobody may be watching, and ssh would repeat a push just as it repeats a question.
+        # ssh asks only once, since it would repeat a push just as it repeats a question.
         for _ in range(TYPING_TRIES - 1):
             try:
-                self._log_in(destination, tries=1)
+                self._log_in(destination)
                 return
             except WrongAnswerError:
                 prompts.tell("That was not accepted.\n")
-        self._log_in(destination, tries=1)
+        self._log_in(destination)
 
     def start(self, command: str) -> LoginChannel:
         try:
@@ -114,10 +110,10 @@ class _OpenSshLogin(Login):
         if self._master:
             self._master.close()
 
-    def _log_in(self, destination: Destination, tries: int) -> None:
+    def _log_in(self, destination: Destination) -> None:
         if self._master:
             self._master.close()
-        self._master = Master(self._config, destination, tries)
+        self._master = Master(self._config, destination)
         self._path = str(self._master.control_path)
         if self._closed.is_set():
             raise link_lost()
@@ -151,8 +147,6 @@ class OpenSshTransport(LoginTransport):
         super().__init__()
         self._config = config
         self._stuck_masters: set[tuple[int, int]] = set()
-        self._is_first = True
 
     def _new_login(self) -> Login:
-        is_first, self._is_first = self._is_first, False
-        return _OpenSshLogin(self._config, self._stuck_masters, is_first)
+        return _OpenSshLogin(self._config, self._stuck_masters)

@@ -34,6 +34,7 @@ _OPTIONS = (
     f"ServerAliveInterval={_PING_SECONDS}",
     f"ServerAliveCountMax={APPROVAL_SECONDS // _PING_SECONDS}",
     "LogLevel=DEBUG3",
+    "NumberOfPasswordPrompts=1",
     "ClearAllForwardings=yes",
     "PermitLocalCommand=no",
 )
@@ -57,11 +58,8 @@ def _path_option(name: str, *paths: Path) -> str:
     return f"{name}=" + (" ".join(f'"{path}"' for path in quoted) or "none")
 
 
-def _arguments(
-    config: Config, destination: Destination, control_path: Path, tries: int
-) -> list[str]:
+def _arguments(config: Config, destination: Destination, control_path: Path) -> list[str]:
     options = [*_OPTIONS, _path_option("ControlPath", control_path)]
-    options.append(f"NumberOfPasswordPrompts={tries}")
     if config.known_hosts or ssh_config.home_is_moved():
         options.append(_path_option("UserKnownHostsFile", *destination.known_hosts))
     if config.key_file or ssh_config.home_is_moved():
@@ -81,9 +79,7 @@ def _arguments(
 
 
 class Master:
-    """`tries` is how often ssh may ask for each password, passphrase or approval."""
-
-    def __init__(self, config: Config, destination: Destination, tries: int) -> None:
+    def __init__(self, config: Config, destination: Destination) -> None:
         self._address = config.address
         # A socket's path holds about 100 bytes, and TMPDIR may be longer.
         self._folder = tempfile.TemporaryDirectory(prefix="condorssh-", dir="/tmp")
@@ -92,7 +88,7 @@ class Master:
         self._closed = threading.Event()
         self._logged_in = False
 
-        arguments = _arguments(config, destination, self.control_path, tries)
+        arguments = _arguments(config, destination, self.control_path)
         program = shutil.which("ssh") or "ssh"
         controller, terminal = os.openpty()
         modes = termios.tcgetattr(terminal)
@@ -103,7 +99,7 @@ class Master:
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _TAKE_TERMINAL, program, *arguments],
-                env=proxy_environment(tries),
+                env=proxy_environment(),
                 stdin=terminal,
                 stdout=subprocess.DEVNULL,
                 stderr=terminal,
@@ -131,6 +127,8 @@ class Master:
                     raise self._failure(output)
                 # The terminal repeats an answer to a question that is not secret.
                 unshown += output.feed(data.removeprefix(answer))
+                if output.has_wrong_passphrase:
+                    raise self._failure(output)
                 answer, quiet = b"", 0
                 continue
             if quiet > APPROVAL_SECONDS:

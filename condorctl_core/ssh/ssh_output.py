@@ -47,6 +47,8 @@ class SshOutput:
 
     def __init__(self) -> None:
         self.stage = Stage.CONNECTING
+        # ssh would go on, and ask for the account's password instead.
+        self.has_wrong_passphrase = False
         self._said = b""
         self._unfinished = b""
         self._was_answered = False
@@ -64,6 +66,11 @@ class SshOutput:
             for pattern, stage in _STAGES.items():
                 if re.match(pattern, message):
                     self.stage = stage
+            if message.startswith(b"debug2: bad passphrase given"):
+                self.has_wrong_passphrase = True
+            if self.stage is Stage.CONNECTING:
+                # What was typed so far has been accepted: a jump host's answer, or a host key.
+                self._was_answered = False
         shown = _DEBUGGING.sub(b"", data).replace(b"\r", b"")
         self._said += shown
         return shown
@@ -79,6 +86,11 @@ class SshOutput:
 
     def failure(self, subject: str, address: str) -> CondorctlError:
         said = f" It said:\n{self.words}" if self.words else ""
+        if self.has_wrong_passphrase:
+            return WrongAnswerError(
+                f"{subject} could not unlock your key. Run the same command again, and type its "
+                "passphrase, or nothing to go on without that key."
+            )
         may_be_a_typo = self._was_answered and self.stage is not Stage.APPROVAL
         for pattern, repair in _REFUSALS.items():
             if re.search(pattern, self.words):
@@ -91,13 +103,13 @@ class SshOutput:
         )
 
 
-def proxy_environment(tries: int) -> dict[str, str]:
+def proxy_environment() -> dict[str, str]:
     """ssh hands no options to the `ssh` of a jump host. So that one is found as wrapper/ssh."""
     ssh = shutil.which("ssh")
     if not ssh or not shutil.which("bash"):
         return dict(os.environ)
     path = os.pathsep.join([str(Path(__file__).with_name("wrapper")), *os.get_exec_path()])
-    return os.environ | {"PATH": path, "CONDORSSH_SSH": ssh, "CONDORSSH_TRIES": str(tries)}
+    return os.environ | {"PATH": path, "CONDORSSH_SSH": ssh}
 
 
 def through_wrapper(proxy_command: str) -> str:

@@ -63,7 +63,7 @@ class _CommandWire(Wire):
             # In a session of its own, so that Ctrl-C leaves the link up.
             self._process = subprocess.Popen(
                 through_wrapper(command),
-                env=proxy_environment(tries=1),
+                env=proxy_environment(),
                 shell=True,
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),

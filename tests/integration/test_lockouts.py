@@ -1,9 +1,13 @@
 """No login is repeated in a way that could lock an account, against real sshd and PAM."""
 
+import json
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
+import pexpect
 import pytest
 
 from condorctl_core.access_point import AccessPoint
@@ -15,6 +19,7 @@ from support.sshd import Sshd
 
 pytestmark = pytest.mark.parametrize("transport", ["paramiko", "openssh"])
 
+CLIENT = str(Path(__file__).parents[1] / "support" / "login_client.py")
 # Like Duo's autopush, it asks nothing. The file `reply` is what the phone does.
 PUSH = """cd "${0%/*}"; echo push >>pushes; echo Pushed a login request to your device
 exec timeout 200 sh -c 'until [ -s reply ]; do sleep 0.1; done; . ./reply'
@@ -99,6 +104,16 @@ def test_a_push_in_a_reconnect_is_sent_once(gate, connect, route, is_denied):
         for call in calls:
             with pytest.raises(LoginError, match=r"(?i)run the same command again|no terminal"):
                 call.result()
+
+
+@pytest.mark.parametrize("host", ["gate", "ap"])
+def test_a_denied_push_is_not_repeated_at_a_terminal(gate, connect, transport, host):
+    connect("jump host")
+    gate.reply("exit 1")
+    settings = json.dumps({"host": host, "transport": transport})
+    with pexpect.spawn(sys.executable, [CLIENT, settings, "once"], timeout=60) as terminal:
+        terminal.expect("LoginError")
+    assert gate.pushes() == 2
 
 
 @pytest.mark.parametrize("route", ["direct", "jump host", "proxy command"])

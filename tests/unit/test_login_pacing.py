@@ -69,7 +69,7 @@ def test_debugging_lines_are_read_and_hidden_however_they_arrive(size):
     ],
 )
 def test_the_ssh_of_a_proxy_loses_only_its_own_quiet_flag(given, passed, tmp_path):
-    environment = proxy_environment(tries=1)
+    environment = proxy_environment()
     environment["CONDORSSH_SSH"] = str(tmp_path / "show")
     (tmp_path / "show").write_text('#!/bin/sh\necho "$*"')
     (tmp_path / "show").chmod(0o755)

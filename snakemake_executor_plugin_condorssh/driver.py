@@ -9,7 +9,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from snakemake.logging import logger
@@ -33,6 +32,7 @@ from snakemake_executor_plugin_condorssh import internals, local_rules, software
 from snakemake_executor_plugin_condorssh.detaching import detach, how_to_follow
 from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.old_outputs import OldOutputs
+from snakemake_executor_plugin_condorssh.pending import RUN_FOLDER
 from snakemake_executor_plugin_condorssh.progress import Progress
 from snakemake_executor_plugin_condorssh.render.task import (
     Renderer,
@@ -50,7 +50,6 @@ from snakemake_executor_plugin_condorssh.view import second_try
 from snakemake_executor_plugin_condorssh.view.review import review
 from snakemake_executor_plugin_condorssh.view.second_try import Lack
 
-_FOLDER = Path(".snakemake/condorssh")
 _FIRST_BATCH, _LATER_BATCHES = 50, 500
 
 
@@ -349,7 +348,7 @@ class Driver:
                 config,
                 project=self._project,
                 goal=fingerprint(internals.execution.goal(self._workflow)),
-                folder=_FOLDER.absolute(),
+                folder=RUN_FOLDER.absolute(),
                 keep_results=True,
                 most_jobs=self._workflow.resource_settings.nodes,
                 on_start=self._note_start,

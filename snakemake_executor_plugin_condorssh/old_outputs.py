@@ -11,7 +11,7 @@ from condorctl_core.files import hiding
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.pending import HIDING_PLACE
-from snakemake_executor_plugin_condorssh.render.task import Renderer, members_of
+from snakemake_executor_plugin_condorssh.render.task import Renderer, identity, members_of
 from snakemake_executor_plugin_condorssh.updates import updated_files
 
 
@@ -39,16 +39,20 @@ class OldOutputs:
         self.note_pending(jobs)
         # No laptop may be there when a node begins to write these.
         is_exposed = self._renderer.is_written_by_node
-        members = [member for member in _members(jobs) if any(map(is_exposed, member.output))]
-        outputs = [file for member in members for file in member.output]
+        exposed = [member for member in _members(jobs) if any(map(is_exposed, member.output))]
+        outputs = [file for member in exposed for file in member.output]
         marked = set(internals.files.marked_incomplete(self._workflow, outputs))
-        for member in members:
-            self._pending.add(member, False, is_marked=marked.isdisjoint(member.output))
+        for member in exposed:
+            if marked.isdisjoint(member.output):
+                self._pending.note_mark(member)
             internals.files.mark_incomplete(member)
 
     def note_pending(self, jobs: Sequence[Job]) -> None:
-        for member in _members(jobs):
-            self._pending.add(member, internals.dag.has_passing_reason(self._workflow, member))
+        for job in jobs:
+            task = identity(job)
+            for member in members_of(job):
+                is_forced = internals.dag.has_passing_reason(self._workflow, member)
+                self._pending.add(member, task, is_forced)
 
     def note_start(self, members: Iterable[Job]) -> None:
         """By now their node may have written those files that it writes in place."""

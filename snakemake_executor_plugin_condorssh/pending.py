@@ -1,7 +1,8 @@
 """Remembers the jobs that were left to the pool, and are not known to have started.
 
 Their old outputs are in place and unmarked, so Snakemake itself would not ask for those again that
-were only forced. The next call with this executor does, and so collects their results.
+were only forced. The next call with this executor does, and so collects their results,
+unless the user has removed them before they began.
 """
 
 import os
@@ -11,19 +12,22 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from condorctl_core.files import withdrawn
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.view.records import Records
 
+RUN_FOLDER = Path(".snakemake/condorssh")
 # For old outputs, in the moments in which a DAG is planned.
-HIDING_PLACE = Path(".snakemake/condorssh/hidden")
+HIDING_PLACE = RUN_FOLDER / "hidden"
 
 
 @dataclass(frozen=True)
 class _Entry:
     """`output` is the job's first, which Snakemake had `recorded` with that time. The job was first
     submitted at `since`, and waits for the jobs with the keys `parents`. The outputs in `missing`
-    did not exist then. If `is_marked`, we have marked it as incomplete."""
+    did not exist then. If `is_marked`, we have marked it as incomplete. `task` has the name and
+    label of the task that it is a part of."""
 
     output: str
     recorded: float
@@ -32,6 +36,7 @@ class _Entry:
     missing: list[str]
     is_forced: bool
     is_marked: bool
+    task: list[str]
 
 
 class PendingJobs:
@@ -59,7 +64,19 @@ class PendingJobs:
             if entry.is_forced or any(map(os.path.lexists, entry.missing))
         ]
 
-    def add(self, job: Job, is_forced: bool, is_marked: bool = False) -> None:
+    def unforce_the_withdrawn(self) -> None:
+        """With those that wait for them, of which some never had a job."""
+        with withdrawn.taken(RUN_FOLDER) as tasks:
+            keys = [key for key, entry in self._entries.items() if tuple(entry.task) in tasks]
+            seen = set(keys)
+            while keys:
+                key = keys.pop()
+                self._write(key, replace(self._entries[key], is_forced=False))
+                later = set(self._children.get(key, ())) - seen
+                seen |= later
+                keys += later
+
+    def add(self, job: Job, task: tuple[str, str], is_forced: bool) -> None:
         if not (key := self._key(job)):
             return
         workflow, earlier = self._workflow, self._entries.get(key)
@@ -71,9 +88,15 @@ class PendingJobs:
             [self._key(one) for one in parents if internals.dag.is_unfinished(workflow, one)],
             earlier.missing if earlier else [str(one) for one in job.output if _is_missing(one)],
             is_forced or bool(earlier and earlier.is_forced),
-            is_marked or bool(earlier and earlier.is_marked),
+            bool(earlier and earlier.is_marked),
+            list(task),
         )
         self._write(key, entry)
+
+    def note_mark(self, job: Job) -> None:
+        """For one that has been added."""
+        key = self._key(job)
+        self._write(key, replace(self._entries[key], is_marked=True))
 
     def force_those_after(self, members: Iterable[Job]) -> None:
         """Once Snakemake has recorded these, it may see no more reason to run those."""

@@ -72,7 +72,9 @@ def _prepared(workflow: Workflow) -> Iterator[None]:
             from snakemake_executor_plugin_condorssh.pending import HIDING_PLACE, PendingJobs
 
             put_back_all(HIDING_PLACE)
-            internals.dag.force(workflow, PendingJobs(workflow).forced_outputs())
+            pending = PendingJobs(workflow)
+            pending.unforce_the_withdrawn()
+            internals.dag.force(workflow, pending.forced_outputs())
             stack.enter_context(_hooked(workflow))
             internals.scheduler.lift_default_rate_limit(workflow)
             if not workflow.dryrun and internals.has(internals.Feature.SIGNED_LOCKS):

@@ -110,6 +110,7 @@ def _is_confirmed(trackers: list["Tracker"], discard: bool) -> bool:
 def _remove(tracker: "Tracker", name: str, discard: bool) -> None:
     from condorctl_core.jobs import control
 
+    control.withdraw_unstarted(tracker.context, tracker.jobs)
     # DAGMan first, or it would start the others again.
     tracker.run.remove(tracker.dagmen)
     removed = tracker.run.remove(tracker.jobs)

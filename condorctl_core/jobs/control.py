@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from condorctl_core.access_point import AccessPoint, in_workdir, words
 from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
+from condorctl_core.files import withdrawn
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
+from condorctl_core.model.progress import State
 from condorctl_core.run.context import Context
 from condorctl_core.run.order import ORDER_FILE, Order
 
@@ -21,6 +24,14 @@ def discard(context: Context, jobs: Sequence[Job]) -> None:
     for job in jobs:
         job.record.is_discarded = True
     context.journal.amend((job.record for job in jobs), "is_discarded")
+
+
+def withdraw_unstarted(context: Context, jobs: Sequence[Job]) -> None:
+    """The next call of their workflow is not to ask for them only because they were forced."""
+    unstarted = State.IDLE, State.HELD, State.BLOCKED, State.SKIPPED
+    tasks = [task for job in jobs if job.progress.state in unstarted for task in job.tasks]
+    if tasks and context.run.kind == "workflow":
+        withdrawn.note(Path(context.run.files), [(task.name, task.label) for task in tasks])
 
 
 def read_orders(context: Context, jobs: Sequence[Job]) -> list[Order]:

@@ -151,6 +151,17 @@ def test_a_dag_keeps_old_outputs_until_it_is_collected_and_never_sees_them(proje
     finished.assert_all_is_new()
 
 
+def test_forced_jobs_that_are_removed_before_they_begin_are_not_asked_for_again(project, finished):
+    project.run(local=True)
+    before = finished.state()
+    run, _ = detach(project, "--forceall")
+    wait_for(lambda: len(nodes(project)) == 7, "the DAG's jobs")
+    condorctl("rm", run)
+    await_dagman(project)
+    assert "Nothing to be done" in project.run(timeout=60)
+    assert finished.state() == before
+
+
 def test_an_old_output_changes_nothing_of_what_its_job_is_sent(project, notes):
     there, here = notes
     project.write(

@@ -75,7 +75,7 @@ FOR_THE_PLUGIN = {
         "pool_files.catalog",
     ),
     *(f"files.{name}" for name in ("credentials", "delivery", "hiding", "outlines", "side_files")),
-    "files.repository",
+    *("files.repository", "files.withdrawn"),
     *("files.snapshot", "files.usage", "functions.on_node", "functions.packing"),
 }
 

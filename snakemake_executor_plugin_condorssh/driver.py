@@ -402,7 +402,7 @@ class Driver:
                 source = TaskOutput(outcome.task, path) if path in outcome.spent else None
                 views.surroundings.note_spent(file, source)
             if outcome.succeeded:
-                self._old_outputs.note_success(job)
+                self._old_outputs.note_success(job, outcome)
             outcome, lack = review(rendering, outcome, self._reporter.say_once)
             if lack:
                 self._lacking.append((job, rendering, outcome, lack))

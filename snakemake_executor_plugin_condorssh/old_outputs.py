@@ -4,9 +4,11 @@ Meanwhile no task gets them. Nothing is moved, so there is nothing to restore af
 """
 
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from condorctl_core import Outcome
 from condorctl_core.files import hiding
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
@@ -26,6 +28,8 @@ class OldOutputs:
         self._lock = threading.Lock()
         self._unstarted = renderer.unstarted
         self._started: set[Job] = set()
+        self._start_times: dict[str, float] = {}
+        internals.files.record_starts_from(workflow, self._start_times)
 
     def check(self, jobs: Sequence[Job]) -> None:
         """Refuse to replace what is write-protected."""
@@ -77,8 +81,16 @@ class OldOutputs:
                 return True
         return False
 
-    def note_success(self, job: Job) -> None:
-        self._pending.force_those_after(members_of(job))
+    def note_success(self, job: Job, outcome: Outcome) -> None:
+        """We learn late that a packed job has started, so its record is dated back. But not to
+        before this call: files of that time beside its outputs would pass for its own."""
+        members = members_of(job)
+        self._pending.force_those_after(members)
+        for number, member in enumerate(members):
+            seconds = sum(usage.seconds for usage in outcome.usage.get(number, ()))
+            start = max(time.time() - seconds, self._renderer.views.started)
+            for file in member.output:
+                self._start_times[internals.files.record_key(self._workflow, file)] = start
 
     def note_end(self, job: Job) -> None:
         """Snakemake is done with this attempt at it."""

@@ -94,6 +94,20 @@ def recorded_end(workflow: Workflow, key: str) -> float:
     return float((record and record.endtime) or 0)
 
 
+@needs(Feature.START_TIMES, "persistence:PersistenceBase._get_recorded_starttime")
+def record_starts_from(workflow: Workflow, starts: dict[str, float]) -> None:
+    """Snakemake takes the time of its mark for a job's start. It is to use up these times, by
+    `record_key`, where they are earlier."""
+    if not has(Feature.START_TIMES):
+        return
+    time_of_mark = workflow.persistence._get_recorded_starttime
+
+    def start(key: str) -> float | None:
+        return min(filter(None, (time_of_mark(key), starts.pop(key, None))), default=None)
+
+    workflow.persistence._get_recorded_starttime = start
+
+
 @needs(Feature.UPDATES, "persistence:FileBackupMixin.cleanup_backup")
 def drop_backup(workflow: Workflow, file: str) -> None:
     workflow.persistence.cleanup_backup(Path(file))

@@ -39,6 +39,7 @@ class Feature(enum.Enum):
     FEWER_ROUNDS = "skip the scheduler's empty rounds"
     SIGNED_LOCKS = "remove a killed run's locks"
     STEERING = "choose which jobs start"
+    START_TIMES = "tell --report when a packed job began"
     OWN_LOG = "shorten the log, and show a live line below it"
 
 

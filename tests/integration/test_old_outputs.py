@@ -1,5 +1,6 @@
 """We destroy no more than a local run would: an old output goes only once its job has started."""
 
+import json
 import os
 import signal
 
@@ -318,7 +319,7 @@ def notes(pool, tmp_path):
 def test_ctrl_c_delivers_what_a_pack_has_finished(project, notes):
     there, here = notes
     before = finish_locally(project, 5, "pack=5")
-    third_stays = f'echo $1 >>{there}; [ "$(wc -l <{there})" != 3 ] || sleep 600; echo new'
+    third_stays = f'echo $1 >>{there}; [ "$(wc -l <{there})" != 3 ] || sleep 600; sleep 1; echo new'
     project.write(files={"step.sh": third_stays})
     with project.start() as snakemake:
         wait_for(lambda: here.exists() and len(here.read_text().split()) == 3, "the third task")
@@ -327,6 +328,11 @@ def test_ctrl_c_delivers_what_a_pack_has_finished(project, notes):
     *done, interrupted = here.read_text().split()
     left = stamps(project / "out")
     assert [(project / "out" / name).read_text() for name in done] == ["new\n"] * 2
+    records = [
+        json.loads(file.read_text()) for file in project.folder.glob(".snakemake/metadata/*")
+    ]
+    latest = sorted(records, key=lambda record: record["endtime"])[-2:]
+    assert all(one["endtime"] - one["starttime"] > 0.9 for one in latest), "as --report shows it"
     assert interrupted not in left and len(left.items() & before.items()) == 2
     assert project.queue() == [] and list(project.workdir.glob("jobs/*")) == []
     to_do = project.run("--dry-run", local=True)

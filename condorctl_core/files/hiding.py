@@ -46,6 +46,8 @@ def hidden(files: Iterable[str], folder: Path) -> Iterator[None]:
                 _move(file, *places)
             yield
         finally:
+            for file, places, _ in moves:
+                _make_way(file, places)
             _put_back(listing)
 
 
@@ -73,6 +75,15 @@ def _move(file: str, place: str, place_on_its_disk: str) -> None:
             os.rename(file, place)
         except OSError:
             os.rename(file, place_on_its_disk)
+
+
+def _make_way(file: str, places: Iterable[str]) -> None:
+    """The user's code may have made something under its name, such as the folder of an output."""
+    place = next(filter(os.path.lexists, places), None)
+    if place and os.path.lexists(file):
+        with suppress(OSError):
+            os.rename(file, f"{place}-new")
+            os.rmdir(f"{place}-new")
 
 
 def _put_back(listing: Path) -> None:

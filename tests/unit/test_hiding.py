@@ -46,6 +46,16 @@ def test_an_error_puts_them_back(before):
     assert state() == before and os.listdir("place") == []
 
 
+def test_what_is_made_in_their_place_makes_way_and_is_kept_unless_empty(before):
+    with hidden(NAMES, Path("place")):
+        os.makedirs("out/folder")
+        Path("out/file").write_text("by a function among the params")
+    assert state() == before
+    assert [file.read_text() for file in Path("place").iterdir()] == [
+        "by a function among the params"
+    ]
+
+
 @pytest.mark.parametrize("is_power_cut", [False, True])
 def test_so_does_a_kill(before, is_power_cut):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

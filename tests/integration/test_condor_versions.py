@@ -169,7 +169,7 @@ TURNED_AWAY = {"VacateReason": "slot is broken", "VacateReasonCode": 1031, "NumJ
 )
 def test_a_job_holds_itself_when_it_was_requeued_too_often(tools, starts, attributes, cause):
     ad = {"JobStatus": 1, "NumShadowStarts": starts, "NumJobStarts": starts} | attributes
-    is_held, reason, subcode = tools.evaluate(requeue_limit(node_retries=3), ad)
+    is_held, reason, subcode = tools.evaluate(requeue_limit(node_retries=3)[:3], ad)
     assert (Hold(reason, 3, int(subcode)).cause if is_held == "true" else None) is cause
     assert attributes.get("VacateReason", "none was given") in reason
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from support.pool import Pool, wait_for
 from support.proxy import Proxy
+from support.software import share_node_python
 from support.workflow import Project
 
 ONE_WAY_DELAY = 0.025
@@ -84,4 +85,5 @@ def open_bench(with_peer: bool, **pool_options: str) -> Iterator[Bench]:
         Proxy(pool.port, delay=ONE_WAY_DELAY) as proxy,
     ):
         os.environ.update(XDG_STATE_HOME=f"{folder}/state", XDG_CACHE_HOME=f"{folder}/cache")
+        share_node_python()
         yield Bench(pool, proxy, Path(folder), with_peer)

@@ -17,8 +17,8 @@ CASES = {
         *(scheduling.stock_fan, scheduling.pandas_scripts, scheduling.slow_jobs),
         *(scheduling.broken_rule, scheduling.many_jobs),
         *(transfers.large_file, transfers.small_files, transfers.unchanged_inputs),
-        *(overhead.node_cpu, overhead.large_project, overhead.home_folder, scheduling.scale),
-        software.software,
+        *(overhead.node_cpu, overhead.packed_task, overhead.large_project, overhead.home_folder),
+        *(scheduling.scale, software.software),
     )
 }
 

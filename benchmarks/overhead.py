@@ -15,6 +15,7 @@ from unittest import mock
 from bench import Bench, shell, show
 
 from support.pool import wait_for
+from support.software import share_node_python
 from support.workflow import GATED, Project
 
 RULES = {
@@ -39,7 +40,7 @@ _HOME_FOLDER = {
 
 def _runner_cpu(runner: Path, scratch: Path) -> float:
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run(["/bin/bash", runner], cwd=scratch, env={}, check=True)
+    subprocess.run(["/bin/sh", runner], cwd=scratch, env={}, check=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
@@ -53,9 +54,11 @@ def _one_job_project(bench: Bench, directive: str) -> Project:
     return project
 
 
-def whole_job(project: Project, env: dict[str, str] | None = None) -> float:
+def whole_job(project: Project, env: dict[str, str] | None = None, *options: str) -> float:
     """Takes a real job's files from the access point, and runs them where the time can be read."""
-    with project.start("--forceall", "--sdm", "conda", env=env, verbose=False) as snakemake:
+    with project.start(
+        "--forceall", "--sdm", "conda", *options, env=env, verbose=False
+    ) as snakemake:
         [ad] = wait_for(project.queue, seconds=600)
         snakemake.kill()
         snakemake.wait()
@@ -78,6 +81,23 @@ def node_cpu(bench: Bench) -> None:
         show(f"a {kind} job on its node", f"{cpu:.3f} CPU seconds", *goal)
 
 
+def packed_task(bench: Bench) -> None:
+    count, cpu = 100, {}
+    for size in 2, 2 + count:
+        project = bench.project(scouts=False)
+        project.write(
+            f'rule all:\n input: expand("out/{{n}}", n=range({size}))\n'
+            f'rule a:\n input: "in.csv"\n output: "out/{{n}}"\n'
+            f" resources: {GATED}, pack={size}\n {_SHELL}",
+            SCRIPTS | {f"data/{number}.txt": "x" * 3000 for number in range(20)},
+        )
+        cpu[size] = whole_job(project, None, "--jobs", str(size))
+        [manifest] = project.workdir.glob("jobs/*/manifest.tar")
+        assert f'"task_count":{size},'.encode() in manifest.read_bytes(), "not one whole pack"
+    each = (cpu[2 + count] - cpu[2]) / count
+    show("each further task of a pack, on its node", f"{each:.4f} CPU seconds")
+
+
 def large_project(bench: Bench) -> None:
     bare, chance = whole_job(_one_job_project(bench, _SHELL)), random.Random(0)
     files = {
@@ -95,9 +115,10 @@ def large_project(bench: Bench) -> None:
 
 
 def _seconds_until_queued(project: Project) -> float:
-    """Each start is a first one: it finds no earlier job, and no cache."""
+    """Each start is a first one: it finds no earlier job, and no cache but the runner's."""
     for name in "XDG_STATE_HOME", "XDG_CACHE_HOME":
         os.environ[name] = tempfile.mkdtemp(dir=project.top.parent)
+    share_node_python()
     before, started = project.submissions(), time.perf_counter()
     with project.start(verbose=False) as snakemake:
         while project.submissions() == before:

@@ -11,6 +11,7 @@ from condorctl_core.files.digests import DigestCache
 from condorctl_core.files.snapshot import StoredFile, take_snapshot
 from condorctl_core.files.store import Store
 from condorctl_core.task import LaptopFile, Task
+from support.software import share_node_python
 
 MB = 2**20
 COUNT_READS = """
@@ -26,6 +27,7 @@ def _there_and_back(bench: Bench, transport: str, groups: list[Path]) -> tuple[f
     """Each of `groups` is the input of one job, and they are all ready at once."""
     project = bench.project(transport=transport)
     os.environ["XDG_CACHE_HOME"] = str(project.top / "cache")
+    share_node_python()
     files: dict[str, StoredFile] = {}
     with AccessPoint(bench.pool.config(**project.settings)) as access_point:
         store, digests = Store(access_point), DigestCache()

@@ -12,10 +12,10 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Literal, Protocol
 
+from condorctl_core.node.manifest import ROOT as ROOT
 from condorctl_core.text import starting_with, titled
 from condorctl_core.units import MB
 
-ROOT = "/__condorssh_root__"
 TMPDIR = f"{ROOT}/.tmp"
 # Of the inputs of a pack that has `pack_seconds`.
 MOST_PACK_BYTES = 500 * MB
@@ -144,7 +144,6 @@ class View:
     `renewable` are inputs that an earlier run of the task has left, and come back if rewritten.
     New files below `open_folders` come back as by-products, up to `by_product_bytes` in all.
     If it `keeps_leftovers`, a failed task hands that much of its new files on to its retry.
-    If it `pins` its stand-ins, which takes time, one that is deleted unread is no need.
     `spared` are files that the task's text could mean, and that it gets as stand-ins all the same.
     `changes` has the times at which paths that it names were found changed on the laptop.
     """
@@ -158,7 +157,6 @@ class View:
     by_product_bytes: int = 0
     is_searching: bool = False
     keeps_leftovers: bool = False
-    pins: bool = False
     spared: frozenset[str] = frozenset()
     changes: Mapping[str, float] = field(default_factory=dict)
 

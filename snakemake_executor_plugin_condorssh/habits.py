@@ -10,7 +10,6 @@ class Habit(Flag):
     LISTS_ITS_WORKING_FOLDER = auto()
     LISTS_A_COMPUTED_FOLDER = auto()
     APPENDS = auto()
-    DELETES = auto()
     MEASURES = auto()
 
 
@@ -26,7 +25,6 @@ _IN_ANY_TEXT = {
     Habit.APPENDS: re.compile(
         r""">>|\btee\s+(-\w*a|--append)|[,=]\s*["']a[bt+]{0,2}["']|\bappend *= *T"""
     ),
-    Habit.DELETES: re.compile(r"\b(rm|mv|unlink|rmtree|remove|rename|delete)\b"),
     Habit.MEASURES: re.compile(
         r"\b(l?stat|du|wc|getsize|file\.(size|info)|filesize)\b|\bls +-|-(size|printf) "
     ),

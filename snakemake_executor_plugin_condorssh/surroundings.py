@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 from condorctl_core.errors import TaskError
 from condorctl_core.files import credentials
-from condorctl_core.files.side_files import SideFiles
+from condorctl_core.node.side_files import SideFiles
 from condorctl_core.pool_files.catalog import Catalog
 from condorctl_core.task import PoolFile, TaskOutput
 from condorctl_core.text import starting_with

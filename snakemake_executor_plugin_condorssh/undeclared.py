@@ -176,9 +176,9 @@ class Search:
         if self._literals:
             self.found.unkeyed = self._tree.inputs.keys() - before
 
-    def picked_files(self, but_for: Collection[str] = ()) -> Iterator[str]:
+    def picked_files(self) -> Iterator[str]:
         """All that a path such as `data/$name.txt` could mean, or a script's `data/`."""
-        for folder, ending in (one for one in self._picked if one[0] not in but_for):
+        for folder, ending in self._picked:
             is_named = os.path.isdir(folder) and not names.is_too_general(folder, self._project)
             if is_named and self._holds_only_sources(folder) and self.offers.may_send(folder):
                 files = (one for one in self.offers.files_in(folder) if one.endswith(ending))

@@ -12,7 +12,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.pool import Pool
-from support.software import share_software_cache
+from support.software import share_node_python, share_software_cache
 from support.workflow import Project
 
 # Under `&` or nohup these are ignored, and our programs would inherit that.
@@ -33,7 +33,7 @@ def pytest_configure(config):
 
 
 @pytest.fixture(autouse=True)
-def laptop_home(tmp_path_factory, monkeypatch):
+def laptop_home(tmp_path_factory, monkeypatch, request):
     """Give each test a laptop of its own, with no config, journal, agent or SSH settings."""
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("HOME", str(home))
@@ -41,6 +41,8 @@ def laptop_home(tmp_path_factory, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("XDG_", "CONDORCTL_", "SSH_", "SNAKEMAKE_")):
             monkeypatch.delenv(name)
+    if not request.path.is_relative_to(Path(__file__).with_name("unit")):
+        share_node_python()
     return home
 
 

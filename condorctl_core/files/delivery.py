@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from condorctl_core.files.results import Made, MadeFolder, Result
-from condorctl_core.files.side_files import SideFiles
 from condorctl_core.files.snapshot import StoredFile
+from condorctl_core.node.side_files import SideFiles
 from condorctl_core.task import ROOT, Link, Task
 
 SCRATCH = "incoming"

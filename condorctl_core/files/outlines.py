@@ -1,43 +1,22 @@
-"""An outline as a piece of a tar: its stand-ins, and a list of them for stand_ins.sh."""
+"""An outline as it travels: a list of its entries, from which the runner makes the stand-ins."""
 
 import hashlib
-import os
 import re
-import shlex
-import tarfile
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from condorctl_core.files import tars
-from condorctl_core.files.snapshot import SMALL_FILE_BYTES, Entry, PackedOutline, StoredFile
+from condorctl_core.files.snapshot import Entry, PackedOutline, StoredFile
+from condorctl_core.node import manifest, stand_ins
 from condorctl_core.task import Folder, Link, Outline, Outlined, PoolFile, StandIn, Task, View
 from condorctl_core.units import MB
 
-# A comment in most kinds of settings files, and one word that names no file.
-STAND_IN_TEXT = b"#condorssh-stand-in\n"
-# Less of it could be the start of a real file.
-_SHORTEST_TEXT = 10
-# What tools leave for their own use, and can do without. bash reads this expression too.
-CACHES = re.compile(
-    r"/(\.snakemake|__pycache__|\.[^/]*cache|\.ipynb_checkpoints|\.hypothesis|\.coverage"
-    r"|\.Rhistory|\.RData|\.Rproj\.user|\.DS_Store|\._[^/]*|\.[^/]*\.sw[op])(/|$)"
-)
+STAND_IN_TEXT = stand_ins.TEXT
+CACHES = re.compile(stand_ins.CACHES)
 
-# Goes before the outlines. The probe's access time shows whether the node's filesystem notes reads.
-START = b"".join(
-    [
-        tars.access_time(1),
-        tars.header("./", mode=0o755, mtime=2, kind=tarfile.DIRTYPE),
-        tars.header(".outlines/probe", 1, mtime=2) + b"\n" + tars.padding(1),
-    ]
-)
-
-# One assignment is much quicker than a loop, but bash expands its keys twice.
-_PLAIN_PATH = re.compile(r"[\w./+-]+", re.ASCII)
-# A stand-in gets its true size from a hole, which costs time, and which HTCondor counts as used.
+# A stand-in gets its true size from a hole, which HTCondor counts as used.
 _MOST_HOLES, _MOST_HOLE_BYTES = 300, 100 * MB
 _MOST_IN_MANIFEST = 24
 _DISK_BYTES_FOR_EACH = 8192
@@ -70,36 +49,27 @@ class OutlinePacker:
         return replace(packed, data=b"", stored=stored)
 
 
-def covered(view: View, entries: Mapping[str, Entry]) -> tuple[list[str], list[str]]:
-    """The paths that must be absent, and those to delete between the outlines and the inputs.
-
-    tar needs no help to put a small file in a stand-in's place.
-    """
-    pool_files = [path for path, entry in entries.items() if isinstance(entry, PoolFile)]
+def absent_paths(view: View, entries: Mapping[str, Entry]) -> list[str]:
+    """What the outlines must not bring: the view's absent paths, and all below those and inputs."""
+    inputs = [
+        path
+        for path, entry in entries.items()
+        if isinstance(entry, PoolFile) or (view.find(path) and not isinstance(entry, Folder))
+    ]
     outlined = {
         path
-        for top in (*view.absent, *pool_files)
+        for top in (*view.absent, *inputs)
         for outline in view.outlines
         for path in outline.at_or_below(top)
     }
-    placed = (path for path, entry in entries.items() if not is_unpacked(entry))
-    return sorted((outlined | view.absent) - entries.keys()), sorted(
-        outlined | set(filter(view.find, placed))
-    )
-
-
-def is_unpacked(entry: Entry) -> bool:
-    is_small = isinstance(entry, StoredFile) and entry.size < SMALL_FILE_BYTES
-    return is_small or isinstance(entry, Folder)
+    return sorted((outlined | view.absent) - entries.keys())
 
 
 def _packed(outline: Outline) -> PackedOutline:
-    sizes, listing = _sizes(outline), _listing(outline)
-    list_path = f".outlines/{hashlib.sha256(listing).hexdigest()[:16]}"
-    members = [_member(path, outline.entries[path], sizes[path]) for path in outline.paths]
-    members += [tars.header(list_path, len(listing)), listing, tars.padding(len(listing))]
+    sizes = _sizes(outline)
+    entries = [_listed(path, outline.entries[path], sizes[path]) for path in outline.paths]
     disk_bytes = sum(sizes.values()) + _DISK_BYTES_FOR_EACH * len(outline.entries)
-    return PackedOutline(b"".join(members), list_path, disk_bytes)
+    return PackedOutline(manifest.encode(entries), disk_bytes)
 
 
 def _sizes(outline: Outline) -> dict[str, int]:
@@ -107,50 +77,23 @@ def _sizes(outline: Outline) -> dict[str, int]:
     sizes, holes_left, bytes_left = {}, _MOST_HOLES, _MOST_HOLE_BYTES
     for path, entry in outline.entries.items():
         sizes[path] = size = entry.size if isinstance(entry, StandIn) else 0
-        if outline.has_true_sizes:
+        if outline.has_true_sizes or size <= stand_ins.MOST_WRITTEN_BYTES:
             continue
-        if size > tarfile.BLOCKSIZE and holes_left and size <= bytes_left:
+        if holes_left and size <= bytes_left:
             holes_left, bytes_left = holes_left - 1, bytes_left - size
-        elif size > tarfile.BLOCKSIZE:
+        else:
             sizes[path] = len(STAND_IN_TEXT)
     return sizes
 
 
-def _member(path: str, entry: Outlined, size: int) -> bytes:
-    name = f"./{path}"
+def _listed(path: str, entry: Outlined, size: int) -> manifest.Outlined:
     if isinstance(entry, Link):
-        return tars.link(name, entry.target)
-    if isinstance(entry, Folder) or entry.is_folder:
-        return tars.header(name, mode=0o755, mtime=int(entry.mtime), kind=tarfile.DIRTYPE)
-    # Its owner must be able to read it, or no read would show.
-    mode, mtime = entry.mode | 0o400, int(entry.mtime)
-    if size > tarfile.BLOCKSIZE:
-        return tars.sparse_file(name, STAND_IN_TEXT, size, mode, mtime)
-    data = STAND_IN_TEXT.ljust(size, b"\n")[:size] if size >= _SHORTEST_TEXT else b"\1" * size
-    return tars.header(name, size, mode, mtime) + data + tars.padding(size)
-
-
-def _listing(outline: Outline) -> bytes:
-    calls: dict[tuple[str, str], list[str]] = {}
-    plain = []
-    for path in outline.paths:
-        for call in _calls(outline.entries[path]):
-            if call == ("outlined", "needed") and _PLAIN_PATH.fullmatch(path):
-                plain.append(f"[{path}]=1")
-            else:
-                calls.setdefault(call, []).append(path)
-    lines = [shlex.join([*call, *paths]) for call, paths in calls.items()]
-    return os.fsencode("\n".join([*lines, f"_needed+=({' '.join(plain)})", ""]))
-
-
-def _calls(entry: Outlined) -> Iterator[tuple[str, str]]:
-    if not isinstance(entry, StandIn):
-        yield "outlined", "folder" if isinstance(entry, Folder) else "given"
-    elif entry.is_folder:
-        yield "outlined", "unlisted" if entry.kind == "needed" else "optional"
-    elif entry.size == 0:
-        yield "outlined", "empty"
-    else:
-        yield "outlined", entry.kind
-        if entry.kind == "private":
-            yield "held_by", entry.holder
+        return manifest.Outlined("link", path, detail=entry.target)
+    mtime = max(0, entry.mtime)
+    if isinstance(entry, Folder):
+        return manifest.Outlined("folder", path, mtime=mtime)
+    if entry.is_folder:
+        is_needed = entry.kind == "needed"
+        return manifest.Outlined("unlisted" if is_needed else "optional folder", path, mtime=mtime)
+    kind: manifest.OutlineKind = entry.kind if entry.size else "empty"
+    return manifest.Outlined(kind, path, size, entry.mode, mtime, entry.holder)

@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # shellcheck disable=SC2154 # store.sh sets $stored
-# Requests on what is left of a job that has not succeeded; see access_point.sh and checkpoints.sh.
+# Requests on what is left of a job that has not succeeded; see access_point.sh and node/checkpoints.py.
 
 # Sets $checkpoint to the path of a job's newest whole one, and fails if it has none.
 find_checkpoint() {
@@ -97,7 +97,7 @@ print_inputs() {
 send_job_folder() {
   find_checkpoint "$1"
   cd "jobs/$1" && set -- -C "$PWD/../../$2" runner.sh -C "$PWD" manifest.tar || return
-  for name in pool-* made image.sif; do ! [ -e "$name" ] || set -- "$@" "$name"; done
+  for name in own-runner.sh condorssh-python.tar.gz pool-* made image.sif; do ! [ -e "$name" ] || set -- "$@" "$name"; done
   [ -z "$checkpoint" ] || set -- "$@" "${checkpoint#jobs/*/}"
   tar -chf - --hard-dereference --transform 's,^rescued$,checkpoints/a,' "$@"
 }

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from condorctl_core.errors import ResultError
 from condorctl_core.files.snapshot import MAX_DEPTH, MAX_FILES, StoredFile, is_inside
-from condorctl_core.files.usage import Usage, parse_usage
+from condorctl_core.files.usage import Usage, parse_measured, parse_usage
 from condorctl_core.task import ROOT, Link
 from condorctl_core.text import printable, some_of
 from condorctl_core.units import MB
@@ -30,7 +30,7 @@ _FLAGS = {
 }
 _TRACES = (
     *("undeclared", "needed", "skipped", "used", "listed", "changed", "extended", "deleted"),
-    *("shape", "blind", "walked", "cut"),
+    *("shape", "blind", "cut"),
 )
 
 
@@ -52,8 +52,8 @@ class Traces:
     files, and those that are `extended` still start as they did. `stayed` has the kind of
     each new entry that does not come back: file, folder, link to a folder, or broken link.
     `shapes` has the mode and size of the files among those and of the rewritten ones. `returned`
-    are the side files and by-products that do. If `is_blind`, the node could not see reads.
-    If it `was_walked` by HTCondor, which lists every folder, `listed` lacks those from after that.
+    are the side files and by-products that do. `is_blind` is for results of
+    earlier releases, whose runner could not see reads on every node.
     If `is_cut`, earlier jobs of its DAG had left more names than it could be given.
     """
 
@@ -68,7 +68,6 @@ class Traces:
     shapes: dict[str, tuple[int, int]] = field(default_factory=dict)
     returned: list[str] = field(default_factory=list)
     is_blind: bool = False
-    was_walked: bool = False
     is_cut: bool = False
 
 
@@ -170,6 +169,8 @@ def _take(result: Result, kind: str, detail: str, path: str) -> None:
         result.started, result.root = _seconds(detail), path
     elif kind == "exit":
         result.exit_code, result.ended = int(detail), _seconds(path)
+    elif kind == "measured":
+        result.usage.setdefault(int(path), []).append(parse_measured(detail))
     elif kind == "usage":
         result.usage[int(path.removesuffix(".usage"))] = parse_usage(detail)
     elif kind in _TRACES:
@@ -183,8 +184,6 @@ def _take(result: Result, kind: str, detail: str, path: str) -> None:
 def _take_trace(traces: Traces, kind: str, detail: str, path: str) -> None:
     if kind == "blind":
         traces.is_blind = True
-    elif kind == "walked":
-        traces.was_walked = True
     elif kind == "cut":
         traces.is_cut = True
     elif not is_inside(path):

@@ -53,7 +53,7 @@ class Awaited:
 
     @property
     def offer(self) -> str:
-        """Its name on the way from job to job; see offers.sh."""
+        """Its name on the way from job to job; see node/offers.py."""
         return fingerprint([self.key, self.path])[:16]
 
 
@@ -68,10 +68,9 @@ class StoredBundle:
 
 @dataclass(frozen=True)
 class PackedOutline:
-    """A tar without its end, as `data` or else `stored`. It puts its list at `list_path`."""
+    """The list of its entries, as `data` or else `stored`."""
 
     data: bytes
-    list_path: str
     disk_bytes: int
     stored: StoredFile | None = None
 
@@ -178,18 +177,22 @@ def take_snapshot(task: Task, digests: DigestCache, bundles: Mapping[str, Bundle
     }
     for path, origin, status in laptop_files(task):
         is_folder = stat.S_ISDIR(status.st_mode)
-        entries[path] = Folder() if is_folder else _stored(origin, digests, status)
+        entries[path] = Folder() if is_folder else stored_file(origin, digests, status)
     software = {
         fingerprint: StoredBundle(
-            bundle, {name: _stored(path, digests) for name, path in bundle.files.items()}
+            bundle, {name: stored_file(path, digests) for name, path in bundle.files.items()}
         )
         for fingerprint, bundle in bundles.items()
     }
-    image = _stored(task.image.path, digests) if isinstance(task.image, LaptopFile) else task.image
+    image = (
+        stored_file(task.image.path, digests) if isinstance(task.image, LaptopFile) else task.image
+    )
     return Snapshot(task, entries, software, image)
 
 
-def _stored(path: Path, digests: DigestCache, status: os.stat_result | None = None) -> StoredFile:
+def stored_file(
+    path: Path, digests: DigestCache, status: os.stat_result | None = None
+) -> StoredFile:
     try:
         status = status or path.stat()
         digest = digests.digest(path, status)

@@ -17,6 +17,7 @@ from condorctl_core.errors import NoRoomError
 from condorctl_core.files import tars
 from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.files.traffic import Traffic
+from condorctl_core.node.shipping import tar_header
 from condorctl_core.ssh.session import Payload, Reply
 from condorctl_core.text import printable
 from condorctl_core.units import MB, format_bytes
@@ -148,7 +149,7 @@ class Store:
         def chunks() -> Iterator[bytes]:
             gathered = bytearray()
             for file in files:
-                gathered += tars.digest_header(file.digest, file.size)
+                gathered += tar_header(file.digest, file.size)
                 gathered += b"".join(self._read(file, 0, file.size)) + tars.padding(file.size)
                 if len(gathered) >= _CHUNK:
                     yield bytes(gathered)

@@ -20,8 +20,20 @@ class Usage:
     proportional_mb: float | None = None
 
 
+def parse_measured(text: str) -> Usage:
+    """The numbers of node/measuring.py, with memory in KB."""
+    if not re.fullmatch(r"(\d{1,12}\.\d{6} ){2}\d{1,20} \d{1,20}(( \d{1,20}){4})?", text):
+        raise ValueError(text)
+    seconds, cpu_seconds, read, written, *peaks = text.split()
+    megabytes = (int(peak) / 1024 for peak in peaks)
+    return Usage(float(seconds), float(cpu_seconds), int(read), int(written), *megabytes)
+
+
 def parse_usage(text: str) -> list[Usage]:
-    """Each execution is a `start` block, memory samples and an `end` block of running totals."""
+    """From the runner of earlier releases.
+
+    Each execution is a `start` block, memory samples and an `end` block of running totals.
+    """
     executions = []
     for execution in re.split(r"^start ", text.replace(",", "."), flags=re.MULTILINE)[1:]:
         before, has_end, after = execution.partition("\nend ")

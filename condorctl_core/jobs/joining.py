@@ -55,7 +55,7 @@ def has_terminal() -> bool:
 
 
 def shell_arguments(position: int, command: int, wish: str) -> list[str]:
-    """For the job's `enter`; see files/visits.sh. They pass shells that we cannot quote for."""
+    """For the job's `enter`; see node/visits.py. They pass shells that we cannot quote for."""
     columns, rows = os.get_terminal_size() if has_terminal() else (0, 0)
     kind = re.sub(r"[^\w.+-]", "", os.environ.get("TERM", "")) or "dumb"
     hexed = f"x{os.fsencode(wish).hex()}"

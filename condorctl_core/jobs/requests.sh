@@ -68,6 +68,12 @@ job_copy() {
   [ -f "jobs/$2/bundle.tar" ] || ! [ -f "jobs/$2/bundle.list" ] || job_bundle "$2"
 }
 
+# job_take_runner JOB RUNNER: unless the job that it repeats had one of its own.
+job_take_runner() {
+  own=jobs/$1/own-runner.sh
+  [ -f "$own" ] || ln "$2" "$own" 2>/dev/null || { cp "$2" "$own.part" && mv -f "$own.part" "$own"; }
+}
+
 # Prints a tar of the jobs' results, without their streams and files.
 send_results() {
   for job; do ! [ -f "jobs/$job/out/0.result" ] || echo "jobs/$job/out/0.result"; done | tar -cf - -T -

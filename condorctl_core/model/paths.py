@@ -3,9 +3,13 @@
 import re
 
 JOBS = "jobs"
-# In a job's folder and on its node; see files/checkpoints.sh.
+# In a job's folder, as a link into the store, and on its node; see node/start.sh.
+PYTHON = "condorssh-python.tar.gz"
+# In the folder of a job that repeats another: the runner of that one's run.
+OWN_RUNNER = "own-runner.sh"
+# In a job's folder and on its node; see node/checkpoints.py.
 CHECKPOINTS = "checkpoints"
-# Likewise; see files/visits.sh.
+# Likewise; see node/visits.py.
 VISIT = "visit"
 # The submission id, the task's position if it is packed, and the kind of file.
 RETURNED_FILE = re.compile(r"jobs/([0-9a-f]+)/(?:out/(\d{1,6})\.)?(result|stdout|stderr)")

@@ -9,10 +9,13 @@ from pathlib import Path
 from condorctl_core.access_point import AccessPoint
 from condorctl_core.condor.schedd import Schedd
 from condorctl_core.config import Config
+from condorctl_core.errors import SoftwareError
 from condorctl_core.files.digests import DigestCache
+from condorctl_core.files.snapshot import StoredFile, stored_file
 from condorctl_core.files.store import Store
 from condorctl_core.journal import Journal
 from condorctl_core.model.records import RunRecord
+from condorctl_core.software.node_python import node_python
 
 _log = logging.getLogger(__name__)
 
@@ -44,6 +47,21 @@ class Context:
     in_store: set[str] = field(default_factory=set)
     options: Sequence[str] = ()
     _said: set[Hashable] = field(default_factory=set)
+    _python: Path | SoftwareError | None = None
+
+    def python(self) -> StoredFile:
+        """The runner's. If that cannot be built, a run tries only once."""
+        if self._python is None or (isinstance(self._python, Path) and not self._python.exists()):
+            try:
+                self._python = node_python(self.arch)
+            except SoftwareError as error:
+                self._python = error
+        if isinstance(self._python, SoftwareError):
+            raise self._python
+        return stored_file(self._python, self.digests)
+
+    def is_python(self, file: StoredFile) -> bool:
+        return file.origin is not None and file.origin == self._python
 
     def warn_once(self, topic: Hashable, message: str) -> None:
         if topic not in self._said:

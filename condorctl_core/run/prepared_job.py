@@ -23,7 +23,7 @@ from condorctl_core.units import MB
 
 # Up to this many small files are named in the job ad. More are bundled.
 _NAMED_SMALL_FILES = 8
-_RUNNER_DISK_MB = 16
+_RUNNER_DISK_MB = 32
 _OUTPUT_DISK_MB = 1024
 
 # Reading the umask means setting it, which is safe only before there are threads.
@@ -50,7 +50,7 @@ class Predecessor:
 
 @dataclass
 class PreparedJob:
-    """`folder_files` and `pool_paths` go into the job's folder, and `needs` into the store.
+    """`pool_paths` and the `folder_` fields go into the job's folder, and `needs` into the store.
     `preparations` then run on the access point. `direct_bytes` are not staged, and `staged` names
     the staged copies of users' paths. A job that `repeats` another starts from its folder."""
 
@@ -64,6 +64,7 @@ class PreparedJob:
     staged: list[str] = field(default_factory=list)
     repeats: JobRecord | None = None
     predecessor: Predecessor | None = None
+    folder_links: dict[str, str] = field(default_factory=dict)
 
     @property
     def id(self) -> str:
@@ -76,11 +77,17 @@ def prepare_job(
     config: Config,
     job_id: str | None = None,
     predecessor: Predecessor | None = None,
+    python: StoredFile | None = None,
 ) -> PreparedJob:
-    """For one job that runs the given tasks. Their requests differ at most in size."""
+    """For one job that runs the given tasks. Their requests differ at most in size.
+
+    Without the runner's `python`, it is good only for its submit text.
+    """
     first = snapshots[0]
-    manifest = write_manifest(snapshots, config, _UMASK)
+    manifest = write_manifest(snapshots, config, _UMASK, python.digest if python else "")
     needs = {file.digest: file for snapshot in snapshots for file in snapshot.stored_files()}
+    if python:
+        needs[python.digest] = python
     checkpoint = first.task.checkpoint
     least_disk, usual_disk = _disk_needs(snapshots, config)
     asked = [snapshot.task.request for snapshot in snapshots]
@@ -96,7 +103,7 @@ def prepare_job(
         id=job_id or new_id(),
         name=first.task.name,
         request=request,
-        files=("manifest.tar", *manifest.pool_paths, *manifest.urls),
+        files=("manifest.tar", paths.PYTHON, *manifest.pool_paths, *manifest.urls),
         returns=(*manifest.watched, *[paths.CHECKPOINTS] * bool(checkpoint)),
         checkpoint_exit_code=checkpoint.exit_code if checkpoint else None,
         avoid=tuple(filter(is_machine_name, attempt.avoid)),
@@ -106,6 +113,8 @@ def prepare_job(
         submission, needs, folder_files, manifest.pool_paths, least_disk_mb=least_disk
     )
     job.predecessor = predecessor
+    if python:
+        job.folder_links[paths.PYTHON] = paths.stored_as_seen_from_a_job(python.digest)
     if checkpoint or predecessor:
         add_checkpoints(job)
     _route_pool_files(job, snapshots, manifest, config)

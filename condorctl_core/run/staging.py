@@ -9,7 +9,7 @@ from condorctl_core.access_point import in_workdir, words
 from condorctl_core.config import Config
 from condorctl_core.files import tars
 from condorctl_core.files.manifest import watched_logs
-from condorctl_core.files.runner import runner_script
+from condorctl_core.files.runner import START_OWN_RUNNER, runner_script
 from condorctl_core.files.snapshot import StoredFile
 from condorctl_core.files.store import in_chunks
 from condorctl_core.model import paths
@@ -66,23 +66,28 @@ def stage(context: Context, jobs: Sequence[PreparedJob]) -> tuple[set[str], dict
     files = {
         paths.in_job(job.id, name): data for job in jobs for name, data in job.folder_files.items()
     }
+    links = {
+        paths.in_job(job.id, name): to for job in jobs for name, to in job.folder_links.items()
+    }
     requests = [words("mkdir", "-p", paths.run_folder(run))]
     requests += [words("job_copy", job.repeats.id, job.id) for job in jobs if job.repeats]
     requests.append(words("receive_jobs", paths.event_log(run)))
     requests += [
         words("job_link", job.id, *link) for job in jobs for link in job.pool_paths.items()
     ]
-    if jobs[0].repeats:
-        # A manifest fits the runner of the release that wrote it.
-        requests.append(words("cp", paths.runner(jobs[0].repeats.run), paths.runner(run)))
-    else:
-        # Moved into place, because a job may be reading the earlier copy.
-        runner = paths.in_job(jobs[0].id, "runner.sh")
-        files[runner] = runner_script().encode()
-        requests.append(words("mv", "-f", runner, paths.runner(run)))
+    # A manifest fits the runner of the release that wrote it.
+    requests += [
+        words("job_take_runner", job.id, paths.runner(job.repeats.run))
+        for job in jobs
+        if job.repeats
+    ]
+    # Moved into place, because a job may be reading the earlier copy.
+    runner = paths.in_job(jobs[0].id, "runner.sh")
+    files[runner] = START_OWN_RUNNER if jobs[0].repeats else runner_script()
+    requests.append(words("mv", "-f", runner, paths.runner(run)))
     needs = {digest for job in jobs for digest in job.needs}
     script = in_workdir(*requests, *in_chunks("store_missing", needs))
-    reply = context.access_point.call(script, Payload.of(tars.archive(files)))
+    reply = context.access_point.call(script, Payload.of(tars.archive(files, links=links)))
 
     lines = [line.split() for line in reply.decode().splitlines()]
     missing = {line[0] for line in lines if len(line) == 1}
@@ -110,8 +115,11 @@ def upload(
     sent = sum(uploads[digest].size for digest in arrived)
     store_limit.add(sent)
     whole = (job for job in jobs if changed.isdisjoint(job.needs))
-    needed = sum(file.size for job in whole for file in job.needs.values())
-    context.store.traffic.spare(max(0, needed - sent))
+    needed = [file for job in whole for file in job.needs.values()]
+    # The runner's Python is none of the user's files.
+    own = [file for file in needed if not context.is_python(file)]
+    sent = sum(uploads[digest].size for digest in arrived if not context.is_python(uploads[digest]))
+    context.store.traffic.spare(max(0, sum(file.size for file in own) - sent))
     return changed
 
 

@@ -48,7 +48,7 @@ class Submitted:
 
 @dataclass(frozen=True)
 class Copy:
-    """A job that is to run again by this `order`. `visit` is that file; see files/visits.sh.
+    """A job that is to run again by this `order`. `visit` is that file; see node/visits.py.
 
     With `fresh` it runs that task, in place of the files in the job's folder.
     """
@@ -144,14 +144,17 @@ def _predecessor(copy: Copy, difference: str | None = None) -> Predecessor:
 def _fresh_job(context: Context, copy: Copy, task: PreparedTask) -> messages.NewJob:
     difference = None if task.key == copy.task.key else "its files or software have changed"
     earlier = _predecessor(copy, difference) if task.task.checkpoint and copy.resumes else None
-    prepared = prepare_job([task.snapshot], Attempt(), context.config, predecessor=earlier)
+    prepared = prepare_job(
+        [task.snapshot], Attempt(), context.config, predecessor=earlier, python=context.python()
+    )
     job = new_job(context, [task], Attempt(), prepared)
     return messages.NewJob(job.record, job.tasks, prepared)
 
 
 def _copied_job(context: Context, copy: Copy) -> messages.NewJob:
     job, own, order = copy.job, copy.task, copy.order
-    submission = replace(order.submission, id=new_id(), pin=None)
+    files = tuple(dict.fromkeys((*order.submission.files, paths.OWN_RUNNER)))
+    submission = replace(order.submission, id=new_id(), pin=None, files=files)
     record = JobRecord(submission.id, context.run.id, context.run.id, created=time.time())
     record.checkpoints, record.is_late = job.record.checkpoints, job.record.is_late
     record.can_be_entered = job.record.can_be_entered

@@ -1,7 +1,7 @@
 """What a job sees of the project besides its inputs, and what it may leave there.
 
 A rule's text cannot tell all that it reads. So undeclared.py only saves tries, and what makes a
-result right is that the runner notices the read of a stand-in (files/stand_ins.sh in the core).
+result right is that the runner notices the read of a stand-in (node/watching.py in the core).
 
 The view is not in the key. A job that succeeded has read no stand-in, so an edit to such a file
 costs no adoption. That is also why there is no archive of all sources: nobody could tell whether a

@@ -11,7 +11,6 @@ import operator
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
 
 from condorctl_core.files.snapshot import SMALL_FILE_BYTES
 from condorctl_core.task import LaptopFile, Outline, StandIn, View
@@ -53,7 +52,6 @@ class Choice:
                 self._uses[path] = max(use, self._uses[path])
         self._spared: list[str] = []
         self._files = set(known.files)
-        self._gets_likely = views.is_unattended or "unseen" in known.marks
 
     def spare(self, view: View, declared: Collection[str]) -> View:
         """Take the files out of the tree that no text surely names. Gives the view with them."""
@@ -75,7 +73,6 @@ class Choice:
             view,
             outlines=(Outline(entries, has_true_sizes=measures), *view.outlines),
             spared=frozenset(path[1:] for path in self._spared if not is_output(path)),
-            pins="deletes" in self._known.marks or bool(self._spared and Habit.DELETES in habits),
         )
 
     def add_guesses(self, view: View) -> None:
@@ -86,28 +83,11 @@ class Choice:
     def clues_for(self, view: View, declared: Collection[str]) -> Clues:
         """Once the tree is complete."""
         inputs = self._tree.inputs
-        lacks_likely = not self._gets_likely and self._lacks_likely(view)
         code = {path[1:] for search in self._searches for path in search.found.code}
         places = inputs.keys() - declared - code - view.renewable
         sources = (inputs[place] for place in places if not place.startswith(".sources/"))
         undeclared = [str(source.path) for source in sources if isinstance(source, LaptopFile)]
-        return replace(self._clues, lacks_likely=lacks_likely, undeclared=undeclared)
-
-    def _lacks_likely(self, view: View) -> bool:
-        """But for the folders in which a read has shown, so that the next would too."""
-        project, surroundings = self._views.project, self._views.surroundings
-        shown = [
-            top
-            for top in self._clues.read_below
-            if any(is_below(path, top) for path in self._files)
-            if not names.is_too_general(top, project)
-        ]
-        picked = (path for search in self._searches for path in search.picked_files(but_for=shown))
-        return any(
-            self._may_guess(view, path) and surroundings.may_send(path)
-            for path in chain(self._likely(self._spared), picked)
-            if path[1:] not in self._tree.inputs and not any(is_below(path, top) for top in shown)
-        )
+        return replace(self._clues, undeclared=undeclared)
 
     def _guesses(self, view: View) -> Iterator[str]:
         """The most certain first, since they share `undeclared_limit`."""
@@ -121,7 +101,7 @@ class Choice:
         for path in known.files:
             yield from guesses.companions(view, path, surroundings)
         likely = self._likely([*self._spared, *wishes])
-        if self._gets_likely:
+        if views.is_unattended:
             yield from likely
             yield from (path for search in self._searches for path in search.picked_files())
         else:

@@ -13,8 +13,7 @@ from snakemake_executor_plugin_condorssh.params import ParamText
 class Clues:
     """Paths are real ones of the laptop. The folders and `prefixes` are as in `Findings`.
 
-    If it `lacks_likely` files, a DAG would have been sent more. `undeclared` are the files that
-    this job is sent, but for its code.
+    `undeclared` are the files that this job is sent, but for its code.
     """
 
     wildcards: Sequence[dict[str, str]]
@@ -24,7 +23,6 @@ class Clues:
     mentioned_folders: Sequence[str]
     habits: Habit
     is_left_out: Callable[[str], bool]
-    lacks_likely: bool = False
     undeclared: Sequence[str] = ()
 
     def listed(self, outcome: Outcome, roots: Sequence[str]) -> set[str]:
@@ -42,8 +40,3 @@ class Clues:
         if Habit.LISTS_ITS_WORKING_FOLDER in self.habits:
             folders.add(f"/{outcome.task.workdir}")
         return folders
-
-
-def hides_listings(outcome: Outcome) -> bool:
-    """Whether the node could not show all the folders that the job has listed."""
-    return outcome.traces.is_blind or outcome.traces.was_walked

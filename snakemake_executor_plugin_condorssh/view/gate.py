@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from condorctl_core.files.side_files import INDEX_SUFFIXES
+from condorctl_core.node.side_files import INDEX_SUFFIXES
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Workflow
 from snakemake_executor_plugin_condorssh.paths import Project, is_below

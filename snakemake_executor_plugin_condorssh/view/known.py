@@ -40,7 +40,6 @@ class Known:
         scratch_files = (path for path in expand(needs.overwritten, wildcards) if path in lost)
         self.scratch_files = joined(tries.overwritten, scratch_files)
         self.leads = views.needs.leads(identity)
-        self.marks = views.needs.marks(identity[0])
         self.probes = views.probes.of(identity)
 
     def needed_python(self) -> list[str]:

@@ -12,12 +12,11 @@ from condorctl_core.outcome import Outcome
 from condorctl_core.task import LaptopFile, StandIn, View
 from condorctl_core.text import starting_with
 from condorctl_core.units import MB
-from snakemake_executor_plugin_condorssh.habits import Habit
 from snakemake_executor_plugin_condorssh.mentions import named_paths
 from snakemake_executor_plugin_condorssh.params import ParamText
 from snakemake_executor_plugin_condorssh.paths import Project, is_below
 from snakemake_executor_plugin_condorssh.view import names
-from snakemake_executor_plugin_condorssh.view.clues import Clues, hides_listings
+from snakemake_executor_plugin_condorssh.view.clues import Clues
 from snakemake_executor_plugin_condorssh.view.needs import (
     Lead,
     as_pattern,
@@ -132,21 +131,12 @@ class Reads:
             if path in sheet.files_in_rows_of(self._values, base):
                 yield Lead("rows", self._pattern(file), self._pattern(base))
 
-    def _enough(self, folder: str) -> int:
-        """The reads of one kind which show that a job goes through a folder that nothing names."""
-        may_list = Habit.LISTS_A_COMPUTED_FOLDER in self._clues.habits or (
-            folder in self._clues.may_list(self._outcome)
-        )
-        return 2 if may_list and hides_listings(self._outcome) else _READS_OF_A_SERIES
-
     def _around(self, path: str) -> Iterator[Lead]:
         """Python modules are left out, since the imports of each tell which others it needs."""
         folder, kind, clues = os.path.dirname(path), kind_of(path), self._clues
         if kind == ".py":
             return
-        is_gone_through = folder in self._listed or self._counts[folder, kind] >= self._enough(
-            folder
-        )
+        is_gone_through = folder in self._listed or self._counts[folder, kind] >= _READS_OF_A_SERIES
         if is_gone_through and not names.holds_the_home_folder(folder):
             yield Lead("folder", self._pattern(folder), kind)
         for top in clues.read_below:

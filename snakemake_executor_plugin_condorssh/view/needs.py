@@ -12,8 +12,6 @@ from snakemake_executor_plugin_condorssh.view.records import Records
 from snakemake_executor_plugin_condorssh.view.refusals import shown
 
 _T = TypeVar("_T")
-# A job of the rule has deleted or replaced a stand-in, or has run on a node that shows no reads.
-Mark = Literal["deletes", "unseen"]
 
 _MOST_FOR_ALL_JOBS = 50
 _FIELD = re.compile(r"\{\{|\}\}|\{(\w+)\}")
@@ -79,8 +77,6 @@ class Needs:
         self._of_rules, self._of_jobs = Records("needs-1"), Records("tries-1")
         self._needs = {rule: RuleNeeds(**value) for rule, value in self._of_rules.read()}
         self._tries = {job: Tries(**value) for job, value in self._of_jobs.read()}
-        self._of_marks = Records("needs-1/marks")
-        self._marks: dict[str, list[Mark]] = dict(self._of_marks.read())
         self._of_leads = Records("needs-1/leads")
         self._leads = {key: [Lead(*one) for one in own] for key, own in self._of_leads.read()}
 
@@ -110,13 +106,6 @@ class Needs:
             if (leads := joined(known, more)) != known:
                 self._leads[owner] = leads
                 self._of_leads.write(owner, leads)
-
-    def marks(self, rule: str) -> list[Mark]:
-        return self._marks.get(rule, [])
-
-    def add_mark(self, rule: str, mark: Mark) -> None:
-        self._marks[rule] = joined(self.marks(rule), [mark])
-        self._of_marks.write(rule, self._marks[rule])
 
     def tries(self, job: tuple[str, str]) -> Tries:
         return self._tries.get(json.dumps(job)) or Tries()

@@ -9,7 +9,6 @@ from snakemake_executor_plugin_condorssh.habits import Habit
 from snakemake_executor_plugin_condorssh.render.task import Rendering
 from snakemake_executor_plugin_condorssh.view import aftermath, appending, second_try
 from snakemake_executor_plugin_condorssh.view.aftermath import Say
-from snakemake_executor_plugin_condorssh.view.clues import hides_listings
 from snakemake_executor_plugin_condorssh.view.refusals import some_paths
 from snakemake_executor_plugin_condorssh.view.second_try import Lack
 
@@ -25,7 +24,7 @@ def review(rendering: Rendering, outcome: Outcome, say: Say) -> tuple[Outcome, L
     if outcome.succeeded:
         outcome = aftermath.settle(views, rendering.members, outcome, say)
         second_try.learn_from_success(rendering, outcome)
-    lack = lack or _after_old_listing(rendering, outcome, say) or _if_unseen(rendering, outcome)
+    lack = lack or _after_old_listing(rendering, outcome, say)
     if lack or not outcome.succeeded:
         return outcome, lack
     return _after_shared_writes(rendering, outcome, say)
@@ -38,9 +37,10 @@ def _after_old_listing(rendering: Rendering, outcome: Outcome, say: Say) -> Lack
         return None
     changes = views.sources.changes
     times = changes.of_listings(clues.listed(outcome, views.project.roots))
-    if hides_listings(outcome) and Habit.LISTS_A_COMPUTED_FOLDER in clues.habits:
+    # On some nodes, the runner of earlier releases could not see listings.
+    if outcome.traces.is_blind and Habit.LISTS_A_COMPUTED_FOLDER in clues.habits:
         times |= changes.of_listings_below(["/"])
-    elif hides_listings(outcome):
+    elif outcome.traces.is_blind:
         times |= changes.of_listings(clues.may_list(outcome))
     folders = sorted(folder for folder, time in times.items() if time > outcome.created)
     if not folders:
@@ -48,18 +48,6 @@ def _after_old_listing(rendering: Rendering, outcome: Outcome, say: Say) -> Lack
     name = outcome.task.name
     notice = f"runs again, since files in {some_paths(folders)} came or went after it was queued."
     say((name, "listing"), f"Rule {printable(name)} {notice}")
-    return Lack()
-
-
-def _if_unseen(rendering: Rendering, outcome: Outcome) -> Lack | None:
-    """Where reads do not show, a job may have gone on without the files of a folder that it names.
-
-    An adopted job may have had them.
-    """
-    is_ours = outcome.created >= rendering.views.started
-    if not (outcome.traces.is_blind and is_ours and rendering.clues.lacks_likely):
-        return None
-    rendering.views.needs.add_mark(outcome.task.name, "unseen")
     return Lack()
 
 

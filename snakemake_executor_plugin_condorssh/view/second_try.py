@@ -60,6 +60,7 @@ def lack_of(outcome: Outcome, clues: Clues) -> Lack | None:
     if task.view is None or outcome.exit_code is None:
         return None
     paths = [f"/{path}" for path in needed]
+    # On some nodes, the runner of earlier releases made stand-ins unreadable instead.
     if outcome.traces.is_blind:
         paths += _refused(task.view, task, hints.unreadable_names(outcome), clues)
     if outcome.failure and not paths:
@@ -78,10 +79,6 @@ def prepare(
 ) -> Rendering | Outcome:
     """The job with what it lacked, or else its failure."""
     views, members = renderer.views, members_of(job)
-    if lack.replaced and outcome.task.view and not outcome.task.view.pins:
-        # It may never have read them. The next try can tell.
-        views.needs.add_mark(outcome.task.name, "deletes")
-        lack = Lack([path for path in lack.files if path not in lack.replaced], lack.folders)
     if lack == Lack():
         return _once_more(renderer, job, first, outcome)
     if not lack.paths:

@@ -14,9 +14,11 @@ from condorctl_core.files.store import Store
 from condorctl_core.model.paths import shelved
 from condorctl_core.run import watcher
 from condorctl_core.run.workers.collecting import Collecting
+from condorctl_core.software.node_python import node_python
 from support import crashing
 from support.cli import condorctl
 from support.pool import wait_for
+from support.software import share_node_python
 from support.workflow import GATED
 
 MB = 2**20
@@ -201,17 +203,18 @@ def test_the_store_keeps_its_limit_by_holding_jobs_back(project, caplog):
     def size():
         return sum(file.stat().st_size for file in project.workdir.glob("store/*/*"))
 
+    python_bytes = node_python("X86_64").stat().st_size
     contents = [os.urandom(4 * MB) for _ in range(5)]
     tasks = [copying(project, f"t{n}", contents=data) for n, data in enumerate(contents)]
-    with open_run(project, store_limit="9MB") as run:
+    with open_run(project, store_limit="14MB") as run:
         futures = run.submit_all([(task, None) for task in tasks])
         wait_for(lambda: "need all of `store_limit`" in caplog.text)
         wait_for(lambda: len(project.queue()) >= 2, "the jobs that fit")
-        assert (len(project.queue()), size()) == (2, 8 * MB)
+        assert (len(project.queue()), size()) == (2, 8 * MB + python_bytes)
         wait_for(lambda: project.let_go(strict=False) or all(one.done() for one in futures))
-        assert run.submit(copying(project, "huge", Request(), bytes(10 * MB))).result().succeeded
+        assert run.submit(copying(project, "huge", Request(), bytes(15 * MB))).result().succeeded
     assert all(future.result().succeeded for future in futures)
-    assert size() <= 9 * MB
+    assert size() <= 14 * MB
     assert "do not fit within `store_limit`" in caplog.text
 
 
@@ -244,6 +247,7 @@ def test_two_laptops_and_a_clean_share_one_folder(project, tmp_path):
         {"shared": "x"},
     )
     other = {"XDG_STATE_HOME": str(tmp_path / "other"), "XDG_CACHE_HOME": str(tmp_path / "other")}
+    share_node_python(**other)
     with (
         project.start("a.out", "--nolock") as one,
         project.start("b.out", "--nolock") as two,

@@ -13,6 +13,7 @@ from condorctl_core.journal import Journal
 from condorctl_core.model.records import RunRecord
 from support.cli import condorctl, enter_project, submitted, tree, write
 from support.pool import Pool, wait_for
+from support.software import share_node_python
 
 NEVER = ("--requirements", "false")
 SECOND_SCHEDD = """
@@ -38,7 +39,9 @@ def queue(*options):
 
 
 def stored(workdir):
-    return sorted(file.read_text() for file in workdir.glob("store/*/*"))
+    """The runner's Python is the one large file."""
+    files = workdir.glob("store/*/*")
+    return sorted("python" if file.stat().st_size > 2**20 else file.read_text() for file in files)
 
 
 def age(*paths):
@@ -50,6 +53,7 @@ def test_clean_keeps_what_is_needed_and_what_is_not_ours(workdir, tmp_path):
     names = ("pulled", "unpulled", "waiting", "theirs")
     write(Path(), {name: name for name in names})
     other_laptop = {"HOME": tmp_path}
+    share_node_python(**other_laptop)
     pulled = condorctl("run", "/bin/cp", "--input", "pulled", "--", "pulled", "x").stdout.split()[0]
     unpulled = submitted("/bin/sh", "--input", "unpulled", "--", "-c", "printf made >y; touch z")
     waiting = submitted("/bin/true", "--input", "waiting", *NEVER)
@@ -70,14 +74,14 @@ def test_clean_keeps_what_is_needed_and_what_is_not_ours(workdir, tmp_path):
     done = json.loads(condorctl("clean", "--json").stdout)
     assert done["deleted"] == plan["deleted"] and done["uncollected"] == [f"{unpulled}.0"]
     assert [heap["count"] for heap in done["deleted"]] == [1] * 8
-    assert stored(workdir) == ["", "made", "theirs", "unpulled", "waiting"]
+    assert stored(workdir) == ["", "made", "python", "theirs", "unpulled", "waiting"]
     assert tree(workdir / "incoming") == ["batch.fresh", "notes"]
-    assert tree(cache_folder() / "software") == ["used/a"]
+    assert [name for name in tree(cache_folder() / "software") if name[-2:] == "/a"] == ["used/a"]
     assert "no record" in condorctl("pull", pulled, check=False).stderr
 
     condorctl("rm", "--discard", unpulled, waiting)
     condorctl("clean")
-    assert stored(workdir) == ["theirs"] and (workdir / "runs/notes").exists()
+    assert stored(workdir) == ["python", "theirs"] and (workdir / "runs/notes").exists()
     assert len(list(workdir.glob("jobs/*"))) == 1
     with Journal() as journal:
         assert journal.find(RunRecord) == []
@@ -114,7 +118,7 @@ def test_commands_on_the_jobs_of_a_workflow(pool, workdir):
     pool.shell(f"condor_hold {job['id']}")
     assert "Released 1 job" in condorctl("release", job["id"]).stdout
     condorctl("clean")
-    assert stored(workdir) == ["needed"]
+    assert stored(workdir) == ["needed", "python"]
     assert "Removed 1 job" in condorctl("rm", run.id).stdout
     condorctl("clean")
     assert tree(workdir) == ["format"]

@@ -120,8 +120,7 @@ def test_auto_retry_grows_a_job_up_to_the_limit_and_no_failure_is_repeated(pool)
     script = f"""case $1 in
         grows) {NEEDS_300_MB} ;;
         greedy) dd if=/dev/zero bs=900M count=1 status=none | sleep 600 ;;
-        killed) runner=$(cut -d' ' -f4 /proc/$PPID/stat)
-            grep -q '^NumJobCompletions = 1' $_CONDOR_JOB_AD || kill -KILL $runner ;;
+        killed) grep -q '^NumJobCompletions = 1' $_CONDOR_JOB_AD || kill -KILL $PPID ;;
         fails) exit 4 ;;
         esac
         """

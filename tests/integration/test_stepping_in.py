@@ -256,7 +256,8 @@ def test_a_submitted_script_is_unbuffered_and_can_be_entered(pool, tmp_path, mon
 @pytest.mark.slow
 def test_what_a_failed_job_needs_gives_way_to_the_stores_limit(project, monkeypatch):
     monkeypatch.chdir(project.folder)
-    project.configure(store_limit=3)
+    # The runner's Python takes almost 5 MB of that.
+    project.configure(store_limit=8)
     rule = 'rule a:\n input: "{n}.in"\n output: "{n}.out"\n shell: "false"'
     project.write(rule, {f"{n}.in": os.urandom(2**21) for n in "ab"})
     for name in "a.out", "b.out":

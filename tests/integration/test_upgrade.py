@@ -58,6 +58,21 @@ def test_its_jobs_and_its_dag_go_on(project, released, monkeypatch):
     assert [path for path in project.workdir.glob("store/**/*") if not path.is_dir()] == []
 
 
+def test_its_job_is_entered_and_resubmitted_together_with_a_new_one(project, released, monkeypatch):
+    project.write(files={"fit.sh": "echo fitted $1; exit 3\n"})
+    monkeypatch.chdir(project.folder)
+    monkeypatch.setenv("CONDORCTL_CONFIG", str(project.config_file))
+    sweep = submitted("fit.sh", "--grid", "n=1,2", "--", "{n}", env=released)
+    wait_for(lambda: not project.queue(), "the sweep's end")
+    assert condorctl("shell", f"{sweep}.0", "--", "again", check=False).stdout == "fitted 1\n"
+    condorctl("resubmit", f"{sweep}.1", "--fresh")
+    wait_for(lambda: not project.queue(), "the new try's end")
+    again = condorctl("resubmit", sweep).stdout.strip()
+    wait_for(lambda: not project.queue(), "the end of both")
+    printed = [condorctl("logs", f"{again}.{n}").stdout for n in (0, 1)]
+    assert printed == ["fitted 1\n", "fitted 2\n"]
+
+
 def test_its_killed_workflow_is_adopted_and_reported(project, released):
     project.write(
         f"""

@@ -3,6 +3,7 @@
 import pytest
 
 from support.pool import Pool, wait_for
+from support.software import share_node_python
 from support.workflow import GATED, Project
 
 
@@ -173,6 +174,7 @@ def test_named_paths_outside_the_project_travel(project):
     )
     (project / "raw").symlink_to(project.top / "disk")
     elsewhere = {f"XDG_{kind}_HOME": str(project.top.parent / kind) for kind in ("CACHE", "STATE")}
+    share_node_python(**elsewhere)
     output = project.compare(env={"HOME": str(home), **elsewhere})
     assert output.count("If that is only text to it") == output.count("Rule text names") == 1
     assert (project / "data.txt").read_text() == "train\nvalid\n"
@@ -482,6 +484,24 @@ def test_a_folder_beyond_the_cap_is_listed_at_the_second_try(project):
     assert "The project has more than 3,000 files. A job finds those in many if" in output
 
 
+def test_htcondors_walks_through_the_tree_are_not_the_jobs_listings(project):
+    """It measures the disk in use every 2 s here."""
+    project.write(
+        """
+        rule waits:
+            output: "waited"
+            shell: "sleep 6; touch {output}"
+        rule lists:
+            output: "count"
+            shell: "sleep 6; d=ma; ls ${{d}}ny | wc -l >{output}"
+        """,
+        {f"many/{number}": str(number) for number in range(3100)},
+    )
+    project.run("waited", "count")
+    assert (project / "count").read_text() == "3100\n"
+    assert [len(project.ads(rule)) for rule in ("waits", "lists")] == [1, 2]
+
+
 def test_editing_the_readme_costs_no_adoption_but_editing_a_needed_file_does(project):
     project.write(
         f"""
@@ -553,13 +573,13 @@ def test_under_dagman_names_pass_from_job_to_job_and_the_collecting_call_tries_a
     assert tries == {"listing": 1, "report": 1, "sum": 2, "after": 1}, output
 
 
-def test_where_reads_leave_no_trace_stand_ins_cannot_be_read(tmp_path):
+def test_reads_are_seen_where_they_leave_no_access_time(tmp_path):
     with Pool(POOL_NOATIME="1", POOL_NODES="cpu1|4|16000|X86_64|0|||") as pool:
         project = Project(tmp_path / "top", pool, tmp_path / "pool.yaml")
         project.write(
             """
             rule all:
-                input: "loud.out", "logged.out", "listed.out", "hidden.out", "quiet.out", "inside.out"
+                input: "loud.out", "tested.out", "hidden.out", "quiet.out", "inside.out"
             rule quiet:
                 output: "quiet.out"
                 shell: "grep -rsh hit hay >{output} || true"
@@ -569,13 +589,9 @@ def test_where_reads_leave_no_trace_stand_ins_cannot_be_read(tmp_path):
             rule loud:
                 output: "loud.out"
                 shell: "a=da b=na; (cd ${{a}}ta; cat \\"odd ${{b}}me\\") >{output}"
-            rule logged:
-                output: "logged.out"
-                log: "logged.log"
-                shell: "a=da; cat ${{a}}ta/b >{output} 2>{log} || true; seq 1000 >>{log}"
-            rule listed:
-                output: "listed.out"
-                shell: "a=da; stat -c %A ${{a}}ta/b >{output}"
+            rule tested:
+                output: "tested.out"
+                shell: "a=da; f=${{a}}ta/b; ([ -r $f ] && cat $f 2>/dev/null || echo 0) >{output}"
             rule hidden:
                 output: "hidden.out"
                 shell: "cat .env >{output} || true"
@@ -589,8 +605,7 @@ def test_where_reads_leave_no_trace_stand_ins_cannot_be_read(tmp_path):
             },
         )
         output = project.run("--keep-going", succeeds=False)
-    assert (project / "listed.out").read_text() == "--w-------\n"
-    assert [(project / name).read_text() for name in ("loud.out", "logged.out")] == ["odd", "b"]
+    assert [(project / name).read_text() for name in ("loud.out", "tested.out")] == ["odd", "b"]
     assert [(project / name).read_text() for name in ("quiet.out", "inside.out")] == ["hit\n", "m"]
     assert ".env was not sent, because it is hidden" in output
     assert not (project / "hidden.out").exists()

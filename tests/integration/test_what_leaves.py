@@ -96,7 +96,7 @@ def test_what_no_job_reads_stays_at_home(project):
         "body": "",
         "package": "1\n",
     }
-    assert tries(project, *results) == dict.fromkeys(results, 1) | {"chain": 3, "one": 2, "tidy": 2}
+    assert tries(project, *results) == dict.fromkeys(results, 1) | {"chain": 3, "one": 2}
     assert sorted(re.findall("Rule .* also gets .*", output)) == [
         "Rule chain also gets 2 files (18 bytes) that it does not declare: links/second.txt, links/third.txt.",
         "Rule one also gets 2 files (6 bytes) that it does not declare: table.csv, meta/a.tsv.",
@@ -181,9 +181,7 @@ def test_real_reads_earn_the_files_that_go_with_them(project):
     counts = tries(project, "sheet", "folder", "listed", "prefix", "series", "param", "row")
     # Only the five scouts can have gone without their own.
     assert max(counts.pop("param"), counts.pop("row")) <= 12 + 5
-    # HTCondor's own walk through the job's folder may hide its first listing.
-    assert counts.pop("listed") in (2, 3)
-    assert counts == {"sheet": 3, "folder": 2, "prefix": 2, "series": 6}
+    assert counts == {"sheet": 3, "folder": 2, "listed": 2, "prefix": 2, "series": 6}
 
     before = len(project.ads())
     project.run("--forcerun", "sheet", "folder", "listed", "prefix")

@@ -1,8 +1,9 @@
 """The real runner and manifest in a local folder, for checks that need hundreds of jobs."""
 
-import re
+import os
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,47 +12,69 @@ from condorctl_core.files.digests import DigestCache
 from condorctl_core.files.manifest import write_manifest
 from condorctl_core.files.outlines import OutlinePacker
 from condorctl_core.files.results import parse_result
-from condorctl_core.files.runner import runner_script
 from condorctl_core.files.snapshot import check_task, take_snapshot
 
+# What start.sh does, but with this Python, which needs no download.
+_START = """
+import importlib, sys
+for name, value in {constants}.items():
+    module, _, constant = name.partition("__")
+    module = importlib.import_module(f"condorctl_core.node.{{module}}")
+    assert hasattr(module, "_" + constant.upper()), name
+    setattr(module, "_" + constant.upper(), value)
+{before}
+from condorctl_core.node.main import main
+main()
+"""
 
-def lay_out(task, scratch):
-    """Fill `scratch` as HTCondor would."""
-    check_task(task)
-    digests = DigestCache()
-    snapshot = take_snapshot(task, digests, {})
+
+def lay_out(tasks, scratch, bundles=None, offers=None, lineages=(), **config):
+    """Fill `scratch` as HTCondor would, for a task or a list of them."""
+    digests, packer, snapshots = DigestCache(), OutlinePacker(), []
+    for task in tasks if isinstance(tasks, list) else [tasks]:
+        check_task(task)
+        snapshot = take_snapshot(task, digests, bundles or {})
+        snapshots.append(
+            replace(snapshot, outlines=packer.pack(task), offers=offers, lineages=lineages)
+        )
     digests.close()
-    packer = OutlinePacker()
-    snapshot = replace(snapshot, outlines=packer.pack(task))
     scratch.mkdir()
-    manifest = write_manifest([snapshot], Config(transport="local"), 0o022)
+    manifest = write_manifest(snapshots, Config(transport="local", **config), 0o022)
     (scratch / "manifest.tar").write_bytes(manifest.archive)
-    for file in snapshot.stored_files():
+    for file in (file for snapshot in snapshots for file in snapshot.stored_files()):
         shutil.copyfile(file.origin, scratch / file.digest)
 
 
-def run_runner(scratch, path=None, shell="bash", **constants):
-    """Give the result, the contents of its files by path, and stderr.
+def start_runner(scratch, before="", **constants):
+    """`before` is Python to run first.
 
-    `constants` replace the runner's own, to shorten its waits.
+    `constants` replace the runner's own: `stragglers__quiet_seconds` is that module's.
     """
-    text = runner_script()
-    for name, value in constants.items():
-        text, count = re.subn(rf"(?m)^_{name}=\d+", f"_{name}={value}", text)
-        assert count == 1
-    (runner := scratch.with_suffix(".sh")).write_text(text)
-    environment = {"PATH": str(path)} if path else {}
-    done = subprocess.run(
-        [shutil.which(shell), runner],
+    subprocess.run(["tar", "-xmf", "manifest.tar"], cwd=scratch, check=True)
+    code = _START.format(constants=constants, before=before)
+    return subprocess.Popen(
+        [sys.executable, "-X", "utf8", "-c", code, "runner.sh", shutil.which("bash"), "", ""],
         cwd=scratch,
-        env=environment,
-        capture_output=True,
-        timeout=60,
+        env={"PATH": os.defpath, "LANG": "C.UTF-8"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
     )
-    result = parse_result((scratch / "out/0.result").read_bytes())
+
+
+def result_in(scratch, position=0):
+    return parse_result((scratch / f"out/{position}.result").read_bytes())
+
+
+def run_runner(scratch, **options):
+    """Give the result, the contents of its files by path, and stderr."""
+    with start_runner(scratch, **options) as runner:
+        stderr = runner.communicate(timeout=120)[1]
+    assert b"Traceback" not in stderr, stderr.decode(errors="replace")
+    result = result_in(scratch)
     files = {
         name: Path(result.root, name)
         for name, entry in result.made.items()
         if hasattr(entry, "size")
     }
-    return result, {name: file.read_bytes() for name, file in files.items()}, done.stderr
+    return result, {name: file.read_bytes() for name, file in files.items()}, stderr

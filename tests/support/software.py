@@ -7,12 +7,15 @@ import shutil
 import tarfile
 import time
 import zipfile
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
 from condorctl_core import folders, software
 from condorctl_core.software import laptop
+from condorctl_core.software.node_python import node_python
 
 SHARED = Path("/var/tmp/condorssh-test-software")
 PLACEHOLDER = "/build/" + "placehold_" * 24
@@ -28,10 +31,33 @@ def share_software_cache():
     for name, shared in {"software": f"builds-{code}", "downloads": "downloads"}.items():
         (SHARED / shared).mkdir(parents=True, exist_ok=True)
         (SHARED / shared).touch()
+        shutil.rmtree(folders.cache_folder() / name, ignore_errors=True)
         (folders.cache_folder() / name).symlink_to(SHARED / shared)
     for builds in SHARED.glob("builds-*"):
         if builds.stat().st_mtime < time.time() - 24 * 3600:
             shutil.rmtree(builds, ignore_errors=True)
+
+
+def share_node_python(**variables):
+    """Spare a laptop its own build of the Python that every job needs.
+
+    `variables` are those in which it differs from the current one.
+    """
+    build = _node_python_build()
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in variables.items():
+            patch.setenv(name, str(value))
+        (builds := folders.cache_folder() / "software").mkdir()
+    (builds / build.name).symlink_to(build)
+
+
+@cache
+def _node_python_build():
+    with TemporaryDirectory() as home, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", home)
+        patch.delenv("XDG_CACHE_HOME", raising=False)
+        share_software_cache()
+        return node_python("X86_64").parent.resolve()
 
 
 @pytest.fixture

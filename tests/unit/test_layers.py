@@ -74,7 +74,8 @@ FOR_THE_PLUGIN = {
         "report.summary",
         "pool_files.catalog",
     ),
-    *(f"files.{name}" for name in ("credentials", "delivery", "hiding", "outlines", "side_files")),
+    *(f"files.{name}" for name in ("credentials", "delivery", "hiding", "outlines")),
+    "node.side_files",
     *("files.repository", "files.withdrawn"),
     *("files.snapshot", "files.usage", "functions.on_node", "functions.packing"),
 }
@@ -118,6 +119,14 @@ def test_the_machine_and_the_model_know_no_clock_file_or_thread():
     impure = ("time", "os", "threading", "secrets", "random", "logging", "socket", "subprocess")
     for package in CORE / "run/machine", CORE / "model":
         assert [entry for entry in imports(package) if entry[1].split(".")[0] in impure] == []
+
+
+def test_the_runner_imports_only_the_standard_library():
+    names = {name for _, name in imports(CORE / "node")}
+    others = {
+        name for name in names if name.split(".")[0] not in {*sys.stdlib_module_names, "_sha2"}
+    }
+    assert [name for name in others if not name.startswith("condorctl_core.node.")] == []
 
 
 def test_the_core_never_imports_snakemake():

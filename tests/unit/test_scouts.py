@@ -94,7 +94,7 @@ def test_tasks_of_like_sizes_share_a_job_that_asks_for_the_largest():
     assert [[task.number for task in pack] for pack in found] == [[0, 2, 3], [1], [4]]
     snapshots = [task.prepared.snapshot for task in found[0]]
     request = prepare_job(snapshots, Attempt(), Config(transport="local")).submission.request
-    assert (request.memory_mb, request.disk_mb) == (1000, 3040)
+    assert (request.memory_mb, request.disk_mb) == (1000, 3056)
 
 
 def request_of_a_pack(count, request, **settings):
@@ -104,7 +104,7 @@ def request_of_a_pack(count, request, **settings):
 
 
 @pytest.mark.parametrize(
-    ("count", "each", "disk_mb"), [(1, 40, 40), (10, 40, 400), (100, 50_000, 51_040)]
+    ("count", "each", "disk_mb"), [(1, 40, 40), (10, 40, 400), (100, 50_000, 51_056)]
 )
 def test_a_pack_has_room_for_the_outputs_of_all_its_tasks(count, each, disk_mb):
     assert request_of_a_pack(count, Request(disk_mb=each)).disk_mb == disk_mb

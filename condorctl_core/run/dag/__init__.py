@@ -2,7 +2,7 @@
 
 A DAG's jobs are ordinary ones. Only their inputs from other jobs are missing when they are written:
 
-1. The runner of the making job lists each awaited output as an offer (files/offers.sh).
+1. The runner of the making job lists each awaited output as an offer (node/offers.py).
 2. The POST script (node.sh) verifies the files into the store, links them into the waiting jobs'
    folders, and logs that the job is over. Until then the laptop leaves the job alone.
 3. The PRE script of the waiting job picks the manifest for this try, and fills in the disk request.

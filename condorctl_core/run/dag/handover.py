@@ -165,12 +165,12 @@ class Handover:
         if step.expendable:
             offers = (self._offers[step.task][path] for path in step.expendable)
             files["expendable"] = "".join(f"{offer}\n" for offer in offers).encode()
-        ready, previous = [], None
+        ready, previous, python = [], None, self._context.python()
         for number, task in enumerate((step.task, *step.retries)):
             if task is previous:
                 continue
             snapshots = [first.for_rebuilt(task)]
-            one = prepare_job(snapshots, plan.attempt, config, job_id, plan.predecessor)
+            one = prepare_job(snapshots, plan.attempt, config, job_id, plan.predecessor, python)
             files |= self._files_of_a_try(number, one, task)
             ready.append(one)
             previous = task
@@ -210,7 +210,9 @@ class Handover:
 
     def _prepared_pack(self, name: str, members: dict[str, Step], attempt: Attempt) -> PreparedJob:
         snapshots = list(map(self._snapshot, members.values()))
-        job = prepare_job(snapshots, attempt, self._context.config, name)
+        job = prepare_job(
+            snapshots, attempt, self._context.config, name, python=self._context.python()
+        )
         files = self._files_of_a_try(0, job, snapshots[0].task)
         job.folder_files |= files | {"members": packing.members_text(members)}
         return job

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Mapping
 from condorctl_core.files.contents import Contents
 from condorctl_core.files.delivery import top_of
 from condorctl_core.files.results import Made
-from condorctl_core.files.side_files import SideFiles
 from condorctl_core.files.snapshot import Awaited, Entry
 from condorctl_core.model.records import AwaitedInput, TaskRecord
+from condorctl_core.node.side_files import SideFiles
 from condorctl_core.run.prepared_task import PreparedTask
 from condorctl_core.task import Folder, Link, PoolFile, Task, TaskOutput
 

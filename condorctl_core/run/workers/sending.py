@@ -128,7 +128,13 @@ class Sending:
         context, attempt = self._context, pack[0].attempt
         tasks = {task.number: task.prepared for task in pack}
         snapshots = [task.snapshot for task in tasks.values()]
-        prepared = prepare_job(snapshots, attempt, context.config, predecessor=pack[0].predecessor)
+        prepared = prepare_job(
+            snapshots,
+            attempt,
+            context.config,
+            predecessor=pack[0].predecessor,
+            python=context.python(),
+        )
         job = new_job(context, list(tasks.values()), attempt, prepared)
         return NewJob(job.record, job.tasks, prepared, tasks)
 

@@ -18,6 +18,8 @@ from support.simulation.world import CONFIG
 
 def context_of(run, access_point=None):
     return SimpleNamespace(
+        python=lambda: None,
+        is_python=lambda _: False,
         run=run.state.run,
         config=CONFIG,
         options=(),

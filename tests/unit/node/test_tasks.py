@@ -1,8 +1,7 @@
-"""The runner by itself. These need Linux, as nodes do, but no pool."""
+"""Single tasks, from their inputs to their results."""
 
 import hashlib
 import os
-import re
 import shlex
 import subprocess
 from collections import Counter
@@ -13,7 +12,8 @@ from hypothesis import strategies as st
 
 from condorctl_core import Command, LaptopFile, Output, Task
 from condorctl_core.files import tars
-from condorctl_core.files.runner import runner_script
+from condorctl_core.node import processes
+from condorctl_core.node.shipping import tar_header
 from condorctl_core.task import ROOT, Link, Text
 from support.awkward import names, values
 from support.sandbox import lay_out, run_runner
@@ -67,26 +67,39 @@ def run_script(tmp_path, script, patterns=(), **constants):
     ],
 )
 def test_a_straggler_may_finish_its_file(tmp_path, script):
-    result, files, _ = run_script(tmp_path, script, quiet_seconds=0)
+    result, files, _ = run_script(tmp_path, script, stragglers__quiet_seconds=0)
     assert (result.exit_code, files, result.notices()) == (0, {"work/out": b"x\n"}, {})
 
 
 def test_a_straggler_that_ends_while_it_is_examined_is_not_called_stopped(tmp_path):
-    (tools := tmp_path / "tools").mkdir()
-    (tools / "ls").write_text(
-        "#!/bin/bash\n"
-        f"if [[ $2 == /proc/* ]]; then : >{tools}/asked; "
-        'while [[ -e $2/1 ]]; do sleep 0.1; done; sleep 1; fi; exec /bin/ls "$@"'
-    )
-    (tools / "ls").chmod(0o755)
-    script = f"(until [ -e {tools}/asked ]; do sleep 0.1; done; echo x) >out &"
-    result, files, _ = run_script(tmp_path, script, path=f"{tools}:/bin", quiet_seconds=0)
+    slow_look = f"""
+import os, time
+from condorctl_core.node import processes
+def look(pid):
+    open("{tmp_path}/asked", "w").close()
+    while processes.target_of(pid, "cwd"):
+        time.sleep(0.1)
+    return []
+processes.files_open_for_writing = look
+"""
+    script = f"(until [ -e {tmp_path}/asked ]; do sleep 0.1; done; echo x) >out &"
+    result, files, _ = run_script(tmp_path, script, before=slow_look, stragglers__quiet_seconds=0)
     assert (result.exit_code, files, result.notices()) == (0, {"work/out": b"x\n"}, {})
+
+
+def test_other_processes_in_the_tree_are_left_alone(tmp_path):
+    lay_out(Task("quick", ((Command("sleep 0.1 &"),),)), tmp_path / "scratch")
+    (tree := tmp_path / "scratch/tree0").mkdir()
+    with subprocess.Popen(["cat"], cwd=tree, stdin=subprocess.PIPE) as other:
+        result, _, _ = run_runner(tmp_path / "scratch", stragglers__quiet_seconds=0)
+        assert (result.exit_code, result.notices(), other.poll()) == (0, {}, None)
 
 
 @pytest.mark.parametrize("script", ["echo x >out; sleep 99 >log &", "{ sleep 99 & echo x; } >out"])
 def test_a_daemon_is_stopped_and_named(tmp_path, script):
-    result, files, _ = run_script(tmp_path, script, quiet_seconds=0, patience_seconds=2)
+    result, files, _ = run_script(
+        tmp_path, script, stragglers__quiet_seconds=0, stragglers__patience_seconds=2
+    )
     assert (result.exit_code, files) == (0, {"work/out": b"x\n"})
     assert "left sleep running" in result.notices()["stragglers"]
 
@@ -94,7 +107,7 @@ def test_a_daemon_is_stopped_and_named(tmp_path, script):
 @pytest.mark.parametrize("patterns", [(), ("*",)])
 def test_a_writer_that_never_ends_fails_only_a_declared_output(tmp_path, patterns):
     script = "while sleep 0.1; do echo >>out; done &"
-    result, _, stderr = run_script(tmp_path, script, patterns, patience_seconds=2)
+    result, _, stderr = run_script(tmp_path, script, patterns, stragglers__patience_seconds=2)
     if patterns:
         assert (result.exit_code, list(result.notices())) == (0, ["stragglers"])
     else:
@@ -111,7 +124,9 @@ def test_an_output_whose_path_is_too_long_to_read_fails(tmp_path):
 
 def test_no_folder_of_a_result_gets_a_name_for_each_file(tmp_path):
     script = "mkdir out; for n in {1..40}; do echo $n >out/$n; done"
-    result, _, _ = run_script(tmp_path, script, chunk=5, small=0)
+    result, _, _ = run_script(
+        tmp_path, script, shipping__most_in_one_folder=5, shipping__small_bytes=0
+    )
     sent = list(tmp_path.glob("scratch/out/files*/*"))
     assert {file.name for file in sent} == {file.digest for file in result.stored_files()}
     assert len(sent) == 40 and max(Counter(file.parent for file in sent).values()) == 5
@@ -162,7 +177,7 @@ def test_small_outputs_keep_every_byte_in_the_archive(tmp_path):
 @given(data=st.binary(), size=st.integers(0, 2**33 - 1))
 def test_the_quick_tar_header_is_the_librarys(data, size):
     digest = hashlib.sha256(data).hexdigest()
-    assert tars.digest_header(digest, size) == tars.header(digest, size)
+    assert tar_header(digest, size) == tars.header(digest, size)
 
 
 def test_a_commands_memory_is_sampled(tmp_path):
@@ -172,8 +187,5 @@ def test_a_commands_memory_is_sampled(tmp_path):
     assert 28 < usage.resident_mb < 200
 
 
-def test_measuring_a_process_that_has_ended_finds_nothing():
-    [function] = re.findall(r"(?ms)^measure\(\) \{.*?^\}", runner_script())
-    script = f"FUNCNEST=20\n{function}\n_memory=(0 0 0 0); measure 0; echo ${{_memory[*]}}"
-    done = subprocess.run(["bash", "-c", script], capture_output=True, text=True)
-    assert done.stdout == "0 0 0 0\n"
+def test_a_process_that_has_ended_has_nothing_to_measure():
+    assert (processes.descendants(0), processes.describe(0)) == ([], None)

@@ -1,9 +1,8 @@
-"""What the runner saves and restores. These need Linux, but no pool."""
+"""What the runner saves and restores."""
 
 import shlex
 import shutil
 import signal
-import subprocess
 from contextlib import suppress
 from itertools import count
 
@@ -11,9 +10,8 @@ import psutil
 import pytest
 
 from condorctl_core import Checkpoint, Command, Output, Task
-from condorctl_core.files.runner import runner_script
 from support.pool import wait_for
-from support.sandbox import lay_out, run_runner
+from support.sandbox import lay_out, run_runner, start_runner
 
 COUNT = "echo x >>state; cat state >&2; "
 
@@ -50,11 +48,11 @@ class JobFolder:
 
     def stop(self, script, code):
         scratch = self.start(script, code, ["state"])
-        (file := scratch.with_suffix(".sh")).write_text(runner_script())
-        with subprocess.Popen(["bash", file], cwd=scratch) as runner:
+        with start_runner(scratch) as runner:
             wait_for((scratch / "tree0/work/up").exists)
             wait_for(lambda: has_settled(runner.pid), "the whole pipeline to have started")
             runner.send_signal(signal.SIGTERM)
+            runner.communicate()
         shutil.copytree(scratch / "checkpoints", self.kept, dirs_exist_ok=True)
         return runner.returncode
 

@@ -1,8 +1,8 @@
-"""What the runner notices of a task's undeclared reads and writes. These need no pool."""
+"""What the runner notices of a task's undeclared reads and writes."""
 
 import os
 import shlex
-import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,12 +26,10 @@ PROJECT = {
     "work/link": Link("data/a"),
     "work/in": StandIn(4),
 }
-# So many that the runner takes its quicker way.
-CROWD = {"work/crowd": Folder()} | {f"work/crowd/{n}": StandIn(9) for n in range(400)}
 FILES = "a large future .notes"
 
 
-def run(tmp_path, script, entries=PROJECT, shell="bash", **view):
+def run(tmp_path, script, entries=PROJECT, options=None, **view):
     (tmp_path / "in").write_text("real")
     task = Task(
         "task",
@@ -41,7 +39,7 @@ def run(tmp_path, script, entries=PROJECT, shell="bash", **view):
         view=View((Outline(entries),), gate=None, **view),
     )
     lay_out(task, tmp_path / "scratch")
-    return run_runner(tmp_path / "scratch", shell=shell)
+    return run_runner(tmp_path / "scratch", **(options or {}))
 
 
 def noticed(result):
@@ -52,7 +50,6 @@ def noticed(result):
     return {path.removeprefix("work/"): kind for path, kind in found.items() if path != "work/out"}
 
 
-@pytest.mark.parametrize("entries", [PROJECT, PROJECT | CROWD], ids=["few", "many"])
 @pytest.mark.parametrize(
     ("script", "expected"),
     [
@@ -88,8 +85,8 @@ def noticed(result):
         ("mkdir .mypy_cache new; echo >.mypy_cache/x", {"new": "stayed"}),
     ],
 )
-def test_each_use_is_told_from_the_others(tmp_path, entries, script, expected):
-    result, files, _ = run(tmp_path, script, entries, is_searching="grep" in script)
+def test_each_use_is_told_from_the_others(tmp_path, script, expected):
+    result, files, _ = run(tmp_path, script, is_searching="grep" in script)
     assert noticed(result) == expected
     is_misled = not {"needed", "replaced"}.isdisjoint(expected.values())
     assert (result.exit_code, "work/out" in files) == (int(is_misled), not is_misled)
@@ -101,13 +98,16 @@ def test_each_use_is_told_from_the_others(tmp_path, entries, script, expected):
         ("cat in; test -e data/a", [], []),
         ("echo *", ["work"], []),
         ("ls data", ["work/data"], []),
-        ("ls data; sleep 0.05; find ..", ["work/data"], []),
+        ("ls data; du -s ../..", ["work/data"], []),
+        ("du -s ../..; ls data; du -s ../..", ["work/data"], []),
         ("echo x | tee -a in data/a data/large", [], ["work/data/a", "work/data/large", "work/in"]),
         ("echo longer | tee in data/a data/empty", [], []),
     ],
 )
 def test_listing_and_appending_are_noticed(tmp_path, script, listed, extended):
+    """HTCondor measures the sandbox, two folders up, and that must not count."""
     traces = run(tmp_path, script)[0].traces
+    assert not traces.needed
     assert (set(traces.listed), sorted(traces.extended)) == (set(listed), extended)
 
 
@@ -120,10 +120,13 @@ def test_listing_and_appending_are_noticed(tmp_path, script, listed, extended):
         ("mv data/a $TMPDIR", {"data/a": "replaced"}),
         ("sed -i 1d data/a", {"data/a": "replaced"}),
         ("cat in", {}),
+        ("ln data/a $TMPDIR/a; rm $TMPDIR/a; chmod +x data/a", {}),
+        ("ln data/a $TMPDIR/a; rm data/a", {"data/a": "replaced"}),
+        ("touch data/a", {"data/a": "changed"}),
     ],
 )
-def test_a_pinned_stand_in_is_no_need_if_it_is_deleted_unread(tmp_path, script, expected):
-    assert noticed(run(tmp_path, script, pins=True)[0]) == expected
+def test_a_stand_in_is_no_need_if_it_is_deleted_unread(tmp_path, script, expected):
+    assert noticed(run(tmp_path, script)[0]) == expected
 
 
 def test_stand_ins_look_like_their_files_and_give_way(tmp_path):
@@ -143,10 +146,63 @@ def test_a_guessed_input_is_reported_if_it_is_read(tmp_path):
     assert noticed(run(tmp_path, "cat in", guessed=frozenset({"work/in"}))[0]) == {"in": "used"}
 
 
-def test_a_bash_that_was_started_as_sh_runs_commands_as_bash(tmp_path):
-    (tmp_path / "sh").symlink_to(shutil.which("bash"))
-    _, files, _ = run(tmp_path, "shopt -o posix", shell=tmp_path / "sh")
-    assert files["work/out"].split() == [b"posix", b"off"]
+@pytest.mark.parametrize(
+    "code",
+    [
+        "open(name, 'r+').read()",
+        "mmap.mmap(os.open(name, os.O_RDONLY), 0, access=mmap.ACCESS_READ)[0]",
+        "mmap.mmap(os.open(name, os.O_RDWR), 0)[0]",
+        "os.read(os.open(name, os.O_RDONLY | os.O_NOATIME), 1)",
+        "file = open(name, 'a+'); file.write('x'); file.seek(0); file.read()",
+        "os.rename('data', 'moved')",
+    ],
+)
+def test_any_way_to_get_at_the_contents_is_a_read(tmp_path, code):
+    program = f"import mmap, os; name = 'data/a'; {code}"
+    result, _, _ = run(tmp_path, shlex.join([sys.executable, "-I", "-c", program]))
+    assert result.exit_code == 1 and "work/data/a" in result.traces.needed
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "cat data/a; sleep 600",
+        f'{sys.executable} -c "import mmap, os, time; '
+        "held = mmap.mmap(os.open('data/a', os.O_RDWR), 0); time.sleep(600)\"",
+    ],
+)
+def test_a_misled_task_is_stopped(tmp_path, reading):
+    result, _, _ = run(tmp_path, reading, options={"watching__grace_seconds": 0.2})
+    assert (result.exit_code, noticed(result)) == (1, {"data/a": "needed"})
+
+
+def test_a_short_task_runs_on_and_shows_all_that_it_needs(tmp_path):
+    result, _, _ = run(tmp_path, "cat data/a; sleep 1; cat data/large")
+    assert list(result.traces.needed) == ["work/data/a", "work/data/large"]
+
+
+def test_heavy_work_beside_stand_ins_does_not_flood_the_watch(tmp_path):
+    script = "kill -STOP $PPID; head -c 50000 /dev/zero | dd bs=1 of=data/new; kill -CONT $PPID"
+    result, _, _ = run(tmp_path, f"{script}; dd bs=1 if=data/new of=data/a")
+    assert (result.exit_code, result.fault) == (0, None)
+
+
+def test_a_node_that_loses_events_is_faulty(tmp_path):
+    count = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
+    flood = f"for ((n = 0; n < {count}; n++)); do : <in; done"
+    result, files, _ = run(tmp_path, f"kill -STOP $PPID; {flood}; cat data/a; kill -CONT $PPID")
+    assert (result.exit_code, files) == (1, {}) and "max_queued_events" in result.fault
+
+
+def test_a_node_that_cannot_watch_is_faulty_and_runs_nothing(tmp_path):
+    refusing = """
+from condorctl_core.node import kernel
+def refuse(*_):
+    raise OSError(28, "No space left on device")
+kernel.Inotify.watch = refuse
+"""
+    result, _, stderr = run(tmp_path, "echo ran >&2", options={"before": refusing})
+    assert (result.exit_code, stderr) == (1, b"") and "max_user_watches" in result.fault
 
 
 @settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -1,0 +1,144 @@
+"""Saves and restores a task's work.
+
+A checkpoint is a tar with a last line that numbers it. HTCondor overwrites a file in place, so one
+whose transfer was cut off lacks that line. It can come two ways:
+
+    checkpoint.tar      from HTCondor's spool, where it goes with each exit by the checkpoint code
+    checkpoints/{a,b}   from the job's folder, where it goes when the job leaves its node. The two
+                        take turns, so that the last whole one is never overwritten
+"""
+
+import glob
+import os
+import re
+
+from condorctl_core.node import disk, files, patterns
+from condorctl_core.node.result import encode, read_records
+from condorctl_core.node.state import Work
+
+_CURRENT = "checkpoint.tar"
+_SLOTS = "checkpoints/a", "checkpoints/b"
+# How a DAG passes on the new files of a failed try.
+_LEFTOVERS = "made/leftovers.tar"
+_LAST_LINE = b"\ncondorssh checkpoint %09d\n"
+
+
+def number_of(file: str) -> int:
+    """0 if the file is not whole."""
+    try:
+        with open(file, "rb") as stream:
+            stream.seek(-31, os.SEEK_END)
+            line = re.fullmatch(rb"condorssh checkpoint (\d{9})\n", stream.read())
+    except OSError:
+        return 0
+    return int(line[1]) if line else 0
+
+
+def restore(work: Work) -> None:
+    # The spool comes last: it counts only if it is newer.
+    newest, highest, slot = None, 0, _SLOTS[0]
+    for file in *_SLOTS, _LEFTOVERS, _CURRENT:
+        if (number := number_of(file)) > highest:
+            newest, highest = file, number
+            if file in _SLOTS:
+                slot = _SLOTS[1 - _SLOTS.index(file)]
+    if not newest and not work.task.checkpoint_paths:
+        return
+    files.write(f"{work.private}/slot", slot)
+    if newest:
+        work.sandbox.tools.run("tar", "-xpf", newest, "-C", work.folder)
+        os.rename(newest, _CURRENT)
+    else:
+        files.remove(_CURRENT)
+    for file in _SLOTS:
+        files.remove(file)
+    if newest == _CURRENT:
+        _send(work)
+
+
+def _send(work: Work) -> None:
+    """It then goes back with the job's outputs."""
+    if os.path.isdir("checkpoints"):
+        slot = files.read(f"{work.private}/slot").decode()
+        files.remove(slot)
+        os.symlink(f"../{_CURRENT}", slot)
+
+
+def existing_paths(work: Work) -> list[str]:
+    """A path that does not exist may be a pattern."""
+    found = []
+    for path in work.task.checkpoint_paths:
+        if os.path.exists(work.path(path)):
+            found.append(path)
+        else:
+            pattern = patterns.for_python(path)
+            matches = sorted(glob.glob(pattern, root_dir=work.folder, include_hidden=True))
+            found += [match for match in matches if os.path.exists(work.path(match))]
+    return found
+
+
+def write(work: Work, file: str, number: int, paths: list[str]) -> bool:
+    """A part that has filled the disk stays, so that this is noticed."""
+    part, names = "checkpoint.part", (f"./{path}" for path in paths)
+    try:
+        work.sandbox.tools.run("tar", "-cf", part, "-C", work.folder, *names)
+        with open(part, "ab") as stream:
+            stream.write(_LAST_LINE % number)
+        os.rename(part, file)
+    except OSError as error:
+        disk.raise_if_full(error)
+        work.say(f"Its files cannot be saved: {error.strerror}")
+        return False
+    return True
+
+
+def _save(work: Work) -> bool:
+    if paths := existing_paths(work):
+        if not write(work, _CURRENT, number_of(_CURRENT) + 1, paths):
+            return False
+        _send(work)
+    elif not os.path.exists(_CURRENT):
+        # HTCondor would hold a job that exits with the code and has no such file.
+        files.write(_CURRENT)
+    return True
+
+
+def _is_worth_saving(work: Work) -> bool:
+    """For a task that has failed or was stopped.
+
+    One that has a checkpoint code promises whole files only with that. After a plain failure it
+    finds them all the same, as a local job would, but for outputs.
+    """
+    task, paths = work.task, existing_paths(work)
+    if work.is_misled or work.is_torn:
+        return False
+    has_output = any(files.is_at_or_below(path, task.outputs) for path in paths)
+    if task.checkpoint_code and (work.is_stopped or work.status > 128 or has_output):
+        return False
+    return not all(files.is_at_or_below(path, task.watched_logs) for path in paths)
+
+
+def finish(work: Work) -> bool:
+    """Whether the job is to exit with the checkpoint code, so that HTCondor starts it again."""
+    code = work.task.checkpoint_code
+    if work.status == code:
+        if _save(work) and not work.is_stopped:
+            measured = (record for record in work.result.records if record.kind == "measured")
+            files.write(f"{work.private}/measured", encode(measured))
+            return True
+        # A node that has put the job on hold would start it again for that code.
+        work.status = 2 if code == 1 else 1
+    elif work.has_succeeded:
+        for file in *_SLOTS, _CURRENT:
+            files.remove(file)
+    elif _is_worth_saving(work):
+        _save(work)
+    if os.path.exists(_CURRENT) and os.path.getsize(_CURRENT):
+        work.result.add("saved")
+    return False
+
+
+def go_on(work: Work) -> None:
+    """After a checkpoint on this node, where the tree is still there."""
+    if os.path.exists(file := f"{work.private}/measured"):
+        work.result.records += read_records(file)

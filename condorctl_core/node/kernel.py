@@ -1,0 +1,55 @@
+"""The calls of Linux that Python does not have."""
+
+import ctypes
+import os
+import struct
+from collections.abc import Iterator
+
+ACCESS, MODIFY, ATTRIB, CLOSE_WRITE, CLOSE_NOWRITE, OPEN = 0x1, 0x2, 0x4, 0x8, 0x10, 0x20
+DELETE_SELF, MOVE_SELF, OVERFLOW = 0x400, 0x800, 0x4000
+
+_DONT_FOLLOW = 0x2000000
+_SET_CHILD_SUBREAPER = 36
+_EVENT = struct.Struct("iIII")
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def adopt_orphans() -> None:
+    """Whatever a command leaves running then stays among our descendants."""
+    _libc.prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+class Inotify:
+    """A user has few of these, and closing one is slow. So all tasks of a job share one."""
+
+    def __init__(self) -> None:
+        self.descriptor = _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+
+    def watch(self, path: str, events: int) -> int:
+        """Gives the watch's number. It stays with the file, whatever names that gets."""
+        name = os.fsencode(path)
+        return _checked(_libc.inotify_add_watch(self.descriptor, name, events | _DONT_FOLLOW))
+
+    def forget(self, number: int) -> None:
+        _libc.inotify_rm_watch(self.descriptor, number)
+
+    def read(self) -> Iterator[tuple[int, int, bool]]:
+        """The watch, the event, and whether that is about an entry of a watched folder."""
+        while True:
+            try:
+                data = os.read(self.descriptor, 1 << 16)
+            except BlockingIOError:
+                return
+            offset = 0
+            while offset < len(data):
+                number, event, _, name_size = _EVENT.unpack_from(data, offset)
+                offset += _EVENT.size + name_size
+                yield number, event, name_size > 0
+
+
+def _checked(outcome: int) -> int:
+    if outcome < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+    return outcome

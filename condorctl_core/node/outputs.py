@@ -1,0 +1,175 @@
+"""Finds what a task has made, and sorts it into what goes back and what stays."""
+
+import os
+import stat
+
+from condorctl_core.node import files, stand_ins
+from condorctl_core.node.shipping import MOST_LOOSE_FILES
+from condorctl_core.node.side_files import SideFiles
+from condorctl_core.node.state import TRANSIENT, Work
+
+MOST_UNDECLARED = 3000
+_MOST_BY_PRODUCTS = 2000
+
+
+class Outputs:
+    """`wanted` are the declared ones that go back: after a failure, only the logs."""
+
+    def __init__(self, work: Work) -> None:
+        task = work.task
+        declared = [*task.logs, *task.outputs] if work.status == 0 else task.logs
+        self.wanted = set(declared)
+        self.side_files = SideFiles(declared)
+        self._work = work
+        self._open_folders = set(task.view.open_folders) if task.view else set()
+        self._spare_bytes = task.view.by_product_bytes if task.view else 0
+        self._files: list[str] = []
+        self._by_products: list[str] = []
+        self._stayed: list[str] = []
+        self._stayed_count = 0
+
+    def hand_back(self, renewed: list[str], rewritten: list[str]) -> None:
+        """The arguments are inputs that the task has changed; see watching.py."""
+        work, view = self._work, self._work.task.view
+        self._files += renewed
+        self._walk("", is_inside=False, is_open=False)
+        self._take_by_products()
+        if (
+            view
+            and view.keeps_leftovers
+            and work.status
+            and not (work.is_misled or work.is_stopped)
+        ):
+            self._keep_leftovers()
+        if view:
+            for path in *rewritten, *self._stayed:
+                self._note_shape(path)
+        paths = dict.fromkeys(self._files)
+        may_bundle = max(len(paths), work.sandbox.job.task_count) > MOST_LOOSE_FILES
+        for path in paths:
+            self._send(path, may_bundle)
+
+    def _walk(self, folder: str, is_inside: bool, is_open: bool) -> None:
+        """Inside a wanted folder everything goes back, and in an open one by-products do."""
+        work = self._work
+        is_open = is_open or folder in self._open_folders
+        try:
+            entries = files.entries_of(work.path(folder))
+        except OSError:
+            if is_inside or work.task.patterns:
+                self._note_unreadable(folder)
+            return
+        if folder and not (entries or is_inside or folder in work.given):
+            self._note_stayed(folder)
+        prefix = f"{folder}/" if folder else ""
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            path = prefix + entry.name
+            given, is_wanted = work.given.get(path), is_inside or path in self.wanted
+            if given == "needed" or (not is_wanted and (given == TRANSIENT or path == ".tmp")):
+                continue
+            if is_wanted:
+                self._note_output(path)
+            else:
+                self._sort(path, entry, given, is_open)
+            if entry.is_dir(follow_symlinks=False):
+                is_hidden = entry.name.startswith(".") or entry.name == "__pycache__"
+                self._walk(path, is_wanted, is_open and not is_hidden)
+
+    def _sort(self, path: str, entry: os.DirEntry[str], given: str | None, is_open: bool) -> None:
+        if self._work.task.patterns and self._matches(path):
+            if not given or os.path.isfile(entry.path):
+                self._note_output(path)
+        elif given or not (entry.is_symlink() or entry.is_file()):
+            return
+        elif not entry.is_symlink() and self.side_files.owner(path):
+            self._files.append(path)
+        elif is_open and self._work.status == 0 and not entry.name.startswith("."):
+            self._by_products.append(path)
+        else:
+            self._note_stayed(path)
+
+    def _matches(self, path: str) -> bool:
+        from condorctl_core.node import patterns
+
+        task = self._work.task
+        name = path.removeprefix(f"{task.workdir}/")
+        return name != path and any(patterns.covers(pattern, name) for pattern in task.patterns)
+
+    def _note_output(self, path: str) -> None:
+        file, result = self._work.path(path), self._work.result
+        if not (status := files.status_of(file)):
+            self._note_unreadable(path)
+        elif stat.S_ISLNK(status.st_mode):
+            result.add("link", os.readlink(file), path)
+        elif stat.S_ISDIR(status.st_mode):
+            result.add("folder", f"{stat.S_IMODE(status.st_mode) | 0o500:o}", path)
+        elif stat.S_ISREG(status.st_mode):
+            self._files.append(path)
+        else:
+            result.add("special", "", path)
+
+    def _note_unreadable(self, path: str) -> None:
+        self._work.say(
+            f"The output {path[:200]} cannot be read, or its path is too long. "
+            "Pack it into an archive."
+        )
+        self._work.status = self._work.status or 1
+
+    def _note_stayed(self, path: str) -> None:
+        if stand_ins.is_cache(self._work, path):
+            return
+        self._stayed_count += 1
+        if self._stayed_count > MOST_UNDECLARED:
+            return
+        file = self._work.path(path)
+        if os.path.isdir(file):
+            kind = "link" if os.path.islink(file) else "folder"
+        else:
+            kind = "file" if os.path.isfile(file) else "broken"
+        self._work.result.add("undeclared", kind, path)
+        self._stayed.append(path)
+
+    def _take_by_products(self) -> None:
+        """Those go back that fit within the task's limit."""
+        count = 0
+        for path in self._by_products:
+            status = files.status_of(self._work.path(path))
+            if status and status.st_size <= self._spare_bytes and count < _MOST_BY_PRODUCTS:
+                count += 1
+                self._spare_bytes -= status.st_size
+                self._note_output(path)
+            else:
+                self._note_stayed(path)
+
+    def _keep_leftovers(self) -> None:
+        """A local retry would find the new files of the try before it. It gets all or none."""
+        from condorctl_core.node import checkpoints
+
+        work = self._work
+        paths = [path for path in self._stayed if not files.is_at_or_below(path, work.task.outputs)]
+        if not paths or self._stayed_count > MOST_UNDECLARED:
+            return
+        fits = sum(files.disk_bytes(work.path(path)) for path in paths) <= self._spare_bytes
+        if fits and checkpoints.write(work, work.result.leftovers_file, 1, paths):
+            work.result.add("saved")
+
+    def _note_shape(self, path: str) -> None:
+        """Later jobs get stand-ins of the right size and mode for the files that stay here."""
+        if os.path.isfile(file := self._work.path(path)):
+            status = os.stat(file)
+            self._work.result.add("shape", f"{status.st_mode & 0o7777:o}:{status.st_size}", path)
+
+    def _send(self, path: str, may_bundle: bool) -> None:
+        work, file = self._work, self._work.path(path)
+        status = os.stat(file)
+        files.make_readable(file, status)
+        # A pattern takes only what has changed.
+        old = work.given.get(path, "") if work.task.patterns and path not in self.wanted else ""
+        digest = work.sandbox.shipping.send(file, status.st_size, may_bundle, unless=old)
+        if digest != old:
+            work.result.add("file", file_detail(status, digest), path)
+
+
+def file_detail(status: os.stat_result, digest: str) -> str:
+    seconds, nanoseconds = divmod(status.st_mtime_ns, 10**9)
+    return f"{status.st_mode & 0o7777:o}:{status.st_size}:{seconds}.{nanoseconds:09d}:{digest}"

@@ -1,0 +1,48 @@
+"""Runs the tasks of a pack, one after another."""
+
+import os
+
+from condorctl_core.node import files, tasks
+from condorctl_core.node.result import Result
+from condorctl_core.node.state import Sandbox, Work
+
+# If this job has run before, the tasks after that one may have other jobs by now.
+_LAST_TASK = "last-task"
+
+
+def run(sandbox: Sandbox) -> int:
+    """Gives the exit code of the first task that has failed."""
+    count = sandbox.job.task_count
+    last = int(files.read(_LAST_TASK)) if os.path.exists(_LAST_TASK) else count
+    first_code, earlier = 0, None
+    for position in range(count):
+        if position > last or sandbox.is_pack_late:
+            result = Result(position)
+            result.add("unstarted")
+            result.save()
+        elif not sandbox.children.is_stopped:
+            earlier, code = _run_task(sandbox, position, earlier)
+            first_code = first_code or code
+            if earlier.task.halts_pack and _has_failed(earlier):
+                last = position
+    if earlier:
+        files.remove(earlier.folder)
+    return first_code
+
+
+def _run_task(sandbox: Sandbox, position: int, earlier: Work | None) -> tuple[Work, int]:
+    """With streams of its own."""
+    names = f"out/{position}.stdout", f"out/{position}.stderr"
+    with open(names[0], "wb", buffering=0) as stdout, open(names[1], "wb", buffering=0) as stderr:
+        work = Work(sandbox, position, (stdout.fileno(), stderr.fileno()))
+        code = tasks.run(work, earlier)
+    for name in names:
+        if not os.path.getsize(name):
+            os.unlink(name)
+    files.remove(work.private)
+    return work, code
+
+
+def _has_failed(work: Work) -> bool:
+    """One that has read a stand-in, or met a fault of the node, gets another try."""
+    return not (work.is_misled or work.has_fault or work.is_stopped or work.has_succeeded)

@@ -1,0 +1,63 @@
+"""Gives a pack's task the stand-ins that the one before it has left alone.
+
+Making and deleting thousands of files would cost more than most packed tasks do.
+"""
+
+import os
+from collections.abc import Iterable
+
+from condorctl_core.node import files
+from condorctl_core.node.manifest import Outlined
+from condorctl_core.node.state import Work
+
+
+def take_over(work: Work, earlier: Work, outlined: list[Outlined], folders: set[str]) -> set[str]:
+    """Deletes all else of the earlier tree. Gives the paths that stay. `folders` will be needed."""
+    needed_folders = _with_parents(folders)
+    wanted = {
+        entry.path: earlier.untouched[entry]
+        for entry in outlined
+        if entry in earlier.untouched and entry.path not in needed_folders
+    }
+    kept: set[str] = set()
+    places = needed_folders | _with_parents({path.rpartition("/")[0] for path in wanted})
+    # As the runner has just made it.
+    folder_mode = os.lstat(work.private).st_mode
+
+    def tidy(folder: str) -> None:
+        with os.scandir(earlier.path(folder)) as listing:
+            entries = list(listing)
+        for entry in entries:
+            path = f"{folder}/{entry.name}" if folder else entry.name
+            if path in wanted and _look(entry.stat(follow_symlinks=False)) == _look(wanted[path]):
+                kept.add(path)
+            elif path in places and entry.stat(follow_symlinks=False).st_mode == folder_mode:
+                tidy(path)
+            else:
+                files.remove(entry.path)
+                if os.path.lexists(entry.path):
+                    raise OSError(f"{entry.path} cannot be deleted")
+
+    try:
+        if os.lstat(earlier.folder).st_mode == folder_mode:
+            tidy("")
+            os.rename(earlier.folder, work.folder)
+            return kept
+    except OSError:
+        pass
+    files.remove(earlier.folder)
+    return set()
+
+
+def _with_parents(folders: Iterable[str]) -> set[str]:
+    found: set[str] = set()
+    for folder in folders:
+        while folder and folder not in found:
+            found.add(folder)
+            folder = folder.rpartition("/")[0]
+    return found
+
+
+def _look(status: os.stat_result) -> tuple[int, ...]:
+    times = status.st_mtime_ns, status.st_ctime_ns
+    return status.st_ino, status.st_mode, status.st_nlink, status.st_size, *times

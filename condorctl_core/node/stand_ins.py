@@ -1,0 +1,113 @@
+"""Lays out the outlines around a task's inputs."""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+
+from condorctl_core.node import files, manifest
+from condorctl_core.node.manifest import Outlined
+from condorctl_core.node.state import GIVEN, Work
+
+# A comment in most kinds of settings files, and one word that names no file.
+TEXT = b"#condorssh-stand-in\n"
+# A larger stand-in gets its size from a hole.
+MOST_WRITTEN_BYTES = 512
+# Less of the text could be the start of a real file.
+_SHORTEST_TEXT = 10
+# What tools leave for their own use, and can do without.
+CACHES = (
+    r"/(\.snakemake|__pycache__|\.[^/]*cache|\.ipynb_checkpoints|\.hypothesis|\.coverage"
+    r"|\.Rhistory|\.RData|\.Rproj\.user|\.DS_Store|\._[^/]*|\.[^/]*\.sw[op])(/|$)"
+)
+FOLDER_KINDS = "folder", "unlisted", "optional folder"
+
+_read_outline = cache(manifest.read_outline)
+
+
+def is_cache(work: Work, path: str) -> bool:
+    """The project itself may lie in a cache folder."""
+    pattern = CACHES if work.task.view else r"/(\.snakemake|__pycache__)/"
+    return bool(re.search(pattern, "/" + path.removeprefix(f"{work.task.workdir}/")))
+
+
+def choose(work: Work, inherited: Iterable[Outlined], deleted: Iterable[str]) -> list[Outlined]:
+    """For each path the first entry, if that is no input and may be there. Notes them as given."""
+    assert work.task.view
+    absent = {*work.task.view.absent}
+    chosen = []
+    for entry in inherited:
+        if entry.path not in work.given and entry.path not in absent:
+            work.given[entry.path] = entry.kind
+            chosen.append(entry)
+    # Nothing of an outline can lie below these.
+    gone = {path for path in deleted if path not in work.given}
+    gone.update(entry.path for entry in chosen if entry.kind != "folder")
+    for outline in work.task.view.outlines:
+        for entry in _read_outline(outline):
+            if entry.path in absent or (gone and _is_within(entry.path, gone)):
+                continue
+            if entry.path not in work.given:
+                work.given[entry.path] = entry.kind
+                chosen.append(entry)
+            elif entry.kind == "folder":
+                # A folder among the inputs has a time, and can be listed, like any other.
+                chosen.append(entry)
+    return chosen
+
+
+def _is_within(path: str, tops: set[str]) -> bool:
+    while path and path not in tops:
+        path = path.rpartition("/")[0]
+    return bool(path)
+
+
+def lay_out(work: Work, entries: Iterable[Outlined]) -> None:
+    """What is there already stays, such as a folder that an output needs."""
+    for entry in entries:
+        path = work.path(entry.path)
+        try:
+            try:
+                _make(work, entry, path)
+            except FileNotFoundError:
+                os.makedirs(os.path.dirname(path))
+                _make(work, entry, path)
+        except (FileExistsError, NotADirectoryError):
+            if entry.kind not in FOLDER_KINDS:
+                work.given[entry.path] = GIVEN
+
+
+def _make(work: Work, entry: Outlined, path: str) -> None:
+    if entry.kind in FOLDER_KINDS:
+        os.mkdir(path)
+    elif entry.kind == "link":
+        os.symlink(work.with_root(entry.detail), path)
+    else:
+        # Its owner must be able to read it, or no read would show.
+        files.create(path, _contents(entry.size), entry.mode | 0o400, entry.mtime, entry.size)
+
+
+def date_folders(work: Work, entries: list[Outlined]) -> None:
+    """Last of all, since each new entry changes its folder's time. The nearest outline wins."""
+    for entry in reversed(entries):
+        if entry.kind in FOLDER_KINDS and work.given[entry.path] in (*FOLDER_KINDS, GIVEN):
+            with suppress(OSError):
+                os.utime(work.path(entry.path), (entry.mtime, entry.mtime), follow_symlinks=False)
+
+
+def _contents(size: int) -> bytes:
+    if size > MOST_WRITTEN_BYTES:
+        return TEXT
+    return TEXT.ljust(size, b"\n")[:size] if size >= _SHORTEST_TEXT else b"\1" * size
+
+
+def starts_as_one(path: str) -> bool:
+    """Then it was at most added to."""
+    if not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as file:
+            return file.read(_SHORTEST_TEXT).startswith((TEXT[:_SHORTEST_TEXT], b"\1"))
+    except OSError:
+        return False

@@ -1,0 +1,53 @@
+#!/bin/sh
+# The start of every job: unpacks the small Python and the runner, and hands over to main.py.
+# files/runner.py appends the runner as a tar. With arguments, this is a visitor; see visits.py.
+# Variables start with an underscore, because the job's own may have any other name.
+
+_python=condorssh-python
+export PATH="${PATH%:.}:/usr/local/bin:/usr/bin:/bin" LANG="${LANG:-C.UTF-8}"
+
+# give_up STATUS KIND DETAIL: ends the first task with that record.
+give_up() {
+  _now=$(date +%s)
+  printf '%s\0%s\0%s\0' start "$_now" "$PWD" host "$(uname -n)" '' "$2" "$3" '' exit "$1" "$_now" >out/0.result
+  exit "$1"
+}
+
+lacks() {
+  echo "This node or image has no $1, which every job needs. Use an image that has it." >&2
+  give_up 127 lacks "$1"
+}
+
+# A full disk has its own exit code; see disk.py.
+cannot_unpack() {
+  echo "$_complaint" >&2
+  case $_complaint in *'No space left'* | *[Qq]'uota exceeded'*) exit 215 ;; esac
+  [ -d out ] || exit 1
+  command -v gzip >/dev/null || lacks gzip
+  gzip -t $_python.tar.gz || give_up 1 damaged "$(cat manifest/python)"
+  give_up 1 fault 'could not unpack its runner'
+}
+
+unpack() {
+  export LC_ALL=C
+  tar -xmf manifest.tar && tar -xmozf $_python.tar.gz &&
+    tail -c +@TAR_START@ "$0" | tar -xmof - -C $_python/modules && rm $_python.tar.gz
+}
+
+if [ $# != 0 ]; then
+  :
+elif [ -e $_python.tar.gz ]; then
+  _complaint=$(unpack 2>&1) || cannot_unpack
+else
+  # After a checkpoint on this node.
+  rm -rf out && mkdir -p out/files || exit
+fi
+_bash=$(command -v bash) || lacks bash
+_machine=$(uname -m)
+[ -e "$_python/$_machine" ] || give_up 1 fault "was built for another processor than the node's $_machine (see \`required_arch\`)"
+
+# The loader is our own, so this runs in any image. It takes no locale or library from the node.
+set -- "$0" "$_bash" "${LC_ALL-}" "${LD_PRELOAD-}" "$@"
+export LC_ALL=C LD_PRELOAD=''
+exec "$_python/$_machine" --library-path $_python/lib "$PWD/$_python/bin/python" -I -S -B -X utf8 \
+  -c "import sys; sys.path.insert(0, '$_python/modules'); from condorctl_core.node.main import main; main()" "$@"

@@ -1,0 +1,211 @@
+"""Tells what a task has read and changed without having declared it."""
+
+import errno
+import os
+import stat
+import time
+
+from condorctl_core.node import files, processes, stand_ins
+from condorctl_core.node.manifest import Outlined
+from condorctl_core.node.reads import Reads
+from condorctl_core.node.state import Work
+from condorctl_core.node.tools import digest_of_start
+
+# A misled task may go on this long, so that one try shows all that a short one needs.
+_GRACE_SECONDS = 10
+# File times advance in ticks. A file of the last one could be changed, and keep all its times.
+_TICK_SECONDS = 0.02
+_MOST_BYTES_TO_DOUBT = 1 << 16
+_GUARDED = "needed", "unlisted", "private"
+_READS_MATTER = {*_GUARDED, "optional", "optional folder"}
+_LIMITS = {errno.ENOSPC: "max_user_watches", errno.EMFILE: "max_user_instances"}
+
+
+class CannotWatchError(Exception):
+    """Its text continues a sentence that begins with the task's name."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"could not be watched for undeclared files ({cause})")
+
+
+class Watch:
+    """`rewritten` are files whose new contents stay here, and `renewed` those that go back."""
+
+    def __init__(self, work: Work, outlined: list[Outlined]) -> None:
+        assert work.task.view
+        self.rewritten: list[str] = []
+        self.renewed: list[str] = []
+        self._work = work
+        self._view = work.task.view
+        self._guessed = set(self._view.guessed)
+        self._renewable = set(self._view.renewable)
+        self._holders = {one.path: one.detail for one in outlined if one.kind == "private"}
+        self._stand_ins = [one for one in outlined if one.kind in _READS_MATTER]
+        self._folders = {one.path for one in outlined if one.kind == "folder"}
+        self._before: dict[str, os.stat_result] = {}
+        self._targets: dict[str, str] = {}
+        self._misled_at: float | None = None
+        self._next_look = 0.0
+        try:
+            self._reads = Reads(work.sandbox.inotify, work.folder)
+            self._start()
+        except OSError as error:
+            limit = _LIMITS.get(error.errno or 0)
+            cause = f"the node's fs.inotify.{limit} is used up" if limit else str(error)
+            raise CannotWatchError(cause) from error
+        self._began = time.time()
+        self.descriptor = self._reads.descriptor
+
+    def _start(self) -> None:
+        work, others = self._work, {*self._guessed, *self._folders, *self._holders.values()}
+        for path in work.given.keys() | self._holders.values():
+            if not path or not (status := files.status_of(work.path(path))):
+                continue
+            kind = work.given.get(path)
+            if kind:
+                self._before[path] = status
+            if stat.S_ISLNK(status.st_mode):
+                self._targets[path] = os.readlink(work.path(path))
+            elif kind in _READS_MATTER or path in others:
+                self._reads.watch(path, status, kind in _GUARDED)
+
+    def should_stop(self) -> bool:
+        """The task must not go on for hours with what it has read from a stand-in."""
+        now, read = time.monotonic(), self._reads.update()
+        if self._reads.has_open_files and now > self._next_look:
+            self._next_look = now + _GRACE_SECONDS / 2
+            pids = processes.descendants(os.getpid())
+            mapped = {file for pid in pids for file in processes.mapped_files(pid)}
+            read += self._reads.note_mapped(mapped)
+        if self._misled_at is None and any(map(self._is_surely_needed, read)):
+            self._misled_at = now
+        if self._misled_at is None:
+            return self._reads.has_overflowed
+        return now - self._misled_at > _GRACE_SECONDS
+
+    def _is_surely_needed(self, path: str) -> bool:
+        kind = self._work.given.get(path)
+        return kind in _GUARDED and not (kind == "private" and self._view.is_searching)
+
+    def finish(self) -> None:
+        """Records it all, and notes whether the task was misled."""
+        self._reads.finish()
+        read = self._reads.found
+        for path in sorted(self._before):
+            before, now = self._before[path], files.status_of(self._work.path(path))
+            if path in self._targets:
+                self._note_link(path, now)
+            elif stat.S_ISDIR(before.st_mode):
+                self._note_folder(path, now, path in read)
+            elif stat.S_ISREG(before.st_mode):
+                self._note_file(path, before, now, path in read)
+        if self._reads.has_overflowed and not self._work.is_misled:
+            raise CannotWatchError("the node's fs.inotify.max_queued_events is too low")
+        if not self._reads.has_overflowed:
+            touched = read | self._reads.written
+            for entry in self._stand_ins:
+                status = self._before.get(entry.path)
+                if status and stat.S_ISREG(status.st_mode) and entry.path not in touched:
+                    self._work.untouched[entry] = status
+
+    def _note_link(self, path: str, now: os.stat_result | None) -> None:
+        if not now:
+            self._record("deleted", path)
+        elif not stat.S_ISLNK(now.st_mode) or self._read_link(path) != self._targets[path]:
+            self._record("changed", path)
+
+    def _read_link(self, path: str) -> str:
+        return os.readlink(self._work.path(path))
+
+    def _note_folder(self, path: str, now: os.stat_result | None, is_listed: bool) -> None:
+        kind = self._work.given[path]
+        is_there = bool(now and stat.S_ISDIR(now.st_mode))
+        if kind == "unlisted" and (is_listed or not is_there):
+            self._note_need(path)
+            return
+        if is_listed and kind == "optional folder":
+            self._record("skipped", path)
+        elif is_listed and is_there:
+            self._record("listed", path)
+        if not is_there:
+            self._record("changed" if now else "deleted", path)
+
+    def _note_file(
+        self, path: str, before: os.stat_result, now: os.stat_result | None, is_read: bool
+    ) -> None:
+        work, kind = self._work, self._work.given[path]
+        is_written = not now or _look(now) != _look(before) or path in self._reads.written
+        if is_read and kind in _GUARDED:
+            if kind == "private" and not is_written and self._was_searched(self._holders[path]):
+                self._record("skipped", path)
+            else:
+                self._note_need(path)
+            return
+        if is_read and (kind == "optional" or path in self._guessed):
+            self._record("skipped" if kind == "optional" else "used", path)
+        if not now:
+            self._record("deleted", path)
+        elif not stat.S_ISREG(now.st_mode):
+            self._record("changed", path)
+        elif is_written or self._is_secretly_changed(path, before, now):
+            if path in self._renewable and work.status == 0:
+                self.renewed.append(path)
+            else:
+                self._note_rewritten(path, before, now)
+
+    def _is_secretly_changed(self, path: str, before: os.stat_result, now: os.stat_result) -> bool:
+        """An input may have other contents, and its old size and time."""
+        digest = self._work.given[path]
+        if len(digest) != 64:
+            return False
+        is_new = before.st_ctime > self._began - _TICK_SECONDS
+        if now.st_ctime_ns == before.st_ctime_ns and not (
+            is_new and now.st_size <= _MOST_BYTES_TO_DOUBT
+        ):
+            return False
+        return self._digest(path, now) != digest
+
+    def _digest(self, path: str, status: os.stat_result) -> str:
+        try:
+            files.make_readable(self._work.path(path), status)
+            return self._work.sandbox.tools.digest(self._work.path(path))
+        except OSError:
+            return ""
+
+    def _note_rewritten(self, path: str, before: os.stat_result, now: os.stat_result) -> None:
+        given, file = self._work.given[path], self._work.path(path)
+        self.rewritten.append(path)
+        if (digest := self._digest(path, now)) == given:
+            return
+        self._work.result.add("changed", digest, path)
+        if given == "needed":
+            is_extended = stand_ins.starts_as_one(file)
+        else:
+            has_grown = bool(digest) and len(given) == 64 and 0 < before.st_size < now.st_size
+            is_extended = has_grown and digest_of_start(file, before.st_size) == given
+        if is_extended:
+            self._record("extended", path)
+
+    def _note_need(self, path: str) -> None:
+        file = self._work.path(path)
+        is_intact = os.path.isdir(file) or stand_ins.starts_as_one(file)
+        self._work.result.add("needed", "read" if is_intact else "replaced", path)
+        self._work.is_misled = True
+
+    def _was_searched(self, folder: str) -> bool:
+        """Whether it was listed and all its stand-ins were read, as by `grep -r`."""
+        read, given = self._reads.found, self._work.given
+        if not self._view.is_searching or folder not in read:
+            return False
+        try:
+            paths = [f"{folder}/{name}" for name in os.listdir(self._work.path(folder))]
+        except OSError:
+            return False
+        return all(path in read for path in paths if given.get(path) in ("needed", "private"))
+
+    def _record(self, kind: str, path: str) -> None:
+        self._work.result.add(kind, "", path)
+
+
+def _look(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -6,7 +6,9 @@ import struct
 from collections.abc import Iterator
 
 ACCESS, MODIFY, ATTRIB, CLOSE_WRITE, CLOSE_NOWRITE, OPEN = 0x1, 0x2, 0x4, 0x8, 0x10, 0x20
+MOVED_FROM, MOVED_TO, DELETE = 0x40, 0x80, 0x200
 DELETE_SELF, MOVE_SELF, OVERFLOW = 0x400, 0x800, 0x4000
+ADD_TO_WATCH = 0x20000000
 
 _DONT_FOLLOW = 0x2000000
 _SET_CHILD_SUBREAPER = 36
@@ -34,8 +36,8 @@ class Inotify:
     def forget(self, number: int) -> None:
         _libc.inotify_rm_watch(self.descriptor, number)
 
-    def read(self) -> Iterator[tuple[int, int, bool]]:
-        """The watch, the event, and whether that is about an entry of a watched folder."""
+    def read(self) -> Iterator[tuple[int, int, bytes]]:
+        """The watch, the event, and the entry of a watched folder that it is about, if any."""
         while True:
             try:
                 data = os.read(self.descriptor, 1 << 16)
@@ -45,7 +47,7 @@ class Inotify:
             while offset < len(data):
                 number, event, _, name_size = _EVENT.unpack_from(data, offset)
                 offset += _EVENT.size + name_size
-                yield number, event, name_size > 0
+                yield number, event, data[offset - name_size : offset].rstrip(b"\0")
 
 
 def _checked(outcome: int) -> int:

@@ -6,6 +6,7 @@ inputs and outputs beside it, which would overflow the queue.
 
 import os
 import stat
+from collections.abc import Iterator
 
 from condorctl_core.node import files, kernel
 from condorctl_core.node.kernel import Inotify
@@ -18,7 +19,7 @@ _FILE_EVENTS = _READ | _TOUCHED | kernel.OPEN | kernel.CLOSE_WRITE | kernel.DELE
 _MOST_ENTRY_EVENTS = 4000
 
 
-class _Watched:
+class Watched:
     __slots__ = "entry_events", "events", "inode", "is_folder", "is_guarded", "path", "walk"
 
     def __init__(self, path: str, status: os.stat_result, is_guarded: bool) -> None:
@@ -42,7 +43,7 @@ class Reads:
         self.descriptor = inotify.descriptor
         self._inotify = inotify
         self._top = top
-        self._watched: dict[int, _Watched] = {}
+        self._watched: dict[int, Watched] = {}
         self._unclear: set[int] = set()
         self._sandbox_number = inotify.watch(".", kernel.OPEN | kernel.CLOSE_NOWRITE)
         self._top_number = inotify.watch(top, kernel.OPEN)
@@ -53,7 +54,7 @@ class Reads:
 
     def watch(self, path: str, status: os.stat_result, is_guarded: bool) -> None:
         """Reading one that `is_guarded` fails the task, so it is never merely taken for read."""
-        watched = _Watched(path, status, is_guarded)
+        watched = Watched(path, status, is_guarded)
         # Without its closing in between, the kernel would merge two openings of a folder.
         events = kernel.OPEN | kernel.CLOSE_NOWRITE if watched.is_folder else _FILE_EVENTS
         self._watched[self._inotify.watch(f"{self._top}/{path}", events)] = watched
@@ -61,7 +62,7 @@ class Reads:
     def update(self) -> list[str]:
         """Gives the paths that were read since the last call."""
         new = []
-        for number, event, is_about_entry in self._inotify.read():
+        for number, event, is_about_entry in self._events():
             self.has_overflowed |= bool(event & kernel.OVERFLOW)
             if watched := self._watched.get(number):
                 if self._shows_read(number, watched, event, is_about_entry):
@@ -69,6 +70,13 @@ class Reads:
             elif not is_about_entry:
                 self._count_walks(number, event)
         return new
+
+    def _events(self) -> Iterator[tuple[int, int, bool]]:
+        """The watch, the event, and whether that is about an entry of a watched folder."""
+        return ((number, event, bool(name)) for number, event, name in self._inotify.read())
+
+    def _forget(self, number: int) -> None:
+        self._inotify.forget(number)
 
     def _count_walks(self, number: int, event: int) -> None:
         """To measure the disk in use, HTCondor opens each folder once, from the sandbox down."""
@@ -79,7 +87,7 @@ class Reads:
         elif number == self._top_number and self._sandbox_readers:
             self._walks += 1
 
-    def _shows_read(self, number: int, watched: _Watched, event: int, is_about_entry: bool) -> bool:
+    def _shows_read(self, number: int, watched: Watched, event: int, is_about_entry: bool) -> bool:
         if is_about_entry:
             watched.entry_events += 1
             return watched.entry_events > _MOST_ENTRY_EVENTS and not watched.is_guarded
@@ -100,7 +108,7 @@ class Reads:
         is_unused = event & kernel.CLOSE_WRITE and not watched.events & _TOUCHED
         return bool(event & _READ or is_unused)
 
-    def _stop_noting_writes(self, number: int, watched: _Watched) -> None:
+    def _stop_noting_writes(self, number: int, watched: Watched) -> None:
         """There would be an event for each."""
         try:
             other = self._inotify.watch(f"{self._top}/{watched.path}", _FILE_EVENTS ^ kernel.MODIFY)
@@ -111,7 +119,7 @@ class Reads:
 
     def _note(self, number: int) -> str:
         path = self._watched.pop(number).path
-        self._inotify.forget(number)
+        self._forget(number)
         self._unclear.discard(number)
         self.found.add(path)
         return path
@@ -133,7 +141,7 @@ class Reads:
             if number in self._unclear or self._lives_elsewhere(watched):
                 self.found.add(watched.path)
 
-    def _lives_elsewhere(self, watched: _Watched) -> bool:
+    def _lives_elsewhere(self, watched: Watched) -> bool:
         if watched.is_folder or watched.events & kernel.DELETE_SELF:
             return False
         status = files.status_of(f"{self._top}/{watched.path}")

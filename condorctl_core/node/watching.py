@@ -6,6 +6,7 @@ import stat
 import time
 
 from condorctl_core.node import files, processes, stand_ins
+from condorctl_core.node.frugal_reads import FrugalReads, are_watches_scarce
 from condorctl_core.node.manifest import Outlined
 from condorctl_core.node.reads import Reads
 from condorctl_core.node.state import Work
@@ -47,7 +48,8 @@ class Watch:
         self._misled_at: float | None = None
         self._next_look = 0.0
         try:
-            self._reads = Reads(work.sandbox.inotify, work.folder)
+            is_frugal = are_watches_scarce(len(self._stand_ins) + len(self._guessed))
+            self._reads = (FrugalReads if is_frugal else Reads)(work.sandbox.inotify, work.folder)
             self._start()
         except OSError as error:
             limit = _LIMITS.get(error.errno or 0)

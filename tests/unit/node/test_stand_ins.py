@@ -29,6 +29,12 @@ PROJECT = {
 FILES = "a large future .notes"
 
 
+@pytest.fixture(params=[0, 10**9], ids=["by file", "by folder"])
+def watches(request):
+    """Options under which the node's watches are plenty, or scarce."""
+    return {"frugal_reads__most_jobs": request.param}
+
+
 def run(tmp_path, script, entries=PROJECT, options=None, **view):
     (tmp_path / "in").write_text("real")
     task = Task(
@@ -60,6 +66,8 @@ def noticed(result):
         ("data/large", {"data/large": "needed"}),
         ("ln data/a $TMPDIR/a", {"data/a": "needed"}),
         ("mv data/a $TMPDIR", {"data/a": "replaced"}),
+        ("sleep 0.02; ln data/a $TMPDIR/a; cat $TMPDIR/a; rm $TMPDIR/a", {"data/a": "needed"}),
+        ("ls data; cat data/a", {"data/a": "needed"}),
         ("ls many", {"many": "needed"}),
         ("echo >>data/a; cat data/a", {"data/a": "needed"}),
         ("echo x >data/a; cat data/a", {"data/a": "replaced"}),
@@ -85,8 +93,8 @@ def noticed(result):
         ("mkdir .mypy_cache new; echo >.mypy_cache/x", {"new": "stayed"}),
     ],
 )
-def test_each_use_is_told_from_the_others(tmp_path, script, expected):
-    result, files, _ = run(tmp_path, script, is_searching="grep" in script)
+def test_each_use_is_told_from_the_others(tmp_path, watches, script, expected):
+    result, files, _ = run(tmp_path, script, options=watches, is_searching="grep" in script)
     assert noticed(result) == expected
     is_misled = not {"needed", "replaced"}.isdisjoint(expected.values())
     assert (result.exit_code, "work/out" in files) == (int(is_misled), not is_misled)
@@ -104,9 +112,9 @@ def test_each_use_is_told_from_the_others(tmp_path, script, expected):
         ("echo longer | tee in data/a data/empty", [], []),
     ],
 )
-def test_listing_and_appending_are_noticed(tmp_path, script, listed, extended):
+def test_listing_and_appending_are_noticed(tmp_path, watches, script, listed, extended):
     """HTCondor measures the sandbox, two folders up, and that must not count."""
-    traces = run(tmp_path, script)[0].traces
+    traces = run(tmp_path, script, options=watches)[0].traces
     assert not traces.needed
     assert (set(traces.listed), sorted(traces.extended)) == (set(listed), extended)
 
@@ -125,8 +133,11 @@ def test_listing_and_appending_are_noticed(tmp_path, script, listed, extended):
         ("touch data/a", {"data/a": "changed"}),
     ],
 )
-def test_a_stand_in_is_no_need_if_it_is_deleted_unread(tmp_path, script, expected):
-    assert noticed(run(tmp_path, script)[0]) == expected
+def test_a_stand_in_is_no_need_if_it_is_deleted_unread(tmp_path, watches, script, expected):
+    if watches["frugal_reads__most_jobs"] and "chmod" in script:
+        # A folder's watch cannot tell whether the file was read under its other name.
+        script, expected = f"sleep 0.02; {script}", {"data/a": "needed"}
+    assert noticed(run(tmp_path, script, options=watches)[0]) == expected
 
 
 def test_stand_ins_look_like_their_files_and_give_way(tmp_path):
@@ -157,9 +168,9 @@ def test_a_guessed_input_is_reported_if_it_is_read(tmp_path):
         "os.rename('data', 'moved')",
     ],
 )
-def test_any_way_to_get_at_the_contents_is_a_read(tmp_path, code):
+def test_any_way_to_get_at_the_contents_is_a_read(tmp_path, watches, code):
     program = f"import mmap, os; name = 'data/a'; {code}"
-    result, _, _ = run(tmp_path, shlex.join([sys.executable, "-I", "-c", program]))
+    result, _, _ = run(tmp_path, shlex.join([sys.executable, "-I", "-c", program]), options=watches)
     assert result.exit_code == 1 and "work/data/a" in result.traces.needed
 
 
@@ -192,6 +203,13 @@ def test_a_node_that_loses_events_is_faulty(tmp_path):
     flood = f"for ((n = 0; n < {count}; n++)); do : <in; done"
     result, files, _ = run(tmp_path, f"kill -STOP $PPID; {flood}; cat data/a; kill -CONT $PPID")
     assert (result.exit_code, files) == (1, {}) and "max_queued_events" in result.fault
+
+
+def test_a_node_with_few_watches_needs_one_for_each_folder_only(tmp_path):
+    crowd = {"work/crowd": Folder()} | {f"work/crowd/{n}": StandIn(9) for n in range(400)}
+    script = "cat crowd/7; grep -h ^inotify /proc/$PPID/fdinfo/* | wc -l >&2"
+    result, _, stderr = run(tmp_path, script, PROJECT | crowd, {"frugal_reads__most_jobs": 10**9})
+    assert noticed(result) == {"crowd/7": "needed"} and 0 < int(stderr) < 10
 
 
 def test_a_node_that_cannot_watch_is_faulty_and_runs_nothing(tmp_path):

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from condorctl_core.outcome import Outcome
 from condorctl_core.text import printable
-from snakemake_executor_plugin_condorssh.habits import Habit
 from snakemake_executor_plugin_condorssh.render.task import Rendering
 from snakemake_executor_plugin_condorssh.view import aftermath, appending, second_try
 from snakemake_executor_plugin_condorssh.view.aftermath import Say
@@ -37,11 +36,6 @@ def _after_old_listing(rendering: Rendering, outcome: Outcome, say: Say) -> Lack
         return None
     changes = views.sources.changes
     times = changes.of_listings(clues.listed(outcome, views.project.roots))
-    # On some nodes, the runner of earlier releases could not see listings.
-    if outcome.traces.is_blind and Habit.LISTS_A_COMPUTED_FOLDER in clues.habits:
-        times |= changes.of_listings_below(["/"])
-    elif outcome.traces.is_blind:
-        times |= changes.of_listings(clues.may_list(outcome))
     folders = sorted(folder for folder, time in times.items() if time > outcome.created)
     if not folders:
         return None

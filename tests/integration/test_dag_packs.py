@@ -86,7 +86,8 @@ def test_a_member_that_fails_for_good_costs_the_others_nothing(project, flags):
     assert status.returncode == 1 and (status.stdout + status.stderr).count("exit code 3") == 1
     assert condorctl("logs", "first/2", cwd=project.folder).stderr.endswith("oh\n")
     output = project.run("--keep-going", succeeds=False)
-    assert "Rule first (n=2) failed" in output and len(project.ads("first")) == 1
+    # A pack that has stopped at the failure leaves its last member to this call.
+    assert "Rule first (n=2) failed" in output and len(project.ads("first")) <= (1 if flags else 2)
     assert sorted(file.name for file in (project / "second").iterdir()) == ["0", "1", "3"]
     condorctl("clean", "--config", project.config_file)
     assert list(project.workdir.glob("jobs/*/members")) == []

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import snakemake
 from snakemake.api import DAGApi
 
 from snakemake_executor_plugin_condorssh import internals
@@ -32,7 +33,10 @@ def functions():
 @pytest.mark.lowest
 @pytest.mark.parametrize("feature", Feature)
 def test_the_installed_snakemake_has_every_name(feature):
-    assert names.NEEDED[feature] and names.lacking(feature) == []
+    assert names.NEEDED[feature]
+    # That version takes no start time from its mark, so there is none to correct.
+    is_needless = feature is Feature.START_TIMES and snakemake.__version__.startswith("9.20.")
+    assert names.lacking(feature) == (names.NEEDED[feature] if is_needless else [])
 
 
 def test_each_function_lists_the_private_names_that_it_uses():

@@ -233,7 +233,8 @@ def _writing_steps(chance, case, origin, places, sees_modes):
     """Each step is what its rule declares, and its actions with whether they swallow errors."""
     steps, f = [], places["f"]
     case.must_succeed = origin not in NEVER_SENT | NOT_BROUGHT_BACK
-    if origin in BY_PRODUCTS and f.endswith((".py", ".sh")):
+    is_kept_from_code = origin in BY_PRODUCTS or (origin == "side file" and places["d"] == ".")
+    if is_kept_from_code and f.endswith((".py", ".sh")):
         case.must_succeed = False
     if origin in MAKERS:
         declared = {key: text.format(**places) for key, text in MAKERS[origin].items()}

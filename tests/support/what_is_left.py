@@ -69,7 +69,9 @@ def check_seed(project, seed, way):
         # Snakemake itself may leave the half-written output of the job that Ctrl-C has stopped.
         if (place, way) == ("local", "ctrl-c"):
             (project / f"step{step}/{culprit}").unlink(missing_ok=True)
-        faults += (f"{place}: {fault}" for fault in _faults(project, old, marks))
+        # A call that collects a failure stops there, and the next takes the DAG's other results.
+        may_wait = (place, way) == ("pool", "detached")
+        faults += (f"{place}: {fault}" for fault in _faults(project, old, marks, may_wait))
     print(f"seed {seed}, {way}: {len(old) - len(faults)} equal, 0 noticed, {len(faults)} wrong")
     if faults:
         pytest.fail("\n".join([*faults, (project / "Snakefile").read_text()]), pytrace=False)
@@ -127,7 +129,7 @@ def _await_quiet(marks, culprit):
     wait_for(is_quiet, "the other jobs", seconds=300)
 
 
-def _faults(project, old, marks):
+def _faults(project, old, marks, may_wait):
     started, ended, found = _marked(marks, "start"), _marked(marks, "end"), _outputs(project)
     for path in old:
         if _job(path) not in started:
@@ -136,6 +138,8 @@ def _faults(project, old, marks):
         elif _job(path) not in ended:
             if path in found:
                 yield f"{path} is left, though its job did not end well"
+        elif may_wait and found.get(path) == old[path]:
+            continue
         elif path not in found or "new" not in found[path][0]:
             yield f"{path} is {found.get(path)}, though its job ended well"
     if strange := [file for file in project.files() if ".condorssh" in file]:

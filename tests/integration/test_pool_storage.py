@@ -60,12 +60,13 @@ def test_a_gigabyte_goes_through_two_rules_and_never_crosses_the_link(project, h
     logins = project.pool.logins()
     with project.behind_proxy() as proxy:
         project.run()
-        assert proxy.bytes_up + proxy.bytes_down < MB
+        # The runner's Python takes 5 MB of that.
+        assert proxy.bytes_up + proxy.bytes_down < 6 * MB
         assert project.pool.logins() - logins == 1
         assert "Nothing to be done" in project.run()
     assert (project / "count.txt").read_text() == f"{1024 * MB + 4}\nend\n"
     assert (home / "longer").stat().st_size == 1024 * MB + 4
-    assert sum(file.stat().st_size for file in project.workdir.glob("store/*/*")) < MB
+    assert sum(file.stat().st_size for file in project.workdir.glob("store/*/*")) < 6 * MB
 
 
 UNMODIFIED = """

@@ -75,7 +75,8 @@ def test_one_activated_environment_holds_snakemake_and_the_tools(project, everyt
     output = project.compare("all", "script", env=activated(everything))
     assert (project / "tool.txt").read_text().startswith("2\n")
     assert "cannot be sent" not in output and len(project.ads()) == 6, output
-    assert megabytes_sent(project, "basic") < 1
+    # Only the runner's Python.
+    assert megabytes_sent(project, "basic") < 6
 
     project.write(
         rules(left="python -c 'import greet, importlib.util as u; print(u.find_spec(\"pulp\"))'")

@@ -7,7 +7,13 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property, lru_cache
 
-from condorctl_core.software.commands import BEFORE_A_PROGRAM, SHELL_TOKEN, SUBSTITUTION, unquoted
+from condorctl_core.software.commands import (
+    BEFORE_A_PROGRAM,
+    SHELL_TOKEN,
+    SUBSTITUTION,
+    VARIABLE,
+    unquoted,
+)
 from condorctl_core.task import ROOT
 
 LONGEST_NAME = 1024
@@ -30,7 +36,6 @@ _RUN_THEIR_WORDS = frozenset({"bash", "sh", "eval", "parallel", "xargs"})
 _TAKE_A_PATTERN = frozenset({"grep", "egrep", "zgrep", "rg", "sed", "awk"})
 # What these are given through a pipe is not opened as a file.
 _ONLY_COUNT_OR_SAVE = frozenset({"tee", "wc"})
-_VARIABLE = re.compile(r"\$\{?(\w+)")
 _DEEPEST = 5
 
 _COMMENT = re.compile(r"""("[^"\n]*"|'[^'\n]*')|(?<!\S)#[^\n]*""")
@@ -128,7 +133,7 @@ class _Command:
 
     @cached_property
     def variables(self) -> set[str]:
-        return set(_VARIABLE.findall(" ".join([*self.words, *self.others])))
+        return set(VARIABLE.findall(" ".join([*self.words, *self.others])))
 
     def may_open_its_words(self) -> bool:
         if any(map(SUBSTITUTION.search, self.words)) or _redirected(self, "<"):
@@ -167,7 +172,8 @@ def _uses(text: str, is_substituted: bool, depth: int) -> Iterator[tuple[str, Us
     opened = {name for one in commands if one.may_open_its_words() for name in one.variables}
     idle = {name for command in commands for name in command.variables} - opened
     for command in commands:
-        is_idle = _set_variables(command) and _set_variables(command) <= idle
+        assigned = _set_variables(command)
+        is_idle = bool(assigned) and assigned <= idle
         for name, use in _uses_of_words(command, depth):
             yield name, Use.NONE if is_idle else use
         for other in command.others:

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 
 
@@ -106,3 +106,10 @@ def _remove_folder(folder: str) -> None:
 
 def is_at_or_below(path: str, tops: list[str]) -> bool:
     return any(f"{path}/".startswith(f"{top}/") for top in tops)
+
+
+def top_of(path: str, tops: Container[str]) -> str:
+    """The one that it is or lies in, or nothing."""
+    while path and path not in tops:
+        path = path.rpartition("/")[0]
+    return path

@@ -4,9 +4,9 @@ A lineage has the kind, the size or target, and the path of each, with the lates
 """
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
-from condorctl_core.node import stand_ins
+from condorctl_core.node import files, stand_ins
 from condorctl_core.node.manifest import ROOT, Outlined
 from condorctl_core.node.outputs import MOST_UNDECLARED
 from condorctl_core.node.result import Record, encode, read_records
@@ -14,13 +14,6 @@ from condorctl_core.node.state import Work
 
 # HTCondor counts a hole as used.
 _MOST_BYTES = 20 << 20
-
-
-def top_of(path: str, tops: Collection[str]) -> str:
-    """The one that it is or lies in, or nothing."""
-    while path and path not in tops:
-        path = path.rpartition("/")[0]
-    return path
 
 
 def _inherited(work: Work) -> tuple[list[Record], bool]:
@@ -36,7 +29,7 @@ def _inherited(work: Work) -> tuple[list[Record], bool]:
             if len(found) >= MOST_UNDECLARED:
                 return list(found.values()), True
             # What was left in a folder is gone if a later job has deleted or replaced that.
-            above = found.get(top_of(record.path.rpartition("/")[0], found))
+            above = found.get(files.top_of(record.path.rpartition("/")[0], found))
             if not above or above.kind == "folder":
                 found.setdefault(record.path, record)
     return list(found.values()), is_cut
@@ -69,7 +62,7 @@ def pass_on(work: Work, outputs: set[str]) -> bytes:
 def _left(work: Work, outputs: set[str]) -> Iterator[Record]:
     lost, temporary = set(), set(work.task.temporary)
     for kind, detail, path in work.result.records:
-        if not path or top_of(path, outputs) in temporary or stand_ins.is_cache(work, path):
+        if not path or files.top_of(path, outputs) in temporary or stand_ins.is_cache(work, path):
             continue
         if kind == "file" or (kind == "shape" and path in lost):
             mode, size = detail.split(":")[:2]

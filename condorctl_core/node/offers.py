@@ -52,7 +52,7 @@ def _by_owner(work: Work, outputs: Outputs, offers: dict[str, str]) -> dict[str,
     for record in work.result.records:
         if record.kind not in ("file", "folder", "link"):
             continue
-        owner = lineage.top_of(record.path, outputs.wanted) or outputs.side_files.owner(record.path)
+        owner = files.top_of(record.path, outputs.wanted) or outputs.side_files.owner(record.path)
         if owner in offers:
             is_copied = record.kind == "link" and _leads_away(work, owner, record)
             records = _copies(work, record.path, ()) if is_copied else [record]

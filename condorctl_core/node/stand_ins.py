@@ -46,7 +46,7 @@ def choose(work: Work, inherited: Iterable[Outlined], deleted: Iterable[str]) ->
     gone.update(entry.path for entry in chosen if entry.kind != "folder")
     for outline in work.task.view.outlines:
         for entry in _read_outline(outline):
-            if entry.path in absent or (gone and _is_within(entry.path, gone)):
+            if entry.path in absent or (gone and files.top_of(entry.path, gone)):
                 continue
             if entry.path not in work.given:
                 work.given[entry.path] = entry.kind
@@ -55,12 +55,6 @@ def choose(work: Work, inherited: Iterable[Outlined], deleted: Iterable[str]) ->
                 # A folder among the inputs has a time, and can be listed, like any other.
                 chosen.append(entry)
     return chosen
-
-
-def _is_within(path: str, tops: set[str]) -> bool:
-    while path and path not in tops:
-        path = path.rpartition("/")[0]
-    return bool(path)
 
 
 def lay_out(work: Work, entries: Iterable[Outlined]) -> None:

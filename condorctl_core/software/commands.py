@@ -27,7 +27,7 @@ _WRAPPERS_OWN = re.compile(r"-.*|[\d.]+[smhd]?|\w+=.*|[{%@$].*", re.DOTALL)
 _SHELL = re.compile(r"(/usr)?(/bin/)?(ba)?sh")
 _NAME = re.compile(r"(?<![\w./$-])\w[\w.+-]*(?![\w./=+-])")
 _COMMENT_LINE = re.compile(r"^[ \t]*#(?!!).*", re.MULTILINE)
-_VARIABLE = re.compile(r"\$\{?(\w+)")
+VARIABLE = re.compile(r"\$\{?(\w+)")
 _ASSIGNED_PATH = re.compile(r"""\w=["']?([^\s"';:=]*/bin(?:/[\w.+-]+)?)(?![^\s"';:)])""")
 
 _STARTING = r"\b(?:shell|system2?|popen|Popen|check_call|check_output|subprocess\.\w+|which)\("
@@ -79,7 +79,7 @@ def in_shell(text: str) -> Uses:
         tuple(calls_in(text)),
         frozenset(_NAME.findall(_COMMENT_LINE.sub("", text))),
         assigned=frozenset(_ASSIGNED_PATH.findall(text)),
-        variables=frozenset(_VARIABLE.findall(text)),
+        variables=frozenset(VARIABLE.findall(text)),
     )
 
 

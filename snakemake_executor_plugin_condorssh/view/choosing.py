@@ -2,8 +2,7 @@
 
 Each needs a reason that the user would accept: the job's text surely names it, a job has read it,
 a read has earned it (leads.py), it came from the pool, or git tracks it and it is small. Only a
-job that would get no second try also gets what its commands are likely to use: one in a DAG, or on
-a node that shows no reads.
+DAG's job, which gets no second try, also gets what its commands are likely to use.
 """
 
 import functools

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from bench import Bench, seconds, shell, show
 
-from condorctl_core.access_point import AccessPoint
-from condorctl_core.files.digests import DigestCache
-from condorctl_core.files.snapshot import StoredFile, take_snapshot
-from condorctl_core.files.store import Store
-from condorctl_core.task import LaptopFile, Task
+from condorctl_core.laptop.digests import DigestCache
+from condorctl_core.laptop.snapshot import StoredFile, take_snapshot
+from condorctl_core.model.task import LaptopFile, Task
+from condorctl_core.remote.access_point import AccessPoint
+from condorctl_core.remote.store import Store
 from support.software import share_node_python
 
 MB = 2**20

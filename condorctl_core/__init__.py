@@ -7,14 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from condorctl_core.config import Config
     from condorctl_core.config_file import load_config
     from condorctl_core.errors import CondorctlError
     from condorctl_core.functions.executor import CondorExecutor
-    from condorctl_core.outcome import Outcome
-    from condorctl_core.run.run import Run
-    from condorctl_core.software.public import conda_environment, python_environment
-    from condorctl_core.task import (
+    from condorctl_core.model.config import Config
+    from condorctl_core.model.outcome import Outcome
+    from condorctl_core.model.task import (
         Checkpoint,
         Command,
         GpuRequest,
@@ -25,6 +23,8 @@ if TYPE_CHECKING:
         Task,
         TaskOutput,
     )
+    from condorctl_core.run.run import Run
+    from condorctl_core.software.public import conda_environment, python_environment
 
 __all__ = [
     "Checkpoint",
@@ -49,8 +49,8 @@ __all__ = [
 _MODULES = {
     "CondorExecutor": "functions.executor",
     "CondorctlError": "errors",
-    "Config": "config",
-    "Outcome": "outcome",
+    "Config": "model.config",
+    "Outcome": "model.outcome",
     "Run": "run.run",
     "conda_environment": "software.public",
     "load_config": "config_file",
@@ -61,4 +61,4 @@ _MODULES = {
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'task')}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'model.task')}"), name)

@@ -13,9 +13,9 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from condorctl_core.condor import commands
-from condorctl_core.config import Config
 from condorctl_core.errors import ConfigError, NoConfigError, TaskError
-from condorctl_core.folders import user_config_file
+from condorctl_core.laptop.folders import user_config_file
+from condorctl_core.model.config import Config
 from condorctl_core.text import printable
 
 MAX_CONFIG_BYTES = 256 * 1024

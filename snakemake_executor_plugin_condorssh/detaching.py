@@ -9,9 +9,9 @@ from snakemake.logging import logger
 
 from condorctl_core import Run
 from condorctl_core.errors import SubmitError, TaskError
+from condorctl_core.model.task import Request, Task
 from condorctl_core.run.dag.step import Step, Throttle
 from condorctl_core.software.commands import CODE
-from condorctl_core.task import Request, Task
 from condorctl_core.text import counted, printable, some_of
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.expendable import is_used_only_by

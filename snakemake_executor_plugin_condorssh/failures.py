@@ -5,10 +5,10 @@ import re
 import textwrap
 from collections.abc import Hashable, Iterator, Sequence
 
-from condorctl_core.files.delivery import top_of
-from condorctl_core.files.outlines import CACHES
 from condorctl_core.model.job import how_to_step_in
-from condorctl_core.outcome import Outcome, tail
+from condorctl_core.model.outcome import Outcome, tail
+from condorctl_core.project.delivery import top_of
+from condorctl_core.project.outlines import CACHES
 from condorctl_core.text import printable
 from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.view.refusals import shown, some_paths

@@ -11,9 +11,9 @@ import psutil
 from filelock import FileLock
 from snakemake.logging import logger
 
-from condorctl_core.files.snapshot import fingerprint
-from condorctl_core.folders import state_folder
-from condorctl_core.liveness import SignOfLife, is_alive
+from condorctl_core.laptop.folders import state_folder
+from condorctl_core.laptop.liveness import SignOfLife, is_alive
+from condorctl_core.laptop.snapshot import fingerprint
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Workflow
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property, lru_cache
 
+from condorctl_core.model.task import ROOT
 from condorctl_core.software.commands import (
     BEFORE_A_PROGRAM,
     SHELL_TOKEN,
@@ -14,7 +15,6 @@ from condorctl_core.software.commands import (
     VARIABLE,
     unquoted,
 )
-from condorctl_core.task import ROOT
 
 LONGEST_NAME = 1024
 QUOTED = re.compile(r"""(>\s*)?(?:"([^"\n]+)"|'([^'\n]+)')""")

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from condorctl_core.outcome import Outcome
+from condorctl_core.model.outcome import Outcome
+from condorctl_core.model.task import LaptopFile, Task, Text
 from condorctl_core.software.commands import CODE
 from condorctl_core.software.laptop import find_program
-from condorctl_core.task import LaptopFile, Task, Text
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh.hints import last_words, programs_not_found
 from snakemake_executor_plugin_condorssh.internals import Job

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from condorctl_core import Outcome
-from condorctl_core.files import hiding
+from condorctl_core.project import hiding
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.pending import HIDING_PLACE

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from condorctl_core.files import withdrawn
+from condorctl_core.laptop import withdrawn
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.view.records import Records

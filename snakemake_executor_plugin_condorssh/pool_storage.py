@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import PurePosixPath
 
-from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
-from condorctl_core.outcome import Outcome
-from condorctl_core.task import PoolFile
+from condorctl_core.model.config import Config
+from condorctl_core.model.outcome import Outcome
+from condorctl_core.model.task import PoolFile
 from condorctl_core.text import printable
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.file_access import accessed_paths

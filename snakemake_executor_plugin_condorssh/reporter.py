@@ -11,9 +11,9 @@ from snakemake.logging import logger
 from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
-from condorctl_core.files.usage import Usage
-from condorctl_core.outcome import Outcome, tail
-from condorctl_core.task import ROOT, Command, Task
+from condorctl_core.model.outcome import Outcome, tail
+from condorctl_core.model.task import ROOT, Command, Task
+from condorctl_core.model.usage import Usage
 from condorctl_core.text import printable, some_of
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh import failures, internals, printed, resources

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from condorctl_core import units
 from condorctl_core.errors import TaskError
-from condorctl_core.task import GpuRequest, Request
+from condorctl_core.model.task import GpuRequest, Request
 from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.slurm import read_wishes
 

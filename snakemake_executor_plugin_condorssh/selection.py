@@ -17,7 +17,7 @@ from pathlib import Path
 
 from condorctl_core import Outcome, Request, Run
 from condorctl_core.errors import TaskError
-from condorctl_core.files.snapshot import fingerprint
+from condorctl_core.laptop.snapshot import fingerprint
 from condorctl_core.model import scouts
 from condorctl_core.model.records import RuleRecord
 from condorctl_core.model.scouts import Pack, Scouting

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
 
-from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
-from condorctl_core.files.snapshot import fingerprint
+from condorctl_core.laptop.snapshot import fingerprint
+from condorctl_core.model.config import Config
+from condorctl_core.model.task import Bundle, LaptopFile, PoolFile, Software
 from condorctl_core.software import laptop
 from condorctl_core.software.commands import Uses, as_calls
 from condorctl_core.software.conda import CondaEnvironment
 from condorctl_core.software.environments import installation_named, own_environment
 from condorctl_core.software.laptop import Choice, Chooser
 from condorctl_core.software.python import laptop_python
-from condorctl_core.task import Bundle, LaptopFile, PoolFile, Software
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.internals.software import Deployment

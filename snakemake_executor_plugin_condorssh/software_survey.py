@@ -12,13 +12,13 @@ from typing import Any
 from snakemake.logging import logger
 from snakemake_interface_common.exceptions import WorkflowError
 
-from condorctl_core.config import Config
 from condorctl_core.errors import ConfigError, TaskError
+from condorctl_core.model.config import Config
+from condorctl_core.model.task import Software
 from condorctl_core.software.commands import CODE, Uses, as_calls, in_script, in_shell, in_source
 from condorctl_core.software.conda import CondaEnvironment
 from condorctl_core.software.laptop import may_run_scripts
 from condorctl_core.software.twin import Twin
-from condorctl_core.task import Software
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Rule, Workflow

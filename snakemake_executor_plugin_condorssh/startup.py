@@ -15,7 +15,7 @@ from snakemake_executor_plugin_condorssh.internals import Workflow
 from snakemake_storage_plugin_condorssh import StorageProvider
 
 if TYPE_CHECKING:
-    from condorctl_core.config import Config
+    from condorctl_core.model.config import Config
 
 # By their ids, since a workflow has no hash.
 _prepared_workflows: set[int] = set()
@@ -67,7 +67,7 @@ def _prepared(workflow: Workflow) -> Iterator[None]:
         stack.callback(_prepared_workflows.discard, id(workflow))
 
         def prepare() -> None:
-            from condorctl_core.files.hiding import put_back_all
+            from condorctl_core.project.hiding import put_back_all
             from snakemake_executor_plugin_condorssh.locks import signed_locks
             from snakemake_executor_plugin_condorssh.pending import HIDING_PLACE, PendingJobs
 

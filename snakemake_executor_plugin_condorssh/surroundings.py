@@ -7,10 +7,10 @@ from itertools import islice
 from pathlib import PurePath
 
 from condorctl_core.errors import TaskError
-from condorctl_core.files import credentials
+from condorctl_core.model.task import PoolFile, TaskOutput
 from condorctl_core.node.side_files import SideFiles
-from condorctl_core.pool_files.catalog import Catalog
-from condorctl_core.task import PoolFile, TaskOutput
+from condorctl_core.project import credentials
+from condorctl_core.remote.pool_files.catalog import Catalog
 from condorctl_core.text import starting_with
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
-from condorctl_core.files import credentials
-from condorctl_core.files.snapshot import SMALL_FILE_BYTES
+from condorctl_core.laptop.snapshot import SMALL_FILE_BYTES
+from condorctl_core.model.task import ROOT
+from condorctl_core.project import credentials
 from condorctl_core.software.commands import CODE
-from condorctl_core.task import ROOT
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh import mentions, packages, params
 from snakemake_executor_plugin_condorssh.habits import Habit, habits_in

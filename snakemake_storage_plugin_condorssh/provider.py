@@ -18,8 +18,8 @@ from snakemake_storage_plugin_condorssh import queries
 from snakemake_storage_plugin_condorssh.stored import StorageObject
 
 if TYPE_CHECKING:
-    from condorctl_core.config import Config
-    from condorctl_core.pool_files.catalog import Catalog
+    from condorctl_core.model.config import Config
+    from condorctl_core.remote.pool_files.catalog import Catalog
 
 
 @dataclass
@@ -60,8 +60,8 @@ class StorageProvider(StorageProviderBase):
 
     @cached_property
     def catalog(self) -> "Catalog":
-        from condorctl_core.pool_files import lending
-        from condorctl_core.pool_files.catalog import Catalog
+        from condorctl_core.remote import lending
+        from condorctl_core.remote.pool_files.catalog import Catalog
 
         return Catalog(lending.keep(self.config))
 

@@ -21,8 +21,8 @@ from snakemake_interface_storage_plugins.storage_object import (
 from snakemake_storage_plugin_condorssh import queries
 
 if TYPE_CHECKING:
-    from condorctl_core.pool_files.catalog import Catalog
-    from condorctl_core.pool_files.facts import Facts
+    from condorctl_core.remote.pool_files.catalog import Catalog
+    from condorctl_core.remote.pool_files.facts import Facts
 
 T = TypeVar("T")
 
@@ -116,7 +116,7 @@ class StorageObject(StorageObjectRead, StorageObjectWrite, StorageObjectGlob, St
         return f"sha256:{digest.decode()}"
 
     def retrieve_object(self) -> None:
-        from condorctl_core.pool_files import copying
+        from condorctl_core.project import copying
 
         self.remove_local_copy()
         if file := self.laptop_file:
@@ -126,7 +126,7 @@ class StorageObject(StorageObjectRead, StorageObjectWrite, StorageObjectGlob, St
         os.utime(self.local_path(), (self.mtime(), self.mtime()))
 
     def store_object(self) -> None:
-        from condorctl_core.pool_files import copying
+        from condorctl_core.project import copying
 
         self.catalog.note(copying.put(self.catalog.access_point, self.local_path(), self.pool_path))
 

@@ -36,7 +36,7 @@ def check(
     from condorctl_core.condor.balancer import place
     from condorctl_core.condor.schedd import read_defaults
     from condorctl_core.condor.slots import query_machines
-    from condorctl_core.task import GpuRequest, Request
+    from condorctl_core.model.task import GpuRequest, Request
 
     with connect(config) as access_point:
         pool = access_point.config

@@ -29,12 +29,12 @@ def clean(
       condorctl-core clean --dry-run
       condorctl-core clean 5000
     """
-    from condorctl_core.access_point import AccessPoint
+    from condorctl_core.commands.cleaning import Cleaner
+    from condorctl_core.commands.lookup import find
     from condorctl_core.config_file import load_config
-    from condorctl_core.files.leftovers import REST_SECONDS
-    from condorctl_core.jobs.cleaning import Cleaner
-    from condorctl_core.jobs.lookup import find
-    from condorctl_core.journal import Journal
+    from condorctl_core.laptop.journal import Journal
+    from condorctl_core.remote.access_point import AccessPoint
+    from condorctl_core.remote.partial_transfers import REST_SECONDS
     from condorctl_core.units import format_bytes
 
     with Journal() as journal:

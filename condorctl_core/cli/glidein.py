@@ -13,10 +13,10 @@ from condorctl_core.errors import SubmitError
 from condorctl_core.text import counted
 
 if TYPE_CHECKING:
-    from condorctl_core.access_point import AccessPoint
     from condorctl_core.glidein.description import Glidein
     from condorctl_core.glidein.idtoken import Token
     from condorctl_core.glidein.listing import Pilot
+    from condorctl_core.remote.access_point import AccessPoint
 
 _MOST_FROM_QUEUE = 10
 
@@ -151,7 +151,7 @@ def submit(
     """
     from condorctl_core.glidein.description import Glidein
     from condorctl_core.glidein.idtoken import read_token
-    from condorctl_core.liveness import one_at_a_time
+    from condorctl_core.laptop.liveness import one_at_a_time
 
     if pool_config and not from_queue:
         raise typer.BadParameter("it needs --from-queue.", param_hint="--pool-config")

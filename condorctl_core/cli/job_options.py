@@ -14,8 +14,8 @@ from condorctl_core.cli.resource_options import ResourceOptions, Texts, option
 from condorctl_core.errors import TaskError
 
 if TYPE_CHECKING:
-    from condorctl_core.config import Config
-    from condorctl_core.jobs.description import Description
+    from condorctl_core.commands.description import Description
+    from condorctl_core.model.config import Config
 
 
 @dataclass
@@ -71,9 +71,9 @@ class JobOptions(ResourceOptions):
     as_json: JsonOption = False
 
     def description(self, outputs: Sequence[str], config: "Config") -> "Description":
-        from condorctl_core.jobs.description import Description
-        from condorctl_core.jobs.resources import variables
-        from condorctl_core.task import Request
+        from condorctl_core.commands.description import Description
+        from condorctl_core.commands.resources import variables
+        from condorctl_core.model.task import Request
 
         self._check_combinations()
         typed = [text for text in self.environment or () if "=" in text]

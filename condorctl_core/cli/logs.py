@@ -14,7 +14,7 @@ from condorctl_core.errors import UnknownJobError
 from condorctl_core.text import printable
 
 if TYPE_CHECKING:
-    from condorctl_core.jobs.tracking import Tracker
+    from condorctl_core.commands.tracking import Tracker
     from condorctl_core.model.job import Job
     from condorctl_core.model.records import TaskRecord
 
@@ -31,9 +31,9 @@ def logs(
       condorctl-core logs -f train
       condorctl-core logs mapped/A.bam
     """
-    from condorctl_core.jobs.choosing import choose
-    from condorctl_core.jobs.lookup import is_id
-    from condorctl_core.jobs.tracking import track
+    from condorctl_core.commands.choosing import choose
+    from condorctl_core.commands.lookup import is_id
+    from condorctl_core.commands.tracking import track
 
     with track(what, config) as tracker:
         if not (what and is_id(what)):
@@ -58,9 +58,9 @@ def logs(
 
 
 def show(tracker: "Tracker", job: "Job", task: "TaskRecord", follow: bool) -> None:
-    from condorctl_core.jobs import streams
-    from condorctl_core.jobs.tracking import is_running
-    from condorctl_core.jobs.verdicts import state_word
+    from condorctl_core.commands import streams
+    from condorctl_core.commands.tracking import is_running
+    from condorctl_core.commands.verdicts import state_word
 
     if state_word(job) == "idle":
         note(f"Job {job.record.job_id} is waiting for a node.")
@@ -82,7 +82,7 @@ def show(tracker: "Tracker", job: "Job", task: "TaskRecord", follow: bool) -> No
 
 def follow_quietly(tracker: "Tracker", job: "Job") -> None:
     """Only what the job itself prints."""
-    from condorctl_core.jobs import streams
+    from condorctl_core.commands import streams
 
     screen, task = _Screen(has_headings=False), job.tasks[0]
     own = [

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from condorctl_core.access_point import AccessPoint
+    from condorctl_core.remote.access_point import AccessPoint
 
 ConfigOption = Annotated[
     Path | None,
@@ -23,8 +23,8 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def connect(config_file: Path | None) -> "AccessPoint":
     """The access point that --config leads to. Use it as a context manager."""
-    from condorctl_core.access_point import AccessPoint
     from condorctl_core.config_file import load_config
+    from condorctl_core.remote.access_point import AccessPoint
 
     return AccessPoint(load_config(config_file))
 

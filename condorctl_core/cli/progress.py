@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from condorctl_core.files.traffic import Direction, Traffic
+    from condorctl_core.remote.traffic import Direction, Traffic
 
 _QUIET_SECONDS = 0.3
 
 
 @contextmanager
 def shown_traffic() -> Iterator["Traffic"]:
-    from condorctl_core.files.traffic import Traffic
+    from condorctl_core.remote.traffic import Traffic
 
     if not sys.stderr.isatty():
         yield Traffic()

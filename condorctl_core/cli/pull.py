@@ -14,9 +14,9 @@ from condorctl_core.errors import ResultError
 from condorctl_core.text import counted, some_of
 
 if TYPE_CHECKING:
-    from condorctl_core.jobs.layout import Wishes
-    from condorctl_core.jobs.pulling import Pulled
-    from condorctl_core.jobs.tracking import Tracker
+    from condorctl_core.commands.layout import Wishes
+    from condorctl_core.commands.pulling import Pulled
+    from condorctl_core.commands.tracking import Tracker
 
 
 def pull(
@@ -46,9 +46,9 @@ def pull(
     Example:
       condorctl-core pull 5000 --local-out results --output '*.pt=models'
     """
-    from condorctl_core.jobs.layout import Wishes
-    from condorctl_core.jobs.tracking import is_active, track
-    from condorctl_core.jobs.verdicts import state_word
+    from condorctl_core.commands.layout import Wishes
+    from condorctl_core.commands.tracking import is_active, track
+    from condorctl_core.commands.verdicts import state_word
 
     if more_outputs and not outputs:
         raise typer.BadParameter("give one, and names of files after --output.", param_hint="WHAT")
@@ -63,7 +63,7 @@ def pull(
 
 
 def pull_jobs(tracker: "Tracker", folder: Path | None, wishes: "Wishes", as_json: bool) -> None:
-    from condorctl_core.jobs import pulling
+    from condorctl_core.commands import pulling
     from condorctl_core.units import format_bytes
 
     pulled, tell = pulling.pull(tracker, folder, wishes), note if as_json else say
@@ -84,7 +84,7 @@ def pull_jobs(tracker: "Tracker", folder: Path | None, wishes: "Wishes", as_json
 
 
 def _entry(tracker: "Tracker", pulled: "Pulled") -> dict[str, object]:
-    from condorctl_core.jobs.layout import subfolder
+    from condorctl_core.commands.layout import subfolder
 
     def existing(folder: Path) -> str | None:
         return str(folder) if folder.is_dir() else None

@@ -13,7 +13,7 @@ from condorctl_core.cli.output import print_json, print_table, say
 from condorctl_core.cli.status import job_entry, summary
 
 if TYPE_CHECKING:
-    from condorctl_core.jobs.listing import Entry
+    from condorctl_core.commands.listing import Entry
 
 _WATCH_SECONDS = 3
 
@@ -36,10 +36,10 @@ def queue(
     Example:
       condorctl-core queue --watch
     """
-    from condorctl_core.access_point import AccessPoint
-    from condorctl_core.jobs.listing import Listing, pools
-    from condorctl_core.jobs.tracking import is_active
-    from condorctl_core.journal import Journal
+    from condorctl_core.commands.listing import Listing, pools
+    from condorctl_core.commands.tracking import is_active
+    from condorctl_core.laptop.journal import Journal
+    from condorctl_core.remote.access_point import AccessPoint
 
     with Journal() as journal, ExitStack() as stack:
         points = [stack.enter_context(AccessPoint(one)) for one in pools(journal, config)]
@@ -69,7 +69,7 @@ def _json_entry(entry: "Entry") -> dict[str, object]:
 
 
 def _print(entries: Sequence["Entry"], watch: bool) -> None:
-    from condorctl_core.jobs.verdicts import title
+    from condorctl_core.commands.verdicts import title
 
     jobs = [entry.job for entry in entries]
     if watch and sys.stdout.isatty():

@@ -13,7 +13,7 @@ def release(what: WhatArgument = None, config: JobConfigOption = None) -> None:
     Example:
       condorctl-core release 5000
     """
-    from condorctl_core.jobs.tracking import track
+    from condorctl_core.commands.tracking import track
 
     with track(what, config) as tracker:
         name = name_of(tracker, what)

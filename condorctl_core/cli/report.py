@@ -33,9 +33,9 @@ def report(
     Example:
       condorctl-core report --output report.html
     """
-    from condorctl_core.jobs.tracking import track
-    from condorctl_core.journal import Journal
-    from condorctl_core.liveness import is_alive
+    from condorctl_core.commands.tracking import track
+    from condorctl_core.laptop.journal import Journal
+    from condorctl_core.laptop.liveness import is_alive
     from condorctl_core.report.history import choose_run, has_open_nodes, make_history, read_history
     from condorctl_core.report.page import render_page
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from condorctl_core.jobs.resources import Resources
+    from condorctl_core.commands.resources import Resources
 
 Text = str | None
 Texts = list[str] | None
@@ -56,7 +56,7 @@ class ResourceOptions:
     ] = False
 
     def resources(self) -> "Resources":
-        from condorctl_core.jobs.resources import Resources
+        from condorctl_core.commands.resources import Resources
 
         return Resources(**{field.name: getattr(self, field.name) for field in fields(Resources)})
 

@@ -15,7 +15,7 @@ from condorctl_core.text import counted
 
 if TYPE_CHECKING:
     from condorctl_core.model.job import Job
-    from condorctl_core.task import Request
+    from condorctl_core.model.task import Request
 
 
 @with_shared_options
@@ -38,9 +38,9 @@ def resubmit(
       condorctl-core resubmit --fresh
       condorctl-core resubmit 5000 --memory 16GB
     """
-    from condorctl_core.jobs import resubmitting
-    from condorctl_core.jobs.tracking import track
-    from condorctl_core.liveness import one_at_a_time
+    from condorctl_core.commands import resubmitting
+    from condorctl_core.commands.tracking import track
+    from condorctl_core.laptop.liveness import one_at_a_time
 
     resources = options.resources()
 

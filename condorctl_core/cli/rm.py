@@ -14,7 +14,7 @@ from condorctl_core.errors import CondorctlError, UnknownJobError
 from condorctl_core.text import counted
 
 if TYPE_CHECKING:
-    from condorctl_core.jobs.tracking import Tracker
+    from condorctl_core.commands.tracking import Tracker
 
 
 def rm(
@@ -44,7 +44,7 @@ def rm(
       condorctl-core rm 5000 5001.3
       condorctl-core rm --all
     """
-    from condorctl_core.jobs.tracking import track_each
+    from condorctl_core.commands.tracking import track_each
 
     if everything and names:
         raise typer.BadParameter("give either that or ids.", param_hint="--all")
@@ -67,7 +67,7 @@ def rm(
 
 def _may_be_a_slip(tracker: "Tracker") -> bool:
     """The latest may be one of a folder above, or an older one, once `clean` has had the last."""
-    from condorctl_core.jobs.tracking import is_running
+    from condorctl_core.commands.tracking import is_running
 
     if Path(tracker.context.run.folder) != Path.cwd():
         return any(job.is_queued for job in tracker.jobs)
@@ -75,9 +75,9 @@ def _may_be_a_slip(tracker: "Tracker") -> bool:
 
 
 def _remove_all(config: Path | None, yes: bool, discard: bool) -> None:
-    from condorctl_core.access_point import AccessPoint
-    from condorctl_core.jobs.listing import pools, queued_runs
-    from condorctl_core.journal import Journal
+    from condorctl_core.commands.listing import pools, queued_runs
+    from condorctl_core.laptop.journal import Journal
+    from condorctl_core.remote.access_point import AccessPoint
 
     with Journal() as journal, ExitStack() as stack:
         points = [stack.enter_context(AccessPoint(one)) for one in pools(journal, config)]
@@ -108,7 +108,7 @@ def _is_confirmed(trackers: list["Tracker"], discard: bool) -> bool:
 
 
 def _remove(tracker: "Tracker", name: str, discard: bool) -> None:
-    from condorctl_core.jobs import control
+    from condorctl_core.commands import control
 
     control.withdraw_unstarted(tracker.context, tracker.jobs)
     # DAGMan first, or it would start the others again.

@@ -31,8 +31,8 @@ def run(
     Example:
       condorctl-core run fit.sh --input data.csv --output model.bin --cpus 4 -- --seed 7
     """
-    from condorctl_core.jobs.layout import Wishes
-    from condorctl_core.jobs.tracking import Tracker
+    from condorctl_core.commands.layout import Wishes
+    from condorctl_core.commands.tracking import Tracker
     from condorctl_core.run.attached import context_of
 
     wishes = Wishes.parse(job.outputs or ())

@@ -18,7 +18,7 @@ from condorctl_core.cli.progress import shown_traffic
 from condorctl_core.errors import NoEntryError, TaskError
 
 if TYPE_CHECKING:
-    from condorctl_core.jobs.tracking import Tracker
+    from condorctl_core.commands.tracking import Tracker
     from condorctl_core.model.job import Job
     from condorctl_core.model.records import TaskRecord
 
@@ -53,8 +53,8 @@ def shell(
       condorctl-core shell train
       condorctl-core shell mapped/A.bam -- ls -l
     """
-    from condorctl_core.jobs.choosing import choose
-    from condorctl_core.jobs.tracking import is_running, track
+    from condorctl_core.commands.choosing import choose
+    from condorctl_core.commands.tracking import is_running, track
 
     command = context.meta["command"]
     # As for ssh, one word may be a whole command line.
@@ -80,8 +80,8 @@ def shell(
 
 def _join(tracker: "Tracker", job: "Job", task: "TaskRecord", wish: str) -> int | None:
     """None if a copy of the job must do."""
-    from condorctl_core.jobs import joining
-    from condorctl_core.jobs.streams import place_in_pack, running_task
+    from condorctl_core.commands import joining
+    from condorctl_core.commands.streams import place_in_pack, running_task
 
     if running_task(tracker, job) is not task:
         note(f"{task.title} is not the task that its job runs now. You get a copy.")
@@ -106,7 +106,7 @@ def _join(tracker: "Tracker", job: "Job", task: "TaskRecord", wish: str) -> int 
 def _visit(
     tracker: "Tracker", job: "Job", task: "TaskRecord", wish: str, config: Path | None
 ) -> int:
-    from condorctl_core.jobs import joining, verdicts, visiting
+    from condorctl_core.commands import joining, verdicts, visiting
 
     if joining.has_terminal() or not wish:
         with visiting.visit(tracker, job, task, "", keep_policy=config is None) as own:
@@ -132,8 +132,8 @@ def _visit(
 
 
 def _await_start(own: "Tracker", task: "TaskRecord") -> None:
-    from condorctl_core.jobs import verdicts
-    from condorctl_core.jobs.tracking import is_active, is_running
+    from condorctl_core.commands import verdicts
+    from condorctl_core.commands.tracking import is_active, is_running
 
     [copy] = own.jobs
     note(f"Queued a copy of {task.title} as job {copy.shown_id}. Waiting for a node.")
@@ -149,7 +149,7 @@ def _await_start(own: "Tracker", task: "TaskRecord") -> None:
 
 
 def _visit_here(tracker: "Tracker", job: "Job", task: "TaskRecord", wish: str) -> int:
-    from condorctl_core.jobs.local_visit import sandbox_of, visit_here
+    from condorctl_core.commands.local_visit import sandbox_of, visit_here
 
     folder = sandbox_of(tracker.context, job)
     if not wish:

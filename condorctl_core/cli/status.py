@@ -22,7 +22,7 @@ from condorctl_core.cli.output import note, print_json, say
 from condorctl_core.errors import LinkError
 
 if TYPE_CHECKING:
-    from condorctl_core.jobs.tracking import Tracker
+    from condorctl_core.commands.tracking import Tracker
     from condorctl_core.model.job import Job
 
 MOST_EXPLAINED = 5
@@ -44,7 +44,7 @@ def status(
     Example:
       condorctl-core status 5000 --pull-retries 60 --pull-interval 10
     """
-    from condorctl_core.jobs.tracking import track
+    from condorctl_core.commands.tracking import track
 
     with track(what, config) as tracker:
         seconds = None if retries is None else retries * interval
@@ -67,8 +67,8 @@ def name_of(tracker: "Tracker", what: str | None) -> str:
 
 
 def await_jobs(tracker: "Tracker", job_id: str, seconds: float | None) -> ExitCode:
-    from condorctl_core.jobs.tracking import is_active
-    from condorctl_core.jobs.verdicts import state_word
+    from condorctl_core.commands.tracking import is_active
+    from condorctl_core.commands.verdicts import state_word
 
     jobs = tracker.jobs
     shown, next_time = "", 0.0
@@ -97,7 +97,7 @@ def await_jobs(tracker: "Tracker", job_id: str, seconds: float | None) -> ExitCo
 
 
 def report(tracker: "Tracker", code: ExitCode, tell: Callable[[str], None] = say) -> None:
-    from condorctl_core.jobs.verdicts import state_word, verdict
+    from condorctl_core.commands.verdicts import state_word, verdict
 
     jobs = tracker.as_named()
     # After giving up, the link may be down.
@@ -109,7 +109,7 @@ def report(tracker: "Tracker", code: ExitCode, tell: Callable[[str], None] = say
 
 
 def summary(jobs: Sequence["Job"]) -> str:
-    from condorctl_core.jobs.verdicts import state_word
+    from condorctl_core.commands.verdicts import state_word
 
     if len(jobs) == 1:
         state, node = state_word(jobs[0]), jobs[0].progress.node
@@ -119,7 +119,7 @@ def summary(jobs: Sequence["Job"]) -> str:
 
 
 def measured_entries(tracker: "Tracker", code: ExitCode) -> list[dict[str, object]]:
-    from condorctl_core.jobs import measuring
+    from condorctl_core.commands import measuring
 
     # After giving up, the link may be down.
     with suppress(*[LinkError] * (code is ExitCode.GAVE_UP)):
@@ -128,8 +128,8 @@ def measured_entries(tracker: "Tracker", code: ExitCode) -> list[dict[str, objec
 
 
 def job_entry(job: "Job") -> dict[str, object]:
-    from condorctl_core.jobs import measuring
-    from condorctl_core.jobs.verdicts import state_word
+    from condorctl_core.commands import measuring
+    from condorctl_core.commands.verdicts import state_word
 
     state, progress = state_word(job), job.progress
     return {

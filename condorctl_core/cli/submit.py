@@ -13,10 +13,10 @@ from condorctl_core.cli.status import job_entry
 from condorctl_core.text import counted, some_of
 
 if TYPE_CHECKING:
-    from condorctl_core.access_point import AccessPoint
     from condorctl_core.model.job import Job
+    from condorctl_core.model.task import Task
+    from condorctl_core.remote.access_point import AccessPoint
     from condorctl_core.run.submitting import Submitted
-    from condorctl_core.task import Task
 
 _SHOWN_COMMANDS = 20
 
@@ -41,9 +41,9 @@ def submit(job: JobOptions) -> None:
 
 
 def print_dry_run(job: JobOptions, outputs: Sequence[str]) -> None:
+    from condorctl_core.commands.description import make_tasks
+    from condorctl_core.commands.program import Probe
     from condorctl_core.config_file import load_config
-    from condorctl_core.jobs.description import make_tasks
-    from condorctl_core.jobs.program import Probe
     from condorctl_core.run.submitting import submit_text
     from condorctl_core.software.editable import ROOT_VARIABLE
 
@@ -70,7 +70,7 @@ def print_dry_run(job: JobOptions, outputs: Sequence[str]) -> None:
 
 
 def _command(task: "Task") -> str:
-    from condorctl_core.task import ROOT
+    from condorctl_core.model.task import ROOT
 
     script = next(task.commands()).script.replace(f"{ROOT}/work/", "./")
     return script.replace(ROOT, "..").removeprefix("exec ")
@@ -80,8 +80,8 @@ def queue_job(
     access_point: "AccessPoint", job: JobOptions, outputs: Sequence[str], is_patient: bool = False
 ) -> "Submitted":
     """With `is_patient`, a lost link is waited out once the login has worked."""
-    from condorctl_core.jobs import origin
-    from condorctl_core.jobs.description import tasks_for
+    from condorctl_core.commands import origin
+    from condorctl_core.commands.description import tasks_for
     from condorctl_core.run import submitting
 
     config, options = access_point.config, submit_words(job.submit_options)

@@ -32,7 +32,7 @@ def submit_existing(
       condorctl-core submit-existing /home/ada/fit/job.sub
       condorctl-core submit-existing --upload job.sub
     """
-    from condorctl_core.jobs import existing, program, uploading
+    from condorctl_core.commands import existing, program, uploading
     from condorctl_core.run import submitting
 
     options = submit_words(submit_options)

@@ -8,7 +8,7 @@ from condorctl_core.errors import ClosedFolderError, RemoteError
 from condorctl_core.text import printable
 
 if TYPE_CHECKING:
-    from condorctl_core.access_point import AccessPoint
+    from condorctl_core.remote.access_point import AccessPoint
 
 
 def test_connection(config: ConfigOption = None, as_json: JsonOption = False) -> None:
@@ -69,7 +69,7 @@ def report_connection(access_point: "AccessPoint", as_json: bool = False) -> Non
 
 
 def _probe_workdir(access_point: "AccessPoint") -> tuple[str, int]:
-    from condorctl_core.access_point import in_workdir
+    from condorctl_core.remote.access_point import in_workdir
 
     config = access_point.config
     try:

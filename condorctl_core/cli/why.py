@@ -20,8 +20,8 @@ def why(what: WhatArgument = None, config: JobConfigOption = None) -> None:
     Example:
       condorctl-core why 5000
     """
-    from condorctl_core.jobs import verdicts
-    from condorctl_core.jobs.tracking import track
+    from condorctl_core.commands import verdicts
+    from condorctl_core.commands.tracking import track
 
     with track(what, config) as tracker:
         name_of(tracker, what)
@@ -41,6 +41,6 @@ def why(what: WhatArgument = None, config: JobConfigOption = None) -> None:
 
 
 def _name(job: "Job") -> str:
-    from condorctl_core.jobs.verdicts import title
+    from condorctl_core.commands.verdicts import title
 
     return title(job) if job.tasks[0].parameters else str(job.record.job_id or title(job))

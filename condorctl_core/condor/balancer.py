@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from condorctl_core.condor.gpus import rank
 from condorctl_core.condor.matching import Needs, is_named, unmet_condition
 from condorctl_core.condor.slots import Machine, Resources, Slot
-from condorctl_core.config import Config
-from condorctl_core.task import Request
+from condorctl_core.model.config import Config
+from condorctl_core.model.task import Request
 
 __all__ = ["Placement", "place", "unmet_condition"]
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 
 from condorctl_core.condor.classad import all_of, literal
-from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
+from condorctl_core.model.config import Config
 
 _NAME = re.compile(r"(?P<attribute>\+|MY\.)?(?P<name>[A-Za-z_][A-Za-z0-9_.]*)", re.IGNORECASE)
 _CONDITIONS = ("requirements", "require_gpus")

@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from condorctl_core.config import DEFAULT_GPU_TIERS
 from condorctl_core.errors import TaskError
-from condorctl_core.task import GpuRequest
+from condorctl_core.model.config import DEFAULT_GPU_TIERS
+from condorctl_core.model.task import GpuRequest
 
 _MAX_MODEL_LENGTH = 100
 # A card advertises what is left after ECC and the driver: 91% of a Tesla T4's 16 GB.

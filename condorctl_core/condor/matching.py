@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from condorctl_core.condor.gpus import Card, accepts
 from condorctl_core.condor.slots import Machine, Resources
-from condorctl_core.task import GpuRequest, Request
+from condorctl_core.model.task import GpuRequest, Request
 from condorctl_core.text import counted, printable, some_of
 
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from condorctl_core.condor import expressions
 from condorctl_core.condor.classad import literal
-from condorctl_core.config import Config
+from condorctl_core.model.config import Config
 from condorctl_core.model.holds import DISK_FULL_EXIT_CODE, OVER_DISK, REQUEUED_TOO_OFTEN, VACATED
 from condorctl_core.model.policy import DISK, MAX_EVICTIONS, MEMORY, Resource, ceiling
-from condorctl_core.task import Request
+from condorctl_core.model.task import Request
 
 # A node may turn a job away before it runs. That costs little, and happens often on a busy pool.
 _MAX_MATCHES = 100

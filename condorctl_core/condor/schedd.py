@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from condorctl_core.access_point import AccessPoint, in_workdir, words
 from condorctl_core.errors import RemoteError, ScheddUnavailableError
 from condorctl_core.model.records import Ad, JobId
-from condorctl_core.ssh.session import Reply
+from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
+from condorctl_core.remote.ssh.session import Reply
 from condorctl_core.text import printable
 
 _TERSE = re.compile(r"^(\d+)\.(\d+) - \d+\.(\d+)\s*$", re.MULTILINE)

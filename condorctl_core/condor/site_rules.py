@@ -2,9 +2,9 @@
 
 from condorctl_core.condor import commands
 from condorctl_core.condor.classad import literal
-from condorctl_core.config import Config, RuntimeAttribute
 from condorctl_core.errors import TaskError
-from condorctl_core.task import Request
+from condorctl_core.model.config import Config, RuntimeAttribute
+from condorctl_core.model.task import Request
 
 
 def gpu_commands(request: Request, config: Config) -> dict[str, str]:

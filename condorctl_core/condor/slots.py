@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from condorctl_core.access_point import AccessPoint, words
 from condorctl_core.condor.gpus import Card
 from condorctl_core.errors import RemoteError
+from condorctl_core.remote.access_point import AccessPoint, words
 from condorctl_core.text import counted, printable
 
 _log = logging.getLogger(__name__)

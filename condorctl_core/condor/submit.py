@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from condorctl_core.condor import commands, policy, site_rules
 from condorctl_core.condor.classad import all_of, literal
 from condorctl_core.condor.gpus import require_gpus
-from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.model import paths
+from condorctl_core.model.config import Config
 from condorctl_core.model.holds import FOLDER_IS_GONE
 from condorctl_core.model.policy import DISK, MEMORY
-from condorctl_core.task import Request
+from condorctl_core.model.task import Request
 
 JOB_ATTRIBUTE = "CondorsshJob"
 RUN_ATTRIBUTE = "CondorsshRun"

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
+from condorctl_core.model.config import Config
 from condorctl_core.text import printable, some_of
 
 # They describe a machine or a login, so the laptop's would be wrong on the access point.

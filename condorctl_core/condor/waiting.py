@@ -10,7 +10,7 @@ from condorctl_core.condor.schedd import Schedd
 from condorctl_core.condor.slots import query_machines
 from condorctl_core.errors import RemoteError
 from condorctl_core.model.records import JobId
-from condorctl_core.task import Request
+from condorctl_core.model.task import Request
 from condorctl_core.text import printable
 
 _MOST_CONDITIONS = 5

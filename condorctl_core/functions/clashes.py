@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from condorctl_core.jobs.description import WORKDIR
-from condorctl_core.jobs.own_files import COMPANIONS, MOST_NAMED
-from condorctl_core.task import LaptopFile, Task
+from condorctl_core.commands.description import WORKDIR
+from condorctl_core.commands.own_files import COMPANIONS, MOST_NAMED
+from condorctl_core.model.task import LaptopFile, Task
 from condorctl_core.text import some_of
 
 

@@ -17,10 +17,10 @@ from condorctl_core.functions.pacing import Pacing
 from condorctl_core.functions.results import Received, Receiver
 from condorctl_core.functions.tasks import Call
 from condorctl_core.model import scouts
+from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.scouts import Pack, Scouting
-from condorctl_core.outcome import Outcome
+from condorctl_core.model.task import Task
 from condorctl_core.run.run import Run
-from condorctl_core.task import Task
 from condorctl_core.text import printable
 
 # Calls that are submitted in a loop are decided on together, unless the loop is slow.

@@ -17,26 +17,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
-from condorctl_core.access_point import AccessPoint
-from condorctl_core.config import Config
+from condorctl_core.commands.description import Description, tasks_for
+from condorctl_core.commands.own_files import REPLACED
+from condorctl_core.commands.resources import Resources, variables
 from condorctl_core.config_file import load_config
 from condorctl_core.errors import TaskError
-from condorctl_core.files.snapshot import check_task
-from condorctl_core.folders import cache_folder
 from condorctl_core.functions.dispatching import CallFuture, Dispatcher
 from condorctl_core.functions.freezing import Freezer
 from condorctl_core.functions.packing import Packer, Parcel
 from condorctl_core.functions.results import Receiver
 from condorctl_core.functions.tasks import Call, Layout, TaskMaker
 from condorctl_core.functions.unsent import Unsent
-from condorctl_core.jobs.description import Description, tasks_for
-from condorctl_core.jobs.own_files import REPLACED
-from condorctl_core.jobs.resources import Resources, variables
-from condorctl_core.pool_files import lending
+from condorctl_core.laptop.folders import cache_folder
+from condorctl_core.laptop.snapshot import check_task
+from condorctl_core.model.config import Config
+from condorctl_core.model.task import Request
+from condorctl_core.remote import lending
+from condorctl_core.remote.access_point import AccessPoint
 from condorctl_core.run.run import Run
 from condorctl_core.software import laptop
 from condorctl_core.software.conda import CondaEnvironment
-from condorctl_core.task import Request
 from condorctl_core.text import counted, printable
 
 _P = ParamSpec("_P")

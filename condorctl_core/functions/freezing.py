@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from condorctl_core.errors import TaskError
-from condorctl_core.files.snapshot import laptop_files
-from condorctl_core.task import Folder, LaptopFile, Source, Task
+from condorctl_core.laptop.snapshot import laptop_files
+from condorctl_core.model.task import Folder, LaptopFile, Source, Task
 from condorctl_core.text import printable
 from condorctl_core.units import MB
 

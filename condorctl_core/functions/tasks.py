@@ -15,23 +15,23 @@ from pathlib import Path
 
 import cloudpickle
 
-from condorctl_core.config import Config
-from condorctl_core.files.snapshot import is_inside
+from condorctl_core.commands import provision
+from condorctl_core.commands.description import WORKDIR
+from condorctl_core.commands.program import in_tree
 from condorctl_core.functions import on_node
 from condorctl_core.functions.freezing import Freezer, Frozen, Stamps, first_changed, stamps
 from condorctl_core.functions.module_values import Setting, settings_in
 from condorctl_core.functions.on_node import Places
 from condorctl_core.functions.packing import Parcel
-from condorctl_core.jobs import provision
-from condorctl_core.jobs.description import WORKDIR
-from condorctl_core.jobs.program import in_tree
+from condorctl_core.laptop.snapshot import is_inside
+from condorctl_core.model.config import Config
+from condorctl_core.model.task import ROOT, LaptopFile, Link, Output, Software, Source, Task, Text
 from condorctl_core.software import laptop
 from condorctl_core.software.commands import Uses
 from condorctl_core.software.conda import CondaEnvironment
 from condorctl_core.software.editable import ROOT_VARIABLE, sources_of
 from condorctl_core.software.environments import own_environment
 from condorctl_core.software.python import laptop_python
-from condorctl_core.task import ROOT, LaptopFile, Link, Output, Software, Source, Task, Text
 
 # In a call's folder on the laptop, the files that it has written.
 WRITTEN = "written"

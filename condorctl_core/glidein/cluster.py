@@ -7,17 +7,17 @@ import time
 from collections.abc import Sequence
 from importlib import resources
 
-from condorctl_core.access_point import AccessPoint, in_workdir, words
 from condorctl_core.condor.schedd import read_defaults
 from condorctl_core.errors import RemoteError, SubmitError, UnknownJobError
-from condorctl_core.files import tars
 from condorctl_core.glidein import script
 from condorctl_core.glidein.daemons import daemon_config
 from condorctl_core.glidein.description import Glidein
 from condorctl_core.glidein.idtoken import Token
 from condorctl_core.glidein.listing import Folder, Pilot, Record, parse_survey, pilots_of
 from condorctl_core.glidein.systems import SYSTEMS, State
-from condorctl_core.ssh.session import Payload
+from condorctl_core.laptop import tars
+from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
+from condorctl_core.remote.ssh.session import Payload
 from condorctl_core.text import printable
 
 _NO_TOOL = re.compile(r": (command )?not found|failed to run command")

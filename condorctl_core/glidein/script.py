@@ -9,11 +9,11 @@ from collections.abc import Mapping
 
 from condorctl_core.condor import commands
 from condorctl_core.condor.submit import Submission, job_commands
-from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
 from condorctl_core.glidein.description import SANDBOX_MB, Glidein, job_name
 from condorctl_core.glidein.systems import PILOT_ATTRIBUTE
-from condorctl_core.task import GpuRequest, Request
+from condorctl_core.model.config import Config
+from condorctl_core.model.task import GpuRequest, Request
 
 TARBALL = "condor.tar"
 START_SCRIPT = "start"

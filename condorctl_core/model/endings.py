@@ -7,13 +7,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from condorctl_core.config import Config
 from condorctl_core.model import policy
+from condorctl_core.model.config import Config
 from condorctl_core.model.holds import Cause, Hold
 from condorctl_core.model.policy import MAX_EVICTIONS, POLICY, advice_for, is_fault
 from condorctl_core.model.progress import Progress, State
 from condorctl_core.model.records import Attempt
-from condorctl_core.task import Request
+from condorctl_core.model.task import Request
 from condorctl_core.text import some_of
 
 NO_REASON = "HTCondor gave no reason"
@@ -23,7 +23,7 @@ PACK_WAS_LATE, PACK_STOPPED = "its pack was past its time", "its pack did not ge
 
 
 class Result(Protocol):
-    """What the runner tells of a task's end. files/results.py reads it."""
+    """What the runner tells of a task's end. model/results.py reads it."""
 
     exit_code: int | None
     host: str | None

@@ -8,9 +8,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from condorctl_core.config import Config
+from condorctl_core.model.config import Config
 from condorctl_core.model.holds import Cause, Hold
-from condorctl_core.task import Request
+from condorctl_core.model.task import Request
 
 MAX_EVICTIONS = 10
 

@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from condorctl_core.task import MOST_PACK_BYTES
+from condorctl_core.model.task import MOST_PACK_BYTES
 
 SCOUTS = 5
 # No more ready jobs than this go as they are.

@@ -79,7 +79,7 @@ def _write_enter(sandbox: Sandbox, runner: str) -> None:
     """Some versions of HTCondor leave a visitor outside the job's container, where the first mount
     has another number. A checkpoint's files can be read from there too.
 
-    jobs/joining.py reads the two words.
+    commands/joining.py reads the two words.
     """
     mount = processes.text_of(os.getpid(), "mountinfo").partition(" ")[0]
     files.write(

@@ -1,4 +1,4 @@
-"""The format of the manifest, which the laptop writes (files/manifest.py) as JSON.
+"""The format of the manifest, which the laptop writes (run/manifest.py) as JSON.
 
 Paths start at the root of the task's tree. In texts, ROOT stands for that root.
 """

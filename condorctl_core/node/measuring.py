@@ -53,7 +53,7 @@ class Meter:
         return [resident, virtual, clean + dirty, share]
 
     def summary(self, ending: Ending) -> str:
-        """For files/usage.py."""
+        """For model/usage.py."""
         seconds = time.monotonic() - self._began
         cpu_seconds = max(0, ending.cpu_seconds - self._set_up_seconds)
         numbers = ending.read_bytes, ending.written_bytes, *self._peaks

@@ -1,4 +1,4 @@
-"""Writes a task's result, which files/results.py reads: records of a kind, a detail and a path."""
+"""Writes a task's result, which model/results.py reads: records of a kind, a detail and a path."""
 
 import os
 from collections.abc import Iterable

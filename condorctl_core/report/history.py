@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 
+from condorctl_core.commands.lookup import find, load_jobs
+from condorctl_core.commands.tries import first_run
 from condorctl_core.errors import UnknownJobError
-from condorctl_core.jobs.lookup import find, load_jobs
-from condorctl_core.jobs.tries import first_run
-from condorctl_core.journal import Journal
+from condorctl_core.laptop.journal import Journal
 from condorctl_core.model.endings import CANCELLED
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State

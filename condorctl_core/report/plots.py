@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from condorctl_core.jobs.verdicts import title
+from condorctl_core.commands.verdicts import title
 from condorctl_core.report.history import Fate, History, PastJob, Phase
 from condorctl_core.report.summary import TIMED_PHASES, duration
 from condorctl_core.text import printable

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from condorctl_core.journal import Journal
+from condorctl_core.laptop.journal import Journal
 from condorctl_core.model.endings import PACK_STOPPED, PACK_WAS_LATE
 from condorctl_core.report.history import Fate, History, Phase, read_history
 from condorctl_core.report.needs import Rule, rules_of

@@ -5,21 +5,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from condorctl_core.access_point import AccessPoint, in_workdir, words
 from condorctl_core.condor.backoff import Backoff
 from condorctl_core.condor.schedd import Schedd
 from condorctl_core.errors import LinkError, ScheddUnavailableError
-from condorctl_core.files.digests import DigestCache
-from condorctl_core.files.store import Store
-from condorctl_core.files.traffic import Traffic
-from condorctl_core.folders import cache_folder
-from condorctl_core.journal import Journal
-from condorctl_core.liveness import is_alive
+from condorctl_core.laptop.digests import DigestCache
+from condorctl_core.laptop.folders import cache_folder
+from condorctl_core.laptop.journal import Journal
+from condorctl_core.laptop.liveness import is_alive
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.policy import DISK, MEMORY
 from condorctl_core.model.progress import RECONCILE_SECONDS, State
 from condorctl_core.model.records import ENDING_KEYS, Ad, JobId, RunRecord
+from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
+from condorctl_core.remote.store import Store
+from condorctl_core.remote.traffic import Traffic
 from condorctl_core.run import remains
 from condorctl_core.run.context import Context
 from condorctl_core.run.loop import Loop

@@ -10,10 +10,10 @@ from functools import partial
 from typing import TypeVar
 
 from condorctl_core.errors import SoftwareError, TaskError
-from condorctl_core.outcome import Outcome
+from condorctl_core.model.outcome import Outcome
+from condorctl_core.model.task import Bundle, Software, Task
 from condorctl_core.software import building
 from condorctl_core.software.building import Build, OnPool
-from condorctl_core.task import Bundle, Software, Task
 from condorctl_core.text import printable
 
 _T = TypeVar("_T")

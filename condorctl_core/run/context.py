@@ -6,15 +6,15 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from condorctl_core.access_point import AccessPoint
 from condorctl_core.condor.schedd import Schedd
-from condorctl_core.config import Config
 from condorctl_core.errors import SoftwareError
-from condorctl_core.files.digests import DigestCache
-from condorctl_core.files.snapshot import StoredFile, stored_file
-from condorctl_core.files.store import Store
-from condorctl_core.journal import Journal
+from condorctl_core.laptop.digests import DigestCache
+from condorctl_core.laptop.journal import Journal
+from condorctl_core.laptop.snapshot import StoredFile, stored_file
+from condorctl_core.model.config import Config
 from condorctl_core.model.records import RunRecord
+from condorctl_core.remote.access_point import AccessPoint
+from condorctl_core.remote.store import Store
 from condorctl_core.software.node_python import node_python
 
 _log = logging.getLogger(__name__)

@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from condorctl_core.access_point import AccessPoint, in_workdir, words
 from condorctl_core.errors import NoRoomError, ResultError
-from condorctl_core.files.delivery import Delivery
-from condorctl_core.files.results import MAX_RESULT_BYTES, Result, parse_result
-from condorctl_core.files.store import Store, in_chunks
 from condorctl_core.model import paths
-from condorctl_core.ssh.session import Reply
+from condorctl_core.model.results import MAX_RESULT_BYTES, Result, parse_result
+from condorctl_core.project.delivery import Delivery
+from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
+from condorctl_core.remote.ssh.session import Reply
+from condorctl_core.remote.store import Store, in_chunks
 
 _log = logging.getLogger(__name__)
 

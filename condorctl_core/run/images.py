@@ -10,16 +10,16 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from condorctl_core.access_point import words
 from condorctl_core.errors import RemoteError
-from condorctl_core.files.snapshot import StoredFile, fingerprint
-from condorctl_core.folders import cache_folder
-from condorctl_core.outcome import Outcome, tail
+from condorctl_core.laptop.folders import cache_folder
+from condorctl_core.laptop.snapshot import StoredFile, fingerprint
+from condorctl_core.model.outcome import Outcome, tail
+from condorctl_core.model.task import Command, Output, PoolFile, Request, Task
+from condorctl_core.remote.access_point import words
 from condorctl_core.run.builder import in_background
 from condorctl_core.run.context import Context, pool_identity
 from condorctl_core.software.conda import from_conda_forge
 from condorctl_core.software.logins import without_logins
-from condorctl_core.task import Command, Output, PoolFile, Request, Task
 from condorctl_core.text import printable
 from condorctl_core.units import MB
 

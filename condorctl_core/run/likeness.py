@@ -9,14 +9,14 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 
-from condorctl_core.config import Config
-from condorctl_core.files.key import entry_fingerprint, task_key
-from condorctl_core.files.snapshot import Awaited, Entry, StoredFile, fingerprint
+from condorctl_core.laptop.snapshot import Awaited, Entry, StoredFile, fingerprint
+from condorctl_core.model.config import Config
+from condorctl_core.model.key import entry_fingerprint, task_key
 from condorctl_core.model.records import JobRecord, TaskRecord
+from condorctl_core.model.task import Command, Folder, Request, Task, Text
 from condorctl_core.run.dag.recognition import Deliveries
 from condorctl_core.run.prepared_task import PreparedTask
 from condorctl_core.software.locales import LOCALE_VARIABLES
-from condorctl_core.task import Command, Folder, Request, Task, Text
 from condorctl_core.text import printable
 
 # Submit commands and attributes that change what a job finds. Others say where and when it runs.

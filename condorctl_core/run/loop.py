@@ -11,7 +11,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
-from condorctl_core.journal import Journal
+from condorctl_core.laptop.journal import Journal
 from condorctl_core.model.records import JobRecord
 from condorctl_core.run.machine.actions import Action, GiveUp, Save, SaveUnlessTaken, TakeOver
 from condorctl_core.run.machine.handling import handle

@@ -5,16 +5,16 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from condorctl_core.access_point import AccessPoint
 from condorctl_core.condor.schedd import Schedd, read_defaults
-from condorctl_core.files.digests import DigestCache
-from condorctl_core.files.store import Store
-from condorctl_core.files.traffic import Traffic
-from condorctl_core.folders import cache_folder
-from condorctl_core.journal import Journal
-from condorctl_core.liveness import is_alive
+from condorctl_core.laptop.digests import DigestCache
+from condorctl_core.laptop.folders import cache_folder
+from condorctl_core.laptop.journal import Journal
+from condorctl_core.laptop.liveness import is_alive
 from condorctl_core.model.job import Job
 from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
+from condorctl_core.remote.access_point import AccessPoint
+from condorctl_core.remote.store import Store
+from condorctl_core.remote.traffic import Traffic
 from condorctl_core.run.context import Context, new_id, pool_identity
 
 # What the journal keeps of a config: enough to reach the pool again, and nothing secret.

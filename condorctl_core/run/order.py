@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from condorctl_core.condor.submit import Submission, plain_name
-from condorctl_core.config import Config
+from condorctl_core.model.config import Config
 from condorctl_core.run.prepared_job import PreparedJob
 
 ORDER_FILE = "order.json"

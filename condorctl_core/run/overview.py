@@ -10,11 +10,11 @@ from condorctl_core.condor.backoff import Backoff
 from condorctl_core.condor.slots import Slot, query_machines
 from condorctl_core.condor.waiting import find_obstacle
 from condorctl_core.errors import CondorctlError, RemoteError
-from condorctl_core.files.traffic import Direction
+from condorctl_core.model.task import Request
+from condorctl_core.remote.traffic import Direction
 from condorctl_core.run.context import Context
 from condorctl_core.run.loop import Loop
 from condorctl_core.run.machine import census
-from condorctl_core.task import Request
 from condorctl_core.text import printable
 
 # Many pools match once a minute, and a GPU job may wait two for the machine picked for it.

@@ -5,20 +5,20 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from condorctl_core.access_point import words
 from condorctl_core.condor.site_rules import longest_runtime
 from condorctl_core.condor.submit import Submission, is_machine_name, job_commands
 from condorctl_core.condor.variables import refuse_in_commands
-from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
-from condorctl_core.files.manifest import Manifest, checked_url, write_manifest
-from condorctl_core.files.snapshot import SMALL_FILE_BYTES, Snapshot, StoredFile
+from condorctl_core.laptop.snapshot import SMALL_FILE_BYTES, Snapshot, StoredFile
 from condorctl_core.model import paths
+from condorctl_core.model.config import Config
 from condorctl_core.model.paths import shelved
 from condorctl_core.model.policy import DISK, MEMORY, ceiling
 from condorctl_core.model.records import Attempt, JobRecord, TaskRecord
+from condorctl_core.model.task import PoolFile, Request
+from condorctl_core.remote.access_point import words
 from condorctl_core.run.context import new_id
-from condorctl_core.task import PoolFile, Request
+from condorctl_core.run.manifest import Manifest, checked_url, write_manifest
 from condorctl_core.units import MB
 
 # Up to this many small files are named in the job ad. More are bundled.

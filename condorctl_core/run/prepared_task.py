@@ -9,14 +9,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
-from condorctl_core.files.digests import DigestCache
-from condorctl_core.files.key import task_key
-from condorctl_core.files.outlines import OutlinePacker
-from condorctl_core.files.outside import State, outside_states
-from condorctl_core.files.results import Made, MadeFolder
-from condorctl_core.files.snapshot import (
+from condorctl_core.laptop.digests import DigestCache
+from condorctl_core.laptop.snapshot import (
     Awaited,
     Entry,
     Snapshot,
@@ -25,11 +20,16 @@ from condorctl_core.files.snapshot import (
     laptop_files,
     take_snapshot,
 )
+from condorctl_core.model.config import Config
+from condorctl_core.model.key import task_key
 from condorctl_core.model.records import TaskRecord
-from condorctl_core.pool_files.facts import Facts
+from condorctl_core.model.results import Made, MadeFolder
+from condorctl_core.model.task import Folder, LaptopFile, PoolFile, Request, Task, TaskOutput
+from condorctl_core.project.outlines import OutlinePacker
+from condorctl_core.remote.pool_files.facts import Facts
 from condorctl_core.run.builder import Builder, software_of
 from condorctl_core.run.images import Images
-from condorctl_core.task import Folder, LaptopFile, PoolFile, Request, Task, TaskOutput
+from condorctl_core.run.outside import State, outside_states
 from condorctl_core.text import printable
 
 Rebuild = Callable[[Request], Task]

@@ -1,4 +1,4 @@
-"""Gets a task's checkpoint from one of its jobs to the next; files/remains.sh is the other side.
+"""Gets a task's checkpoint from one of its jobs to the next; remote/remains.sh is the other side.
 
 A checkpoint lies in its job's folder, which is among the job's inputs and outputs. So it comes back
 with any orderly stop, and goes out with the next start. The task's next job gets a link to it.
@@ -12,10 +12,10 @@ the node access to the user's files on the access point.
 import logging
 from collections.abc import Iterable, Sequence
 
-from condorctl_core.access_point import AccessPoint, in_workdir, words
-from condorctl_core.files.store import in_chunks
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
+from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
+from condorctl_core.remote.store import in_chunks
 from condorctl_core.run.context import Context
 from condorctl_core.run.prepared_job import PreparedJob
 from condorctl_core.run.watcher import constraints

@@ -12,15 +12,16 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, Self
 
-from condorctl_core.config import Config
 from condorctl_core.errors import LinkError, LoginError, RemoteError, TaskError
-from condorctl_core.files.snapshot import StoredFile
-from condorctl_core.journal import Journal
-from condorctl_core.liveness import SignOfLife
+from condorctl_core.laptop.journal import Journal
+from condorctl_core.laptop.liveness import SignOfLife
+from condorctl_core.laptop.snapshot import StoredFile
+from condorctl_core.model.config import Config
+from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.records import Record, RuleRecord
-from condorctl_core.outcome import Outcome
-from condorctl_core.pool_files import lending
-from condorctl_core.pool_files.facts import look_at
+from condorctl_core.model.task import Software, Task, TaskOutput
+from condorctl_core.remote import lending
+from condorctl_core.remote.pool_files.facts import look_at
 from condorctl_core.run.builder import Builder
 from condorctl_core.run.context import pool_identity
 from condorctl_core.run.dag.handover import Handover
@@ -58,7 +59,6 @@ from condorctl_core.run.vetting import first_mistake
 from condorctl_core.run.watcher import selection
 from condorctl_core.run.workers.crew import ThreadedCrew
 from condorctl_core.software.public import with_editable_sources
-from condorctl_core.task import Software, Task, TaskOutput
 from condorctl_core.text import counted, printable
 
 # How long the end of a run waits for a link that is down.

@@ -5,25 +5,25 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
-from condorctl_core.access_point import in_workdir, words
-from condorctl_core.config import Config
-from condorctl_core.files import tars
-from condorctl_core.files.manifest import watched_logs
-from condorctl_core.files.runner import START_OWN_RUNNER, runner_script
-from condorctl_core.files.snapshot import StoredFile
-from condorctl_core.files.store import in_chunks
+from condorctl_core.laptop import tars
+from condorctl_core.laptop.snapshot import StoredFile
 from condorctl_core.model import paths
+from condorctl_core.model.config import Config
 from condorctl_core.model.job import Job
 from condorctl_core.model.policy import user_command_names
 from condorctl_core.model.records import POOL_SCHEME, Attempt, JobRecord, TaskRecord
+from condorctl_core.model.task import Output, Request
+from condorctl_core.remote.access_point import in_workdir, words
+from condorctl_core.remote.ssh.session import Payload
+from condorctl_core.remote.store import in_chunks
 from condorctl_core.run.context import Context
 from condorctl_core.run.likeness import note_beside_the_key, request_fingerprint
+from condorctl_core.run.manifest import watched_logs
 from condorctl_core.run.order import ORDER_FILE, Order
 from condorctl_core.run.prepared_job import PreparedJob
 from condorctl_core.run.prepared_task import PreparedTask
+from condorctl_core.run.runner import START_OWN_RUNNER, runner_script
 from condorctl_core.run.store_limit import StoreLimit
-from condorctl_core.ssh.session import Payload
-from condorctl_core.task import Output, Request
 from condorctl_core.text import printable
 from condorctl_core.units import MB, format_bytes
 

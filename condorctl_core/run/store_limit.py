@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Collection, Sequence
 
-from condorctl_core.files.store import Holding
+from condorctl_core.remote.store import Holding
 from condorctl_core.run.context import Context
 from condorctl_core.units import MB
 

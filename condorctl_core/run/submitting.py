@@ -6,18 +6,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from condorctl_core.access_point import AccessPoint
 from condorctl_core.condor.submit import Submission, cluster_kind, render
-from condorctl_core.config import Config
 from condorctl_core.errors import LinkError, SubmitError
-from condorctl_core.files.digests import DigestCache
-from condorctl_core.files.traffic import Traffic
-from condorctl_core.liveness import SignOfLife
+from condorctl_core.laptop.digests import DigestCache
+from condorctl_core.laptop.liveness import SignOfLife
 from condorctl_core.model import paths
+from condorctl_core.model.config import Config
 from condorctl_core.model.job import Job
+from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.records import Attempt, JobRecord, TaskRecord
-from condorctl_core.outcome import Outcome
-from condorctl_core.pool_files import lending
+from condorctl_core.model.task import Task
+from condorctl_core.remote import lending
+from condorctl_core.remote.access_point import AccessPoint
+from condorctl_core.remote.traffic import Traffic
 from condorctl_core.run.builder import Builder
 from condorctl_core.run.context import Context, new_id
 from condorctl_core.run.loop import Loop
@@ -30,7 +31,6 @@ from condorctl_core.run.prepared_task import PreparedTask, Preparer
 from condorctl_core.run.run import Run
 from condorctl_core.run.staging import new_job, note_request
 from condorctl_core.run.workers.crew import Crew
-from condorctl_core.task import Task
 
 
 @dataclass(frozen=True)

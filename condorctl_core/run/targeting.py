@@ -5,14 +5,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from condorctl_core.access_point import AccessPoint
 from condorctl_core.condor.backoff import Backoff
 from condorctl_core.condor.balancer import Placement, place, unmet_condition
 from condorctl_core.condor.slots import Machine, query_machines
 from condorctl_core.condor.submit import Submission
 from condorctl_core.errors import RemoteError
+from condorctl_core.model.task import Request
+from condorctl_core.remote.access_point import AccessPoint
 from condorctl_core.run.context import Context
-from condorctl_core.task import Request
 from condorctl_core.text import printable
 
 # A pool whose listing is slow is asked less often: this share of the time at most.

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
-from condorctl_core.task import Request, Software, Task, View
+from condorctl_core.model.task import Request, Software, Task, View
 from condorctl_core.text import printable
 
 _fields_of = cache(get_type_hints)

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
-from condorctl_core.access_point import in_workdir, words
 from condorctl_core.condor.backoff import Backoff
 from condorctl_core.condor.factory import apply_to_unmade
 from condorctl_core.condor.schedd import Schedd, any_of
@@ -15,8 +14,9 @@ from condorctl_core.model.events import EventReader
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import AD_ATTRIBUTES, RECONCILE_SECONDS, Progress, State
 from condorctl_core.model.records import Ad, JobId
+from condorctl_core.remote.access_point import in_workdir, words
+from condorctl_core.remote.ssh.session import Reply
 from condorctl_core.run.followed_log import FollowedLog
-from condorctl_core.ssh.session import Reply
 
 # The follower on the access point ends after this long, and is started again by the laptop.
 _WINDOW_SECONDS = 10

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import zstandard
 
+from condorctl_core.model.task import Bundle
 from condorctl_core.software import building, channels
 from condorctl_core.software.bytecode import MTIME, add_bytecode
 from condorctl_core.software.cache import cached_build
@@ -16,7 +17,6 @@ from condorctl_core.software.linking import link
 from condorctl_core.software.relocation import PREAMBLE, relocation_lines
 from condorctl_core.software.target import Target
 from condorctl_core.software.tree import File, Symlink, Tree
-from condorctl_core.task import Bundle
 
 _LEVEL = 7
 _DISK_BLOCK = 4096

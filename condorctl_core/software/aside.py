@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from condorctl_core.model.task import ROOT, TMPDIR, Bundle, Software
 from condorctl_core.software.cache import fingerprint_of
 from condorctl_core.software.editable import sources_of
-from condorctl_core.task import ROOT, TMPDIR, Bundle, Software
 
 # A program that is called by its path does not activate its environment.
 _KEEPING_VARIABLES = """_kept=$(export -p)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from condorctl_core.errors import SoftwareError
-from condorctl_core.outcome import Outcome
-from condorctl_core.task import Task
+from condorctl_core.model.outcome import Outcome
+from condorctl_core.model.task import Task
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from condorctl_core import folders
 from condorctl_core.errors import SoftwareError
+from condorctl_core.laptop import folders
+from condorctl_core.model.task import Bundle
 from condorctl_core.software import building
 from condorctl_core.software.logins import without_logins
 from condorctl_core.software.target import Target
-from condorctl_core.task import Bundle
 from condorctl_core.text import printable
 
 # Raise it when the same recipe would now give another bundle.

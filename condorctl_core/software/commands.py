@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import dropwhile
 
-from condorctl_core.task import ROOT
+from condorctl_core.model.task import ROOT
 
 Call = tuple[str, ...]
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from condorctl_core.errors import SoftwareError
-from condorctl_core.outcome import Outcome, tail
+from condorctl_core.model.outcome import Outcome, tail
+from condorctl_core.model.task import Command, LaptopFile, Output, Software, Task
 from condorctl_core.software import building, sdists
 from condorctl_core.software.cache import downloads_folder, file_digest, fingerprint_of
 from condorctl_core.software.editable import COMPILED_SOURCE
@@ -16,7 +17,6 @@ from condorctl_core.software.logins import without_logins
 from condorctl_core.software.requirements import Requirements, local_path, project_files
 from condorctl_core.software.target import Target
 from condorctl_core.software.uv_program import for_nodes, uv
-from condorctl_core.task import Command, LaptopFile, Output, Software, Task
 from condorctl_core.text import some_of
 
 # By the end of a name in the source archive.

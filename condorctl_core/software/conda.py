@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from condorctl_core.errors import SoftwareError
+from condorctl_core.model.task import Bundle
 from condorctl_core.software import editable
 from condorctl_core.software.activation import (
     EXPORT_PYTHON,
@@ -22,7 +23,6 @@ from condorctl_core.software.definition import MAX_DEFINITION_BYTES, parse_defin
 from condorctl_core.software.requirements import Requirements
 from condorctl_core.software.target import Target
 from condorctl_core.software.tree import Tree
-from condorctl_core.task import Bundle
 from condorctl_core.text import printable
 
 OLDEST_USABLE_PYTHON = (3, 7)

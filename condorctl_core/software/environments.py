@@ -10,6 +10,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from condorctl_core.errors import SoftwareError
+from condorctl_core.model.task import Software
 from condorctl_core.software.commands import Uses
 from condorctl_core.software.conda import OLDEST_USABLE_PYTHON
 from condorctl_core.software.condarc import find_environment
@@ -24,7 +25,6 @@ from condorctl_core.software.pixi import PixiEnvironment
 from condorctl_core.software.prefix import Prefix
 from condorctl_core.software.python import python_layers
 from condorctl_core.software.twin import twin_of
-from condorctl_core.task import Software
 
 PYTHON = re.compile(r"python[\d.]*")
 

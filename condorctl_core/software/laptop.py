@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-from condorctl_core.config import Config
 from condorctl_core.errors import SoftwareError
+from condorctl_core.model.config import Config
+from condorctl_core.model.task import Software
 from condorctl_core.software import environments, installation, launchers
 from condorctl_core.software.aside import Aside, link_target
 from condorctl_core.software.commands import Call, Uses
@@ -25,7 +26,6 @@ from condorctl_core.software.environments import (
     python_for,
 )
 from condorctl_core.software.launchers import Launch
-from condorctl_core.task import Software
 from condorctl_core.text import printable, some_of
 
 # The shell's own words and coreutils. Nodes have these, even if an environment has them too.

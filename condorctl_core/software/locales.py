@@ -18,8 +18,8 @@ from functools import cache, cached_property
 from hashlib import sha256
 from pathlib import Path
 
-from condorctl_core.folders import cache_folder
-from condorctl_core.task import Bundle
+from condorctl_core.laptop.folders import cache_folder
+from condorctl_core.model.task import Bundle
 
 # In the order of glibc's archive.
 _CATEGORIES = (

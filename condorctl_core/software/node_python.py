@@ -9,13 +9,13 @@ import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from condorctl_core import folders
 from condorctl_core.errors import SoftwareError
+from condorctl_core.laptop import folders
+from condorctl_core.model.task import Bundle
 from condorctl_core.software.cache import cached_build, fingerprint_of
 from condorctl_core.software.package import reachable
 from condorctl_core.software.target import Target
 from condorctl_core.software.tree import File, Tree
-from condorctl_core.task import Bundle
 
 # As in node/start.sh.
 _FOLDER = "condorssh-python"

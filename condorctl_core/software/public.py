@@ -4,11 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from condorctl_core.errors import SoftwareError
+from condorctl_core.model.task import LaptopFile, Software, Task
 from condorctl_core.software.commands import Uses
 from condorctl_core.software.conda import CondaEnvironment
 from condorctl_core.software.editable import sources_of
 from condorctl_core.software.environments import own_environment
-from condorctl_core.task import LaptopFile, Software, Task
 from condorctl_core.text import some_of
 
 

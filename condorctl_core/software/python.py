@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
+from condorctl_core.model.task import Bundle, Software
 from condorctl_core.software.activation import EXPORT_PATH, EXPORT_PYTHON
 from condorctl_core.software.cache import cached_build, fingerprint_of
 from condorctl_core.software.conda import CondaEnvironment, from_conda_forge
@@ -14,7 +15,6 @@ from condorctl_core.software.installation import Installation, own_python
 from condorctl_core.software.installed import Installed
 from condorctl_core.software.target import Target
 from condorctl_core.software.tree import Symlink, Tree
-from condorctl_core.task import Bundle, Software
 from condorctl_core.text import some_of
 
 # Other programs, which would hide the node's own, and what only a compiler or a screen needs.

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from condorctl_core.files.credentials import is_secret_variable
+from condorctl_core.project.credentials import is_secret_variable
 from condorctl_core.software.commands import CODE
 from condorctl_core.units import MB
 

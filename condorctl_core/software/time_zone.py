@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from condorctl_core.task import Bundle
+from condorctl_core.model.task import Bundle
 
 _SYSTEM_ZONE = "/etc/localtime"
 _SYSTEM_FOLDER = "/usr/share/zoneinfo"

@@ -12,6 +12,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from condorctl_core.errors import SoftwareError
+from condorctl_core.model.task import Bundle
 from condorctl_core.software.activation import (
     activation_script,
     export_line,
@@ -28,7 +29,6 @@ from condorctl_core.software.pixi import PixiEnvironment
 from condorctl_core.software.prefix import Member, Prefix
 from condorctl_core.software.target import Target
 from condorctl_core.software.tree import Tree
-from condorctl_core.task import Bundle
 from condorctl_core.text import printable, some_of
 from condorctl_core.units import MB
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from condorctl_core.errors import TaskError
+from condorctl_core.model.task import TMPDIR, Command, Request
 from condorctl_core.software.commands import Uses
 from condorctl_core.software.editable import sources_of
 from condorctl_core.software.laptop import full_path
-from condorctl_core.task import TMPDIR, Command, Request
 from snakemake_executor_plugin_condorssh import internals, params, resources, variables
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.paths import Tree

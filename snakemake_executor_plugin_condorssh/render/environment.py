@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from itertools import takewhile
 
+from condorctl_core.model.task import ROOT, PathAddition
 from condorctl_core.software.shell_variables import SEARCH_PATH
-from condorctl_core.task import ROOT, PathAddition
 from snakemake_executor_plugin_condorssh.paths import Tree
 
 Variables = Mapping[str, str | PathAddition]

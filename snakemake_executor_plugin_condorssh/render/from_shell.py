@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from condorctl_core.model.task import Command, LaptopFile, Software
 from condorctl_core.software.locales import LOCALE_VARIABLES, laptop_locale
 from condorctl_core.software.shell_variables import (
     FromShell,
@@ -13,7 +14,6 @@ from condorctl_core.software.shell_variables import (
     names_in_file,
 )
 from condorctl_core.software.time_zone import zone_for
-from condorctl_core.task import Command, LaptopFile, Software
 from snakemake_executor_plugin_condorssh import mentions
 from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.paths import Tree

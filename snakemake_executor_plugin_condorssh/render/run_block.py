@@ -4,9 +4,9 @@ import shlex
 import sys
 from dataclasses import replace
 
+from condorctl_core.model.task import Text
 from condorctl_core.software.commands import Uses, in_source
 from condorctl_core.software.shell_variables import names_in
-from condorctl_core.task import Text
 from snakemake_executor_plugin_condorssh import internals, resources, variables
 from snakemake_executor_plugin_condorssh.render import on_node
 from snakemake_executor_plugin_condorssh.render.action import Action, Setting

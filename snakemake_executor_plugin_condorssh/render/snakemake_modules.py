@@ -12,9 +12,9 @@ from pathlib import Path
 import cloudpickle
 from filelock import FileLock
 
-from condorctl_core.files.snapshot import fingerprint
-from condorctl_core.folders import cache_folder
-from condorctl_core.task import Bundle
+from condorctl_core.laptop.folders import cache_folder
+from condorctl_core.laptop.snapshot import fingerprint
+from condorctl_core.model.task import Bundle
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.render import on_node
 

@@ -5,9 +5,18 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from condorctl_core.config import Config
 from condorctl_core.errors import TaskError
-from condorctl_core.task import Checkpoint, Command, Folder, Output, Pipe, Request, Task, TaskOutput
+from condorctl_core.model.config import Config
+from condorctl_core.model.task import (
+    Checkpoint,
+    Command,
+    Folder,
+    Output,
+    Pipe,
+    Request,
+    Task,
+    TaskOutput,
+)
 from snakemake_executor_plugin_condorssh import internals, resources
 from snakemake_executor_plugin_condorssh.expendable import is_expendable, is_used_only_by
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from condorctl_core.errors import TaskError
-from condorctl_core.task import TMPDIR, Request
+from condorctl_core.model.task import TMPDIR, Request
 from condorctl_core.text import some_of
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job

@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from condorctl_core.files.delivery import top_of
-from condorctl_core.files.outlines import STAND_IN_TEXT
-from condorctl_core.outcome import Outcome
-from condorctl_core.task import View
+from condorctl_core.model.outcome import Outcome
+from condorctl_core.model.task import View
+from condorctl_core.project.delivery import top_of
+from condorctl_core.project.outlines import STAND_IN_TEXT
 from condorctl_core.text import printable
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job

@@ -9,9 +9,9 @@ import os
 import re
 from collections.abc import Collection, Iterator
 
-from condorctl_core.files.outlines import STAND_IN_TEXT
-from condorctl_core.outcome import Outcome
-from condorctl_core.task import StandIn
+from condorctl_core.model.outcome import Outcome
+from condorctl_core.model.task import StandIn
+from condorctl_core.project.outlines import STAND_IN_TEXT
 from condorctl_core.text import printable
 from snakemake_executor_plugin_condorssh.habits import Habit
 from snakemake_executor_plugin_condorssh.view.clues import Clues

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import UnionType
 
 from condorctl_core.errors import TaskError
-from condorctl_core.task import LaptopFile, Link, Outline, View
+from condorctl_core.model.task import LaptopFile, Link, Outline, View
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job

@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 
-from condorctl_core.task import Folder, Link, Outlined, StandIn
+from condorctl_core.model.task import Folder, Link, Outlined, StandIn
 from snakemake_executor_plugin_condorssh.paths import is_below
 from snakemake_executor_plugin_condorssh.view.records import Records
 

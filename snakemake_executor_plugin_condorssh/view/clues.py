@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from condorctl_core.outcome import Outcome
+from condorctl_core.model.outcome import Outcome
 from snakemake_executor_plugin_condorssh.habits import Habit
 from snakemake_executor_plugin_condorssh.params import ParamText
 

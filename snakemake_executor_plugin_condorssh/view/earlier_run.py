@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
+from condorctl_core.model.task import Outline, StandIn
 from condorctl_core.node.side_files import INDEX_SUFFIXES, SideFiles
-from condorctl_core.task import Outline, StandIn
 from condorctl_core.text import starting_with
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow

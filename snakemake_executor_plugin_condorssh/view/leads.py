@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from condorctl_core.files import credentials
-from condorctl_core.outcome import Outcome
-from condorctl_core.task import LaptopFile, StandIn, View
+from condorctl_core.model.outcome import Outcome
+from condorctl_core.model.task import LaptopFile, StandIn, View
+from condorctl_core.project import credentials
 from condorctl_core.text import starting_with
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh.mentions import named_paths

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from condorctl_core.files.outlines import STAND_IN_TEXT
+from condorctl_core.project.outlines import STAND_IN_TEXT
 from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.view.records import Records
 

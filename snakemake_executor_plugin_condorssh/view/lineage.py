@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
-from condorctl_core.task import Folder, Outline, Outlined, StandIn
+from condorctl_core.model.task import Folder, Outline, Outlined, StandIn
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.paths import Project

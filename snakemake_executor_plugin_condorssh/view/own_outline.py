@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from condorctl_core.files.outlines import CACHES
-from condorctl_core.task import Folder, Outline, Outlined, StandIn, View
+from condorctl_core.model.task import Folder, Outline, Outlined, StandIn, View
+from condorctl_core.project.outlines import CACHES
 from snakemake_executor_plugin_condorssh.paths import Tree
 from snakemake_executor_plugin_condorssh.view.lineage import Lineage
 from snakemake_executor_plugin_condorssh.view.scan import (

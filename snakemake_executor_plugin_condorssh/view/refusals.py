@@ -2,7 +2,7 @@
 
 import os
 
-from condorctl_core.files import credentials
+from condorctl_core.project import credentials
 from condorctl_core.text import printable, some_of
 from snakemake_executor_plugin_condorssh.paths import Project
 from snakemake_executor_plugin_condorssh.view import names

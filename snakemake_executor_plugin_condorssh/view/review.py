@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from condorctl_core.outcome import Outcome
+from condorctl_core.model.outcome import Outcome
 from condorctl_core.text import printable
 from snakemake_executor_plugin_condorssh.render.task import Rendering
 from snakemake_executor_plugin_condorssh.view import aftermath, appending, second_try

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from snakemake_interface_common.exceptions import WorkflowError
 
 from condorctl_core.errors import TaskError
-from condorctl_core.outcome import Outcome
-from condorctl_core.task import Outline, StandIn, Task, View
+from condorctl_core.model.outcome import Outcome
+from condorctl_core.model.task import Outline, StandIn, Task, View
 from condorctl_core.text import printable, some_of
 from snakemake_executor_plugin_condorssh import hints, missing_software
 from snakemake_executor_plugin_condorssh.internals import Job

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 
-from condorctl_core.task import Outline, Outlined
+from condorctl_core.model.task import Outline, Outlined
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.paths import Project

@@ -10,8 +10,8 @@ import pytest
 
 from condorctl_core import Command, LaptopFile, Output, Request, Run, Task, TaskOutput
 from condorctl_core.errors import FormatError
-from condorctl_core.files.store import Store
 from condorctl_core.model.paths import shelved
+from condorctl_core.remote.store import Store
 from condorctl_core.run import watcher
 from condorctl_core.run.workers.collecting import Collecting
 from condorctl_core.software.node_python import node_python
@@ -188,7 +188,7 @@ def test_full_disks_end_in_one_message_and_lose_nothing(project):
 def test_an_interrupted_download_goes_with_its_job(project):
     rule = 'rule a:\n output: "a"\n shell: "echo {} >a"'
     project.write(rule.format("old"))
-    step = "condorctl_core.files.delivery:Delivery.finish"
+    step = "condorctl_core.project.delivery:Delivery.finish"
     with project.start(launcher=(sys.executable, crashing.__file__, "before", step)) as snakemake:
         assert snakemake.wait(90) == -9
     incoming = project / ".snakemake/condorssh/incoming"

@@ -154,14 +154,14 @@ def test_the_same_command_recovers_under_another_host_name(project, backend):
     ("when", "step"),
     [
         pytest.param("after", "condorctl_core.run.workers.sending:stage", marks=pytest.mark.slow),
-        pytest.param("after", "condorctl_core.files.store:Store.upload", marks=pytest.mark.slow),
+        pytest.param("after", "condorctl_core.remote.store:Store.upload", marks=pytest.mark.slow),
         pytest.param(
             "before", "condorctl_core.condor.schedd:Schedd.submit", marks=pytest.mark.slow
         ),
         ("after", "condorctl_core.condor.schedd:Schedd.submit"),
-        pytest.param("after", "condorctl_core.files.store:Store.download", marks=pytest.mark.slow),
-        ("after", "condorctl_core.files.delivery:_replace"),
-        ("after", "condorctl_core.files.delivery:Delivery.finish"),
+        pytest.param("after", "condorctl_core.remote.store:Store.download", marks=pytest.mark.slow),
+        ("after", "condorctl_core.project.delivery:_replace"),
+        ("after", "condorctl_core.project.delivery:Delivery.finish"),
         ("before", "condorctl_core.run.run:Run.release"),
     ],
 )

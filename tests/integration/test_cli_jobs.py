@@ -9,7 +9,7 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from condorctl_core.folders import state_folder
+from condorctl_core.laptop.folders import state_folder
 from support.cli import EXECUTABLE, condorctl, enter_project, submitted, tree, write
 from support.pool import wait_for
 from support.proxy import Proxy

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from condorctl_core import Command, LaptopFile, Request, Run, Task, load_config
-from condorctl_core.folders import cache_folder
-from condorctl_core.journal import Journal
+from condorctl_core.laptop.folders import cache_folder
+from condorctl_core.laptop.journal import Journal
 from condorctl_core.model.records import RunRecord
 from support.cli import condorctl, enter_project, submitted, tree, write
 from support.pool import Pool, wait_for

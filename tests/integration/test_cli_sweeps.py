@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from condorctl_core.folders import state_folder
+from condorctl_core.laptop.folders import state_folder
 from support.cli import condorctl, enter_project, submitted, tree, write
 from support.dags import await_dagman, detach
 from support.manual import CHECKOUT, blocks

@@ -4,8 +4,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from condorctl_core.access_point import AccessPoint, in_workdir
 from condorctl_core.errors import ClosedFolderError, RemoteError
+from condorctl_core.remote.access_point import AccessPoint, in_workdir
 from support.pool import wait_for
 from support.workflow import GATED
 

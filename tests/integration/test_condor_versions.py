@@ -18,7 +18,7 @@ from condorctl_core.config_file import make_config
 from condorctl_core.errors import TaskError
 from condorctl_core.model import policy
 from condorctl_core.model.holds import Cause, Hold
-from condorctl_core.task import GpuRequest, Request
+from condorctl_core.model.task import GpuRequest, Request
 from support.cli import condorctl, write
 from support.conda_tools import install
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from condorctl_core.access_point import AccessPoint, in_workdir
+from condorctl_core.remote.access_point import AccessPoint, in_workdir
 from support.cli import condorctl
 from support.pool import wait_for
 from support.workflow import GATED

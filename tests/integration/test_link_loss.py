@@ -8,7 +8,7 @@ import pytest
 
 from condorctl_core import Command, Output, Run, Task
 from condorctl_core.errors import LinkError
-from condorctl_core.ssh.session import Session
+from condorctl_core.remote.ssh.session import Session
 from support.pool import wait_for
 from support.sshd import Sshd
 from support.workflow import GATED

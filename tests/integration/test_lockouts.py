@@ -10,9 +10,9 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from condorctl_core.access_point import AccessPoint
 from condorctl_core.config_file import make_config
 from condorctl_core.errors import LinkError, LoginError, UnfinishedLoginError
+from condorctl_core.remote.access_point import AccessPoint
 from support.pool import wait_for
 from support.proxy import Proxy
 from support.sshd import Sshd

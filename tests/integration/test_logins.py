@@ -16,10 +16,10 @@ import pexpect
 import psutil
 import pytest
 
-from condorctl_core.access_point import AccessPoint
 from condorctl_core.config_file import make_config
 from condorctl_core.errors import LinkError, LoginError
-from condorctl_core.ssh.backends import make_transport
+from condorctl_core.remote.access_point import AccessPoint
+from condorctl_core.remote.ssh.backends import make_transport
 from support.pool import wait_for
 from support.proxy import Proxy
 from support.sshd import Sshd

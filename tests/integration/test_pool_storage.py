@@ -6,9 +6,9 @@ import shlex
 
 import pytest
 
-from condorctl_core.access_point import AccessPoint
-from condorctl_core.pool_files import catalog as catalog_module
-from condorctl_core.pool_files.catalog import Catalog
+from condorctl_core.remote.access_point import AccessPoint
+from condorctl_core.remote.pool_files import catalog as catalog_module
+from condorctl_core.remote.pool_files.catalog import Catalog
 from support.pool import wait_for
 
 MB = 2**20

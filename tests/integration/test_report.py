@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from condorctl_core.journal import Journal
+from condorctl_core.laptop.journal import Journal
 from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
 from support.cli import condorctl, enter_project, submitted, write
 from support.workflow import GATED

@@ -9,10 +9,10 @@ from contextlib import ExitStack, closing
 import psutil
 import pytest
 
-from condorctl_core.access_point import AccessPoint
 from condorctl_core.errors import ChannelRefusedError, LinkError, RemoteError
-from condorctl_core.ssh.backends import make_transport
-from condorctl_core.ssh.session import Payload
+from condorctl_core.remote.access_point import AccessPoint
+from condorctl_core.remote.ssh.backends import make_transport
+from condorctl_core.remote.ssh.session import Payload
 from support.pool import wait_for
 from support.proxy import Proxy
 from support.sshd import Sshd

@@ -8,9 +8,9 @@ import signal
 import sys
 import threading
 
-from condorctl_core.access_point import AccessPoint
 from condorctl_core.config_file import make_config
 from condorctl_core.errors import CondorctlError
+from condorctl_core.remote.access_point import AccessPoint
 
 
 def once(access_point):

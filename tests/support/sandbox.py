@@ -7,12 +7,12 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from condorctl_core.config import Config
-from condorctl_core.files.digests import DigestCache
-from condorctl_core.files.manifest import write_manifest
-from condorctl_core.files.outlines import OutlinePacker
-from condorctl_core.files.results import parse_result
-from condorctl_core.files.snapshot import check_task, take_snapshot
+from condorctl_core.laptop.digests import DigestCache
+from condorctl_core.laptop.snapshot import check_task, take_snapshot
+from condorctl_core.model.config import Config
+from condorctl_core.model.results import parse_result
+from condorctl_core.project.outlines import OutlinePacker
+from condorctl_core.run.manifest import write_manifest
 
 # What start.sh does, but with this Python, which needs no download.
 _START = """

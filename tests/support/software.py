@@ -13,7 +13,8 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from condorctl_core import folders, software
+from condorctl_core import software
+from condorctl_core.laptop import folders
 from condorctl_core.software import laptop
 from condorctl_core.software.node_python import node_python
 

@@ -3,8 +3,8 @@ import pytest
 from condorctl_core.condor.balancer import Placement, place, unmet_condition
 from condorctl_core.condor.gpus import Card
 from condorctl_core.condor.slots import Claim, Machine, Resources, Slot
-from condorctl_core.config import Config
-from condorctl_core.task import GpuRequest, Request
+from condorctl_core.model.config import Config
+from condorctl_core.model.task import GpuRequest, Request
 
 A100 = Card("NVIDIA A100-SXM4-80GB", 8.0, 81037)
 T4 = Card("Tesla T4", 7.5, 14931)

@@ -8,15 +8,15 @@ from pathlib import Path
 import pytest
 
 from condorctl_core.cli import app
+from condorctl_core.commands.description import Description, make_tasks
+from condorctl_core.commands.layout import place_link
+from condorctl_core.commands.lookup import find
+from condorctl_core.commands.program import Probe
+from condorctl_core.commands.resources import variables
 from condorctl_core.config_file import make_config
 from condorctl_core.errors import TaskError, UnknownJobError
-from condorctl_core.folders import state_folder
-from condorctl_core.jobs.description import Description, make_tasks
-from condorctl_core.jobs.layout import place_link
-from condorctl_core.jobs.lookup import find
-from condorctl_core.jobs.program import Probe
-from condorctl_core.jobs.resources import variables
-from condorctl_core.journal import Journal
+from condorctl_core.laptop.folders import state_folder
+from condorctl_core.laptop.journal import Journal
 from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
 from condorctl_core.run.context import pool_identity
 from support.cli import condorctl, tree, write

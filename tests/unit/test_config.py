@@ -5,7 +5,7 @@ import pytest
 from condorctl_core import units
 from condorctl_core.config_file import MAX_CONFIG_BYTES, load_config
 from condorctl_core.errors import ConfigError
-from condorctl_core.folders import user_config_file
+from condorctl_core.laptop.folders import user_config_file
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from condorctl_core.files import credentials
+from condorctl_core.project import credentials
 
 
 @pytest.mark.parametrize(

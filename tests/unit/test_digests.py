@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from condorctl_core.files.digests import DigestCache
-from condorctl_core.folders import cache_folder
+from condorctl_core.laptop.digests import DigestCache
+from condorctl_core.laptop.folders import cache_folder
 
 PAGE = 4096
 

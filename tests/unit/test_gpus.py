@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from condorctl_core.condor.gpus import Card, accepts, is_model, rank, require_gpus
-from condorctl_core.config import DEFAULT_GPU_TIERS
 from condorctl_core.errors import TaskError
-from condorctl_core.task import GpuRequest
+from condorctl_core.model.config import DEFAULT_GPU_TIERS
+from condorctl_core.model.task import GpuRequest
 
 H200 = Card("NVIDIA H200", 9.0, 143167)
 A100 = Card("NVIDIA A100-SXM4-40GB", 8.0, 40377)

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from condorctl_core.files.hiding import hidden, put_back_all
+from condorctl_core.project.hiding import hidden, put_back_all
 from support.pool import wait_for
 
 NAMES = "out/file", "out/folder", "out/folder/log", "out/link", "out/missing"

@@ -5,8 +5,8 @@ import pytest
 
 from condorctl_core.config_file import make_config
 from condorctl_core.errors import LoginError
-from condorctl_core.ssh import ssh_config
-from condorctl_core.ssh.host_keys import KnownHost
+from condorctl_core.remote.ssh import ssh_config
+from condorctl_core.remote.ssh.host_keys import KnownHost
 
 KEY, OTHER = paramiko.ECDSAKey.generate(), paramiko.ECDSAKey.generate()
 NAME = "[ap.example.org]:2222"

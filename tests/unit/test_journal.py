@@ -9,8 +9,8 @@ import pytest
 
 from condorctl_core import Command, Config, LaptopFile, Output, Request, Task
 from condorctl_core.errors import CondorctlError, FormatError
-from condorctl_core.files.digests import DigestCache
-from condorctl_core.journal import JOURNAL_FORMAT, Journal
+from condorctl_core.laptop.digests import DigestCache
+from condorctl_core.laptop.journal import JOURNAL_FORMAT, Journal
 from condorctl_core.model.records import JobRecord, RuleRecord, RunRecord, TaskRecord
 from condorctl_core.run.builder import Builder
 from condorctl_core.run.likeness import compare

@@ -5,14 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from condorctl_core.config import Config
-from condorctl_core.files.digests import DigestCache
+from condorctl_core.laptop.digests import DigestCache
+from condorctl_core.model.config import Config
 from condorctl_core.model.records import JobRecord, TaskRecord
-from condorctl_core.pool_files.facts import Facts
-from condorctl_core.run.builder import Builder
-from condorctl_core.run.likeness import Likeness, difference, note_beside_the_key
-from condorctl_core.run.prepared_task import Preparer
-from condorctl_core.task import (
+from condorctl_core.model.task import (
     Checkpoint,
     Command,
     Folder,
@@ -22,6 +18,10 @@ from condorctl_core.task import (
     Task,
     Text,
 )
+from condorctl_core.remote.pool_files.facts import Facts
+from condorctl_core.run.builder import Builder
+from condorctl_core.run.likeness import Likeness, difference, note_beside_the_key
+from condorctl_core.run.prepared_task import Preparer
 
 CONFIG = Config(transport="local")
 PLAIN = Task("a", ((Command("true"),),))

@@ -4,8 +4,9 @@ import pytest
 
 from condorctl_core import Command, Config, LaptopFile, Task
 from condorctl_core.errors import TaskError
-from condorctl_core.files import manifest, snapshot
-from condorctl_core.files.digests import DigestCache
+from condorctl_core.laptop import snapshot
+from condorctl_core.laptop.digests import DigestCache
+from condorctl_core.run import manifest
 
 
 def task(script="true", **inputs):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from condorctl_core.folders import state_folder
+from condorctl_core.laptop.folders import state_folder
 from snakemake_executor_plugin_condorssh import locks
 
 

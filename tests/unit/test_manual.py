@@ -8,8 +8,8 @@ import yaml
 from snakemake.cli import get_argument_parser
 
 from condorctl_core import cli
-from condorctl_core.config import Config
 from condorctl_core.config_file import make_config
+from condorctl_core.model.config import Config
 from support.manual import CHECKOUT, PAGES, blocks
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

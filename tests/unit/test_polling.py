@@ -9,9 +9,9 @@ from condorctl_core.condor.submit import Submission
 from condorctl_core.condor.waiting import Kind, Obstacle
 from condorctl_core.config_file import make_config
 from condorctl_core.model.records import JobId
+from condorctl_core.model.task import GpuRequest, Request
 from condorctl_core.run import overview, targeting
 from condorctl_core.run.machine.census import Waiter
-from condorctl_core.task import GpuRequest, Request
 
 HOUR = 3600
 

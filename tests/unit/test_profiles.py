@@ -6,10 +6,10 @@ import pytest
 
 from condorctl_core.condor.commands import site_commands
 from condorctl_core.condor.submit import Submission, job_commands
-from condorctl_core.config import Config
 from condorctl_core.config_file import load_config, make_config, profile_files
 from condorctl_core.errors import ConfigError, TaskError
-from condorctl_core.task import GpuRequest, Request
+from condorctl_core.model.config import Config
+from condorctl_core.model.task import GpuRequest, Request
 from condorctl_core.units import seconds
 
 SITES = ["cern", "chtc", "desy", "igwn", "nmrbox", "ospool"]

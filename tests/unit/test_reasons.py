@@ -6,14 +6,14 @@ import pytest
 
 from condorctl_core import Request
 from condorctl_core.condor.analysis import Analysis, read_analysis
-from condorctl_core.config import Config
-from condorctl_core.files.results import Result
+from condorctl_core.model.config import Config
 from condorctl_core.model.endings import End, Ending, Retry, judge, needs_attention
 from condorctl_core.model.events import EventReader
 from condorctl_core.model.holds import REQUEUED_TOO_OFTEN, Cause, Hold
 from condorctl_core.model.policy import advice_for
 from condorctl_core.model.progress import Progress, State
 from condorctl_core.model.records import Attempt
+from condorctl_core.model.results import Result
 
 RECORDED = sorted(Path(__file__).parents[1].glob("fixtures/events/[0-9]*"))
 CONFIG = Config(transport="local")

@@ -6,7 +6,7 @@ import os
 import pytest
 import yaml
 
-from condorctl_core.journal import Journal
+from condorctl_core.laptop.journal import Journal
 from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
 from condorctl_core.report.history import Phase, read_history
 from condorctl_core.report.needs import Fit, rules_of, set_resources

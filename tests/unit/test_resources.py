@@ -1,7 +1,7 @@
 import pytest
 
 from condorctl_core.errors import TaskError
-from condorctl_core.task import GpuRequest
+from condorctl_core.model.task import GpuRequest
 from snakemake_executor_plugin_condorssh.resources import (
     environment,
     in_our_names,

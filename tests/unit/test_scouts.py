@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from condorctl_core import Config, Request, Task, TaskOutput
-from condorctl_core.files.snapshot import Snapshot, StoredFile
+from condorctl_core.laptop.snapshot import Snapshot, StoredFile
 from condorctl_core.model.records import Attempt, RuleRecord
 from condorctl_core.model.scouts import Scouting, plan_pack
 from condorctl_core.run.dag.packing import companions

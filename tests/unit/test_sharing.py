@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from condorctl_core.config import Config
+from condorctl_core.model.config import Config
 from snakemake_executor_plugin_condorssh.paths import Project
 from snakemake_executor_plugin_condorssh.view.leads import kind_of
 from snakemake_executor_plugin_condorssh.view.sharing import Sharing

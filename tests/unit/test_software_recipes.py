@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
-from condorctl_core import folders
 from condorctl_core.errors import SoftwareError
+from condorctl_core.laptop import folders
+from condorctl_core.model.task import Bundle
 from condorctl_core.software.cache import cached_build
 from condorctl_core.software.compiling import Compiler
 from condorctl_core.software.conda import CondaEnvironment
@@ -14,7 +15,6 @@ from condorctl_core.software.editable import sources_of
 from condorctl_core.software.installation import own_python
 from condorctl_core.software.python import laptop_python
 from condorctl_core.software.target import Target
-from condorctl_core.task import Bundle
 from support import software
 from support.laptops import compiled_project
 from support.software import distribution_files, write_files

@@ -4,7 +4,7 @@ import pytest
 
 from condorctl_core.config_file import make_config
 from condorctl_core.errors import ConfigError
-from condorctl_core.ssh import ssh_config
+from condorctl_core.remote.ssh import ssh_config
 
 
 @pytest.fixture

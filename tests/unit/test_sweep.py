@@ -1,13 +1,13 @@
 import pytest
 
+from condorctl_core.commands import placeholders, sweep
+from condorctl_core.commands.description import Description, make_tasks
+from condorctl_core.commands.program import Probe
+from condorctl_core.commands.resources import Resources
+from condorctl_core.commands.summary_table import as_text
 from condorctl_core.config_file import make_config
 from condorctl_core.errors import TaskError
-from condorctl_core.jobs import placeholders, sweep
-from condorctl_core.jobs.description import Description, make_tasks
-from condorctl_core.jobs.program import Probe
-from condorctl_core.jobs.resources import Resources
-from condorctl_core.jobs.summary_table import as_text
-from condorctl_core.task import GpuRequest, Request
+from condorctl_core.model.task import GpuRequest, Request
 
 JOBS = [
     {"index": "0", "sample": "007", "note": "é, b"},

@@ -4,7 +4,7 @@ import tarfile
 import pytest
 
 from condorctl_core.errors import TaskError
-from condorctl_core.unpacking import unpack_plain
+from condorctl_core.laptop.unpacking import unpack_plain
 
 
 def unpack(folder, *members):

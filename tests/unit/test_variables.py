@@ -1,6 +1,6 @@
 import pytest
 
-from condorctl_core.task import PathAddition
+from condorctl_core.model.task import PathAddition
 from snakemake_executor_plugin_condorssh.render.environment import inherited
 
 

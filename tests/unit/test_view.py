@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condorctl_core.config import Config
-from condorctl_core.task import Folder, Link, Outline, StandIn
+from condorctl_core.model.config import Config
+from condorctl_core.model.task import Folder, Link, Outline, StandIn
 from snakemake_executor_plugin_condorssh.paths import Project
 from snakemake_executor_plugin_condorssh.view.gate import JobGate, may_be_open
 from snakemake_executor_plugin_condorssh.view.ledger import stamp

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import pytest
 
 from condorctl_core import Command, Outcome, Output, Task
+from condorctl_core.commands.lookup import find
 from condorctl_core.errors import UnknownJobError
-from condorctl_core.files.buffering import prints_data
-from condorctl_core.files.traffic import Traffic
-from condorctl_core.jobs.lookup import find
-from condorctl_core.journal import Journal
+from condorctl_core.laptop.journal import Journal
 from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
+from condorctl_core.remote.traffic import Traffic
+from condorctl_core.run.buffering import prints_data
 from condorctl_core.run.overview import Overview
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh.failures import kind_of

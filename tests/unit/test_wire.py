@@ -4,7 +4,7 @@ import pytest
 
 from condorctl_core.config_file import make_config
 from condorctl_core.errors import LinkError
-from condorctl_core.ssh.backends import make_transport
+from condorctl_core.remote.ssh.backends import make_transport
 
 
 @pytest.mark.parametrize(

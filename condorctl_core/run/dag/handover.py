@@ -6,14 +6,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib import resources
 
-from condorctl_core.access_point import in_workdir, words
 from condorctl_core.condor import submit
 from condorctl_core.errors import RemoteError, SubmitError, TaskError
-from condorctl_core.files import tars
-from condorctl_core.files.snapshot import Awaited, Snapshot
+from condorctl_core.laptop import tars
+from condorctl_core.laptop.snapshot import Awaited, Snapshot
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.records import Attempt, JobRecord, Record, RuleRecord, TaskRecord
+from condorctl_core.model.task import Task, TaskOutput
+from condorctl_core.remote.access_point import in_workdir, words
+from condorctl_core.remote.ssh.session import Payload
 from condorctl_core.run import remains
 from condorctl_core.run.context import Context, new_id
 from condorctl_core.run.dag import packing, text
@@ -27,15 +29,13 @@ from condorctl_core.run.staging import new_job, stage, upload
 from condorctl_core.run.workers.closing import delete_folders
 from condorctl_core.run.workers.crew import Crew
 from condorctl_core.run.workers.sending import packs
-from condorctl_core.ssh.session import Payload
-from condorctl_core.task import Task, TaskOutput
 from condorctl_core.text import printable
 
 _JOBS_PER_REQUEST = 500
 _PACKS_PER_REQUEST = 20
 _MOST_TRIAL_SUBMISSIONS = 50
 _SCRIPT = (
-    *("files/store.sh", "files/job_folders.sh", "files/remains.sh"),
+    *("remote/store.sh", "remote/job_folders.sh", "remote/remains.sh"),
     *("run/dag/packs.sh", "run/dag/node.sh"),
 )
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
+from condorctl_core.model.task import Task
 from condorctl_core.run.dag.step import Step
-from condorctl_core.task import Task
 
 
 def companions(steps: Sequence[Step], keep_going: bool) -> Iterator[list[int]]:

@@ -8,14 +8,14 @@ import functools
 import posixpath
 from collections.abc import Iterable, Mapping
 
-from condorctl_core.files.contents import Contents
-from condorctl_core.files.delivery import top_of
-from condorctl_core.files.results import Made
-from condorctl_core.files.snapshot import Awaited, Entry
+from condorctl_core.laptop.snapshot import Awaited, Entry
+from condorctl_core.model.contents import Contents
 from condorctl_core.model.records import AwaitedInput, TaskRecord
+from condorctl_core.model.results import Made
+from condorctl_core.model.task import Folder, Link, PoolFile, Task, TaskOutput
 from condorctl_core.node.side_files import SideFiles
+from condorctl_core.project.delivery import top_of
 from condorctl_core.run.prepared_task import PreparedTask
-from condorctl_core.task import Folder, Link, PoolFile, Task, TaskOutput
 
 
 def note_awaited_inputs(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from condorctl_core.task import Task, TaskOutput
+from condorctl_core.model.task import Task, TaskOutput
 
 
 @dataclass(frozen=True)

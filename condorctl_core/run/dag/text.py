@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from condorctl_core.condor import commands, expressions, policy, submit
-from condorctl_core.config import Config
 from condorctl_core.model import paths
+from condorctl_core.model.config import Config
 from condorctl_core.model.policy import DISK, MEMORY, Resource
+from condorctl_core.model.task import Request, Task
 from condorctl_core.run.dag.step import Step
 from condorctl_core.run.prepared_job import PreparedJob
-from condorctl_core.task import Request, Task
 
 # As in node.sh and packs.sh.
 _GIVE_UP, _SKIP = 2, 77

@@ -10,13 +10,13 @@ from copy import deepcopy
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import JobRecord, TaskRecord
+from condorctl_core.model.task import Task
 from condorctl_core.run.dag.recognition import note_delivery
 from condorctl_core.run.fetching import Position
 from condorctl_core.run.likeness import Likeness
 from condorctl_core.run.machine.actions import Actions, LookBack, SaveUnlessTaken, Say, Settle
 from condorctl_core.run.machine.closing import Closing, close
 from condorctl_core.run.machine.state import JobState, RunState, TaskState
-from condorctl_core.task import Task
 from condorctl_core.text import counted, printable
 
 Likenesses = Mapping[Position, Likeness]

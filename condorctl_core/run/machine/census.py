@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import JobId
+from condorctl_core.model.task import Request
 from condorctl_core.run.machine.state import RunState, TaskState
-from condorctl_core.task import Request
 
 # In the order in which they are shown.
 PLACES = (

@@ -8,10 +8,10 @@ from condorctl_core.model import endings
 from condorctl_core.model.endings import End, Retry
 from condorctl_core.model.holds import Cause
 from condorctl_core.model.job import how_to_release
+from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.policy import POLICY, advice_for, is_fault
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import TaskRecord
-from condorctl_core.outcome import Outcome
 from condorctl_core.run.fetching import Report
 from condorctl_core.run.machine import (
     adopting,

@@ -6,13 +6,13 @@ The record is apart from the runs, so `clean` does not make a rule unknown.
 from collections.abc import Iterable
 from dataclasses import replace
 
-from condorctl_core.config import Config
+from condorctl_core.model.config import Config
 from condorctl_core.model.job import Job
 from condorctl_core.model.policy import DISK, MEMORY, POLICY, ceiling, grown
 from condorctl_core.model.records import Attempt, RuleRecord
+from condorctl_core.model.task import Request, Task
 from condorctl_core.run.machine.actions import Actions, Save, Say
 from condorctl_core.run.machine.state import RunState, TaskState
-from condorctl_core.task import Request, Task
 from condorctl_core.text import printable
 
 # Beyond this many, earlier measurements fade.

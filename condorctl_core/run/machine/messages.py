@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from condorctl_core.files.results import Made
-from condorctl_core.files.snapshot import StoredFile
+from condorctl_core.laptop.snapshot import StoredFile
 from condorctl_core.model.endings import End
 from condorctl_core.model.progress import Progress
 from condorctl_core.model.records import JobId, JobRecord, TaskRecord
-from condorctl_core.pool_files.facts import Facts
+from condorctl_core.model.results import Made
+from condorctl_core.model.task import PoolFile, Task
+from condorctl_core.remote.pool_files.facts import Facts
 from condorctl_core.run.fetching import Position, Report
 from condorctl_core.run.likeness import Likeness
 from condorctl_core.run.prepared_job import PreparedJob
 from condorctl_core.run.prepared_task import PreparedTask, Rebuild
-from condorctl_core.task import PoolFile, Task
 
 # From the caller
 

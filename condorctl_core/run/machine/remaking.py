@@ -6,12 +6,12 @@ Its maker has its outcome already, so a copy of it runs that delivers nothing.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from condorctl_core.files.contents import Contents
-from condorctl_core.outcome import Outcome
+from condorctl_core.model.contents import Contents
+from condorctl_core.model.outcome import Outcome
+from condorctl_core.model.task import Task, TaskOutput
 from condorctl_core.run.machine.actions import Actions
 from condorctl_core.run.machine.closing import close_spent_jobs
 from condorctl_core.run.machine.state import RunState, TaskState
-from condorctl_core.task import Task, TaskOutput
 from condorctl_core.text import printable
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from condorctl_core.outcome import NOT_STARTED, Outcome
+from condorctl_core.model.outcome import NOT_STARTED, Outcome
 from condorctl_core.run.machine import adopting, keeping, learning, remaking
 from condorctl_core.run.machine.actions import (
     Actions,

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
-from condorctl_core.access_point import in_workdir
 from condorctl_core.condor.submit import RUN_ATTRIBUTE
-from condorctl_core.files import leftovers
-from condorctl_core.files.delivery import SCRATCH, delete_download
-from condorctl_core.files.store import in_chunks
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
+from condorctl_core.project.delivery import SCRATCH, delete_download
+from condorctl_core.remote import partial_transfers
+from condorctl_core.remote.access_point import in_workdir
+from condorctl_core.remote.store import in_chunks
 from condorctl_core.run import remains
 from condorctl_core.run.context import Context
 from condorctl_core.run.machine.actions import Close, Remove
@@ -68,6 +68,6 @@ def delete_folders(context: Context, jobs: Sequence[Job]) -> None:
 def _delete_downloads(context: Context, jobs: Collection[str]) -> None:
     """No later run could resume them. What resists is left to `clean`."""
     with suppress(OSError):
-        for job, path in leftovers.downloads(context.folder / SCRATCH):
+        for job, path in partial_transfers.downloads(context.folder / SCRATCH):
             if job in jobs:
                 delete_download(path)

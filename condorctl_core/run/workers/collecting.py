@@ -10,8 +10,12 @@ from pathlib import Path
 
 from condorctl_core.condor.submit import plain_name
 from condorctl_core.errors import CondorctlError, ResultError
-from condorctl_core.files.contents import Contents
-from condorctl_core.files.delivery import (
+from condorctl_core.laptop.snapshot import StoredFile
+from condorctl_core.model.contents import Contents
+from condorctl_core.model.endings import End, refusal
+from condorctl_core.model.results import Made, Result
+from condorctl_core.model.task import PoolFile, Task
+from condorctl_core.project.delivery import (
     SCRATCH,
     Delivery,
     declared_destinations,
@@ -20,19 +24,15 @@ from condorctl_core.files.delivery import (
     top_of,
     with_by_products,
 )
-from condorctl_core.files.links import check_links
-from condorctl_core.files.results import Made, Result
-from condorctl_core.files.snapshot import StoredFile
-from condorctl_core.model.endings import End, refusal
-from condorctl_core.pool_files import placing
-from condorctl_core.pool_files.facts import Facts
+from condorctl_core.project.links import check_links
+from condorctl_core.remote.pool_files import placing
+from condorctl_core.remote.pool_files.facts import Facts
 from condorctl_core.run.context import Context
 from condorctl_core.run.fetching import admission, download, fetch_reports
 from condorctl_core.run.machine.actions import ToDeliver, ToFetch
 from condorctl_core.run.machine.messages import Delivered, Fetched, Post
 from condorctl_core.run.store_limit import StoreLimit
 from condorctl_core.run.workers.closing import remove_from_queue
-from condorctl_core.task import PoolFile, Task
 from condorctl_core.text import printable
 from condorctl_core.units import MB, format_bytes
 

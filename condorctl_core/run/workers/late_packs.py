@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from condorctl_core.access_point import in_workdir, words
 from condorctl_core.condor.backoff import Backoff
 from condorctl_core.errors import CondorctlError
 from condorctl_core.model import paths
+from condorctl_core.remote.access_point import in_workdir, words
 from condorctl_core.run.context import Context
 from condorctl_core.run.machine.actions import WatchPack
 from condorctl_core.run.machine.messages import HandedBack, Post

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from condorctl_core.errors import TaskError
-from condorctl_core.files.snapshot import StoredFile
-from condorctl_core.files.urls import urls_by_name
+from condorctl_core.laptop.snapshot import StoredFile
+from condorctl_core.model.task import MOST_PACK_BYTES, Request
 from condorctl_core.run import remains
 from condorctl_core.run.context import Context
 from condorctl_core.run.likeness import request_fingerprint
@@ -24,7 +24,7 @@ from condorctl_core.run.machine.messages import (
 from condorctl_core.run.prepared_job import PreparedJob, prepare_job
 from condorctl_core.run.staging import new_job, stage, upload
 from condorctl_core.run.store_limit import StoreLimit
-from condorctl_core.task import MOST_PACK_BYTES, Request
+from condorctl_core.run.urls import urls_by_name
 from condorctl_core.units import MB
 
 # Jobs are submitted whenever this much has been uploaded, so that they run during the rest.

@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import partial
 
 from condorctl_core.condor.submit import Submission
-from condorctl_core.files.snapshot import Snapshot
+from condorctl_core.laptop.snapshot import Snapshot
 from condorctl_core.model.records import JobRecord, TaskRecord
+from condorctl_core.model.task import Checkpoint, Command, Request, Task
 from condorctl_core.run.likeness import Likeness
 from condorctl_core.run.machine import actions, messages
 from condorctl_core.run.prepared_job import PreparedJob
 from condorctl_core.run.prepared_task import PreparedTask
 from condorctl_core.run.workers.sending import packs
-from condorctl_core.task import Checkpoint, Command, Request, Task
 from support.simulation.run import INPUT, SimulatedRun
 from support.simulation.world import MOST_STEPS, World
 

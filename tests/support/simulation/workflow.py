@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from condorctl_core.files.snapshot import StoredFile
-from condorctl_core.task import Command, LaptopFile, Output, Request, Task, TaskOutput
+from condorctl_core.laptop.snapshot import StoredFile
+from condorctl_core.model.task import Command, LaptopFile, Output, Request, Task, TaskOutput
 
 # The goal of a run that is given no targets.
 ALL = "all"

@@ -5,10 +5,11 @@ from functools import partial
 
 from condorctl_core.condor.submit import Submission
 from condorctl_core.errors import TaskError
-from condorctl_core.files.key import task_key
-from condorctl_core.files.results import Result
-from condorctl_core.files.snapshot import Snapshot
+from condorctl_core.laptop.snapshot import Snapshot
+from condorctl_core.model.key import task_key
 from condorctl_core.model.records import JobId
+from condorctl_core.model.results import Result
+from condorctl_core.model.task import LaptopFile, TaskOutput
 from condorctl_core.run import prepared_task
 from condorctl_core.run.dag.step import Step
 from condorctl_core.run.likeness import compare
@@ -18,7 +19,6 @@ from condorctl_core.run.prepared_task import Maker, PreparedTask
 from condorctl_core.run.staging import new_job
 from condorctl_core.run.watcher import Watcher
 from condorctl_core.run.workers.sending import packs
-from condorctl_core.task import LaptopFile, TaskOutput
 from support.simulation.access_point import Receiver, Schedd, context_of
 from support.simulation.run import SimulatedRun
 from support.simulation.workflow import ALL, path_of, version_of

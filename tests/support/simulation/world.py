@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
-from condorctl_core.config import Config
+from condorctl_core.model.config import Config
 from condorctl_core.model.holds import Hold
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import Progress, State

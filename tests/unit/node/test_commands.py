@@ -3,7 +3,7 @@
 import pytest
 
 from condorctl_core import Command, Output, Task
-from condorctl_core.task import Bundle, PathAddition, Pipe
+from condorctl_core.model.task import Bundle, PathAddition, Pipe
 from support.sandbox import lay_out, run_runner
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from condorctl_core import Command, Output, Task
-from condorctl_core.files.snapshot import Awaited
-from condorctl_core.task import Outline, StandIn, View
+from condorctl_core.laptop.snapshot import Awaited
+from condorctl_core.model.task import Outline, StandIn, View
 from support.sandbox import lay_out, run_runner
 
 VIEW = View((Outline({"work/old": StandIn(30), "work/d/x": StandIn(30)}),), gate=None)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from condorctl_core import Command, Output, Request, Task
-from condorctl_core.task import Outline, StandIn, View
+from condorctl_core.model.task import Outline, StandIn, View
 from support.sandbox import lay_out, result_in, start_runner
 
 VIEW = View((Outline({"work/a": StandIn(30)}),), gate=None)

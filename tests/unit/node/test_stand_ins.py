@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 
 from condorctl_core import Command, LaptopFile, Output, Task
-from condorctl_core.task import Folder, Link, Outline, StandIn, View
+from condorctl_core.model.task import Folder, Link, Outline, StandIn, View
 from support.awkward import names
 from support.sandbox import lay_out, run_runner
 

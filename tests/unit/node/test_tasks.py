@@ -11,10 +11,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from condorctl_core import Command, LaptopFile, Output, Task
-from condorctl_core.files import tars
+from condorctl_core.laptop import tars
+from condorctl_core.model.task import ROOT, Link, Text
 from condorctl_core.node import processes
 from condorctl_core.node.shipping import tar_header
-from condorctl_core.task import ROOT, Link, Text
 from support.awkward import names, values
 from support.sandbox import lay_out, run_runner
 

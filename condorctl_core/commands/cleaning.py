@@ -1,0 +1,323 @@
+"""Deletes what nothing needs. On the pool, folders go only if this machine's journal names them."""
+
+import os
+import re
+import time
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from condorctl_core.commands.listing import is_dealt_with
+from condorctl_core.commands.lookup import is_on_pool, load_jobs
+from condorctl_core.commands.tracking import Tracker
+from condorctl_core.commands.tries import tries_of
+from condorctl_core.errors import NoRoomError, TaskError
+from condorctl_core.laptop.digests import DigestCache
+from condorctl_core.laptop.folders import cache_folder
+from condorctl_core.laptop.journal import Journal
+from condorctl_core.laptop.liveness import is_alive
+from condorctl_core.model import paths
+from condorctl_core.model.job import Job
+from condorctl_core.model.progress import State
+from condorctl_core.model.records import JobRecord, RunRecord
+from condorctl_core.project.delivery import SCRATCH, delete_download, parts_of_download
+from condorctl_core.remote import partial_transfers
+from condorctl_core.remote.access_point import AccessPoint, in_workdir
+from condorctl_core.remote.store import Store, in_chunks
+from condorctl_core.run.attached import context_of
+from condorctl_core.run.remains import with_checkpoints
+
+_DAY = 24 * 3600
+_CACHE_SECONDS = 30 * _DAY
+_ID = re.compile(r"[0-9a-f]{16}")
+
+
+@dataclass(frozen=True)
+class Heap:
+    """Things of one kind that were deleted, or would be."""
+
+    kind: str
+    count: int
+    size: int = 0
+
+
+class Cleaner:
+    """The jobs `uncollected` and `queued` keep their files, `saved` ones for their checkpoints,
+    and `failed_rows` for `resubmit`. `recent_bytes` may belong to a transfer under way.
+
+    With `only`, it deletes nothing but what belongs to these jobs.
+    """
+
+    def __init__(
+        self,
+        access_point: AccessPoint,
+        journal: Journal,
+        dry_run: bool,
+        only: Collection[JobRecord] | None = None,
+    ) -> None:
+        self._only = None if only is None else {record.id: record for record in only}
+        self._access_point = access_point
+        self._journal = journal
+        self._dry_run = dry_run
+        self._heaps: dict[str, Heap] = {}
+        self._runs = journal.find(RunRecord)
+        self._live = {run.id: run.started for run in self._runs if is_alive(run.id)}
+        self.uncollected: list[Job] = []
+        self.queued: list[Job] = []
+        self.saved: list[Job] = []
+        self.failed_rows: list[Job] = []
+        self.recent_bytes = 0
+        self.is_still_full = False
+
+    def clean(self) -> list[Heap]:
+        if self._only is not None:
+            self._clean_named(self._only.values())
+            return list(self._heaps.values())
+        # A run that lives may use whatever was fresh when it began.
+        self._clean_cache(min([time.time(), *self._live.values()]) - _CACHE_SECONDS)
+        if not self._dry_run:
+            # The journal is about to be written, and these may have filled its disk.
+            self._clean_downloads(set())
+        try:
+            self._clean_pool()
+        except NoRoomError:
+            self.is_still_full = True
+        with closing(DigestCache()) as digests:
+            self._count("digests of vanished files", digests.drop_vanished(self._dry_run))
+        return list(self._heaps.values())
+
+    def _clean_pool(self) -> None:
+        own = (run for run in self._runs if is_on_pool(run, self._access_point.config))
+        runs = [run for run in own if run.id not in self._live]
+        gone: set[str] = set()
+        # Settling a submission that was cut off takes a little room, so those runs come last.
+        unsettled = [run for run in runs if self._is_unsettled(run)]
+        for run in (run for run in runs if run not in unsettled):
+            gone |= self._clean_jobs(run)
+        if unsettled and not self._dry_run:
+            self._clean_store(gone)
+        for run in unsettled:
+            gone |= self._clean_jobs(run)
+        gone |= self._clean_remains(runs, gone)
+        self._clean_store(gone)
+        self._clean_downloads(gone)
+        self._clean_runs(runs, gone)
+
+    def _clean_named(self, records: Collection[JobRecord]) -> None:
+        owners = {record.owner for record in records}
+        if owners & self._live.keys():
+            raise TaskError("The run of these jobs is still going. Clean them when it has ended.")
+        runs = [run for run in self._runs if run.id in owners]
+        their_files = {*self._ask("print_needs", (record.id for record in records)).split()}
+        gone = {job for run in runs for job in self._clean_jobs(run)}
+        gone |= self._clean_remains(runs, gone)
+        self._clean_store(gone, their_files)
+        sweeps = set(map(_sweep_of, runs))
+        own = (run for run in self._runs if _sweep_of(run) in sweeps and run.id not in self._live)
+        # Remains that were not named need their run too.
+        folders = {*_ID.findall(self._ask("ls", [paths.JOBS]))} - gone
+        find = self._journal.find
+        idle = [
+            run
+            for run in own
+            if folders.isdisjoint(one.id for one in find(JobRecord, owner=run.id))
+        ]
+        self._clean_runs(idle, gone)
+
+    def _is_named(self, job_id: str) -> bool:
+        return self._only is None or job_id in self._only
+
+    def _clean_runs(self, runs: list[RunRecord], gone: set[str]) -> None:
+        """A sweep's records stay together, so that its first id goes on naming every row."""
+        left = [one for one in self._journal.find(JobRecord, is_open=True) if one.id not in gone]
+        left += (job.record for job in self.saved)
+        in_use = {run_id for record in left for run_id in (record.run, record.owner)}
+        sweeps = {_sweep_of(run) for run in self._runs if run.id in in_use or run.id in self._live}
+        runs = [run for run in runs if _sweep_of(run) not in sweeps]
+        self._delete("run folders", [paths.run_folder(run.id) for run in runs])
+        for run in () if self._dry_run else runs:
+            self._journal.delete_run(run.id)
+        self._count("records of runs", len(runs))
+
+    def _is_unsettled(self, run: RunRecord) -> bool:
+        records = self._journal.find(JobRecord, owner=run.id, is_open=True)
+        return any(record.batch and record.job_id is None for record in records)
+
+    def _count(self, kind: str, count: int, size: int = 0) -> None:
+        earlier = self._heaps.get(kind, Heap(kind, 0))
+        self._heaps[kind] = Heap(kind, earlier.count + count, earlier.size + size)
+
+    def _clean_jobs(self, run: RunRecord) -> set[str]:
+        """Gives the ids of the jobs whose folders go."""
+        if not (unwanted := self._unwanted_jobs(run)):
+            return set()
+        jobs = self._given_up(self._without_checkpoints(unwanted))
+        packs = _ID.findall(self._ask("job_packs", (job.id for job in jobs if job.is_dagman)))
+        self._delete(
+            "job folders", list(map(paths.job_folder, [*packs, *(job.id for job in jobs)]))
+        )
+        self._close(jobs)
+        return {job.id for job in jobs}
+
+    def _clean_remains(self, runs: list[RunRecord], gone: set[str]) -> set[str]:
+        """The folders of closed jobs. A crash may have left one that no task has a use for."""
+        owners, journal = {run.id for run in runs}, self._journal
+        names = {*_ID.findall(self._ask("ls", [paths.JOBS]))} - gone
+        names = set(filter(self._is_named, names))
+        records = (one for name in names for one in journal.find(JobRecord, id=name, is_open=False))
+        jobs = load_jobs(journal, (record for record in records if record.owner in owners))
+        jobs = self._without_checkpoints(jobs)
+        for task in () if self._dry_run else (task for job in jobs for task in job.tasks):
+            task.has_remains = False
+            journal.save([task])
+        self._delete("job folders", [paths.job_folder(job.id) for job in jobs])
+        return {job.id for job in jobs}
+
+    def _without_checkpoints(self, jobs: list[Job]) -> list[Job]:
+        """Notes those whose checkpoint the user has neither got nor given up."""
+        wanted = [
+            job
+            for job in jobs
+            if any(task.is_open or task.has_remains for task in job.tasks)
+            and not (job.record.is_collected or job.record.is_discarded)
+            and job.record.checkpoints
+            and not self._is_superseded(job.record)
+        ]
+        names = with_checkpoints(self._access_point, wanted)
+        self.saved += (job for job in jobs if job.id in names)
+        return [job for job in jobs if job.id not in names]
+
+    def _is_superseded(self, record: JobRecord) -> bool:
+        """Whether a later try has its checkpoint, or has done without."""
+        runs = self._journal.find(RunRecord, id=record.owner) if record.replaced_by else []
+        if not runs:
+            return False
+        [[_, *later]] = tries_of(self._journal, runs[0], [record])
+        is_over = not later or later[-1].exit_code == 0 or later[-1].is_discarded
+        return is_over or bool(later[0].resumed_at_start)
+
+    def _unwanted_jobs(self, run: RunRecord) -> list[Job]:
+        records = self._journal.find(JobRecord, owner=run.id, is_open=True)
+        records = [record for record in records if self._is_named(record.id)]
+        if not records:
+            return []
+        with context_of(self._access_point, run) as context:
+            tracker = Tracker(context, load_jobs(self._journal, records))
+            tracker.run.look()
+        jobs = [job for job in tracker.all_jobs if job.record.owner == run.id]
+        jobs = [job for job in jobs if self._is_named(job.id)]
+        unwanted: list[Job] = []
+        for job in jobs:
+            is_wanted = job.was_submitted and any(task.is_open for task in job.tasks)
+            if job.is_queued:
+                self.queued += [job] if job.record.job_id else []
+            elif is_wanted and not is_dealt_with(job):
+                self.uncollected.append(job)
+            elif is_wanted and self._only is None and _awaits_another_try(run, job):
+                self.failed_rows.append(job)
+            else:
+                unwanted.append(job)
+        return unwanted
+
+    def _given_up(self, jobs: list[Job]) -> list[Job]:
+        """Close the jobs' tasks, unless a new run has adopted them meanwhile."""
+        journal = self._journal
+        with journal.transaction():
+            jobs = [
+                job for job in jobs if journal.find(JobRecord, id=job.id, owner=job.record.owner)
+            ]
+            for task in () if self._dry_run else (task for job in jobs for task in job.tasks):
+                task.is_open = False
+                journal.save([task])
+        return jobs
+
+    def _close(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            job.record.is_open = False
+            job.record.state = job.record.state or job.progress.state.value
+        self._journal.save(() if self._dry_run else (job.record for job in jobs))
+
+    def _delete(self, kind: str, folders: Sequence[str]) -> None:
+        sizes = [int(line.split()[0]) for line in self._ask("print_sizes", folders).splitlines()]
+        if not self._dry_run:
+            self._ask("rm", folders, "-rf", "--")
+        self._count(kind, len(sizes), 1024 * sum(sizes))
+
+    def _ask(self, request: str, names: Iterable[str], *first: str) -> str:
+        scripts = (in_workdir(script) for script in in_chunks(request, names, *first))
+        return b"".join(map(self._access_point.call, scripts)).decode(errors="replace")
+
+    def _clean_store(self, gone: set[str], only: set[str] | None = None) -> None:
+        store = Store(self._access_point)
+        # Listed before the needs are read, since a job writes its needs before it uploads.
+        found = list(partial_transfers.on_access_point(self._access_point))
+        holdings, needed = store.holdings()
+        if self._dry_run and gone:
+            jobs = {*_ID.findall(self._ask("ls", [paths.JOBS]))} - gone
+            needed = {*self._ask("print_needs", jobs).split()}
+        if only is not None:
+            found, holdings = [], [holding for holding in holdings if holding.digest in only]
+        found = [one for one in found if one.digest not in needed]
+        stale = [one for one in found if not one.may_be_in_use(bool(self._live))]
+        unused = [holding for holding in holdings if holding.digest not in needed]
+        if not self._dry_run:
+            self._ask("delete_leftovers", (one.path for one in stale))
+            store.drop({holding.digest for holding in unused})
+        self._count("store files", len(unused), sum(holding.size for holding in unused))
+        self._count("unfinished uploads", len(stale), sum(one.size for one in stale))
+        self.recent_bytes = sum(one.size for one in {*found} - {*stale})
+
+    def _clean_downloads(self, gone: set[str]) -> None:
+        folders = {cache_folder() / "runs", *(Path(run.files) for run in self._runs if run.files)}
+        for folder in {os.path.realpath(folder) for folder in folders}:
+            for job, path in partial_transfers.downloads(Path(folder, SCRATCH)):
+                tree = [status for part in parts_of_download(path) for status in _statuses(part)]
+                if records := self._journal.find(JobRecord, id=job):
+                    is_unwanted = job in gone or not records[0].is_open
+                else:
+                    is_unwanted = time.time() - _last_change(tree) > partial_transfers.REST_SECONDS
+                if is_unwanted:
+                    self._count("unfinished downloads", 1, sum(status.st_size for status in tree))
+                if is_unwanted and not self._dry_run:
+                    delete_download(path)
+
+    def _clean_cache(self, cutoff: float) -> None:
+        kinds = {
+            "cached logs and downloads": "runs/*/*",
+            "software builds": "software/*",
+            "conda packages": "downloads/conda/*",
+            "compiled Python packages": "downloads/wheels/*",
+        }
+        for kind, pattern in kinds.items():
+            trees = {path: _statuses(path) for path in cache_folder().glob(pattern)}
+            old = [path for path, tree in trees.items() if _last_change(tree) < cutoff]
+            self._count(kind, len(old), sum(s.st_size for path in old for s in trees[path]))
+            for path in () if self._dry_run else old:
+                delete_download(path)
+
+
+def _awaits_another_try(run: RunRecord, job: Job) -> bool:
+    """`run` pulls a sweep's failed rows too, which does not mean that the user gives them up."""
+    is_row = bool(run.description and job.tasks[0].label)
+    has_failed = job.progress.state is State.EXITED and job.progress.exit_code != 0
+    return is_row and has_failed and not (job.record.replaced_by or job.record.is_discarded)
+
+
+def _sweep_of(run: RunRecord) -> str:
+    return run.repeats or run.id
+
+
+def _last_change(tree: list[os.stat_result]) -> float:
+    return max((status.st_mtime for status in tree), default=time.time())
+
+
+def _statuses(top: Path) -> list[os.stat_result]:
+    below = os.walk(top) if not top.is_symlink() else ()
+    inside = (Path(folder, name) for folder, folders, files in below for name in (*folders, *files))
+    statuses = []
+    for path in (top, *inside):
+        # A live run may take it away meanwhile.
+        with suppress(OSError):
+            statuses.append(path.lstat())
+    return statuses

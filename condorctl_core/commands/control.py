@@ -1,0 +1,58 @@
+"""Discards the jobs of commands, and reads the orders by which they can be queued again."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from condorctl_core.errors import TaskError
+from condorctl_core.laptop import withdrawn
+from condorctl_core.model import paths
+from condorctl_core.model.config import Config
+from condorctl_core.model.job import Job
+from condorctl_core.model.progress import State
+from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
+from condorctl_core.run.context import Context
+from condorctl_core.run.order import ORDER_FILE, Order
+
+_ORDER = TypeAdapter(Order)
+
+
+def discard(context: Context, jobs: Sequence[Job]) -> None:
+    """Let `clean` delete results that were never collected."""
+    for job in jobs:
+        job.record.is_discarded = True
+    context.journal.amend((job.record for job in jobs), "is_discarded")
+
+
+def withdraw_unstarted(context: Context, jobs: Sequence[Job]) -> None:
+    """The next call of their workflow is not to ask for them only because they were forced."""
+    unstarted = State.IDLE, State.HELD, State.BLOCKED, State.SKIPPED
+    tasks = [task for job in jobs if job.progress.state in unstarted for task in job.tasks]
+    if tasks and context.run.kind == "workflow":
+        withdrawn.note(Path(context.run.files), [(task.name, task.label) for task in tasks])
+
+
+def read_orders(context: Context, jobs: Sequence[Job]) -> list[Order]:
+    requests = (
+        words("print_from", "+1", paths.in_job(job.id, ORDER_FILE)) + " && echo" for job in jobs
+    )
+    lines = context.access_point.call(in_workdir(*requests)).splitlines()
+    for job, line in zip(jobs, lines, strict=True):
+        if not line:
+            raise TaskError(
+                f"The folder of job {job.record.job_id} is gone from the access point, as after "
+                "`condorctl-core clean`. Submit the job anew."
+            )
+    return [_ORDER.validate_json(line) for line in lines]
+
+
+def take_policy(access_point: AccessPoint, order: Order) -> None:
+    """Go by the site's attributes of an earlier submission."""
+    access_point.config = Config.model_validate(access_point.config.model_dump() | order.policy)
+
+
+def with_request(order: Order, changes: Mapping[str, int]) -> Order:
+    request = replace(order.submission.request, **changes)  # type: ignore[arg-type]
+    return replace(order, submission=replace(order.submission, request=request))

@@ -1,0 +1,375 @@
+"""Brings the results of a command's jobs to the laptop. They stay on the pool until `clean`."""
+
+import logging
+import os
+import posixpath
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from condorctl_core.commands import measuring, salvaging, summary_table
+from condorctl_core.commands.description import WORKDIR
+from condorctl_core.commands.existing import gathering
+from condorctl_core.commands.layout import (
+    Wishes,
+    for_its_try,
+    free_place,
+    is_cache,
+    place_link,
+    subfolder,
+)
+from condorctl_core.commands.own_files import COMPANIONS, OwnFiles, digest_of, explain_spared
+from condorctl_core.commands.tracking import Tracker, is_active, is_running
+from condorctl_core.commands.tries import all_tries
+from condorctl_core.commands.verdicts import state_word
+from condorctl_core.condor.submit import plain_name
+from condorctl_core.errors import ResultError, TaskError
+from condorctl_core.laptop.snapshot import StoredFile
+from condorctl_core.model import paths
+from condorctl_core.model.job import Job
+from condorctl_core.model.progress import State
+from condorctl_core.model.records import TaskRecord
+from condorctl_core.model.task import ROOT, Link
+from condorctl_core.project.delivery import Delivery
+from condorctl_core.remote.access_point import in_workdir, words
+from condorctl_core.run.context import Context
+from condorctl_core.run.fetching import Report, admission, download, fetch_reports
+from condorctl_core.text import counted, printable, some_of
+
+_JOBS_PER_ROUND = 500
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Pulled:
+    folder: Path
+    files: int = 0
+    size: int = 0
+    has_logs: bool = False
+    table: Path | None = None
+    checkpoints: list[Path] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    strays: set[str] = field(default_factory=set)
+
+
+@dataclass
+class _Plan:
+    """One task's files, by their paths in its result, and its links as (top, name, target)."""
+
+    job: Job
+    task: TaskRecord
+    report: Report
+    destinations: dict[str, Path] = field(default_factory=dict)
+    links: list[tuple[Path, str, str]] = field(default_factory=list)
+    is_whole: bool = True
+    # Of those that go to the folder of the submission: digests by name, and those held back.
+    in_project: dict[str, str] = field(default_factory=dict)
+    spared: list[str] = field(default_factory=list)
+
+
+def pull(tracker: Tracker, folder: Path | None, wishes: Wishes) -> Pulled:
+    """Of a job that has not succeeded, it gives the checkpoint too. A workflow collects its own
+    results, unless they are of a release whose jobs it no longer adopts."""
+    context, jobs, first = tracker.context, tracker.jobs, tracker.jobs[0]
+    is_workflow = context.run.kind == "workflow"
+    number = first.record.cluster or first.record.run if is_workflow else tracker.first_id
+    usual = f"{plain_name(first.tasks[0].name)}-{number}"
+    pulled = Pulled(
+        folder or Path("runs", usual if subfolder(first) else for_its_try(usual, first))
+    )
+    unfinished = [job for job in jobs if state_word(job) != "done" and job.has_folder]
+    if not (is_workflow or any(job.has_folder or is_active(job) for job in jobs)):
+        raise ResultError("`condorctl-core clean` has deleted these results. Submit the job again.")
+    _keep_tries_apart(tracker, pulled.folder, wishes, is_users=folder is not None)
+    if is_sweep(tracker):
+        _point_out_gaps(tracker, pulled.folder)
+    pulled.checkpoints = salvaging.pull_checkpoints(tracker, unfinished, pulled.folder)
+    for job in unfinished:
+        if is_running(job) or (is_workflow and job.progress.node):
+            salvaging.pull_logs(tracker, job, pulled.folder)
+            pulled.has_logs = True
+    ready = [job for job in jobs if job.record.is_open and not is_active(job)]
+    if is_workflow:
+        ready = [job for job in ready if job.tasks[0].unkeyed is None and job.progress.node]
+    if is_workflow and not (ready or pulled.has_logs or pulled.checkpoints):
+        raise TaskError(
+            "This job belongs to a workflow. Run the same `snakemake` command again to collect it."
+        )
+    if ready:
+        _pull_results(context, ready, wishes, pulled)
+        measuring.measure(context, ready)
+    if pulled.has_logs and tracker.is_whole and is_sweep(tracker):
+        name = f"sweep-{tracker.first_id}.csv"
+        if _write(summary_table.render(jobs, pulled.folder), pulled.folder, name):
+            pulled.table = pulled.folder / name
+    return pulled
+
+
+def is_sweep(tracker: Tracker) -> bool:
+    return tracker.context.run.kind == "command" and bool(subfolder(tracker.jobs[0]))
+
+
+def _keep_tries_apart(tracker: Tracker, top: Path, wishes: Wishes, is_users: bool) -> None:
+    """What a failed try has left would pass for a result of the one that succeeded."""
+    tries = _other_tries(tracker, top)
+    if tries and is_users and not is_sweep(tracker):
+        _log.warning(
+            "%s also has the files of another try (%s), and those that this try does not "
+            "replace stay. To see only this try's, give another --local-out.",
+            *(printable(str(top)), tries[""]),
+        )
+        return
+    tops = [top, *(routed for _, routed in wishes.routes if is_sweep(tracker))]
+    folders = {one / own: name for own, name in tries.items() for one in tops}
+    moved = [
+        str(folder.rename(_unused(f"{folder}.{name}", None)))
+        for folder, name in folders.items()
+        if folder.is_dir()
+    ]
+    if moved:
+        _log.warning("The files of earlier tries are now in %s.", some_of(moved))
+
+
+def _other_tries(tracker: Tracker, top: Path) -> dict[str, str]:
+    """The subfolders that are about to be filled, with the try that is there already."""
+    records = all_tries(tracker.context.journal, tracker.context.run)
+    logs = {f"job-{record.job_id}.out" for record in records}
+    logs -= {f"job-{job.record.job_id}.out" for job in tracker.jobs}
+    tries = {}
+    for job in tracker.jobs if tracker.context.run.kind == "command" else ():
+        folder = top / subfolder(job)
+        has_files = job.has_folder and (is_running(job) or not is_active(job))
+        if has_files and folder.is_dir() and (found := logs.intersection(os.listdir(folder))):
+            tries[subfolder(job)] = max(found).removesuffix(".out")
+    return tries
+
+
+def _point_out_gaps(tracker: Tracker, top: Path) -> None:
+    """Where the rows' folders will not hold what the table says."""
+    own = f"sweep-{tracker.sweep_id()}.csv"
+    others = [table.name for table in sorted(top.glob("sweep-*.csv")) if table.name != own]
+    if others and not (top / own).exists():
+        _log.warning(
+            "%s has the results of another sweep (%s), and files of the same name replace them. "
+            "Give each sweep a --local-out of its own.",
+            *(printable(str(top)), some_of(others)),
+        )
+    cleaned = [job for job in tracker.jobs if not (job.has_folder or is_active(job))]
+    if lacking := [job for job in cleaned if not (top / subfolder(job)).is_dir()]:
+        _log.warning(
+            "%s lacks the results of %s, which `clean` has deleted from the pool. If you have "
+            "pulled them before, give that folder as --local-out.",
+            *(printable(str(top)), counted(len(lacking), "job")),
+        )
+
+
+def _pull_results(context: Context, ready: list[Job], wishes: Wishes, pulled: Pulled) -> None:
+    pulled.has_logs = True
+    pulled.folder.mkdir(parents=True, exist_ok=True)
+    if context.run.kind == "existing":
+        _pull_existing(context, ready, wishes, pulled)
+    else:
+        for start in range(0, len(ready), _JOBS_PER_ROUND):
+            _pull_round(context, ready[start : start + _JOBS_PER_ROUND], wishes, pulled)
+        for first in {job.log: job for job in reversed(ready)}.values():
+            log = context.access_point.call(in_workdir(words("print_from", "+1", first.log)))
+            _write(log, pulled.folder, f"job-{first.record.cluster}.log")
+    if pulled.strays:
+        _log.warning(
+            "Files outside a job's folder stay on the node, and are lost: %s. Let the script write "
+            "below its current folder, and run `condorctl-core resubmit ID --fresh` for each job.",
+            some_of(sorted(pulled.strays)),
+        )
+    for pattern in wishes.unmet():
+        _log.warning("No result matches --output %s.", printable(pattern))
+
+
+def _pull_existing(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) -> None:
+    """The jobs may share folders and logs, so the first one brings the files of all."""
+    context.access_point.call(in_workdir(*gathering(context, jobs)))
+    [plan] = _deliver(context, jobs[:1], wishes, pulled)
+    if not pulled.problems:
+        # The originals are still in their folder, so the store need not keep copies.
+        own = paths.job_folder(jobs[0].id)
+        context.access_point.call(in_workdir(words("rm", "-rf", f"{own}/needs", f"{own}/out")))
+        context.store.drop({file.digest for file in plan.report.result.stored_files()})
+    _mark_collected(context, jobs if plan.is_whole else [])
+
+
+def _pull_round(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) -> None:
+    plans = _deliver(context, jobs, wishes, pulled)
+    lacking = {plan.job.id for plan in plans if not plan.is_whole}
+    _mark_collected(context, [job for job in jobs if job.id not in lacking])
+
+
+def _deliver(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) -> list[_Plan]:
+    scratch, own_files = context.folder / "incoming", OwnFiles(context)
+    scratch.mkdir(parents=True, exist_ok=True)
+    tasks = [(job, task) for job in jobs for task in job.tasks]
+    with tempfile.TemporaryDirectory(dir=scratch) as streams:
+        reports = fetch_reports(
+            context.access_point,
+            {(job.id, task.position) for job, task in tasks},
+            lambda position, name: Path(streams, f"{position[0]}.{name}"),
+        )
+        plans = [_Plan(job, task, reports[job.id, task.position]) for job, task in tasks]
+        for plan in plans:
+            _check_result(plan, pulled)
+            _choose_places(plan, context.run.kind, wishes, pulled, own_files)
+        for plan in plans if context.run.kind == "command" else ():
+            for name, suffix in (("stdout", "out"), ("stderr", "err")):
+                file = Path(streams, f"{plan.job.id}.{name}")
+                file.touch()
+                name = f"{subfolder(plan.job)}job-{plan.job.record.job_id}.{suffix}"
+                plan.is_whole &= _keep(file, pulled.folder, name)
+    deliveries = [
+        Delivery(
+            f"{plan.job.id}.{plan.task.position}",
+            plan.report.result.made,
+            plan.destinations,
+            scratch,
+        )
+        for plan in plans
+    ]
+    requests = admission((plan.job.id, plan.report.result) for plan in plans)
+    for delivery in deliveries:
+        delivery.prepare()
+    incomplete = download(context.store, deliveries, requests)
+    for plan, delivery in zip(plans, deliveries, strict=True):
+        if delivery in incomplete:
+            delivery.discard()
+            _fail(plan, pulled, "An output was damaged or deleted. Run `condorctl-core resubmit`.")
+            continue
+        files = delivery.finish().values()
+        pulled.files += len(files)
+        own_files.note_pulled(plan.in_project)
+        if plan.spared:
+            _fail(plan, pulled, explain_spared(plan.job, plan.spared))
+        pulled.size += sum(file.size for file in files)
+        for link in plan.links:
+            place_link(*link)
+    return plans
+
+
+def _check_result(plan: _Plan, pulled: Pulled) -> None:
+    job, result = plan.job, plan.report.result
+    if plan.report.problem:
+        _fail(plan, pulled, plan.report.problem)
+    elif result.fault:
+        _fail(plan, pulled, f"The node {result.fault}. Run `condorctl-core resubmit`.")
+    elif job.progress.exit_code == 0 and result.exit_code is None and not job.record.is_foreign:
+        _fail(plan, pulled, "Its result is missing. Run `condorctl-core resubmit`.")
+
+
+def _choose_places(
+    plan: _Plan, kind: str, wishes: Wishes, pulled: Pulled, own_files: OwnFiles
+) -> None:
+    job, result = plan.job, plan.report.result
+    prefix, own = "" if job.record.is_foreign else f"{WORKDIR}/", subfolder(job)
+    if kind == "workflow":
+        prefix, own = f"{plan.task.workdir}/", ""
+    elif plan.task.workdir == WORKDIR:
+        pulled.strays |= {f"../{path}" for path in result.undeclared if not path.startswith(prefix)}
+    for path, entry in sorted(result.made.items()):
+        is_result = kind == "workflow" or path.startswith(prefix)
+        if not (is_result and isinstance(entry, StoredFile | Link)):
+            continue
+        name = path.removeprefix(prefix)
+        if is_cache(name) and not any(map(is_cache, wishes.patterns)):
+            continue
+        top = wishes.folder_for(name, pulled.folder)
+        place = top and free_place(top, own + name)
+        if not (top and place):
+            plan.is_whole = False
+        elif isinstance(entry, Link):
+            name += _spare_edits(place, None, plan) or _spare_own(
+                own_files, name, place, None, plan
+            )
+            plan.links.append((top / own, name, _relative(entry.target, path)))
+        else:
+            suffix = _spare_edits(place, entry.digest, plan)
+            suffix = suffix or _spare_own(own_files, name, place, entry.digest, plan)
+            plan.destinations[path] = Path(f"{place}{suffix}")
+
+
+def _spare_edits(place: Path, digest: str | None, plan: _Plan) -> str:
+    """Keep both if a file was written here since the submission. The newer one gets the name.
+
+    Gives what the result's name needs at its end.
+    """
+    record = plan.job.record
+    if place.is_symlink() or not place.is_file():
+        return ""
+    written = place.stat().st_mtime
+    if written <= record.created or digest_of(place) == digest:
+        return ""
+    if written > plan.report.result.ended:
+        other = _unused(f"{place}.job-{record.job_id}", digest)
+        notice = "%s is newer than the job's version, and stays. The job's is %s."
+        _log.warning(notice, printable(str(place)), printable(other.name))
+        return other.name.removeprefix(place.name)
+    other = place.replace(_unused(f"{place}.before-job-{record.job_id}", None))
+    notice = "%s was written after the job was submitted. That version is kept as %s."
+    _log.warning(notice, printable(str(place)), printable(other.name))
+    return ""
+
+
+def _spare_own(own_files: OwnFiles, name: str, place: Path, digest: str | None, plan: _Plan) -> str:
+    """Gives what the result's name needs at its end."""
+    if not own_files.is_meant_by(name, place):
+        return ""
+    is_companion = name.endswith(COMPANIONS) and name.rpartition("-")[0] in plan.spared
+    if is_companion or not own_files.make_way(plan.job, name, place, digest):
+        plan.spared.append(name)
+        other = _unused(f"{place}.job-{plan.job.record.job_id}", digest)
+        return other.name.removeprefix(place.name)
+    if digest:
+        plan.in_project[name] = digest
+    return ""
+
+
+def _unused(name: str, digest: str | None) -> Path:
+    """A path like this that is free, or has these contents from an earlier pull."""
+    path, number = Path(name), 1
+    while os.path.lexists(path) and not (path.is_file() and digest_of(path) == digest):
+        number += 1
+        path = Path(f"{name}-{number}")
+    return path
+
+
+def _relative(target: str, path: str) -> str:
+    """A link to an absolute path in the job's tree works on the laptop once it is relative."""
+    if not target.startswith(f"{ROOT}/"):
+        return target
+    return posixpath.relpath(target, posixpath.dirname(f"{ROOT}/{path}"))
+
+
+def _fail(plan: _Plan, pulled: Pulled, problem: str) -> None:
+    plan.is_whole = False
+    pulled.problems.append(f"Job {plan.job.record.job_id}: {problem}")
+
+
+def _write(data: bytes, top: Path, name: str) -> bool:
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "data").write_bytes(data)
+        return _keep(Path(scratch, "data"), top, name)
+
+
+def _keep(file: Path, top: Path, name: str) -> bool:
+    place = free_place(top, name)
+    if place:
+        place.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=place.parent, prefix=".condorssh-") as beside:
+            Path(shutil.copyfile(file, Path(beside, "part"))).replace(place)
+    return place is not None
+
+
+def _mark_collected(context: Context, jobs: Sequence[Job]) -> None:
+    """A held job may still go on, and make more."""
+    over = [job for job in jobs if job.progress.state is not State.HELD]
+    for job in over:
+        job.record.is_collected = True
+    context.journal.amend((job.record for job in over), "is_collected")

@@ -1,0 +1,51 @@
+"""A command's jobs, and the later tries that `resubmit` has made of them."""
+
+import functools
+from collections.abc import Iterable
+
+from condorctl_core.laptop.journal import Journal
+from condorctl_core.model.records import JobRecord, RunRecord
+
+
+def first_run(journal: Journal, run: RunRecord) -> RunRecord:
+    return next(iter(journal.find(RunRecord, id=run.repeats)), run) if run.repeats else run
+
+
+def all_tries(journal: Journal, run: RunRecord) -> list[JobRecord]:
+    """Of every row, whichever try's run is given."""
+    first = run.repeats or run.id
+    runs = [first, *(later.id for later in journal.find(RunRecord, repeats=first))]
+    return [record for own in runs for record in journal.find(JobRecord, run=own)]
+
+
+def id_of(run: RunRecord, records: Iterable[JobRecord]) -> str:
+    """What to type for a run's jobs: the first cluster of a submission, or a workflow's run id."""
+    clusters = [record.cluster for record in records if record.cluster]
+    return str(min(clusters)) if clusters and run.kind != "workflow" else run.id
+
+
+def tries_of(
+    journal: Journal, run: RunRecord, records: Iterable[JobRecord]
+) -> list[list[JobRecord]]:
+    """For each of a run's jobs, itself and its later tries."""
+    # Another schedd, or one that was set up anew, gives the same ids.
+    runs = {own.id for own in journal.find(RunRecord, pool=run.pool, schedd=run.schedd)}
+
+    @functools.cache
+    def cluster(number: str) -> dict[str, list[JobRecord]]:
+        by_id: dict[str, list[JobRecord]] = {}
+        for record in journal.find(JobRecord, cluster=int(number)):
+            by_id.setdefault(str(record.job_id), []).append(record)
+        return by_id
+
+    def tries(record: JobRecord) -> list[JobRecord]:
+        own = [record]
+        while name := own[-1].replaced_by:
+            found = cluster(name.partition(".")[0]).get(name, ())
+            later = [one for one in found if one.run in runs and one.created > own[-1].created]
+            if not later:
+                break
+            own.append(min(later, key=lambda one: one.created))
+        return own
+
+    return list(map(tries, records))

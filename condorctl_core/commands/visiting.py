@@ -1,0 +1,84 @@
+"""A visit: a copy of a job that lays out its task, and then does what the user wants."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from condorctl_core.commands.control import read_orders, take_policy, with_request
+from condorctl_core.commands.tracking import Tracker
+from condorctl_core.errors import CondorctlError, TaskError
+from condorctl_core.model import paths
+from condorctl_core.model.job import Job
+from condorctl_core.model.records import TaskRecord
+from condorctl_core.remote.access_point import in_workdir, words
+from condorctl_core.run.attached import context_of
+from condorctl_core.run.order import Order
+from condorctl_core.run.submitting import Copy, new_run, repeat
+from condorctl_core.text import counted, printable
+
+# A limit that suits the task would end a search for its fault too soon.
+_LEAST_SECONDS = 2 * 3600
+
+
+def visit_file(task: TaskRecord, wish: str) -> bytes:
+    settings = f"_visited={task.position} _entered={task.failed_command or 0}"
+    return os.fsencode(f"{settings} _wish={shlex.quote(wish)}\n")
+
+
+def order_of_a_visit(tracker: Tracker, job: Job, task: TaskRecord) -> Order:
+    """Refuses a job that cannot be laid out again."""
+    context, title = tracker.context, printable(task.title)
+    again = "Run the workflow again" if context.run.kind == "workflow" else "Submit it anew"
+    if not job.has_folder:
+        raise TaskError(
+            f"The folder of {title} (job {job.shown_id}) is gone from the access point, as after "
+            f"a success, a later try or `condorctl-core clean`. {again}."
+        )
+    [order] = read_orders(context, [job])
+    reply = context.access_point.call(in_workdir(words("describe_remains", job.id)))
+    made_kb, *missing = reply.decode().split()
+    if missing := [name for name in missing if name not in job.record.staged]:
+        raise TaskError(
+            f"The store no longer has {counted(len(missing), 'file')} of {title}, as happens when "
+            f"it reaches `store_limit`. {again}, and then this."
+        )
+    request = order.submission.request
+    changes = {"disk_mb": (request.disk_mb or 0) + 2 * int(made_kb) // 1024}
+    if request.runtime_seconds:
+        changes["runtime_seconds"] = max(request.runtime_seconds, _LEAST_SECONDS)
+    files = (*order.submission.files, *["made"] * bool(job.dagman), paths.VISIT)
+    submission = replace(
+        with_request(order, changes).submission,
+        files=files,
+        returns=(),
+        checkpoint_exit_code=None,
+        avoid=(),
+    )
+    return replace(order, submission=submission)
+
+
+@contextmanager
+def visit(
+    tracker: Tracker, job: Job, task: TaskRecord, wish: str, keep_policy: bool
+) -> Iterator[Tracker]:
+    """Gives the visit's tracker. With no `wish` it waits for a visitor. It ends with this block."""
+    earlier, access_point = tracker.context, tracker.context.access_point
+    order = order_of_a_visit(tracker, job, task)
+    if keep_policy:
+        take_policy(access_point, order)
+    with new_run(access_point, "command", schedd=earlier.run.schedd) as context:
+        context.run.connection = earlier.run.connection
+        submitted, _ = repeat(context, [Copy(job, task, order, visit=visit_file(task, wish))])
+    submitted.raise_problems()
+    with context_of(access_point, context.run) as context:
+        own = Tracker(context, submitted.jobs)
+        try:
+            yield own
+        finally:
+            # Without the link, it ends by itself.
+            access_point.interrupt()
+            with suppress(CondorctlError):
+                own.run.erase(own.jobs)
+                context.store.drop(job.record.staged)

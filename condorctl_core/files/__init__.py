@@ -1,1 +1,0 @@
-"""How files travel: digests, the store, manifests and results."""

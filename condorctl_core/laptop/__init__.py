@@ -1,0 +1,1 @@
+"""Our own files on the laptop: folders, locks, the journal, and digests of what is sent."""

@@ -1,0 +1,247 @@
+"""Puts a result's files in place: assembled aside, verified, and only then renamed."""
+
+import os
+import posixpath
+import secrets
+import shutil
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from condorctl_core.laptop.snapshot import StoredFile
+from condorctl_core.model.results import Made, MadeFolder, Result
+from condorctl_core.model.task import ROOT, Link, Task
+from condorctl_core.node.side_files import SideFiles
+
+SCRATCH = "incoming"
+
+_BESIDE_DESTINATION = ".condorssh-incoming"
+_SIGNPOST = ".far"
+
+
+def declared_destinations(task: Task, result: Result) -> dict[str, Path]:
+    """Where the task's outputs and their side files go."""
+    declared = {output.path: output.destination for output in task.outputs if output.destination}
+    owners = SideFiles(own.path for own in task.outputs if own.destination and own.has_side_files)
+
+    destinations = {path: declared[path] for path in declared.keys() & result.made.keys()}
+    for path, entry in result.made.items():
+        is_input = path in task.inputs and not (task.view and path in task.view.renewable)
+        if path in declared or is_input or not isinstance(entry, StoredFile):
+            continue
+        if output := owners.owner(path):
+            side_file = declared[output].with_name(posixpath.basename(path))
+            if not os.path.isdir(side_file):
+                destinations[path] = side_file
+    return {path: to for path, to in destinations.items() if not top_of(path, destinations, False)}
+
+
+def with_by_products(task: Task, result: Result, declared: dict[str, Path]) -> dict[str, Path]:
+    """Of `declared_destinations` and the by-products, those that the task's view lets in.
+
+    The result's traces are told what has become of each file that no output declares.
+    """
+    if (view := task.view) is None:
+        return declared
+    outputs = {output.path: output for output in task.outputs}
+    elsewhere = pool_destinations(task, result)
+    destinations = {path: to for path, to in declared.items() if path in outputs}
+    bytes_left, traces = view.by_product_bytes, result.traces
+    for path, entry in result.made.items():
+        if path in elsewhere or top_of(path, outputs) or isinstance(entry, MadeFolder):
+            continue
+        destination, size = declared.get(path), getattr(entry, "size", 0)
+        if not destination and (top := top_of(path, view.open_folders)) and size <= bytes_left:
+            destination = view.open_folders[top] / path[len(top) + 1 :]
+            bytes_left -= size
+        if destination and view.gate.admits(destination, is_side_file=path in declared):
+            destinations[path] = destination
+            traces.returned.append(path)
+        else:
+            _note_refusal(result, path)
+    return destinations
+
+
+def overtaken(task: Task, result: Result, destinations: Mapping[str, Path]) -> list[str]:
+    """The undeclared files whose place another has taken since `with_by_products`."""
+    traces = result.traces
+    admitted = {
+        path: bool(task.view and task.view.gate.admits(destinations[path], is_side_file=True))
+        for path in traces.returned
+        if path in destinations
+    }
+    traces.returned = [path for path in admitted if admitted[path]]
+    late = [path for path in admitted if not admitted[path]]
+    for path in late:
+        _note_refusal(result, path)
+    return late
+
+
+def _note_refusal(result: Result, path: str) -> None:
+    if isinstance(entry := result.made[path], StoredFile):
+        result.traces.changed[path] = entry.digest
+        result.traces.shapes[path] = entry.mode, entry.size
+    else:
+        result.traces.stayed[path] = "file"
+
+
+def pool_destinations(task: Task, result: Result) -> dict[str, str]:
+    """Like `declared_destinations`, for the outputs that stay on the access point."""
+    staying = [
+        replace(one, destination=Path(one.pool_path)) for one in task.outputs if one.pool_path
+    ]
+    found = declared_destinations(replace(task, outputs=tuple(staying)), result)
+    return {path: str(destination) for path, destination in found.items()}
+
+
+class Delivery:
+    """The files of one result on their way to `destinations`, which maps paths in the task.
+
+    `name` keeps this delivery's files apart from others, and lets a later try resume them. They
+    wait in `scratch`, or on another filesystem beside their destination, with a link in `scratch`.
+    """
+
+    def __init__(
+        self, name: str, made: Mapping[str, Made], destinations: Mapping[str, Path], scratch: Path
+    ) -> None:
+        self._destinations = destinations
+        self._waiting: dict[str, Path] = {}
+        device = _ensure_folder(scratch).st_dev
+        for number, (path, destination) in enumerate(sorted(destinations.items())):
+            # A rename cannot cross filesystems.
+            is_near = _ensure_folder(destination.parent).st_dev == device
+            folder = scratch if is_near else destination.parent / _BESIDE_DESTINATION
+            self._waiting[path] = folder / f"{name}.{number}"
+        far = sorted({waiting.parent for waiting in self._waiting.values()} - {scratch})
+        self._signposts = {
+            scratch / f"{name}.{number}{_SIGNPOST}": folder.absolute()
+            for number, folder in enumerate(far)
+        }
+        self._entries = {
+            Path(f"{self._waiting[top]}{path[len(top) :]}"): (path, entry)
+            for path, entry in made.items()
+            if (top := top_of(path, destinations)) is not None
+        }
+
+    def files(self) -> Iterator[tuple[Path, StoredFile]]:
+        for path, (_, entry) in self._entries.items():
+            if isinstance(entry, StoredFile):
+                yield path, entry
+
+    def prepare(self) -> None:
+        """Make the folders and files that the download fills."""
+        for signpost, folder in self._signposts.items():
+            if _far_folder(signpost) != folder:
+                delete_download(signpost)
+                signpost.symlink_to(folder)
+        for path, (_, entry) in self._entries.items():
+            if os.path.lexists(path) and (path.is_symlink() or not os.access(path, os.W_OK)):
+                _delete(path)
+            _ensure_folder(path if isinstance(entry, MadeFolder) else path.parent)
+            if isinstance(entry, StoredFile):
+                path.touch()
+
+    def finish(self, without: Iterable[str] = ()) -> dict[Path, StoredFile]:
+        """Give everything its final name. Gives the files by their new paths."""
+        for top in without:
+            del self._entries[self._waiting[top]]
+            _delete(self._waiting.pop(top))
+        for path, (_, entry) in self._entries.items():
+            if isinstance(entry, StoredFile):
+                os.utime(path, (entry.mtime, entry.mtime))
+                path.chmod(entry.mode)
+            elif isinstance(entry, MadeFolder):
+                path.chmod(entry.mode | 0o700)
+        # Links come last, so that nothing is ever written through one.
+        for path, (_, entry) in self._entries.items():
+            if isinstance(entry, Link):
+                path.symlink_to(entry.target.removeprefix(ROOT) or "/")
+        for top, waiting in self._waiting.items():
+            _replace(waiting, self._destinations[top])
+        self._leave()
+        return {
+            Path(f"{self._destinations[above]}{name[len(above) :]}"): entry
+            for name, entry in self._entries.values()
+            if isinstance(entry, StoredFile) and (above := top_of(name, self._destinations))
+        }
+
+    def discard(self) -> None:
+        for waiting in self._waiting.values():
+            _delete(waiting)
+        self._leave()
+
+    def _leave(self) -> None:
+        for signpost in self._signposts:
+            delete_download(signpost)
+
+
+@contextmanager
+def folder_beside(destination: Path, scratch: Path) -> Iterator[Path]:
+    """A temporary folder that `clean` finds after a kill, as it does a delivery's."""
+    token = secrets.token_hex(8)
+    signpost = scratch / f"{token}.0.0{_SIGNPOST}"
+    far = destination.absolute().with_name(f"{_BESIDE_DESTINATION}.{token}")
+    _ensure_folder(scratch)
+    signpost.symlink_to(far)
+    try:
+        _ensure_folder(far / f"{token}.0.0")
+        yield far / f"{token}.0.0"
+    finally:
+        delete_download(signpost)
+
+
+def parts_of_download(path: Path) -> list[Path]:
+    """An entry in a delivery's `scratch`, after all that it stands for on another filesystem."""
+    folder, name = _far_folder(path), path.stem.rpartition(".")[0]
+    return [*(folder.glob(f"{name}.*") if folder else ()), path]
+
+
+def delete_download(path: Path) -> None:
+    folder = _far_folder(path)
+    for part in parts_of_download(path):
+        _delete(part)
+    if folder:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _far_folder(signpost: Path) -> Path | None:
+    if signpost.suffix != _SIGNPOST or not signpost.is_symlink():
+        return None
+    folder = signpost.readlink()
+    return folder if folder.name.startswith(_BESIDE_DESTINATION) else None
+
+
+def _ensure_folder(folder: Path) -> os.stat_result:
+    try:
+        return folder.stat()
+    except FileNotFoundError:
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder.stat()
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _replace(new: Path, destination: Path) -> None:
+    """Only a file can be renamed over another, so a folder on either side goes aside first."""
+    old, is_taken = new.with_name(f"{new.name}.old"), os.path.lexists(destination)
+    if is_taken and any(path.is_dir() and not path.is_symlink() for path in (new, destination)):
+        _delete(old)
+        destination.rename(old)
+    new.replace(destination)
+    if is_taken:
+        _delete(old)
+
+
+def top_of(path: str, tops: Container[str], itself: bool = True) -> str | None:
+    """The path, or the nearest folder above it, that is in `tops`."""
+    path = path if itself else posixpath.dirname(path)
+    while path and path not in tops:
+        path = path.rpartition("/")[0]
+    return path or None

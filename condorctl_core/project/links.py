@@ -1,0 +1,62 @@
+"""Checks the links in a result. Otherwise a node could have the next job upload any file."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from condorctl_core.errors import ResultError
+from condorctl_core.model.results import Result
+from condorctl_core.model.task import ROOT, LaptopFile, Link, Task
+from condorctl_core.project.delivery import top_of
+from condorctl_core.text import printable
+
+_MAX_LINKS = 40
+_PUBLIC_FOLDERS = ("/usr", "/bin", "/lib", "/opt", "/cvmfs", "/dev/null")
+
+
+def check_links(task: Task, result: Result, destinations: Mapping[str, Path]) -> None:
+    """Refuse a link that leads to a file of the laptop which the task has nothing to do with."""
+    links = {
+        os.path.realpath(destinations[top].parent)
+        + f"/{destinations[top].name}{path[len(top) :]}": (entry.target.removeprefix(ROOT) or "/")
+        for path, entry in result.made.items()
+        if isinstance(entry, Link) and (top := top_of(path, destinations))
+    }
+    if not links:
+        return
+    sources = [source.path for source in task.inputs.values() if isinstance(source, LaptopFile)]
+    known = {Path(os.path.realpath(path)) for path in (*sources, *destinations.values())}
+    known |= {Path(own.target) for own in task.inputs.values() if isinstance(own, Link)}
+    private = {Path.home().resolve(), *Path.home().resolve().parents}
+    folders = ({path.parent for path in known} | {Path.cwd()}) - private
+    folders |= set(map(Path, _PUBLIC_FOLDERS))
+    scripts = "\n".join(command.script for command in task.commands())
+    for location, text in links.items():
+        target = Path(_resolve(location, links))
+        is_related = target in known or not folders.isdisjoint({target, *target.parents})
+        is_harmless = not os.path.lexists(target) and not target.is_relative_to(Path.home())
+        if (
+            is_related
+            or is_harmless
+            or re.search(rf"(?<![\w./]){re.escape(text)}(?![\w./-])", scripts)
+        ):
+            continue
+        raise ResultError(
+            f"The output {printable(location)} is a link to {printable(str(target))}, which is "
+            "neither an input nor in the project. Add that file to the inputs."
+        )
+
+
+def _resolve(path: str, links: Mapping[str, str]) -> str:
+    """The real path as it will be once the result's own links exist."""
+    done, waiting, followed = "/", path.split("/")[::-1], 0
+    while waiting and followed <= _MAX_LINKS:
+        step = os.path.normpath(os.path.join(done, waiting.pop()))
+        target = links.get(step) or (os.readlink(step) if os.path.islink(step) else None)
+        if target is None:
+            done = step
+        else:
+            done, followed = "/" if os.path.isabs(target) else done, followed + 1
+            waiting += target.split("/")[::-1]
+    return done

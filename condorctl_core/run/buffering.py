@@ -1,0 +1,31 @@
+"""Whether Python may print without its buffer, so that a running job can be watched.
+
+Where its stdout is data, that would be slow, and would change the order of its lines and its
+children's.
+"""
+
+import posixpath
+import re
+
+from condorctl_core.model.task import Command, Task
+
+_BETWEEN_PIPELINES = re.compile(r"(?<!\\)\n|;|&&|\|\|")
+_WORD = r"""("[^"]*"|'[^']*'|[^\s;|&)<>]+)"""
+_TO_A_FILE = re.compile(rf"(?:(?<![2>])>>?|\|&?\s*tee(?:\s+-a)?\s)\s*{_WORD}")
+_TO_A_PROGRAM = re.compile(r"\|(?!&?\s*tee\s)|\$\(|`|[<>]\(")
+_FIRST_WORDS = re.compile(r"(?:^|\||\$\(|`)\s*([^\s|)`]+)")
+_NO_PYTHON = {
+    *("echo", "printf", "cat", "date", "ls", "wc", "sort", "head", "tail", "cut", "grep", "sed"),
+    *("awk", "seq", "tee", "gzip", "zcat", "hostname", "pwd", "dirname", "basename", "nproc", ":"),
+}
+
+
+def prints_data(command: Command, task: Task) -> bool:
+    """Whether a program that may be Python prints to anything but the job's streams or logs."""
+    logs = {posixpath.basename(output.path) for output in task.outputs if not output.is_result}
+    for pipeline in _BETWEEN_PIPELINES.split(command.script):
+        files = {posixpath.basename(word.strip("'\"")) for word in _TO_A_FILE.findall(pipeline)}
+        is_data = files - logs - {"null", "stderr"} or _TO_A_PROGRAM.search(pipeline)
+        if is_data and not _NO_PYTHON.issuperset(_FIRST_WORDS.findall(pipeline)):
+            return True
+    return False

@@ -1,0 +1,25 @@
+"""The runner as it is sent: one file, since HTCondor starts only one."""
+
+from functools import cache
+from importlib import resources
+
+from condorctl_core.laptop import tars
+from condorctl_core.model import paths
+
+START_OWN_RUNNER = f"#!/bin/sh\nexec /bin/sh ./{paths.OWN_RUNNER}\n".encode()
+
+_PLACE = "@TAR_START@"
+
+
+@cache
+def runner_script() -> bytes:
+    """node/start.sh, and behind it a tar of that package."""
+    package = resources.files("condorctl_core.node")
+    sources = sorted(
+        (f"condorctl_core/node/{file.name}", file.read_bytes())
+        for file in package.iterdir()
+        if file.name.endswith(".py")
+    )
+    script = package.joinpath("start.sh").read_bytes()
+    start = str(len(script) + 1).ljust(len(_PLACE))
+    return script.replace(_PLACE.encode(), start.encode()) + tars.archive(dict(sources))

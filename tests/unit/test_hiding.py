@@ -16,7 +16,7 @@ NAMES = "out/file", "out/folder", "out/folder/log", "out/link", "out/missing"
 HIDER = f"""
 import sys
 from pathlib import Path
-from condorctl_core.files.hiding import hidden
+from condorctl_core.project.hiding import hidden
 with hidden({NAMES}, Path("place")):
     print(flush=True)
     sys.stdin.read()

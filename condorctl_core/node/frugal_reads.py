@@ -68,15 +68,14 @@ class FrugalReads(Reads):
         before, now = self._before[path], files.status_of(f"{self._top}/{path}")
         return not now or (now.st_size, now.st_mtime_ns) != (before.st_size, before.st_mtime_ns)
 
-    def _lives_elsewhere(self, watched: Watched) -> bool:
+    def _lives_elsewhere(self, watched: Watched, now: os.stat_result | None) -> bool:
         """A link that has come and gone leaves only the time of that change."""
         if watched.events & kernel.DELETE_SELF:
             return any(map(stand_ins.starts_as_one, self._paths_by_inode.get(watched.inode, ())))
         if watched.is_folder or watched.events & kernel.MODIFY:
-            return super()._lives_elsewhere(watched)
-        now = files.status_of(f"{self._top}/{watched.path}")
+            return super()._lives_elsewhere(watched, now)
         is_changed = not now or now.st_ctime_ns != self._before[watched.path].st_ctime_ns
-        return (is_changed and watched.is_guarded) or super()._lives_elsewhere(watched)
+        return (is_changed and watched.is_guarded) or super()._lives_elsewhere(watched, now)
 
     @cached_property
     def _paths_by_inode(self) -> dict[int, list[str]]:

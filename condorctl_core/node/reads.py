@@ -6,9 +6,9 @@ inputs and outputs beside it, which would overflow the queue.
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from condorctl_core.node import files, kernel
+from condorctl_core.node import kernel
 from condorctl_core.node.kernel import Inotify
 
 # A file that is moved may be an output, and is then read by the runner.
@@ -134,15 +134,17 @@ class Reads:
         paths = {number: f"{self._top}/{self._watched[number].path}" for number in self._unclear}
         return [self._note(number) for number, path in paths.items() if path in mapped]
 
-    def finish(self) -> None:
-        """A file that is still open, or has another name by now, counts as read."""
+    def finish(self, statuses: Mapping[str, os.stat_result | None]) -> None:
+        """A file that is still open, or has another name by now, counts as read.
+
+        `statuses` tell what lies at each path now.
+        """
         self.update()
         for number, watched in self._watched.items():
-            if number in self._unclear or self._lives_elsewhere(watched):
+            if number in self._unclear or self._lives_elsewhere(watched, statuses[watched.path]):
                 self.found.add(watched.path)
 
-    def _lives_elsewhere(self, watched: Watched) -> bool:
+    def _lives_elsewhere(self, watched: Watched, now: os.stat_result | None) -> bool:
         if watched.is_folder or watched.events & kernel.DELETE_SELF:
             return False
-        status = files.status_of(f"{self._top}/{watched.path}")
-        return not status or status.st_ino != watched.inode or status.st_nlink > 1
+        return not now or now.st_ino != watched.inode or now.st_nlink > 1

@@ -11,15 +11,17 @@ from condorctl_core.node.manifest import Outlined
 from condorctl_core.node.state import Work
 
 
-def take_over(work: Work, earlier: Work, outlined: list[Outlined], folders: set[str]) -> set[str]:
-    """Deletes all else of the earlier tree. Gives the paths that stay. `folders` will be needed."""
+def take_over(
+    work: Work, earlier: Work, outlined: list[Outlined], folders: set[str]
+) -> dict[str, os.stat_result]:
+    """Deletes all else of the earlier tree. Gives the files that stay. `folders` will be needed."""
     needed_folders = _with_parents(folders)
     wanted = {
         entry.path: earlier.untouched[entry]
         for entry in outlined
         if entry in earlier.untouched and entry.path not in needed_folders
     }
-    kept: set[str] = set()
+    kept: dict[str, os.stat_result] = {}
     places = needed_folders | _with_parents({path.rpartition("/")[0] for path in wanted})
     # As the runner has just made it.
     folder_mode = os.lstat(work.private).st_mode
@@ -29,8 +31,8 @@ def take_over(work: Work, earlier: Work, outlined: list[Outlined], folders: set[
             entries = list(listing)
         for entry in entries:
             path = f"{folder}/{entry.name}" if folder else entry.name
-            if path in wanted and _look(entry.stat(follow_symlinks=False)) == _look(wanted[path]):
-                kept.add(path)
+            if path in wanted and _is_same(entry.stat(follow_symlinks=False), wanted[path]):
+                kept[path] = wanted[path]
             elif path in places and entry.stat(follow_symlinks=False).st_mode == folder_mode:
                 tidy(path)
             else:
@@ -46,7 +48,7 @@ def take_over(work: Work, earlier: Work, outlined: list[Outlined], folders: set[
     except OSError:
         pass
     files.remove(earlier.folder)
-    return set()
+    return {}
 
 
 def _with_parents(folders: Iterable[str]) -> set[str]:
@@ -58,6 +60,10 @@ def _with_parents(folders: Iterable[str]) -> set[str]:
     return found
 
 
-def _look(status: os.stat_result) -> tuple[int, ...]:
-    times = status.st_mtime_ns, status.st_ctime_ns
-    return status.st_ino, status.st_mode, status.st_nlink, status.st_size, *times
+def _is_same(now: os.stat_result, before: os.stat_result) -> bool:
+    # As tuples, they have their times in whole seconds.
+    return (
+        now == before
+        and now.st_mtime_ns == before.st_mtime_ns
+        and now.st_ctime_ns == before.st_ctime_ns
+    )

@@ -62,6 +62,8 @@ class Work:
         self.given: dict[str, str] = {}
         # The stand-ins that it has left alone, as they were at its start.
         self.untouched: dict[manifest.Outlined, os.stat_result] = {}
+        # Those that it has from the task before it, by path.
+        self.taken_over: dict[str, os.stat_result] = {}
         # It has read a stand-in.
         self.is_misled = False
         # A process was killed while it could write to the files of the checkpoint.

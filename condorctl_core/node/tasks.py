@@ -82,14 +82,14 @@ def lay_out(work: Work, earlier: Work | None = None) -> list[Outlined]:
             checkpoints.go_on(work)
         return outlined
     os.makedirs(f"{work.private}/home", exist_ok=True)
-    folders, kept = {*inputs.folders_of(placements), *task.folders, ".tmp"}, set[str]()
+    folders = {*inputs.folders_of(placements), *task.folders, ".tmp"}
     if earlier:
         from condorctl_core.node import recycling
 
-        kept = recycling.take_over(work, earlier, outlined, folders)
+        work.taken_over = recycling.take_over(work, earlier, outlined, folders)
     inputs.make_folders(work.folder, folders)
     inputs.place(work.folder, placements, work.sandbox.tools, work.root)
-    stand_ins.lay_out(work, (entry for entry in outlined if entry.path not in kept))
+    stand_ins.lay_out(work, (entry for entry in outlined if entry.path not in work.taken_over))
     stand_ins.date_folders(work, outlined)
     for command in (command for stage in task.stages for command in stage):
         files.write(setting_up.script_file(work, command), work.with_root(command.script))
@@ -97,6 +97,8 @@ def lay_out(work: Work, earlier: Work | None = None) -> list[Outlined]:
         from condorctl_core.node import checkpoints
 
         checkpoints.restore(work)
+        # That may have replaced some.
+        work.taken_over = {}
     # Only after a checkpoint, or in `shell --here`, does a runner find the tree again.
     if task.checkpoint_code or os.path.exists("visit"):
         files.write(ready)

@@ -43,6 +43,7 @@ class Watch:
         self._holders = {one.path: one.detail for one in outlined if one.kind == "private"}
         self._stand_ins = [one for one in outlined if one.kind in _READS_MATTER]
         self._folders = {one.path for one in outlined if one.kind == "folder"}
+        self._paths = sorted(filter(None, work.given | dict.fromkeys(self._holders.values())))
         self._before: dict[str, os.stat_result] = {}
         self._targets: dict[str, str] = {}
         self._misled_at: float | None = None
@@ -60,8 +61,9 @@ class Watch:
 
     def _start(self) -> None:
         work, others = self._work, {*self._guessed, *self._folders, *self._holders.values()}
-        for path in work.given.keys() | self._holders.values():
-            if not path or not (status := files.status_of(work.path(path))):
+        for path in self._paths:
+            status = work.taken_over.get(path) or files.status_of(work.path(path))
+            if not status:
                 continue
             kind = work.given.get(path)
             if kind:
@@ -91,10 +93,11 @@ class Watch:
 
     def finish(self) -> None:
         """Records it all, and notes whether the task was misled."""
-        self._reads.finish()
+        statuses = {path: files.status_of(self._work.path(path)) for path in self._paths}
+        self._reads.finish(statuses)
         read = self._reads.found
-        for path in sorted(self._before):
-            before, now = self._before[path], files.status_of(self._work.path(path))
+        for path, before in self._before.items():
+            now = statuses[path]
             if path in self._targets:
                 self._note_link(path, now)
             elif stat.S_ISDIR(before.st_mode):

@@ -7,7 +7,8 @@ from pathlib import Path
 from bench import Bench, seconds, shell, show
 
 from condorctl_core.laptop.digests import DigestCache
-from condorctl_core.laptop.snapshot import StoredFile, take_snapshot
+from condorctl_core.laptop.input_files import take_snapshot
+from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import LaptopFile, Task
 from condorctl_core.remote.access_point import AccessPoint
 from condorctl_core.remote.store import Store

@@ -12,7 +12,7 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from condorctl_core.condor import commands
+from condorctl_core.condor import submit_commands
 from condorctl_core.errors import ConfigError, NoConfigError, TaskError
 from condorctl_core.laptop.folders import user_config_file
 from condorctl_core.model.config import Config
@@ -76,8 +76,8 @@ def make_config(settings: Mapping[str, Any], file: Path | None = None) -> Config
         settings.setdefault("username", user)
     try:
         config = Config.model_validate(settings, context={"folder": file.parent} if file else {})
-        commands.site_commands(config)
-        commands.user_commands(config.gpu_submit_attributes, {})
+        submit_commands.site_commands(config)
+        submit_commands.user_commands(config.gpu_submit_attributes, {})
     except ValidationError as error:
         problems = (f"{origin}: {_explain(problem)}" for problem in error.errors()[:10])
         raise ConfigError(printable("\n".join(problems))) from None

@@ -24,8 +24,8 @@ from condorctl_core.errors import (
     RemoteError,
     TaskError,
 )
-from condorctl_core.laptop.snapshot import fingerprint
 from condorctl_core.model.outcome import NOT_STARTED
+from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.report.summary import closing_words
 from condorctl_core.run.run import has_abandoned_jobs
 from snakemake_executor_plugin_condorssh import internals, local_rules, software_survey

@@ -5,9 +5,10 @@ import re
 import textwrap
 from collections.abc import Hashable, Iterator, Sequence
 
+from condorctl_core.laptop.tails import tail
 from condorctl_core.model.job import how_to_step_in
-from condorctl_core.model.outcome import Outcome, tail
-from condorctl_core.project.delivery import top_of
+from condorctl_core.model.outcome import Outcome
+from condorctl_core.model.task_paths import top_of
 from condorctl_core.project.outlines import CACHES
 from condorctl_core.text import printable
 from snakemake_executor_plugin_condorssh.internals import Job

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from condorctl_core.model.outcome import Outcome, tail
+from condorctl_core.laptop.tails import tail
+from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import ROOT, LaptopFile
 from condorctl_core.text import printable
 from condorctl_core.units import MB

@@ -13,7 +13,7 @@ from snakemake.logging import logger
 
 from condorctl_core.laptop.folders import state_folder
 from condorctl_core.laptop.liveness import SignOfLife, is_alive
-from condorctl_core.laptop.snapshot import fingerprint
+from condorctl_core.model.snapshot import fingerprint
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Workflow
 

@@ -8,8 +8,8 @@ import os
 import re
 from collections.abc import Callable, Iterable
 
+from condorctl_core.model.task_paths import top_of
 from condorctl_core.node.side_files import SideFiles
-from condorctl_core.project.delivery import top_of
 from condorctl_core.text import starting_with
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh.internals import Job

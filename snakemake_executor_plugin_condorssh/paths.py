@@ -14,10 +14,11 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from condorctl_core.errors import TaskError
-from condorctl_core.laptop.snapshot import MAX_FILES, too_many_files
+from condorctl_core.laptop.input_files import too_many_files
 from condorctl_core.model.config import Config
+from condorctl_core.model.snapshot import MAX_FILES
 from condorctl_core.model.task import ROOT, Folder, LaptopFile, Link, Source
-from condorctl_core.project.delivery import top_of
+from condorctl_core.model.task_paths import top_of
 from condorctl_core.text import printable
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_storage_plugin_condorssh.queries import without_prefix

@@ -6,7 +6,7 @@ import textwrap
 from pathlib import Path
 from typing import TextIO
 
-from condorctl_core.model.outcome import tail
+from condorctl_core.laptop.tails import tail
 from condorctl_core.text import printable
 
 _SHOWN_BYTES = 64 * 1024

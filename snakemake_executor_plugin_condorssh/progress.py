@@ -11,7 +11,7 @@ from functools import partial
 from snakemake.logging import logger
 
 from condorctl_core import Run
-from condorctl_core.run.overview import Overview
+from condorctl_core.run.status import Overview
 from condorctl_core.units import MB, format_bytes
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Workflow

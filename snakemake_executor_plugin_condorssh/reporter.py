@@ -11,7 +11,8 @@ from snakemake.logging import logger
 from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
-from condorctl_core.model.outcome import Outcome, tail
+from condorctl_core.laptop.tails import tail
+from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import ROOT, Command, Task
 from condorctl_core.model.usage import Usage
 from condorctl_core.text import printable, some_of

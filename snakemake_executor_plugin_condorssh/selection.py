@@ -17,10 +17,10 @@ from pathlib import Path
 
 from condorctl_core import Outcome, Request, Run
 from condorctl_core.errors import TaskError
-from condorctl_core.laptop.snapshot import fingerprint
 from condorctl_core.model import scouts
 from condorctl_core.model.records import RuleRecord
 from condorctl_core.model.scouts import Pack, Scouting
+from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.text import counted, printable
 from snakemake_executor_plugin_condorssh import hints, internals, resources
 from snakemake_executor_plugin_condorssh.internals import Job, Rule, Workflow

@@ -8,8 +8,8 @@ from enum import Enum, auto
 from pathlib import Path
 
 from condorctl_core.errors import TaskError
-from condorctl_core.laptop.snapshot import fingerprint
 from condorctl_core.model.config import Config
+from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.model.task import Bundle, LaptopFile, PoolFile, Software
 from condorctl_core.software import laptop
 from condorctl_core.software.commands import Uses, as_calls

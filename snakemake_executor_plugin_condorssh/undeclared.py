@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
-from condorctl_core.laptop.snapshot import SMALL_FILE_BYTES
+from condorctl_core.model.snapshot import SMALL_FILE_BYTES
 from condorctl_core.model.task import ROOT
 from condorctl_core.project import credentials
 from condorctl_core.software.commands import CODE

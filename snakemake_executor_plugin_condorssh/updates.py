@@ -7,8 +7,8 @@ from pathlib import Path
 
 from snakemake.logging import logger
 
-from condorctl_core.laptop.snapshot import fingerprint
 from condorctl_core.model.outcome import Outcome
+from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.text import printable, some_of
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow

@@ -21,8 +21,8 @@ from snakemake_interface_storage_plugins.storage_object import (
 from snakemake_storage_plugin_condorssh import queries
 
 if TYPE_CHECKING:
+    from condorctl_core.model.facts import Facts
     from condorctl_core.remote.pool_files.catalog import Catalog
-    from condorctl_core.remote.pool_files.facts import Facts
 
 T = TypeVar("T")
 

@@ -34,8 +34,8 @@ def check(
       condorctl-core check --gpu
     """
     from condorctl_core.condor.balancer import place
+    from condorctl_core.condor.collector import query_machines
     from condorctl_core.condor.schedd import read_defaults
-    from condorctl_core.condor.slots import query_machines
     from condorctl_core.model.task import GpuRequest, Request
 
     with connect(config) as access_point:

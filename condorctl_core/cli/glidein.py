@@ -13,9 +13,9 @@ from condorctl_core.errors import SubmitError
 from condorctl_core.text import counted
 
 if TYPE_CHECKING:
-    from condorctl_core.glidein.description import Glidein
     from condorctl_core.glidein.idtoken import Token
-    from condorctl_core.glidein.listing import Pilot
+    from condorctl_core.glidein.pilots import Pilot
+    from condorctl_core.glidein.specification import Glidein
     from condorctl_core.remote.access_point import AccessPoint
 
 _MOST_FROM_QUEUE = 10
@@ -149,8 +149,8 @@ def submit(
         --collector cm.example.org --token pilot.token --condor condor.tar.gz \\
         --count 4 --cpus 8 --memory 32GB --walltime 12h
     """
-    from condorctl_core.glidein.description import Glidein
     from condorctl_core.glidein.idtoken import read_token
+    from condorctl_core.glidein.specification import Glidein
     from condorctl_core.laptop.liveness import one_at_a_time
 
     if pool_config and not from_queue:
@@ -346,7 +346,7 @@ def _described(glidein: "Glidein") -> str:
 
 
 def _read_script(file: Path) -> bytes:
-    from condorctl_core.glidein.description import MAX_SCRIPT_BYTES
+    from condorctl_core.glidein.specification import MAX_SCRIPT_BYTES
 
     with file.open("rb") as stream:
         return stream.read(MAX_SCRIPT_BYTES + 1)

@@ -119,16 +119,16 @@ def summary(jobs: Sequence["Job"]) -> str:
 
 
 def measured_entries(tracker: "Tracker", code: ExitCode) -> list[dict[str, object]]:
-    from condorctl_core.commands import measuring
+    from condorctl_core.commands import used_resources
 
     # After giving up, the link may be down.
     with suppress(*[LinkError] * (code is ExitCode.GAVE_UP)):
-        measuring.measure(tracker.context, tracker.jobs)
+        used_resources.measure(tracker.context, tracker.jobs)
     return list(map(job_entry, tracker.as_named()))
 
 
 def job_entry(job: "Job") -> dict[str, object]:
-    from condorctl_core.commands import measuring
+    from condorctl_core.commands import used_resources
     from condorctl_core.commands.verdicts import state_word
 
     state, progress = state_word(job), job.progress
@@ -144,9 +144,9 @@ def job_entry(job: "Job") -> dict[str, object]:
         "evicted": progress.evicted,
         "resumed": job.resumed,
         "parameters": job.tasks[0].parameters,
-        **{name: when and _iso(when) for name, when in measuring.times(job).items()},
-        "seconds": measuring.seconds(job),
-        "peak_memory_mb": measuring.peak_memory_mb(job),
+        **{name: when and _iso(when) for name, when in used_resources.times(job).items()},
+        "seconds": used_resources.seconds(job),
+        "peak_memory_mb": used_resources.peak_memory_mb(job),
     }
 
 

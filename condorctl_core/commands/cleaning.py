@@ -26,7 +26,7 @@ from condorctl_core.remote import partial_transfers
 from condorctl_core.remote.access_point import AccessPoint, in_workdir
 from condorctl_core.remote.store import Store, in_chunks
 from condorctl_core.run.attached import context_of
-from condorctl_core.run.remains import with_checkpoints
+from condorctl_core.run.pool.checkpoints import with_checkpoints
 
 _DAY = 24 * 3600
 _CACHE_SECONDS = 30 * _DAY

@@ -13,10 +13,10 @@ from condorctl_core.model.config import Config
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
 from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
-from condorctl_core.run.context import Context
-from condorctl_core.run.order import ORDER_FILE, Order
+from condorctl_core.run.pool.context import Context
+from condorctl_core.run.pool.submit_record import SUBMIT_RECORD_FILE, SubmitRecord
 
-_ORDER = TypeAdapter(Order)
+_ORDER = TypeAdapter(SubmitRecord)
 
 
 def discard(context: Context, jobs: Sequence[Job]) -> None:
@@ -34,9 +34,10 @@ def withdraw_unstarted(context: Context, jobs: Sequence[Job]) -> None:
         withdrawn.note(Path(context.run.files), [(task.name, task.label) for task in tasks])
 
 
-def read_orders(context: Context, jobs: Sequence[Job]) -> list[Order]:
+def read_orders(context: Context, jobs: Sequence[Job]) -> list[SubmitRecord]:
     requests = (
-        words("print_from", "+1", paths.in_job(job.id, ORDER_FILE)) + " && echo" for job in jobs
+        words("print_from", "+1", paths.in_job(job.id, SUBMIT_RECORD_FILE)) + " && echo"
+        for job in jobs
     )
     lines = context.access_point.call(in_workdir(*requests)).splitlines()
     for job, line in zip(jobs, lines, strict=True):
@@ -48,11 +49,11 @@ def read_orders(context: Context, jobs: Sequence[Job]) -> list[Order]:
     return [_ORDER.validate_json(line) for line in lines]
 
 
-def take_policy(access_point: AccessPoint, order: Order) -> None:
+def take_policy(access_point: AccessPoint, order: SubmitRecord) -> None:
     """Go by the site's attributes of an earlier submission."""
     access_point.config = Config.model_validate(access_point.config.model_dump() | order.policy)
 
 
-def with_request(order: Order, changes: Mapping[str, int]) -> Order:
+def with_request(order: SubmitRecord, changes: Mapping[str, int]) -> SubmitRecord:
     request = replace(order.submission.request, **changes)  # type: ignore[arg-type]
     return replace(order, submission=replace(order.submission, request=request))

@@ -17,7 +17,6 @@ from condorctl_core.commands.pool_inputs import Measure, find_on_pool
 from condorctl_core.commands.program import Probe, Program, find_program, in_tree, probe_path
 from condorctl_core.commands.resources import Resources
 from condorctl_core.errors import TaskError
-from condorctl_core.laptop.snapshot import is_inside
 from condorctl_core.model.config import Config
 from condorctl_core.model.task import (
     ROOT,
@@ -31,8 +30,9 @@ from condorctl_core.model.task import (
     Source,
     Task,
 )
+from condorctl_core.model.task_paths import is_inside
 from condorctl_core.remote.access_point import AccessPoint
-from condorctl_core.remote.pool_files.facts import describe
+from condorctl_core.remote.pool_files.describing import describe
 from condorctl_core.software import laptop
 from condorctl_core.software.conda import CondaEnvironment
 from condorctl_core.software.editable import ROOT_VARIABLE, sources_of

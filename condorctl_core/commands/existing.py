@@ -18,7 +18,7 @@ from condorctl_core.model.job import Job
 from condorctl_core.model.paths import event_log
 from condorctl_core.model.records import JobId, JobRecord, TaskRecord
 from condorctl_core.remote.access_point import in_workdir, words
-from condorctl_core.run.context import Context, new_id
+from condorctl_core.run.pool.context import Context, new_id
 from condorctl_core.text import printable
 
 _FILE_ATTRIBUTES = (

@@ -19,7 +19,7 @@ from condorctl_core.errors import LinkError, NoEntryError
 from condorctl_core.model.job import Job
 from condorctl_core.remote.access_point import words
 from condorctl_core.remote.ssh.session import Reply
-from condorctl_core.run.context import Context
+from condorctl_core.run.pool.context import Context
 from condorctl_core.text import printable
 
 # The access point hangs up after 45 s of silence; see `pass_keys` in requests.sh.

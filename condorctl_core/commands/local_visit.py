@@ -25,8 +25,8 @@ from condorctl_core.model.job import Job
 from condorctl_core.model.records import TaskRecord
 from condorctl_core.remote.access_point import in_workdir, words
 from condorctl_core.remote.ssh.session import Reply
-from condorctl_core.run.context import Context
-from condorctl_core.run.order import Order
+from condorctl_core.run.pool.context import Context
+from condorctl_core.run.pool.submit_record import SubmitRecord
 from condorctl_core.text import printable
 
 _IMAGE = "image.sif"
@@ -76,7 +76,7 @@ def _is_staged_image(url: str) -> bool:
     return len(posixpath.basename(url)) == len(".sif") + 64 and url.endswith(".sif")
 
 
-def _lay_out(context: Context, job: Job, order: Order, folder: Path) -> None:
+def _lay_out(context: Context, job: Job, order: SubmitRecord, folder: Path) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         part = Path(scratch, "sandbox")

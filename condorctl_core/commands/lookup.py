@@ -15,7 +15,7 @@ from condorctl_core.model.config import Config
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import Progress, State
 from condorctl_core.model.records import ENDING_KEYS, POOL_SCHEME, JobRecord, RunRecord, TaskRecord
-from condorctl_core.run.context import pool_identity
+from condorctl_core.run.pool.context import pool_identity
 from condorctl_core.text import printable
 
 _RUN_ID = re.compile(r"[0-9a-f]{16}")

@@ -20,7 +20,7 @@ from condorctl_core.model.records import RunRecord
 from condorctl_core.model.task import GpuRequest, Request, Task
 from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
 from condorctl_core.remote.ssh.session import Payload
-from condorctl_core.run.context import Context
+from condorctl_core.run.pool.context import Context
 from condorctl_core.text import printable
 
 _KEPT = (

@@ -12,11 +12,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from condorctl_core.laptop.folders import cache_folder
-from condorctl_core.laptop.snapshot import fingerprint
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
+from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.remote.access_point import in_workdir, words
-from condorctl_core.run.context import Context
+from condorctl_core.run.pool.context import Context
 from condorctl_core.text import printable, some_of
 
 # Below the working folder, for the files that results have taken the place of.

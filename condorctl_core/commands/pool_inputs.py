@@ -4,9 +4,9 @@ import posixpath
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from condorctl_core.errors import TaskError
+from condorctl_core.model.facts import Facts
 from condorctl_core.model.records import POOL_SCHEME
 from condorctl_core.model.task import PoolFile
-from condorctl_core.remote.pool_files.facts import Facts
 from condorctl_core.text import printable
 
 Measure = Callable[[Collection[str]], Mapping[str, Facts]]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from condorctl_core.commands import measuring, salvaging, summary_table
+from condorctl_core.commands import salvaging, summary_table, used_resources
 from condorctl_core.commands.description import WORKDIR
 from condorctl_core.commands.existing import gathering
 from condorctl_core.commands.layout import (
@@ -26,16 +26,17 @@ from condorctl_core.commands.tries import all_tries
 from condorctl_core.commands.verdicts import state_word
 from condorctl_core.condor.submit import plain_name
 from condorctl_core.errors import ResultError, TaskError
-from condorctl_core.laptop.snapshot import StoredFile
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import TaskRecord
+from condorctl_core.model.results import Report
+from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import ROOT, Link
 from condorctl_core.project.delivery import Delivery
 from condorctl_core.remote.access_point import in_workdir, words
-from condorctl_core.run.context import Context
-from condorctl_core.run.fetching import Report, admission, download, fetch_reports
+from condorctl_core.run.pool.context import Context
+from condorctl_core.run.pool.fetching import admission, download, fetch_reports
 from condorctl_core.text import counted, printable, some_of
 
 _JOBS_PER_ROUND = 500
@@ -100,7 +101,7 @@ def pull(tracker: Tracker, folder: Path | None, wishes: Wishes) -> Pulled:
         )
     if ready:
         _pull_results(context, ready, wishes, pulled)
-        measuring.measure(context, ready)
+        used_resources.measure(context, ready)
     if pulled.has_logs and tracker.is_whole and is_sweep(tracker):
         name = f"sweep-{tracker.first_id}.csv"
         if _write(summary_table.render(jobs, pulled.folder), pulled.folder, name):

@@ -10,7 +10,7 @@ from typing import Any
 
 from condorctl_core import units
 from condorctl_core.commands.placeholders import Values, fill, names_in
-from condorctl_core.condor.commands import merge, user_commands
+from condorctl_core.condor.submit_commands import merge, user_commands
 from condorctl_core.errors import TaskError
 from condorctl_core.model.task import GpuRequest, Request
 

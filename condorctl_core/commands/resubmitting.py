@@ -13,7 +13,7 @@ from condorctl_core.commands.tracking import Tracker, is_running
 from condorctl_core.commands.tries import id_of
 from condorctl_core.commands.verdicts import title
 from condorctl_core.errors import TaskError
-from condorctl_core.laptop.snapshot import take_snapshot
+from condorctl_core.laptop.input_files import take_snapshot
 from condorctl_core.model import policy
 from condorctl_core.model.config import Config
 from condorctl_core.model.job import Job
@@ -22,8 +22,8 @@ from condorctl_core.model.progress import State
 from condorctl_core.model.task import Request, Task
 from condorctl_core.remote.access_point import in_workdir
 from condorctl_core.remote.store import in_chunks
-from condorctl_core.run.context import Context
-from condorctl_core.run.order import Order
+from condorctl_core.run.pool.context import Context
+from condorctl_core.run.pool.submit_record import SubmitRecord
 from condorctl_core.run.submitting import Copy, Submitted, new_run, repeat
 from condorctl_core.text import printable, some_of
 
@@ -140,7 +140,7 @@ def _queue_in_place_of(tracker: Tracker, jobs: Sequence[Job], copies: Sequence[C
     return submitted
 
 
-def _copy(job: Job, order: Order, change: Change, config: Config) -> Copy:
+def _copy(job: Job, order: SubmitRecord, change: Change, config: Config) -> Copy:
     """With the same request, a job that ran out of memory or disk would do so again."""
     before = order.submission.request
     request, hold = change(job, before), job.progress.hold

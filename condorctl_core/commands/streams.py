@@ -10,14 +10,15 @@ from condorctl_core.commands.existing import files_of
 from condorctl_core.commands.tracking import Tracker, is_active, is_running
 from condorctl_core.condor.backoff import Backoff
 from condorctl_core.errors import RemoteError, ResultError
-from condorctl_core.laptop.snapshot import StoredFile
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.records import POOL_SCHEME, TaskRecord
-from condorctl_core.model.results import MAX_RESULT_BYTES, Result, parse_result
+from condorctl_core.model.results import Result
+from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.remote.access_point import in_workdir, words
+from condorctl_core.remote.result_file import MAX_RESULT_BYTES, parse_result
 from condorctl_core.remote.ssh.session import Reply
-from condorctl_core.run.context import Context
+from condorctl_core.run.pool.context import Context
 from condorctl_core.units import MB
 
 NAMES = ("stdout", "stderr")

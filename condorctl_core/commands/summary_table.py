@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from condorctl_core.commands import measuring
+from condorctl_core.commands import used_resources
 from condorctl_core.commands.verdicts import state_word
 from condorctl_core.model.job import Job
 from condorctl_core.text import printable
@@ -29,8 +29,8 @@ def render(jobs: Sequence[Job], folder: Path) -> bytes:
                 *([task.parameters.get(name) for name in names] or [task.label]),
                 state_word(job),
                 job.progress.exit_code,
-                measuring.seconds(job),
-                measuring.peak_memory_mb(job),
+                used_resources.seconds(job),
+                used_resources.peak_memory_mb(job),
                 # As a number, 5000.10 would become 5000.1.
                 f"job-{job.record.job_id}",
                 task.label if (folder / task.label).is_dir() else None,

@@ -16,7 +16,7 @@ from condorctl_core.model.records import JobRecord, TaskRecord
 from condorctl_core.remote.access_point import AccessPoint
 from condorctl_core.remote.traffic import Traffic
 from condorctl_core.run.attached import AttachedRun, context_of
-from condorctl_core.run.context import Context
+from condorctl_core.run.pool.context import Context
 
 
 @contextmanager

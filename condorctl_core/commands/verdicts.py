@@ -11,7 +11,6 @@ from condorctl_core.commands.layout import is_cache
 from condorctl_core.commands.streams import remote_files, result_of
 from condorctl_core.condor.schedd import read_defaults
 from condorctl_core.condor.waiting import Kind, find_obstacle
-from condorctl_core.laptop.snapshot import StoredFile
 from condorctl_core.model import paths, policy
 from condorctl_core.model.endings import NO_REASON, End, Ending, judge, removal
 from condorctl_core.model.holds import Cause
@@ -20,9 +19,10 @@ from condorctl_core.model.policy import advice_for, is_fault
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import Attempt
 from condorctl_core.model.results import Result
+from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import GpuRequest, Request
 from condorctl_core.remote.access_point import in_workdir, words
-from condorctl_core.run.context import Context
+from condorctl_core.run.pool.context import Context
 from condorctl_core.text import counted, printable, some_of
 from condorctl_core.units import format_seconds
 

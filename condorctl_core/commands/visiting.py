@@ -14,7 +14,7 @@ from condorctl_core.model.job import Job
 from condorctl_core.model.records import TaskRecord
 from condorctl_core.remote.access_point import in_workdir, words
 from condorctl_core.run.attached import context_of
-from condorctl_core.run.order import Order
+from condorctl_core.run.pool.submit_record import SubmitRecord
 from condorctl_core.run.submitting import Copy, new_run, repeat
 from condorctl_core.text import counted, printable
 
@@ -27,7 +27,7 @@ def visit_file(task: TaskRecord, wish: str) -> bytes:
     return os.fsencode(f"{settings} _wish={shlex.quote(wish)}\n")
 
 
-def order_of_a_visit(tracker: Tracker, job: Job, task: TaskRecord) -> Order:
+def order_of_a_visit(tracker: Tracker, job: Job, task: TaskRecord) -> SubmitRecord:
     """Refuses a job that cannot be laid out again."""
     context, title = tracker.context, printable(task.title)
     again = "Run the workflow again" if context.run.kind == "workflow" else "Submit it anew"

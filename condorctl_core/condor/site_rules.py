@@ -1,6 +1,6 @@
 """What a site wants to be told of a job's length and GPUs, and how long it lets a job run."""
 
-from condorctl_core.condor import commands
+from condorctl_core.condor import submit_commands
 from condorctl_core.condor.classad import literal
 from condorctl_core.errors import TaskError
 from condorctl_core.model.config import Config, RuntimeAttribute
@@ -10,7 +10,7 @@ from condorctl_core.model.task import Request
 def gpu_commands(request: Request, config: Config) -> dict[str, str]:
     if not _has_gpus(request):
         return {}
-    return commands.user_commands(config.gpu_submit_attributes, {})
+    return submit_commands.user_commands(config.gpu_submit_attributes, {})
 
 
 def time_commands(request: Request, config: Config) -> dict[str, str]:
@@ -31,7 +31,7 @@ def longest_runtime(request: Request, config: Config) -> int | None:
     attribute = _attribute(request, config)
     if attribute is None or not attribute.classes:
         return config.max_runtime
-    own = commands.user_commands(request.attributes, request.submit_commands)
+    own = submit_commands.user_commands(request.attributes, request.submit_commands)
     for name, value in own.items():
         # A job that names its class itself may know one that the config does not.
         if (
@@ -64,5 +64,5 @@ def _attribute(request: Request, config: Config) -> RuntimeAttribute | None:
 
 
 def _has_gpus(request: Request) -> bool:
-    by_hand = commands.user_commands({}, request.submit_commands).get("request_gpus", "0")
+    by_hand = submit_commands.user_commands({}, request.submit_commands).get("request_gpus", "0")
     return bool(request.gpus.count) or by_hand != "0"

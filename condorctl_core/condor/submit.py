@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from condorctl_core.condor import commands, policy, site_rules
+from condorctl_core.condor import policy_commands, site_rules, submit_commands
 from condorctl_core.condor.classad import all_of, literal
 from condorctl_core.condor.gpus import require_gpus
 from condorctl_core.errors import TaskError
@@ -12,6 +11,7 @@ from condorctl_core.model import paths
 from condorctl_core.model.config import Config
 from condorctl_core.model.holds import FOLDER_IS_GONE
 from condorctl_core.model.policy import DISK, MEMORY
+from condorctl_core.model.prepared import Submission
 from condorctl_core.model.task import Request
 
 JOB_ATTRIBUTE = "CondorsshJob"
@@ -30,25 +30,6 @@ _SAME_IN_A_CLUSTER = (
 )
 
 
-@dataclass(frozen=True)
-class Submission:
-    """One job. The request has its memory and disk filled in, and `files` start at its folder.
-
-    `returns` come back to that folder besides the result.
-    """
-
-    id: str
-    name: str
-    request: Request
-    files: tuple[str, ...]
-    image: str | None = None
-    checkpoint_exit_code: int | None = None
-    pin: str | None = None
-    avoid: tuple[str, ...] = ()
-    stream: bool = False
-    returns: tuple[str, ...] = ()
-
-
 def plain_name(name: str) -> str:
     """A name that is safe in submit text and as a file name."""
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip(".-")[:64] or "job"
@@ -60,22 +41,24 @@ def job_commands(job: Submission, config: Config) -> dict[str, str]:
     # Each checkpoint starts the site's clock anew.
     if job.checkpoint_exit_code is None:
         site_rules.check_runtime(request, config)
-    own = commands.merge(
+    own = submit_commands.merge(
         {"universe": "vanilla", "batch_name": plain_name(job.name)},
         _lifecycle(job, config),
         site_rules.gpu_commands(request, config),
-        commands.site_commands(config),
+        submit_commands.site_commands(config),
         _resources(request),
         site_rules.time_commands(request, config),
         _requirements(job, config),
         _container(job.image) if job.image else {},
-        commands.user_commands(request.attributes, request.submit_commands),
+        submit_commands.user_commands(request.attributes, request.submit_commands),
     )
     own |= _auto_retry(own, request, config) if request.auto_retry else {}
-    own = policy.with_hold_rule(own, policy.DISK_FULL)
-    own = policy.with_hold_rule(own, policy.requeue_limit(config.node_retries, saves))
+    own = policy_commands.with_hold_rule(own, policy_commands.DISK_FULL)
+    own = policy_commands.with_hold_rule(
+        own, policy_commands.requeue_limit(config.node_retries, saves)
+    )
     if request.runtime_seconds and not job.checkpoint_exit_code:
-        return policy.with_hold_rule(own, policy.TIME_LIMIT_BACKSTOP)
+        return policy_commands.with_hold_rule(own, policy_commands.TIME_LIMIT_BACKSTOP)
     return own
 
 
@@ -100,7 +83,7 @@ def render(jobs: Sequence[Submission], config: Config, run_id: str) -> str:
 
     log = f"$ENV(CONDORSSH_WORKDIR)/{paths.event_log(run_id)}"
     shared = runner_commands(run_id, "$(job)", "$(files)", log)
-    text = commands.merge(shared, _varying([dict(own) for own in variants]))
+    text = submit_commands.merge(shared, _varying([dict(own) for own in variants]))
     lines = [f"{name} = {value}" for name, value in text.items()]
     return "\n".join([*lines, f"queue {', '.join(columns)} from (", *rows, ")", ""])
 
@@ -173,7 +156,7 @@ def _auto_retry(own: dict[str, str], request: Request, config: Config) -> dict[s
     firsts = {resource: str(resource.per_mb * size) for resource, size in sizes.items()}
     # The runner reports a signal to its command as an exit code, so this one was the node's.
     is_over = f"ExitBySignal =!= true || NumJobCompletions > {config.node_retries}"
-    retries = policy.retries(own, firsts, request, config)
+    retries = policy_commands.retries(own, firsts, request, config)
     return retries | {"on_exit_remove": own.get("on_exit_remove", is_over)}
 
 

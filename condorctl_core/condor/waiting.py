@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from condorctl_core.condor.analysis import Analysis, read_analysis
+from condorctl_core.condor.collector import query_machines
 from condorctl_core.condor.matching import unmet_condition
 from condorctl_core.condor.schedd import Schedd
-from condorctl_core.condor.slots import query_machines
 from condorctl_core.errors import RemoteError
 from condorctl_core.model.records import JobId
 from condorctl_core.model.task import Request

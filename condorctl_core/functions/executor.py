@@ -29,8 +29,8 @@ from condorctl_core.functions.results import Receiver
 from condorctl_core.functions.tasks import Call, Layout, TaskMaker
 from condorctl_core.functions.unsent import Unsent
 from condorctl_core.laptop.folders import cache_folder
-from condorctl_core.laptop.snapshot import check_task
 from condorctl_core.model.config import Config
+from condorctl_core.model.snapshot import check_task
 from condorctl_core.model.task import Request
 from condorctl_core.remote import lending
 from condorctl_core.remote.access_point import AccessPoint

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from condorctl_core.errors import TaskError
-from condorctl_core.laptop.snapshot import laptop_files
+from condorctl_core.laptop.input_files import laptop_files
 from condorctl_core.model.task import Folder, LaptopFile, Source, Task
 from condorctl_core.text import printable
 from condorctl_core.units import MB

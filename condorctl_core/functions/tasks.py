@@ -23,9 +23,9 @@ from condorctl_core.functions.freezing import Freezer, Frozen, Stamps, first_cha
 from condorctl_core.functions.module_values import Setting, settings_in
 from condorctl_core.functions.on_node import Places
 from condorctl_core.functions.packing import Parcel
-from condorctl_core.laptop.snapshot import is_inside
 from condorctl_core.model.config import Config
 from condorctl_core.model.task import ROOT, LaptopFile, Link, Output, Software, Source, Task, Text
+from condorctl_core.model.task_paths import is_inside
 from condorctl_core.software import laptop
 from condorctl_core.software.commands import Uses
 from condorctl_core.software.conda import CondaEnvironment

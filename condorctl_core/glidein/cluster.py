@@ -11,9 +11,9 @@ from condorctl_core.condor.schedd import read_defaults
 from condorctl_core.errors import RemoteError, SubmitError, UnknownJobError
 from condorctl_core.glidein import script
 from condorctl_core.glidein.daemons import daemon_config
-from condorctl_core.glidein.description import Glidein
 from condorctl_core.glidein.idtoken import Token
-from condorctl_core.glidein.listing import Folder, Pilot, Record, parse_survey, pilots_of
+from condorctl_core.glidein.pilots import Folder, Pilot, Record, parse_survey, pilots_of
+from condorctl_core.glidein.specification import Glidein
 from condorctl_core.glidein.systems import SYSTEMS, State
 from condorctl_core.laptop import tars
 from condorctl_core.remote.access_point import AccessPoint, in_workdir, words

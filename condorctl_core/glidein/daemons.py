@@ -1,7 +1,7 @@
 """Renders the configuration of a pilot's daemons. pilot.sh puts what the node tells before it."""
 
 from condorctl_core.condor.classad import all_of, literal
-from condorctl_core.glidein.description import MEMORY_STEP_MB, Glidein
+from condorctl_core.glidein.specification import MEMORY_STEP_MB, Glidein
 from condorctl_core.glidein.systems import PILOT_ATTRIBUTE
 
 _FIXED = """\

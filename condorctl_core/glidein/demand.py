@@ -10,8 +10,8 @@ from condorctl_core.condor.classad import all_of
 from condorctl_core.condor.schedd import Schedd, read_defaults
 from condorctl_core.errors import RemoteError
 from condorctl_core.glidein.daemons import is_owned_by
-from condorctl_core.glidein.description import MEMORY_STEP_MB, Size
-from condorctl_core.glidein.listing import Pilot
+from condorctl_core.glidein.pilots import Pilot
+from condorctl_core.glidein.specification import MEMORY_STEP_MB, Size
 from condorctl_core.glidein.systems import PILOT_ATTRIBUTE, State
 from condorctl_core.remote.access_point import AccessPoint, words
 from condorctl_core.text import printable

@@ -7,12 +7,13 @@ import shlex
 import string
 from collections.abc import Mapping
 
-from condorctl_core.condor import commands
-from condorctl_core.condor.submit import Submission, job_commands
+from condorctl_core.condor import submit_commands
+from condorctl_core.condor.submit import job_commands
 from condorctl_core.errors import TaskError
-from condorctl_core.glidein.description import SANDBOX_MB, Glidein, job_name
+from condorctl_core.glidein.specification import SANDBOX_MB, Glidein, job_name
 from condorctl_core.glidein.systems import PILOT_ATTRIBUTE
 from condorctl_core.model.config import Config
+from condorctl_core.model.prepared import Submission
 from condorctl_core.model.task import GpuRequest, Request
 
 TARBALL = "condor.tar"
@@ -48,10 +49,13 @@ def submit_file(glidein: Glidein, config: Config) -> str:
         runtime_seconds=glidein.walltime,
         gpus=GpuRequest(glidein.gpus),
     )
-    merged = commands.merge(
+    merged = submit_commands.merge(
         job_commands(Submission(glidein.id, job_name(glidein.id), request, files=()), config),
         dict(map(_submit_command, _headers(glidein))),
-        *(commands.user_commands({}, dict([_submit_command(line)])) for line in glidein.headers),
+        *(
+            submit_commands.user_commands({}, dict([_submit_command(line)]))
+            for line in glidein.headers
+        ),
     )
     mark = f'+{PILOT_ATTRIBUTE} = "{job_name(glidein.id)}"'
     lines = _kept([f"{name} = {value}" for name, value in merged.items()], glidein)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from condorctl_core.errors import TaskError
-from condorctl_core.glidein.description import (
+from condorctl_core.glidein.specification import (
     DEFAULT_MB_PER_CPU,
     SANDBOX_MB,
     SHARED,

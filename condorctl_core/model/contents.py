@@ -4,8 +4,8 @@ import bisect
 import posixpath
 from collections.abc import Iterator, Mapping
 
-from condorctl_core.laptop.snapshot import StoredFile, fingerprint
 from condorctl_core.model.results import MadeFolder
+from condorctl_core.model.snapshot import StoredFile, fingerprint
 from condorctl_core.model.task import ROOT, Link, PoolFile
 
 _MAX_LINKS = 40

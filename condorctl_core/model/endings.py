@@ -3,9 +3,7 @@
 import errno
 import posixpath
 import signal
-from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 from condorctl_core.model import policy
 from condorctl_core.model.config import Config
@@ -13,6 +11,7 @@ from condorctl_core.model.holds import Cause, Hold
 from condorctl_core.model.policy import MAX_EVICTIONS, POLICY, advice_for, is_fault
 from condorctl_core.model.progress import Progress, State
 from condorctl_core.model.records import Attempt
+from condorctl_core.model.results import Result
 from condorctl_core.model.task import Request
 from condorctl_core.text import some_of
 
@@ -20,22 +19,6 @@ NO_REASON = "HTCondor gave no reason"
 # Why a task's job was replaced, where that is no retry. The journal has these words.
 CANCELLED = "it was cancelled"
 PACK_WAS_LATE, PACK_STOPPED = "its pack was past its time", "its pack did not get to it"
-
-
-class Result(Protocol):
-    """What the runner tells of a task's end. model/results.py reads it."""
-
-    exit_code: int | None
-    host: str | None
-    was_stopped: bool
-    was_late: bool
-    is_unstarted: bool
-    failed_step: str | None
-    fault: str | None
-    damaged: list[str]
-
-    @property
-    def needed_stand_ins(self) -> Collection[str]: ...
 
 
 @dataclass(frozen=True)

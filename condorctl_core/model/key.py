@@ -1,7 +1,7 @@
 """A task's key: equal keys give equal results. Journals store it, so its recipe is a format."""
 
-from condorctl_core.laptop.snapshot import Awaited, Entry, Snapshot, StoredFile, fingerprint
 from condorctl_core.model.config import Config
+from condorctl_core.model.snapshot import Awaited, Entry, Snapshot, StoredFile, fingerprint
 from condorctl_core.model.task import Command, Link, PoolFile, Text
 
 

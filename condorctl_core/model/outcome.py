@@ -1,21 +1,17 @@
 """How a task ended."""
 
-import os
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from condorctl_core.model.facts import Facts
 from condorctl_core.model.results import Traces
 from condorctl_core.model.task import Task
 from condorctl_core.model.usage import Usage
-from condorctl_core.remote.pool_files.facts import Facts
 from condorctl_core.text import printable
 
 NOT_STARTED = "was not started, since another job has failed."
-
-_TAIL_BYTES = 4096
-_TAIL_LINES = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +26,7 @@ class Outcome:
     outputs that a DAG has used and deleted. If it `has_saved`, it left a checkpoint or leftovers.
     `setup_fault` is "image", "software" or "job_setup" if it failed there, before its command.
     `created` is when its job was made, which for an adopted one was in an earlier run.
+    `last_words` is the end of a failed task's stderr.
     """
 
     task: Task
@@ -51,6 +48,7 @@ class Outcome:
     has_saved: bool = False
     setup_fault: str | None = None
     created: float = 0
+    last_words: str = ""
 
     @property
     def succeeded(self) -> bool:
@@ -60,14 +58,5 @@ class Outcome:
     def message(self) -> str:
         """What happened, the end of stderr, and the next step. Safe to show on a terminal."""
         headline = f"{printable(self.task.title)} {self.failure or 'succeeded.'}"
-        stderr = textwrap.indent(tail(self.stderr), "  ") if self.failure else ""
+        stderr = textwrap.indent(self.last_words, "  ") if self.failure and self.stderr else ""
         return "\n".join(part for part in (headline, stderr, self.advice) if part)
-
-
-def tail(file: Path | None, size: int = _TAIL_BYTES, lines: int = _TAIL_LINES) -> str:
-    """The last lines of a file, safe to show."""
-    if file is None:
-        return ""
-    with file.open("rb") as stream:
-        stream.seek(max(0, stream.seek(0, os.SEEK_END) - size))
-        return "\n".join(printable(stream.read()).splitlines()[-lines:])

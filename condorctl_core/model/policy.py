@@ -172,3 +172,9 @@ def ceiling(resource: Resource, asked: Request, config: Config) -> int:
 def user_command_names(request: Request, config: Config) -> set[str]:
     """The submit commands that the user or the site sets, in lower case."""
     return {name.lower() for name in (*request.submit_commands, *config.submit_commands)}
+
+
+def is_last_attempt(granted: Request, asked: Request, config: Config) -> bool:
+    """Whether running out of memory or disk would end the task."""
+    sizes = {MEMORY: granted.memory_mb or 0, DISK: granted.disk_mb or 0}
+    return any(size >= ceiling(resource, asked, config) > 0 for resource, size in sizes.items())

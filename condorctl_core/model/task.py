@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Literal, Protocol
 
-from condorctl_core.node.manifest import ROOT as ROOT
+from condorctl_core.node.root import ROOT as ROOT
 from condorctl_core.text import starting_with, titled
 from condorctl_core.units import MB
 

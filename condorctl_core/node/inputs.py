@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable
 
 from condorctl_core.node import files
-from condorctl_core.node.manifest import ROOT, Placement
+from condorctl_core.node.manifest import Placement
+from condorctl_core.node.root import ROOT
 from condorctl_core.node.state import GIVEN, TRANSIENT, Sandbox, Work
 from condorctl_core.node.tools import Tools
 

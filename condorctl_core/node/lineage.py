@@ -7,9 +7,10 @@ import time
 from collections.abc import Iterator
 
 from condorctl_core.node import files, stand_ins
-from condorctl_core.node.manifest import ROOT, Outlined
+from condorctl_core.node.manifest import Outlined
 from condorctl_core.node.outputs import MOST_UNDECLARED
 from condorctl_core.node.result import Record, encode, read_records
+from condorctl_core.node.root import ROOT
 from condorctl_core.node.state import Work
 
 # HTCondor counts a hole as used.

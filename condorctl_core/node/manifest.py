@@ -1,4 +1,4 @@
-"""The format of the manifest, which the laptop writes (run/manifest.py) as JSON.
+"""The format of the manifest, which the laptop writes (run/prepare/manifest_writer.py) as JSON.
 
 Paths start at the root of the task's tree. In texts, ROOT stands for that root.
 """
@@ -6,8 +6,6 @@ Paths start at the root of the task's tree. In texts, ROOT stands for that root.
 import json
 import os
 from typing import Any, Literal, NamedTuple
-
-ROOT = "/__condorssh_root__"
 
 JOB_FILE = "manifest/job.json"
 SETUP_FILE = "manifest/job_setup"

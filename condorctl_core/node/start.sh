@@ -1,6 +1,6 @@
 #!/bin/sh
 # The start of every job: unpacks the small Python and the runner, and hands over to main.py.
-# run/runner.py appends the runner as a tar. With arguments, this is a visitor; see visits.py.
+# run/prepare/runner.py appends the runner as a tar. With arguments, this is a visitor; see visits.py.
 # Variables start with an underscore, because the job's own may have any other name.
 
 _python=condorssh-python

@@ -8,8 +8,8 @@ from functools import cached_property
 from condorctl_core.node import files, manifest
 from condorctl_core.node.children import Children
 from condorctl_core.node.kernel import Inotify
-from condorctl_core.node.manifest import ROOT
 from condorctl_core.node.result import Result
+from condorctl_core.node.root import ROOT
 from condorctl_core.node.shipping import Shipping
 from condorctl_core.node.tools import Tools
 

@@ -9,14 +9,15 @@ from pathlib import Path
 from condorctl_core.errors import TaskError
 from condorctl_core.laptop.digests import DigestCache
 from condorctl_core.laptop.folders import cache_folder
-from condorctl_core.laptop.snapshot import take_snapshot
+from condorctl_core.laptop.input_files import take_snapshot
 from condorctl_core.laptop.unpacking import unpack_plain
 from condorctl_core.model.contents import Contents
+from condorctl_core.model.facts import Facts
 from condorctl_core.model.task import LaptopFile, Task
 from condorctl_core.project.delivery import SCRATCH, folder_beside
 from condorctl_core.remote.access_point import AccessPoint, words
 from condorctl_core.remote.pool_files import placing
-from condorctl_core.remote.pool_files.facts import Facts, describe
+from condorctl_core.remote.pool_files.describing import describe
 from condorctl_core.remote.ssh.session import Reply
 from condorctl_core.remote.store import LARGE_FILE_BYTES, Store
 from condorctl_core.text import printable

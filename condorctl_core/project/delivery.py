@@ -4,14 +4,15 @@ import os
 import posixpath
 import secrets
 import shutil
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from condorctl_core.laptop.snapshot import StoredFile
 from condorctl_core.model.results import Made, MadeFolder, Result
+from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import ROOT, Link, Task
+from condorctl_core.model.task_paths import top_of
 from condorctl_core.node.side_files import SideFiles
 
 SCRATCH = "incoming"
@@ -237,11 +238,3 @@ def _replace(new: Path, destination: Path) -> None:
     new.replace(destination)
     if is_taken:
         _delete(old)
-
-
-def top_of(path: str, tops: Container[str], itself: bool = True) -> str | None:
-    """The path, or the nearest folder above it, that is in `tops`."""
-    path = path if itself else posixpath.dirname(path)
-    while path and path not in tops:
-        path = path.rpartition("/")[0]
-    return path or None

@@ -8,7 +8,7 @@ from pathlib import Path
 from condorctl_core.errors import ResultError
 from condorctl_core.model.results import Result
 from condorctl_core.model.task import ROOT, LaptopFile, Link, Task
-from condorctl_core.project.delivery import top_of
+from condorctl_core.model.task_paths import top_of
 from condorctl_core.text import printable
 
 _MAX_LINKS = 40

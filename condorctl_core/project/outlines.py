@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from condorctl_core.laptop.snapshot import Entry, PackedOutline, StoredFile
+from condorctl_core.model.snapshot import Entry, PackedOutline, StoredFile
 from condorctl_core.model.task import Folder, Link, Outline, Outlined, PoolFile, StandIn, Task, View
 from condorctl_core.node import manifest, stand_ins
 from condorctl_core.units import MB

@@ -24,7 +24,7 @@ from condorctl_core.errors import (
 )
 from condorctl_core.model.config import Config
 from condorctl_core.remote.ssh.backends import make_transport
-from condorctl_core.remote.ssh.pacing import Pacing
+from condorctl_core.remote.ssh.login_pacing import Pacing
 from condorctl_core.remote.ssh.session import Payload, Reply, Session
 from condorctl_core.remote.ssh.session_pool import SessionPool
 from condorctl_core.remote.ssh.ssh_config import ssh_arguments

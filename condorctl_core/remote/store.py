@@ -14,7 +14,7 @@ from typing import IO
 
 from condorctl_core.errors import NoRoomError
 from condorctl_core.laptop import tars
-from condorctl_core.laptop.snapshot import StoredFile
+from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.node.shipping import tar_header
 from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
 from condorctl_core.remote.ssh.session import Payload, Reply

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from condorctl_core.model.outcome import tail
+from condorctl_core.laptop.tails import tail
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import TaskRecord
 from condorctl_core.report.history import Fate, History, PastJob

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from condorctl_core.condor.backoff import Backoff
 from condorctl_core.condor.schedd import Schedd
+from condorctl_core.condor.watcher import constraints
 from condorctl_core.errors import LinkError, ScheddUnavailableError
 from condorctl_core.laptop.digests import DigestCache
 from condorctl_core.laptop.folders import cache_folder
@@ -20,16 +21,15 @@ from condorctl_core.model.records import ENDING_KEYS, Ad, JobId, RunRecord
 from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
 from condorctl_core.remote.store import Store
 from condorctl_core.remote.traffic import Traffic
-from condorctl_core.run import remains
-from condorctl_core.run.context import Context
 from condorctl_core.run.loop import Loop
 from condorctl_core.run.machine import actions, adopting
 from condorctl_core.run.machine.messages import Failed, LookBackWanted, LookedBack
 from condorctl_core.run.machine.state import RunState
-from condorctl_core.run.watcher import constraints
-from condorctl_core.run.workers.closing import remove_from_queue
-from condorctl_core.run.workers.crew import Crew
-from condorctl_core.run.workers.watching import Watching
+from condorctl_core.run.pool import checkpoints
+from condorctl_core.run.pool.context import Context
+from condorctl_core.run.workers.closer import remove_from_queue
+from condorctl_core.run.workers.dispatch import Workers
+from condorctl_core.run.workers.following import Following
 
 # The log may tell of a hold before the schedd knows of it, so that is asked again.
 _HOLD_CHECK_SECONDS = 5
@@ -67,8 +67,8 @@ class AttachedRun:
         self.context = context
         self._state = RunState(replace(context.run, id=""), context.config)
         self._loop = loop = Loop(self._state, context.journal, self._do)
-        self._crew = Crew(context, loop.post)
-        self._watching = Watching(context, main_log, loop.post, lambda e: loop.post(Failed(e)))
+        self._workers = Workers(context, loop.post)
+        self._following = Following(context, main_log, loop.post, lambda e: loop.post(Failed(e)))
         self._given_up: dict[str, int] = {}
         self._hold_checks = Backoff(first=_HOLD_CHECK_SECONDS, longest=RECONCILE_SECONDS)
 
@@ -85,13 +85,13 @@ class AttachedRun:
 
     def catch_up(self) -> None:
         """Read what the event logs hold now."""
-        self._watching.watcher.catch_up()
+        self._following.watcher.catch_up()
         self._loop.work_off()
         self._judge_holds()
 
     def reconcile(self, more_attributes: Iterable[str] = ()) -> dict[JobId, Ad]:
         """Ask the schedd too. Gives the ads of the jobs that were in the queue."""
-        ads = self._watching.watcher.reconcile(more_attributes)
+        ads = self._following.watcher.reconcile(more_attributes)
         self._loop.work_off()
         self._judge_holds()
         return ads
@@ -107,13 +107,13 @@ class AttachedRun:
     def following(self) -> Iterator[None]:
         """Once for each run. Within it, `await_news` hears of each event, and outlasts the link."""
         self.context.access_point.be_patient()
-        self._watching.watch([])
+        self._following.watch([])
         try:
             yield
         finally:
-            self._watching.stop()
+            self._following.stop()
             self.context.access_point.interrupt()
-            self._watching.follower.drain(seconds=1)
+            self._following.follower.drain(seconds=1)
         self._remember_endings()
 
     def await_news(self, seconds: float | None) -> None:
@@ -141,11 +141,11 @@ class AttachedRun:
     def rescue(self, jobs: Sequence[Job]) -> None:
         """Get the newest checkpoint of each job into its folder."""
         removed = [job for job in jobs if job.progress.state is State.REMOVED]
-        remains.await_last_saves(self.context, removed)
-        remains.rescue(self.context, jobs)
+        checkpoints.await_last_saves(self.context, removed)
+        checkpoints.rescue(self.context, jobs)
 
     def with_checkpoints(self, jobs: Sequence[Job]) -> list[Job]:
-        names = remains.with_checkpoints(self.context.access_point, jobs)
+        names = checkpoints.with_checkpoints(self.context.access_point, jobs)
         return [job for job in jobs if job.id in names]
 
     def release(self, jobs: Sequence[Job]) -> list[Job]:
@@ -158,12 +158,12 @@ class AttachedRun:
     def _do(self, action: actions.Action) -> None:
         match action:
             case actions.LookBack(jobs):
-                self._watching.watcher.watch(list(jobs))
+                self._following.watcher.watch(list(jobs))
                 self._loop.post(LookedBack())
             case actions.GiveUp(error):
                 raise error
             case _:
-                self._crew.do(action)
+                self._workers.do(action)
 
     def _judge_holds(self) -> None:
         """Only the schedd can tell whether a job's own policy will release it."""

@@ -15,7 +15,7 @@ from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
 from condorctl_core.remote.access_point import AccessPoint
 from condorctl_core.remote.store import Store
 from condorctl_core.remote.traffic import Traffic
-from condorctl_core.run.context import Context, new_id, pool_identity
+from condorctl_core.run.pool.context import Context, new_id, pool_identity
 
 # What the journal keeps of a config: enough to reach the pool again, and nothing secret.
 _CONNECTION_KEYS = {

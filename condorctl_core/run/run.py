@@ -12,22 +12,20 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, Self
 
+from condorctl_core.condor.watcher import selection
 from condorctl_core.errors import LinkError, LoginError, RemoteError, TaskError
 from condorctl_core.laptop.journal import Journal
 from condorctl_core.laptop.liveness import SignOfLife
-from condorctl_core.laptop.snapshot import StoredFile
 from condorctl_core.model.config import Config
 from condorctl_core.model.outcome import Outcome
+from condorctl_core.model.prepared import Maker, Predecessor, PreparedTask, Rebuild
 from condorctl_core.model.records import Record, RuleRecord
+from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import Software, Task, TaskOutput
 from condorctl_core.remote import lending
-from condorctl_core.remote.pool_files.facts import look_at
-from condorctl_core.run.builder import Builder
-from condorctl_core.run.context import pool_identity
+from condorctl_core.remote.pool_files.describing import look_at
 from condorctl_core.run.dag.handover import Handover
 from condorctl_core.run.dag.step import Step
-from condorctl_core.run.images import Images
-from condorctl_core.run.likeness import compare
 from condorctl_core.run.loop import Loop
 from condorctl_core.run.machine import adopting, census, keeping, learning
 from condorctl_core.run.machine.actions import Action, EndLookBack, GiveUp, Resolve
@@ -52,12 +50,14 @@ from condorctl_core.run.opening import (
     open_context,
     shared_dags,
 )
-from condorctl_core.run.overview import Overseer, Overview
-from condorctl_core.run.prepared_job import Predecessor
-from condorctl_core.run.prepared_task import Maker, PreparedTask, Preparer, Rebuild
+from condorctl_core.run.pool.context import pool_identity
+from condorctl_core.run.prepare.builder import Builder
+from condorctl_core.run.prepare.images import Images
+from condorctl_core.run.prepare.reuse_check import compare
+from condorctl_core.run.prepare.task_preparer import Preparer
+from condorctl_core.run.status import Overview, Status
 from condorctl_core.run.vetting import first_mistake
-from condorctl_core.run.watcher import selection
-from condorctl_core.run.workers.crew import ThreadedCrew
+from condorctl_core.run.workers.dispatch import ThreadedWorkers
 from condorctl_core.software.public import with_editable_sources
 from condorctl_core.text import counted, printable
 
@@ -129,7 +129,7 @@ class Run:
         on_pool, images = partial(look_at, access_point), Images(context, self._make)
         self._preparer = Preparer(config, context.digests, self._builder, on_pool, images)
         self._loop = Loop(state, context.journal, self._do)
-        self._crew = ThreadedCrew(
+        self._workers = ThreadedWorkers(
             context,
             self._preparer,
             self._loop.post,
@@ -137,7 +137,7 @@ class Run:
             state.closing_rest,
             self._note_start,
         )
-        self._overseer = Overseer(context, self._loop)
+        self._status = Status(context, self._loop)
         self._loop.start()
 
     @property
@@ -159,7 +159,7 @@ class Run:
 
     def overview(self) -> Overview:
         """It may ask the pool why a job waits."""
-        return self._overseer.look()
+        return self._status.look()
 
     @property
     def is_reconnecting(self) -> bool:
@@ -193,7 +193,7 @@ class Run:
         A later run of the project adopts each of them when it is submitted there.
         """
         handover = Handover(
-            self._context, self._preparer, self._crew, self._save, self._predecessor, steps
+            self._context, self._preparer, self._workers, self._save, self._predecessor, steps
         )
         return handover.hand_over(max_jobs, keep_going)
 
@@ -241,7 +241,7 @@ class Run:
 
     def slots_for(self, cpus: int, memory_mb: int) -> int:
         """How many such jobs could run now, beside or in place of this run's. Asks the pool."""
-        return self._overseer.slots_for(cpus, memory_mb)
+        return self._status.slots_for(cpus, memory_mb)
 
     def take_back(self, name: str, reason: str) -> None:
         """Fail the tasks of this name whose jobs still wait for a node."""
@@ -258,8 +258,8 @@ class Run:
         makers = self._loop.ask(
             lambda state: {own: Maker(state.tasks[n].made) for own, n in numbers}
         )
-        likenesses = self._likenesses(self._preparer.prepare(task, makers))
-        return self._loop.ask(lambda state: adopting.would_adopt(state, task, likenesses))
+        checks = self._reuse_checks(self._preparer.prepare(task, makers))
+        return self._loop.ask(lambda state: adopting.would_adopt(state, task, checks))
 
     def replace(self, task: Task, cause: str) -> None:
         """Like `release`, for a result that another task is to take the place of."""
@@ -343,7 +343,7 @@ class Run:
                 )
         return {source.task: self._numbers[source.task] for source in sources}
 
-    def _likenesses(self, prepared: PreparedTask) -> adopting.Likenesses:
+    def _reuse_checks(self, prepared: PreparedTask) -> adopting.ReuseChecks:
         earlier = self._loop.ask(partial(adopting.to_compare_with, task=prepared.task))
         return {
             (job.id, record.position): compare(job, record, prepared, self._context.config)
@@ -353,7 +353,9 @@ class Run:
     def _predecessor(self, prepared: PreparedTask) -> Predecessor | None:
         if not prepared.task.checkpoint:
             return None
-        differences = {job: own.other_work for (job, _), own in self._likenesses(prepared).items()}
+        differences = {
+            job: own.other_work for (job, _), own in self._reuse_checks(prepared).items()
+        }
         return self._loop.ask(lambda state: keeping.predecessor(state, prepared, differences))
 
     def _run_own(self, tasks: Sequence[Task]) -> list[Outcome]:
@@ -386,7 +388,7 @@ class Run:
                 with suppress(InvalidStateError):
                     self._looked_back.set_result(None)
             case _:
-                self._crew.do(action)
+                self._workers.do(action)
 
     def _note_start(self, stages: Mapping[int, int]) -> None:
         tasks = self._as_written
@@ -428,8 +430,8 @@ class Run:
             loop.post(Stopped())
             if how != "cancel":
                 loop.ask(lambda _: None)
-                self._crew.finish_closing(_PATIENCE_SECONDS)
-            self._crew.stop(_PATIENCE_SECONDS)
+                self._workers.finish_closing(_PATIENCE_SECONDS)
+            self._workers.stop(_PATIENCE_SECONDS)
             loop.stop()
             loop.work_off(Ending(how, salvages=bool(salvage)))
             if salvage:

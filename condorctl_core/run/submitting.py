@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from condorctl_core.condor.submit import Submission, cluster_kind, render
+from condorctl_core.condor.submit import cluster_kind, render
 from condorctl_core.errors import LinkError, SubmitError
 from condorctl_core.laptop.digests import DigestCache
 from condorctl_core.laptop.liveness import SignOfLife
@@ -14,23 +14,24 @@ from condorctl_core.model import paths
 from condorctl_core.model.config import Config
 from condorctl_core.model.job import Job
 from condorctl_core.model.outcome import Outcome
+from condorctl_core.model.prepared import Predecessor, PreparedJob, PreparedTask, Submission
 from condorctl_core.model.records import Attempt, JobRecord, TaskRecord
 from condorctl_core.model.task import Task
 from condorctl_core.remote import lending
 from condorctl_core.remote.access_point import AccessPoint
 from condorctl_core.remote.traffic import Traffic
-from condorctl_core.run.builder import Builder
-from condorctl_core.run.context import Context, new_id
 from condorctl_core.run.loop import Loop
 from condorctl_core.run.machine import messages
 from condorctl_core.run.machine.state import RunState
 from condorctl_core.run.opening import close_context, open_context
-from condorctl_core.run.order import ORDER_FILE, Order
-from condorctl_core.run.prepared_job import Predecessor, PreparedJob, add_checkpoints, prepare_job
-from condorctl_core.run.prepared_task import PreparedTask, Preparer
+from condorctl_core.run.pool.context import Context, new_id
+from condorctl_core.run.pool.submit_record import SUBMIT_RECORD_FILE, SubmitRecord
+from condorctl_core.run.prepare.builder import Builder
+from condorctl_core.run.prepare.job_preparer import add_checkpoints, prepare_job
+from condorctl_core.run.prepare.staging import new_job, note_request
+from condorctl_core.run.prepare.task_preparer import Preparer
 from condorctl_core.run.run import Run
-from condorctl_core.run.staging import new_job, note_request
-from condorctl_core.run.workers.crew import Crew
+from condorctl_core.run.workers.dispatch import Workers
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Copy:
 
     job: Job
     task: TaskRecord
-    order: Order
+    order: SubmitRecord
     resumes: bool = True
     visit: bytes = b""
     fresh: Task | None = None
@@ -64,8 +65,8 @@ class Copy:
 def _queue(context: Context, first: messages.Submitted | messages.Planned) -> Submitted:
     """Runs a workflow's state machine, in this thread, until the jobs are in the queue."""
     state = RunState(context.run, context.config)
-    loop = Loop(state, context.journal, lambda action: crew.do(action))
-    crew = Crew(context, loop.post)
+    loop = Loop(state, context.journal, lambda action: workers.do(action))
+    workers = Workers(context, loop.post)
     loop.work_off(first)
     queued: list[Job] = [job for job in state.jobs.values() if job.record.job_id]
     return Submitted(context, queued, state.refusals)
@@ -168,7 +169,9 @@ def _copied_job(context: Context, copy: Copy) -> messages.NewJob:
     if copy.visit:
         prepared.folder_files[paths.VISIT] = copy.visit
         record.visits, record.checkpoints, record.is_discarded = job.id, False, True
-    prepared.folder_files[ORDER_FILE] = Order.of(prepared, context.config, context.options).encode()
+    prepared.folder_files[SUBMIT_RECORD_FILE] = SubmitRecord.of(
+        prepared, context.config, context.options
+    ).encode()
     name = f"shell in {own.name}" if copy.visit else own.name
     task = TaskRecord(record.id, 0, own.key, name, own.label, workdir=own.workdir)
     task.parameters = own.parameters

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from condorctl_core.errors import SoftwareError
-from condorctl_core.model.outcome import Outcome, tail
+from condorctl_core.laptop.tails import tail
+from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import Command, LaptopFile, Output, Software, Task
 from condorctl_core.software import building, sdists
 from condorctl_core.software.cache import downloads_folder, file_digest, fingerprint_of

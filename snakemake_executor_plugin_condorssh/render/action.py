@@ -11,12 +11,12 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from condorctl_core.laptop.snapshot import fingerprint
+from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.model.task import ROOT, Text
+from condorctl_core.project.shell_variables import names_in
 from condorctl_core.software.commands import Uses, in_script, in_shell
 from condorctl_core.software.imports import python_code_in, scan_imports
 from condorctl_core.software.laptop import is_basic, may_run_scripts
-from condorctl_core.software.shell_variables import names_in
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.internals.calls import ShellSettings

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from itertools import takewhile
 
 from condorctl_core.model.task import ROOT, PathAddition
-from condorctl_core.software.shell_variables import SEARCH_PATH
+from condorctl_core.project.shell_variables import SEARCH_PATH
 from snakemake_executor_plugin_condorssh.paths import Tree
 
 Variables = Mapping[str, str | PathAddition]

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from condorctl_core.model.task import Command, LaptopFile, Software
-from condorctl_core.software.locales import LOCALE_VARIABLES, laptop_locale
-from condorctl_core.software.shell_variables import (
+from condorctl_core.project.shell_variables import (
     FromShell,
     assigned_in,
     choose,
     names_in,
     names_in_file,
 )
+from condorctl_core.software.locales import LOCALE_VARIABLES, laptop_locale
 from condorctl_core.software.time_zone import zone_for
 from snakemake_executor_plugin_condorssh import mentions
 from snakemake_executor_plugin_condorssh.internals import Job

@@ -5,10 +5,10 @@ import os
 import re
 import shlex
 
-from condorctl_core.laptop.snapshot import fingerprint
+from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.model.task import ROOT, TMPDIR, Text
+from condorctl_core.project.shell_variables import names_in
 from condorctl_core.software.commands import Uses, calls_in, in_source
-from condorctl_core.software.shell_variables import names_in
 from snakemake_executor_plugin_condorssh import internals, variables
 from snakemake_executor_plugin_condorssh.internals import Script
 from snakemake_executor_plugin_condorssh.internals.scripts import ScriptFacts

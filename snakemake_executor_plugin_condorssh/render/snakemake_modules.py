@@ -13,7 +13,7 @@ import cloudpickle
 from filelock import FileLock
 
 from condorctl_core.laptop.folders import cache_folder
-from condorctl_core.laptop.snapshot import fingerprint
+from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.model.task import Bundle
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.render import on_node

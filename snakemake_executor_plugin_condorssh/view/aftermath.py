@@ -11,7 +11,7 @@ from pathlib import Path
 
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import View
-from condorctl_core.project.delivery import top_of
+from condorctl_core.model.task_paths import top_of
 from condorctl_core.project.outlines import STAND_IN_TEXT
 from condorctl_core.text import printable
 from snakemake_executor_plugin_condorssh import internals

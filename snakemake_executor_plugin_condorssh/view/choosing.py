@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from condorctl_core.laptop.snapshot import SMALL_FILE_BYTES
+from condorctl_core.model.snapshot import SMALL_FILE_BYTES
 from condorctl_core.model.task import LaptopFile, Outline, StandIn, View
 from snakemake_executor_plugin_condorssh.habits import Habit
 from snakemake_executor_plugin_condorssh.mentions import Use

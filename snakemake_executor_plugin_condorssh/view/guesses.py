@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from condorctl_core.laptop.snapshot import SMALL_FILE_BYTES
+from condorctl_core.model.snapshot import SMALL_FILE_BYTES
 from condorctl_core.model.task import StandIn, View
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh.offers import is_index

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from condorctl_core.laptop.snapshot import fingerprint
+from condorctl_core.model.snapshot import fingerprint
 
 
 class Records:

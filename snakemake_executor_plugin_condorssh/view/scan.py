@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
 
-from condorctl_core.laptop.snapshot import MAX_DEPTH
 from condorctl_core.model.task import ROOT, Folder, Link, Outlined, StandIn, View
+from condorctl_core.model.task_paths import MAX_DEPTH
 from condorctl_core.project import credentials
 from condorctl_core.project.outlines import CACHES, STAND_IN_TEXT
 from snakemake_executor_plugin_condorssh.paths import Project, Tree

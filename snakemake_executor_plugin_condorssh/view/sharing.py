@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection
 
-from condorctl_core.laptop.snapshot import SMALL_FILE_BYTES
+from condorctl_core.model.snapshot import SMALL_FILE_BYTES
 from condorctl_core.project import credentials
 from condorctl_core.project.repository import Repository
 from snakemake_executor_plugin_condorssh.paths import Project, is_below

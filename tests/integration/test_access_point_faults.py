@@ -9,10 +9,10 @@ from dataclasses import replace
 import pytest
 
 from condorctl_core import Command, LaptopFile, Output, Request, Run, Task, TaskOutput
+from condorctl_core.condor import watcher
 from condorctl_core.errors import FormatError
 from condorctl_core.model.paths import shelved
 from condorctl_core.remote.store import Store
-from condorctl_core.run import watcher
 from condorctl_core.run.workers.collecting import Collecting
 from condorctl_core.software.node_python import node_python
 from support import crashing

@@ -11,8 +11,8 @@ import pexpect
 import pytest
 
 from condorctl_core.condor.balancer import Placement, place, unmet_condition
+from condorctl_core.condor.collector import query_machines
 from condorctl_core.condor.gpus import Card, accepts, require_gpus
-from condorctl_core.condor.slots import query_machines
 from condorctl_core.config_file import load_config
 from condorctl_core.model.task import GpuRequest, Request
 from condorctl_core.remote.access_point import AccessPoint

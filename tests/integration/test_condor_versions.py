@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 
 from condorctl_core.condor import expressions
 from condorctl_core.condor.classad import literal
-from condorctl_core.condor.policy import requeue_limit
-from condorctl_core.condor.submit import Submission, cluster_kind, render
+from condorctl_core.condor.policy_commands import requeue_limit
+from condorctl_core.condor.submit import cluster_kind, render
 from condorctl_core.config_file import make_config
 from condorctl_core.errors import TaskError
 from condorctl_core.model import policy
 from condorctl_core.model.holds import Cause, Hold
+from condorctl_core.model.prepared import Submission
 from condorctl_core.model.task import GpuRequest, Request
 from support.cli import condorctl, write
 from support.conda_tools import install

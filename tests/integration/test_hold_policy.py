@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from condorctl_core.condor.policy import requeue_limit
+from condorctl_core.condor.policy_commands import requeue_limit
 from support.cli import condorctl, enter_project, submitted
 
 IDLE = "JobStatus = 1; LastJobStatus = 2"

@@ -11,7 +11,7 @@ import pytest
 from condorctl_core import Checkpoint, Command, Task, node
 from condorctl_core.errors import SoftwareError
 from condorctl_core.model import paths
-from condorctl_core.run.runner import runner_script
+from condorctl_core.run.prepare.runner import runner_script
 from condorctl_core.software.node_python import node_python
 from condorctl_core.units import MB
 from support.sandbox import lay_out, result_in

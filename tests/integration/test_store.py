@@ -17,16 +17,16 @@ from condorctl_core.errors import LinkError, NoRoomError, RemoteError
 from condorctl_core.laptop import tars
 from condorctl_core.laptop.folders import cache_folder
 from condorctl_core.laptop.journal import Journal
-from condorctl_core.laptop.snapshot import StoredFile
 from condorctl_core.model.paths import shelved
 from condorctl_core.model.records import JobRecord
 from condorctl_core.model.results import MadeFolder, Result
+from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.project.delivery import Delivery, folder_beside
 from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
 from condorctl_core.remote.pool_files import placing
 from condorctl_core.remote.store import Holding, Store
-from condorctl_core.run.fetching import admission, download
-from condorctl_core.run.store_limit import least_recently_used
+from condorctl_core.run.pool.fetching import admission, download
+from condorctl_core.run.pool.store_limit import least_recently_used
 from support.cli import tree, write
 from support.pool import wait_for
 

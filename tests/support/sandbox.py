@@ -8,11 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from condorctl_core.laptop.digests import DigestCache
-from condorctl_core.laptop.snapshot import check_task, take_snapshot
+from condorctl_core.laptop.input_files import take_snapshot
 from condorctl_core.model.config import Config
-from condorctl_core.model.results import parse_result
+from condorctl_core.model.snapshot import check_task
 from condorctl_core.project.outlines import OutlinePacker
-from condorctl_core.run.manifest import write_manifest
+from condorctl_core.remote.result_file import parse_result
+from condorctl_core.run.prepare.manifest_writer import write_manifest
 
 # What start.sh does, but with this Python, which needs no download.
 _START = """

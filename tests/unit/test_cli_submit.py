@@ -18,7 +18,7 @@ from condorctl_core.errors import TaskError, UnknownJobError
 from condorctl_core.laptop.folders import state_folder
 from condorctl_core.laptop.journal import Journal
 from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
-from condorctl_core.run.context import pool_identity
+from condorctl_core.run.pool.context import pool_identity
 from support.cli import condorctl, tree, write
 
 

@@ -16,10 +16,10 @@ from condorctl_core.cli.glidein import app
 from condorctl_core.config_file import make_config
 from condorctl_core.errors import ConfigError, FormatError, TaskError
 from condorctl_core.glidein.daemons import daemon_config
-from condorctl_core.glidein.description import Glidein
 from condorctl_core.glidein.idtoken import read_token
-from condorctl_core.glidein.listing import Folder, Record, parse_survey, pilots_of
+from condorctl_core.glidein.pilots import Folder, Record, parse_survey, pilots_of
 from condorctl_core.glidein.script import batch_script, submit_file
+from condorctl_core.glidein.specification import Glidein
 from condorctl_core.glidein.systems import SYSTEMS
 from support.cli import condorctl
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from condorctl_core.errors import TaskError
 from condorctl_core.glidein.demand import room_left, rooms_of
-from condorctl_core.glidein.description import Glidein, Size
-from condorctl_core.glidein.listing import Pilot, Record
+from condorctl_core.glidein.pilots import Pilot, Record
 from condorctl_core.glidein.sizing import plan
+from condorctl_core.glidein.specification import Glidein, Size
 
 
 def job(cpus=1, memory=1024, gpus=0, disk=10, seconds=0):

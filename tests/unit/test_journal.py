@@ -12,10 +12,10 @@ from condorctl_core.errors import CondorctlError, FormatError
 from condorctl_core.laptop.digests import DigestCache
 from condorctl_core.laptop.journal import JOURNAL_FORMAT, Journal
 from condorctl_core.model.records import JobRecord, RuleRecord, RunRecord, TaskRecord
-from condorctl_core.run.builder import Builder
-from condorctl_core.run.likeness import compare
 from condorctl_core.run.opening import inherited_jobs
-from condorctl_core.run.prepared_task import Preparer
+from condorctl_core.run.prepare.builder import Builder
+from condorctl_core.run.prepare.reuse_check import compare
+from condorctl_core.run.prepare.task_preparer import Preparer
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "journal-1.sql"
 

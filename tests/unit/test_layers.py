@@ -1,7 +1,8 @@
-"""Who may import what."""
+"""Who may import what. docs/design.md has the table."""
 
 import ast
 import functools
+import re
 import subprocess
 import sys
 from graphlib import TopologicalSorter
@@ -13,17 +14,40 @@ import condorctl_core
 import snakemake_executor_plugin_condorssh as plugin
 
 CORE, PLUGIN = Path(condorctl_core.__file__).parent, Path(plugin.__file__).parent
-FRONT_ENDS = ("cli.", "functions.", "commands.", "report.")
+
+# Lowest first. Each may import only those before it, so no folders import each other.
+LAYERS = (
+    *("errors", "text", "units", "node", "model", "laptop"),
+    *("remote.ssh", "remote", "remote.pool_files", "condor", "software", "config_file", "project"),
+    *("run.machine", "run.pool", "run.prepare", "run.workers", "run.dag", "run"),
+    *("commands", "report", "functions", "glidein", "cli", "__init__"),
+)
+FRONT_ENDS = ("commands", "report", "functions", "glidein", "cli")
+RUN_SURFACE = {
+    *("run.run", "run.submitting", "run.attached", "run.status", "run.dag.step"),
+    *("run.pool.context", "run.pool.fetching", "run.pool.checkpoints", "run.pool.submit_record"),
+}
+PURE_LIBRARIES = {
+    *("bisect", "collections", "contextlib", "copy", "dataclasses", "datetime", "enum", "errno"),
+    *("fnmatch", "functools", "hashlib", "itertools", "json", "math", "posixpath", "re", "shlex"),
+    *("signal", "stat", "textwrap", "typing", "humanfriendly", "pydantic", "condorctl_core"),
+}
+PURE_NAMES = {"os.PathLike", "os.path.expanduser", "pathlib.Path", "pathlib.PurePosixPath"}
+# `Path` and `datetime` may be imported, but not asked about the world.
+IMPURE_METHODS = re.compile(
+    r"open|(read|write)_(text|bytes)|l?stat|exists|is_(dir|file|symlink)|iterdir|r?glob|readlink"
+    r"|mkdir|rmdir|unlink|rename|touch|chmod|now|today"
+)
 
 
 @functools.cache
 def nodes(package):
-    """Each module, import and attribute, with its file."""
+    """Each module, import, attribute and call, with its file."""
     return [
         (file.relative_to(package).as_posix(), node)
         for file in package.rglob("*.py")
         for node in ast.walk(ast.parse(file.read_text()))
-        if isinstance(node, ast.Module | ast.Import | ast.ImportFrom | ast.Attribute)
+        if isinstance(node, ast.Module | ast.Import | ast.ImportFrom | ast.Attribute | ast.Call)
     ]
 
 
@@ -38,6 +62,7 @@ def imports(package):
     return found
 
 
+@functools.cache
 def graph_of(package):
     """For each module of the package, those of the package that it imports anywhere."""
     modules = {file: file.removesuffix(".py").replace("/", ".") for file, _ in nodes(package)}
@@ -54,58 +79,77 @@ def modules_named(name, modules):
     return set([one for one in candidates if one in modules][:1])
 
 
+def reached_from(modules, graph):
+    """They and all that they import, directly or through others."""
+    reached, waiting = set(), list(modules)
+    while waiting:
+        if (module := waiting.pop()) not in reached:
+            reached.add(module)
+            waiting += graph[module]
+    return reached
+
+
+def layer_of(module):
+    """A folder's name, or at the top a module's."""
+    return module.rpartition(".")[0] or module
+
+
+def modules_in(*layers):
+    return {module for module in graph_of(CORE) if layer_of(module) in layers}
+
+
 @pytest.mark.parametrize("package", [CORE, PLUGIN])
 def test_no_import_goes_in_a_circle(package):
     assert len(list(TopologicalSorter(graph_of(package)).static_order())) > 50
 
 
-# The surface that docs/design.md states.
-RUN = {"run.run", "run.submitting", "run.attached"}
-RUN |= {"run.context", "run.dag.step", "run.fetching", "run.order", "run.remains"}
+def test_every_folder_is_a_layer():
+    assert set(map(layer_of, graph_of(CORE))) == set(LAYERS)
 
 
-def test_commands_and_reports_use_only_the_surface_of_a_run():
-    used = {
-        name
-        for own, names in graph_of(CORE).items()
-        if own.startswith(FRONT_ENDS)
-        for name in names
-    }
-    assert {name for name in used if name.startswith("run.")} <= RUN
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_reaches_nothing_above_it(layer):
+    above = modules_in(*LAYERS[LAYERS.index(layer) + 1 :])
+    assert reached_from(modules_in(layer), graph_of(CORE)) & above == set()
+
+
+def test_the_cores_front_ends_use_only_the_surface_of_a_run():
+    used = {name for module in modules_in(*FRONT_ENDS) for name in graph_of(CORE)[module]}
+    assert {name for name in used if name.startswith("run.")} <= RUN_SURFACE
 
 
 def test_the_plugin_uses_only_the_surface_of_the_core():
     core = graph_of(CORE)
     names = (name for _, name in imports(PLUGIN) if name.startswith("condorctl_core."))
-    used = {own for name in names for own in modules_named(name.partition(".")[2], core)}
-    assert {name for name in used if name.startswith("run.")} <= {*RUN, "run.overview"}
+    used = {module for name in names for module in modules_named(name.partition(".")[2], core)}
+    assert {name for name in used if name.startswith("run.")} <= RUN_SURFACE
     assert not {name for name in used if name.startswith(("condor.", "remote.ssh.", "cli."))}
     assert [one for one in imports(PLUGIN) if one[1].startswith(("paramiko", "subprocess"))] == []
 
 
-@pytest.mark.parametrize(
-    ("layer", "above"),
-    [
-        ("model.", ("condor.", "project.", "software.", "run.")),
-        *(
-            (name, ("run.", *FRONT_ENDS))
-            for name in ("condor.", "project.", "remote.", "software.")
-        ),
-        ("run.", FRONT_ENDS),
-        ("run.machine.", ("run.workers.", "run.loop", "laptop.journal", "remote.access_point")),
-    ],
-)
-def test_a_layer_imports_nothing_above_it(layer, above):
-    own = {module: names for module, names in graph_of(CORE).items() if module.startswith(layer)}
-    assert (
-        own and [name for names in own.values() for name in names if name.startswith(above)] == []
-    )
+def test_the_machine_and_the_model_reach_no_clock_file_or_thread():
+    modules = reached_from(modules_in("model", "run.machine"), graph_of(CORE))
+    files = {f"{module.replace('.', '/')}.py" for module in modules}
+    # Of `os`, each use is looked at.
+    used = {(file, name) for file, name in imports(CORE) if file in files and name != "os"}
+    calls = set()
+    for file, node in nodes(CORE):
+        if file in files and isinstance(node, ast.Call):
+            calls.add((file, ast.unparse(node.func)))
+        elif file in files and isinstance(node, ast.Attribute) and ast.unparse(node.value) == "os":
+            used.add((file, ast.unparse(node)))
+    used |= {(file, name) for file, name in calls if name.startswith("os.")}
+    impure = {entry for entry in used if entry[1].split(".")[0] not in PURE_LIBRARIES}
+    assert {entry for entry in impure if entry[1] not in {*PURE_NAMES, "os.path"}} == set()
+    assert {call for call in calls if IMPURE_METHODS.fullmatch(call[1].split(".")[-1])} == set()
 
 
-def test_the_machine_and_the_model_know_no_clock_file_or_thread():
-    impure = ("time", "os", "threading", "secrets", "random", "logging", "socket", "subprocess")
-    for package in CORE / "run/machine", CORE / "model":
-        assert [entry for entry in imports(package) if entry[1].split(".")[0] in impure] == []
+def test_importing_the_machine_loads_no_connection_or_database():
+    code = "import sys, condorctl_core.run.machine.handling; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    ours = {name.split(".")[1] for name in loaded if name.startswith("condorctl_core.")}
+    assert ours <= {"errors", "text", "units", "node", "model", "condor", "run"}
+    assert {"sqlite3", "paramiko"}.isdisjoint(loaded)
 
 
 def test_the_runner_imports_only_the_standard_library():

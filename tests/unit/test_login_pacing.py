@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from condorctl_core.errors import LinkError, LoginError, UnfinishedLoginError
-from condorctl_core.remote.ssh.pacing import Pacing
+from condorctl_core.remote.ssh.login_pacing import Pacing
+from condorctl_core.remote.ssh.login_stages import Stage
 from condorctl_core.remote.ssh.ssh_output import SshOutput, proxy_environment
-from condorctl_core.remote.ssh.stages import Stage
 
 DAY = 24 * 3600
 

@@ -3,12 +3,12 @@
 from queue import SimpleQueue
 
 from condorctl_core.model.job import Job
+from condorctl_core.model.prepared import PreparedTask
 from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
 from condorctl_core.model.task import Command, Task
 from condorctl_core.run.loop import Loop
 from condorctl_core.run.machine import actions, adopting, handling, messages
 from condorctl_core.run.machine.state import RunState, TaskState
-from condorctl_core.run.prepared_task import PreparedTask
 from support.simulation.world import CONFIG
 
 

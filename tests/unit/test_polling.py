@@ -5,13 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from condorctl_core.condor.submit import Submission
 from condorctl_core.condor.waiting import Kind, Obstacle
 from condorctl_core.config_file import make_config
+from condorctl_core.model.prepared import Submission
 from condorctl_core.model.records import JobId
 from condorctl_core.model.task import GpuRequest, Request
-from condorctl_core.run import overview, targeting
+from condorctl_core.run import status
 from condorctl_core.run.machine.census import Waiter
+from condorctl_core.run.pool import targeting
 
 HOUR = 3600
 
@@ -44,19 +45,19 @@ class World:
 
     def reasons(self, seconds, waiter):
         loop = SimpleNamespace(ask=lambda _: ({}, waiter(self.now)))
-        overseer, reasons = overview.Overseer(self.context, loop), {}
+        asker, reasons = status.Status(self.context, loop), {}
         for self.now in range(0, seconds, 10):
-            reasons[self.now] = overseer.look().why
+            reasons[self.now] = asker.look().why
         return reasons
 
 
 @pytest.fixture
 def world(monkeypatch):
     world = World()
-    for module in (overview, targeting):
+    for module in (status, targeting):
         monkeypatch.setattr(module, "time", world)
         monkeypatch.setattr(module, "query_machines", world.query_machines)
-    monkeypatch.setattr(overview, "find_obstacle", world.find_obstacle)
+    monkeypatch.setattr(status, "find_obstacle", world.find_obstacle)
     return world
 
 
@@ -83,9 +84,9 @@ def test_many_rules_cost_no_more_than_one_and_get_no_reason_of_another(world):
 
 
 def test_packing_lists_the_pool_ever_more_rarely(world):
-    overseer = overview.Overseer(world.context, SimpleNamespace(ask=lambda _: 0))
+    asker = status.Status(world.context, SimpleNamespace(ask=lambda _: 0))
     for world.now in range(HOUR):
-        overseer.slots_for(1, 100)
+        asker.slots_for(1, 100)
     assert len(world.asked) == 5
 
 

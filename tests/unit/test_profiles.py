@@ -4,11 +4,12 @@ import re
 
 import pytest
 
-from condorctl_core.condor.commands import site_commands
-from condorctl_core.condor.submit import Submission, job_commands
+from condorctl_core.condor.submit import job_commands
+from condorctl_core.condor.submit_commands import site_commands
 from condorctl_core.config_file import load_config, make_config, profile_files
 from condorctl_core.errors import ConfigError, TaskError
 from condorctl_core.model.config import Config
+from condorctl_core.model.prepared import Submission
 from condorctl_core.model.task import GpuRequest, Request
 from condorctl_core.units import seconds
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from condorctl_core import Command, LaptopFile, Output, Task
 from condorctl_core.errors import ResultError
-from condorctl_core.model.results import parse_result
 from condorctl_core.project.delivery import Delivery, declared_destinations
 from condorctl_core.project.links import check_links
+from condorctl_core.remote.result_file import parse_result
 from condorctl_core.text import printable
 
 FILE = f"6755:1:{hashlib.sha256(b'x').hexdigest()}"

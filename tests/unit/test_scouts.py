@@ -5,15 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from condorctl_core import Config, Request, Task, TaskOutput
-from condorctl_core.laptop.snapshot import Snapshot, StoredFile
+from condorctl_core.model.prepared import PreparedTask
 from condorctl_core.model.records import Attempt, RuleRecord
 from condorctl_core.model.scouts import Scouting, plan_pack
-from condorctl_core.run.dag.packing import companions
+from condorctl_core.model.snapshot import Snapshot, StoredFile
+from condorctl_core.run.dag.packs import companions
 from condorctl_core.run.dag.step import Step
 from condorctl_core.run.machine import learning
 from condorctl_core.run.machine.actions import ToPlan
-from condorctl_core.run.prepared_job import prepare_job
-from condorctl_core.run.prepared_task import PreparedTask
+from condorctl_core.run.prepare.job_preparer import prepare_job
 from condorctl_core.run.workers.sending import packs
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh.selection import always_calls

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from condorctl_core.software.shell_variables import FromShell, choose, names_in, names_in_file
+from condorctl_core.project.shell_variables import FromShell, choose, names_in, names_in_file
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@
 
 import pytest
 
+from condorctl_core.model import dag_inputs
 from condorctl_core.run import loop
-from condorctl_core.run.dag import recognition
 from condorctl_core.run.machine import (
     actions,
     adopting,
@@ -94,7 +94,7 @@ def removing_dags_too(state):
         (adopting, "_objection", lambda *_: None, "result is wrong|result is lost"),
         (adopting, "pass_on_delivery", lambda *_: (), "result is dropped|runs twice"),
         (adopting, "running_dags", lambda _: [], "two jobs at once|runs twice"),
-        (recognition.Deliveries, "as_awaited", lambda *_: None, "result is dropped|runs twice"),
+        (dag_inputs.Deliveries, "as_awaited", lambda *_: None, "result is dropped|runs twice"),
         (closing, "pass_on_spent_jobs", lambda _: (), "result is dropped|runs twice"),
         (remaking, "spent_makers", lambda _: set(), "lacks an input"),
         (remaking, "check", lambda *_: (), "result is wrong"),

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condorctl_core.condor.slots import STATUS_ARGUMENTS, parse_machines
+from condorctl_core.condor.collector import STATUS_ARGUMENTS, parse_machines
 
 COLUMNS = len(STATUS_ARGUMENTS) - 1
 FIELDS = [

@@ -12,8 +12,8 @@ from condorctl_core.errors import UnknownJobError
 from condorctl_core.laptop.journal import Journal
 from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
 from condorctl_core.remote.traffic import Traffic
-from condorctl_core.run.buffering import prints_data
-from condorctl_core.run.overview import Overview
+from condorctl_core.run.prepare.buffering import prints_data
+from condorctl_core.run.status import Overview
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh.failures import kind_of
 from snakemake_executor_plugin_condorssh.progress import describe

@@ -10,9 +10,10 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from condorctl_core.errors import TaskError
+from condorctl_core.model.facts import Facts
 from condorctl_core.model.task import PoolFile
 from condorctl_core.remote.access_point import AccessPoint, words
-from condorctl_core.remote.pool_files.facts import Facts, Listing, describe, records
+from condorctl_core.remote.pool_files.describing import Listing, describe, records
 from condorctl_core.text import printable, starting_with
 
 MAX_LISTED = 100_000

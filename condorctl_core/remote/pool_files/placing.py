@@ -4,12 +4,13 @@ import secrets
 from collections.abc import Iterable, Iterator, Mapping
 
 from condorctl_core.errors import RemoteError
-from condorctl_core.laptop.snapshot import StoredFile
 from condorctl_core.model.contents import Content
+from condorctl_core.model.facts import Facts
 from condorctl_core.model.results import MadeFolder
+from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import PoolFile
 from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
-from condorctl_core.remote.pool_files.facts import Facts, describe
+from condorctl_core.remote.pool_files.describing import describe
 from condorctl_core.remote.store import in_chunks
 
 # What each path gets, by the rest of the path below it.

@@ -9,8 +9,8 @@ import paramiko
 from condorctl_core.errors import LoginError
 from condorctl_core.remote.ssh import prompts
 from condorctl_core.remote.ssh.identities import Identities
+from condorctl_core.remote.ssh.login_stages import TYPING_TRIES, Stage
 from condorctl_core.remote.ssh.ssh_config import Destination
-from condorctl_core.remote.ssh.stages import TYPING_TRIES, Stage
 from condorctl_core.text import printable, some_of
 
 _OPENSSH_HINT = (

@@ -22,10 +22,10 @@ from condorctl_core.remote.ssh.login import (
     link_lost,
     session_refused,
 )
+from condorctl_core.remote.ssh.login_stages import TYPING_TRIES
 from condorctl_core.remote.ssh.openssh_master import Master
 from condorctl_core.remote.ssh.socket_channel import SocketChannel
 from condorctl_core.remote.ssh.ssh_config import Destination
-from condorctl_core.remote.ssh.stages import TYPING_TRIES
 
 _HELLO, _VERSION = 1, 4
 _NEW_SESSION = 0x10000002

@@ -20,9 +20,9 @@ from pathlib import Path
 from condorctl_core.errors import CondorctlError
 from condorctl_core.model.config import Config
 from condorctl_core.remote.ssh import prompts, ssh_config
+from condorctl_core.remote.ssh.login_stages import APPROVAL_SECONDS
 from condorctl_core.remote.ssh.ssh_config import Destination
 from condorctl_core.remote.ssh.ssh_output import SshOutput, proxy_environment, through_wrapper
-from condorctl_core.remote.ssh.stages import APPROVAL_SECONDS
 from condorctl_core.text import printable
 
 _PING_SECONDS = 3

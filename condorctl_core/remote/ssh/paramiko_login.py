@@ -20,8 +20,8 @@ from condorctl_core.remote.ssh.authentication import Authentication
 from condorctl_core.remote.ssh.host_keys import KnownHost
 from condorctl_core.remote.ssh.identities import Identities
 from condorctl_core.remote.ssh.login import Login, LoginChannel, link_lost, session_refused
+from condorctl_core.remote.ssh.login_stages import APPROVAL_SECONDS, Stage, broken_off
 from condorctl_core.remote.ssh.ssh_config import Destination
-from condorctl_core.remote.ssh.stages import APPROVAL_SECONDS, Stage, broken_off
 from condorctl_core.remote.ssh.wire import WINDOW, Wire, no_answer, open_wire
 from condorctl_core.text import printable
 

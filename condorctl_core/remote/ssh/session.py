@@ -15,7 +15,7 @@ from importlib import resources
 from typing import Any
 
 from condorctl_core.errors import CondorctlError, LinkError, RemoteError, UnfinishedLoginError
-from condorctl_core.remote.ssh.stages import Stage, broken_off
+from condorctl_core.remote.ssh.login_stages import Stage, broken_off
 from condorctl_core.remote.ssh.transport import Transport
 from condorctl_core.text import printable
 

@@ -10,7 +10,7 @@ import shutil
 from pathlib import Path
 
 from condorctl_core.errors import CondorctlError, LinkError, LoginError, WrongAnswerError
-from condorctl_core.remote.ssh.stages import Stage, broken_off
+from condorctl_core.remote.ssh.login_stages import Stage, broken_off
 from condorctl_core.text import printable
 
 # A message of ssh's own may have several lines, and only its last ends in a carriage return.

@@ -9,25 +9,27 @@ from importlib import resources
 from condorctl_core.condor import submit
 from condorctl_core.errors import RemoteError, SubmitError, TaskError
 from condorctl_core.laptop import tars
-from condorctl_core.laptop.snapshot import Awaited, Snapshot
 from condorctl_core.model import paths
+from condorctl_core.model.dag_inputs import note_awaited_inputs
 from condorctl_core.model.job import Job
+from condorctl_core.model.prepared import Maker, Predecessor, PreparedJob, PreparedTask
 from condorctl_core.model.records import Attempt, JobRecord, Record, RuleRecord, TaskRecord
+from condorctl_core.model.snapshot import Awaited, Snapshot
 from condorctl_core.model.task import Task, TaskOutput
 from condorctl_core.remote.access_point import in_workdir, words
 from condorctl_core.remote.ssh.session import Payload
-from condorctl_core.run import remains
-from condorctl_core.run.context import Context, new_id
-from condorctl_core.run.dag import packing, text
-from condorctl_core.run.dag.recognition import note_awaited_inputs
+from condorctl_core.run.dag import dag_file
+from condorctl_core.run.dag.packs import companions, members_text
 from condorctl_core.run.dag.step import Step
 from condorctl_core.run.machine import learning
 from condorctl_core.run.machine.actions import ToPlan
-from condorctl_core.run.prepared_job import Predecessor, PreparedJob, prepare_job
-from condorctl_core.run.prepared_task import Maker, PreparedTask, Preparer
-from condorctl_core.run.staging import new_job, stage, upload
-from condorctl_core.run.workers.closing import delete_folders
-from condorctl_core.run.workers.crew import Crew
+from condorctl_core.run.pool import checkpoints
+from condorctl_core.run.pool.context import Context, new_id
+from condorctl_core.run.prepare.job_preparer import prepare_job
+from condorctl_core.run.prepare.staging import new_job, stage, upload
+from condorctl_core.run.prepare.task_preparer import Preparer
+from condorctl_core.run.workers.closer import delete_folders
+from condorctl_core.run.workers.dispatch import Workers
 from condorctl_core.run.workers.sending import packs
 from condorctl_core.text import printable
 
@@ -48,14 +50,14 @@ class Handover:
         self,
         context: Context,
         preparer: Preparer,
-        crew: Crew,
+        workers: Workers,
         save: Callable[[Sequence[Record]], None],
         predecessor: Callable[[PreparedTask], Predecessor | None],
         steps: Sequence[Step],
     ) -> None:
         self._context = context
         self._preparer = preparer
-        self._crew = crew
+        self._workers = workers
         self._save = save
         self._predecessor = predecessor
         self._prepared: dict[Task, PreparedTask] = {}
@@ -178,7 +180,9 @@ class Handover:
         return ready[0]
 
     def _files_of_a_try(self, number: int, job: PreparedJob, task: Task) -> dict[str, bytes]:
-        submit_text = text.node_text(job, task.request, self._context.config, self._context.run.id)
+        submit_text = dag_file.node_text(
+            job, task.request, self._context.config, self._context.run.id
+        )
         return {
             f"try-{number}/manifest.tar": job.folder_files.pop("manifest.tar"),
             f"try-{number}/job.sub": submit_text.encode(),
@@ -187,7 +191,7 @@ class Handover:
     def _send_packs(self, keep_going: bool) -> None:
         """Their files are in the store by now, since each member has a job of its own too."""
         context, ids, steps = self._context, list(self._steps), list(self._steps.values())
-        groups = packing.companions(steps, keep_going)
+        groups = companions(steps, keep_going)
         found = (pack for group in groups for pack in packs([self._plans[at] for at in group]))
         planned = [(new_id(), pack) for pack in found if len(pack) > 1]
         if not planned:
@@ -214,7 +218,7 @@ class Handover:
             snapshots, attempt, self._context.config, name, python=self._context.python()
         )
         files = self._files_of_a_try(0, job, snapshots[0].task)
-        job.folder_files |= files | {"members": packing.members_text(members)}
+        job.folder_files |= files | {"members": members_text(members)}
         return job
 
     def _run_preparations(self, jobs: Sequence[PreparedJob]) -> None:
@@ -230,14 +234,14 @@ class Handover:
             raise TaskError(f"{name} cannot be handed over. {reason}")
         needs = {digest: file for one in ready for digest, file in one.needs.items()}
         uploads = {digest: needs[digest] for digest in missing}
-        if not self._crew.store_limit.make_room(sum(file.size for file in uploads.values())):
+        if not self._workers.store_limit.make_room(sum(file.size for file in uploads.values())):
             message = "The DAG's inputs do not fit within `store_limit`. Going beyond it."
             context.warn_once("beyond the store's limit", message)
-        for digest in upload(context, self._crew.store_limit, ready, uploads):
+        for digest in upload(context, self._workers.store_limit, ready, uploads):
             name = printable(str(uploads[digest].origin))
             raise TaskError(f"{name} changed while it was sent. Try again once it is complete.")
         self._run_preparations(ready)
-        resumed = remains.pass_on(context, ready)
+        resumed = checkpoints.pass_on(context, ready)
         for job, one in jobs.items():
             if one.predecessor and job.id in resumed:
                 job.record.resumed_at_start = one.predecessor.resumed + 1
@@ -261,13 +265,13 @@ class Handover:
     def _submit(self, max_jobs: int | None, keep_going: bool) -> None:
         context, record, run_id = self._context, self._dagman.record, self._context.run.id
         retries = context.config.node_retries
-        lines = text.dag_text(self._steps, self._packs, run_id, retries, keep_going)
+        lines = dag_file.dag_text(self._steps, self._packs, run_id, retries, keep_going)
         package = resources.files("condorctl_core")
         script = (package.joinpath(name).read_bytes() for name in _SCRIPT)
         dag = paths.dag_file(run_id)
         files = {dag: "\n".join([*lines, ""]).encode(), paths.node_script(run_id): b"".join(script)}
         options = ["-batch-name", f"condorssh-{run_id}", "-maxjobs", str(max_jobs or 0)]
-        for command in text.manager_commands(record.id, context.config, run_id):
+        for command in dag_file.manager_commands(record.id, context.config, run_id):
             options += ["-append", command]
         requests = words("receive_jobs", self._dagman.log), words("dag_prepare", dag, *options)
         context.access_point.call(in_workdir(*requests), Payload.of(tars.archive(files)))
@@ -276,7 +280,7 @@ class Handover:
         while not (answer and (answer.job_ids or answer.refusal is not None)):
             record.batch = paths.batch_folder(run_id, new_id())
             self._save([record])
-            answer = self._crew.queuing.submit([record], "", [f"submit_file={dag}.condor.sub"])
+            answer = self._workers.queuing.submit([record], "", [f"submit_file={dag}.condor.sub"])
         if not answer.job_ids:
             raise SubmitError(
                 f"HTCondor refuses to start DAGMan. The site may not allow it. It says: "

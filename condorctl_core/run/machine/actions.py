@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Literal
 
 from condorctl_core.condor.balancer import Placement
-from condorctl_core.laptop.snapshot import Snapshot, StoredFile
 from condorctl_core.model.endings import End
 from condorctl_core.model.job import Job
 from condorctl_core.model.outcome import Outcome
+from condorctl_core.model.prepared import Maker, Predecessor, PreparedJob, PreparedTask, Rebuild
 from condorctl_core.model.records import Attempt, JobRecord, Record, TaskRecord
+from condorctl_core.model.results import Position, Report
+from condorctl_core.model.snapshot import Snapshot, StoredFile
 from condorctl_core.model.task import Task
-from condorctl_core.run.fetching import Position, Report
-from condorctl_core.run.prepared_job import Predecessor, PreparedJob
-from condorctl_core.run.prepared_task import Maker, PreparedTask, Rebuild
 
 # For the journal
 

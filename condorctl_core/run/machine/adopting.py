@@ -7,19 +7,19 @@ new runs never both adopt a job, and an unrelated run keeps none from its real h
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 
+from condorctl_core.model.dag_inputs import note_delivery
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import JobRecord, TaskRecord
+from condorctl_core.model.results import Position
+from condorctl_core.model.reuse import ReuseCheck
 from condorctl_core.model.task import Task
-from condorctl_core.run.dag.recognition import note_delivery
-from condorctl_core.run.fetching import Position
-from condorctl_core.run.likeness import Likeness
 from condorctl_core.run.machine.actions import Actions, LookBack, SaveUnlessTaken, Say, Settle
 from condorctl_core.run.machine.closing import Closing, close
 from condorctl_core.run.machine.state import JobState, RunState, TaskState
 from condorctl_core.text import counted, printable
 
-Likenesses = Mapping[Position, Likeness]
+ReuseChecks = Mapping[Position, ReuseCheck]
 
 
 def inherit(state: RunState, jobs: Iterable[Job]) -> None:
@@ -79,12 +79,12 @@ def to_compare_with(state: RunState, task: Task) -> list[tuple[JobRecord, TaskRe
     return [deepcopy((job.record, record)) for job, record in (*candidates(state, task), *remains)]
 
 
-def would_adopt(state: RunState, task: Task, likenesses: Likenesses) -> bool:
-    return any(not _objection(job, record, likenesses) for job, record in candidates(state, task))
+def would_adopt(state: RunState, task: Task, checks: ReuseChecks) -> bool:
+    return any(not _objection(job, record, checks) for job, record in candidates(state, task))
 
 
 def claim(
-    state: RunState, task: TaskState, likenesses: Likenesses, outdated: list[Closing]
+    state: RunState, task: TaskState, checks: ReuseChecks, outdated: list[Closing]
 ) -> Actions:
     """Give the task its earlier job, if that will do. Adds to `outdated` what it does not adopt."""
     title = printable(task.task.title)
@@ -92,7 +92,7 @@ def claim(
     for job, record in sorted(earlier, key=lambda pair: _preference(pair[0])):
         if not (record.is_open and state.owns(job)):
             continue
-        cause = "the task has two jobs" if task.job else _objection(job, record, likenesses)
+        cause = "the task has two jobs" if task.job else _objection(job, record, checks)
         if cause is None:
             task.job, task.record, task.attempt = job, record, record.attempt
             job.waiting[record.position] = task
@@ -152,14 +152,14 @@ def _descendants(state: RunState, job: JobState) -> Iterator[Closing]:
             yield child, [record]
 
 
-def _objection(job: JobState, record: TaskRecord, likenesses: Likenesses) -> str | None:
-    state, likeness = job.progress.state, likenesses[job.id, record.position]
+def _objection(job: JobState, record: TaskRecord, checks: ReuseChecks) -> str | None:
+    state, check = job.progress.state, checks[job.id, record.position]
     if not job.was_submitted or state is State.SKIPPED or not record.is_open:
         return "it was never submitted"
-    if cause := record.replaced_because or likeness.difference:
+    if cause := record.replaced_because or check.difference:
         return cause
     if state is State.REMOVED:
         return "it was removed"
-    if state in (State.IDLE, State.HELD, State.BLOCKED) and not likeness.asks_the_same:
+    if state in (State.IDLE, State.HELD, State.BLOCKED) and not check.asks_the_same:
         return "it still waits, and the request has changed"
     return None

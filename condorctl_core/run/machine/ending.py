@@ -12,7 +12,7 @@ from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.policy import POLICY, advice_for, is_fault
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import TaskRecord
-from condorctl_core.run.fetching import Report
+from condorctl_core.model.results import Report
 from condorctl_core.run.machine import (
     adopting,
     closing,
@@ -303,6 +303,7 @@ def _outcome(task: TaskState, end: End, delivered: Delivered) -> Outcome:
         has_saved=result.has_saved,
         setup_fault=_setup_fault(ending),
         created=task.job.record.created,
+        last_words=delivered.last_words,
     )
 
 

@@ -117,8 +117,8 @@ def _adopt_or_plan(state: RunState, ready: Sequence[messages.Ready]) -> Actions:
     for one in ready:
         task = state.tasks[one.number]
         task.prepared, task.is_large, task.stale = one.prepared, one.is_large, ()
-        task.differences = {job: own.other_work for (job, _), own in one.likenesses.items()}
-        yield from adopting.claim(state, task, one.likenesses, outdated.setdefault(one.number, []))
+        task.differences = {job: own.other_work for (job, _), own in one.checks.items()}
+        yield from adopting.claim(state, task, one.checks, outdated.setdefault(one.number, []))
         adopted += [task.job] if task.job else []
     closings = (one for own in outdated.values() for one in own)
     yield from closing.close(state, closings, is_urgent=True)

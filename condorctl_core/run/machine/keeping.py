@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from condorctl_core.model.job import Job
+from condorctl_core.model.prepared import Predecessor, PreparedTask
 from condorctl_core.model.records import TaskRecord
-from condorctl_core.run.likeness import OTHER_KEY
+from condorctl_core.model.reuse import OTHER_KEY
 from condorctl_core.run.machine.state import RunState
-from condorctl_core.run.prepared_job import Predecessor
-from condorctl_core.run.prepared_task import PreparedTask
 
 
 def inherit(state: RunState, jobs: Iterable[Job]) -> None:

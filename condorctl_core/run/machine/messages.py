@@ -6,17 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from condorctl_core.laptop.snapshot import StoredFile
 from condorctl_core.model.endings import End
+from condorctl_core.model.facts import Facts
+from condorctl_core.model.prepared import PreparedJob, PreparedTask, Rebuild
 from condorctl_core.model.progress import Progress
 from condorctl_core.model.records import JobId, JobRecord, TaskRecord
-from condorctl_core.model.results import Made
+from condorctl_core.model.results import Made, Position, Report
+from condorctl_core.model.reuse import ReuseCheck
+from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import PoolFile, Task
-from condorctl_core.remote.pool_files.facts import Facts
-from condorctl_core.run.fetching import Position, Report
-from condorctl_core.run.likeness import Likeness
-from condorctl_core.run.prepared_job import PreparedJob
-from condorctl_core.run.prepared_task import PreparedTask, Rebuild
 
 # From the caller
 
@@ -99,12 +97,12 @@ class Salvaged:
 
 @dataclass(frozen=True)
 class Ready:
-    """`likenesses` are those of the earlier jobs that it was compared with."""
+    """`checks` are those of the earlier jobs that it was compared with."""
 
     number: int
     prepared: PreparedTask
     is_large: bool = False
-    likenesses: Mapping[Position, Likeness] = field(default_factory=dict)
+    checks: Mapping[Position, ReuseCheck] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -247,6 +245,7 @@ class Delivered:
     copies: frozenset[str] = frozenset()
     spent: frozenset[str] = frozenset()
     has_lost_an_output: bool = False
+    last_words: str = ""
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 from condorctl_core.condor import submit
 from condorctl_core.condor.balancer import Placement
-from condorctl_core.condor.submit import Submission
 from condorctl_core.model import paths
+from condorctl_core.model.prepared import Submission
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import JobId
 from condorctl_core.run.machine import cancelling, starting

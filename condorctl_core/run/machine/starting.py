@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from condorctl_core.model.outcome import NOT_STARTED, Outcome
+from condorctl_core.model.policy import is_last_attempt
+from condorctl_core.model.prepared import Maker
 from condorctl_core.run.machine import adopting, keeping, learning, remaking
 from condorctl_core.run.machine.actions import (
     Actions,
@@ -19,8 +21,6 @@ from condorctl_core.run.machine.actions import (
 from condorctl_core.run.machine.closing import take_over, withdraw
 from condorctl_core.run.machine.messages import NewJob, NewTask
 from condorctl_core.run.machine.state import JobState, RunState, TaskState
-from condorctl_core.run.prepared_job import is_last_attempt
-from condorctl_core.run.prepared_task import Maker
 from condorctl_core.text import counted, printable
 
 _MOST_INPUT_CHANGES = 3

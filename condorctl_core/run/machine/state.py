@@ -4,16 +4,14 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from condorctl_core.laptop.snapshot import StoredFile
 from condorctl_core.model.config import Config
 from condorctl_core.model.job import Job
+from condorctl_core.model.prepared import PreparedJob, PreparedTask, Rebuild
 from condorctl_core.model.progress import Progress, State
 from condorctl_core.model.records import Attempt, RuleRecord, RunRecord, TaskRecord
-from condorctl_core.model.results import Made
+from condorctl_core.model.results import Made, Report
+from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import PoolFile, Request, Task
-from condorctl_core.run.fetching import Report
-from condorctl_core.run.prepared_job import PreparedJob
-from condorctl_core.run.prepared_task import PreparedTask, Rebuild
 
 _LARGEST_BATCH = 5000
 _REST_FOR_EACH_IDLE_JOB, _LONGEST_REST, _SHORTEST_CLOSING_REST = 0.03, 3.0, 1.0

@@ -10,29 +10,30 @@ from pathlib import Path
 
 from condorctl_core.condor.submit import plain_name
 from condorctl_core.errors import CondorctlError, ResultError
-from condorctl_core.laptop.snapshot import StoredFile
+from condorctl_core.laptop.tails import tail
 from condorctl_core.model.contents import Contents
 from condorctl_core.model.endings import End, refusal
+from condorctl_core.model.facts import Facts
 from condorctl_core.model.results import Made, Result
+from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import PoolFile, Task
+from condorctl_core.model.task_paths import top_of
 from condorctl_core.project.delivery import (
     SCRATCH,
     Delivery,
     declared_destinations,
     overtaken,
     pool_destinations,
-    top_of,
     with_by_products,
 )
 from condorctl_core.project.links import check_links
 from condorctl_core.remote.pool_files import placing
-from condorctl_core.remote.pool_files.facts import Facts
-from condorctl_core.run.context import Context
-from condorctl_core.run.fetching import admission, download, fetch_reports
 from condorctl_core.run.machine.actions import ToDeliver, ToFetch
 from condorctl_core.run.machine.messages import Delivered, Fetched, Post
-from condorctl_core.run.store_limit import StoreLimit
-from condorctl_core.run.workers.closing import remove_from_queue
+from condorctl_core.run.pool.context import Context
+from condorctl_core.run.pool.fetching import admission, download, fetch_reports
+from condorctl_core.run.pool.store_limit import StoreLimit
+from condorctl_core.run.workers.closer import remove_from_queue
 from condorctl_core.text import printable
 from condorctl_core.units import MB, format_bytes
 
@@ -60,6 +61,9 @@ class _Outputs:
     @property
     def result(self) -> Result:
         return self.order.report.result
+
+    def last_words(self) -> str:
+        return tail(self.order.report.streams.get("stderr"))
 
     def refuse(self, problem: str) -> None:
         self.end, self.destinations, self.pool_paths = refusal(self.order.where, problem), {}, {}
@@ -116,8 +120,8 @@ class Collecting:
         for delivery, outputs in deliveries.items():
             if delivery in incomplete:
                 delivery.discard()
-                number = outputs.order.number
-                self._post(Delivered(number, outputs.end, time.time(), has_lost_an_output=True))
+                lost = Delivered(outputs.order.number, outputs.end, time.time())
+                self._post(replace(lost, has_lost_an_output=True, last_words=outputs.last_words()))
                 continue
             # Two jobs may have made the same undeclared file.
             with self._renaming:
@@ -204,6 +208,7 @@ class Collecting:
                 outputs.placed,
                 outputs.copies,
                 outputs.spent,
+                last_words="" if is_success else outputs.last_words(),
             )
         )
 

@@ -10,9 +10,9 @@ from condorctl_core.condor.backoff import Backoff
 from condorctl_core.errors import CondorctlError
 from condorctl_core.model import paths
 from condorctl_core.remote.access_point import in_workdir, words
-from condorctl_core.run.context import Context
 from condorctl_core.run.machine.actions import WatchPack
 from condorctl_core.run.machine.messages import HandedBack, Post
+from condorctl_core.run.pool.context import Context
 
 _FIRST_PAUSE_SECONDS = 2
 

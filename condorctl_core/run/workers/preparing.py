@@ -9,12 +9,14 @@ from functools import partial
 from typing import Any
 
 from condorctl_core.errors import TaskError
+from condorctl_core.model.prepared import PreparedTask
 from condorctl_core.model.records import JobRecord, TaskRecord
-from condorctl_core.run.context import Context
-from condorctl_core.run.likeness import Likeness, compare
+from condorctl_core.model.reuse import ReuseCheck
 from condorctl_core.run.machine.actions import ToPrepare
 from condorctl_core.run.machine.messages import Post, Prepared, Ready, Unsendable
-from condorctl_core.run.prepared_task import PreparedTask, Preparer
+from condorctl_core.run.pool.context import Context
+from condorctl_core.run.prepare.reuse_check import compare
+from condorctl_core.run.prepare.task_preparer import Preparer
 from condorctl_core.run.workers.worker import LARGE_BYTES, Worker
 
 
@@ -74,23 +76,23 @@ class Preparing:
             except TaskError as error:
                 self._post(Unsendable([task.number], str(error)))
                 continue
-            likenesses = {
+            checks = {
                 (job.id, record.position): self._compare(job, record, prepared)
                 for job, record in task.earlier
             }
-            ready.append(Ready(task.number, prepared, is_large, likenesses))
+            ready.append(Ready(task.number, prepared, is_large, checks))
         self._context.digests.save()
         self._post(Prepared(ready))
 
-    def _compare(self, job: JobRecord, record: TaskRecord, prepared: PreparedTask) -> Likeness:
+    def _compare(self, job: JobRecord, record: TaskRecord, prepared: PreparedTask) -> ReuseCheck:
         """By each recipe that the record's key may have. An equal key proves which one it has."""
-        likenesses = []
+        checks = []
         for counts_spared in False, True:
             try:
                 alike = self._preparer.as_given_before(prepared, record, counts_spared)
             except TaskError:
                 alike = prepared
-            likenesses.append(compare(job, record, alike, self._context.config))
-            if likenesses[-1].other_work is None:
-                return likenesses[-1]
-        return likenesses[0]
+            checks.append(compare(job, record, alike, self._context.config))
+            if checks[-1].other_work is None:
+                return checks[-1]
+        return checks[0]

@@ -5,11 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from condorctl_core.errors import TaskError
-from condorctl_core.laptop.snapshot import StoredFile
+from condorctl_core.model.prepared import PreparedJob
+from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import MOST_PACK_BYTES, Request
-from condorctl_core.run import remains
-from condorctl_core.run.context import Context
-from condorctl_core.run.likeness import request_fingerprint
 from condorctl_core.run.machine.actions import Plan, Send, ToPlan
 from condorctl_core.run.machine.messages import (
     InputsChanged,
@@ -21,10 +19,13 @@ from condorctl_core.run.machine.messages import (
     StoreIsFull,
     Unsendable,
 )
-from condorctl_core.run.prepared_job import PreparedJob, prepare_job
-from condorctl_core.run.staging import new_job, stage, upload
-from condorctl_core.run.store_limit import StoreLimit
-from condorctl_core.run.urls import urls_by_name
+from condorctl_core.run.pool import checkpoints
+from condorctl_core.run.pool.context import Context
+from condorctl_core.run.pool.store_limit import StoreLimit
+from condorctl_core.run.prepare.job_preparer import prepare_job
+from condorctl_core.run.prepare.reuse_check import request_fingerprint
+from condorctl_core.run.prepare.staging import new_job, stage, upload
+from condorctl_core.run.prepare.urls import urls_by_name
 from condorctl_core.units import MB
 
 # Jobs are submitted whenever this much has been uploaded, so that they run during the rest.
@@ -152,7 +153,7 @@ class Sending:
         if stale := [job.id for job in wave if not changed.isdisjoint(job.needs)]:
             self._post(InputsChanged(stale, changed))
         whole = [job for job in wave if changed.isdisjoint(job.needs)]
-        self._post(Sent([job.id for job in whole], remains.pass_on(self._context, whole)))
+        self._post(Sent([job.id for job in whole], checkpoints.pass_on(self._context, whole)))
 
 
 def _waves_needed(job: PreparedJob, missing: set[str]) -> tuple[int, bool]:

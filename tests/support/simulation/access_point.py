@@ -39,10 +39,12 @@ class Receiver:
 
     def hand_over(self):
         limit = SimpleNamespace(make_room=lambda _: True, add=lambda _: None)
-        crew = SimpleNamespace(queuing=self, store_limit=limit)
+        workers = SimpleNamespace(queuing=self, store_limit=limit)
         context, preparer = context_of(self.run, self), self.run.preparer
         with mock.patch.object(handover, "new_id", self.world.new_id):
-            own = handover.Handover(context, preparer, crew, self.save, lambda _: None, self.steps)
+            own = handover.Handover(
+                context, preparer, workers, self.save, lambda _: None, self.steps
+            )
             own.hand_over(None, keep_going=self.world.random.random() < 0.5)
 
     def crash_perhaps(self):

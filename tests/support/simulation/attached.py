@@ -4,14 +4,12 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import partial
 
-from condorctl_core.condor.submit import Submission
-from condorctl_core.laptop.snapshot import Snapshot
+from condorctl_core.model.prepared import PreparedJob, PreparedTask, Submission
 from condorctl_core.model.records import JobRecord, TaskRecord
+from condorctl_core.model.reuse import ReuseCheck
+from condorctl_core.model.snapshot import Snapshot
 from condorctl_core.model.task import Checkpoint, Command, Request, Task
-from condorctl_core.run.likeness import Likeness
 from condorctl_core.run.machine import actions, messages
-from condorctl_core.run.prepared_job import PreparedJob
-from condorctl_core.run.prepared_task import PreparedTask
 from condorctl_core.run.workers.sending import packs
 from support.simulation.run import INPUT, SimulatedRun
 from support.simulation.world import MOST_STEPS, World
@@ -156,16 +154,14 @@ class AttachedRun(SimulatedRun):
         for order in action.tasks:
             key = str(self.world.versions[order.task.label])
             prepared = PreparedTask(order.task, Snapshot(order.task, {"in": INPUT}, {}, None), key)
-            likenesses = {
-                (job.id, record.position): Likeness(None if record.key == key else "edited", True)
+            checks = {
+                (job.id, record.position): ReuseCheck(None if record.key == key else "edited", True)
                 for job, record in order.earlier
             }
             if self.fault("unsendable", 0.1):
                 self.loop.post(messages.Unsendable([order.number], "unreadable"))
             else:
-                ready.append(
-                    messages.Ready(order.number, prepared, self.fault("large"), likenesses)
-                )
+                ready.append(messages.Ready(order.number, prepared, self.fault("large"), checks))
         self.loop.post(messages.Prepared(ready))
 
     def plan(self, action):

@@ -2,11 +2,10 @@
 
 from functools import partial
 
-from condorctl_core.laptop.snapshot import StoredFile
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import JobId, RunRecord
-from condorctl_core.model.results import Result
-from condorctl_core.run.fetching import Report
+from condorctl_core.model.results import Report, Result
+from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.run.loop import Loop
 from condorctl_core.run.machine import actions, adopting, keeping, messages
 from condorctl_core.run.machine.state import RunState

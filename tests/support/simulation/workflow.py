@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from condorctl_core.laptop.snapshot import StoredFile
+from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import Command, LaptopFile, Output, Request, Task, TaskOutput
 
 # The goal of a run that is given no targets.

@@ -3,21 +3,19 @@
 from dataclasses import replace
 from functools import partial
 
-from condorctl_core.condor.submit import Submission
+from condorctl_core.condor.watcher import Watcher
 from condorctl_core.errors import TaskError
-from condorctl_core.laptop.snapshot import Snapshot
 from condorctl_core.model.key import task_key
+from condorctl_core.model.prepared import Maker, PreparedJob, PreparedTask, Submission
 from condorctl_core.model.records import JobId
 from condorctl_core.model.results import Result
+from condorctl_core.model.snapshot import Snapshot
 from condorctl_core.model.task import LaptopFile, TaskOutput
-from condorctl_core.run import prepared_task
 from condorctl_core.run.dag.step import Step
-from condorctl_core.run.likeness import compare
 from condorctl_core.run.machine import adopting, messages
-from condorctl_core.run.prepared_job import PreparedJob
-from condorctl_core.run.prepared_task import Maker, PreparedTask
-from condorctl_core.run.staging import new_job
-from condorctl_core.run.watcher import Watcher
+from condorctl_core.run.prepare import task_preparer
+from condorctl_core.run.prepare.reuse_check import compare
+from condorctl_core.run.prepare.staging import new_job
 from condorctl_core.run.workers.sending import packs
 from support.simulation.access_point import Receiver, Schedd, context_of
 from support.simulation.run import SimulatedRun
@@ -33,7 +31,7 @@ class Preparer:
         return []
 
     def prepare(self, task, makers):
-        entries = prepared_task._made_inputs(task, makers)
+        entries = task_preparer._made_inputs(task, makers)
         for path, source in task.inputs.items():
             if isinstance(source, LaptopFile):
                 if source.path.name not in self.workflow.files:
@@ -96,8 +94,8 @@ class WorkflowRun(SimulatedRun):
     def can_adopt(self, task, makers):
         made = {own: Maker(self.state.tasks[number].made) for own, number in makers.items()}
         earlier = adopting.to_compare_with(self.state, task)
-        likenesses = compared(earlier, self.preparer.prepare(task, made))
-        return adopting.would_adopt(self.state, task, likenesses)
+        checks = compared(earlier, self.preparer.prepare(task, made))
+        return adopting.would_adopt(self.state, task, checks)
 
     def conclude(self):
         if self.detaches:
@@ -228,8 +226,8 @@ class WorkflowRun(SimulatedRun):
             except TaskError as error:
                 self.loop.post(messages.Unsendable([order.number], str(error)))
                 continue
-            likenesses = compared(order.earlier, prepared)
-            ready.append(messages.Ready(order.number, prepared, False, likenesses))
+            checks = compared(order.earlier, prepared)
+            ready.append(messages.Ready(order.number, prepared, False, checks))
         self.loop.post(messages.Prepared(ready))
 
     def plan(self, action):

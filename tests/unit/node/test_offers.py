@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from condorctl_core import Command, Output, Task
-from condorctl_core.laptop.snapshot import Awaited
+from condorctl_core.model.snapshot import Awaited
 from condorctl_core.model.task import Outline, StandIn, View
 from support.sandbox import lay_out, run_runner
 

@@ -1,0 +1,100 @@
+"""Reads a task's files on the laptop, which gives its snapshot."""
+
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from condorctl_core.errors import TaskError
+from condorctl_core.laptop.digests import DigestCache
+from condorctl_core.model.snapshot import MAX_FILES, Entry, Snapshot, StoredBundle, StoredFile
+from condorctl_core.model.task import (
+    Bundle,
+    Folder,
+    LaptopFile,
+    Task,
+    TaskOutput,
+)
+from condorctl_core.model.task_paths import MAX_DEPTH
+from condorctl_core.text import printable
+
+
+def laptop_files(task: Task) -> Iterator[tuple[str, Path, os.stat_result]]:
+    """Every file and empty folder that the task takes from the laptop, by its path in the task."""
+    count = 0
+    for path, source in task.inputs.items():
+        if isinstance(source, LaptopFile):
+            for found in _walk(path, source.path, ()):
+                count += 1
+                if count > MAX_FILES:
+                    raise TaskError(too_many_files(source.path))
+                yield found
+
+
+def too_many_files(path: Path | str) -> str:
+    return (
+        f"With {printable(str(path))} the job has more than {MAX_FILES:,} input files. "
+        "Pack them into an archive, or split the job."
+    )
+
+
+def take_snapshot(task: Task, digests: DigestCache, bundles: Mapping[str, Bundle]) -> Snapshot:
+    """Read what has changed since it was last read. `bundles` has the task's software.
+
+    Other tasks' outputs are left to the caller.
+    """
+    entries: dict[str, Entry] = {
+        path: source
+        for path, source in task.inputs.items()
+        if not isinstance(source, LaptopFile | TaskOutput)
+    }
+    for path, origin, status in laptop_files(task):
+        is_folder = stat.S_ISDIR(status.st_mode)
+        entries[path] = Folder() if is_folder else stored_file(origin, digests, status)
+    software = {
+        fingerprint: StoredBundle(
+            bundle, {name: stored_file(path, digests) for name, path in bundle.files.items()}
+        )
+        for fingerprint, bundle in bundles.items()
+    }
+    image = (
+        stored_file(task.image.path, digests) if isinstance(task.image, LaptopFile) else task.image
+    )
+    return Snapshot(task, entries, software, image)
+
+
+def stored_file(
+    path: Path, digests: DigestCache, status: os.stat_result | None = None
+) -> StoredFile:
+    try:
+        status = status or path.stat()
+        digest = digests.digest(path, status)
+    except OSError as error:
+        raise _unreadable(path, error) from None
+    return StoredFile(digest, status.st_size, status.st_mode & 0o777, status.st_mtime, path)
+
+
+def _walk(
+    path: str, origin: Path, above: tuple[tuple[int, int], ...]
+) -> Iterator[tuple[str, Path, os.stat_result]]:
+    try:
+        status = os.stat(origin)
+        names = sorted(os.listdir(origin)) if stat.S_ISDIR(status.st_mode) else None
+    except OSError as error:
+        raise _unreadable(origin, error) from None
+    identity = status.st_dev, status.st_ino
+    if names is None and not stat.S_ISREG(status.st_mode):
+        raise TaskError(f"{printable(str(origin))} is no file or folder. Save its data to a file.")
+    if identity in above or len(above) > MAX_DEPTH:
+        raise TaskError(
+            f"{printable(str(origin))} links back to a folder above it, or lies more than "
+            f"{MAX_DEPTH} folders deep. Remove the link, or pack the folder into an archive."
+        )
+    if not names:
+        yield path, origin, status
+    for name in names or ():
+        yield from _walk(f"{path}/{name}", origin / name, (*above, identity))
+
+
+def _unreadable(path: Path, error: OSError) -> TaskError:
+    return TaskError(f"Cannot read {printable(str(path))}: {error.strerror}. Check the input.")

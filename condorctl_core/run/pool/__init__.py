@@ -1,0 +1,1 @@
+"""Single steps that a run takes on its pool. They know nothing of the machine."""

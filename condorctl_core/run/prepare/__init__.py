@@ -1,0 +1,1 @@
+"""Turns a task into a job: its software, key, manifest, records and folder."""

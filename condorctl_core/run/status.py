@@ -1,0 +1,90 @@
+"""What is going on in a run, in a form that a front end can show."""
+
+import shlex
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from condorctl_core.condor.backoff import Backoff
+from condorctl_core.condor.collector import query_machines
+from condorctl_core.condor.slots import Slot
+from condorctl_core.condor.waiting import find_obstacle
+from condorctl_core.errors import CondorctlError, RemoteError
+from condorctl_core.model.task import Request
+from condorctl_core.remote.traffic import Direction
+from condorctl_core.run.loop import Loop
+from condorctl_core.run.machine import census
+from condorctl_core.run.pool.context import Context
+from condorctl_core.text import printable
+
+# Many pools match once a minute, and a GPU job may wait two for the machine picked for it.
+_USUAL_WAIT_SECONDS = 180
+
+
+@dataclass(frozen=True)
+class Overview:
+    """`counts` are the tasks by where they are, and `why` explains the longest wait for a node.
+
+    `transfers` has the bytes done and due since each direction was last at rest.
+    """
+
+    counts: Mapping[str, int]
+    why: str
+    transfers: Mapping[Direction, tuple[int, int]]
+
+
+class Status:
+    def __init__(self, context: Context, loop: Loop) -> None:
+        self._context = context
+        self._loop = loop
+        # Each of these questions costs the pool a listing of all its slots.
+        self._asking_why = Backoff(first=300, longest=2 * 3600)
+        self._asking_for_slots = Backoff(first=120, longest=1800)
+        # The kind of job that the pool was last asked about, and what it said.
+        self._explained: tuple[str, Request] | None = None
+        self._reason = ""
+        # The pool's slots, and how many this run had at that time.
+        self._idle: list[Slot] = []
+        self._own = 0
+
+    def look(self) -> Overview:
+        counts, waiter = self._loop.ask(lambda own: (census.count(own), census.longest_waiter(own)))
+        why = (
+            printable(f"{waiter.name}: {reason}")
+            if waiter and (reason := self._why(waiter))
+            else ""
+        )
+        return Overview(counts, why, self._context.store.traffic.under_way())
+
+    def slots_for(self, cpus: int, memory_mb: int) -> int:
+        now = time.monotonic()
+        if now >= self._asking_for_slots.due:
+            self._asking_for_slots.note_question(now)
+            self._own = self._loop.ask(census.count_running)
+            with suppress(RemoteError):
+                machines = query_machines(self._context.access_point)
+                own_kind = (one for one in machines if one.has_arch(self._context.arch))
+                self._idle = [slot for machine in own_kind for slot in machine.slots]
+        return self._own + sum(_room_in(slot, cpus, memory_mb) for slot in self._idle)
+
+    def _why(self, waiter: census.Waiter) -> str:
+        if waiter.requeue:
+            return f"Back in the queue: {waiter.requeue}"
+        now, context = time.time(), self._context
+        if now - waiter.queued < _USUAL_WAIT_SECONDS:
+            return ""
+        if now >= self._asking_why.due:
+            self._asking_why.note_question(now)
+            self._explained, self._reason = (waiter.name, waiter.request), ""
+            with suppress(CondorctlError):
+                found = find_obstacle(context.schedd, waiter.job_id, waiter.request, context.arch)
+                self._reason = found.text
+        if self._explained == (waiter.name, waiter.request):
+            return self._reason
+        return f"`condorctl-core why {shlex.quote(waiter.name)}` says why it waits."
+
+
+def _room_in(slot: Slot, cpus: int, memory_mb: int) -> int:
+    count = min(slot.idle.cpus // cpus, slot.idle.memory_mb // max(1, memory_mb))
+    return count if slot.is_partitionable else min(1, count)

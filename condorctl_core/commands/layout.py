@@ -1,11 +1,8 @@
-"""Where the files of a result go on the laptop. A node's word is never taken for a safe path."""
+"""Which files of a result are wanted on the laptop, and in which folders."""
 
 import fnmatch
-import logging
-import os
-import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -15,8 +12,6 @@ from condorctl_core.model.job import Job
 from condorctl_core.text import printable
 
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}")
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -74,47 +69,3 @@ def subfolder(job: Job) -> str:
 def for_its_try(folder: str, job: Job) -> str:
     """The plain name belongs to the latest try."""
     return f"{folder}.job-{job.record.job_id}" if job.record.replaced_by else folder
-
-
-def free_place(top: Path, name: str) -> Path | None:
-    """The path of `name` below `top`. None, with a warning, if something is in the way."""
-    parts = name.split("/")
-    path, obstacle = top, None
-    for depth, part in enumerate(parts, 1):
-        path = path / part
-        if path.name != part:
-            obstacle = "no file name on this system"
-        elif depth == len(parts):
-            obstacle = "a folder" if path.is_dir() and not path.is_symlink() else None
-        elif path.is_symlink():
-            obstacle = "a link"
-        elif path.exists() and not path.is_dir():
-            obstacle = "a file"
-        if obstacle:
-            _log.warning(
-                "Skipped %s, because %s is %s. Move that away, or pull to another folder.",
-                *(printable(name), printable(str(path)), obstacle),
-            )
-            return None
-    return path
-
-
-def place_link(top: Path, name: str, target: str) -> None:
-    """Make a link only if it stays below `top`, whatever other links are made later."""
-    if _stays_inside(top, name, target.split("/")):
-        if path := free_place(top, name):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.unlink(missing_ok=True)
-            path.symlink_to(target)
-        return
-    _log.warning(
-        "Skipped %s: it is a link to %s, outside the results.", printable(name), printable(target)
-    )
-
-
-def _stays_inside(top: Path, name: str, steps: Sequence[str]) -> bool:
-    # After a step that may be a link, `..` could lead anywhere.
-    ups = steps.count("..")
-    is_plain = bool(steps[0]) and all(step == ".." for step in steps[:ups])
-    real = Path(os.path.realpath(top.joinpath(posixpath.dirname(name), *steps)))
-    return is_plain and ups <= name.count("/") and real.is_relative_to(os.path.realpath(top))

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import posixpath
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -10,17 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from condorctl_core.commands import salvaging, summary_table, used_resources
-from condorctl_core.commands.description import WORKDIR
 from condorctl_core.commands.existing import gathering
-from condorctl_core.commands.layout import (
-    Wishes,
-    for_its_try,
-    free_place,
-    is_cache,
-    place_link,
-    subfolder,
-)
-from condorctl_core.commands.own_files import COMPANIONS, OwnFiles, digest_of, explain_spared
+from condorctl_core.commands.layout import Wishes, for_its_try, is_cache, subfolder
+from condorctl_core.commands.replacing import Replacing, explain_unseen
 from condorctl_core.commands.tracking import Tracker, is_active, is_running
 from condorctl_core.commands.tries import all_tries
 from condorctl_core.commands.verdicts import state_word
@@ -32,8 +23,9 @@ from condorctl_core.model.progress import State
 from condorctl_core.model.records import TaskRecord
 from condorctl_core.model.results import Report
 from condorctl_core.model.snapshot import StoredFile
-from condorctl_core.model.task import ROOT, Link
+from condorctl_core.model.task import Link
 from condorctl_core.project.delivery import Delivery
+from condorctl_core.project.placing import REPLACED, Placer, free_place, unused
 from condorctl_core.remote.access_point import in_workdir, words
 from condorctl_core.run.pool.context import Context
 from condorctl_core.run.pool.fetching import admission, download, fetch_reports
@@ -54,21 +46,18 @@ class Pulled:
     checkpoints: list[Path] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     strays: set[str] = field(default_factory=set)
+    replaced: list[Path] = field(default_factory=list)
 
 
 @dataclass
 class _Plan:
-    """One task's files, by their paths in its result, and its links as (top, name, target)."""
+    """`places` has a folder and a name below it for each file and link, by its path in the task."""
 
     job: Job
     task: TaskRecord
     report: Report
-    destinations: dict[str, Path] = field(default_factory=dict)
-    links: list[tuple[Path, str, str]] = field(default_factory=list)
+    places: dict[str, tuple[Path, str]] = field(default_factory=dict)
     is_whole: bool = True
-    # Of those that go to the folder of the submission: digests by name, and those held back.
-    in_project: dict[str, str] = field(default_factory=dict)
-    spared: list[str] = field(default_factory=list)
 
 
 def pull(tracker: Tracker, folder: Path | None, wishes: Wishes) -> Pulled:
@@ -126,7 +115,7 @@ def _keep_tries_apart(tracker: Tracker, top: Path, wishes: Wishes, is_users: boo
     tops = [top, *(routed for _, routed in wishes.routes if is_sweep(tracker))]
     folders = {one / own: name for own, name in tries.items() for one in tops}
     moved = [
-        str(folder.rename(_unused(f"{folder}.{name}", None)))
+        str(folder.rename(unused(Path(f"{folder}.{name}"))))
         for folder, name in folders.items()
         if folder.is_dir()
     ]
@@ -184,6 +173,9 @@ def _pull_results(context: Context, ready: list[Job], wishes: Wishes, pulled: Pu
             "below its current folder, and run `condorctl-core resubmit ID --fresh` for each job.",
             some_of(sorted(pulled.strays)),
         )
+    if pulled.replaced:
+        kept = some_of([os.path.relpath(file) for file in pulled.replaced])
+        _log.warning("Results have replaced files of yours, which are kept as %s.", printable(kept))
     for pattern in wishes.unmet():
         _log.warning("No result matches --output %s.", printable(pattern))
 
@@ -207,7 +199,7 @@ def _pull_round(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulle
 
 
 def _deliver(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) -> list[_Plan]:
-    scratch, own_files = context.folder / "incoming", OwnFiles(context)
+    scratch = context.folder / "incoming"
     scratch.mkdir(parents=True, exist_ok=True)
     tasks = [(job, task) for job in jobs for task in job.tasks]
     with tempfile.TemporaryDirectory(dir=scratch) as streams:
@@ -219,7 +211,7 @@ def _deliver(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) 
         plans = [_Plan(job, task, reports[job.id, task.position]) for job, task in tasks]
         for plan in plans:
             _check_result(plan, pulled)
-            _choose_places(plan, context.run.kind, wishes, pulled, own_files)
+            _choose_places(plan, context.run.kind, wishes, pulled)
         for plan in plans if context.run.kind == "command" else ():
             for name, suffix in (("stdout", "out"), ("stderr", "err")):
                 file = Path(streams, f"{plan.job.id}.{name}")
@@ -230,7 +222,7 @@ def _deliver(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) 
         Delivery(
             f"{plan.job.id}.{plan.task.position}",
             plan.report.result.made,
-            plan.destinations,
+            {path: top / name for path, (top, name) in plan.places.items()},
             scratch,
         )
         for plan in plans
@@ -243,16 +235,26 @@ def _deliver(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) 
         if delivery in incomplete:
             delivery.discard()
             _fail(plan, pulled, "An output was damaged or deleted. Run `condorctl-core resubmit`.")
-            continue
-        files = delivery.finish().values()
-        pulled.files += len(files)
-        own_files.note_pulled(plan.in_project)
-        if plan.spared:
-            _fail(plan, pulled, explain_spared(plan.job, plan.spared))
-        pulled.size += sum(file.size for file in files)
-        for link in plan.links:
-            place_link(*link)
+        else:
+            _place(context, plan, delivery, pulled)
     return plans
+
+
+def _place(context: Context, plan: _Plan, delivery: Delivery, pulled: Pulled) -> None:
+    job_id, result = str(plan.job.record.job_id), plan.report.result
+    replaced = Path(context.run.folder, REPLACED, f"job-{job_id}")
+    placer = Placer(job_id, plan.task.workdir, replaced, Replacing(context, plan.job, result).judge)
+
+    def put(path: str, file: Path) -> None:
+        plan.is_whole &= placer.put(file, *plan.places[path])
+
+    delivery.hand_over(put)
+    sizes = [file.size for _, file in delivery.files()]
+    pulled.files += len(sizes)
+    pulled.size += sum(sizes)
+    pulled.replaced += [replaced / name for name in placer.moved]
+    if placer.unseen:
+        _fail(plan, pulled, explain_unseen(plan.job, placer.unseen))
 
 
 def _check_result(plan: _Plan, pulled: Pulled) -> None:
@@ -265,15 +267,13 @@ def _check_result(plan: _Plan, pulled: Pulled) -> None:
         _fail(plan, pulled, "Its result is missing. Run `condorctl-core resubmit`.")
 
 
-def _choose_places(
-    plan: _Plan, kind: str, wishes: Wishes, pulled: Pulled, own_files: OwnFiles
-) -> None:
+def _choose_places(plan: _Plan, kind: str, wishes: Wishes, pulled: Pulled) -> None:
     job, result = plan.job, plan.report.result
-    prefix, own = "" if job.record.is_foreign else f"{WORKDIR}/", subfolder(job)
-    if kind == "workflow":
-        prefix, own = f"{plan.task.workdir}/", ""
-    elif plan.task.workdir == WORKDIR:
-        pulled.strays |= {f"../{path}" for path in result.undeclared if not path.startswith(prefix)}
+    prefix = "" if job.record.is_foreign else f"{plan.task.workdir}/"
+    row = "" if kind == "workflow" else subfolder(job)
+    if kind == "command" and not prefix.startswith("/"):
+        strays = (path for path in result.undeclared if not path.startswith(prefix))
+        pulled.strays |= {os.path.relpath(f"/{path}", f"/{prefix}") for path in strays}
     for path, entry in sorted(result.made.items()):
         is_result = kind == "workflow" or path.startswith(prefix)
         if not (is_result and isinstance(entry, StoredFile | Link)):
@@ -282,70 +282,10 @@ def _choose_places(
         if is_cache(name) and not any(map(is_cache, wishes.patterns)):
             continue
         top = wishes.folder_for(name, pulled.folder)
-        place = top and free_place(top, own + name)
-        if not (top and place):
-            plan.is_whole = False
-        elif isinstance(entry, Link):
-            name += _spare_edits(place, None, plan) or _spare_own(
-                own_files, name, place, None, plan
-            )
-            plan.links.append((top / own, name, _relative(entry.target, path)))
+        if top and free_place(top, row + name):
+            plan.places[path] = top / row, name
         else:
-            suffix = _spare_edits(place, entry.digest, plan)
-            suffix = suffix or _spare_own(own_files, name, place, entry.digest, plan)
-            plan.destinations[path] = Path(f"{place}{suffix}")
-
-
-def _spare_edits(place: Path, digest: str | None, plan: _Plan) -> str:
-    """Keep both if a file was written here since the submission. The newer one gets the name.
-
-    Gives what the result's name needs at its end.
-    """
-    record = plan.job.record
-    if place.is_symlink() or not place.is_file():
-        return ""
-    written = place.stat().st_mtime
-    if written <= record.created or digest_of(place) == digest:
-        return ""
-    if written > plan.report.result.ended:
-        other = _unused(f"{place}.job-{record.job_id}", digest)
-        notice = "%s is newer than the job's version, and stays. The job's is %s."
-        _log.warning(notice, printable(str(place)), printable(other.name))
-        return other.name.removeprefix(place.name)
-    other = place.replace(_unused(f"{place}.before-job-{record.job_id}", None))
-    notice = "%s was written after the job was submitted. That version is kept as %s."
-    _log.warning(notice, printable(str(place)), printable(other.name))
-    return ""
-
-
-def _spare_own(own_files: OwnFiles, name: str, place: Path, digest: str | None, plan: _Plan) -> str:
-    """Gives what the result's name needs at its end."""
-    if not own_files.is_meant_by(name, place):
-        return ""
-    is_companion = name.endswith(COMPANIONS) and name.rpartition("-")[0] in plan.spared
-    if is_companion or not own_files.make_way(plan.job, name, place, digest):
-        plan.spared.append(name)
-        other = _unused(f"{place}.job-{plan.job.record.job_id}", digest)
-        return other.name.removeprefix(place.name)
-    if digest:
-        plan.in_project[name] = digest
-    return ""
-
-
-def _unused(name: str, digest: str | None) -> Path:
-    """A path like this that is free, or has these contents from an earlier pull."""
-    path, number = Path(name), 1
-    while os.path.lexists(path) and not (path.is_file() and digest_of(path) == digest):
-        number += 1
-        path = Path(f"{name}-{number}")
-    return path
-
-
-def _relative(target: str, path: str) -> str:
-    """A link to an absolute path in the job's tree works on the laptop once it is relative."""
-    if not target.startswith(f"{ROOT}/"):
-        return target
-    return posixpath.relpath(target, posixpath.dirname(f"{ROOT}/{path}"))
+            plan.is_whole = False
 
 
 def _fail(plan: _Plan, pulled: Pulled, problem: str) -> None:

@@ -11,12 +11,13 @@ from functools import partial
 from pathlib import Path
 
 from condorctl_core.commands import joining, streams
-from condorctl_core.commands.layout import free_place, subfolder
+from condorctl_core.commands.layout import subfolder
 from condorctl_core.commands.tracking import Tracker, is_running
 from condorctl_core.errors import NoEntryError, ResultError
 from condorctl_core.model.job import Job
 from condorctl_core.model.records import TaskRecord
 from condorctl_core.model.task_paths import is_inside
+from condorctl_core.project.placing import free_place
 from condorctl_core.remote.access_point import in_workdir, words
 from condorctl_core.remote.ssh.session import Reply
 from condorctl_core.text import printable

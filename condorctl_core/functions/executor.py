@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from condorctl_core.commands.description import Description, tasks_for
-from condorctl_core.commands.own_files import REPLACED
 from condorctl_core.commands.resources import Resources, variables
 from condorctl_core.config_file import load_config
 from condorctl_core.errors import TaskError
@@ -32,6 +31,7 @@ from condorctl_core.laptop.folders import cache_folder
 from condorctl_core.model.config import Config
 from condorctl_core.model.snapshot import check_task
 from condorctl_core.model.task import Request
+from condorctl_core.project.placing import REPLACED
 from condorctl_core.remote import lending
 from condorctl_core.remote.access_point import AccessPoint
 from condorctl_core.run.run import Run

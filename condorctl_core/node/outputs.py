@@ -3,7 +3,7 @@
 import os
 import stat
 
-from condorctl_core.node import files, stand_ins
+from condorctl_core.node import files, patterns, stand_ins
 from condorctl_core.node.shipping import MOST_LOOSE_FILES
 from condorctl_core.node.side_files import SideFiles
 from condorctl_core.node.state import TRANSIENT, Work
@@ -27,6 +27,8 @@ class Outputs:
         self._by_products: list[str] = []
         self._stayed: list[str] = []
         self._stayed_count = 0
+        # The paths in the result of those that lie outside the working folder.
+        self._renamed: dict[str, str] = {}
 
     def hand_back(self, renewed: list[str], rewritten: list[str]) -> None:
         """The arguments are inputs that the task has changed; see watching.py."""
@@ -77,7 +79,7 @@ class Outputs:
 
     def _sort(self, path: str, entry: os.DirEntry[str], given: str | None, is_open: bool) -> None:
         if self._work.task.patterns and self._matches(path):
-            if not given or os.path.isfile(entry.path):
+            if not given or self._may_have_changed(given, entry):
                 self._note_output(path)
         elif given or not (entry.is_symlink() or entry.is_file()):
             return
@@ -89,20 +91,33 @@ class Outputs:
             self._note_stayed(path)
 
     def _matches(self, path: str) -> bool:
-        from condorctl_core.node import patterns
+        work = self._work
+        # Any file may have been made of a stand-in.
+        if work.is_misled:
+            return False
+        returned = patterns.returned_as(work.task, path)
+        if returned and returned != path:
+            is_taken = returned not in work.given and os.path.lexists(work.path(returned))
+            # The folders above the working folder may be new too.
+            if is_taken or os.path.isdir(work.path(path)):
+                return False
+            self._renamed[path] = returned
+        return bool(returned)
 
-        task = self._work.task
-        name = path.removeprefix(f"{task.workdir}/")
-        return name != path and any(patterns.covers(pattern, name) for pattern in task.patterns)
+    def _may_have_changed(self, given: str, entry: os.DirEntry[str]) -> bool:
+        """A stand-in that was replaced is no longer given; see watching.py."""
+        is_stored_input = len(given) == 64
+        return (is_stored_input or not self._work.task.view) and os.path.isfile(entry.path)
 
     def _note_output(self, path: str) -> None:
         file, result = self._work.path(path), self._work.result
         if not (status := files.status_of(file)):
             self._note_unreadable(path)
         elif stat.S_ISLNK(status.st_mode):
-            result.add("link", os.readlink(file), path)
+            result.add("link", os.readlink(file), self._renamed.get(path, path))
         elif stat.S_ISDIR(status.st_mode):
-            result.add("folder", f"{stat.S_IMODE(status.st_mode) | 0o500:o}", path)
+            mode = stat.S_IMODE(status.st_mode) | 0o500
+            result.add("folder", f"{mode:o}", self._renamed.get(path, path))
         elif stat.S_ISREG(status.st_mode):
             self._files.append(path)
         else:
@@ -167,7 +182,7 @@ class Outputs:
         old = work.given.get(path, "") if work.task.patterns and path not in self.wanted else ""
         digest = work.sandbox.shipping.send(file, status.st_size, may_bundle, unless=old)
         if digest != old:
-            work.result.add("file", file_detail(status, digest), path)
+            work.result.add("file", file_detail(status, digest), self._renamed.get(path, path))
 
 
 def file_detail(status: os.stat_result, digest: str) -> str:

@@ -1,7 +1,27 @@
-"""Users' globs, which are written as for a shell."""
+"""Users' globs, which are written as for a shell, and the files that they bring back."""
 
+import os
 import re
 from fnmatch import fnmatchcase
+
+from condorctl_core.node.manifest import Task
+
+# Below the working folder, for what a script writes outside that.
+ELSEWHERE = "elsewhere"
+
+
+def returned_as(task: Task, path: str) -> str | None:
+    """The path that a file has in the result, if one of the task's patterns takes it."""
+    name = path.removeprefix(f"{task.workdir}/")
+    if name == path:
+        outside = os.path.relpath(f"/{path}", f"/{task.workdir}")
+        # Hidden files out there are programs' own, such as caches in the home folder.
+        if not task.view or re.search(r"(^|/)(\.[^./]|__pycache__)", outside):
+            return None
+        name = f"{ELSEWHERE}/{path if outside.startswith('../../') else outside[3:]}"
+    if any(covers(pattern, name) for pattern in task.patterns):
+        return f"{task.workdir}/{name}"
+    return None
 
 
 def for_python(pattern: str) -> str:

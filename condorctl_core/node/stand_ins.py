@@ -21,6 +21,7 @@ CACHES = (
     r"/(\.snakemake|__pycache__|\.[^/]*cache|\.ipynb_checkpoints|\.hypothesis|\.coverage"
     r"|\.Rhistory|\.RData|\.Rproj\.user|\.DS_Store|\._[^/]*|\.[^/]*\.sw[op])(/|$)"
 )
+FILE_KINDS = "needed", "private", "optional"
 FOLDER_KINDS = "folder", "unlisted", "optional folder"
 
 _read_outline = cache(manifest.read_outline)
@@ -94,6 +95,25 @@ def _contents(size: int) -> bytes:
     if size > MOST_WRITTEN_BYTES:
         return TEXT
     return TEXT.ljust(size, b"\n")[:size] if size >= _SHORTEST_TEXT else b"\1" * size
+
+
+def forget_replaced(work: Work, outlined: Iterable[Outlined]) -> None:
+    """A stand-in that the task had overwritten before its checkpoint is a file of its own."""
+    for entry in outlined:
+        if entry.kind in (*FILE_KINDS, "empty") and work.given.get(entry.path) == entry.kind:
+            status = files.status_of(work.path(entry.path))
+            if status and status.st_size and not is_intact(work.path(entry.path), entry.size):
+                del work.given[entry.path]
+
+
+def is_intact(path: str, size: int) -> bool:
+    """Whether the file still starts as a stand-in of that size does."""
+    start = _contents(size)[:_SHORTEST_TEXT]
+    with suppress(OSError):
+        if start and os.path.isfile(path):
+            with open(path, "rb") as file:
+                return file.read(len(start)) == start
+    return False
 
 
 def starts_as_one(path: str) -> bool:

@@ -4,7 +4,7 @@ import os
 import posixpath
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -148,6 +148,24 @@ class Delivery:
         for top in without:
             del self._entries[self._waiting[top]]
             _delete(self._waiting.pop(top))
+        self._complete()
+        for top, waiting in self._waiting.items():
+            _replace(waiting, self._destinations[top])
+        self._leave()
+        return {
+            Path(f"{self._destinations[above]}{name[len(above) :]}"): entry
+            for name, entry in self._entries.values()
+            if isinstance(entry, StoredFile) and (above := top_of(name, self._destinations))
+        }
+
+    def hand_over(self, put: Callable[[str, Path], object]) -> None:
+        """In place of `finish`. `put` moves each file, and is given its path in the task."""
+        self._complete()
+        for top, waiting in self._waiting.items():
+            put(top, waiting)
+        self.discard()
+
+    def _complete(self) -> None:
         for path, (_, entry) in self._entries.items():
             if isinstance(entry, StoredFile):
                 os.utime(path, (entry.mtime, entry.mtime))
@@ -158,14 +176,6 @@ class Delivery:
         for path, (_, entry) in self._entries.items():
             if isinstance(entry, Link):
                 path.symlink_to(entry.target.removeprefix(ROOT) or "/")
-        for top, waiting in self._waiting.items():
-            _replace(waiting, self._destinations[top])
-        self._leave()
-        return {
-            Path(f"{self._destinations[above]}{name[len(above) :]}"): entry
-            for name, entry in self._entries.values()
-            if isinstance(entry, StoredFile) and (above := top_of(name, self._destinations))
-        }
 
     def discard(self) -> None:
         for waiting in self._waiting.values():

@@ -104,8 +104,9 @@ def test_results_that_are_pulled_into_the_project_spare_what_the_job_was_not_giv
     assert [path.read_text() for path in Path().glob("log.csv.job-*")] == ["1\n"]
     assert not Path("study.db-wal").exists()
 
-    inputs = "--input", "log.csv", "--input", "study.db"
+    inputs = "--input", "log.csv", "--input", "study.db", "--input", "plot"
     condorctl("run", "job.sh", *inputs, "--local-out", ".", "--", "2")
     condorctl("pull", "--local-out", ".")
     assert (Path("log.csv").read_text(), Path("plot").read_text()) == ("old\n2\n", "2\n")
-    assert [path.read_text() for path in Path().glob("replaced-files/*/plot")] == ["1\n"]
+    kept = {path.name: path.read_text() for path in Path().glob("replaced-files/*/*")}
+    assert kept == {"plot": "1\n", "log.csv": "old\n", "study.db": "old\n"}

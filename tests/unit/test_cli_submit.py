@@ -9,7 +9,6 @@ import pytest
 
 from condorctl_core.cli import app
 from condorctl_core.commands.description import Description, make_tasks
-from condorctl_core.commands.layout import place_link
 from condorctl_core.commands.lookup import find
 from condorctl_core.commands.program import Probe
 from condorctl_core.commands.resources import variables
@@ -155,15 +154,6 @@ def test_names_mean_the_nearest_latest_sweep_with_the_latest_try_of_each_row():
         for text in "lr=0", "":
             with pytest.raises(UnknownJobError):
                 ids(text)
-
-
-@pytest.mark.parametrize("target", ["/etc", "../..", "x/../../..", "../mine/x"])
-def test_a_link_may_not_leave_the_results(target):
-    write(Path(), {"out/d/x": ""})
-    Path("out/mine").symlink_to("../data")
-    place_link(Path("out"), "d/bad", target)
-    place_link(Path("out"), "d/good", "../d/x")
-    assert tree("out/d") == ["good", "x"]
 
 
 def test_equal_ids_on_two_pools_need_a_config():

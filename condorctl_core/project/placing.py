@@ -1,0 +1,168 @@
+"""Gives the files of a script or a call their places among the user's, none of which is lost.
+
+The front end names the folder, and says what becomes of a file that is in the way. A node's word
+is never taken for a safe path.
+"""
+
+import filecmp
+import logging
+import os
+import posixpath
+import shutil
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from pathlib import Path
+
+from condorctl_core.text import printable
+
+# Below the user's working folder, for the files that results have taken the place of.
+REPLACED = "replaced-files"
+# SQLite would apply these to the user's database, so they are held back with the job's.
+COMPANIONS = ("-journal", "-wal", "-shm")
+MOST_NAMED = 50
+
+_log = logging.getLogger(__name__)
+
+
+class OldFile(Enum):
+    """What becomes of a file that has the name of a result, and other contents."""
+
+    DELETED = auto()
+    # To the folder for replaced files.
+    MOVED = auto()
+    # It gets a longer name.
+    RENAMED = auto()
+    # It stays, and the result gets a longer name.
+    NEWER = auto()
+    # The same, but the job may have meant to add to it, so its result is in doubt.
+    UNSEEN = auto()
+
+
+class Placer:
+    """For the files of one `job`, which ran in `workdir`, a path of its tree.
+
+    `judge` is given the name and the place of each file that is in the way.
+    `unseen` are the names that were held back, and `moved` those whose old files are in `replaced`.
+    """
+
+    def __init__(
+        self, job: str, workdir: str, replaced: Path, judge: Callable[[str, Path], OldFile]
+    ) -> None:
+        self.unseen: list[str] = []
+        self.moved: list[str] = []
+        self.replaced = replaced
+        self._job = job
+        self._workdir = posixpath.join("/", workdir)
+        self._judge = judge
+
+    def put_all(self, staged: Path, top: Path) -> bool:
+        """Move what is in the folder `staged` to the same names below `top`. False if some stay."""
+        is_whole = True
+        for new in sorted(staged.rglob("*")):
+            name = str(new.relative_to(staged))
+            if new.is_symlink() or not new.is_dir():
+                is_whole &= self.put(new, top, name)
+            elif not os.path.lexists(top / name) and (place := free_place(top, name)):
+                place.mkdir(parents=True)
+        return is_whole
+
+    def put(self, new: Path, top: Path, name: str) -> bool:
+        """Move a verified file or link to `name` below `top`. False if that place is not free."""
+        if new.is_symlink() and not self._make_relative(new, top, name):
+            new.unlink()
+            return True
+        place = free_place(top, name)
+        if place is None:
+            return False
+        place = self._make_way(new, name, place)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        if place.is_symlink() or new.is_symlink():
+            place.unlink(missing_ok=True)
+        shutil.move(new, place)
+        return True
+
+    def _make_way(self, new: Path, name: str, place: Path) -> Path:
+        """Gives where the result goes."""
+        if name.endswith(COMPANIONS) and name.rpartition("-")[0] in self.unseen:
+            old = OldFile.UNSEEN
+        elif not os.path.lexists(place) or _is_same(new, place) or not place.lstat().st_size:
+            return place
+        else:
+            old = self._judge(name, place)
+
+        if old is OldFile.MOVED:
+            (self.replaced / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(place, unused(self.replaced / name))
+            self.moved.append(name)
+        elif old is OldFile.RENAMED:
+            other = place.replace(unused(Path(f"{place}.before-job-{self._job}")))
+            notice = "%s was written after the job was submitted. That version is kept as %s."
+            _log.warning(notice, printable(str(place)), printable(other.name))
+        elif old is OldFile.NEWER:
+            other = unused(Path(f"{place}.job-{self._job}"), like=new)
+            notice = "%s is newer than the job's version, and stays. The job's is %s."
+            _log.warning(notice, printable(str(place)), printable(other.name))
+            return other
+        elif old is OldFile.UNSEEN:
+            self.unseen.append(name)
+            return unused(Path(f"{place}.job-{self._job}"), like=new)
+        return place
+
+    def _make_relative(self, link: Path, top: Path, name: str) -> bool:
+        """Whether it then stays below `top`, whatever other links are made later."""
+        target = os.readlink(link)
+        if target.startswith(f"{self._workdir}/"):
+            target = posixpath.relpath(target, posixpath.dirname(f"{self._workdir}/{name}"))
+        if not _stays_inside(top, name, target.split("/")):
+            notice = "Skipped %s: it is a link to %s, outside the results."
+            _log.warning(notice, printable(name), printable(target))
+            return False
+        link.unlink()
+        link.symlink_to(target)
+        return True
+
+
+def free_place(top: Path, name: str) -> Path | None:
+    """The path of `name` below `top`. None, with a warning, if something is in the way."""
+    parts = name.split("/")
+    path, obstacle = top, None
+    for depth, part in enumerate(parts, 1):
+        path = path / part
+        if path.name != part:
+            obstacle = "no file name on this system"
+        elif depth == len(parts):
+            obstacle = "a folder" if path.is_dir() and not path.is_symlink() else None
+        elif path.is_symlink():
+            obstacle = "a link"
+        elif path.exists() and not path.is_dir():
+            obstacle = "a file"
+        if obstacle:
+            _log.warning(
+                "Skipped %s, because %s is %s. Move that away, or pull to another folder.",
+                *(printable(name), printable(str(path)), obstacle),
+            )
+            return None
+    return path
+
+
+def unused(wanted: Path, like: Path | None = None) -> Path:
+    """A path that starts as `wanted` does, and is free or has the same contents as `like`."""
+    path, number = wanted, 1
+    while os.path.lexists(path) and not (like and _is_same(like, path)):
+        number += 1
+        path = Path(f"{wanted}-{number}")
+    return path
+
+
+def _is_same(new: Path, old: Path) -> bool:
+    if new.is_symlink() or old.is_symlink():
+        return new.is_symlink() and old.is_symlink() and new.readlink() == old.readlink()
+    return filecmp.cmp(new, old, shallow=False)
+
+
+def _stays_inside(top: Path, name: str, steps: Sequence[str]) -> bool:
+    # After a step that may be a link, `..` could lead anywhere.
+    ups = steps.count("..")
+    is_plain = bool(steps[0]) and all(step == ".." for step in steps[:ups])
+    real = Path(os.path.realpath(top.joinpath(posixpath.dirname(name), *steps)))
+    return is_plain and ups <= name.count("/") and real.is_relative_to(os.path.realpath(top))

@@ -63,10 +63,10 @@ def shell(
         signal.signal(hang_up, signal.default_int_handler)
     with shown_traffic() as traffic, track(what, config, traffic) as tracker:
         job, task = choose(tracker, what, prefer=("failed", "running", "held", "removed"))
-        if not job.record.can_be_entered:
+        if job.record.is_foreign:
             raise TaskError(
-                f"Job {job.shown_id} has a submit file of its own, or an earlier release queued "
-                f"it. While it runs, try `condor_ssh_to_job {job.shown_id}` on the access point."
+                f"Job {job.shown_id} has a submit file of its own. While it runs, try "
+                f"`condor_ssh_to_job {job.shown_id}` on the access point."
             )
         if job.record.job_id is None:
             raise TaskError(f"DAGMan has not started {task.title}, so it lacks its inputs.")

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from condorctl_core.commands.listing import is_dealt_with
@@ -20,7 +20,7 @@ from condorctl_core.laptop.liveness import is_alive
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
-from condorctl_core.model.records import JobRecord, RunRecord
+from condorctl_core.model.records import JobChange, JobRecord, RunRecord
 from condorctl_core.project.delivery import SCRATCH, delete_download, parts_of_download
 from condorctl_core.remote import partial_transfers
 from condorctl_core.remote.access_point import AccessPoint, in_workdir
@@ -61,7 +61,7 @@ class Cleaner:
         self._journal = journal
         self._dry_run = dry_run
         self._heaps: dict[str, Heap] = {}
-        self._runs = journal.find(RunRecord)
+        self._runs = journal.runs()
         self._live = {run.id: run.started for run in self._runs if is_alive(run.id)}
         self.uncollected: list[Job] = []
         self.queued: list[Job] = []
@@ -114,15 +114,13 @@ class Cleaner:
         gone |= self._clean_remains(runs, gone)
         self._clean_store(gone, their_files)
         sweeps = set(map(_sweep_of, runs))
-        own = (run for run in self._runs if _sweep_of(run) in sweeps and run.id not in self._live)
+        related = (
+            run for run in self._runs if _sweep_of(run) in sweeps and run.id not in self._live
+        )
         # Remains that were not named need their run too.
         folders = {*_ID.findall(self._ask("ls", [paths.JOBS]))} - gone
-        find = self._journal.find
-        idle = [
-            run
-            for run in own
-            if folders.isdisjoint(one.id for one in find(JobRecord, owner=run.id))
-        ]
+        jobs_of = self._journal.jobs_owned_by
+        idle = [run for run in related if folders.isdisjoint(job.id for job in jobs_of(run.id))]
         self._clean_runs(idle, gone)
 
     def _is_named(self, job_id: str) -> bool:
@@ -136,12 +134,13 @@ class Cleaner:
         sweeps = {_sweep_of(run) for run in self._runs if run.id in in_use or run.id in self._live}
         runs = [run for run in runs if _sweep_of(run) not in sweeps]
         self._delete("run folders", [paths.run_folder(run.id) for run in runs])
-        for run in () if self._dry_run else runs:
-            self._journal.delete_run(run.id)
+        if not self._dry_run:
+            for run in runs:
+                self._journal.delete_run(run.id)
         self._count("records of runs", len(runs))
 
     def _is_unsettled(self, run: RunRecord) -> bool:
-        records = self._journal.find(JobRecord, owner=run.id, is_open=True)
+        records = self._journal.open_jobs_of(run.id)
         return any(record.batch and record.job_id is None for record in records)
 
     def _count(self, kind: str, count: int, size: int = 0) -> None:
@@ -165,12 +164,11 @@ class Cleaner:
         owners, journal = {run.id for run in runs}, self._journal
         names = {*_ID.findall(self._ask("ls", [paths.JOBS]))} - gone
         names = set(filter(self._is_named, names))
-        records = (one for name in names for one in journal.find(JobRecord, id=name, is_open=False))
+        records = journal.closed_jobs(names)
         jobs = load_jobs(journal, (record for record in records if record.owner in owners))
         jobs = self._without_checkpoints(jobs)
-        for task in () if self._dry_run else (task for job in jobs for task in job.tasks):
-            task.has_remains = False
-            journal.save([task])
+        if not self._dry_run:
+            journal.save(replace(task, has_remains=False) for job in jobs for task in job.tasks)
         self._delete("job folders", [paths.job_folder(job.id) for job in jobs])
         return {job.id for job in jobs}
 
@@ -190,15 +188,14 @@ class Cleaner:
 
     def _is_superseded(self, record: JobRecord) -> bool:
         """Whether a later try has its checkpoint, or has done without."""
-        runs = self._journal.find(RunRecord, id=record.owner) if record.replaced_by else []
-        if not runs:
+        if not (record.replaced_by and (run := self._journal.run(record.owner))):
             return False
-        [[_, *later]] = tries_of(self._journal, runs[0], [record])
+        [[_, *later]] = tries_of(self._journal, run, [record])
         is_over = not later or later[-1].exit_code == 0 or later[-1].is_discarded
         return is_over or bool(later[0].resumed_at_start)
 
     def _unwanted_jobs(self, run: RunRecord) -> list[Job]:
-        records = self._journal.find(JobRecord, owner=run.id, is_open=True)
+        records = self._journal.open_jobs_of(run.id)
         records = [record for record in records if self._is_named(record.id)]
         if not records:
             return []
@@ -211,7 +208,8 @@ class Cleaner:
         for job in jobs:
             is_wanted = job.was_submitted and any(task.is_open for task in job.tasks)
             if job.is_queued:
-                self.queued += [job] if job.record.job_id else []
+                if job.record.job_id:
+                    self.queued.append(job)
             elif is_wanted and not is_dealt_with(job):
                 self.uncollected.append(job)
             elif is_wanted and self._only is None and _awaits_another_try(run, job):
@@ -222,21 +220,21 @@ class Cleaner:
 
     def _given_up(self, jobs: list[Job]) -> list[Job]:
         """Close the jobs' tasks, unless a new run has adopted them meanwhile."""
-        journal = self._journal
-        with journal.transaction():
-            jobs = [
-                job for job in jobs if journal.find(JobRecord, id=job.id, owner=job.record.owner)
-            ]
-            for task in () if self._dry_run else (task for job in jobs for task in job.tasks):
-                task.is_open = False
-                journal.save([task])
-        return jobs
+        if self._dry_run:
+            return jobs
+        closed = self._journal.save_unless_taken(
+            JobChange(job.id, job.record.owner, replace(task, is_open=False))
+            for job in jobs
+            for task in job.tasks
+        )
+        return [job for job in jobs if job.id in closed]
 
     def _close(self, jobs: list[Job]) -> None:
         for job in jobs:
             job.record.is_open = False
             job.record.state = job.record.state or job.progress.state.value
-        self._journal.save(() if self._dry_run else (job.record for job in jobs))
+        if not self._dry_run:
+            self._journal.save(job.record for job in jobs)
 
     def _delete(self, kind: str, folders: Sequence[str]) -> None:
         sizes = [int(line.split()[0]) for line in self._ask("print_sizes", folders).splitlines()]
@@ -273,8 +271,8 @@ class Cleaner:
         for folder in {os.path.realpath(folder) for folder in folders}:
             for job, path in partial_transfers.downloads(Path(folder, SCRATCH)):
                 tree = [status for part in parts_of_download(path) for status in _statuses(part)]
-                if records := self._journal.find(JobRecord, id=job):
-                    is_unwanted = job in gone or not records[0].is_open
+                if job and (record := self._journal.job(job)):
+                    is_unwanted = job in gone or not record.is_open
                 else:
                     is_unwanted = time.time() - _last_change(tree) > partial_transfers.REST_SECONDS
                 if is_unwanted:
@@ -293,8 +291,9 @@ class Cleaner:
             trees = {path: _statuses(path) for path in cache_folder().glob(pattern)}
             old = [path for path, tree in trees.items() if _last_change(tree) < cutoff]
             self._count(kind, len(old), sum(s.st_size for path in old for s in trees[path]))
-            for path in () if self._dry_run else old:
-                delete_download(path)
+            if not self._dry_run:
+                for path in old:
+                    delete_download(path)
 
 
 def _awaits_another_try(run: RunRecord, job: Job) -> bool:

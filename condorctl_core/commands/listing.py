@@ -17,7 +17,7 @@ from condorctl_core.laptop.liveness import is_alive
 from condorctl_core.model.config import Config
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import RECONCILE_SECONDS, State
-from condorctl_core.model.records import Ad, JobId, JobRecord, RunRecord
+from condorctl_core.model.records import Ad, JobId, RunRecord
 from condorctl_core.remote.access_point import AccessPoint
 from condorctl_core.run.attached import AttachedRun, context_of
 
@@ -50,7 +50,7 @@ def pools(journal: Journal, file: Path | None) -> list[Config]:
     try:
         return [load_config(file)]
     except NoConfigError:
-        runs = sorted(journal.find(RunRecord), key=lambda run: run.started)
+        runs = journal.runs()
         if not runs:
             raise
     return [recorded_config(run) for run in {run.pool: run for run in runs}.values()]
@@ -58,9 +58,8 @@ def pools(journal: Journal, file: Path | None) -> list[Config]:
 
 def queued_runs(access_point: AccessPoint, journal: Journal, stack: ExitStack) -> Iterator[Tracker]:
     """For each run that has jobs in the queue. They last as long as `stack`."""
-    runs = (run for run in journal.find(RunRecord) if is_on_pool(run, access_point.config))
-    for run in sorted(runs, key=lambda run: run.started):
-        jobs = load_jobs(journal, journal.find(JobRecord, owner=run.id, is_open=True))
+    for run in (run for run in journal.runs() if is_on_pool(run, access_point.config)):
+        jobs = load_jobs(journal, journal.open_jobs_of(run.id))
         if all(job.progress.state.is_final for job in jobs):
             continue
         with ExitStack() as own:
@@ -77,7 +76,7 @@ class Listing:
     def __init__(self, access_point: AccessPoint, journal: Journal, with_closed: bool) -> None:
         self._access_point = access_point
         self._journal = journal
-        self._filter = {} if with_closed else {"is_open": True}
+        self._records_of = journal.jobs_owned_by if with_closed else journal.open_jobs_of
         self._jobs: dict[str, Job] = {}
         self._attached: dict[str, AttachedRun] = {}
         self._contexts = ExitStack()
@@ -90,8 +89,7 @@ class Listing:
 
     def refresh(self) -> list[Entry]:
         config = self._access_point.config
-        runs = [run for run in self._journal.find(RunRecord) if is_on_pool(run, config)]
-        runs.sort(key=lambda run: run.started)
+        runs = [run for run in self._journal.runs() if is_on_pool(run, config)]
         self.has_live_run = any(run.ended is None and is_alive(run.id) for run in runs)
         jobs = [(job, run) for run in runs for job in self._jobs_of(run) if not job.is_dagman]
         is_due = time.monotonic() >= self._next_query
@@ -105,7 +103,7 @@ class Listing:
         return [Entry(job, run, self._cpu_seconds(job, run)) for job, run in jobs]
 
     def _jobs_of(self, run: RunRecord) -> Iterable[Job]:
-        records = self._journal.find(JobRecord, owner=run.id, **self._filter)
+        records = self._records_of(run.id)
         is_sending = run.ended is None and is_alive(run.id)
         sent = (one for one in records if one.batch or one.queued or not is_sending)
         if new := [record for record in sent if record.id not in self._jobs]:
@@ -115,7 +113,7 @@ class Listing:
             attached = self._attached[run.schedd]
             jobs = attached.attach(with_receipts(attached.context, load_jobs(self._journal, new)))
             self._jobs |= {job.id: job for job in jobs if job.was_submitted}
-            records = self._journal.find(JobRecord, owner=run.id, **self._filter)
+            records = self._records_of(run.id)
         for record in sorted(records, key=lambda one: (one.cluster or 0, one.proc or 0)):
             if job := self._jobs.get(record.id):
                 job.record = replace(record, cluster=job.record.cluster, proc=job.record.proc)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from condorctl_core.commands.tries import first_run, id_of, tries_of
 from condorctl_core.config_file import load_config, make_config
@@ -57,7 +58,7 @@ def find(journal: Journal, text: str | None, config_file: Path | None = None) ->
     candidates = _on_pool(_candidates(journal, text.strip()), config)
     if len(candidates) > 1 and (chosen := config or _config_of_environment()):
         candidates = _on_pool(candidates, chosen) or candidates
-        candidates = [one for one in candidates if _has_schedd(one[0], chosen)] or candidates
+        candidates = [one for one in candidates if _has_schedd(one.run, chosen)] or candidates
     if not candidates:
         place = f" on {config.address}" if config else ""
         raise UnknownJobError(
@@ -74,10 +75,10 @@ def find(journal: Journal, text: str | None, config_file: Path | None = None) ->
     is_one_job = "." in text
     if records[0].is_dagman:
         # DAGMan's own id stands for the whole DAG.
-        records = journal.find(JobRecord, run=records[0].run)
+        records = journal.jobs_submitted_by(records[0].run)
     elif run.description and not is_one_job:
         # Jobs with and without a GPU, for one, cannot share a cluster.
-        submitted = journal.find(JobRecord, run=run.id)
+        submitted = journal.jobs_submitted_by(run.id)
         records = submitted if id_of(run, submitted) == id_of(run, records) else records
     return _found(journal, config, run, records, follows=not is_one_job)
 
@@ -97,7 +98,7 @@ def _found(
     found.jobs = load_jobs(journal, (own[-1] for own in tries))
     found.jobs.sort(key=lambda job: int(label) if (label := job.tasks[0].label).isdecimal() else 0)
     found.replaced = [record for own in tries for record in own[:-1]]
-    is_all = follows and len(records) == len(journal.find(JobRecord, run=run.id))
+    is_all = follows and len(records) == len(journal.jobs_submitted_by(run.id))
     found.is_whole = is_all and not run.repeats
     return found
 
@@ -105,18 +106,18 @@ def _found(
 def _find_by_name(journal: Journal, text: str | None, config: Config | None) -> Found:
     """In the latest run that has such tasks, the latest job of each."""
     path = text if not text or text.startswith(POOL_SCHEME) else os.path.abspath(text)
-    runs = (run for run in journal.find(RunRecord) if not config or is_on_pool(run, config))
+    runs = (run for run in journal.runs() if not config or is_on_pool(run, config))
     for run in sorted((run for run in runs if run.folder), key=_nearness, reverse=True):
         is_here = Path.cwd().is_relative_to(run.folder)
         if not (is_here or Path(path or ".").is_relative_to(run.folder)):
             continue
         first = first_run(journal, run)
-        records = [one for one in journal.find(JobRecord, owner=first.id) if not one.visits]
+        records = [one for one in journal.jobs_owned_by(first.id) if not one.visits]
         if not records:
             continue
         found = _found(journal, config, first, records)
         latest = {
-            (task.name, task.label or job.record.is_foreign * job.id): (job, task)
+            (task.name, task.label or (job.id if job.record.is_foreign else "")): (job, task)
             for job in sorted(found.jobs, key=lambda job: job.record.created)
             if not job.is_dagman and (job.was_submitted or job.record.is_open)
             for task in job.tasks
@@ -161,7 +162,7 @@ def recorded_config(run: RunRecord) -> Config:
 def load_jobs(journal: Journal, records: Iterable[JobRecord]) -> list[Job]:
     jobs = []
     for record in sorted(records, key=lambda one: (one.cluster or 0, one.proc or 0)):
-        tasks = sorted(journal.find(TaskRecord, job=record.id), key=lambda task: task.position)
+        tasks = journal.tasks_of(record.id)
         jobs.append(Job(record, tasks, progress=_recorded_progress(record, tasks)))
     return jobs
 
@@ -177,29 +178,30 @@ def _recorded_progress(record: JobRecord, tasks: list[TaskRecord]) -> Progress:
     return Progress(state if state.is_final else State.REMOVED, **ending)
 
 
-_Candidate = tuple[RunRecord, list[JobRecord]]
+class _Candidate(NamedTuple):
+    run: RunRecord
+    records: list[JobRecord]
 
 
 def _candidates(journal: Journal, text: str) -> list[_Candidate]:
     if _RUN_ID.fullmatch(text):
-        records = [*journal.find(JobRecord, run=text), *journal.find(JobRecord, owner=text)]
-        records = list({record.id: record for record in records}.values())
-        return [(run, records) for run in journal.find(RunRecord, id=text) if records]
+        run, records = journal.run(text), journal.jobs_of(text)
+        return [_Candidate(run, records)] if run and records else []
     match = _JOB_ID.fullmatch(text)
     assert match
-    proc = {"proc": int(match[2])} if match[2] else {}
     by_run: dict[str, list[JobRecord]] = {}
-    for record in journal.find(JobRecord, cluster=int(match[1]), **proc):
-        by_run.setdefault(record.run, []).append(record)
+    for record in journal.jobs_in_cluster(int(match[1])):
+        if not match[2] or record.proc == int(match[2]):
+            by_run.setdefault(record.run, []).append(record)
     return [
-        (run, records)
+        _Candidate(run, records)
         for records in by_run.values()
-        for run in journal.find(RunRecord, id=records[0].owner)
+        if (run := journal.run(records[0].owner))
     ]
 
 
 def _on_pool(candidates: list[_Candidate], config: Config | None) -> list[_Candidate]:
-    return [one for one in candidates if config is None or is_on_pool(one[0], config)]
+    return [one for one in candidates if config is None or is_on_pool(one.run, config)]
 
 
 def is_on_pool(run: RunRecord, config: Config) -> bool:
@@ -216,6 +218,6 @@ def _config_of_environment() -> Config | None:
 
 
 def _describe(journal: Journal, run: RunRecord, records: list[JobRecord]) -> str:
-    names = [task.name for task in journal.find(TaskRecord, job=records[0].id)]
+    names = [task.name for task in journal.tasks_of(records[0].id)]
     when = f"{datetime.fromtimestamp(run.started):%Y-%m-%d %H:%M}"
     return printable(f"  run {run.id}: {names[0]} on {run.pool}, schedd {run.schedd}, {when}\n")

@@ -160,9 +160,8 @@ class Stream:
 
     def _from_laptop(self) -> bool:
         """A workflow saves these files as it collects a job, and then deletes the job's folder."""
-        found = self._context.journal.find(
-            TaskRecord, job=self._job.id, position=self._task.position
-        )
+        journal, position = self._context.journal, self._task.position
+        found = journal.find(TaskRecord, job=self._job.id, position=position)
         task = self._task = found[0] if found else self._task
         place = getattr(task, self._name) if self._name in NAMES else task.logs[self._name]
         if place is None or not (self._name in NAMES or task.delivered):

@@ -12,7 +12,7 @@ from condorctl_core.errors import UnknownJobError
 from condorctl_core.laptop.journal import Journal
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
-from condorctl_core.model.records import JobRecord, TaskRecord
+from condorctl_core.model.records import TaskRecord
 from condorctl_core.remote.access_point import AccessPoint
 from condorctl_core.remote.traffic import Traffic
 from condorctl_core.run.attached import AttachedRun, context_of
@@ -74,7 +74,7 @@ class Tracker:
         self.is_whole = found.is_whole if found else True
         given = {job.id for job in jobs}
         managers = {job.dagman for job in jobs if job.dagman and job.record.is_open} - given
-        records = (one for name in managers for one in context.journal.find(JobRecord, id=name))
+        records = filter(None, map(context.journal.job, managers))
         jobs = [*with_receipts(context, jobs), *load_jobs(context.journal, records)]
         self.run = AttachedRun(
             context, main_log=max(reversed(jobs), key=lambda job: job.is_queued).log
@@ -87,7 +87,7 @@ class Tracker:
         """The id that names every row of these jobs' sweep."""
         journal = self.context.journal
         first = first_run(journal, self.context.run)
-        return id_of(first, journal.find(JobRecord, run=first.id))
+        return id_of(first, journal.jobs_submitted_by(first.id))
 
     def names(self, task: TaskRecord) -> bool:
         """A name may stand for only some tasks of a pack."""
@@ -98,7 +98,7 @@ class Tracker:
         return [self._narrowed(job) if len(job.tasks) > 1 else job for job in self.jobs]
 
     def _narrowed(self, job: Job) -> Job:
-        tasks = list(filter(self.names, self.context.journal.find(TaskRecord, job=job.id)))
+        tasks = list(filter(self.names, self.context.journal.tasks_of(job.id)))
         if len(tasks) == len(job.tasks) or not all(task.delivered for task in tasks):
             return job
         progress = job.progress.copy()

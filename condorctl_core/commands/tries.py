@@ -8,14 +8,13 @@ from condorctl_core.model.records import JobRecord, RunRecord
 
 
 def first_run(journal: Journal, run: RunRecord) -> RunRecord:
-    return next(iter(journal.find(RunRecord, id=run.repeats)), run) if run.repeats else run
+    return journal.run(run.repeats) or run
 
 
 def all_tries(journal: Journal, run: RunRecord) -> list[JobRecord]:
     """Of every row, whichever try's run is given."""
     first = run.repeats or run.id
-    runs = [first, *(later.id for later in journal.find(RunRecord, repeats=first))]
-    return [record for own in runs for record in journal.find(JobRecord, run=own)]
+    return [*journal.jobs_submitted_by(first), *journal.later_tries(first)]
 
 
 def id_of(run: RunRecord, records: Iterable[JobRecord]) -> str:
@@ -34,7 +33,7 @@ def tries_of(
     @functools.cache
     def cluster(number: str) -> dict[str, list[JobRecord]]:
         by_id: dict[str, list[JobRecord]] = {}
-        for record in journal.find(JobRecord, cluster=int(number)):
+        for record in journal.jobs_in_cluster(int(number)):
             by_id.setdefault(str(record.job_id), []).append(record)
         return by_id
 

@@ -7,10 +7,9 @@ from functools import partial
 
 from condorctl_core.errors import ResultError
 from condorctl_core.model import paths
-from condorctl_core.model.job import Job
+from condorctl_core.model.job import Job, note_usage
 from condorctl_core.model.progress import State
-from condorctl_core.model.records import TaskRecord
-from condorctl_core.model.results import Result
+from condorctl_core.model.records import JobChange
 from condorctl_core.remote.access_point import in_workdir
 from condorctl_core.remote.result_file import MAX_RESULT_BYTES, parse_result
 from condorctl_core.remote.ssh.session import Reply
@@ -31,23 +30,16 @@ def measure(context: Context, jobs: Sequence[Job]) -> None:
                 match = paths.RETURNED_FILE.fullmatch(member.name)
                 if match and member.isreg() and (file := archive.extractfile(member)):
                     with suppress(ResultError):
-                        _note(tasks[match[1]], parse_result(file.read(MAX_RESULT_BYTES + 1)))
+                        result = parse_result(file.read(MAX_RESULT_BYTES + 1))
+                        note_usage(tasks[match[1]], result)
 
     access_point, journal = context.access_point, context.journal
     for script in in_chunks("send_results", tasks):
         access_point.patiently(partial(access_point.attempt, in_workdir(script), receive))
-    with journal.transaction():
-        # `clean` may have closed one meanwhile.
-        journal.save(
-            own for job, own in tasks.items() if journal.find(TaskRecord, job=job, is_open=True)
-        )
-
-
-def _note(task: TaskRecord, result: Result) -> None:
-    executions = [usage for command in result.usage.values() for usage in command]
-    task.seconds, task.commands = max(0, result.ended - result.started), len(result.usage)
-    task.command_seconds = sum(usage.seconds for usage in executions)
-    task.memory_mb = max((usage.resident_mb or 0 for usage in executions), default=0)
+    # `clean` may have closed one meanwhile.
+    journal.save_unless_taken(
+        JobChange(job.id, job.record.owner, job.tasks[0]) for job in jobs if job.id in tasks
+    )
 
 
 def times(job: Job) -> dict[str, float | None]:

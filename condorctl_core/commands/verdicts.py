@@ -82,9 +82,9 @@ def _present(context: Context, job: Job) -> str:
         return _skipped(context, job)
     end = _hold(context, job) if progress.state is State.HELD else _failure(context, job, place)
     parts = [f"{title(job)} {end.failure}", _stderr(context, job), end.advice]
-    if job.record.can_be_entered and job.has_folder and not job.record.visits:
-        has_run = job.progress.state is State.EXITED or state_word(job) == "failed"
-        parts += [how_to_step_in(job_id)] * has_run
+    has_run = job.progress.state is State.EXITED or state_word(job) == "failed"
+    if has_run and job.has_folder and not (job.record.is_foreign or job.record.visits):
+        parts.append(how_to_step_in(job_id))
     return "\n".join(part for part in parts if part)
 
 

@@ -14,6 +14,7 @@ from condorctl_core.errors import CondorctlError, FormatError
 from condorctl_core.laptop.folders import state_folder
 from condorctl_core.model.records import (
     Attempt,
+    JobChange,
     JobRecord,
     Record,
     RuleRecord,
@@ -137,14 +138,78 @@ class Journal:
             rows = self._database.execute(query, values).fetchall()
         return [_record_of(kind, row) for row in rows]
 
+    def run(self, run_id: str) -> RunRecord | None:
+        return next(iter(self.find(RunRecord, id=run_id)), None)
+
+    def runs(self) -> list[RunRecord]:
+        """Oldest first."""
+        return sorted(self.find(RunRecord), key=lambda run: run.started)
+
+    def workflow_runs(self, pool: str, project: str) -> list[RunRecord]:
+        """Oldest first. Runs without a project have nothing to do with each other."""
+        if not project:
+            return []
+        runs = self.find(RunRecord, kind="workflow", pool=pool, project=project)
+        return sorted(runs, key=lambda run: run.started)
+
+    def job(self, job_id: str) -> JobRecord | None:
+        return next(iter(self.find(JobRecord, id=job_id)), None)
+
+    def closed_jobs(self, job_ids: Iterable[str]) -> list[JobRecord]:
+        return [job for name in job_ids for job in self.find(JobRecord, id=name, is_open=False)]
+
+    def jobs_submitted_by(self, run_id: str) -> list[JobRecord]:
+        return self.find(JobRecord, run=run_id)
+
+    def jobs_owned_by(self, run_id: str) -> list[JobRecord]:
+        return self.find(JobRecord, owner=run_id)
+
+    def open_jobs_of(self, owner: str) -> list[JobRecord]:
+        return self.find(JobRecord, owner=owner, is_open=True)
+
+    def jobs_of(self, run_id: str) -> list[JobRecord]:
+        """Those that it has submitted or adopted."""
+        adopted = (job for job in self.jobs_owned_by(run_id) if job.run != run_id)
+        return [*self.jobs_submitted_by(run_id), *adopted]
+
+    def later_tries(self, run_id: str) -> list[JobRecord]:
+        """The jobs that `resubmit` has made of a command's."""
+        runs = self.find(RunRecord, repeats=run_id)
+        return [job for run in runs for job in self.jobs_submitted_by(run.id)]
+
+    def jobs_in_cluster(self, cluster: int) -> list[JobRecord]:
+        """On any pool."""
+        return self.find(JobRecord, cluster=cluster)
+
+    def tasks_of(self, job_id: str) -> list[TaskRecord]:
+        return sorted(self.find(TaskRecord, job=job_id), key=lambda task: task.position)
+
+    def rules_of(self, project: str) -> list[RuleRecord]:
+        return self.find(RuleRecord, project=project)
+
+    def save_unless_taken(self, changes: Iterable[JobChange]) -> set[str]:
+        """Save those whose job no other process has adopted or closed. Gives these jobs' ids."""
+        with self.transaction():
+            allowed = [change for change in changes if self._allows(change)]
+            self.save(change.record for change in allowed)
+        return {change.job for change in allowed}
+
+    def _allows(self, change: JobChange) -> bool:
+        job, owner, record = change
+        # A job's tasks are closed before it is, and must stay so.
+        is_open_task = isinstance(record, TaskRecord) and record.is_open
+        if is_open_task and self.find(TaskRecord, job=job, is_open=False):
+            return False
+        return bool(self.find(JobRecord, id=job, owner=owner, is_open=True))
+
     def amend(self, records: Iterable[JobRecord], *keys: str) -> None:
         """Save the jobs' ids and these fields. Another process may have changed the rest."""
         with self.transaction():
-            for own in records:
-                for stored in self.find(JobRecord, id=own.id):
-                    if keys or stored.job_id != own.job_id:
-                        changes = {key: getattr(own, key) for key in ("cluster", "proc", *keys)}
-                        self.save([replace(stored, **changes)])
+            for record in records:
+                stored = self.job(record.id)
+                if stored and (keys or stored.job_id != record.job_id):
+                    changes = {key: getattr(record, key) for key in ("cluster", "proc", *keys)}
+                    self.save([replace(stored, **changes)])
 
     def delete_run(self, run_id: str) -> None:
         """Forget a run, and the jobs that it was the last to look after."""

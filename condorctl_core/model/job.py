@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from condorctl_core.model.paths import event_log
 from condorctl_core.model.progress import Progress
 from condorctl_core.model.records import JobRecord, TaskRecord
+from condorctl_core.model.results import Result
 
 
 @dataclass(eq=False)
@@ -60,6 +61,13 @@ class Job:
     @property
     def is_queued(self) -> bool:
         return self.was_submitted and not (self.left_the_queue or self.progress.state.is_final)
+
+
+def note_usage(task: TaskRecord, result: Result) -> None:
+    executions = [usage for command in result.usage.values() for usage in command]
+    task.seconds, task.commands = max(0, result.ended - result.started), len(result.usage)
+    task.command_seconds = sum(usage.seconds for usage in executions)
+    task.memory_mb = max((usage.resident_mb or 0 for usage in executions), default=0)
 
 
 def how_to_release(job: Job) -> str:

@@ -240,3 +240,11 @@ class RuleRecord:
 
 
 Record = RunRecord | JobRecord | TaskRecord | RuleRecord
+
+
+class JobChange(NamedTuple):
+    """A job's `record`, or one of its tasks', that may be saved while the job has this `owner`."""
+
+    job: str
+    owner: str
+    record: JobRecord | TaskRecord

@@ -90,7 +90,7 @@ def choose_run(journal: Journal, text: str | None, config_file: Path | None = No
     if text is not None:
         return first_run(journal, find(journal, text, config_file).run).id
     here = os.getcwd()
-    runs = journal.find(RunRecord)
+    runs = journal.runs()
     runs.sort(key=lambda run: (run.folder == here, run.started), reverse=True)
     for run in runs:
         if any(record.job_id for record in _records(journal, run.id)):
@@ -103,10 +103,9 @@ def choose_run(journal: Journal, text: str | None, config_file: Path | None = No
 
 def read_history(journal: Journal, run_id: str, now: float = 0) -> History:
     """Jobs with no recorded end last until `now`, or until the last thing that is known."""
-    runs = journal.find(RunRecord, id=run_id)
-    if not runs:
+    if not (run := journal.run(run_id)):
         raise UnknownJobError(f"The run {run_id} was forgotten by `clean`.")
-    return make_history(runs[0], load_jobs(journal, _records(journal, run_id)), now)
+    return make_history(run, load_jobs(journal, _records(journal, run_id)), now)
 
 
 def has_open_nodes(journal: Journal, run_id: str) -> bool:
@@ -162,10 +161,7 @@ def _note_last_tries(jobs: Sequence[PastJob]) -> None:
 
 
 def _records(journal: Journal, run_id: str) -> list[JobRecord]:
-    records = [*journal.find(JobRecord, run=run_id), *journal.find(JobRecord, owner=run_id)]
-    for later in journal.find(RunRecord, repeats=run_id):
-        records += journal.find(JobRecord, run=later.id)
-    return list({record.id: record for record in records}.values())
+    return [*journal.jobs_of(run_id), *journal.later_tries(run_id)]
 
 
 def _spans(job: Job, submitted: float | None) -> list[Span]:

@@ -12,7 +12,6 @@ from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 from condorctl_core.laptop.journal import Journal
-from condorctl_core.model.records import JobRecord
 from condorctl_core.run.machine.actions import Action, GiveUp, Save, SaveUnlessTaken, TakeOver
 from condorctl_core.run.machine.handling import handle
 from condorctl_core.run.machine.messages import Failed, Message, TakenOver
@@ -98,22 +97,12 @@ class Loop:
             self._journal.save(records.values())
         for action in actions:
             if isinstance(action, TakeOver):
-                self._take_over(action)
+                won = self._journal.save_unless_taken(action.changes)
+                self.post(TakenOver([job for job, *_ in action.changes if job in won]))
             elif isinstance(action, SaveUnlessTaken):
-                with self._journal.transaction():
-                    pairs = action.records
-                    self._journal.save(own for job, own in pairs if self._has(job.id, job.owner))
+                self._journal.save_unless_taken(action.changes)
             elif not isinstance(action, Save):
                 self._do(action)
-
-    def _take_over(self, action: TakeOver) -> None:
-        with self._journal.transaction():
-            won = [record for record, owner in action.records if self._has(record.id, owner)]
-            self._journal.save(won)
-        self.post(TakenOver([record.id for record in won]))
-
-    def _has(self, job: str, owner: str) -> bool:
-        return bool(self._journal.find(JobRecord, id=job, owner=owner, is_open=True))
 
     def _answer(self, question: Callable[[RunState], _T], answer: Future[_T]) -> None:
         try:

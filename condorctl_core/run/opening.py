@@ -27,9 +27,8 @@ _CONNECTION_KEYS = {
 
 def abandoned_runs(journal: Journal, pool: str, project: str) -> list[RunRecord]:
     """The project's runs whose process is gone and that still have open jobs, oldest first."""
-    runs = journal.find(RunRecord, kind="workflow", pool=pool, project=project) if project else []
-    left = [run for run in runs if journal.find(JobRecord, owner=run.id, is_open=True)]
-    return sorted((run for run in left if not is_alive(run.id)), key=lambda run: run.started)
+    runs = journal.workflow_runs(pool, project)
+    return [run for run in runs if journal.open_jobs_of(run.id) and not is_alive(run.id)]
 
 
 def inherited_jobs(journal: Journal, run: RunRecord) -> list[Job]:
@@ -38,11 +37,12 @@ def inherited_jobs(journal: Journal, run: RunRecord) -> list[Job]:
     with journal.transaction():
         abandoned = abandoned_runs(journal, run.pool, run.project)
         for earlier in (one for one in abandoned if one.schedd == run.schedd):
-            for record in journal.find(JobRecord, owner=earlier.id, is_open=True):
-                record.goal = earlier.goal if record.goal is None else record.goal
-                record.owner = run.id if record.goal == run.goal else record.owner
-                tasks = journal.find(TaskRecord, job=record.id)
-                jobs.append(Job(record, sorted(tasks, key=lambda task: task.position)))
+            for record in journal.open_jobs_of(earlier.id):
+                if record.goal is None:
+                    record.goal = earlier.goal
+                if record.goal == run.goal:
+                    record.owner = run.id
+                jobs.append(Job(record, journal.tasks_of(record.id)))
         journal.save(job.record for job in jobs)
     return jobs
 
@@ -60,12 +60,13 @@ def shared_dags(journal: Journal, inherited: Sequence[Job]) -> set[str]:
 
 def jobs_with_remains(journal: Journal, run: RunRecord) -> list[Job]:
     """Those that the project's earlier runs have closed. The others are inherited."""
-    runs = journal.find(RunRecord, kind="workflow", pool=run.pool, project=run.project)
-    ended = {one.id for one in runs if run.project and not is_alive(one.id)}
-    names = {task.job for task in journal.find(TaskRecord, has_remains=True)} if ended else ()
-    records = (one for name in names for one in journal.find(JobRecord, id=name, is_open=False))
+    runs = journal.workflow_runs(run.pool, run.project)
+    ended = {earlier.id for earlier in runs if not is_alive(earlier.id)}
+    if not ended:
+        return []
+    records = journal.closed_jobs({task.job for task in journal.find(TaskRecord, has_remains=True)})
     return [
-        Job(record, journal.find(TaskRecord, job=record.id))
+        Job(record, journal.tasks_of(record.id))
         for record in records
         if record.owner in ended and not record.is_discarded
     ]

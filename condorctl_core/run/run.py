@@ -111,7 +111,7 @@ class Run:
         self._sign_of_life = SignOfLife(self.id)
         context.journal.save([context.run])
         state = RunState(context.run, config, most_jobs=most_jobs)
-        learning.inherit(state, context.journal.find(RuleRecord, project=project))
+        learning.inherit(state, context.journal.rules_of(project))
         adopting.inherit(state, inherited_jobs(context.journal, context.run))
         state.shared_dags = shared_dags(context.journal, state.earlier)
         keeping.inherit(state, [*jobs_with_remains(context.journal, context.run), *state.earlier])

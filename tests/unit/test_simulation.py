@@ -2,6 +2,7 @@
 
 import pytest
 
+from condorctl_core.laptop.journal import Journal
 from condorctl_core.model import dag_inputs
 from condorctl_core.run import loop
 from condorctl_core.run.machine import (
@@ -74,7 +75,7 @@ def forgetting_the_batches(state, jobs, inherit=adopting.inherit):
         (keeping, "keep", lambda *_: (), "checkpoint is lost"),
         (starting, "resume", lambda *_: (), "never resolved"),
         (loop, "handle", releasing_at_once, "result is dropped"),
-        (loop.Loop, "_has", lambda *_: True, "two owners"),
+        (Journal, "_allows", lambda *_: True, "two owners"),
         (loop, "handle", leaving_out(actions.Close), "leaves a job open|never resolved"),
     ],
 )

@@ -13,7 +13,7 @@ from condorctl_core.model import paths
 from condorctl_core.model.dag_inputs import note_awaited_inputs
 from condorctl_core.model.job import Job
 from condorctl_core.model.prepared import Maker, Predecessor, PreparedJob, PreparedTask
-from condorctl_core.model.records import Attempt, JobRecord, Record, RuleRecord, TaskRecord
+from condorctl_core.model.records import Attempt, JobRecord, Record, TaskRecord
 from condorctl_core.model.snapshot import Awaited, Snapshot
 from condorctl_core.model.task import Task, TaskOutput
 from condorctl_core.remote.access_point import in_workdir, words
@@ -70,10 +70,7 @@ class Handover:
         self._offers: dict[Task, dict[str, str]] = {step.task: {} for step in steps}
         self._takers: dict[Task, set[str]] = {step.task: set() for step in steps}
         self._tried: set[object] = set()
-        self._rules = {
-            rule.name: rule
-            for rule in context.journal.find(RuleRecord, project=context.run.project)
-        }
+        self._rules = {rule.name: rule for rule in context.journal.rules_of(context.run.project)}
         self._plans: list[ToPlan] = []
         self._packs: dict[str, list[str]] = {}
 

@@ -13,7 +13,7 @@ from condorctl_core.model.endings import End
 from condorctl_core.model.job import Job
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.prepared import Maker, Predecessor, PreparedJob, PreparedTask, Rebuild
-from condorctl_core.model.records import Attempt, JobRecord, Record, TaskRecord
+from condorctl_core.model.records import Attempt, JobChange, JobRecord, Record, TaskRecord
 from condorctl_core.model.results import Position, Report
 from condorctl_core.model.snapshot import Snapshot, StoredFile
 from condorctl_core.model.task import Task
@@ -30,16 +30,16 @@ class Save:
 
 @dataclass(frozen=True)
 class TakeOver:
-    """Save each, if the journal still has the owner beside it. TakenOver."""
+    """As SaveUnlessTaken, for jobs that are to become this run's. TakenOver."""
 
-    records: Sequence[tuple[JobRecord, str]]
+    changes: Sequence[JobChange]
 
 
 @dataclass(frozen=True)
 class SaveUnlessTaken:
-    """Save each task, if the journal still has its job's owner. That may be another run."""
+    """Save each, if the journal still has its job's owner. That may be another run."""
 
-    records: Sequence[tuple[JobRecord, TaskRecord]]
+    changes: Sequence[JobChange]
 
 
 # For the caller

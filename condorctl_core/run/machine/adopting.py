@@ -10,7 +10,7 @@ from copy import deepcopy
 from condorctl_core.model.dag_inputs import note_delivery
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
-from condorctl_core.model.records import JobRecord, TaskRecord
+from condorctl_core.model.records import JobChange, JobRecord, TaskRecord
 from condorctl_core.model.results import Position
 from condorctl_core.model.reuse import ReuseCheck
 from condorctl_core.model.task import Task
@@ -110,7 +110,8 @@ def pass_on_delivery(state: RunState, task: TaskState) -> Actions:
     if task.job and task.prepared and task.made and children:
         takers = [child.tasks[0] for child in children]
         note_delivery(takers, task.job.id, task.prepared, task.made)
-        yield SaveUnlessTaken([(child.record, child.tasks[0]) for child in children])
+        changes = [JobChange(child.id, child.record.owner, child.tasks[0]) for child in children]
+        yield SaveUnlessTaken(changes)
 
 
 def close_the_used(state: RunState) -> Actions:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from condorctl_core.model.records import TaskRecord
+from condorctl_core.model.records import JobChange, TaskRecord
 from condorctl_core.run.machine import keeping
 from condorctl_core.run.machine.actions import Actions, Close, Forget, Save, TakeOver
 from condorctl_core.run.machine.state import JobState, RunState, TaskState
@@ -50,7 +50,7 @@ def take_over(state: RunState, jobs: Iterable[JobState]) -> Actions:
         if not state.owns(job):
             record = job.copy().record
             record.owner, record.goal = state.run.id, state.run.goal
-            claims.append((record, job.record.owner))
+            claims.append(JobChange(job.id, job.record.owner, record))
     if claims:
         yield TakeOver(claims)
 

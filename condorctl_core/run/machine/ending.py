@@ -7,7 +7,7 @@ from itertools import accumulate
 from condorctl_core.model import endings
 from condorctl_core.model.endings import End, Retry
 from condorctl_core.model.holds import Cause
-from condorctl_core.model.job import how_to_release
+from condorctl_core.model.job import how_to_release, note_usage
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.policy import POLICY, advice_for, is_fault
 from condorctl_core.model.progress import State
@@ -113,7 +113,7 @@ def judge(state: RunState, fetched: Fetched) -> Actions:
             continue
         assert task.job and task.record and task.prepared
         task.report, task.record.fetching, task.job.left_the_queue = report, fetched.time, True
-        _note_usage(task.record, task.job, report)
+        _note_report(task.record, task.job, report)
         ending = _ending(task)
         verdict = endings.judge(ending, task.attempt, state.config)
         if report.problem:
@@ -314,15 +314,13 @@ def _setup_fault(ending: endings.Ending) -> str | None:
     return ending.result.failed_step if ending.result.failed_step in _SETUP_STEPS else None
 
 
-def _note_usage(record: TaskRecord, job: JobState, report: Report) -> None:
+def _note_report(record: TaskRecord, job: JobState, report: Report) -> None:
     """What a report on the run will need."""
     result, hold = report.result, job.progress.hold
     executions = [usage for command in result.usage.values() for usage in command]
     record.exit_code, record.hold = result.exit_code, hold.cause.value if hold else None
     record.failed_command, record.has_saved = result.failed_command, result.has_saved
-    record.seconds, record.commands = max(0, result.ended - result.started), len(result.usage)
-    record.command_seconds = sum(usage.seconds for usage in executions)
+    note_usage(record, result)
     record.cpu_seconds = sum(usage.cpu_seconds for usage in executions)
-    record.memory_mb = max((usage.resident_mb or 0 for usage in executions), default=0)
     record.stdout = str(report.streams.get("stdout", ""))
     record.stderr = str(report.streams.get("stderr", ""))

@@ -44,14 +44,14 @@ class SimulatedRun:
             if record.is_open and record.owner not in world.runs:
                 record.goal = record.goal or world.goals[record.owner]
                 record.owner = self.id if record.goal == goal else record.owner
-                jobs.append(world.journal.job(record))
+                jobs.append(world.journal.whole_job(record))
         return jobs
 
     def jobs_with_remains(self):
         journal = self.world.journal
         for record in journal.jobs.values():
             if not record.is_open and record.owner not in self.world.runs:
-                yield journal.job(record)
+                yield journal.whole_job(record)
 
     def can_step(self):
         return bool(self.choices())

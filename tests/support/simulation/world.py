@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
+from condorctl_core.laptop.journal import Journal
 from condorctl_core.model.config import Config
 from condorctl_core.model.holds import Hold
 from condorctl_core.model.job import Job
@@ -30,7 +31,7 @@ def stored(record):
     return record
 
 
-class FakeJournal:
+class FakeJournal(Journal):
     def __init__(self, world):
         self.world, self.writer = world, None
         self.jobs, self.tasks = {}, {}
@@ -47,7 +48,7 @@ class FakeJournal:
             if all(getattr(record, name) == value for name, value in equal.items())
         ]
 
-    def job(self, record):
+    def whole_job(self, record):
         return Job(stored(record), list(map(stored, self.tasks[record.id].values())))
 
     def save(self, records):

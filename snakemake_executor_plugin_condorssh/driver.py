@@ -26,6 +26,9 @@ from condorctl_core.errors import (
 )
 from condorctl_core.model.outcome import NOT_STARTED
 from condorctl_core.model.snapshot import fingerprint
+from condorctl_core.project.review import second_try
+from condorctl_core.project.review.second_try import Lack
+from condorctl_core.project.review.verdict import review
 from condorctl_core.report.summary import closing_words
 from condorctl_core.run.run import has_abandoned_jobs
 from snakemake_executor_plugin_condorssh import internals, local_rules, software_survey
@@ -46,9 +49,6 @@ from snakemake_executor_plugin_condorssh.selection import Selection, rule_versio
 from snakemake_executor_plugin_condorssh.startup import pool_config
 from snakemake_executor_plugin_condorssh.steering import Steering
 from snakemake_executor_plugin_condorssh.updates import forget_recorded_updates
-from snakemake_executor_plugin_condorssh.view import second_try
-from snakemake_executor_plugin_condorssh.view.review import review
-from snakemake_executor_plugin_condorssh.view.second_try import Lack
 
 _FIRST_BATCH, _LATER_BATCHES = 50, 500
 
@@ -117,7 +117,7 @@ class Driver:
         run, renderer = self._connect()
         try:
             run.look_back()
-            internals.dag.overlook_outputs(self._workflow, renderer.surroundings.is_spent)
+            internals.dag.overlook_outputs(self._workflow, renderer.makers.is_spent)
             if is_detaching and (running := run.running_dags):
                 logger.warning(
                     "Nothing was handed over, since a DAG is still running. To run a changed rule "
@@ -397,10 +397,10 @@ class Driver:
 
     def _report(self, job: Job, rendering: Rendering, future: Future[Outcome]) -> None:
         with self._handing_on_errors():
-            outcome, views = future.result(), rendering.views
+            outcome = future.result()
             for path, (_, file) in rendering.expendable.items():
                 source = TaskOutput(outcome.task, path) if path in outcome.spent else None
-                views.surroundings.note_spent(file, source)
+                rendering.makers.note_spent(file, source)
             if outcome.succeeded:
                 self._old_outputs.note_success(job, outcome)
             outcome, lack = review(rendering, outcome, self._reporter.say_once)
@@ -437,12 +437,12 @@ class Driver:
         batch: dict[Job, Rendering] = {}
         while self._lacking and self._connection:
             job, rendering, outcome, lack = self._lacking.popleft()
-            verdict = second_try.prepare(
-                self._connection[1], job, rendering, outcome, lack, self._reporter.say_once
-            )
+            again = partial(self._connection[1].render_again, job, outcome)
+            verdict = second_try.prepare(rendering, outcome, lack, again, self._reporter.say_once)
             if isinstance(verdict, Outcome):
                 self._reporting.submit(self._conclude, job, rendering, verdict)
             else:
+                job.attempt += outcome.retries
                 self._adopted_failures.discard(job)
                 del self._jobs[self._tasks[job]]
                 self._connection[0].replace(self._tasks[job], "it needed something undeclared")

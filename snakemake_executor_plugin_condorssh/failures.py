@@ -10,9 +10,8 @@ from condorctl_core.model.job import how_to_step_in
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task_paths import top_of
 from condorctl_core.project.outlines import CACHES
-from condorctl_core.text import printable
+from condorctl_core.text import printable, some_of
 from snakemake_executor_plugin_condorssh.internals import Job
-from snakemake_executor_plugin_condorssh.view.refusals import shown, some_paths
 
 _LOG_LINES = 10
 
@@ -32,7 +31,7 @@ def ends_of_logs(outcome: Outcome) -> Iterator[str]:
     files = (own.destination for own in outcome.task.outputs if not own.is_result)
     for file in [file for file in files if file and file.is_file() and file.stat().st_size][:2]:
         end = textwrap.indent(tail(file, lines=_LOG_LINES), "  ")
-        yield f"{shown(str(file))} ends with:\n{end}"
+        yield f"{os.path.relpath(str(file))} ends with:\n{end}"
 
 
 def what_is_left(outcome: Outcome, will_be_retried: bool) -> Iterator[str]:
@@ -48,15 +47,15 @@ def what_is_left(outcome: Outcome, will_be_retried: bool) -> Iterator[str]:
     files = [path for path in stayed if stayed[path] == "file" and not CACHES.search(f"/{path}")]
     files = [path for path in files if not (task.checkpoint and task.checkpoint.covers(path))]
     if partial := [f"/{path}" for path in files if top_of(path, made)]:
-        yield f"It had begun {some_paths(partial)}, which --keep-incomplete would bring back."
+        yield f"It had begun {_some_paths(partial)}, which --keep-incomplete would bring back."
     if not (others := [f"/{path}" for path in files if not top_of(path, made)]):
         return
     if will_be_retried and outcome.has_saved and not task.checkpoint:
-        yield f"It left {some_paths(others)}, which its retry finds."
+        yield f"It left {_some_paths(others)}, which its retry finds."
     else:
         yield (
-            f"It left {some_paths(others)} on the node. To keep a file for the next try, add "
-            f'`resources: checkpoint_files="{shown(others[0])}"`.'
+            f"It left {_some_paths(others)} on the node. To keep a file for the next try, add "
+            f'`resources: checkpoint_files="{os.path.relpath(others[0])}"`.'
         )
 
 
@@ -69,3 +68,7 @@ def way_in(outcome: Outcome) -> str:
     is_here = os.path.realpath(os.environ.get("PWD", ".")) == os.getcwd()
     path = os.path.relpath(outputs[0]) if is_here else str(outputs[0])
     return printable(how_to_step_in(f"./{path}" if re.fullmatch(r"-.*|[\da-f.]+", path) else path))
+
+
+def _some_paths(paths: list[str]) -> str:
+    return some_of(list(map(os.path.relpath, paths)))

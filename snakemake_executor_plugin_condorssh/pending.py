@@ -13,9 +13,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from condorctl_core.laptop import withdrawn
+from condorctl_core.project.records import Records
 from snakemake_executor_plugin_condorssh import internals
+from snakemake_executor_plugin_condorssh.graph.project import RECORDS
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
-from snakemake_executor_plugin_condorssh.view.records import Records
 
 RUN_FOLDER = Path(".snakemake/condorssh")
 # For old outputs, in the moments in which a DAG is planned.
@@ -44,7 +45,7 @@ class PendingJobs:
 
     def __init__(self, workflow: Workflow) -> None:
         self._workflow = workflow
-        self._records = Records("pending-1")
+        self._records = Records(RECORDS.absolute() / "pending-1")
         self._entries: dict[str, _Entry] = {}
         for key, fields in self._records.read():
             if internals.files.recorded_end(workflow, key) == fields["recorded"]:

@@ -16,11 +16,11 @@ from condorctl_core.errors import TaskError
 from condorctl_core.model.config import Config
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import PoolFile
+from condorctl_core.project.layout import is_below
 from condorctl_core.text import printable
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.file_access import accessed_paths
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
-from snakemake_executor_plugin_condorssh.paths import is_below
 from snakemake_executor_plugin_condorssh.storage_hooks import fetch
 from snakemake_storage_plugin_condorssh import StorageObject, StorageProvider
 from snakemake_storage_plugin_condorssh.stored import (

@@ -1,7 +1,6 @@
 """Tells Snakemake and the user how jobs ended."""
 
 import os
-import re
 import textwrap
 from collections.abc import Hashable
 from itertools import filterfalse
@@ -13,21 +12,17 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
 from condorctl_core.laptop.tails import tail
 from condorctl_core.model.outcome import Outcome
-from condorctl_core.model.task import ROOT, Command, Task
 from condorctl_core.model.usage import Usage
+from condorctl_core.project.review.hints import hints, secret_stays
+from condorctl_core.project.review.notices import Notices
+from condorctl_core.project.scan import MOST_STAND_INS
 from condorctl_core.text import printable, some_of
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh import failures, internals, printed, resources
-from snakemake_executor_plugin_condorssh.hints import hints, secret_stays
 from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.render.task import Rendering, members_of, title
 from snakemake_executor_plugin_condorssh.software_survey import warn_of_unsendable
-from snakemake_executor_plugin_condorssh.tally import Tally
-from snakemake_executor_plugin_condorssh.view.refusals import some_paths
-from snakemake_executor_plugin_condorssh.view.scan import MOST_STAND_INS
 
-_LOCALE_VARIABLES = ("LC_ALL", "LC_COLLATE", "LANG")
-_SORT = re.compile(r"(^|[|;&(\n])\s*sort\b")
 _CHECKED_OUTPUTS = 20
 
 
@@ -35,59 +30,26 @@ class Reporter:
     def __init__(self, executor: Any) -> None:
         self._executor = executor
         self._workflow = executor.workflow
-        self._said: set[Hashable] = set()
-        self._tally = Tally()
+        self._notices = Notices(logger.warning)
         # For each kind of failure, the job that has explained it.
         self._explained: dict[Hashable, str] = {}
 
     def say_once(self, topic: Hashable, message: str) -> None:
-        if topic not in self._said:
-            self._said.add(topic)
-            logger.warning(message)
+        self._notices.say(topic, message)
 
     def sum_up(self) -> None:
-        for notice in self._tally.notices():
-            logger.warning(notice)
-
-    def _mention_findings(self, rendering: Rendering) -> None:
-        rule = rendering.task.name
-        self._tally.add(rule, rendering.clues.undeclared)
-        if moved := [one for one in rendering.moved if _is_matched_as_text(one, rendering.task)]:
-            self.say_once(
-                (rule, "moved"),
-                printable(
-                    f"Rule {rule} names {moved[0]}, and is given its path on the node instead. "
-                    f'If that is only text to it, set the resource `leave_out="{moved[0]}"`.'
-                ),
-            )
+        self._notices.sum_up()
 
     def rendered(self, rendering: Rendering) -> None:
-        self._mention_findings(rendering)
-        for name in rendering.secrets:
-            self.say_once(("secret", name), f"Rule {rendering.task.name}: {secret_stays(name)}")
+        self._notices.note(rendering)
         for member, provision in rendering.provisions.items():
             warn_of_unsendable(member, provision, self.say_once)
-        if unlisted := rendering.views.sources.unlisted:
-            self.say_once(
-                "unlisted",
-                f"The project has more than {MOST_STAND_INS:,} files. A job finds those in "
-                f"{some_paths(unlisted)} if it names, opens or lists them, but not if it only "
-                "tests whether one exists.",
-            )
         if rendering.is_lineage_cut:
             self.say_once(
                 "lineage",
                 f"More than {MOST_STAND_INS:,} files are made before rule {rendering.task.name}. "
                 "Its jobs find them if they name, open or list them, but not all of them if they "
                 "only test whether one exists.",
-            )
-        if (collation := _laptop_collation()) and any(
-            map(_sorts_by_default, rendering.task.commands())
-        ):
-            self.say_once(
-                "collation",
-                f"Rule {rendering.task.name} sorts in the C locale on the pool, and here it would "
-                f"use {collation}. If the order matters, set LC_ALL in the command.",
             )
         if any(member.resources.get("job_wrapper") for member in rendering.members):
             self.say_once(
@@ -125,10 +87,11 @@ class Reporter:
             return
         printed.show_stderr(outcome.stderr, outcome.task.title)
         self._note_node_paths(outcome)
-        expected = filterfalse(rendering.views.surroundings.is_spent, rendering.expected)
+        expected = filterfalse(rendering.makers.is_spent, rendering.expected)
         if missing := [file for file in expected if not rendering.storage.exists(file)]:
             # Snakemake would wait for them in vain, and hold up all other jobs meanwhile.
-            lines = _missing_outputs(missing, outcome), *map(secret_stays, rendering.secrets)
+            lines = [_missing_outputs(missing, outcome)]
+            lines += (secret_stays(name, rendering.views.project) for name in rendering.secrets)
             self._fail(job, name, "\n".join(lines), outcome)
             return
         try:
@@ -150,7 +113,7 @@ class Reporter:
         if outcome.exit_code and not self._workflow.output_settings.show_failed_logs:
             lines += failures.ends_of_logs(outcome)
         lines += *rendering.storage.ends_of_logs(rendering.members), outcome.advice
-        lines += hints(outcome, rendering.secrets)
+        lines += hints(outcome, rendering.secrets, rendering.views.project)
         return "\n".join(filter(None, lines))
 
     def _fail(self, job: Job, name: str, story: str, outcome: Outcome | None = None) -> None:
@@ -180,27 +143,10 @@ class Reporter:
             if is_small and os.fsencode(outcome.node_root) in path.read_bytes():
                 self.say_once(
                     (task.name, "node path"),
-                    f"{some_paths([str(path)])} holds a path on the node, where a local run would "
-                    "have written one on this machine. Use relative paths if later rules read it.",
+                    f"{printable(os.path.relpath(path))} holds a path on the node, where a local "
+                    "run would have written one on this machine. Use relative paths if later rules "
+                    "read it.",
                 )
-
-
-def _is_matched_as_text(path: str, task: Task) -> bool:
-    pattern = re.compile(rf"(\b(sed|awk|grep)\b[^\n;]*|\$\{{\w+[#%/]+){re.escape(ROOT + path)}")
-    return any(pattern.search(command.script) for command in task.commands())
-
-
-def _laptop_collation() -> str | None:
-    name = next(filter(None, map(os.environ.get, _LOCALE_VARIABLES)), "C")
-    return None if name.partition(".")[0] in ("C", "POSIX") else name
-
-
-def _sorts_by_default(command: Command) -> bool:
-    has_locale = any(
-        name in command.environment or name in command.from_shell or name in command.script
-        for name in _LOCALE_VARIABLES
-    )
-    return not has_locale and bool(_SORT.search(command.script))
 
 
 def _missing_outputs(missing: list[str], outcome: Outcome) -> str:

@@ -21,8 +21,9 @@ from condorctl_core.model import scouts
 from condorctl_core.model.records import RuleRecord
 from condorctl_core.model.scouts import Pack, Scouting
 from condorctl_core.model.snapshot import fingerprint
+from condorctl_core.project.review import hints
 from condorctl_core.text import counted, printable
-from snakemake_executor_plugin_condorssh import hints, internals, resources
+from snakemake_executor_plugin_condorssh import internals, resources
 from snakemake_executor_plugin_condorssh.internals import Job, Rule, Workflow
 
 _LOOK_AGAIN_SECONDS = 1

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
@@ -11,6 +12,7 @@ from condorctl_core.errors import TaskError
 from condorctl_core.model.config import Config
 from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.model.task import Bundle, LaptopFile, PoolFile, Software
+from condorctl_core.project.texts.following import with_python
 from condorctl_core.software import laptop
 from condorctl_core.software.commands import Uses, as_calls
 from condorctl_core.software.conda import CondaEnvironment
@@ -142,12 +144,19 @@ class SoftwareChooser:
             self._provide_as_told(provision, job, need, cuda, has_image)
         return provision
 
+    def with_more(self, provisions: Mapping[Job, Provision], more: Uses) -> list[Software]:
+        """What these jobs would get if they were known to use that too."""
+        others = (
+            self.provide(job, had.need, had.learned | more) for job, had in provisions.items()
+        )
+        return [recipe for provision in others for recipe in provision.software]
+
     def _provide_the_laptops(
         self, provision: Provision, need: Need, cuda: bool, may_launch: bool
     ) -> None:
         uses, is_of_path = need.uses, need.python is PythonNeed.OF_PATH
-        if is_of_path and not laptop.starts_python(uses):
-            uses |= as_calls(["python"])
+        if is_of_path:
+            uses = with_python(uses)
         python = own_environment() if need.python and not is_of_path else None
         choice = Chooser(uses, self._config.is_shared, may_launch).choose(python, cuda)
         provision.software += [*choice.layers, *[SnakemakeModules()] * need.imports_snakemake]

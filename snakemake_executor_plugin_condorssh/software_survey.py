@@ -15,6 +15,8 @@ from snakemake_interface_common.exceptions import WorkflowError
 from condorctl_core.errors import ConfigError, TaskError
 from condorctl_core.model.config import Config
 from condorctl_core.model.task import Software
+from condorctl_core.project.texts.mentions import named_paths
+from condorctl_core.project.wording import Say
 from condorctl_core.software.commands import CODE, Uses, as_calls, in_script, in_shell, in_source
 from condorctl_core.software.conda import CondaEnvironment
 from condorctl_core.software.laptop import may_run_scripts
@@ -22,14 +24,12 @@ from condorctl_core.software.twin import Twin
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Rule, Workflow
-from snakemake_executor_plugin_condorssh.mentions import named_paths
 from snakemake_executor_plugin_condorssh.software import (
     Need,
     Provision,
     PythonNeed,
     SoftwareChooser,
 )
-from snakemake_executor_plugin_condorssh.view.aftermath import Say
 
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}:!]*)[^{}]*\}")
 _OF_ONE_JOB = re.compile(r"(input|output|log|wildcards|threads|resources)\b")

@@ -7,8 +7,8 @@ from typing import Any
 
 import psutil
 
+from condorctl_core.project.layout import Project, is_below
 from snakemake_executor_plugin_condorssh import internals
-from snakemake_executor_plugin_condorssh.paths import Project, is_below
 
 _at_start: dict[str, str] = {}
 _assigned: set[str] = set()

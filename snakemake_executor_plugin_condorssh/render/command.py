@@ -2,17 +2,21 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from condorctl_core.errors import TaskError
 from condorctl_core.model.task import TMPDIR, Command, Request
+from condorctl_core.project.shell_variables import names_in
+from condorctl_core.project.texts import environment
+from condorctl_core.project.texts.search import Search
+from condorctl_core.project.texts.variables import send_named_paths
+from condorctl_core.project.tree import Tree
 from condorctl_core.software.commands import Uses
 from condorctl_core.software.editable import sources_of
 from condorctl_core.software.laptop import full_path
-from snakemake_executor_plugin_condorssh import internals, params, resources, variables
+from snakemake_executor_plugin_condorssh import internals, resources, variables
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
-from snakemake_executor_plugin_condorssh.paths import Tree
-from snakemake_executor_plugin_condorssh.render import environment, from_shell
+from snakemake_executor_plugin_condorssh.render import params
 from snakemake_executor_plugin_condorssh.render.action import (
     Action,
     Setting,
@@ -22,9 +26,8 @@ from snakemake_executor_plugin_condorssh.render.action import (
 from snakemake_executor_plugin_condorssh.render.run_block import run_action
 from snakemake_executor_plugin_condorssh.render.scripts import script_action
 from snakemake_executor_plugin_condorssh.render.sizes import sizeless_command
-from snakemake_executor_plugin_condorssh.render.values import node_resources
+from snakemake_executor_plugin_condorssh.render.values import node_resources, rewrite_value
 from snakemake_executor_plugin_condorssh.software import Provision, SoftwareChooser
-from snakemake_executor_plugin_condorssh.undeclared import Search
 
 _ACTIONS: dict[str, Callable[[Setting], Action]] = {
     "shell": shell_action,
@@ -36,6 +39,16 @@ _ACTIONS: dict[str, Callable[[Setting], Action]] = {
 }
 
 
+@dataclass(frozen=True)
+class RenderedCommand:
+    """`action` is that of its first repeat, and `variables` are those that its own text names."""
+
+    command: Command
+    action: Action
+    provision: Provision
+    variables: frozenset[str]
+
+
 def make_setting(
     workflow: Workflow, job: Job, tree: Tree, search: Search, number: int, grown: Request | None
 ) -> Setting:
@@ -45,18 +58,18 @@ def make_setting(
     arguments = internals.calls.rule_arguments(workflow, job, node_resources(job, tree, grown))
     search.in_params(params.texts_in(arguments["params"]))
     for name in ("input", "output", "log", "params"):
-        arguments[name] = tree.rewrite_value(arguments[name])
+        arguments[name] = rewrite_value(tree, arguments[name])
 
     shell = internals.calls.shell_settings(job.resources)
     if not tree.project.config.is_shared(shell.executable):
         shell = replace(shell, executable=os.path.basename(shell.executable))
-    return Setting(job, tree, search, arguments, shell, str(number), inherited)
+    return Setting(job, tree, search, arguments, shell, str(number), inherited, workflow.config)
 
 
 def render_command(
     setting: Setting, chooser: SoftwareChooser, envvars: Mapping[str, str], learned: Uses
-) -> tuple[Command, Action, Provision]:
-    """Also gives the action of the first repeat. `learned` is what earlier jobs have lacked."""
+) -> RenderedCommand:
+    """`learned` is what earlier jobs have lacked."""
     job, shell = setting.job, setting.shell
     kind = internals.rules.kind(job.rule)
     if kind not in _ACTIONS:
@@ -65,7 +78,8 @@ def render_command(
     repeats = internals.jobs.benchmark_repeats(job)
     actions = _actions(setting, kind, repeats)
     # A variable may name a script, which needs software and names further variables.
-    while from_shell.send_named_paths(setting, actions[0], envvars):
+    given = {*envvars, *setting.inherited}
+    while send_named_paths(setting.search, _variables_named(setting, actions[0]), given):
         actions = _actions(setting, kind, repeats)
     whole = (f"{shell.prefix} {action.command} {shell.suffix}".strip() for action in actions)
     provision = chooser.provide(job, actions[0].need, learned)
@@ -93,7 +107,12 @@ def render_command(
         sizeless_script=provision.around(sizeless) if sizeless and is_uniform else None,
     )
     setting.search.imported(list(map(str, sources_of(provision.software))))
-    return command, actions[0], provision
+    named = _variables_named(setting, actions[0])
+    return RenderedCommand(command, actions[0], provision, named)
+
+
+def _variables_named(setting: Setting, action: Action) -> frozenset[str]:
+    return action.variables | names_in(f"{setting.shell.prefix} {setting.shell.suffix}")
 
 
 def _actions(setting: Setting, kind: str, repeats: int) -> list[Action]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from condorctl_core.model.task import Text
 from condorctl_core.project.shell_variables import names_in
+from condorctl_core.project.texts import following
 from condorctl_core.software.commands import Uses, in_source
 from snakemake_executor_plugin_condorssh import internals, resources, variables
 from snakemake_executor_plugin_condorssh.render import on_node
@@ -28,18 +29,18 @@ def run_action(setting: Setting) -> Action:
     call = function, internals.calls.as_parameters(setting.job.rule, arguments)
     sent = pickled(call, tree.rewrite)
     source = internals.rules.run_source(setting.job.rule)
-    setting.search.params_used_by(source, setting.job.wildcards)
+    setting.note_params_used_by(source)
     setting.search.in_body(source, sorted(sent.strings))
     if setting.search.has_left_the_project:
         sent = pickled(call, tree.rewrite)
 
     folders = variables.import_folders(tree.project)
     imports = [f"import {module}" for module in sorted(sent.modules - {on_node.__name__})]
-    modules = setting.python_modules(imports, folders) - {"cloudpickle"}
+    modules = following.python_modules(setting.search, imports, folders) - {"cloudpickle"}
     # Most of its strings are no commands, so what looks like a call in them is only a word.
     as_shell = setting.need_of_shell("\n".join(sent.strings), is_code=True)
     in_strings = replace(as_shell.uses, calls=())
-    uses = in_source(source) | setting.in_scripts() | in_strings
+    uses = in_source(source) | following.in_scripts(setting.search) | in_strings
 
     program = (
         "import os, sys, traceback",

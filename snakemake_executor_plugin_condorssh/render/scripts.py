@@ -4,16 +4,19 @@ import json
 import os
 import re
 import shlex
+from functools import partial
 
 from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.model.task import ROOT, TMPDIR, Text
 from condorctl_core.project.shell_variables import names_in
+from condorctl_core.project.texts import following
 from condorctl_core.software.commands import Uses, calls_in, in_source
 from snakemake_executor_plugin_condorssh import internals, variables
 from snakemake_executor_plugin_condorssh.internals import Script
 from snakemake_executor_plugin_condorssh.internals.scripts import ScriptFacts
 from snakemake_executor_plugin_condorssh.render.action import Action, Setting
 from snakemake_executor_plugin_condorssh.render.pickling import pickled, value_fingerprint
+from snakemake_executor_plugin_condorssh.render.values import rewrite_value
 from snakemake_executor_plugin_condorssh.software import Need, PythonNeed
 
 _NOTEBOOK_TOOLS = frozenset({"papermill", "nbconvert", "ipykernel"})
@@ -31,16 +34,16 @@ def script_action(setting: Setting) -> Action:
     folder = facts.folder if facts.is_local else os.path.dirname(facts.cached_copy)
     if facts.is_local:
         setting.search.add_script(facts.location)
-    setting.search.params_used_by(code, setting.job.wildcards)
+    setting.note_params_used_by(code)
     setting.search.in_source(code, folder, is_shell=facts.language == "BashScript")
 
-    need = Need(in_source(code) | setting.in_scripts())
+    need = Need(in_source(code) | following.in_scripts(setting.search))
     if facts.has_python_preamble:
         text, modules = _python_text(setting, script, facts, code, folder)
         need = Need(need.uses | Uses(modules=modules), PythonNeed.FOR_A_SCRIPT)
     else:
         own = setting.tree.rewrite(
-            internals.scripts.script_text(script, setting.tree.rewrite_value)
+            internals.scripts.script_text(script, partial(rewrite_value, setting.tree))
         )
         # A notebook's new first cell has a random id.
         stable = _notebook_code(own) if is_notebook else None
@@ -73,7 +76,9 @@ def _python_text(
     needed = [f"import {module}" for module in sorted(sent.modules | frames)]
     # In Snakemake's order: its own path comes before the script's folder.
     folders = [*variables.import_folders(tree.project), folder]
-    modules = setting.python_modules([code, *needed], [*folders, tree.project.cwd])
+    modules = following.python_modules(
+        setting.search, [code, *needed], [*folders, tree.project.cwd]
+    )
 
     if facts.language.endswith("Notebook"):
         place = f"__import__('os').chdir({f'{ROOT}/{tree.workdir}'!r})"
@@ -89,9 +94,11 @@ def _python_text(
     )
     # Three lines, as in Snakemake's own preamble, so that tracebacks give the same line numbers.
     preamble = f"{sent.definition}\n{'; '.join(statements)}\n# end of the preamble\n"
-    text = tree.rewrite(internals.scripts.script_text(script, tree.rewrite_value, preamble))
+    text = tree.rewrite(
+        internals.scripts.script_text(script, partial(rewrite_value, tree), preamble)
+    )
     values = {name: own for name, own in vars(snakemake).items() if name not in _NOT_IN_THE_KEY}
-    stable = value_fingerprint([facts.source, tree.rewrite_value(values)])
+    stable = value_fingerprint([facts.source, rewrite_value(tree, values)])
     further = setting.resources_fingerprint() if _READS_RESOURCES.search(code) else None
     return Text(text, stable, further), modules
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.render.action import Setting
+from snakemake_executor_plugin_condorssh.render.values import rewrite_value
 
 # Each has a mark, a number that no command holds. Stored keys depend on their order.
 _SIZES = (
@@ -41,6 +42,6 @@ def sizeless_command(setting: Setting) -> str | None:
 def _command(setting: Setting, values: dict[str, Any]) -> str:
     job = setting.job
     resources = type(job.resources)(fromdict=values)
-    params = setting.tree.rewrite_value(internals.jobs.params_given(job, resources))
+    params = rewrite_value(setting.tree, internals.jobs.params_given(job, resources))
     arguments = setting.arguments | {"resources": resources, "params": params}
     return internals.calls.record_command(job.rule, arguments)

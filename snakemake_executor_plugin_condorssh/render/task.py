@@ -4,9 +4,13 @@ import glob
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
+
+from snakemake_interface_common.exceptions import WorkflowError
 
 from condorctl_core.errors import TaskError
 from condorctl_core.model.config import Config
+from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import (
     Checkpoint,
     Command,
@@ -17,49 +21,46 @@ from condorctl_core.model.task import (
     Task,
     TaskOutput,
 )
+from condorctl_core.project.layout import is_device
+from condorctl_core.project.ledger import Ledger
+from condorctl_core.project.part import Part
+from condorctl_core.project.texts.variables import add_variables, names_in_inputs
+from condorctl_core.project.tree import Tree
+from condorctl_core.project.view.building import ViewBuilder
+from condorctl_core.project.view.draft import Draft
+from condorctl_core.project.view.views import Views
 from snakemake_executor_plugin_condorssh import internals, resources
 from snakemake_executor_plugin_condorssh.expendable import is_expendable, is_used_only_by
+from snakemake_executor_plugin_condorssh.graph.makers import WorkflowMakers
+from snakemake_executor_plugin_condorssh.graph.project import project_of
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
-from snakemake_executor_plugin_condorssh.offers import Offers
-from snakemake_executor_plugin_condorssh.paths import Project, Tree, is_device
 from snakemake_executor_plugin_condorssh.pending import PendingJobs
-from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage, local_default_prefix
-from snakemake_executor_plugin_condorssh.render import from_shell
+from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage
 from snakemake_executor_plugin_condorssh.render.command import make_setting, render_command
 from snakemake_executor_plugin_condorssh.render.values import refuse_unknown_values
 from snakemake_executor_plugin_condorssh.software import Provision, SoftwareChooser
 from snakemake_executor_plugin_condorssh.spare_copies import InterruptedOutputs
-from snakemake_executor_plugin_condorssh.surroundings import Surroundings
-from snakemake_executor_plugin_condorssh.undeclared import Search
 from snakemake_executor_plugin_condorssh.updates import Updates, updated_files
-from snakemake_executor_plugin_condorssh.view.building import ViewBuilder
-from snakemake_executor_plugin_condorssh.view.clues import Clues
-from snakemake_executor_plugin_condorssh.view.views import Views
 
 # Snakemake adds it on the laptop, so a folder that stayed on the pool has none.
 _TIMESTAMP = "/.snakemake_timestamp"
 
 
-@dataclass
-class Rendering:
+@dataclass(kw_only=True)
+class Rendering(Draft):
     """`members` are in the order of the task's commands. `expected` must exist afterwards.
 
     `expendable` has the member and the file for each such output, by its path in the task.
-    `secrets` are the variables that it names, and that stay on the laptop.
     """
 
-    task: Task
     members: list[Job]
     expected: list[str]
-    moved: list[str]
-    clues: Clues
     storage: PoolStorage
     updates: Updates
-    views: Views
+    makers: WorkflowMakers
     is_lineage_cut: bool
     provisions: dict[Job, Provision]
     expendable: dict[str, tuple[Job, str]]
-    secrets: list[str]
 
 
 @dataclass
@@ -94,11 +95,14 @@ class Renderer:
     def __init__(self, workflow: Workflow, config: Config, envvars: Mapping[str, str]) -> None:
         self._workflow = workflow
         self._envvars = envvars
-        self.project = _project(workflow, config)
+        self.project = project_of(workflow, config)
         self.software = SoftwareChooser(workflow, config)
         self.storage = PoolStorage(workflow, config)
-        self.surroundings = Surroundings(workflow, self.project, self.storage)
-        self.views = Views(workflow, self.project, self.surroundings, self.storage)
+        ledger = Ledger(self.project.records)
+        self.makers = WorkflowMakers(workflow, self.project, self.storage, ledger)
+        loaded_files = internals.execution.loaded_files(workflow)
+        self.views = Views(self.project, self.makers, ledger, loaded_files)
+        self._dag_version: object = None
         self.updates = Updates(workflow, self.project)
         self.pending = PendingJobs(workflow)
         self.interrupted_outputs = InterruptedOutputs(
@@ -110,8 +114,19 @@ class Renderer:
 
     def refresh(self) -> None:
         """Before jobs are rendered, once others may have ended."""
-        self.surroundings.refresh()
-        self.views.sources.refresh()
+        workflow, makers = self._workflow, self.makers
+        version = internals.dag.dag_version(workflow)
+        if version != self._dag_version:
+            # The jobs that a checkpoint adds see its results, but need not descend from it.
+            self._dag_version = version
+            makers.read_graph()
+            self.views.sources.read()
+        elif all(internals.dag.is_unfinished(workflow, job) for job in makers.local_jobs):
+            return
+        else:
+            # A local job may change anything.
+            self.views.sources.read_changes()
+        makers.local_jobs = [job for job in internals.dag.unfinished_jobs(workflow) if job.is_local]
 
     def fetch_inputs(self, job: Job) -> None:
         """Get to the laptop what rendering the job needs from storage, as far as it exists."""
@@ -177,7 +192,9 @@ class Renderer:
         for member in members:
             copies = internals.rules.shadow_depth(member.rule) == "copy-minimal"
             for file in _inputs(member, set(written)):
-                if source := self.surroundings.expected(file) or self.storage.source(file):
+                if source := self.makers.expected(
+                    self.project.absolute(file)
+                ) or self.storage.source(file):
                     tree.add_source(file, source)
                 else:
                     (tree.add_copy if copies else tree.add_input)(file)
@@ -186,27 +203,22 @@ class Renderer:
 
         declared = set(tree.inputs)
         name, label = identity(job)
-        builder = ViewBuilder(self.views, members, (name, label), tree, written)
-        commands, images, searches, texts = {}, set(), [], {}
-        provisions, learned = {}, self.views.needs.of((name, label)).software
-        for number, member in enumerate(members):
-            offers = Offers(self.surroundings, tree, member, written, builder.known.is_left_out)
-            offers.is_enabled &= "minimal" not in (internals.rules.shadow_depth(member.rule) or "")
-            search = Search(self.surroundings, tree, offers, builder.known.needed_python())
-            searches.append(search)
+        parts = list(map(_part, members))
+        builder = ViewBuilder(self.views, parts, (name, label), tree, written)
+        rendered, searches, images = {}, {}, set()
+        learned = self.views.needs.of((name, label)).software
+        for number, (member, part) in enumerate(zip(members, parts, strict=True)):
+            search = searches[member] = builder.search_for(part)
             search.beside_inputs(filter(internals.storage.is_on_laptop, member.input))
             own_growth = None if job.is_group() else grown
             setting = make_setting(self._workflow, member, tree, search, number, own_growth)
-            command, action, provisions[member] = render_command(
-                setting, self.software, self._envvars, learned
-            )
-            if action.uses_unknown:
-                refuse_unknown_values(member, members, self.surroundings.is_spent)
-            command = replace(command, written_in_place=self._written_in_place(member))
-            texts[member] = setting, action, provisions[member]
-            commands[member] = _with_files(command, member, tree, products)
+            found = render_command(setting, self.software, self._envvars, learned)
+            if found.action.uses_unknown:
+                refuse_unknown_values(member, members, self.makers.is_spent)
+            command = replace(found.command, written_in_place=self._written_in_place(member))
+            rendered[member] = replace(found, command=_with_files(command, member, tree, products))
             if internals.rules.kind(member.rule) != "none":
-                images.add(self.software.image(member, uses_python=bool(action.need.python)))
+                images.add(self.software.image(member, uses_python=bool(found.action.need.python)))
         if len(images) > 1:
             raise TaskError(
                 "Its rules use different container images, and a job has only one. Give them the "
@@ -214,13 +226,16 @@ class Renderer:
             )
 
         checkpoint = _checkpoint(job, tree, products)
-        for search in searches:
-            search.send_literals()
-        view, clues = builder.finish(searches, checkpoint.paths if checkpoint else ())
-        secrets = from_shell.add_variables(commands, texts, tree)
+        view, clues = builder.finish(checkpoint.paths if checkpoint else ())
+        commands, secrets, in_inputs = {}, set[str](), names_in_inputs(tree)
+        for member, found in rendered.items():
+            has_image = bool(found.provision.deployment.image)
+            commands[member], withheld = add_variables(
+                found.command, searches[member], found.variables | in_inputs, has_image
+            )
+            secrets.update(withheld)
         may_be_retried = job.attempt <= job.restart_times
         view = replace(view, keeps_leftovers=may_be_retried and not checkpoint)
-        unkeyed = view.guessed.union(*(one.found.unkeyed for one in searches))
         task = Task(
             name=name,
             label=label,
@@ -228,11 +243,8 @@ class Renderer:
             inputs=tree.inputs,
             outputs=tuple(products.outputs.values()),
             transient=tuple(products.transient),
-            incidental=frozenset(
-                path
-                for path in tree.inputs
-                if path in unkeyed or self._is_incidental(tree, path, path in declared)
-            ),
+            incidental=builder.incidental(view)
+            | {one for one in declared if one.endswith(_TIMESTAMP)},
             workdir=tree.workdir,
             image=next(iter(images), None),
             checkpoint=checkpoint,
@@ -243,29 +255,46 @@ class Renderer:
             is_retry=job.attempt > 1,
             halts_pack=not (may_be_retried or self._workflow.execution_settings.keep_going),
         )
+        provisions = {member: found.provision for member, found in rendered.items()}
         return Rendering(
-            task,
-            members,
-            products.expected,
-            [path for search in searches for path in search.found.moved],
-            clues,
-            self.storage,
-            self.updates,
-            self.views,
-            builder.lineage.is_cut,
-            provisions,
-            products.expendable,
-            secrets,
+            task=task,
+            parts=parts,
+            views=self.views,
+            clues=clues,
+            secrets=sorted(secrets),
+            moved=[path for search in searches.values() for path in search.found.moved],
+            software_with=partial(self.software.with_more, provisions),
+            may_repeat=not (updated_files(members) and self.writes_in_place(job)),
+            members=members,
+            expected=products.expected,
+            storage=self.storage,
+            updates=self.updates,
+            makers=self.makers,
+            is_lineage_cut=builder.lineage.is_cut,
+            provisions=provisions,
+            expendable=products.expendable,
         )
+
+    def render_again(self, job: Job, outcome: Outcome) -> Rendering:
+        """For a second try. What the first has left is cleared away."""
+        members = members_of(job)
+        try:
+            self.refresh()
+            self.storage.note_outcome(members, outcome)
+            self.clear_outputs(members)
+            self.prepare_folders(members)
+            return self.render(job)
+        except WorkflowError as error:
+            raise TaskError(str(error)) from error
 
     def expect_outputs(self, member: Job, task: Task) -> None:
         """Let later jobs take the member's outputs from its task, before they exist."""
         tree, paths = Tree(self.project), {output.path for output in task.outputs}
         for file in member.output:
             if (located := tree.locate_output(file)) and located[0] in paths:
-                self.surroundings.expect(file, TaskOutput(task, located[0]))
+                self.makers.expect(file, TaskOutput(task, located[0]))
         for file in filter(None, (*member.log, member.benchmark)):
-            self.surroundings.withhold(file)
+            self.makers.withhold(file)
 
     def _is_shared(self, file: str) -> bool:
         name = self.project.plain(file)
@@ -291,20 +320,14 @@ class Renderer:
             for swap in merge.edited.values():
                 tree.substitute(swap.path, swap.old)
 
-    def _is_incidental(self, tree: Tree, path: str, is_declared: bool) -> bool:
-        """This is a part of the key's recipe, which journals depend on."""
-        if is_declared:
-            return path.endswith(_TIMESTAMP)
-        return isinstance(tree.inputs[path], Folder) or self.surroundings.is_output(f"/{path}")
-
     def _concurrent(self, tree: Tree, declared: set[str], members: list[Job]) -> frozenset[str]:
         """The inputs that are sent or not, depending on how far other jobs have got."""
         found = {path for path in declared if path.endswith(_TIMESTAMP)}
         makers = {}
         for path in tree.inputs.keys() - declared:
-            maker = self.surroundings.maker(f"/{path}")
+            maker = self.makers.maker(f"/{path}")
             if isinstance(tree.inputs[path], Folder):
-                if maker or self.surroundings.holds_outputs(f"/{path}"):
+                if maker or self.makers.holds_outputs(f"/{path}"):
                     found.add(path)
             elif maker:
                 makers[path] = maker
@@ -313,11 +336,11 @@ class Renderer:
 
     def _read_in_place(self, tree: Tree, written: list[str]) -> frozenset[str]:
         """But for what changes because jobs run: the job's own files, and folders of results."""
-        own = set(map(self.surroundings.absolute, written))
+        own = set(map(self.project.absolute, written))
         paths = set(map(os.path.normpath, tree.read_in_place)) - own
         paths = {path for path in paths if not tree.is_outdated(path)}
         return frozenset(
-            path for path in paths if not (self.surroundings.holds_outputs(path) or is_device(path))
+            path for path in paths if not (self.makers.holds_outputs(path) or is_device(path))
         )
 
     def _products(self, job: Job, members: list[Job], tree: Tree) -> _Products:
@@ -364,19 +387,14 @@ class Renderer:
         )
 
 
-def _project(workflow: Workflow, config: Config) -> Project:
-    cwd = os.getcwd()
-    roots = [cwd]
-    if basedir := internals.execution.local_basedir(workflow):
-        # In the standard layout, config/ and resources/ lie beside workflow/.
-        top = os.path.dirname(basedir) if os.path.basename(basedir) == "workflow" else basedir
-        roots += [os.path.abspath(top), os.path.realpath(top)]
-    if os.path.realpath(logical := os.environ.get("PWD", cwd)) == cwd:
-        roots.append(logical)
-    caches = internals.execution.source_cache_folders(workflow)
-    moved = {folder: f".sources/{number}" for number, folder in enumerate(caches)}
-    return Project(
-        cwd, tuple(dict.fromkeys(roots)), moved, config, local_default_prefix(workflow, config)
+def _part(job: Job) -> Part:
+    return Part(
+        name=job.rule.name,
+        wildcards=dict(job.wildcards.items()),
+        left_out=resources.named_files(job, "leave_out"),
+        outputs=job.output,
+        shadow=internals.rules.shadow_depth(job.rule),
+        job=job,
     )
 
 

@@ -3,14 +3,15 @@
 import os
 import tempfile
 from collections.abc import Callable
+from pathlib import PurePath
 from typing import Any
 
 from condorctl_core.errors import TaskError
 from condorctl_core.model.task import TMPDIR, Request
+from condorctl_core.project.tree import Tree
 from condorctl_core.text import some_of
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job
-from snakemake_executor_plugin_condorssh.paths import Tree
 
 _NODES_OWN_TMPDIRS = ("/tmp", "/var/tmp", "/dev/shm")
 
@@ -59,3 +60,19 @@ def _tmpdir(job: Job, tree: Tree) -> str:
         return TMPDIR
     tree.add_folder(name)
     return name
+
+
+def rewrite_value(tree: Tree, value: Any) -> Any:
+    """Like `Tree.rewrite`, for the paths inside a parameter. Other objects stay as they are."""
+    if isinstance(value, str | PurePath):
+        text = tree.rewrite(str(value))
+        if text == str(value):
+            return value
+        return text if isinstance(value, str) else type(value)(text)
+    if internals.values.is_named_list(value):
+        return internals.values.named_list(value, (rewrite_value(tree, item) for item in value))
+    if type(value) in (list, tuple):
+        return type(value)(rewrite_value(tree, item) for item in value)
+    if type(value) is dict:
+        return {key: rewrite_value(tree, item) for key, item in value.items()}
+    return value

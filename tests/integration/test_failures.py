@@ -79,7 +79,7 @@ def test_causes_that_only_the_laptop_knows(project):
     output = project.run("--keep-going", succeeds=False, env={"LANG": "de_DE.UTF-8", "LC_ALL": ""})
     assert "Rule stray sorts in the C locale on the pool" in output
     assert "Command not found on the node: samtools. Install it in a conda environment" in output
-    assert ".git/HEAD exists here but was not sent. Add it to the rule's input." in output
+    assert '.git/HEAD exists here but was not sent. To send it, add ".git/HEAD" to' in output
     assert f"{project / 'data/a.fq'} is a path on this machine" in output
     assert "is missing output files: forgotten.txt" in output
     assert "Rule stray also wrote left.over, which stayed on the node" in output

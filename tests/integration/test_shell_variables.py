@@ -110,7 +110,7 @@ def test_secrets_and_what_describes_the_laptop_stay_at_home(project):
     output = project.run("--keep-going", "out", "never", env=shell, succeeds=False)
     assert (project / "out").read_text() == "- - mine site setup -"
     assert "Rule goes_on: The variable DATABASE looks like a secret" in output
-    assert 'Add `envvars: "API_KEY"`' in output.partition("Rule fails failed")[2]
+    assert 'add `envvars: "API_KEY"`' in output.partition("Rule fails failed")[2]
     sent = (file for file in project.workdir.rglob("*") if file.is_file())
     assert "hunter2" not in output and not any(b"hunter2" in file.read_bytes() for file in sent)
 

@@ -36,7 +36,7 @@ def test_the_snakefiles_variables_reach_its_jobs(project):
     project.compare(env=LAPTOP)
     expected = "2 as before mine ada ada\nhelped\nlast\ntable\nsettings\n"
     assert (project / "out.txt").read_text() == expected
-    assert 'Add `envvars: "SECRET"`' in project.run("secret.txt", env=LAPTOP, succeeds=False)
+    assert 'add `envvars: "SECRET"`' in project.run("secret.txt", env=LAPTOP, succeeds=False)
 
 
 def test_python_finds_its_modules_and_a_place_for_its_cache(project):

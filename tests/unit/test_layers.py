@@ -18,7 +18,8 @@ CORE, PLUGIN = Path(condorctl_core.__file__).parent, Path(plugin.__file__).paren
 # Lowest first. Each may import only those before it, so no folders import each other.
 LAYERS = (
     *("errors", "text", "units", "node", "model", "laptop"),
-    *("remote.ssh", "remote", "remote.pool_files", "condor", "software", "config_file", "project"),
+    *("remote.ssh", "remote", "remote.pool_files", "condor", "software", "config_file"),
+    *("project", "project.texts", "project.learning", "project.view", "project.review"),
     *("run.machine", "run.pool", "run.prepare", "run.workers", "run.dag", "run"),
     *("commands", "report", "functions", "glidein", "cli", "__init__"),
 )

@@ -3,14 +3,9 @@
 import pytest
 from snakemake.iocontainers import Params
 
-from snakemake_executor_plugin_condorssh import params
-from snakemake_executor_plugin_condorssh.habits import Habit, habits_in
-from snakemake_executor_plugin_condorssh.mentions import (
-    Use,
-    is_message,
-    uses_in_shell,
-    uses_in_source,
-)
+from condorctl_core.project.texts.habits import Habit, habits_in
+from condorctl_core.project.texts.mentions import Use, is_message, uses_in_shell, uses_in_source
+from snakemake_executor_plugin_condorssh.render import params
 
 NONE, LIKELY, SURE = Use
 

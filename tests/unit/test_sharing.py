@@ -5,10 +5,11 @@ import subprocess
 import pytest
 
 from condorctl_core.model.config import Config
-from snakemake_executor_plugin_condorssh.paths import Project
-from snakemake_executor_plugin_condorssh.view.leads import kind_of
-from snakemake_executor_plugin_condorssh.view.sharing import Sharing
-from snakemake_executor_plugin_condorssh.view.sheets import read_sheet
+from condorctl_core.project.layout import Project
+from condorctl_core.project.learning.leads import kind_of
+from condorctl_core.project.learning.sheets import read_sheet
+from condorctl_core.project.sharing import Sharing
+from snakemake_executor_plugin_condorssh.graph.project import RuleWording
 
 
 def make(top, files):
@@ -22,7 +23,9 @@ def shared(repository, project, files):
     tracked = [name for name in files if "untracked" not in name]
     subprocess.run(["git", "init", "-q", "--template="], cwd=repository, check=True)
     subprocess.run(["git", "add", "-f", *tracked], cwd=repository, check=True)
-    sharing = Sharing(Project(str(project), (str(project),), {}, Config(transport="local")))
+    sharing = Sharing(
+        Project(str(project), (str(project),), Config(transport="local"), RuleWording(), project)
+    )
     return [name for name in files if sharing.is_shared(f"{repository}/{name}")]
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from condorctl_core.model.task import PathAddition
-from snakemake_executor_plugin_condorssh.render.environment import inherited
+from condorctl_core.project.texts.environment import inherited
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 
 from condorctl_core.model.config import Config
 from condorctl_core.model.task import Folder, Link, Outline, StandIn
-from snakemake_executor_plugin_condorssh.paths import Project
-from snakemake_executor_plugin_condorssh.view.gate import JobGate, may_be_open
-from snakemake_executor_plugin_condorssh.view.ledger import stamp
-from snakemake_executor_plugin_condorssh.view.lineage import Lineage, merged
-from snakemake_executor_plugin_condorssh.view.needs import Needs, RuleNeeds, as_pattern, expand
-from snakemake_executor_plugin_condorssh.view.scan import MOST_STAND_INS, UNLISTED, scan
+from condorctl_core.project.layout import Project
+from condorctl_core.project.learning.needs import Needed, Needs, as_pattern, expand
+from condorctl_core.project.ledger import stamp
+from condorctl_core.project.lineage import Lineage, merged
+from condorctl_core.project.scan import MOST_STAND_INS, UNLISTED, scan
+from condorctl_core.project.view.gate import JobGate, may_be_open
+from snakemake_executor_plugin_condorssh.graph.project import RuleWording
 
 
 @pytest.fixture
@@ -25,7 +26,9 @@ def top(tmp_path):
 
 
 def project_at(top):
-    return Project(str(top), (str(top),), {}, Config(transport="local"))
+    return Project(
+        str(top), (str(top),), Config(transport="local"), RuleWording(), top / ".records"
+    )
 
 
 def make(top, *paths):
@@ -87,7 +90,9 @@ def test_a_need_is_kept_with_its_wildcards(name, pattern):
 
 @given(st.text("ab/{}._", min_size=1), st.dictionaries(st.sampled_from("xy"), st.text("ab{}.")))
 def test_a_pattern_gives_its_name_again(name, wildcards):
-    assert expand([as_pattern(name, wildcards)], [wildcards]) == [os.path.abspath(name)]
+    assert expand([as_pattern(name, wildcards)], [wildcards], os.getcwd()) == [
+        os.path.abspath(name)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -123,10 +128,9 @@ def test_system_folders_are_never_open(top):
     assert [one for one in folders if may_be_open(one, project_at(top))] == folders[-2:]
 
 
-def test_jobs_that_each_need_other_files_do_not_get_all(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    needs = Needs()
+def test_jobs_that_each_need_other_files_do_not_get_all(tmp_path):
+    needs = Needs(tmp_path)
     for number in range(300):
-        needs.add(("rule", f"n={number}"), RuleNeeds([f"meta/id{number}"]))
-    files = Needs().of(("rule", "n=299")).files
+        needs.add(("rule", f"n={number}"), Needed([f"meta/id{number}"]))
+    files = Needs(tmp_path).of(("rule", "n=299")).files
     assert (len(files), files[0], files[-1]) == (51, "meta/id0", "meta/id299")

@@ -1,0 +1,95 @@
+"""Tells the user what goes with a task or stays behind, each thing once in a run."""
+
+import os
+import re
+from collections.abc import Callable, Hashable, Iterator
+
+from condorctl_core.model.task import ROOT, Command, Task
+from condorctl_core.project.layout import Project
+from condorctl_core.project.review.hints import secret_stays
+from condorctl_core.project.scan import MOST_STAND_INS
+from condorctl_core.project.view.draft import Draft
+from condorctl_core.text import counted, printable
+from condorctl_core.units import format_bytes
+
+_LOCALE_VARIABLES = ("LC_ALL", "LC_COLLATE", "LANG")
+_SORT = re.compile(r"(^|[|;&(\n])\s*sort\b")
+
+
+class Notices:
+    def __init__(self, show: Callable[[str], None]) -> None:
+        self._show = show
+        self._said: set[Hashable] = set()
+        # For each name of tasks, the sizes of the files that they get without declaring them.
+        self._sizes: dict[str, dict[str, int]] = {}
+        self._projects: dict[str, Project] = {}
+
+    def say(self, topic: Hashable, message: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            self._show(message)
+
+    def note(self, draft: Draft) -> None:
+        """For each draft that is sent."""
+        self._projects[draft.task.name] = draft.views.project
+        sizes = self._sizes.setdefault(draft.task.name, {})
+        for path in draft.clues.undeclared:
+            if path not in sizes and os.path.isfile(path):
+                sizes[path] = os.path.getsize(path)
+        for topic, message in _about(draft):
+            self.say(topic, printable(message))
+
+    def sum_up(self) -> None:
+        """A line for each name, with the largest files first."""
+        by_name, self._sizes = self._sizes, {}
+        for name, sizes in by_name.items():
+            if largest_first := sorted(sizes, key=lambda path: (-sizes[path], path)):
+                project = self._projects[name]
+                amount = f"{counted(len(sizes), 'file')} ({format_bytes(sum(sizes.values()))})"
+                self._show(
+                    f"{printable(project.wording.subject(name))} also gets {amount} that it does "
+                    f"not declare: {project.some_paths(largest_first)}."
+                )
+
+
+def _about(draft: Draft) -> Iterator[tuple[Hashable, str]]:
+    task, project = draft.task, draft.views.project
+    if moved := [path for path in draft.moved if _is_matched_as_text(path, task)]:
+        yield (
+            (task.name, "moved"),
+            f"{draft.subject} names {moved[0]}, and is given its path on the node instead. "
+            f"If that is only text to it, {project.wording.to_leave_out(moved[0])}.",
+        )
+    for name in draft.secrets:
+        yield ("secret", name), f"{draft.subject}: {secret_stays(name, project)}"
+    if unlisted := draft.views.sources.unlisted:
+        yield (
+            "unlisted",
+            f"The project has more than {MOST_STAND_INS:,} files. A job finds those in "
+            f"{project.some_paths(unlisted)} if it names, opens or lists them, but not if it only "
+            "tests whether one exists.",
+        )
+    if (collation := _laptop_collation()) and any(map(_sorts_by_default, task.commands())):
+        yield (
+            "collation",
+            f"{draft.subject} sorts in the C locale on the pool, and here it would use "
+            f"{collation}. If the order matters, set LC_ALL in the command.",
+        )
+
+
+def _is_matched_as_text(path: str, task: Task) -> bool:
+    pattern = re.compile(rf"(\b(sed|awk|grep)\b[^\n;]*|\$\{{\w+[#%/]+){re.escape(ROOT + path)}")
+    return any(pattern.search(command.script) for command in task.commands())
+
+
+def _laptop_collation() -> str | None:
+    name = next(filter(None, map(os.environ.get, _LOCALE_VARIABLES)), "C")
+    return None if name.partition(".")[0] in ("C", "POSIX") else name
+
+
+def _sorts_by_default(command: Command) -> bool:
+    has_locale = any(
+        name in command.environment or name in command.from_shell or name in command.script
+        for name in _LOCALE_VARIABLES
+    )
+    return not has_locale and bool(_SORT.search(command.script))

@@ -1,0 +1,190 @@
+"""Draws the consequences from what a job did beyond its declared files."""
+
+import hashlib
+import mmap
+import os
+import re
+import stat
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from condorctl_core.model.outcome import Outcome
+from condorctl_core.model.task import View
+from condorctl_core.model.task_paths import top_of
+from condorctl_core.project.layout import Project, is_below
+from condorctl_core.project.learning.refusals import (
+    about_withheld,
+    both_ways,
+)
+from condorctl_core.project.ledger import Entry, How, Loss, new_files, stamp
+from condorctl_core.project.outlines import STAND_IN_TEXT
+from condorctl_core.project.part import Part
+from condorctl_core.project.view.draft import Draft
+from condorctl_core.project.wording import Say
+from condorctl_core.text import printable
+
+_KINDS: dict[str, How] = {"folder": "folder", "link": "link"}
+
+
+def settle(draft: Draft, outcome: Outcome, say: Say) -> Outcome:
+    """For a job that has succeeded. It fails after all if a stand-in has got into its outputs."""
+    view, name, traces = outcome.task.view, outcome.task.name, outcome.traces
+    assert view
+    views, project, jobs = draft.views, draft.views.project, [part.job for part in draft.parts]
+    _delete_own(view, traces.deleted)
+    losses = dict(_losses(draft.parts, outcome, view))
+    entry = Entry(losses=losses)
+    for path in (f"/{path}" for path in traces.returned):
+        is_side_file = views.makers.maker(path) in filter(None, jobs)
+        (entry.side_files if is_side_file else entry.by_products)[path] = stamp(path)
+    for part in draft.parts:
+        views.ledger.note(part.key, entry)
+    views.surroundings.ran_on_the_pool.update(filter(None, jobs))
+
+    skipped = [f"/{path}" for path in traces.skipped]
+    if spoiled := _in_outputs([path for path in skipped if os.path.isfile(path)], outcome, project):
+        advice = "\n".join(about_withheld(path, project, False) for path in spoiled[:3])
+        failure = f"used {project.some_paths(spoiled)} for its outputs, without its contents"
+        return replace(outcome, failure=f"{failure} (job {outcome.job_id}).", advice=advice)
+    if losses and (advice := views.makers.misses(draft.parts, losses)):
+        failure = f"has left files on its node that are needed here (job {outcome.job_id})."
+        return replace(outcome, failure=failure, advice=advice)
+    if paths := _with_other_modes(outcome, losses):
+        notice = f"changed the mode of {project.some_paths(paths)} on the node only."
+        say((name, "mode"), printable(f"{draft.subject} {notice} Run `chmod` here too."))
+    # A checkpoint has served its purpose.
+    saved = outcome.task.checkpoint
+    notable = {path: own for path, own in losses.items() if not (saved and saved.covers(path[1:]))}
+    for topic, notice in _notices(notable, skipped, traces.is_cut, project):
+        say((name, topic), printable(f"{draft.subject} {notice}"))
+    return outcome
+
+
+def _delete_own(view: View, deleted: list[str]) -> None:
+    """What the job had left the last time, and has now deleted."""
+    for place in sorted(deleted, reverse=True):
+        path = Path("/", place)
+        if place in view.renewable and view.gate.admits(path, is_side_file=True):
+            path.unlink(missing_ok=True)
+        elif any(is_below(own, place) for own in view.renewable):
+            with suppress(OSError):
+                path.rmdir()
+
+
+def _notices(
+    losses: dict[str, Loss], skipped: list[str], is_cut: bool, project: Project
+) -> Iterator[tuple[Hashable, str]]:
+    """Those that name files have their names as the topic, but for any numbers in them."""
+    if altered := [path for path, loss in losses.items() if loss.stamp]:
+        yield (
+            _topic(altered),
+            f"changed or deleted {project.some_paths(altered)} on the node only. "
+            f"If that is to last, {project.wording.to_keep_change(project.shown(altered[0]))}.",
+        )
+    if new := new_files(losses):
+        yield (
+            _topic(new),
+            f"also wrote {project.some_paths(new)}, which stayed on the node. To get it, "
+            f"{project.wording.to_keep_new()}.",
+        )
+    if skipped:
+        yield (
+            "skipped",
+            f"looked into {project.some_paths(skipped)}, and ran without what is in there, since "
+            f"that is not sent unasked. {both_ways(skipped[0], project)}",
+        )
+    if is_cut:
+        yield "cut", "has too many files before it in the DAG to see all their names."
+
+
+def _topic(paths: list[str]) -> Hashable:
+    return frozenset(os.path.splitext(re.sub(r"\d+", "", path))[1] for path in paths)
+
+
+def _losses(parts: Sequence[Part], outcome: Outcome, view: View) -> Iterator[tuple[str, Loss]]:
+    task, traces = outcome.task, outcome.traces
+    declared = {*(output.path for output in task.outputs), *task.transient}
+    found: dict[str, How] = {path: _KINDS.get(own, "file") for path, own in traces.stayed.items()}
+    found |= dict.fromkeys(traces.changed, "changed")
+    found |= dict.fromkeys(traces.deleted, "deleted")
+    shadows = {part.shadow for part in parts} - {None}
+    for place, how in found.items():
+        path, shape = f"/{place}", traces.shapes.get(place, ())
+        if top_of(place, declared) or "/.snakemake/" in path or place.startswith(".sources/"):
+            continue
+        if shadows and not _outlasts_shadow(path, shadows, f"/{task.workdir}"):
+            continue
+        if how == "folder":
+            if os.path.isdir(path) or _make_if_open(view, place):
+                continue
+        elif not os.path.lexists(path):
+            if how == "deleted" and not (view.find(place) or place in view.renewable):
+                continue
+            how = "file" if how == "changed" else how
+        elif how != "deleted":
+            is_empty = shape[1:] == (0,) and os.path.isfile(path) and not os.path.getsize(path)
+            if is_empty or _has_digest(path, traces.changed.get(place)):
+                continue
+            how = "changed"
+        yield path, Loss(task.name, how, stamp(path), *shape)
+
+
+def _outlasts_shadow(path: str, shadows: set[str | None], cwd: str) -> bool:
+    """A shallow shadow has links to the folders that exist, and writes through them."""
+    top, is_nested, _ = os.path.relpath(path, cwd).partition("/")
+    return shadows == {"shallow"} and bool(is_nested) and os.path.isdir(os.path.join(cwd, top))
+
+
+def _make_if_open(view: View, place: str) -> bool:
+    """An empty folder comes back wherever a file in it would."""
+    folder = Path("/", place)
+    is_open = top_of(place, view.open_folders) and view.gate.admits(folder / "file", False)
+    if is_open:
+        folder.mkdir(parents=True, exist_ok=True)
+    return bool(is_open)
+
+
+def _has_digest(path: str, digest: str | None) -> bool:
+    if not (digest and os.path.isfile(path) and os.access(path, os.R_OK)):
+        return False
+    with open(path, "rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest() == digest
+
+
+def _with_other_modes(outcome: Outcome, losses: dict[str, Loss]) -> list[str]:
+    """The files whose only change is whether they can be run."""
+    task = outcome.task
+    declared = {output.path for output in task.outputs}
+    return [
+        path
+        for place, (mode, _) in outcome.traces.shapes.items()
+        if (path := f"/{place}") not in losses and not top_of(place, declared)
+        if os.path.isfile(path) and (os.stat(path).st_mode ^ mode) & stat.S_IXUSR
+    ]
+
+
+def _in_outputs(skipped: list[str], outcome: Outcome, project: Project) -> list[str]:
+    """Those that were not only looked into, but copied or reported on."""
+    outputs = (own for own in outcome.task.outputs if skipped and not own.is_log)
+    tops = [own.destination for own in outputs if own.destination]
+    tops += [Path("/", path) for path in outcome.traces.returned if skipped]
+    for file in (file for top in tops for file in (top, *top.rglob("*")) if file.is_file()):
+        # An empty file cannot be mapped.
+        with (
+            suppress(OSError, ValueError),
+            file.open("rb") as stream,
+            mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data,
+        ):
+            if named := [path for path in skipped if _is_reported(project.shown(path), data)]:
+                return named
+            if data.find(STAND_IN_TEXT.strip()) >= 0:
+                return [path for path in skipped if path.endswith(f"/{file.name}")] or skipped
+    return []
+
+
+def _is_reported(shown: str, data: mmap.mmap) -> bool:
+    """As by md5sum or wc. A name that is alone on its line has only been listed."""
+    name = re.escape(os.fsencode(shown))
+    return re.search(rb"[0-9a-f][ \t*]+(\./)?%s$" % name, data, re.MULTILINE) is not None

@@ -1,0 +1,130 @@
+"""Outlines folders of the laptop, the nearest names first."""
+
+import os
+import stat
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import islice
+
+from condorctl_core.model.task import ROOT, Folder, Link, Outlined, StandIn, View
+from condorctl_core.model.task_paths import MAX_DEPTH
+from condorctl_core.project import credentials, names
+from condorctl_core.project.layout import Project
+from condorctl_core.project.outlines import CACHES, STAND_IN_TEXT
+from condorctl_core.project.tree import Tree
+
+MOST_STAND_INS = 3000
+# For folders that a job is known to list.
+MOST_LISTED = 50_000
+
+UNLISTED = StandIn(0, is_folder=True)
+# Python lists the working folder for its imports, so that cannot be a reason to fail.
+UNLISTED_TOP = StandIn(0, is_folder=True, kind="optional")
+UNKNOWN_FILE = StandIn(len(STAND_IN_TEXT))
+
+# Finding that a folder is too large takes time too.
+_READS_FOR_EACH_NAME = 10
+
+
+def scan(
+    project: Project,
+    tops: Iterable[str],
+    is_left_out: Callable[[str], bool] = lambda _: False,
+    most: int = MOST_STAND_INS,
+) -> dict[str, Outlined]:
+    """By paths in the tree. A folder has all its names, or is an unlisted stand-in."""
+    return _Scan(project, is_left_out, most).of(tops)
+
+
+def is_unlisted(entry: Outlined | None) -> bool:
+    return isinstance(entry, StandIn) and entry.is_folder
+
+
+def is_cut_off(view: View, place: str) -> bool:
+    """Whether it lies below a folder whose names the view lacks."""
+    folder = place
+    while folder and view.find(folder) is None:
+        folder = os.path.dirname(folder)
+    return folder != place and is_unlisted(view.find(folder))
+
+
+def stand_in(path: str, status: os.stat_result, project: Project) -> StandIn:
+    mode, size = status.st_mode & 0o777, status.st_size
+    if not size or not (names.is_hidden(path, project) or credentials.has_a_credentials_name(path)):
+        return StandIn(size, mode, status.st_mtime)
+    visible = names.visible_part(path, project)
+    holder = os.path.dirname(path) if visible == path else visible
+    if names.is_settings(path):
+        # With all of its text, it is a comment to the tool.
+        return StandIn(len(STAND_IN_TEXT), mode, status.st_mtime, "optional")
+    return StandIn(size, mode, status.st_mtime, "private", holder.lstrip("/") or ".")
+
+
+class _Scan:
+    def __init__(self, project: Project, is_left_out: Callable[[str], bool], most: int) -> None:
+        self._project = project
+        self._is_left_out = is_left_out
+        self._room = most
+        self._reads_left = _READS_FOR_EACH_NAME * most
+        self._entries: dict[str, Outlined] = {}
+        self._near: deque[str] = deque()
+        self._far: deque[str] = deque()
+        # It records the links on the way to a path.
+        self._tree = Tree(project)
+
+    def of(self, tops: Iterable[str]) -> dict[str, Outlined]:
+        for path in tops:
+            self._add(path, self._near)
+        while waiting := self._near or self._far:
+            self._list(waiting.popleft(), waiting)
+        links = self._tree.inputs.items()
+        return self._entries | {
+            path: _without_root(path, link) for path, link in links if isinstance(link, Link)
+        }
+
+    def _list(self, folder: str, waiting: deque[str]) -> None:
+        most = min(self._room, self._reads_left)
+        found: list[str] = []
+        with suppress(OSError), os.scandir(folder) as listing:
+            found = [entry.path for entry in islice(listing, most + 1)]
+        self._reads_left = max(0, self._reads_left - len(found))
+        if len(found) > most or folder.count("/") >= MAX_DEPTH - 1:
+            is_top = folder in self._project.roots or names.is_hidden(folder, self._project)
+            self._entries[self._tree.place(folder)] = UNLISTED_TOP if is_top else UNLISTED
+            return
+        self._room -= len(found)
+        for path in sorted(found):
+            if not CACHES.search(path, len(folder)):
+                self._add(path, waiting)
+
+    def _add(self, path: str, waiting: deque[str]) -> None:
+        if (place := self._tree.place(path)) in self._entries or self._is_left_out(path):
+            return
+        try:
+            status = os.lstat(path)
+        except OSError:
+            return
+        if stat.S_ISREG(status.st_mode):
+            self._entries[place] = stand_in(path, status, self._project)
+        elif stat.S_ISLNK(status.st_mode):
+            self._follow(path)
+        elif stat.S_ISDIR(status.st_mode) and (
+            path in self._project.roots or not names.is_tooling(path)
+        ):
+            self._entries[place] = Folder(status.st_mtime)
+            (self._far if names.is_hidden(path, self._project) else waiting).append(path)
+
+    def _follow(self, link: str) -> None:
+        target = self._tree.resolve(link)
+        if self._project.is_in_place(target):
+            self._tree.add_input(self._project.relative(link))
+        elif not os.path.islink(target):
+            self._add(target, self._far)
+
+
+def _without_root(path: str, link: Link) -> Link:
+    """An outline is shared, so it cannot name the place of a job's tree."""
+    if not link.target.startswith(ROOT):
+        return link
+    return Link(os.path.relpath(link.target.removeprefix(ROOT), os.path.dirname(f"/{path}")))

@@ -1,0 +1,189 @@
+"""Puts a job's view together."""
+
+import os
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from types import UnionType
+
+from condorctl_core.errors import TaskError
+from condorctl_core.model.task import Folder, LaptopFile, Link, Outline, View
+from condorctl_core.project.learning.clues import Clues
+from condorctl_core.project.learning.refusals import about_loss
+from condorctl_core.project.ledger import stamp
+from condorctl_core.project.part import Part
+from condorctl_core.project.scan import is_unlisted
+from condorctl_core.project.texts.candidates import Candidates
+from condorctl_core.project.texts.search import Search
+from condorctl_core.project.tree import Tree
+from condorctl_core.project.view.choosing import Choice
+from condorctl_core.project.view.earlier_run import EarlierRun
+from condorctl_core.project.view.gate import JobGate
+from condorctl_core.project.view.known import Known
+from condorctl_core.project.view.task_outline import TaskOutline
+from condorctl_core.project.view.views import Views
+from condorctl_core.units import MB
+
+_MOST_OPEN_FOLDERS = 500
+
+
+class ViewBuilder:
+    """`written` are the job's outputs and logs. `tree` has its declared inputs by now."""
+
+    def __init__(
+        self,
+        views: Views,
+        parts: Sequence[Part],
+        identity: tuple[str, str],
+        tree: Tree,
+        written: Iterable[str],
+    ) -> None:
+        self._views = views
+        self._parts = parts
+        self._searches: list[Search] = []
+        self._outputs = list(written)
+        self._tree = tree
+        self._declared = set(tree.inputs)
+        self._written = [own[0] for own in map(tree.locate_output, self._outputs) if own]
+        self.lineage = views.makers.lineage(parts)
+        self.known = Known(views, parts, identity, self.lineage)
+        self._refuse_stale(LaptopFile | Link)
+
+    def search_for(self, part: Part) -> Search:
+        """To which the front end gives that part's texts."""
+        surroundings, tree, known = self._views.surroundings, self._tree, self.known
+        candidates = Candidates(surroundings, tree, part, self._outputs, known.is_left_out)
+        self._searches.append(Search(surroundings, tree, candidates, known.needed_python()))
+        return self._searches[-1]
+
+    def finish(self, absent: Iterable[str]) -> tuple[View, Clues]:
+        """Also takes out of the tree what the searches must not send, and adds the guesses."""
+        views, tree, known = self._views, self._tree, self.known
+        searches = self._searches
+        for search in searches:
+            search.send_literals()
+        outlines = self._outlines(searches)
+        shadows = {part.shadow for part in self._parts}
+        open_folders = self._open_folders(searches) if shadows == {None} else {}
+        own, side_files = self._left_last_time(outlines, open_folders)
+        gate = JobGate(
+            views.project, views.loaded_folders, {one: stamp(one) for one in own | side_files}
+        )
+        gone = {*absent, *self._written, *self.lineage.losses.deleted}
+        gone |= {path for path in views.sources.vanished if not os.path.lexists(f"/{path}")}
+        gone |= {path[1:] for path in (*side_files, *known.scratch_files)}
+        gone |= {path for one in outlines for path in self._matches_of_left_out(one)}
+        self._take_back(gone | {path[1:] for path in (*own, *known.probes)})
+
+        choice = Choice(views, known, tree, searches, self._written)
+        view = choice.spare(View(outlines, gate, frozenset(gone)), self._declared)
+        before = set(tree.inputs)
+        choice.add_guesses(view)
+        # The job may add to what it left the last time, or delete it.
+        earlier = {path[1:] for path in own} - gone
+        for path in sorted(earlier):
+            searches[-1].candidates.guess(f"/{path}")
+        withheld = [path for search in searches for path in search.found.withheld]
+        outline = TaskOutline(views, tree, view, self.lineage).around(self._written, withheld)
+        view = replace(
+            view,
+            outlines=tuple(one for one in (outline, *view.outlines) if one.entries),
+            absent=view.absent | (earlier - tree.inputs.keys()),
+            guessed=frozenset(tree.inputs.keys() - before),
+            renewable=frozenset(earlier & tree.inputs.keys()),
+            open_folders=open_folders,
+            by_product_bytes=views.project.config.undeclared_limit * MB,
+            is_searching=any(search.found.has_text_search for search in searches),
+            changes=self._changes(searches, view),
+        )
+        return view, choice.clues_for(view, self._declared)
+
+    def incidental(self, view: View) -> frozenset[str]:
+        """The undeclared inputs that stay out of the key. Journals depend on this recipe."""
+        unkeyed = view.guessed.union(*(search.found.unkeyed for search in self._searches))
+        return frozenset(
+            path
+            for path, source in self._tree.inputs.items()
+            if path not in self._declared
+            if path in unkeyed
+            or isinstance(source, Folder)
+            or self._views.makers.is_output(f"/{path}")
+        )
+
+    def _changes(self, searches: Sequence[Search], view: View) -> dict[str, float]:
+        changes, inputs = self._views.sources.changes, self._tree.inputs
+        times = changes.of_files(f"/{path}" for path in view.spared)
+        for found in (search.found for search in searches):
+            times |= changes.of_names(found.mentioned)
+            times |= changes.of_listings_below(found.whole_folders)
+        # Those that it gets are compared by their contents.
+        return {
+            path: time
+            for path, time in times.items()
+            if not isinstance(inputs.get(path[1:]), LaptopFile)
+        }
+
+    def _refuse_stale(self, kind: type | UnionType) -> None:
+        for path, loss in self.lineage.losses.by_path.items():
+            is_input = isinstance(self._tree.inputs.get(path[1:]), kind)
+            if is_input and stamp(path) == loss.stamp:
+                raise TaskError(about_loss(path, loss, self._views.project))
+
+    def _outlines(self, searches: Sequence[Search]) -> tuple[Outline, ...]:
+        sources = self._views.sources
+        if not all(part.sees_the_project for part in self._parts):
+            return ()
+        named = dict.fromkeys(
+            folder for search in searches for folder in search.found.whole_folders
+        )
+        lacking = [
+            sources.named(folder)
+            for folder in map(self._views.real_path, named)
+            if not (self._tree.has_whole(folder[1:]) or _is_whole(sources.outlines, folder[1:]))
+        ]
+        listed = [sources.listed(tuple(self.known.folders))] if self.known.folders else []
+        return (
+            self.lineage.losses.outline,
+            *listed,
+            *self.lineage.outlines,
+            *lacking,
+            *sources.outlines,
+        )
+
+    def _left_last_time(
+        self, outlines: Sequence[Outline], open_folders: Collection[str]
+    ) -> tuple[set[str], set[str]]:
+        """The job's own undeclared files, and the side files among which it starts afresh."""
+        views, own, side_files = self._views, set[str](), set[str]()
+        for part in self._parts:
+            earlier = EarlierRun(views.surroundings, part, outlines)
+            own |= earlier.by_products(open_folders)
+            side_files |= earlier.side_files(self._tree)
+        declared = {f"/{path}" for path in self._declared}
+        return own - declared, side_files - own - declared
+
+    def _matches_of_left_out(self, outline: Outline) -> list[str]:
+        paths = outline.paths if self.known.left_out else ()
+        return [path for path in paths if self.known.is_left_out(f"/{path}")]
+
+    def _take_back(self, gone: set[str]) -> None:
+        inputs, losses = self._tree.inputs, self.lineage.losses.by_path
+        self._refuse_stale(Link)
+        for path in inputs.keys() - self._declared:
+            is_file = isinstance(inputs[path], LaptopFile)
+            loss = losses.get(f"/{path}")
+            if (is_file and (loss or path in gone)) or (loss and loss.how == "deleted"):
+                self._tree.remove(path)
+
+    def _open_folders(self, searches: Sequence[Search]) -> dict[str, Path]:
+        named = [f"/{os.path.dirname(path)}" for path in self._written]
+        named += [folder for search in searches for folder in search.found.named_folders]
+        named += [f"/{os.path.dirname(path)}" for path in sorted(self._declared)]
+        some = islice(dict.fromkeys(named), _MOST_OPEN_FOLDERS)
+        return dict(filter(None, map(self._views.open_folder, some)))
+
+
+def _is_whole(outlines: Sequence[Outline], folder: str) -> bool:
+    entries = [one.entries[path] for one in outlines for path in one.at_or_below(folder)]
+    return bool(entries) and not any(map(is_unlisted, entries))

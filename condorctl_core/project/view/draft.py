@@ -1,0 +1,37 @@
+"""A task as one try sends it, with what it takes to judge its outcome."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from condorctl_core.model.task import Software, Task
+from condorctl_core.project.learning.clues import Clues
+from condorctl_core.project.part import Part
+from condorctl_core.project.view.views import Views
+from condorctl_core.software.commands import Uses
+
+
+@dataclass(kw_only=True)
+class Draft:
+    """`secrets` are the variables that it names, and that stay on the laptop. `moved` are the
+    paths outside the project that it names.
+
+    `software_with` gives the software that it would get if it were known to use that much more.
+    It `may_repeat` unless it updates a file that the nodes share.
+    """
+
+    task: Task
+    parts: Sequence[Part]
+    views: Views
+    clues: Clues
+    secrets: Sequence[str]
+    moved: Sequence[str]
+    software_with: Callable[[Uses], Sequence[Software]]
+    may_repeat: bool = True
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.task.name, self.task.label
+
+    @property
+    def subject(self) -> str:
+        return self.views.project.wording.subject(self.task.name)

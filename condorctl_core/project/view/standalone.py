@@ -1,0 +1,142 @@
+"""Renders a task that belongs to no workflow: a script's, a sweep's row or a call."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from condorctl_core.laptop.folders import state_folder
+from condorctl_core.model.config import Config
+from condorctl_core.model.snapshot import fingerprint
+from condorctl_core.model.task import Software, Task
+from condorctl_core.project import names
+from condorctl_core.project.layout import Project, spellings_of
+from condorctl_core.project.ledger import Ledger
+from condorctl_core.project.makers import Makers
+from condorctl_core.project.part import Part
+from condorctl_core.project.shell_variables import names_in
+from condorctl_core.project.texts import following
+from condorctl_core.project.texts.search import Search
+from condorctl_core.project.texts.variables import add_variables, names_in_inputs, send_named_paths
+from condorctl_core.project.tree import Tree
+from condorctl_core.project.view.building import ViewBuilder
+from condorctl_core.project.view.draft import Draft
+from condorctl_core.project.view.views import Views
+from condorctl_core.project.wording import Wording
+from condorctl_core.software import laptop
+from condorctl_core.software.commands import Uses, in_source
+from condorctl_core.software.editable import sources_of
+from condorctl_core.software.environments import Environment
+from condorctl_core.software.laptop import Choice, Chooser
+
+_MARKS_OF_A_PROJECT = ("pyproject.toml", "setup.py", "pixi.toml", ".git")
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """A task before its texts are read. Its one command has the laptop's paths.
+
+    Its `task.inputs` are what is not on the laptop, by paths in the tree. `inputs` are the names
+    of the laptop's files that go at once. `python_sources` are run by `python`, which imports from
+    `import_folders`. With `software` of its own, it gets none of the laptop's.
+    """
+
+    task: Task
+    part: Part
+    inputs: Sequence[str] = ()
+    python_sources: Sequence[str] = ()
+    import_folders: Sequence[str] = ()
+    python: Environment | None = None
+    software: tuple[Software, ...] | None = None
+    may_launch: bool = True
+
+
+def open_project(folder: str, config: Config, wording: Wording) -> Views:
+    """What its tasks turn out to need is kept in the user's state folder."""
+    roots = dict.fromkeys([*spellings_of(folder), _top_of_project(folder)])
+    records = state_folder() / "projects" / fingerprint(folder)[:16]
+    project = Project(folder, tuple(roots), config, wording, records)
+    views = Views(project, Makers(), Ledger(records))
+    views.sources.read()
+    return views
+
+
+def render(views: Views, sketch: Sketch) -> Draft:
+    task, tree = sketch.task, Tree(views.project)
+    [command], identity = task.commands(), (task.name, task.label)
+    tree.inputs |= task.inputs
+    for name in sketch.inputs:
+        tree.add_input(name)
+    builder = ViewBuilder(views, [sketch.part], identity, tree, written=())
+    search = builder.search_for(sketch.part)
+    search.beside_inputs(sketch.inputs)
+    search.in_command(command.script)
+    for source in sketch.python_sources:
+        search.in_source(source, views.project.cwd, is_shell=False)
+    variables = names_in(command.script).union(*map(names_in, sketch.python_sources))
+    # A variable may name a script, which names further variables.
+    while send_named_paths(search, variables, command.environment.keys()):
+        pass
+
+    uses = _uses(search, sketch, command.script) | views.needs.of(identity).software
+    choose = partial(_choose, sketch, views.project.config, uses)
+    choice = choose(Uses())
+    for spelling, target in choice.links.items():
+        tree.add_link(spelling, laptop.full_path(spelling), target)
+    search.imported(list(map(str, sources_of(choice.layers))))
+
+    view, clues = builder.finish(task.checkpoint.paths if task.checkpoint else ())
+    command = replace(
+        command,
+        script=tree.rewrite(command.script),
+        environment={name: tree.rewrite(value) for name, value in command.environment.items()},
+        software=tuple(choice.layers),
+    )
+    variables |= names_in_inputs(tree)
+    command, secrets = add_variables(command, search, variables, has_image=bool(task.image))
+    return Draft(
+        task=replace(
+            task,
+            stages=((command,),),
+            inputs=tree.inputs,
+            incidental=builder.incidental(view),
+            workdir=tree.workdir,
+            read_in_place=frozenset(tree.read_in_place),
+            view=view,
+        ),
+        parts=[sketch.part],
+        views=views,
+        clues=clues,
+        secrets=secrets,
+        moved=search.found.moved,
+        software_with=lambda more: choose(more).layers,
+    )
+
+
+def _top_of_project(folder: str) -> str:
+    """A command may be typed in a folder below it."""
+    for above in map(str, (folder, *Path(folder).parents)):
+        if names.holds_the_home_folder(above):
+            break
+        if any(os.path.exists(os.path.join(above, mark)) for mark in _MARKS_OF_A_PROJECT):
+            return above
+    return folder
+
+
+def _uses(search: Search, sketch: Sketch, script: str) -> Uses:
+    uses, starts_python = following.need_of_shell(search, script)
+    if sketch.python_sources:
+        sources = list(sketch.python_sources)
+        uses |= Uses(modules=following.python_modules(search, sources, sketch.import_folders))
+        uses |= following.in_scripts(search)
+        for source in sources:
+            uses |= in_source(source)
+    return following.with_python(uses) if starts_python and not sketch.python else uses
+
+
+def _choose(sketch: Sketch, config: Config, uses: Uses, more: Uses) -> Choice:
+    if sketch.software is not None or not laptop.is_wanted(config):
+        return Choice(list(sketch.software or ()))
+    chooser = Chooser(uses | more, config.is_shared, sketch.may_launch)
+    return chooser.choose(sketch.python, cuda=bool(sketch.task.request.gpus.count))

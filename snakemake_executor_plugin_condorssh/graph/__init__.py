@@ -1,0 +1,1 @@
+"""What Snakemake's graph of jobs says about the project's files."""

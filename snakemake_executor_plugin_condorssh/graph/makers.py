@@ -1,0 +1,179 @@
+"""A workflow's answers to the project's questions."""
+
+import bisect
+import os
+from collections.abc import Container, Mapping, Sequence
+from pathlib import PurePath
+from typing import cast
+
+from condorctl_core.errors import TaskError
+from condorctl_core.model.task import PoolFile, TaskOutput
+from condorctl_core.node.side_files import SideFiles
+from condorctl_core.project.layout import Project
+from condorctl_core.project.learning.refusals import about_loss
+from condorctl_core.project.ledger import Ledger, Loss, new_files
+from condorctl_core.project.lineage import Lineage
+from condorctl_core.project.makers import Makers
+from condorctl_core.project.part import Part
+from condorctl_core.remote.pool_files.catalog import Catalog
+from condorctl_core.text import starting_with
+from snakemake_executor_plugin_condorssh import internals
+from snakemake_executor_plugin_condorssh.graph.lineages import Lineages
+from snakemake_executor_plugin_condorssh.internals import Job, Workflow
+from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage
+
+
+class WorkflowMakers(Makers):
+    """`local_jobs` are those that were yet to run when the project was last read."""
+
+    def __init__(
+        self, workflow: Workflow, project: Project, storage: PoolStorage, ledger: Ledger
+    ) -> None:
+        self._storage = storage
+        self._workflow = workflow
+        self._project = project
+        self._lineages = Lineages(workflow, project, storage, ledger)
+        self.local_jobs: list[Job] = []
+        self._makers: dict[str, tuple[Job, bool]] = {}
+        self._side_files = SideFiles(())
+        self._output_folders: set[str] = set()
+        self._pool_folders: dict[str, tuple[Catalog, str]] = {}
+        self._expected: dict[str, TaskOutput] = {}
+        self._withheld: set[str] = set()
+        self._spent: dict[str, TaskOutput] = {}
+        self._expected_paths: list[str] = []
+        self._expected_side_files = SideFiles(())
+
+    def read_graph(self) -> None:
+        self._makers = {
+            self._project.absolute(file): (job, internals.files.is_temporary(self._workflow, file))
+            for job in internals.dag.all_jobs(self._workflow)
+            for file in (*job.output, *job.log, *filter(None, [job.benchmark]))
+        }
+        self._side_files = SideFiles(self._makers)
+        self._pool_folders = {
+            os.path.dirname(self._project.absolute(file)): (
+                stored.catalog,
+                os.path.dirname(stored.pool_path),
+            )
+            for job in internals.dag.all_jobs(self._workflow)
+            for file in (*job.input, *job.output)
+            if (stored := self._storage.stored(file))
+        }
+        self._output_folders = set()
+        for path in self._makers:
+            while (path := os.path.dirname(path)) not in self._output_folders:
+                self._output_folders.add(path)
+
+    def expect(self, name: str, source: TaskOutput) -> None:
+        """From now on, this file and its side files come from an earlier job of the DAG."""
+        path = self._project.absolute(name)
+        if path not in self._expected:
+            bisect.insort(self._expected_paths, path)
+            self._expected_side_files.add(path)
+        self._expected[path] = source
+
+    def withhold(self, name: str) -> None:
+        """An earlier job of the DAG will write this file, and no later job can get it."""
+        self._withheld.add(self._project.absolute(name))
+
+    def note_spent(self, name: str, source: TaskOutput | None) -> None:
+        """A DAG has deleted this file, and only its task knows what it held. None undoes that."""
+        if source:
+            self._spent[self._project.absolute(name)] = source
+        else:
+            self._spent.pop(self._project.absolute(name), None)
+
+    def is_spent(self, name: str) -> bool:
+        return bool(self._spent) and self._project.absolute(name) in self._spent
+
+    def expected(self, path: str) -> TaskOutput | None:
+        return self._expected.get(path) or self._spent.get(path)
+
+    def elsewhere(self, path: str, part: Part) -> TaskOutput | PoolFile | None:
+        job = _job(part)
+        if path in self._withheld and internals.dag.is_upstream(
+            self._workflow, self._makers[path][0], job
+        ):
+            raise TaskError(f"it names {os.path.relpath(path)}, which another job is yet to write")
+        if output := self._expected.get(path):
+            maker, is_temp = self._makers[path]
+            is_sure = not is_temp and internals.dag.is_upstream(self._workflow, maker, job)
+            return output if is_sure else None
+        folder, name = os.path.split(path)
+        if folder not in self._pool_folders or name[:1] == "." or not self.is_settled(path):
+            return None
+        catalog, pool_folder = self._pool_folders[folder]
+        if name not in catalog.names_in(pool_folder, name):
+            return None
+        facts = catalog.facts(f"{pool_folder}/{name}")
+        return facts.as_input(f"{pool_folder}/{name}") if facts and not facts.is_folder else None
+
+    def has_files_elsewhere(self, folder: str, but_for: Container[str]) -> bool:
+        expected = starting_with(self._expected_paths, f"{folder}/")
+        return folder in self._pool_folders or any(path[1:] not in but_for for path in expected)
+
+    def outputs(self) -> list[str]:
+        return list(self._makers)
+
+    def is_output(self, path: str) -> bool:
+        return path in self._makers
+
+    def maker(self, path: str) -> Job | None:
+        for output in (path, *map(str, PurePath(path).parents), self._side_files.owner(path)):
+            if output in self._makers:
+                return self._makers[output][0]
+        return None
+
+    def holds_outputs(self, folder: str) -> bool:
+        return folder in self._output_folders
+
+    def is_in_flux(self, path: str) -> bool:
+        maker, is_temp = self._makers.get(path, (None, False))
+        return maker is not None and (is_temp or internals.dag.is_unfinished(self._workflow, maker))
+
+    def is_settled(self, path: str) -> bool:
+        if self._expected_side_files.owner(path) and path not in self._makers:
+            return False
+        while path.strip("/"):
+            if self.is_in_flux(path):
+                return False
+            path = os.path.dirname(path)
+        return True
+
+    def paths_elsewhere(self, prefix: str) -> list[str]:
+        folder, start = os.path.split(prefix)
+        paths = starting_with(self._expected_paths, prefix)
+        if folder in self._pool_folders:
+            catalog, pool_folder = self._pool_folders[folder]
+            paths += (f"{folder}/{name}" for name in catalog.names_in(pool_folder, start))
+        return paths
+
+    def lineage(self, parts: Sequence[Part]) -> Lineage:
+        return self._lineages.before(list(map(_job, parts)))
+
+    def last_run(self, part: Part) -> tuple[float, float]:
+        if not part.outputs:
+            return 0, 0
+        return internals.files.recorded_span(self._workflow, part.outputs[0])
+
+    def misses(self, parts: Sequence[Part], losses: Mapping[str, Loss]) -> str:
+        """Local jobs and input functions have no stand-ins that could tell."""
+        members = list(map(_job, parts))
+        for job in self.local_jobs:
+            for path in losses.keys() & set(map(os.path.realpath, job.input)):
+                if internals.dag.upstream_among(self._workflow, members, [job]):
+                    advice = about_loss(path, losses[path], self._project)
+                    return f"For the local rule {job.rule.name}: {advice}"
+        new = new_files(losses)
+        for job in (member for member in members if new and member.rule.is_checkpoint):
+            if all(internals.files.is_flagged(file, "touch") for file in job.output):
+                return (
+                    f"The checkpoint wrote {self._project.some_paths(new)}. Let it write into a "
+                    "`directory()` output, or delete what is not needed."
+                )
+        return ""
+
+
+def _job(part: Part) -> Job:
+    return cast(Job, part.job)

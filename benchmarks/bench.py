@@ -1,5 +1,6 @@
 """What the cases share: a pool behind a slow link, a clock, and a way to print a ratio."""
 
+import compileall
 import os
 import shlex
 import subprocess
@@ -8,14 +9,18 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from support.pool import Pool, wait_for
 from support.proxy import Proxy
+from support.releases import unpack_release
 from support.software import share_node_python
 from support.workflow import Project
 
 ONE_WAY_DELAY = 0.025
+RELEASE = "300347a"
 
 
 def seconds(action: Callable[[], object]) -> float:
@@ -29,19 +34,58 @@ def show(case: str, figure: str, target: str = "", is_met: bool = True) -> None:
     print(f"| {case} | {figure} | {target} | {verdict} |", flush=True)
 
 
+class ReleasedProject(Project):
+    """Its Snakemake gets `variables`, under which it runs the last release."""
+
+    variables: dict[str, str]
+
+    def start(self, *arguments: object, env: dict[str, str] | None = None, **options: Any) -> Any:
+        return super().start(*arguments, env=self.variables | (env or {}), **options)
+
+
 @dataclass
 class Bench:
     pool: Pool
     proxy: Proxy
     folder: Path
     with_peer: bool
+    with_release: bool
 
-    def project(self, **settings: object) -> Project:
+    @property
+    def versions(self) -> list[bool]:
+        """For each that is to be measured, whether it is the release."""
+        return [False, True] if self.with_release else [False]
+
+    @cached_property
+    def _release_variables(self) -> dict[str, str]:
+        variables: dict[str, str] = unpack_release(RELEASE, folder := self.folder / "release")
+        compileall.compile_dir(folder, quiet=1)
+        return variables | {
+            "XDG_STATE_HOME": f"{folder}/state",
+            "XDG_CACHE_HOME": f"{folder}/cache",
+        }
+
+    def project(
+        self, is_released: bool = False, is_far: bool = True, **settings: object
+    ) -> Project:
         """An empty project with default settings, on an idle pool."""
         self.await_idle()
         place = Path(tempfile.mkdtemp(dir=self.folder))
-        project = Project(place / "top", self.pool, place / "pool.yaml")
-        project.configure(**self.proxy.overrides(self.pool, place), keep_claim="5s", **settings)
+        kind = ReleasedProject if is_released else Project
+        project = kind(place / "top", self.pool, place / "pool.yaml")
+        if isinstance(project, ReleasedProject):
+            project.variables = self._release_variables
+        if is_far:
+            settings |= self.proxy.overrides(self.pool, place)
+        project.configure(keep_claim="5s", **settings)
+        return project
+
+    def warm_project(self, is_released: bool) -> Project:
+        """Its store has what every job needs."""
+        project = self.project(is_released)
+        project.write('rule a:\n output: "a"\n shell: "touch a"')
+        project.run()
+        (project / "a").unlink()
         return project
 
     def await_idle(self) -> None:
@@ -78,7 +122,7 @@ def shell(command: str) -> None:
 
 
 @contextmanager
-def open_bench(with_peer: bool, **pool_options: str) -> Iterator[Bench]:
+def open_bench(with_peer: bool, with_release: bool = False, **pool_options: str) -> Iterator[Bench]:
     with (
         tempfile.TemporaryDirectory(prefix="condorssh-bench-") as folder,
         Pool(**pool_options) as pool,
@@ -86,4 +130,4 @@ def open_bench(with_peer: bool, **pool_options: str) -> Iterator[Bench]:
     ):
         os.environ.update(XDG_STATE_HOME=f"{folder}/state", XDG_CACHE_HOME=f"{folder}/cache")
         share_node_python()
-        yield Bench(pool, proxy, Path(folder), with_peer)
+        yield Bench(pool, proxy, Path(folder), with_peer, with_release)

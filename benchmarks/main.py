@@ -3,21 +3,30 @@
 import argparse
 import signal
 
+import growth
 import overhead
 import peer
+import release
 import scheduling
 import software
 import transfers
 from bench import open_bench
 
+# These also run the last release.
+AGAINST_RELEASE = (
+    *(scheduling.packing, overhead.packed_task, overhead.job_alone),
+    *(release.release_fan, release.release_unpacked_fan, release.release_chain),
+    *(release.release_large_file, growth.large_folder, growth.deep_handover, growth.deep_chain),
+)
 CASES = {
     case.__name__: case
     for case in (
-        *(scheduling.chain, scheduling.fan, scheduling.stock_chain, scheduling.packing),
+        *AGAINST_RELEASE,
+        *(growth.deep_dag, scheduling.chain, scheduling.fan, scheduling.stock_chain),
         *(scheduling.stock_fan, scheduling.pandas_scripts, scheduling.slow_jobs),
         *(scheduling.broken_rule, scheduling.many_jobs),
         *(transfers.large_file, transfers.small_files, transfers.unchanged_inputs),
-        *(overhead.node_cpu, overhead.packed_task, overhead.large_project, overhead.home_folder),
+        *(overhead.node_cpu, overhead.large_project, overhead.home_folder),
         *(scheduling.scale, software.software),
     )
 }
@@ -25,19 +34,23 @@ CASES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser("benchmarks/run", description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}")
+    group = [case.__name__ for case in AGAINST_RELEASE]
+    known = f"of {', '.join(CASES)}. `release` stands for all up to {group[-1]}"
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=known)
+    parser.add_argument("--no-release", action="store_true", help="leave out the last release")
     parser.add_argument("--no-peer", action="store_true", help="leave out the official plugin")
     options = parser.parse_args()
-    if unknown := set(options.cases) - CASES.keys():
+    names = [one for name in options.cases for one in (group if name == "release" else [name])]
+    if unknown := set(names) - CASES.keys():
         parser.error(f"there is no case {min(unknown)}")
     # Cases end Snakemake with Ctrl-C, which a background command and its children ignore.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     software = "" if options.no_peer else str(peer.install())
     print("| Case | Measured | Target | |\n|---|---|---|---|")
-    with open_bench(not options.no_peer, POOL_SOFTWARE=software) as bench:
+    with open_bench(not options.no_peer, not options.no_release, POOL_SOFTWARE=software) as bench:
         # A new pool's first match takes longer, which no contender should pay for.
         scheduling.fan_by_hand(bench, 1)
-        for name in options.cases or CASES:
+        for name in names or CASES:
             CASES[name](bench)
 
 

@@ -2,7 +2,6 @@
 
 import os
 import random
-import resource
 import shutil
 import signal
 import statistics
@@ -10,9 +9,11 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
 from bench import Bench, shell, show
+from costs import children_cpu
 
 from support.pool import wait_for
 from support.software import share_node_python
@@ -38,23 +39,31 @@ _HOME_FOLDER = {
 }
 
 
+class OnNode(NamedTuple):
+    """`megabytes` are sent to it, and are of 1,000,000 bytes."""
+
+    cpu: float
+    megabytes: float
+    task_count: int
+
+
 def _runner_cpu(runner: Path, scratch: Path) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run(["/bin/sh", runner], cwd=scratch, env={}, check=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    before = children_cpu()
+    os.chmod(program := shutil.copy(runner, scratch), 0o755)
+    subprocess.run([program], cwd=scratch, env={}, check=True)
+    return children_cpu() - before
 
 
-def _one_job_project(bench: Bench, directive: str) -> Project:
+def _one_job_project(bench: Bench, directive: str, is_released: bool = False) -> Project:
     """Its job stays in the queue."""
-    project = bench.project()
+    project = bench.project(is_released)
     project.write(
         f'rule a:\n input: "in.csv"\n output: "a"\n resources: {GATED}\n {directive}', SCRIPTS
     )
     return project
 
 
-def whole_job(project: Project, env: dict[str, str] | None = None, *options: str) -> float:
+def whole_job(project: Project, env: dict[str, str] | None = None, *options: str) -> OnNode:
     """Takes a real job's files from the access point, and runs them where the time can be read."""
     with project.start(
         "--forceall", "--sdm", "conda", *options, env=env, verbose=False
@@ -64,42 +73,70 @@ def whole_job(project: Project, env: dict[str, str] | None = None, *options: str
         snakemake.wait()
     runner = project.workdir.joinpath(*Path(ad["Cmd"]).parts[-3:])
     job, samples = project.workdir / "jobs" / ad["CondorsshJob"], []
+    sent = [job / name for name in ad["TransferInput"].split(",")]
     for _ in range(_SAMPLES):
         (scratch := project / "scratch").mkdir()
-        for name in ad["TransferInput"].split(","):
-            shutil.copy(job / name, scratch)
+        for file in sent:
+            shutil.copy(file, scratch)
         samples.append(_runner_cpu(runner, scratch))
+        task_count = len(list(scratch.glob("out/*.result")))
         shutil.rmtree(scratch)
+    megabytes = sum(file.stat().st_size for file in (runner, *sent)) / 1e6
     project.pool.admin("condor_rm -all")
-    return statistics.median(samples)
+    return OnNode(statistics.median(samples), megabytes, task_count)
 
 
 def node_cpu(bench: Bench) -> None:
     for kind, (directive, target) in RULES.items():
-        cpu = whole_job(_one_job_project(bench, directive))
+        cpu = whole_job(_one_job_project(bench, directive)).cpu
         goal = (f"under {target}", cpu < target) if target else ()
         show(f"a {kind} job on its node", f"{cpu:.3f} CPU seconds", *goal)
 
 
-def packed_task(bench: Bench) -> None:
-    count, cpu = 100, {}
+def job_alone(bench: Bench) -> None:
+    ours, *theirs = (
+        whole_job(_one_job_project(bench, _SHELL, is_released)) for is_released in bench.versions
+    )
+    show("a job alone, on its node", f"{ours.cpu:.3f} CPU seconds, {ours.megabytes:.2f} MB sent")
+    for released in theirs:
+        cpu, megabytes = ours.cpu - released.cpu, ours.megabytes - released.megabytes
+        figure = f"{cpu:.3f} CPU seconds and {megabytes:.2f} MB more than the release"
+        show("the same", figure, "at most 0.15 and 5", cpu <= 0.15 and megabytes <= 5)
+
+
+def _packed_task_cpu(bench: Bench, is_released: bool, stand_ins: int, count: int) -> float:
+    """What `count` further tasks add, for each."""
+    files = {f"data/{number // 50}/{number}.txt": "x" * 3000 for number in range(stand_ins)}
+    cpu = []
     for size in 2, 2 + count:
-        project = bench.project(scouts=False)
+        project = bench.project(is_released, scouts=False)
         project.write(
             f'rule all:\n input: expand("out/{{n}}", n=range({size}))\n'
             f'rule a:\n input: "in.csv"\n output: "out/{{n}}"\n'
             f" resources: {GATED}, pack={size}\n {_SHELL}",
-            SCRIPTS | {f"data/{number}.txt": "x" * 3000 for number in range(20)},
+            SCRIPTS | files,
         )
-        cpu[size] = whole_job(project, None, "--jobs", str(size))
-        [manifest] = project.workdir.glob("jobs/*/manifest.tar")
-        assert f'"task_count":{size},'.encode() in manifest.read_bytes(), "not one whole pack"
-    each = (cpu[2 + count] - cpu[2]) / count
-    show("each further task of a pack, on its node", f"{each:.4f} CPU seconds")
+        job = whole_job(project, None, "--jobs", str(size))
+        assert job.task_count == size, "not one whole pack"
+        cpu.append(job.cpu)
+    return (cpu[1] - cpu[0]) / count
+
+
+def packed_task(bench: Bench) -> None:
+    for stand_ins, count in (20, 100), (2000, 20):
+        ours, *theirs = (_packed_task_cpu(bench, one, stand_ins, count) for one in bench.versions)
+        case = f"a packed task's CPU on its node, among {stand_ins:,} stand-ins"
+        if theirs:
+            [released] = theirs
+            figure = f"{1000 * ours:.1f} ms, {1000 * released:.1f} ms"
+            figure = f"{ours / released:.2f} x the release's ({figure})"
+            show(case, figure, "at most a third", 3 * ours <= released)
+        else:
+            show(case, f"{1000 * ours:.1f} ms")
 
 
 def large_project(bench: Bench) -> None:
-    bare, chance = whole_job(_one_job_project(bench, _SHELL)), random.Random(0)
+    bare, chance = whole_job(_one_job_project(bench, _SHELL)).cpu, random.Random(0)
     files = {
         f"folder{number // 50}/file{number}.txt": chance.randbytes(chance.randint(512, 4096)).hex()
         for number in range(2000)
@@ -109,7 +146,7 @@ def large_project(bench: Bench) -> None:
         project.write(files=files)
         if kind == "tracked":
             shell(f"cd {project.folder} && git init -q && git add .")
-        cpu = whole_job(project)
+        cpu = whole_job(project).cpu
         figure = f"{cpu - bare:.3f} CPU seconds more ({cpu:.3f}, {bare:.3f})"
         show(f"a shell job among 2,000 {kind} files", figure, "at most 0.2", cpu - bare <= 0.2)
 

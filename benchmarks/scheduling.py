@@ -37,7 +37,7 @@ PANDAS_SCRIPT = "import pandas\npandas.Series([1]).to_csv(snakemake.output[0])"
 _IDLE_SECONDS = 60
 
 
-def _fan(count: int, resources: str = "", command: str = "") -> str:
+def fan_of(count: int, resources: str = "", command: str = "") -> str:
     text = FAN.replace("COUNT", str(count)).replace('shell: "', f'shell: "{command}')
     return text.replace("resources: RESOURCES", resources and f"resources: {resources}")
 
@@ -49,8 +49,10 @@ def fan_by_hand(bench: Bench, count: int) -> float:
     )
 
 
-def _ours(bench: Bench, snakefile: str, jobs: int, **settings: object) -> float:
-    project = bench.project(**settings)
+def _ours(
+    bench: Bench, snakefile: str, jobs: int, is_released: bool = False, scouts: bool = True
+) -> float:
+    project = bench.project(is_released, scouts=scouts)
     project.write(snakefile)
     return seconds(lambda: project.run("--jobs", jobs))
 
@@ -67,14 +69,14 @@ def _compare(bench: Bench, case: str, snakefile: str, limit: float, peer_factor:
 
 def fan(bench: Bench) -> None:
     limit = fan_by_hand(bench, 200)
-    _compare(bench, "200 one-line jobs", _fan(200), limit, 10)
-    plain = _ours(bench, _fan(200), 200, scouts=False)
+    _compare(bench, "200 one-line jobs", fan_of(200), limit, 10)
+    plain = _ours(bench, fan_of(200), 200, scouts=False)
     show("the same, `scouts: false`", f"{plain / limit:.2f} x the limit ({plain:.1f} s)")
 
 
 def stock_fan(bench: Bench) -> None:
     with open_bench(with_peer=False, POOL_TIMING="stock") as stock:
-        limit, ours = fan_by_hand(stock, 200), _ours(stock, _fan(200), 200)
+        limit, ours = fan_by_hand(stock, 200), _ours(stock, fan_of(200), 200)
     figure = f"{ours / limit:.2f} x the limit ({ours:.1f} s, {limit:.1f} s)"
     show("200 one-line jobs, stock timing", figure)
 
@@ -97,15 +99,18 @@ def stock_chain(bench: Bench) -> None:
 
 
 def packing(bench: Bench) -> None:
-    limit, ours = fan_by_hand(bench, 2000), _ours(bench, _fan(2000), 20)
+    limit, ours = fan_by_hand(bench, 2000), _ours(bench, fan_of(2000), 20)
     figure = f"{limit / ours:.1f} x faster than the limit ({ours:.1f} s, {limit:.0f} s)"
-    show("2,000 one-line jobs, `--jobs 20`", figure, "at least 4", limit >= 4 * ours)
+    if bench.with_release:
+        theirs = _ours(bench, fan_of(2000), 20, is_released=True)
+        figure += f"; the release {limit / theirs:.1f} x ({theirs:.1f} s)"
+    show("2,000 one-line jobs, `--jobs 20`", figure, "at least 5", limit >= 5 * ours)
 
 
 def pandas_scripts(bench: Bench) -> None:
     def run(resources: str) -> tuple[float, float]:
         project = bench.project()
-        rule = _fan(200, resources).rpartition("shell:")[0] + 'script: "table.py"'
+        rule = fan_of(200, resources).rpartition("shell:")[0] + 'script: "table.py"'
         project.write(rule, {"table.py": PANDAS_SCRIPT})
         elapsed = seconds(lambda: project.run("--jobs", 200, timeout=1800))
         return elapsed, sum(ad["BytesRecvd"] for ad in project.ads())
@@ -122,8 +127,10 @@ def pandas_scripts(bench: Bench) -> None:
 
 def slow_jobs(bench: Bench) -> None:
     cases = {
-        "100 jobs, every tenth of 20 s": _fan(100, command="(({wildcards.n} % 10)) || sleep 20; "),
-        "32 jobs of 60 s": _fan(32, command="sleep 60; "),
+        "100 jobs, every tenth of 20 s": fan_of(
+            100, command="(({wildcards.n} % 10)) || sleep 20; "
+        ),
+        "32 jobs of 60 s": fan_of(32, command="sleep 60; "),
     }
     for case, snakefile in cases.items():
         on, off = _ours(bench, snakefile, 20), _ours(bench, snakefile, 20, scouts=False)
@@ -134,7 +141,7 @@ def slow_jobs(bench: Bench) -> None:
 def broken_rule(bench: Bench) -> None:
     for flags in (), ("--keep-going", "--retries", 3):
         project = bench.project()
-        project.write(_fan(500, command="no-such-tool; "))
+        project.write(fan_of(500, command="no-such-tool; "))
         project.run("--jobs", 500, *flags, succeeds=False)
         count, case = project.submissions(), " ".join(map(str, ["a broken rule, 500 jobs", *flags]))
         show(case, f"{count} reached the queue", "at most 25", count <= 25)
@@ -143,7 +150,7 @@ def broken_rule(bench: Bench) -> None:
 def _whole_run(bench: Bench, count: int) -> tuple[float, float]:
     """Seconds for each job, and the driver's peak in MB."""
     project, peak = bench.project(), 0
-    project.write(_fan(count))
+    project.write(fan_of(count))
     started = time.perf_counter()
     with project.start(verbose=False) as snakemake:
         driver = psutil.Process(snakemake.pid)
@@ -166,7 +173,7 @@ def _driver_cost(bench: Bench, count: int) -> tuple[float, float, float]:
     """CPU seconds for each job until all are queued, MB, and the share of a core afterwards."""
     # Scouts that never start would hold the others back for two minutes.
     project = bench.project(scouts=False)
-    project.write(_fan(count, GATED))
+    project.write(fan_of(count, GATED))
     with project.start("--jobs", count, verbose=False) as snakemake:
         driver = psutil.Process(snakemake.pid)
         wait_for(lambda: project.submissions() == count, seconds=900)

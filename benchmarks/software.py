@@ -80,7 +80,7 @@ def software(bench: Bench) -> None:
 
         _write_rule(project, f"{command} >{{output}}", GATED)
         figure = (
-            f"{sent:.0f} MiB sent, {unpacked} MiB unpacked, {whole_job(project, env):.2f} CPU "
+            f"{sent:.0f} MiB sent, {unpacked} MiB unpacked, {whole_job(project, env).cpu:.2f} CPU "
             f"seconds; second run: {builds} builds, {again / 1024:.0f} KB up"
         )
         show(kind, figure, "no build or upload again", not builds and again < MIB / 2)

@@ -4,7 +4,7 @@ import re
 
 JOBS = "jobs"
 # In a job's folder, as a link into the store, and on its node; see node/start.sh.
-PYTHON = "condorssh-python.tar.gz"
+PYTHON = "condorssh-python.tar"
 # In the folder of a job that repeats another: the runner of that one's run.
 OWN_RUNNER = "own-runner.sh"
 # In a job's folder and on its node; see node/checkpoints.py.

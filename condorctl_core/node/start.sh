@@ -1,6 +1,6 @@
 #!/bin/sh
 # The start of every job: unpacks the small Python and the runner, and hands over to main.py.
-# run/prepare/runner.py appends the runner as a tar. With arguments, this is a visitor; see visits.py.
+# run/prepare/runner.py appends the runner as a tar.gz. With arguments, this is a visitor; see visits.py.
 # Variables start with an underscore, because the job's own may have any other name.
 
 _python=condorssh-python
@@ -24,30 +24,37 @@ cannot_unpack() {
   case $_complaint in *'No space left'* | *[Qq]'uota exceeded'*) exit 215 ;; esac
   [ -d out ] || exit 1
   command -v gzip >/dev/null || lacks gzip
-  gzip -t $_python.tar.gz || give_up 1 damaged "$(cat manifest/python)"
+  _digest=$(cat manifest/python)
+  [ "$(sha256sum <$_python.tar)" = "$_digest  -" ] || give_up 1 damaged "$_digest"
   give_up 1 fault 'could not unpack its runner'
 }
 
 unpack() {
   export LC_ALL=C
-  tar -xmf manifest.tar && tar -xmozf $_python.tar.gz &&
-    tail -c +@TAR_START@ "$0" | tar -xmof - -C $_python/modules && rm $_python.tar.gz
+  tar -xmf manifest.tar && tar -xmof $_python.tar && tar -xmozf $_python/first.tar.gz &&
+    tail -c +@TAR_START@ "$0" | tar -xmozf - -C $_python/modules || return
+  if [ -e "$_loader" ]; then
+    LD_PRELOAD='' "$_loader" --library-path $_python/lib $_python/bin/gzip -d \
+      $_python/bin/python.gz $_python/lib/libm.so.6.gz || return
+  fi
+  rm $_python.tar $_python/first.tar.gz
 }
 
+_machine=$(uname -m)
+_loader=$_python/$_machine
 if [ $# != 0 ]; then
   :
-elif [ -e $_python.tar.gz ]; then
+elif [ -e $_python.tar ]; then
   _complaint=$(unpack 2>&1) || cannot_unpack
 else
   # After a checkpoint on this node.
   rm -rf out && mkdir -p out/files || exit
 fi
 _bash=$(command -v bash) || lacks bash
-_machine=$(uname -m)
-[ -e "$_python/$_machine" ] || give_up 1 fault "was built for another processor than the node's $_machine (see \`required_arch\`)"
+[ -e "$_loader" ] || give_up 1 fault "was built for another processor than the node's $_machine (see \`required_arch\`)"
 
 # The loader is our own, so this runs in any image. It takes no locale or library from the node.
 set -- "$0" "$_bash" "${LC_ALL-}" "${LD_PRELOAD-}" "$@"
 export LC_ALL=C LD_PRELOAD=''
-exec "$_python/$_machine" --library-path $_python/lib "$PWD/$_python/bin/python" -I -S -B -X utf8 \
+exec "$_loader" --library-path $_python/lib "$PWD/$_python/bin/python" -I -S -B -X utf8 \
   -c "import sys; sys.path.insert(0, '$_python/modules'); from condorctl_core.node.main import main; main()" "$@"

@@ -97,7 +97,7 @@ print_inputs() {
 send_job_folder() {
   find_checkpoint "$1"
   cd "jobs/$1" && set -- -C "$PWD/../../$2" runner.sh -C "$PWD" manifest.tar || return
-  for name in own-runner.sh condorssh-python.tar.gz pool-* made image.sif; do ! [ -e "$name" ] || set -- "$@" "$name"; done
+  for name in own-runner.sh condorssh-python.tar pool-* made image.sif; do ! [ -e "$name" ] || set -- "$@" "$name"; done
   [ -z "$checkpoint" ] || set -- "$@" "${checkpoint#jobs/*/}"
   tar -chf - --hard-dereference --transform 's,^rescued$,checkpoints/a,' "$@"
 }

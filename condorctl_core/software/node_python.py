@@ -23,7 +23,10 @@ _VERSION = "3.12"
 _LIBRARY = f"lib/python{_VERSION}"
 # It runs on Linux from 3.2 on. With 2.17, Python crashes if the loader is called as a program.
 _GLIBC = "2.28"
-_PACKAGES = "python", "libffi", "libgcc", "libzlib"
+_PACKAGES = "python", "libffi", "libgcc", "libzlib", "libdeflate"
+# The node's gzip would take longer for these than all else that a short job does. So start.sh
+# first unpacks the rest, and then these with libdeflate.
+_LARGE_FILES = "bin/python", "lib/libm.so.6"
 # What these import at their top comes along.
 _MODULES = (
     *("encodings", "encodings.aliases", "encodings.ascii", "encodings.utf_8", "os", "warnings"),
@@ -35,18 +38,18 @@ _MODULES = (
 )
 _IMPORT = re.compile(r"^(?:from ([\w.]+) import|import ([\w., ]+))", re.MULTILINE)
 # Raise it when this file would build another archive.
-_RECIPE = 1
+_RECIPE = 2
 
 _log = logging.getLogger(__name__)
 
 
 def node_python(arch: str) -> Path:
-    """A tar.gz for nodes of this HTCondor `Arch`. It is built at the first call on a laptop."""
+    """A tar for nodes of this HTCondor `Arch`. It is built at the first call on a laptop."""
     target = Target(Target.of(arch).machine, _GLIBC)
 
     def build(folder: Path) -> Bundle:
         _log.info("Fetching the small Python that jobs travel with. This happens once.")
-        archive = folder / f"{_FOLDER}.tar.gz"
+        archive = folder / f"{_FOLDER}.tar"
         archive.write_bytes(_archive(_files(folder, target)))
         return Bundle({archive.name: archive}, "", "")
 
@@ -69,10 +72,15 @@ def _files(folder: Path, target: Target) -> dict[str, bytes]:
     sysroot = f"sysroot_{target.subdir}"
     packages = channels.newest_of(f"python {_VERSION}.*", target)
     packages += channels.newest_of(f"{sysroot} {_GLIBC}.*", target)
+    packages += channels.newest_of("libdeflate", target)
     with Tree(folder) as tree:
-        linking.link(tree, [one for one in packages if one.name in (*_PACKAGES, sysroot)])
+        wanted = {one.name: one for one in packages if one.name in (*_PACKAGES, sysroot)}
+        linking.link(tree, list(wanted.values()))
         files = dict(_modules(tree))
         files["bin/python"] = _loaded_part(_read(tree, f"bin/python{_VERSION}"))
+        # Only so that the folder exists, into which start.sh unpacks the runner.
+        files["modules/.keep"] = b""
+        files["bin/gzip"] = _loaded_part(_read(tree, "bin/libdeflate-gzip"))
         [system] = {path.rpartition("/")[0] for path in tree.files(r".*/lib64/libc-[\d.]+\.so")}
         loader = _loaded_part(_read(tree, f"{system}/ld-{_GLIBC}.so"))
         # What a node preloads into every program would not fit this C library.
@@ -126,9 +134,23 @@ def _segments(program: bytes) -> list[tuple[int, int, int, int]]:
     return [struct.unpack_from("<I4xQQ8xQ", program, start + size * at) for at in range(count)]
 
 
+def _section(program: bytes, name: bytes) -> tuple[int, int] | None:
+    """Its offset and size."""
+    start, size, count, names_index = struct.unpack_from("<Q10xHHH", program, 40)
+    sections = [struct.unpack_from("<I20xQQ", program, start + size * at) for at in range(count)]
+    for name_offset, offset, length in sections:
+        if program.startswith(name + b"\0", sections[names_index][1] + name_offset):
+            return offset, length
+    return None
+
+
 def _loaded_part(program: bytes) -> bytes:
     """Without its sections for debuggers, as `strip` would leave it, which a laptop may lack."""
     end = max(offset + size for _, offset, _, size in _segments(program))
+    # Only threads that are cancelled, and C++, would read this. Zeros take no room in the archive.
+    if unwinding := _section(program, b".eh_frame"):
+        offset, size = unwinding
+        program = program[:offset] + bytes(size) + program[offset + size :]
     return program[:40] + bytes(8) + program[48:58] + bytes(6) + program[64:end]
 
 
@@ -149,13 +171,16 @@ def _needed_libraries(program: bytes) -> list[str]:
 
 def _archive(files: dict[str, bytes]) -> bytes:
     """Equal packages give equal bytes, so the store holds it once for all laptops."""
+    first = {name: data for name, data in files.items() if name not in _LARGE_FILES}
+    members = {f"{name}.gz": files[name] for name in _LARGE_FILES} | {"first.tar.gz": _tar(first)}
+    return _tar({name: gzip.compress(data, mtime=0) for name, data in members.items()})
+
+
+def _tar(files: dict[str, bytes]) -> bytes:
     plain = io.BytesIO()
     with tarfile.open(fileobj=plain, mode="w", format=tarfile.GNU_FORMAT) as tar:
-        folder = tarfile.TarInfo(f"{_FOLDER}/modules")
-        folder.type, folder.mode = tarfile.DIRTYPE, 0o755
-        tar.addfile(folder)
         for name, data in sorted(files.items()):
             member = tarfile.TarInfo(f"{_FOLDER}/{name}")
             member.size, member.mode = len(data), 0o755
             tar.addfile(member, io.BytesIO(data))
-    return gzip.compress(plain.getvalue(), mtime=0)
+    return plain.getvalue()

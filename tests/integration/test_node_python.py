@@ -1,5 +1,7 @@
 """The runner's small Python, and start.sh. These need conda-forge, but no pool."""
 
+import gzip
+import io
 import os
 import shutil
 import subprocess
@@ -30,6 +32,11 @@ def start(tmp_path, python, script="true", **environment):
     return result_in(scratch), done.stderr.decode(), scratch
 
 
+def members_of(archive):
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        return {member.name: tar.extractfile(member).read() for member in tar}
+
+
 def test_it_is_small_and_has_all_that_the_runner_imports(tmp_path):
     assert node_python("X86_64").stat().st_size + len(runner_script()) < 5 * MB
     _, _, scratch = start(tmp_path, node_python("X86_64"))
@@ -55,8 +62,12 @@ def test_commands_get_the_nodes_variables_and_none_of_its_own(tmp_path):
     } == given
 
 
-def test_a_damaged_copy_is_reported_as_a_lost_input(tmp_path):
-    (damaged := tmp_path / "damaged").write_bytes(node_python("X86_64").read_bytes()[:-9000])
+@pytest.mark.parametrize("place", [0.2, 0.7, 0.95], ids=["python", "first", "libm"])
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_a_damaged_copy_is_reported_as_a_lost_input(tmp_path, place, is_cut):
+    data = bytearray(node_python("X86_64").read_bytes())
+    data[at := int(place * len(data))] ^= 1
+    (damaged := tmp_path / "damaged").write_bytes(data[:at] if is_cut else data)
     result, _, scratch = start(tmp_path, damaged)
     assert result.exit_code == 1 and b"\0damaged\0" in (scratch / "out/0.result").read_bytes()
 
@@ -64,8 +75,9 @@ def test_a_damaged_copy_is_reported_as_a_lost_input(tmp_path):
 @pytest.mark.slow
 def test_a_build_for_aarch64_is_whole_and_other_nodes_refuse_it(tmp_path):
     share_software_cache()
-    with tarfile.open(python := node_python("aarch64")) as tar:
-        files = {one.name: tar.extractfile(one).read() for one in tar if one.isfile()}
+    packed = members_of((python := node_python("aarch64")).read_bytes())
+    files = {name: gzip.decompress(data) for name, data in packed.items()}
+    files |= members_of(files["condorssh-python/first.tar.gz"])
     assert {data[18] for data in files.values() if data.startswith(b"\x7fELF")} == {183}
     assert {"aarch64", "libc.so.6", "libffi.so.8"} < set(map(os.path.basename, files))
     assert "`required_arch`" in start(tmp_path, python)[0].fault

@@ -291,7 +291,7 @@ def test_an_input_below_shared_paths_is_read_in_place(project):
     )
     project.run()
     assert (project / "a").read_text().split()[:2] == ["/usr/share/common-licenses/GPL-3", "GNU"]
-    assert project.ads()[0]["TransferInput"] == "manifest.tar,condorssh-python.tar.gz"
+    assert project.ads()[0]["TransferInput"] == "manifest.tar,condorssh-python.tar"
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The runner as it is sent: one file, since HTCondor starts only one."""
 
+import gzip
 from functools import cache
 from importlib import resources
 
@@ -13,7 +14,7 @@ _PLACE = "@TAR_START@"
 
 @cache
 def runner_script() -> bytes:
-    """node/start.sh, and behind it a tar of that package."""
+    """node/start.sh, and behind it a tar.gz of that package."""
     package = resources.files("condorctl_core.node")
     sources = sorted(
         (f"condorctl_core/node/{file.name}", file.read_bytes())
@@ -22,4 +23,5 @@ def runner_script() -> bytes:
     )
     script = package.joinpath("start.sh").read_bytes()
     start = str(len(script) + 1).ljust(len(_PLACE))
-    return script.replace(_PLACE.encode(), start.encode()) + tars.archive(dict(sources))
+    archive = gzip.compress(tars.archive(dict(sources)), compresslevel=6, mtime=0)
+    return script.replace(_PLACE.encode(), start.encode()) + archive

@@ -31,24 +31,26 @@ from condorctl_core.project.review.second_try import Lack
 from condorctl_core.project.review.verdict import review
 from condorctl_core.report.summary import closing_words
 from condorctl_core.run.run import has_abandoned_jobs
-from snakemake_executor_plugin_condorssh import internals, local_rules, software_survey
-from snakemake_executor_plugin_condorssh.detaching import detach, how_to_follow
+from snakemake_executor_plugin_condorssh import internals
+from snakemake_executor_plugin_condorssh.display.progress import Progress
+from snakemake_executor_plugin_condorssh.display.reporter import Reporter
 from snakemake_executor_plugin_condorssh.internals import Job
-from snakemake_executor_plugin_condorssh.old_outputs import OldOutputs
-from snakemake_executor_plugin_condorssh.pending import RUN_FOLDER
-from snakemake_executor_plugin_condorssh.progress import Progress
+from snakemake_executor_plugin_condorssh.outputs.pending import RUN_FOLDER
+from snakemake_executor_plugin_condorssh.outputs.updates import forget_recorded_updates
+from snakemake_executor_plugin_condorssh.render import software_survey
 from snakemake_executor_plugin_condorssh.render.task import (
     Renderer,
     Rendering,
     identity,
     members_of,
 )
-from snakemake_executor_plugin_condorssh.reporter import Reporter
-from snakemake_executor_plugin_condorssh.scheduling import speed_up_scheduling
-from snakemake_executor_plugin_condorssh.selection import Selection, rule_version
+from snakemake_executor_plugin_condorssh.schedule import local_rules
+from snakemake_executor_plugin_condorssh.schedule.detaching import detach, how_to_follow
+from snakemake_executor_plugin_condorssh.schedule.old_outputs import OldOutputs
+from snakemake_executor_plugin_condorssh.schedule.scheduling import speed_up_scheduling
+from snakemake_executor_plugin_condorssh.schedule.selection import Selection, rule_version
+from snakemake_executor_plugin_condorssh.schedule.steering import Steering
 from snakemake_executor_plugin_condorssh.startup import pool_config
-from snakemake_executor_plugin_condorssh.steering import Steering
-from snakemake_executor_plugin_condorssh.updates import forget_recorded_updates
 
 _FIRST_BATCH, _LATER_BATCHES = 50, 500
 

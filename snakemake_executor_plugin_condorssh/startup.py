@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 from snakemake.logging import logger
 from snakemake_interface_executor_plugins.settings import SharedFSUsage
 
-from snakemake_executor_plugin_condorssh import internals, variables
+from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Workflow
+from snakemake_executor_plugin_condorssh.rules import variables
 from snakemake_storage_plugin_condorssh import StorageProvider
 
 if TYPE_CHECKING:
@@ -68,8 +69,11 @@ def _prepared(workflow: Workflow) -> Iterator[None]:
 
         def prepare() -> None:
             from condorctl_core.project.hiding import put_back_all
-            from snakemake_executor_plugin_condorssh.locks import signed_locks
-            from snakemake_executor_plugin_condorssh.pending import HIDING_PLACE, PendingJobs
+            from snakemake_executor_plugin_condorssh.outputs.pending import (
+                HIDING_PLACE,
+                PendingJobs,
+            )
+            from snakemake_executor_plugin_condorssh.schedule.locks import signed_locks
 
             put_back_all(HIDING_PLACE)
             pending = PendingJobs(workflow)
@@ -102,7 +106,7 @@ def _share_the_filesystem(workflow: Workflow) -> None:
 
 @contextmanager
 def _hooked(workflow: Workflow) -> Iterator[None]:
-    from snakemake_executor_plugin_condorssh.local_rules import keep_on_laptop
+    from snakemake_executor_plugin_condorssh.schedule.local_rules import keep_on_laptop
 
     internals.logs.hide_dropped_coroutines()
     internals.calls.check_rules(workflow)
@@ -119,7 +123,7 @@ def _schedule(workflow: Workflow, executor: object, run_scheduler: Callable[[], 
     if schedule := getattr(executor, "schedule", None):
         return bool(schedule(run_scheduler))
     if workflow.dryrun:
-        from snakemake_executor_plugin_condorssh.software_survey import for_a_dry_run
+        from snakemake_executor_plugin_condorssh.render.software_survey import for_a_dry_run
 
         for_a_dry_run(workflow, StorageProvider.executors_config or partial(pool_config, None))
     return run_scheduler()

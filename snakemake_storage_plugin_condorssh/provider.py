@@ -40,7 +40,7 @@ class StorageProvider(StorageProviderBase):
     executors_config: ClassVar[Callable[[], "Config"] | None] = None
 
     def __post_init__(self) -> None:
-        from snakemake_executor_plugin_condorssh import storage_hooks
+        from snakemake_executor_plugin_condorssh.storage import storage_hooks
 
         storage_hooks.install()
         # The hooks set these for the default provider: the prefix of its queries, and whether

@@ -11,7 +11,7 @@ from condorctl_core.project.part import key_of
 from condorctl_core.project.scan import UNKNOWN_FILE, UNLISTED, scan
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
-from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage
+from snakemake_executor_plugin_condorssh.storage.pool_storage import PoolStorage
 
 _EMPTY_FILE = StandIn(0)
 

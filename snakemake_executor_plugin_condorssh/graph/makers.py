@@ -20,7 +20,7 @@ from condorctl_core.text import starting_with
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.graph.lineages import Lineages
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
-from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage
+from snakemake_executor_plugin_condorssh.storage.pool_storage import PoolStorage
 
 
 class WorkflowMakers(Makers):

@@ -10,7 +10,7 @@ from condorctl_core.project.layout import Project, spellings_of
 from condorctl_core.project.wording import Wording
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Workflow
-from snakemake_executor_plugin_condorssh.pool_storage import local_default_prefix
+from snakemake_executor_plugin_condorssh.storage.pool_storage import local_default_prefix
 from snakemake_storage_plugin_condorssh.queries import without_prefix
 
 RECORDS = Path(".snakemake/condorssh")

@@ -16,7 +16,7 @@ from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job
 from snakemake_executor_plugin_condorssh.internals.calls import ShellSettings
 from snakemake_executor_plugin_condorssh.render import params
-from snakemake_executor_plugin_condorssh.software import Need, PythonNeed
+from snakemake_executor_plugin_condorssh.render.software import Need, PythonNeed
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from condorctl_core.project.tree import Tree
 from condorctl_core.software.commands import Uses
 from condorctl_core.software.editable import sources_of
 from condorctl_core.software.laptop import full_path
-from snakemake_executor_plugin_condorssh import internals, resources, variables
+from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.render import params
 from snakemake_executor_plugin_condorssh.render.action import (
@@ -26,8 +26,9 @@ from snakemake_executor_plugin_condorssh.render.action import (
 from snakemake_executor_plugin_condorssh.render.run_block import run_action
 from snakemake_executor_plugin_condorssh.render.scripts import script_action
 from snakemake_executor_plugin_condorssh.render.sizes import sizeless_command
+from snakemake_executor_plugin_condorssh.render.software import Provision, SoftwareChooser
 from snakemake_executor_plugin_condorssh.render.values import node_resources, rewrite_value
-from snakemake_executor_plugin_condorssh.software import Provision, SoftwareChooser
+from snakemake_executor_plugin_condorssh.rules import resources, variables
 
 _ACTIONS: dict[str, Callable[[Setting], Action]] = {
     "shell": shell_action,

@@ -8,7 +8,7 @@ from condorctl_core.model.task import Text
 from condorctl_core.project.shell_variables import names_in
 from condorctl_core.project.texts import following
 from condorctl_core.software.commands import Uses, in_source
-from snakemake_executor_plugin_condorssh import internals, resources, variables
+from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.render import on_node
 from snakemake_executor_plugin_condorssh.render.action import Action, Setting
 from snakemake_executor_plugin_condorssh.render.pickling import (
@@ -16,7 +16,8 @@ from snakemake_executor_plugin_condorssh.render.pickling import (
     pickled,
     value_fingerprint,
 )
-from snakemake_executor_plugin_condorssh.software import Need, PythonNeed
+from snakemake_executor_plugin_condorssh.render.software import Need, PythonNeed
+from snakemake_executor_plugin_condorssh.rules import resources, variables
 
 _IN_THE_KEY = ("input", "output", "params", "wildcards", "log", "bench_iteration")
 _LAPTOP_ONLY = ("basedir", "sourcecache_path", "runtime_sourcecache_path", "jobid")

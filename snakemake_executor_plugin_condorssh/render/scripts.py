@@ -11,13 +11,14 @@ from condorctl_core.model.task import ROOT, TMPDIR, Text
 from condorctl_core.project.shell_variables import names_in
 from condorctl_core.project.texts import following
 from condorctl_core.software.commands import Uses, calls_in, in_source
-from snakemake_executor_plugin_condorssh import internals, variables
+from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Script
 from snakemake_executor_plugin_condorssh.internals.scripts import ScriptFacts
 from snakemake_executor_plugin_condorssh.render.action import Action, Setting
 from snakemake_executor_plugin_condorssh.render.pickling import pickled, value_fingerprint
+from snakemake_executor_plugin_condorssh.render.software import Need, PythonNeed
 from snakemake_executor_plugin_condorssh.render.values import rewrite_value
-from snakemake_executor_plugin_condorssh.software import Need, PythonNeed
+from snakemake_executor_plugin_condorssh.rules import variables
 
 _NOTEBOOK_TOOLS = frozenset({"papermill", "nbconvert", "ipykernel"})
 # They are compared beside it.

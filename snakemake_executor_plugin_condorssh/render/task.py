@@ -29,18 +29,19 @@ from condorctl_core.project.tree import Tree
 from condorctl_core.project.view.building import ViewBuilder
 from condorctl_core.project.view.draft import Draft
 from condorctl_core.project.view.views import Views
-from snakemake_executor_plugin_condorssh import internals, resources
-from snakemake_executor_plugin_condorssh.expendable import is_expendable, is_used_only_by
+from snakemake_executor_plugin_condorssh import internals
+from snakemake_executor_plugin_condorssh.graph.expendable import is_expendable, is_used_only_by
 from snakemake_executor_plugin_condorssh.graph.makers import WorkflowMakers
 from snakemake_executor_plugin_condorssh.graph.project import project_of
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
-from snakemake_executor_plugin_condorssh.pending import PendingJobs
-from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage
+from snakemake_executor_plugin_condorssh.outputs.pending import PendingJobs
+from snakemake_executor_plugin_condorssh.outputs.spare_copies import InterruptedOutputs
+from snakemake_executor_plugin_condorssh.outputs.updates import Updates, updated_files
 from snakemake_executor_plugin_condorssh.render.command import make_setting, render_command
+from snakemake_executor_plugin_condorssh.render.software import Provision, SoftwareChooser
 from snakemake_executor_plugin_condorssh.render.values import refuse_unknown_values
-from snakemake_executor_plugin_condorssh.software import Provision, SoftwareChooser
-from snakemake_executor_plugin_condorssh.spare_copies import InterruptedOutputs
-from snakemake_executor_plugin_condorssh.updates import Updates, updated_files
+from snakemake_executor_plugin_condorssh.rules import resources
+from snakemake_executor_plugin_condorssh.storage.pool_storage import PoolStorage
 
 # Snakemake adds it on the laptop, so a folder that stayed on the pool has none.
 _TIMESTAMP = "/.snakemake_timestamp"

@@ -104,6 +104,14 @@ def test_no_import_goes_in_a_circle(package):
     assert len(list(TopologicalSorter(graph_of(package)).static_order())) > 50
 
 
+def test_no_folders_of_the_plugin_import_each_other():
+    folders = {layer_of(module): set() for module in graph_of(PLUGIN)}
+    for module, imported in graph_of(PLUGIN).items():
+        folders[layer_of(module)] |= set(map(layer_of, imported)) - {layer_of(module)}
+    order = list(TopologicalSorter(folders).static_order())
+    assert order.index("internals") < order.index("render") < order.index("driver")
+
+
 def test_every_folder_is_a_layer():
     assert set(map(layer_of, graph_of(CORE))) == set(LAYERS)
 

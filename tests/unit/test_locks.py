@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from condorctl_core.laptop.folders import state_folder
-from snakemake_executor_plugin_condorssh import locks
+from snakemake_executor_plugin_condorssh.schedule import locks
 
 
 @pytest.fixture

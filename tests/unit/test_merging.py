@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from snakemake_executor_plugin_condorssh.merging import Merge, delete
+from snakemake_executor_plugin_condorssh.outputs.merging import Merge, delete
 
 GIVEN = {"changed": "old", "deleted": "old", "to folder": "old", "to file": {"a": "old"}}
 RESULT = {"changed": "job", "added": {"a": "job"}, "to folder": {"a": "job"}, "to file": "job"}

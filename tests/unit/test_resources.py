@@ -2,7 +2,7 @@ import pytest
 
 from condorctl_core.errors import TaskError
 from condorctl_core.model.task import GpuRequest
-from snakemake_executor_plugin_condorssh.resources import (
+from snakemake_executor_plugin_condorssh.rules.resources import (
     environment,
     in_our_names,
     known,

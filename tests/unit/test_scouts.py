@@ -16,7 +16,7 @@ from condorctl_core.run.machine.actions import ToPlan
 from condorctl_core.run.prepare.job_preparer import prepare_job
 from condorctl_core.run.workers.sending import packs
 from condorctl_core.units import MB
-from snakemake_executor_plugin_condorssh.selection import always_calls
+from snakemake_executor_plugin_condorssh.schedule.selection import always_calls
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,9 @@ from condorctl_core.remote.traffic import Traffic
 from condorctl_core.run.prepare.buffering import prints_data
 from condorctl_core.run.status import Overview
 from condorctl_core.units import MB
-from snakemake_executor_plugin_condorssh.failures import kind_of
-from snakemake_executor_plugin_condorssh.progress import describe
-from snakemake_executor_plugin_condorssh.status_line import StatusLine
+from snakemake_executor_plugin_condorssh.display.failures import kind_of
+from snakemake_executor_plugin_condorssh.display.progress import describe
+from snakemake_executor_plugin_condorssh.display.status_line import StatusLine
 
 LOCAL = {"transport": "local"}
 

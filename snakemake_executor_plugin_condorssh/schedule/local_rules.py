@@ -9,7 +9,7 @@ from condorctl_core.errors import TaskError
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Rule, Workflow
 from snakemake_executor_plugin_condorssh.render.pickling import obstacle
-from snakemake_executor_plugin_condorssh.resources import may_use_gpu
+from snakemake_executor_plugin_condorssh.rules.resources import may_use_gpu
 
 _unannounced: WeakKeyDictionary[Rule, str] = WeakKeyDictionary()
 

@@ -14,8 +14,8 @@ from condorctl_core import Run
 from condorctl_core.run.status import Overview
 from condorctl_core.units import MB, format_bytes
 from snakemake_executor_plugin_condorssh import internals
+from snakemake_executor_plugin_condorssh.display.status_line import StatusLine
 from snakemake_executor_plugin_condorssh.internals import Workflow
-from snakemake_executor_plugin_condorssh.status_line import StatusLine
 
 _TERMINAL_SECONDS = 0.5
 _FIRST_LOG_SECONDS, _LOG_SECONDS = 5, 30

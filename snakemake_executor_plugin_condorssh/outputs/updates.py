@@ -13,8 +13,8 @@ from condorctl_core.project.layout import Project
 from condorctl_core.text import printable, some_of
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
-from snakemake_executor_plugin_condorssh.merging import Merge, delete, read_version
-from snakemake_executor_plugin_condorssh.spare_copies import keep
+from snakemake_executor_plugin_condorssh.outputs.merging import Merge, delete, read_version
+from snakemake_executor_plugin_condorssh.outputs.spare_copies import keep
 
 _RECORDS = Path(".snakemake/condorssh/updates-1")
 

@@ -24,7 +24,7 @@ from condorctl_core.software.twin import Twin
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Rule, Workflow
-from snakemake_executor_plugin_condorssh.software import (
+from snakemake_executor_plugin_condorssh.render.software import (
     Need,
     Provision,
     PythonNeed,

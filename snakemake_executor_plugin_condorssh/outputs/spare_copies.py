@@ -16,9 +16,9 @@ from condorctl_core.project.layout import Project
 from condorctl_core.text import printable, some_of
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
-from snakemake_executor_plugin_condorssh.merging import delete, read_version
-from snakemake_executor_plugin_condorssh.pending import PendingJobs
-from snakemake_executor_plugin_condorssh.pool_storage import PoolStorage
+from snakemake_executor_plugin_condorssh.outputs.merging import delete, read_version
+from snakemake_executor_plugin_condorssh.outputs.pending import PendingJobs
+from snakemake_executor_plugin_condorssh.storage.pool_storage import PoolStorage
 from snakemake_storage_plugin_condorssh import StorageObject
 
 FOLDER = Path(".snakemake/condorssh/kept")

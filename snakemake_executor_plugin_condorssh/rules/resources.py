@@ -11,7 +11,7 @@ from condorctl_core import units
 from condorctl_core.errors import TaskError
 from condorctl_core.model.task import GpuRequest, Request
 from snakemake_executor_plugin_condorssh.internals import Job
-from snakemake_executor_plugin_condorssh.slurm import read_wishes
+from snakemake_executor_plugin_condorssh.rules.slurm import read_wishes
 
 Resources = Mapping[str, object]
 T = TypeVar("T")

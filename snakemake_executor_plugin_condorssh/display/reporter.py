@@ -18,10 +18,12 @@ from condorctl_core.project.review.notices import Notices
 from condorctl_core.project.scan import MOST_STAND_INS
 from condorctl_core.text import printable, some_of
 from condorctl_core.units import MB
-from snakemake_executor_plugin_condorssh import failures, internals, printed, resources
+from snakemake_executor_plugin_condorssh import internals
+from snakemake_executor_plugin_condorssh.display import failures, printed
 from snakemake_executor_plugin_condorssh.internals import Job
+from snakemake_executor_plugin_condorssh.render.software_survey import warn_of_unsendable
 from snakemake_executor_plugin_condorssh.render.task import Rendering, members_of, title
-from snakemake_executor_plugin_condorssh.software_survey import warn_of_unsendable
+from snakemake_executor_plugin_condorssh.rules import resources
 
 _CHECKED_OUTPUTS = 20
 

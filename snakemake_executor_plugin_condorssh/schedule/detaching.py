@@ -14,12 +14,12 @@ from condorctl_core.run.dag.step import Step, Throttle
 from condorctl_core.software.commands import CODE
 from condorctl_core.text import counted, printable, some_of
 from snakemake_executor_plugin_condorssh import internals
-from snakemake_executor_plugin_condorssh.expendable import is_used_only_by
+from snakemake_executor_plugin_condorssh.display.reporter import Reporter
+from snakemake_executor_plugin_condorssh.graph.expendable import is_used_only_by
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
-from snakemake_executor_plugin_condorssh.old_outputs import OldOutputs
 from snakemake_executor_plugin_condorssh.render.task import Renderer, Rendering, members_of
-from snakemake_executor_plugin_condorssh.reporter import Reporter
-from snakemake_executor_plugin_condorssh.selection import Selection
+from snakemake_executor_plugin_condorssh.schedule.old_outputs import OldOutputs
+from snakemake_executor_plugin_condorssh.schedule.selection import Selection
 
 _BEHIND_OTHERS = "needs a job that waits"
 _GUESSES_MATTER = (

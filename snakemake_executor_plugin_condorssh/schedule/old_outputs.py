@@ -12,9 +12,9 @@ from condorctl_core import Outcome
 from condorctl_core.project import hiding
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
-from snakemake_executor_plugin_condorssh.pending import HIDING_PLACE
+from snakemake_executor_plugin_condorssh.outputs.pending import HIDING_PLACE
+from snakemake_executor_plugin_condorssh.outputs.updates import updated_files
 from snakemake_executor_plugin_condorssh.render.task import Renderer, identity, members_of
-from snakemake_executor_plugin_condorssh.updates import updated_files
 
 
 class OldOutputs:

@@ -19,9 +19,9 @@ from condorctl_core.model.task import PoolFile
 from condorctl_core.project.layout import is_below
 from condorctl_core.text import printable
 from snakemake_executor_plugin_condorssh import internals
-from snakemake_executor_plugin_condorssh.file_access import accessed_paths
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
-from snakemake_executor_plugin_condorssh.storage_hooks import fetch
+from snakemake_executor_plugin_condorssh.storage.file_access import accessed_paths
+from snakemake_executor_plugin_condorssh.storage.storage_hooks import fetch
 from snakemake_storage_plugin_condorssh import StorageObject, StorageProvider
 from snakemake_storage_plugin_condorssh.stored import (
     KEEPS_ORIGINALS,

@@ -23,7 +23,7 @@ from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.internals.software import Deployment
 from snakemake_executor_plugin_condorssh.render.snakemake_modules import SnakemakeModules
-from snakemake_executor_plugin_condorssh.resources import may_use_gpu
+from snakemake_executor_plugin_condorssh.rules.resources import may_use_gpu
 
 _CONDA_PLATFORMS = ("linux-64", "linux-aarch64", "linux-ppc64le")
 # A job's shell is no login shell, so it may not know `module` yet.

@@ -23,8 +23,9 @@ from condorctl_core.model.scouts import Pack, Scouting
 from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.project.review import hints
 from condorctl_core.text import counted, printable
-from snakemake_executor_plugin_condorssh import internals, resources
+from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Rule, Workflow
+from snakemake_executor_plugin_condorssh.rules import resources
 
 _LOOK_AGAIN_SECONDS = 1
 _NEVER_PACKED_UNASKED = re.compile(r"gpu|gres|^checkpoint_", re.IGNORECASE)

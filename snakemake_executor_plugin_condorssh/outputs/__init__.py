@@ -1,0 +1,1 @@
+"""Keeps earlier outputs from being lost: updated, pending or interrupted ones."""

@@ -1,0 +1,1 @@
+"""What a rule asks for, and what its Snakefile has set."""

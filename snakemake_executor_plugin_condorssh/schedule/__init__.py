@@ -1,0 +1,1 @@
+"""Which of Snakemake's jobs go to the pool, and when."""

@@ -1,0 +1,1 @@
+"""Files that stay on the pool, behind `condorssh://`."""

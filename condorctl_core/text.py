@@ -2,7 +2,7 @@
 
 import bisect
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 # Control characters except tab and newline, direction overrides, and undecodable bytes.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -43,3 +43,16 @@ def _shortened(value: str) -> str:
 def starting_with(ordered: list[str], start: str) -> list[str]:
     first, last = (bisect.bisect_left(ordered, start + end) for end in ("", "\U0010ffff"))
     return ordered[first:last]
+
+
+class WarnOnce:
+    """Hands on the first message of each topic."""
+
+    def __init__(self, warn: Callable[[str], object]) -> None:
+        self._warn = warn
+        self._topics: set[Hashable] = set()
+
+    def __call__(self, topic: Hashable, message: str) -> None:
+        if topic not in self._topics:
+            self._topics.add(topic)
+            self._warn(message)

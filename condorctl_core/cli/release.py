@@ -13,12 +13,13 @@ def release(what: WhatArgument = None, config: JobConfigOption = None) -> None:
     Example:
       condorctl-core release 5000
     """
+    from condorctl_core.commands import control
     from condorctl_core.commands.tracking import track
 
     with track(what, config) as tracker:
         name = name_of(tracker, what)
-        tracker.run.release(tracker.dagmen)
-        if released := tracker.run.release(tracker.jobs):
+        control.release(tracker.context, tracker.dagmen)
+        if released := control.release(tracker.context, tracker.jobs):
             say(f"Released {counted(len(released), 'job')} of {name}.")
         else:
             say(f"No job of {name} is held: {summary(tracker.jobs)}.")

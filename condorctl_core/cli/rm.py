@@ -52,8 +52,8 @@ def rm(
         _remove_all(config, yes, discard)
         return
     for what, tracker in track_each(names or [None], config):
-        for job in tracker.jobs if what else ():
-            if job.is_queued and not all(map(tracker.names, job.tasks)):
+        for job in tracker.jobs:
+            if what and job.is_queued and not all(map(tracker.names, job.tasks)):
                 raise UnknownJobError(
                     f"{what} shares job {job.shown_id} with other tasks, so nothing was removed. "
                     f"`condorctl-core rm {job.shown_id}` removes them all."
@@ -112,8 +112,8 @@ def _remove(tracker: "Tracker", name: str, discard: bool) -> None:
 
     control.withdraw_unstarted(tracker.context, tracker.jobs)
     # DAGMan first, or it would start the others again.
-    tracker.run.remove(tracker.dagmen)
-    removed = tracker.run.remove(tracker.jobs)
+    control.remove(tracker.context, tracker.dagmen)
+    removed = control.remove(tracker.context, tracker.jobs)
     if removed:
         say(f"Removed {counted(len(removed), 'job')} of {name}.")
     else:

@@ -33,7 +33,7 @@ def run(
     """
     from condorctl_core.commands.layout import Wishes
     from condorctl_core.commands.tracking import Tracker
-    from condorctl_core.run.attached import context_of
+    from condorctl_core.run.job_reader import context_of
 
     wishes = Wishes.parse(job.outputs or ())
     outputs = wishes.patterns if wishes.names else ()

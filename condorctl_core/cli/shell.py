@@ -138,9 +138,9 @@ def _await_start(own: "Tracker", task: "TaskRecord") -> None:
     [copy] = own.jobs
     note(f"Queued a copy of {task.title} as job {copy.shown_id}. Waiting for a node.")
     due = time.monotonic() + _EXPLAIN_AFTER_SECONDS
-    with own.run.following():
+    with own.reader.following():
         while is_active(copy) and not is_running(copy):
-            own.run.await_news(1)
+            own.reader.await_news(1)
             if time.monotonic() > due and not is_running(copy):
                 note(verdicts.why(own.context, copy))
                 due = math.inf

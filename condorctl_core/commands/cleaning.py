@@ -25,7 +25,7 @@ from condorctl_core.project.delivery import SCRATCH, delete_download, parts_of_d
 from condorctl_core.remote import partial_transfers
 from condorctl_core.remote.access_point import AccessPoint, in_workdir
 from condorctl_core.remote.store import Store, in_chunks
-from condorctl_core.run.attached import context_of
+from condorctl_core.run.job_reader import context_of
 from condorctl_core.run.pool.checkpoints import with_checkpoints
 
 _DAY = 24 * 3600
@@ -201,7 +201,7 @@ class Cleaner:
             return []
         with context_of(self._access_point, run) as context:
             tracker = Tracker(context, load_jobs(self._journal, records))
-            tracker.run.look()
+            tracker.reader.look()
         jobs = [job for job in tracker.all_jobs if job.record.owner == run.id]
         jobs = [job for job in jobs if self._is_named(job.id)]
         unwanted: list[Job] = []

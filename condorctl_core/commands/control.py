@@ -1,4 +1,4 @@
-"""Discards the jobs of commands, and reads the orders by which they can be queued again."""
+"""Removes, releases and discards jobs, and reads the records by which they are queued again."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from condorctl_core.condor.watcher import constraints
 from condorctl_core.errors import TaskError
 from condorctl_core.laptop import withdrawn
 from condorctl_core.model import paths
@@ -13,10 +14,37 @@ from condorctl_core.model.config import Config
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
 from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
+from condorctl_core.run.pool import checkpoints
 from condorctl_core.run.pool.context import Context
+from condorctl_core.run.pool.removing import remove_from_queue
 from condorctl_core.run.pool.submit_record import SUBMIT_RECORD_FILE, SubmitRecord
 
 _ORDER = TypeAdapter(SubmitRecord)
+
+
+def remove(context: Context, jobs: Sequence[Job]) -> list[Job]:
+    """Gives those that were still in the queue."""
+    queued = [job for job in jobs if job.is_queued]
+    checkpoints.rescue(context, queued)
+    for constraint in constraints(queued):
+        context.schedd.remove(constraint)
+    return queued
+
+
+def release(context: Context, jobs: Sequence[Job]) -> list[Job]:
+    """Gives those that were held."""
+    held = [job for job in jobs if job.progress.state is State.HELD]
+    for constraint in constraints(held):
+        context.schedd.release(constraint)
+    return held
+
+
+def erase(context: Context, jobs: Sequence[Job]) -> None:
+    """Remove all the jobs of a run that nobody will ask for, and every trace of it."""
+    remove_from_queue(context, jobs)
+    folders = *(paths.job_folder(job.id) for job in jobs), paths.run_folder(context.run.id)
+    context.access_point.call(in_workdir(words("rm", "-rf", "--", *folders)))
+    context.journal.delete_run(context.run.id)
 
 
 def discard(context: Context, jobs: Sequence[Job]) -> None:

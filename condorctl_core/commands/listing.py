@@ -19,7 +19,7 @@ from condorctl_core.model.job import Job
 from condorctl_core.model.progress import RECONCILE_SECONDS, State
 from condorctl_core.model.records import Ad, JobId, RunRecord
 from condorctl_core.remote.access_point import AccessPoint
-from condorctl_core.run.attached import AttachedRun, context_of
+from condorctl_core.run.job_reader import JobReader, context_of
 
 _CPU_ATTRIBUTES = ("RemoteUserCpu", "RemoteSysCpu")
 
@@ -64,7 +64,7 @@ def queued_runs(access_point: AccessPoint, journal: Journal, stack: ExitStack) -
             continue
         with ExitStack() as own:
             tracker = Tracker(own.enter_context(context_of(access_point, run)), jobs)
-            tracker.run.look()
+            tracker.reader.look()
             if any(job.is_queued for job in tracker.jobs):
                 stack.push(own.pop_all())
                 yield tracker
@@ -78,7 +78,7 @@ class Listing:
         self._journal = journal
         self._records_of = journal.jobs_owned_by if with_closed else journal.open_jobs_of
         self._jobs: dict[str, Job] = {}
-        self._attached: dict[str, AttachedRun] = {}
+        self._readers: dict[str, JobReader] = {}
         self._contexts = ExitStack()
         self._ads: dict[tuple[str, JobId | None], Ad] = {}
         self._next_query = 0.0
@@ -93,11 +93,11 @@ class Listing:
         self.has_live_run = any(run.ended is None and is_alive(run.id) for run in runs)
         jobs = [(job, run) for run in runs for job in self._jobs_of(run) if not job.is_dagman]
         is_due = time.monotonic() >= self._next_query
-        for name, attached in self._attached.items():
-            attached.catch_up()
+        for name, reader in self._readers.items():
+            reader.catch_up()
             if is_due:
                 self._next_query = time.monotonic() + RECONCILE_SECONDS
-                ads = attached.reconcile(_CPU_ATTRIBUTES)
+                ads = reader.reconcile(_CPU_ATTRIBUTES)
                 self._ads |= {(name, job_id): ad for job_id, ad in ads.items()}
         self._journal.amend(job.record for job, _ in jobs if job.dagman)
         return [Entry(job, run, self._cpu_seconds(job, run)) for job, run in jobs]
@@ -107,11 +107,12 @@ class Listing:
         is_sending = run.ended is None and is_alive(run.id)
         sent = (one for one in records if one.batch or one.queued or not is_sending)
         if new := [record for record in sent if record.id not in self._jobs]:
-            if run.schedd not in self._attached:
+            if run.schedd not in self._readers:
                 context = self._contexts.enter_context(context_of(self._access_point, run))
-                self._attached[run.schedd] = AttachedRun(context)
-            attached = self._attached[run.schedd]
-            jobs = attached.attach(with_receipts(attached.context, load_jobs(self._journal, new)))
+                self._readers[run.schedd] = JobReader(context)
+            reader = self._readers[run.schedd]
+            jobs = with_receipts(reader.context, load_jobs(self._journal, new))
+            reader.add(jobs)
             self._jobs |= {job.id: job for job in jobs if job.was_submitted}
             records = self._records_of(run.id)
         for record in sorted(records, key=lambda one: (one.cluster or 0, one.proc or 0)):

@@ -25,6 +25,7 @@ from condorctl_core.model.job import Job
 from condorctl_core.model.records import TaskRecord
 from condorctl_core.remote.access_point import in_workdir, words
 from condorctl_core.remote.ssh.session import Reply
+from condorctl_core.run.pool import checkpoints
 from condorctl_core.run.pool.context import Context
 from condorctl_core.run.pool.submit_record import SubmitRecord
 from condorctl_core.text import printable
@@ -47,7 +48,7 @@ def visit_here(tracker: Tracker, job: Job, task: TaskRecord, wish: str) -> int:
     order = order_of_a_visit(tracker, job, task)
     launcher = _launcher(order.submission.image, folder)
     if not folder.exists():
-        tracker.run.rescue([job])
+        checkpoints.gather(context, [job])
         _lay_out(context, job, order, folder)
     (folder / paths.VISIT).write_bytes(visit_file(task, wish) + b"_is_here=1\n")
     # The launcher needs its settings, and keeps them from the job.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from condorctl_core.commands.control import read_orders, take_policy
+from condorctl_core.commands.control import read_orders, remove, take_policy
 from condorctl_core.commands.layout import is_cache
 from condorctl_core.commands.origin import Origin
 from condorctl_core.commands.tracking import Tracker, is_running
@@ -136,7 +136,7 @@ def _queue_in_place_of(tracker: Tracker, jobs: Sequence[Job], copies: Sequence[C
             job.record.replaced_by = str(record.job_id)
             replaced.append(job)
     earlier.journal.amend((job.record for job in replaced), "replaced_by")
-    tracker.run.remove(replaced)
+    remove(earlier, replaced)
     return submitted
 
 

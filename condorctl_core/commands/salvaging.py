@@ -20,6 +20,7 @@ from condorctl_core.model.task_paths import is_inside
 from condorctl_core.project.placing import free_place
 from condorctl_core.remote.access_point import in_workdir, words
 from condorctl_core.remote.ssh.session import Reply
+from condorctl_core.run.pool import checkpoints
 from condorctl_core.text import printable
 
 _SUFFIXES = {"stdout": "out", "stderr": "err"}
@@ -44,14 +45,14 @@ def pull_logs(tracker: Tracker, job: Job, folder: Path) -> None:
 def pull_checkpoints(tracker: Tracker, jobs: Sequence[Job], folder: Path) -> list[Path]:
     """Each goes into a folder of its own, in place of one that was pulled before."""
     jobs = [job for job in jobs if job.record.checkpoints and job.has_folder]
-    tracker.run.rescue(jobs)
-    saved, places = tracker.run.with_checkpoints(jobs), []
+    checkpoints.gather(tracker.context, jobs)
+    saved, places = checkpoints.with_checkpoints(tracker.context.access_point, jobs), []
     for job in jobs:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder, prefix=".condorssh-") as scratch:
             archive, files = Path(scratch, "tar"), Path(scratch, "files")
             if not _from_node(tracker, job, archive):
-                if job not in saved:
+                if job.id not in saved:
                     continue
                 _from_access_point(tracker, job, archive)
             try:
@@ -71,7 +72,7 @@ def pull_checkpoints(tracker: Tracker, jobs: Sequence[Job], folder: Path) -> lis
 
 def _from_node(tracker: Tracker, job: Job, archive: Path) -> bool:
     """A job with no checkpoint code sends nothing while it runs, so its files are fetched."""
-    if not is_running(job) or job.record.checkpoint_code or not job.record.can_be_entered:
+    if not is_running(job) or job.record.checkpoint_code or job.record.is_foreign:
         return False
     try:
         with archive.open("wb") as copy:

@@ -74,7 +74,7 @@ def _peek(tracker: Tracker, job: Job, *arguments: str) -> bytes | None:
             return context.access_point.call(request)
         except RemoteError as error:
             reason = " ".join(error.stderr.split())[-300:]
-        tracker.run.catch_up()
+        tracker.reader.catch_up()
         if not is_running(job) or job.progress.is_sending_back or _NOTHING_THERE.search(reason):
             return None
         if not _TOO_EARLY.search(reason):
@@ -211,17 +211,17 @@ def follow(tracker: Tracker, job: Job, streams: Sequence[Stream]) -> None:
     """Show what a job prints, until it is over or held."""
     # Each look asks the schedd. The pause reaches its longest after ten minutes.
     looks = Backoff(first=2, longest=30, growth=1.05)
-    with tracker.run.following():
+    with tracker.reader.following():
         while is_active(job):
             if not is_running(job):
-                tracker.run.await_news(1)
+                tracker.reader.await_news(1)
                 continue
             for stream in streams:
                 stream.catch_up()
             time.sleep(sum(one.last_size for one in streams) / _BYTES_PER_SECOND)
             looks.note_question(time.monotonic())
             while is_active(job) and (left := looks.due - time.monotonic()) > 0:
-                tracker.run.await_news(left)
+                tracker.reader.await_news(left)
     tracker.context.access_point.be_patient()
     for stream in streams:
         stream.catch_up()

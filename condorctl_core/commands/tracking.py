@@ -1,4 +1,4 @@
-"""Attaches a run to the jobs that an id names."""
+"""Follows the jobs that an id names."""
 
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -15,7 +15,7 @@ from condorctl_core.model.progress import State
 from condorctl_core.model.records import TaskRecord
 from condorctl_core.remote.access_point import AccessPoint
 from condorctl_core.remote.traffic import Traffic
-from condorctl_core.run.attached import AttachedRun, context_of
+from condorctl_core.run.job_reader import JobReader, context_of
 from condorctl_core.run.pool.context import Context
 
 
@@ -46,7 +46,7 @@ def track_each(
                         f"No job of {text or 'this folder'} has reached the queue. Unless it is "
                         "still being sent, submit it again."
                     )
-                tracker.run.look()
+                tracker.reader.look()
                 yield text, tracker
 
 
@@ -76,10 +76,11 @@ class Tracker:
         managers = {job.dagman for job in jobs if job.dagman and job.record.is_open} - given
         records = filter(None, map(context.journal.job, managers))
         jobs = [*with_receipts(context, jobs), *load_jobs(context.journal, records)]
-        self.run = AttachedRun(
+        self.reader = JobReader(
             context, main_log=max(reversed(jobs), key=lambda job: job.is_queued).log
         )
-        self.all_jobs = self.run.attach(jobs)
+        self.reader.add(jobs)
+        self.all_jobs = jobs
         self.jobs = [job for job in self.all_jobs if job.was_submitted and not job.is_dagman]
         self.dagmen = [job for job in self.all_jobs if job.is_dagman and job.id in given]
 
@@ -111,9 +112,9 @@ class Tracker:
         on_change()
         if seconds == 0 or not any(map(is_active, self.jobs)):
             return
-        with self.run.following():
+        with self.reader.following():
             while any(map(is_active, self.jobs)):
                 if deadline and time.monotonic() >= deadline:
                     break
-                self.run.await_news(deadline and max(0, deadline - time.monotonic()))
+                self.reader.await_news(deadline and max(0, deadline - time.monotonic()))
                 on_change()

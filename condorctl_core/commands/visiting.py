@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from condorctl_core.commands.control import read_orders, take_policy, with_request
+from condorctl_core.commands.control import erase, read_orders, take_policy, with_request
 from condorctl_core.commands.tracking import Tracker
 from condorctl_core.errors import CondorctlError, TaskError
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.records import TaskRecord
 from condorctl_core.remote.access_point import in_workdir, words
-from condorctl_core.run.attached import context_of
+from condorctl_core.run.job_reader import context_of
 from condorctl_core.run.pool.submit_record import SubmitRecord
 from condorctl_core.run.submitting import Copy, new_run, repeat
 from condorctl_core.text import counted, printable
@@ -80,5 +80,5 @@ def visit(
             # Without the link, it ends by itself.
             access_point.interrupt()
             with suppress(CondorctlError):
-                own.run.erase(own.jobs)
+                erase(context, own.jobs)
                 context.store.drop(job.record.staged)

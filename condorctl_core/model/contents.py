@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping
 from condorctl_core.model.results import MadeFolder
 from condorctl_core.model.snapshot import StoredFile, fingerprint
 from condorctl_core.model.task import ROOT, Link, PoolFile
-
-_MAX_LINKS = 40
+from condorctl_core.model.task_paths import follow_links
 
 Content = StoredFile | PoolFile | Link | MadeFolder
 
@@ -50,20 +49,23 @@ class Contents:
         return list(dict.fromkeys(path.partition("/")[0] for path in inside))
 
     def _resolve(self, path: str) -> tuple[str, object]:
-        done, waiting, links = "", path.split("/")[::-1], 0
-        while waiting:
-            step = posixpath.normpath(posixpath.join("/", done, waiting.pop()))[1:]
-            entry = self._entries.get(step)
-            self.visited.add(step)
-            rest = "".join(f"/{part}" for part in reversed(waiting))
-            if isinstance(entry, PoolFile) and rest:
-                return step + rest, PoolFile(entry.location + rest, version=entry.version)
-            if not isinstance(entry, Link):
-                done = step
-                continue
-            is_absolute, links = entry.target.startswith("/"), links + 1
-            if links > _MAX_LINKS or (is_absolute and not entry.target.startswith(ROOT)):
-                return step + rest, Link(entry.target + rest)
-            done = "" if is_absolute else done
-            waiting += entry.target.removeprefix(ROOT).split("/")[::-1]
-        return done, self._entries.get(done)
+        real, rest = follow_links(path, self._target_of, self._leaves_the_tree)
+        entry = self._entries.get(real[1:])
+        if isinstance(entry, PoolFile) and rest:
+            entry = PoolFile(entry.location + rest, version=entry.version)
+        elif isinstance(entry, Link):
+            entry = Link(entry.target + rest)
+        return real[1:] + rest, entry
+
+    def _target_of(self, step: str) -> str | None:
+        self.visited.add(step[1:])
+        entry = self._entries.get(step[1:])
+        if not isinstance(entry, Link):
+            return None
+        return entry.target.removeprefix(ROOT) or "/"
+
+    def _leaves_the_tree(self, step: str) -> bool:
+        entry = self._entries.get(step[1:])
+        if isinstance(entry, Link):
+            return entry.target.startswith("/") and not entry.target.startswith(ROOT)
+        return isinstance(entry, PoolFile)

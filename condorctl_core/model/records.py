@@ -114,8 +114,7 @@ class JobRecord:
     # The job whose checkpoint it was to start from, and how many starts from one that makes.
     predecessor: str | None = None
     resumed_at_start: int = 0
-    # Whether its runner lets visitors in, and for a visit, the job that it copies.
-    can_be_entered: bool = False
+    # For a debug job, the job that it copies.
     visits: str | None = None
 
     # In a DAG. `dagman` and `parents` are submission ids.

@@ -8,10 +8,9 @@ from pathlib import Path
 from condorctl_core.errors import ResultError
 from condorctl_core.model.results import Result
 from condorctl_core.model.task import ROOT, LaptopFile, Link, Task
-from condorctl_core.model.task_paths import top_of
+from condorctl_core.model.task_paths import follow_links, top_of
 from condorctl_core.text import printable
 
-_MAX_LINKS = 40
 _PUBLIC_FOLDERS = ("/usr", "/bin", "/lib", "/opt", "/cvmfs", "/dev/null")
 
 
@@ -50,13 +49,8 @@ def check_links(task: Task, result: Result, destinations: Mapping[str, Path]) ->
 
 def _resolve(path: str, links: Mapping[str, str]) -> str:
     """The real path as it will be once the result's own links exist."""
-    done, waiting, followed = "/", path.split("/")[::-1], 0
-    while waiting and followed <= _MAX_LINKS:
-        step = os.path.normpath(os.path.join(done, waiting.pop()))
-        target = links.get(step) or (os.readlink(step) if os.path.islink(step) else None)
-        if target is None:
-            done = step
-        else:
-            done, followed = "/" if os.path.isabs(target) else done, followed + 1
-            waiting += target.split("/")[::-1]
-    return done
+
+    def target_of(step: str) -> str | None:
+        return links.get(step) or (os.readlink(step) if os.path.islink(step) else None)
+
+    return follow_links(path, target_of)[0]

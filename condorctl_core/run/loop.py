@@ -6,9 +6,8 @@ One thread does that at a time: the loop's own, and before its start or after it
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import TypeVar
 
 from condorctl_core.laptop.journal import Journal
@@ -60,12 +59,6 @@ class Loop:
         while not self._inbox.empty():
             self._handle_waiting()
 
-    def work_off_next(self, seconds: float | None) -> None:
-        """Like `work_off`, but first wait this long for a worker to post something."""
-        with suppress(Empty):
-            self._handle_waiting(seconds)
-        self.work_off()
-
     def _work(self) -> None:
         while self._is_running or not self._inbox.empty():
             try:
@@ -76,10 +69,10 @@ class Loop:
                 if self._state.error:
                     self._do(GiveUp(self._state.error))
 
-    def _handle_waiting(self, seconds: float | None = None) -> None:
+    def _handle_waiting(self) -> None:
         """All messages that have piled up share one write to the journal."""
         actions: list[Action] = []
-        item = self._inbox.get(timeout=seconds)
+        item = self._inbox.get()
         for _ in range(self._inbox.qsize()):
             if callable(item):
                 break

@@ -158,7 +158,6 @@ def _copied_job(context: Context, copy: Copy) -> messages.NewJob:
     submission = replace(order.submission, id=new_id(), pin=None, files=files)
     record = JobRecord(submission.id, context.run.id, context.run.id, created=time.time())
     record.checkpoints, record.is_late = job.record.checkpoints, job.record.is_late
-    record.can_be_entered = job.record.can_be_entered
     record.checkpoint_code = submission.checkpoint_exit_code
     note_request(record, submission.request)
     prepared = PreparedJob(submission, {}, {}, {}, [*order.publications], repeats=job.record)

@@ -25,8 +25,9 @@ LAYERS = (
 )
 FRONT_ENDS = ("commands", "report", "functions", "glidein", "cli")
 RUN_SURFACE = {
-    *("run.run", "run.submitting", "run.attached", "run.status", "run.dag.step"),
-    *("run.pool.context", "run.pool.fetching", "run.pool.checkpoints", "run.pool.submit_record"),
+    *("run.run", "run.submitting", "run.job_reader", "run.status", "run.dag.step"),
+    *("run.pool.context", "run.pool.fetching", "run.pool.checkpoints", "run.pool.removing"),
+    "run.pool.submit_record",
 }
 PURE_LIBRARIES = {
     *("bisect", "collections", "contextlib", "copy", "dataclasses", "datetime", "enum", "errno"),

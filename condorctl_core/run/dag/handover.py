@@ -1,7 +1,7 @@
 """Gets a whole DAG to the access point: job folders, missing files, then DAGMan itself."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib import resources
@@ -23,12 +23,12 @@ from condorctl_core.run.dag.packs import companions, members_text
 from condorctl_core.run.dag.step import Step
 from condorctl_core.run.machine import learning
 from condorctl_core.run.machine.actions import ToPlan
-from condorctl_core.run.pool import checkpoints
+from condorctl_core.run.machine.messages import InputsChanged, NotSent, Sent, StoreIsFull
 from condorctl_core.run.pool.context import Context, new_id
+from condorctl_core.run.pool.removing import delete_folders
 from condorctl_core.run.prepare.job_preparer import prepare_job
-from condorctl_core.run.prepare.staging import new_job, stage, upload
+from condorctl_core.run.prepare.staging import new_job, stage
 from condorctl_core.run.prepare.task_preparer import Preparer
-from condorctl_core.run.workers.closer import delete_folders
 from condorctl_core.run.workers.dispatch import Workers
 from condorctl_core.run.workers.sending import packs
 from condorctl_core.text import printable
@@ -117,7 +117,9 @@ class Handover:
                 self._takers[source.task].add(f"{job} {entry.offer}\n")
         for path in step.expendable:
             self._offers[step.task][path] = Awaited(prepared.key, path).offer
-        for parent in step.parents() if step.task.view else ():
+        if not step.task.view:
+            return
+        for parent in step.parents():
             offer = self._offers[parent]["."] = self._lineage(parent)
             self._takers[parent].add(f"{job} {offer}\n")
 
@@ -223,26 +225,30 @@ class Handover:
             self._context.access_point.call(in_workdir(*preparations))
 
     def _send(self, jobs: dict[Job, PreparedJob]) -> None:
-        context, ready = self._context, list(jobs.values())
         self._save([*(job.record for job in jobs), *(job.tasks[0] for job in jobs)])
-        missing, unreadable = stage(context, ready)
-        for job_id, reason in unreadable.items():
-            name = printable(self._steps[job_id].task.name)
-            raise TaskError(f"{name} cannot be handed over. {reason}")
-        needs = {digest: file for one in ready for digest, file in one.needs.items()}
-        uploads = {digest: needs[digest] for digest in missing}
-        if not self._workers.store_limit.make_room(sum(file.size for file in uploads.values())):
-            message = "The DAG's inputs do not fit within `store_limit`. Going beyond it."
-            context.warn_once("beyond the store's limit", message)
-        for digest in upload(context, self._workers.store_limit, ready, uploads):
-            name = printable(str(uploads[digest].origin))
-            raise TaskError(f"{name} changed while it was sent. Try again once it is complete.")
-        self._run_preparations(ready)
-        resumed = checkpoints.pass_on(context, ready)
-        for job, one in jobs.items():
-            if one.predecessor and job.id in resumed:
-                job.record.resumed_at_start = one.predecessor.resumed + 1
-            self._try_out(job, one)
+        resumed = self._transfer(list(jobs.values()))
+        self._run_preparations(list(jobs.values()))
+        for job, prepared in jobs.items():
+            if prepared.predecessor and job.id in resumed:
+                job.record.resumed_at_start = prepared.predecessor.resumed + 1
+            self._try_out(job, prepared)
+
+    def _transfer(self, jobs: Sequence[PreparedJob], exempt: Container[str] = ()) -> Container[str]:
+        """Gives the ids of those that start from a checkpoint."""
+        match next(self._workers.sending.transfer(jobs, exempt, in_waves=False)):
+            case NotSent(job_ids, reason):
+                name = printable(self._steps[job_ids[0]].task.name)
+                raise TaskError(f"{name} cannot be handed over. {reason}")
+            case InputsChanged(_, digests):
+                files = (file for job in jobs for file in job.needs.values())
+                name = printable(str(next(file.origin for file in files if file.digest in digests)))
+                raise TaskError(f"{name} changed while it was sent. Try again once it is complete.")
+            case StoreIsFull(job_ids):
+                message = "The DAG's inputs do not fit within `store_limit`. Going beyond it."
+                self._context.warn_once("beyond the store's limit", message)
+                return self._transfer(jobs, exempt=job_ids)
+            case Sent(_, resumed):
+                return resumed
 
     def _try_out(self, job: Job, prepared: PreparedJob) -> None:
         """A mistake in a rule's request would otherwise show only when the laptop is gone."""

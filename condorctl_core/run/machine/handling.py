@@ -149,8 +149,6 @@ def _end_look_back(state: RunState) -> Actions:
     state.is_looking_back, state.has_looked_back = False, True
     tasks, state.held_back = state.held_back, []
     yield EndLookBack()
-    if state.is_attached:
-        state.earlier = []
     yield from adopting.close_the_used(state)
     yield from starting.start(state, tasks)
 

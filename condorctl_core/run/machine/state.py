@@ -149,11 +149,6 @@ class RunState:
         """A command only queues them. It tries nothing again, as the user is there to decide."""
         return self.run.kind == "workflow"
 
-    @property
-    def is_attached(self) -> bool:
-        """Such a run only follows jobs of others, and has no record of its own."""
-        return not self.run.id
-
     def removable(self) -> list[JobState]:
         """What a cancel concerns. A DAG goes on: it was detached on purpose."""
         own = filter(self.owns, self.jobs.values())

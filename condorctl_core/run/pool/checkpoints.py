@@ -46,6 +46,12 @@ def rescue(context: Context, jobs: Iterable[Job]) -> None:
             )
 
 
+def gather(context: Context, jobs: Sequence[Job]) -> None:
+    """Get the newest checkpoint of each job into its folder."""
+    await_last_saves(context, [job for job in jobs if job.progress.state is State.REMOVED])
+    rescue(context, jobs)
+
+
 def await_last_saves(context: Context, jobs: Iterable[Job]) -> None:
     """A job that is removed saves its checkpoint before it leaves the queue."""
     saving = [job for job in jobs if job.record.checkpoints and job.was_submitted]

@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.remote.access_point import AccessPoint
 from condorctl_core.remote.store import Store
 from condorctl_core.software.node_python import node_python
+from condorctl_core.text import WarnOnce
 
 _log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class Context:
     folder: Path
     in_store: set[str] = field(default_factory=set)
     options: Sequence[str] = ()
-    _said: set[Hashable] = field(default_factory=set)
+    warn_once: WarnOnce = field(default_factory=lambda: WarnOnce(_log.warning))
     _python: Path | SoftwareError | None = None
 
     def python(self) -> StoredFile:
@@ -63,8 +64,3 @@ class Context:
 
     def is_python(self, file: StoredFile) -> bool:
         return file.origin is not None and file.origin == self._python
-
-    def warn_once(self, topic: Hashable, message: str) -> None:
-        if topic not in self._said:
-            self._said.add(topic)
-            _log.warning("%s", message)

@@ -14,7 +14,7 @@ from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import Bundle, Software, Task
 from condorctl_core.software import building
 from condorctl_core.software.building import Build, OnPool
-from condorctl_core.text import printable
+from condorctl_core.text import WarnOnce, printable
 
 _T = TypeVar("_T")
 
@@ -49,7 +49,7 @@ class Builder:
         self._lock = threading.Lock()
         self._turns = threading.Semaphore(_AT_ONCE)
         self._futures: dict[str, Future[Bundle]] = {}
-        self._said: set[str] = set()
+        self._warn_once = WarnOnce(_log.warning)
 
     def start(self, software: Iterable[Software], is_urgent: bool = False) -> list[Future[Bundle]]:
         futures = []
@@ -83,9 +83,8 @@ class Builder:
         with turn:
             bundle = _with_progress(build, in_background(work))
         with self._lock:
-            for remark in sorted(set(bundle.remarks.splitlines()) - self._said):
-                self._said.add(remark)
-                _log.warning("%s", printable(remark))
+            for remark in sorted(set(bundle.remarks.splitlines())):
+                self._warn_once(remark, printable(remark))
         return bundle
 
     def _use_pool(self, tasks: Sequence[Task]) -> list[Outcome]:

@@ -45,7 +45,7 @@ def new_job(
     note_request(record, request)
     record.checkpoints, record.staged = first.checkpoint is not None, job.staged
     record.is_late = bool(user_command_names(request, config) & {"max_idle", "max_materialize"})
-    record.can_be_entered, record.checkpoint_code = True, job.submission.checkpoint_exit_code
+    record.checkpoint_code = job.submission.checkpoint_exit_code
     if job.predecessor and not job.predecessor.difference:
         record.predecessor = job.predecessor.job.id
     job.folder_files[SUBMIT_RECORD_FILE] = SubmitRecord.of(job, config, context.options).encode()

@@ -1,12 +1,10 @@
 """Takes jobs out of the queue, and deletes what they have on the access point and the laptop."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from condorctl_core.condor.submit import RUN_ATTRIBUTE
 from condorctl_core.condor.watcher import constraints
-from condorctl_core.model.job import Job
-from condorctl_core.model.progress import State
 from condorctl_core.project.delivery import SCRATCH, delete_download
 from condorctl_core.remote import partial_transfers
 from condorctl_core.remote.access_point import in_workdir
@@ -15,6 +13,7 @@ from condorctl_core.run.machine.actions import Close, Remove
 from condorctl_core.run.machine.messages import Closed, Post, Removed
 from condorctl_core.run.pool import checkpoints
 from condorctl_core.run.pool.context import Context
+from condorctl_core.run.pool.removing import remove_from_queue
 from condorctl_core.run.pool.store_limit import StoreLimit
 
 # How long a pack that was removed may take to hand back what it has finished.
@@ -46,23 +45,6 @@ def remove(context: Context, post: Post, action: Remove) -> None:
     for constraint in constraints(action.packs):
         context.schedd.await_departure(constraint, _SENDING_BACK_SECONDS)
     post(Removed())
-
-
-def remove_from_queue(context: Context, jobs: Iterable[Job]) -> None:
-    queued = [job for job in jobs if job.is_queued]
-    checkpoints.rescue(context, queued)
-    # DAGMan would retry a node that is only removed.
-    for request in in_chunks("job_withdraw", (job.id for job in queued if job.dagman)):
-        context.access_point.call(in_workdir(request))
-    for constraint in constraints(queued):
-        context.schedd.remove(constraint)
-        if any(job.progress.state is not State.HELD for job in queued):
-            context.schedd.await_departure(constraint)
-
-
-def delete_folders(context: Context, jobs: Sequence[Job]) -> None:
-    if jobs:
-        context.access_point.call(in_workdir(*in_chunks("job_delete", (job.id for job in jobs))))
 
 
 def _delete_downloads(context: Context, jobs: Collection[str]) -> None:

@@ -32,8 +32,8 @@ from condorctl_core.run.machine.actions import ToDeliver, ToFetch
 from condorctl_core.run.machine.messages import Delivered, Fetched, Post
 from condorctl_core.run.pool.context import Context
 from condorctl_core.run.pool.fetching import admission, download, fetch_reports
+from condorctl_core.run.pool.removing import remove_from_queue
 from condorctl_core.run.pool.store_limit import StoreLimit
-from condorctl_core.run.workers.closer import remove_from_queue
 from condorctl_core.text import printable
 from condorctl_core.units import MB, format_bytes
 

@@ -33,10 +33,10 @@ class Workers:
     def __init__(self, context: Context, post: Post) -> None:
         self._context = context
         self._post = post
-        self.store_limit = StoreLimit(context)
-        self.sending = Sending(context, self.store_limit, post)
+        self._store_limit = StoreLimit(context)
+        self.sending = Sending(context, self._store_limit, post)
         self.queuing = Queuing(context, post)
-        self.close = partial(closer.close, context, self.store_limit, post)
+        self.close = partial(closer.close, context, self._store_limit, post)
 
     def do(self, action: Action) -> None:
         match action:
@@ -83,7 +83,7 @@ class ThreadedWorkers(Workers):
         self._preparing = Preparing(context, preparer, post, fail)
         self._following = Following(context, event_log(context.run.id), post, fail)
         self._late_packs = LatePacks(context, post)
-        self._collecting = Collecting(context, self.store_limit, post, note_start)
+        self._collecting = Collecting(context, self._store_limit, post, note_start)
         self._plan = Worker("plan", self.sending.plan, fail)
         self._plan_larger = Worker("plan larger", self.sending.plan, fail)
         self._send = Worker("send", self.sending.send, fail)

@@ -86,13 +86,17 @@ class Preparing:
 
     def _compare(self, job: JobRecord, record: TaskRecord, prepared: PreparedTask) -> ReuseCheck:
         """By each recipe that the record's key may have. An equal key proves which one it has."""
-        checks = []
-        for counts_spared in False, True:
-            try:
-                alike = self._preparer.as_given_before(prepared, record, counts_spared)
-            except TaskError:
-                alike = prepared
-            checks.append(compare(job, record, alike, self._context.config))
-            if checks[-1].other_work is None:
-                return checks[-1]
-        return checks[0]
+        check = self._compare_by_recipe(job, record, prepared, counts_spared=False)
+        view = prepared.task.view
+        if check.other_work and view and view.spared:
+            by_older_recipe = self._compare_by_recipe(job, record, prepared, counts_spared=True)
+            if by_older_recipe.other_work is None:
+                return by_older_recipe
+        return check
+
+    def _compare_by_recipe(
+        self, job: JobRecord, record: TaskRecord, prepared: PreparedTask, counts_spared: bool
+    ) -> ReuseCheck:
+        with suppress(TaskError):
+            prepared = self._preparer.as_given_before(prepared, record, counts_spared)
+        return compare(job, record, prepared, self._context.config)

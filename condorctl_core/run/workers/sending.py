@@ -1,7 +1,7 @@
 """Makes jobs of prepared tasks, and gets their folders and missing files to the access point."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from condorctl_core.errors import TaskError
@@ -106,23 +106,30 @@ class Sending:
         exempt = {
             job.id for action in actions if action.may_exceed_the_limit for job in action.jobs
         }
+        # All of a command's jobs are to form one cluster.
+        for report in self.transfer(jobs, exempt, in_waves=self._context.run.kind == "workflow"):
+            self._post(report)
+
+    def transfer(
+        self, jobs: Sequence[PreparedJob], exempt: Container[str], in_waves: bool
+    ) -> Iterator[Sent | NotSent | InputsChanged | StoreIsFull]:
+        """Write the folders and upload the files. Only the `exempt` jobs may overfill the store."""
         missing, unreadable = stage(self._context, jobs)
         for job, reason in unreadable.items():
-            self._post(NotSent([job], reason))
+            yield NotSent([job], reason)
         jobs = [job for job in jobs if job.id not in unreadable]
-        # All of a command's jobs are to form one cluster.
-        in_waves = self._context.run.kind == "workflow"
         if in_waves:
             jobs.sort(key=lambda job: (job.id not in exempt, *_waves_needed(job, missing)))
         while jobs:
             wave, uploads = _next_wave(jobs, missing, _WAVE_BYTES if in_waves else math.inf)
             if not self._has_room_for(uploads):
-                # One job at a time may still fit.
-                wave, uploads = _next_wave(jobs, missing, 1) if in_waves else (wave, uploads)
+                if in_waves:
+                    # One job at a time may still fit.
+                    wave, uploads = _next_wave(jobs, missing, 1)
                 if not (wave[0].id in exempt or self._has_room_for(uploads)):
-                    self._post(StoreIsFull([job.id for job in jobs]))
+                    yield StoreIsFull([job.id for job in jobs])
                     return
-            self._upload(wave, uploads, missing)
+            yield from self._upload(wave, uploads, missing)
             jobs = jobs[len(wave) :]
 
     def _new_job(self, pack: Sequence[ToPlan]) -> NewJob:
@@ -145,15 +152,15 @@ class Sending:
 
     def _upload(
         self, wave: list[PreparedJob], uploads: dict[str, StoredFile], missing: set[str]
-    ) -> None:
+    ) -> Iterator[Sent | InputsChanged]:
         changed = upload(self._context, self._store_limit, wave, uploads)
         missing -= uploads.keys() - changed
         for origin in filter(None, (uploads[digest].origin for digest in changed)):
             self._context.digests.forget(origin)
         if stale := [job.id for job in wave if not changed.isdisjoint(job.needs)]:
-            self._post(InputsChanged(stale, changed))
+            yield InputsChanged(stale, changed)
         whole = [job for job in wave if changed.isdisjoint(job.needs)]
-        self._post(Sent([job.id for job in whole], checkpoints.pass_on(self._context, whole)))
+        yield Sent([job.id for job in whole], checkpoints.pass_on(self._context, whole))
 
 
 def _waves_needed(job: PreparedJob, missing: set[str]) -> tuple[int, bool]:

@@ -11,6 +11,7 @@ from condorctl_core.model import paths
 from condorctl_core.model.records import JobId
 from condorctl_core.run.dag import handover
 from condorctl_core.run.machine.messages import Answered
+from condorctl_core.run.workers.sending import Sending
 from support.simulation.dagman import EXITED, REMOVED, Dag
 from support.simulation.workflow import version_of
 from support.simulation.world import CONFIG
@@ -39,8 +40,8 @@ class Receiver:
 
     def hand_over(self):
         limit = SimpleNamespace(make_room=lambda _: True, add=lambda _: None)
-        workers = SimpleNamespace(queuing=self, store_limit=limit)
         context, preparer = context_of(self.run, self), self.run.preparer
+        workers = SimpleNamespace(queuing=self, sending=Sending(context, limit, None))
         with mock.patch.object(handover, "new_id", self.world.new_id):
             own = handover.Handover(
                 context, preparer, workers, self.save, lambda _: None, self.steps

@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -35,15 +35,22 @@ class Repository:
         # On a Mac without developer tools, a call of git opens a dialog.
         if not any((folder / ".git").exists() for folder in (top, *top.parents)):
             return set()
-        try:
-            done = subprocess.run(
-                ["git", *arguments],
-                cwd=top,
-                input=b"".join(os.fsencode(path) + b"\0" for path in about),
-                capture_output=True,
-                check=False,
-            )
-        except FileNotFoundError:
-            return set()
-        names = os.fsdecode(done.stdout).split("\0")
+        paths = b"".join(os.fsencode(path) + b"\0" for path in about)
+        names = run_git(self._folder, arguments, paths)[1].split("\0")
         return {os.path.join(self._folder, name) for name in names if name}
+
+
+def run_git(folder: str, arguments: Sequence[str], stdin: bytes = b"") -> tuple[int, str]:
+    """Its exit code and output. It takes no lock that the user's own git would stumble over."""
+    try:
+        done = subprocess.run(
+            ["git", *arguments],
+            cwd=folder,
+            input=stdin,
+            env=os.environ | {"GIT_OPTIONAL_LOCKS": "0"},
+            capture_output=True,
+            check=False,
+        )
+    except FileNotFoundError:
+        return 127, ""
+    return done.returncode, os.fsdecode(done.stdout)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import dropwhile
 
@@ -13,17 +13,20 @@ Call = tuple[str, ...]
 CODE = re.compile(r".*\.(py|sh|bash|r|rmd|jl|pl|awk)", re.IGNORECASE | re.DOTALL)
 
 _WORD = r"""(?:[^\s;|&<>()`'"\\$]|\\.|'[^']*'|"(?:\\.|[^"\\])*"|\$(?!\())+"""
-SHELL_TOKEN = re.compile(
+_TOKEN = re.compile(
     r"(?P<skipped>\#[^\n]*|\$?\(\([^\n]*?\)\)|\[\[ [^\n]*? \]\]|\w+\+?=\([^()]*\)|\d*[<>]&[\d-]+"
-    rf"|(?:\d*|&)[<>]+\|?[ \t]*{_WORD})|(?P<opening>[$<>]?\()|(?P<end>[;|&\n)`])|(?P<word>{_WORD})",
+    rf"|(?:\d*|&)[<>]+\|?[ \t]*{_WORD})|(?P<opening>[$<>]?\()|(?P<end>\|\||[;|&\n)`])"
+    rf"|(?P<word>{_WORD})",
     re.DOTALL,
 )
 _HERE_DOCUMENT = re.compile(r"""(<<-?[ \t]*['"]?(\w+)\b[^\n]*\n)(?:[^\n]*\n)*?[ \t]*\2$""", re.M)
 SUBSTITUTION = re.compile(r"(?<!\\)(?:\$\((?!\()(.*)\)|`(.*)`)", re.DOTALL)
 _QUOTING = re.compile(r"""'([^']*)'|"((?:\\.|[^"\\])*)"|\\(.)""", re.DOTALL)
-BEFORE_A_PROGRAM = re.compile(r"if|then|el(se|if)|do|while|until|[!{]|\w+\+?=.*", re.DOTALL)
+_BEFORE_A_PROGRAM = re.compile(r"if|then|el(se|if)|do|while|until|[!{]|\w+\+?=.*", re.DOTALL)
 _WRAPPER = re.compile(r"(/usr)?(/bin/)?(env|exec|nice|nohup|parallel|stdbuf|time|timeout|xargs)")
 _WRAPPERS_OWN = re.compile(r"-.*|[\d.]+[smhd]?|\w+=.*|[{%@$].*", re.DOTALL)
+_OR_NOTHING = re.compile(r"\|\|\s*(true|:)")
+_KEEPS_OUTPUT = re.compile(r"[1&]?>+(?![>&]| */dev/null)")
 _SHELL = re.compile(r"(/usr)?(/bin/)?(ba)?sh")
 _NAME = re.compile(r"(?<![\w./$-])\w[\w.+-]*(?![\w./=+-])")
 _COMMENT_LINE = re.compile(r"^[ \t]*#(?!!).*", re.MULTILINE)
@@ -69,6 +72,70 @@ class Uses:
         )
 
 
+@dataclass(slots=True)
+class SimpleCommand:
+    """Its `words` keep their quotes. `others` are its redirections, remarks and tests.
+
+    `end` is the token between it and the `following` one. What it prints may become another's
+    arguments if it `is_substituted`. It is no `call` if it is a function's name or a pattern.
+    """
+
+    is_substituted: bool
+    words: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+    end: str = ""
+    following: "SimpleCommand | None" = None
+    is_call: bool = True
+
+    @property
+    def call(self) -> list[str]:
+        """From its program on."""
+        return list(dropwhile(_BEFORE_A_PROGRAM.fullmatch, self.words))
+
+    def substitutions(self) -> Iterator[str]:
+        """The commands that lie within its quotes and redirections."""
+        for word in *self.words, *self.others:
+            if word[0] not in "#'":
+                yield from map("".join, SUBSTITUTION.findall(word))
+
+    def redirected(self, sign: str) -> list[str]:
+        found = (other for other in self.others if other.lstrip("12&").startswith(sign))
+        return [unquoted(other.lstrip("12&").lstrip("<>| \t")) for other in found]
+
+
+def simple_commands(text: str, is_substituted: bool = False) -> list[SimpleCommand]:
+    """In the order in which they run. `$_` stands for what a substitution gives."""
+    commands, command = [], SimpleCommand(is_substituted)
+    outer: list[SimpleCommand] = []
+    is_in_backquotes = False
+    for token in _TOKEN.finditer(text.replace("\\\n", " ")):
+        kind, spelling = token.lastgroup, token[0]
+        is_in_backquotes ^= spelling == "`"
+        if kind == "word":
+            command.words.append(spelling)
+        elif kind == "skipped":
+            command.others.append(spelling)
+        elif kind == "opening" or (spelling == "`" and is_in_backquotes):
+            if spelling == "(" and command.words:
+                command.is_call = False
+                commands.append(command)
+                command = SimpleCommand(command.is_substituted)
+            elif spelling != "(" and not "".join(command.words[-1:]).endswith("="):
+                command.words.append("$_")
+            outer.append(command)
+            # What a group prints may go anywhere too.
+            command = SimpleCommand(is_substituted=True)
+        elif spelling in ")`" and outer:
+            commands.append(command)
+            command = outer.pop()
+        else:
+            command.end, command.is_call = spelling, spelling != ")"
+            command.following = SimpleCommand(command.is_substituted)
+            commands.append(command)
+            command = command.following
+    return [*commands, command, *reversed(outer)]
+
+
 def as_calls(programs: Iterable[str]) -> Uses:
     return Uses(tuple((name,) for name in programs))
 
@@ -77,10 +144,34 @@ def in_shell(text: str) -> Uses:
     text = text.replace(ROOT, "")
     return Uses(
         tuple(calls_in(text)),
-        frozenset(_NAME.findall(_COMMENT_LINE.sub("", text))),
+        names_in_shell(text),
         assigned=frozenset(_ASSIGNED_PATH.findall(text)),
         variables=frozenset(VARIABLE.findall(text)),
     )
+
+
+def names_in_shell(text: str) -> frozenset[str]:
+    """All words that could be a program."""
+    return frozenset(_NAME.findall(_COMMENT_LINE.sub("", text)))
+
+
+def optional_programs(text: str) -> frozenset[str]:
+    """Those that it only calls as `program || true`, without keeping what they print."""
+    return _optional_programs(text) if _OR_NOTHING.search(text) else frozenset()
+
+
+@lru_cache(maxsize=256)
+def _optional_programs(text: str) -> frozenset[str]:
+    optional, needed = set(), set()
+    for command in simple_commands(text):
+        fallback = command.following.call if command.following and command.end == "||" else []
+        kept = (other for other in command.others if _KEEPS_OUTPUT.match(other))
+        if fallback in (["true"], [":"]) and not (command.is_substituted or any(kept)):
+            optional.update(command.call[:1])
+        else:
+            needed.update(command.call[:1])
+        needed.update(call[0] for inner in command.substitutions() for call in calls_in(inner))
+    return frozenset(optional - needed)
 
 
 @lru_cache(maxsize=256)
@@ -105,28 +196,11 @@ def calls_in(text: str, depth: int = 0) -> Iterator[Call]:
     """Each simple command as its words, without quotes. A wrapped one follows its wrapper."""
     if depth > _DEEPEST:
         return
-    text = _HERE_DOCUMENT.sub(r"\1", text.replace("\\\n", " "))
-    words: list[str] = []
-    outer: list[list[str]] = []
-    is_in_backquotes = False
-    for token in SHELL_TOKEN.finditer(f"{text}\n"):
-        kind, spelling = token.lastgroup, token[0]
-        if kind in ("word", "skipped"):
-            words += [unquoted(spelling)] * (kind == "word")
-            for inner in () if spelling[0] in "#'" else SUBSTITUTION.findall(spelling):
-                yield from calls_in("".join(inner), depth + 1)
-            continue
-        is_in_backquotes ^= spelling == "`"
-        if kind == "opening" or (spelling == "`" and is_in_backquotes):
-            # What a substitution gives is unknown, and after `name()` comes a function's body.
-            is_assigned = bool(words) and words[-1].endswith("=")
-            outer.append([] if spelling == "(" else words + ["$_"] * (not is_assigned))
-            words = []
-        elif spelling == ")" and not outer:
-            words = []  # They were a pattern of `case`.
-        else:
-            yield from _unwrapped(words, depth)
-            words = outer.pop() if spelling in ")`" and outer else []
+    for command in simple_commands(_HERE_DOCUMENT.sub(r"\1", text.replace("\\\n", " "))):
+        for inner in command.substitutions():
+            yield from calls_in(inner, depth + 1)
+        if command.is_call:
+            yield from _unwrapped(map(unquoted, command.words), depth)
 
 
 def unquoted(word: str) -> str:
@@ -134,7 +208,7 @@ def unquoted(word: str) -> str:
 
 
 def _unwrapped(words: Iterable[str], depth: int) -> Iterator[Call]:
-    call = tuple(dropwhile(BEFORE_A_PROGRAM.fullmatch, words))
+    call = tuple(dropwhile(_BEFORE_A_PROGRAM.fullmatch, words))
     if not call or depth > _DEEPEST:
         return
     yield call

@@ -101,10 +101,17 @@ def find_program(name: str) -> str | None:
     return None
 
 
+def program_names() -> frozenset[str]:
+    """All that lies in the folders on PATH. The same object, as long as those are the same."""
+    return _names_in_all(tuple(filter(os.path.isabs, os.get_exec_path())))
+
+
 def forget() -> None:
     """Each environment and each folder on PATH is read once, until this is called."""
-    for value in (*vars(environments).values(), *vars(installation).values(), _names_in):
+    for value in (*vars(environments).values(), *vars(installation).values()):
         getattr(value, "cache_clear", bool)()
+    _names_in.cache_clear()
+    _names_in_all.cache_clear()
 
 
 def is_wanted(config: Config) -> bool:
@@ -131,6 +138,11 @@ def _names_in(folder: str) -> frozenset[str]:
     with suppress(OSError):
         return frozenset(os.listdir(folder or "."))
     return frozenset()
+
+
+@cache
+def _names_in_all(folders: tuple[str, ...]) -> frozenset[str]:
+    return frozenset[str]().union(*map(_names_in, folders))
 
 
 class Chooser:

@@ -4,7 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condorctl_core.software.commands import calls_in, in_script, in_shell, in_source
+from condorctl_core.software.commands import (
+    calls_in,
+    in_script,
+    in_shell,
+    in_source,
+    optional_programs,
+)
 
 
 def programs(uses):
@@ -36,6 +42,12 @@ def programs(uses):
 )
 def test_the_programs_of_shell_text(text, expected):
     assert programs(in_shell(text)) == expected.split()
+
+
+def test_a_program_is_optional_only_if_nothing_of_it_is_kept():
+    text = """a || true; b -v 2>log >/dev/null || :; c >out || true; echo $(d || true) "$(e)"
+        e || true; f || echo none; g || true; g; h | i || true; j >>log || true"""
+    assert optional_programs(text) == {"a", "b", "i"}
 
 
 def test_a_call_has_its_words_without_quotes():

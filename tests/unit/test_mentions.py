@@ -31,6 +31,7 @@ NONE, LIKELY, SURE = Use
         ("for f in d/*.csv; do echo $(wc <$f); done", "d/*.csv", SURE),
         ("echo d/a.txt >list; tool --list=list", "d/a.txt", LIKELY),
         ("echo data | xargs ls", "data", LIKELY),
+        ("echo a.txt $(date) | xargs cat", "a.txt", LIKELY),
         ("tool --mode train", "train", LIKELY),
         ("cd data && make", "data", LIKELY),
         ("d=data; tool $d", "data", LIKELY),

@@ -2,17 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, lru_cache
 
 from condorctl_core.model.task import ROOT
 from condorctl_core.software.commands import (
-    BEFORE_A_PROGRAM,
-    SHELL_TOKEN,
     SUBSTITUTION,
     VARIABLE,
+    SimpleCommand,
+    simple_commands,
     unquoted,
 )
 
@@ -37,6 +37,7 @@ _TAKE_A_PATTERN = frozenset({"grep", "egrep", "zgrep", "rg", "sed", "awk"})
 # What these are given through a pipe is not opened as a file.
 _ONLY_COUNT_OR_SAVE = frozenset({"tee", "wc"})
 _DEEPEST = 5
+_LONGEST_COMMAND = 2000
 
 _COMMENT = re.compile(r"""("[^"\n]*"|'[^'\n]*')|(?<!\S)#[^\n]*""")
 _DOCSTRING = re.compile(r"""(\A|:)\s*r?("{3}|'{3}).*?\2""", re.DOTALL)
@@ -104,43 +105,42 @@ def without_remarks(source: str) -> str:
     return _DOCSTRING.sub(r"\1", _COMMENT.sub(r"\1", source))
 
 
-@lru_cache(maxsize=256)
 def uses_in_shell(text: str) -> Mapping[str, Use]:
     """For each of `named_paths`, and for the whole words."""
+    # A script is the same for all jobs. Of a command, only some parts are.
+    return _uses_in_script(text) if len(text) > _LONGEST_COMMAND else _uses_in_shell(text)
+
+
+def _uses_in_shell(text: str) -> Mapping[str, Use]:
     uses: dict[str, Use] = {}
     for name, use in _uses(text, is_substituted=False, depth=0):
         uses[name] = max(use, uses.get(name, use))
     return {name: by_its_looks(name) for name in named_paths(text)} | uses
 
 
-@dataclass
+_uses_in_script = lru_cache(maxsize=64)(_uses_in_shell)
+
+
+@dataclass(frozen=True)
 class _Command:
-    """`others` are its redirections, remarks and tests. `end` is the token after it.
+    """What it prints may become another's arguments if it `is_substituted`, and may be read by
+    another if it `is_passed_on`. Its `call` are its `words` from the program on."""
 
-    What it prints may become another's arguments if it `is_substituted`, and may be read by another
-    if it `is_passed_on`.
-    """
-
+    words: tuple[str, ...]
+    call: tuple[str, ...]
+    others: tuple[str, ...]
+    substitutions: tuple[str, ...]
+    has_stdin: bool
     is_substituted: bool
-    words: list[str] = field(default_factory=list)
-    others: list[str] = field(default_factory=list)
-    end: str = ""
-    is_passed_on: bool = False
-
-    @cached_property
-    def call(self) -> list[str]:
-        is_before = map(BEFORE_A_PROGRAM.fullmatch, self.words)
-        start = next((index for index, found in enumerate(is_before) if not found), len(self.words))
-        return self.words[start:]
+    is_passed_on: bool
 
     @cached_property
     def program(self) -> str:
-        return os.path.basename(next(iter(self.call), ""))
+        return _program(self.call)
 
     @cached_property
     def reads_nothing(self) -> bool:
-        is_deleting = self.program == "find" and "-delete" in self.words
-        return self.program in _READ_NOTHING or (is_deleting and "-exec" not in self.words)
+        return _reads_nothing(self.call)
 
     @cached_property
     def operands(self) -> list[str]:
@@ -151,64 +151,63 @@ class _Command:
         return set(VARIABLE.findall(" ".join([*self.words, *self.others])))
 
     def may_open_its_words(self) -> bool:
-        if any(map(SUBSTITUTION.search, self.words)) or _redirected(self, "<"):
+        if any(map(SUBSTITUTION.search, self.words)) or self.has_stdin:
             return True
         if self.program in _PRINT_NAMES | _PRINT_THEIR_WORDS:
             return self.is_passed_on
         return not self.reads_nothing
 
 
-def _commands(text: str, is_substituted: bool) -> list[_Command]:
-    commands = [command := _Command(is_substituted)]
-    outer: list[_Command] = []
-    is_in_backquotes = False
-    for token in SHELL_TOKEN.finditer(text.replace("\\\n", " ").replace("||", ";")):
-        kind, spelling = token.lastgroup, token[0]
-        is_in_backquotes ^= spelling == "`"
-        if kind == "word":
-            command.words.append(spelling)
-        elif kind == "skipped":
-            command.others.append(spelling)
-        elif kind == "opening" or (spelling == "`" and is_in_backquotes):
-            outer.append(command)
-            # What a group prints may go anywhere too.
-            commands.append(command := _Command(is_substituted=True))
-        elif spelling in ")`" and outer:
-            command = outer.pop()
-        else:
-            command.end = spelling
-            commands.append(command := _Command(command.is_substituted))
-    return commands
+def _program(call: Sequence[str]) -> str:
+    return os.path.basename(call[0]) if call else ""
+
+
+def _reads_nothing(call: Sequence[str]) -> bool:
+    is_deleting = _program(call) == "find" and "-delete" in call and "-exec" not in call
+    return is_deleting or _program(call) in _READ_NOTHING
 
 
 def _uses(text: str, is_substituted: bool, depth: int) -> Iterator[tuple[str, Use]]:
-    commands = _commands(text, is_substituted) if depth < _DEEPEST else []
-    _follow_what_is_printed(commands)
+    if depth >= _DEEPEST:
+        return
+    commands = list(_follow_what_is_printed(simple_commands(text, is_substituted)))
     opened = {name for one in commands if one.may_open_its_words() for name in one.variables}
     idle = {name for command in commands for name in command.variables} - opened
     for command in commands:
         assigned = _set_variables(command)
-        is_idle = bool(assigned) and assigned <= idle
-        for name, use in _uses_of_words(command, depth):
-            yield name, Use.NONE if is_idle else use
-        for other in command.others:
-            yield from _uses_of_other(other)
-        for word in (*command.words, *command.others):
-            for inner in SUBSTITUTION.findall(word) if word[0] not in "#'" else ():
-                yield from _uses("".join(inner), is_substituted=True, depth=depth + 1)
+        yield from _uses_of(command, bool(assigned) and assigned <= idle, depth)
 
 
-def _follow_what_is_printed(commands: list[_Command]) -> None:
-    readers = [one for one in commands if not (one.reads_nothing or one.program == "tee")]
-    read = {name for one in readers for word in one.call[1:] for name in named_paths(word)}
-    read |= {target for command in commands for target in _redirected(command, "<")}
-    for command, following in zip(commands, [*commands[1:], None], strict=False):
-        receiver = following.program if following and command.end == "|" else None
-        command.is_substituted |= receiver in _RUN_THEIR_WORDS
-        command.is_passed_on = (
-            command.is_substituted
-            or (receiver is not None and receiver not in _ONLY_COUNT_OR_SAVE)
-            or not read.isdisjoint(_redirected(command, ">"))
+@lru_cache(maxsize=1024)
+def _uses_of(command: _Command, is_idle: bool, depth: int) -> list[tuple[str, Use]]:
+    uses = [(name, Use.NONE if is_idle else use) for name, use in _uses_of_words(command, depth)]
+    for other in command.others:
+        uses += _uses_of_other(other)
+    for inner in command.substitutions:
+        uses += _uses(inner, is_substituted=True, depth=depth + 1)
+    return uses
+
+
+def _follow_what_is_printed(commands: list[SimpleCommand]) -> Iterator[_Command]:
+    calls = [tuple(command.call) for command in commands]
+    read = {target for command in commands for target in command.redirected("<")}
+    for call in calls:
+        if not (_reads_nothing(call) or _program(call) == "tee"):
+            read.update(name for word in call[1:] for name in named_paths(word))
+    for command, call in zip(commands, calls, strict=True):
+        following = command.following if command.end == "|" else None
+        receiver = _program(following.call) if following else None
+        is_substituted = command.is_substituted or receiver in _RUN_THEIR_WORDS
+        is_piped = receiver is not None and receiver not in _ONLY_COUNT_OR_SAVE
+        is_read_later = not read.isdisjoint(command.redirected(">"))
+        yield _Command(
+            words=tuple(command.words),
+            call=call,
+            others=tuple(command.others),
+            substitutions=tuple(command.substitutions()),
+            has_stdin=bool(command.redirected("<")),
+            is_substituted=is_substituted,
+            is_passed_on=is_substituted or is_piped or is_read_later,
         )
 
 
@@ -219,11 +218,6 @@ def _set_variables(command: _Command) -> set[str]:
     return (
         set() if command.call else {word.partition("=")[0] for word in command.words if "=" in word}
     )
-
-
-def _redirected(command: _Command, sign: str) -> list[str]:
-    found = (other for other in command.others if other.lstrip("12&").startswith(sign))
-    return [unquoted(other.lstrip("12&").lstrip("<>| \t")) for other in found]
 
 
 def _uses_of_other(text: str) -> Iterator[tuple[str, Use]]:

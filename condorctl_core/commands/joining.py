@@ -26,6 +26,10 @@ from condorctl_core.text import printable
 _SIGN_OF_LIFE_SECONDS = 5
 _ARRIVED = b"condorssh-has-arrived"
 _PROMPTS = b"$ ", b"# ", b"> ", b"% "
+# HTCondor drops the exit code of a shell in a container. So it is printed, as a sequence that
+# terminals ignore.
+_WITH_ITS_CODE = r"""sh -c 'trap : INT; sh "$@"; printf "\033]777;condorssh;%d\007" $?' sh"""
+_PRINTED_CODE = re.compile(rb"\x1b\]777;condorssh;(\d+)\a")
 _OUTSIDE = "condorssh-is-outside"
 _TOO_EARLY = re.compile(r"-auto-retry|not yet|Retrying", re.IGNORECASE)
 # A node tells where the job is only some seconds after its start.
@@ -105,7 +109,8 @@ def run_in(context: Context, job: Job, call: Call) -> int:
 def _converse(context: Context, job: Job, call: Call) -> tuple[int | None, str]:
     """Gives the exit code or, if the job was never reached, all that was printed instead."""
     # The runner may be yet to write that file.
-    line = f"until test -e enter; do sleep 1; done; exec sh enter {shlex.join(call.arguments)}"
+    entering = f"{_WITH_ITS_CODE if call.is_typed else 'sh'} enter {shlex.join(call.arguments)}"
+    line, end = f"until test -e enter; do sleep 1; done; exec {entering}", b""
     if call.is_terminal and not call.is_typed:
         line = f"test ! -S .docker_sock || exec echo {_OUTSIDE}; {line}"
     options = "-ssh", f"ssh -e none {'-tt' if call.is_terminal else '-T'} -o LogLevel=ERROR"
@@ -119,12 +124,15 @@ def _converse(context: Context, job: Job, call: Call) -> tuple[int | None, str]:
             with mode, _typing(call.keyboard, send):
                 while data := reply.read(1 << 16):
                     call.write(data)
+                    end = (end + data)[-200:]
         code, complaints = reply.finish()
     complaints = _NO_HOME.sub("", complaints)
     if not has_arrived:
         return None, f"{said.decode(errors='replace')} {complaints}"
     if complaints:
         print(complaints, file=sys.stderr)
+    if call.is_typed and (printed := _PRINTED_CODE.search(end)):
+        return int(printed[1]), ""
     return code, ""
 
 

@@ -126,7 +126,9 @@ def test_a_running_job_is_joined_and_its_visitor_does_not_hold_it_up(fitting):
             shell.expect(pexpect.EOF)
         assert snakemake.wait(120) == 0
     assert "in the background" not in snakemake.output()
-    assert len(project.ads()) == 1
+    # HTCondor 23 lets only a terminal into a container, so a command runs in a copy there.
+    is_copied = "only a terminal into a container" in piped.stderr
+    assert len(project.ads()) == 1 + is_copied
 
 
 @pytest.mark.slow

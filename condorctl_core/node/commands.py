@@ -43,8 +43,11 @@ class Execution:
             return
         if not may_start:
             self.status = 1
-        elif all(os.path.exists(self._work.path(path)) for path in self.command.awaits):
+        elif not self.missing_paths():
             self._start()
+
+    def missing_paths(self) -> list[str]:
+        return [path for path in self.command.awaits if not os.path.exists(self._work.path(path))]
 
     def _start(self) -> None:
         work, command = self._work, self.command

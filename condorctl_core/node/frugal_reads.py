@@ -71,7 +71,9 @@ class FrugalReads(Reads):
     def _lives_elsewhere(self, watched: Watched, now: os.stat_result | None) -> bool:
         """A link that has come and gone leaves only the time of that change."""
         if watched.events & kernel.DELETE_SELF:
-            return any(map(stand_ins.starts_as_one, self._paths_by_inode.get(watched.inode, ())))
+            return any(
+                map(stand_ins.starts_as_one, self._paths_by_inode.get(watched.before.st_ino, ()))
+            )
         if watched.is_folder or watched.events & kernel.MODIFY:
             return super()._lives_elsewhere(watched, now)
         is_changed = not now or now.st_ctime_ns != self._before[watched.path].st_ctime_ns

@@ -20,11 +20,11 @@ _MOST_ENTRY_EVENTS = 4000
 
 
 class Watched:
-    __slots__ = "entry_events", "events", "inode", "is_folder", "is_guarded", "path", "walk"
+    __slots__ = "before", "entry_events", "events", "is_folder", "is_guarded", "path", "walk"
 
     def __init__(self, path: str, status: os.stat_result, is_guarded: bool) -> None:
         self.path = path
-        self.inode = status.st_ino
+        self.before = status
         self.is_folder = stat.S_ISDIR(status.st_mode)
         self.is_guarded = is_guarded
         self.events = 0
@@ -104,9 +104,11 @@ class Reads:
             self._unclear.add(number)
         elif event & (kernel.MODIFY | kernel.CLOSE_WRITE):
             self._unclear.discard(number)
-        # Mapping a file into memory has no event. One that is opened, and not written, may be.
-        is_unused = event & kernel.CLOSE_WRITE and not watched.events & _TOUCHED
-        return bool(event & _READ or is_unused)
+        if event & kernel.CLOSE_WRITE and not watched.events & _TOUCHED:
+            from condorctl_core.node import mapping
+
+            return mapping.may_have_been_mapped(f"{self._top}/{watched.path}", watched.before)
+        return bool(event & _READ)
 
     def _stop_noting_writes(self, number: int, watched: Watched) -> None:
         """There would be an event for each."""
@@ -147,4 +149,4 @@ class Reads:
     def _lives_elsewhere(self, watched: Watched, now: os.stat_result | None) -> bool:
         if watched.is_folder or watched.events & kernel.DELETE_SELF:
             return False
-        return not now or now.st_ino != watched.inode or now.st_nlink > 1
+        return not now or now.st_ino != watched.before.st_ino or now.st_nlink > 1

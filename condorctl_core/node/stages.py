@@ -113,6 +113,9 @@ class Stages:
         elif self._failure:
             if now - self._failed_at > _KILL_AFTER_SECONDS:
                 children.send(signal.SIGKILL, self._groups)
+        elif awaited := self._awaited_in_vain():
+            work.say(f"{awaited} was never made, and no process is left that could make it.")
+            self._fail(1)
         elif is_misled:
             self._fail(1)
         elif self._deadline and now > self._deadline:
@@ -120,6 +123,13 @@ class Stages:
             self._fail(1)
         if self._peephole:
             self._peephole.update(work)
+
+    def _awaited_in_vain(self) -> str | None:
+        unfinished = [one for one in self._executions if one.status is None]
+        if any(one.groups for one in unfinished) or self._children.reap():
+            return None
+        missing = [one.missing_paths() for one in unfinished]
+        return os.path.basename(missing[0][0]) if all(missing) else None
 
     def _pass_on_stop(self) -> None:
         if self._is_asked_to_stop:

@@ -40,6 +40,13 @@ signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
     assert [int(mask, 16) & 2**31 - 1 for mask in out.split()[1::2]] == [0, 0]
 
 
+def test_a_command_does_not_wait_for_what_nothing_can_make_any_more(tmp_path):
+    stage = Command("true", is_service=True), Command("true", awaits=("work/socket",))
+    lay_out(Task("t", (stage,)), tmp_path / "scratch")
+    result, _, stderr = run_runner(tmp_path / "scratch")
+    assert (result.exit_code, result.failed_command) == (1, 1) and b"socket was never" in stderr
+
+
 @pytest.mark.parametrize(
     ("script", "status"), [("exit 7", 7), ("kill -KILL $$", 137), ("exit 215", 215)]
 )

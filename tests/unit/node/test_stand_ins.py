@@ -187,6 +187,14 @@ def test_a_misled_task_is_stopped(tmp_path, reading):
     assert (result.exit_code, noticed(result)) == (1, {"data/a": "needed"})
 
 
+def test_a_stand_in_that_is_only_opened_for_writing_is_not_read(tmp_path, watches):
+    result, _, _ = run(tmp_path, "true 2>>data/a; : <>data/large", options=watches)
+    shows_mapping = not os.statvfs(tmp_path).f_flag & os.ST_NOATIME
+    assert list(result.traces.needed) == (
+        [] if shows_mapping else ["work/data/a", "work/data/large"]
+    )
+
+
 def test_a_short_task_runs_on_and_shows_all_that_it_needs(tmp_path):
     result, _, _ = run(tmp_path, "cat data/a; sleep 1; cat data/large")
     assert list(result.traces.needed) == ["work/data/a", "work/data/large"]

@@ -13,6 +13,14 @@ print_from() {
   ! [ -f "$2" ] || tail -c "$1" -- "$2"
 }
 
+# print_transcripts JOB POSITION [all]: without `all`, not that of the try whose result is there.
+print_transcripts() {
+  for file in "jobs/$1/$2".*.try "jobs/$1/out/$2".*.try; do
+    [ -f "$file" ] || continue
+    if [ "${3-}" = all ] || ! grep -qsF ".${file#*.}" "jobs/$1/out/$2.result"; then cat "$file"; fi
+  done
+}
+
 # Prints the end of a running job's stream. condor_tail waits for ever if the job has just ended.
 peek() {
   schedd=$1

@@ -59,7 +59,7 @@ def times(job: Job) -> dict[str, float | None]:
 
 
 def seconds(job: Job) -> float | None:
-    """Of its last start, once that is over."""
+    """Of its last start and of those whose checkpoints it went on from, once it is over."""
     moments = job.progress.moments
     if measured := sum(task.command_seconds for task in job.tasks):
         return round(measured, 1)

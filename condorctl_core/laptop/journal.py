@@ -184,6 +184,9 @@ class Journal:
     def tasks_of(self, job_id: str) -> list[TaskRecord]:
         return sorted(self.find(TaskRecord, job=job_id), key=lambda task: task.position)
 
+    def tasks_named(self, name: str, label: str) -> list[TaskRecord]:
+        return self.find(TaskRecord, name=name, label=label)
+
     def rules_of(self, project: str) -> list[RuleRecord]:
         return self.find(RuleRecord, project=project)
 

@@ -13,6 +13,8 @@ CHECKPOINTS = "checkpoints"
 VISIT = "visit"
 # The submission id, the task's position if it is packed, and the kind of file.
 RETURNED_FILE = re.compile(r"jobs/([0-9a-f]+)/(?:out/(\d{1,6})\.)?(result|stdout|stderr)")
+# Likewise, with the time of a try; see node/transcripts.py. A DAG moves it out of out/.
+TRANSCRIPT = re.compile(r"jobs/([0-9a-f]+)/(?:out/)?(\d{1,6})\.(\d{1,20}\.try)")
 
 
 def run_folder(run: str) -> str:

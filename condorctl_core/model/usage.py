@@ -1,7 +1,7 @@
 """What a command used, from the runner's measurements."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 _TIMES = re.compile(r"(\d+)m([\d.]+)s (\d+)m([\d.]+)s")
 
@@ -18,6 +18,14 @@ class Usage:
     virtual_mb: float | None = None
     private_mb: float | None = None
     proportional_mb: float | None = None
+
+
+def joined(earlier: Usage, later: Usage) -> Usage:
+    """Of a command that has gone on from a checkpoint."""
+    pairs = list(zip(astuple(earlier), astuple(later), strict=True))
+    sums = (first + second for first, second in pairs[:4])
+    peaks = (max((one for one in pair if one is not None), default=None) for pair in pairs[4:])
+    return Usage(*sums, *peaks)
 
 
 def parse_measured(text: str) -> Usage:

@@ -1,7 +1,8 @@
 """Saves and restores a task's work.
 
-A checkpoint is a tar with a last line that numbers it. HTCondor overwrites a file in place, so one
-whose transfer was cut off lacks that line. It can come two ways:
+A checkpoint is a tar, the task's history with a line that has its size, and a last line that
+numbers the checkpoint. HTCondor overwrites a file in place, so one whose transfer was cut off lacks
+that line. It can come two ways:
 
     checkpoint.tar      from HTCondor's spool, where it goes with each exit by the checkpoint code
     checkpoints/{a,b}   from the job's folder, where it goes when the job leaves its node. The two
@@ -12,8 +13,8 @@ import glob
 import os
 import re
 
-from condorctl_core.node import disk, files, patterns
-from condorctl_core.node.result import encode, read_records
+from condorctl_core.node import disk, file_parts, files, patterns
+from condorctl_core.node.history import History
 from condorctl_core.node.state import Work
 
 _CURRENT = "checkpoint.tar"
@@ -21,6 +22,7 @@ _SLOTS = "checkpoints/a", "checkpoints/b"
 # How a DAG passes on the new files of a failed try.
 _LEFTOVERS = "made/leftovers.tar"
 _LAST_LINE = b"\ncondorssh checkpoint %09d\n"
+_HISTORY_LINE = b"\ncondorssh history %012d"
 
 
 def number_of(file: str) -> int:
@@ -32,6 +34,23 @@ def number_of(file: str) -> int:
     except OSError:
         return 0
     return int(line[1]) if line else 0
+
+
+def _history_in(file: str) -> tuple[int, int]:
+    """Where it starts in a whole checkpoint, and its size. Those of earlier releases have none."""
+    last_size, line_size = len(_LAST_LINE % 0), len(_HISTORY_LINE % 0)
+    end = os.path.getsize(file) - last_size
+    line = re.fullmatch(
+        rb"\ncondorssh history (\d{12})", file_parts.end_of(file, line_size, end) or b""
+    )
+    if not line:
+        return end, 0
+    return end - line_size - int(line[1]), int(line[1])
+
+
+def _close(file: str, history: bytes, number: int) -> None:
+    with open(file, "ab") as stream:
+        stream.write(history + _HISTORY_LINE % len(history) + _LAST_LINE % number)
 
 
 def restore(work: Work) -> None:
@@ -48,12 +67,22 @@ def restore(work: Work) -> None:
     if newest:
         work.sandbox.tools.run("tar", "-xpf", newest, "-C", work.folder)
         os.rename(newest, _CURRENT)
+        _restore_history(work)
     else:
         files.remove(_CURRENT)
     for file in _SLOTS:
         files.remove(file)
     if newest == _CURRENT:
         _send(work)
+
+
+def _restore_history(work: Work) -> None:
+    start, size = _history_in(_CURRENT)
+    if size and not os.path.exists("visit"):
+        files.write(
+            f"{work.private}/history", file_parts.end_of(_CURRENT, size, start + size) or b""
+        )
+        History(work).replay_streams(is_new_node=True)
 
 
 def _send(work: Work) -> None:
@@ -77,13 +106,12 @@ def existing_paths(work: Work) -> list[str]:
     return found
 
 
-def write(work: Work, file: str, number: int, paths: list[str]) -> bool:
+def write(work: Work, file: str, number: int, paths: list[str], history: bytes = b"") -> bool:
     """A part that has filled the disk stays, so that this is noticed."""
     part, names = "checkpoint.part", (f"./{path}" for path in paths)
     try:
         work.sandbox.tools.run("tar", "-cf", part, "-C", work.folder, *names)
-        with open(part, "ab") as stream:
-            stream.write(_LAST_LINE % number)
+        _close(part, history, number)
         os.rename(part, file)
     except OSError as error:
         disk.raise_if_full(error)
@@ -92,14 +120,18 @@ def write(work: Work, file: str, number: int, paths: list[str]) -> bool:
     return True
 
 
-def _save(work: Work) -> bool:
-    if paths := existing_paths(work):
-        if not write(work, _CURRENT, number_of(_CURRENT) + 1, paths):
+def _save(work: Work, paths: list[str], history: bytes) -> bool:
+    """Without paths, the files of the last checkpoint get the new history."""
+    number = number_of(_CURRENT)
+    if paths:
+        if not write(work, _CURRENT, number + 1, paths, history):
             return False
-        _send(work)
-    elif not os.path.exists(_CURRENT):
-        # HTCondor would hold a job that exits with the code and has no such file.
-        files.write(_CURRENT)
+    elif number:
+        os.truncate(_CURRENT, _history_in(_CURRENT)[0])
+        _close(_CURRENT, history, number + 1)
+    else:
+        return True
+    _send(work)
     return True
 
 
@@ -120,19 +152,22 @@ def _is_worth_saving(work: Work) -> bool:
 
 def finish(work: Work) -> bool:
     """Whether the job is to exit with the checkpoint code, so that HTCondor starts it again."""
-    code = work.task.checkpoint_code
+    code, history = work.task.checkpoint_code, History(work)
+    all_tries = history.add_this_try()
     if work.status == code:
-        if _save(work) and not work.is_stopped:
-            measured = (record for record in work.result.records if record.kind == "measured")
-            files.write(f"{work.private}/measured", encode(measured))
+        if _save(work, existing_paths(work), all_tries) and not work.is_stopped:
+            if not os.path.exists(_CURRENT):
+                # HTCondor would hold a job that exits with the code and has no such file.
+                files.write(_CURRENT)
             return True
         # A node that has put the job on hold would start it again for that code.
         work.status = 2 if code == 1 else 1
     elif work.has_succeeded:
         for file in *_SLOTS, _CURRENT:
             files.remove(file)
-    elif _is_worth_saving(work):
-        _save(work)
+    else:
+        _save(work, existing_paths(work) if _is_worth_saving(work) else [], all_tries)
+    history.complete_result()
     if os.path.exists(_CURRENT) and os.path.getsize(_CURRENT):
         work.result.add("saved")
     return False
@@ -140,5 +175,5 @@ def finish(work: Work) -> bool:
 
 def go_on(work: Work) -> None:
     """After a checkpoint on this node, where the tree is still there."""
-    if os.path.exists(file := f"{work.private}/measured"):
-        work.result.records += read_records(file)
+    if not os.path.exists("visit"):
+        History(work).replay_streams(is_new_node=False)

@@ -22,6 +22,13 @@ CACHES = (
     r"|\.Rhistory|\.RData|\.Rproj\.user|\.DS_Store|\._[^/]*|\.[^/]*\.sw[op])(/|$)"
 )
 FILE_KINDS = "needed", "private", "optional"
+# What programs set up in a home folder that lacks it.
+_FIRST_START = (
+    r"/(\.(config/)?(matplotlib|ipython|jupyter|fontconfig|astropy|pulse|procps|R)|\.keras/keras\.json"
+    r"|\.local/(state|share/(jupyter|Trash))|\.(java|nv|triton|numba|theano|pytensor|cupy|conda|mamba"
+    r"|npm|parallel|singularity|apptainer|ncbi|pki|dbus|oracle_jre_usage|wget-hsts|lesshst|viminfo"
+    r"|\w+_history|texlive\d*|xonsh)|Library/Caches)(/|$)"
+)
 FOLDER_KINDS = "folder", "unlisted", "optional folder"
 
 _read_outline = cache(manifest.read_outline)
@@ -29,7 +36,7 @@ _read_outline = cache(manifest.read_outline)
 
 def is_cache(work: Work, path: str) -> bool:
     """The project itself may lie in a cache folder."""
-    pattern = CACHES if work.task.view else r"/(\.snakemake|__pycache__)/"
+    pattern = f"{CACHES}|{_FIRST_START}" if work.task.view else r"/(\.snakemake|__pycache__)/"
     return bool(re.search(pattern, "/" + path.removeprefix(f"{work.task.workdir}/")))
 
 

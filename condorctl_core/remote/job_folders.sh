@@ -34,10 +34,10 @@ job_cut_streams() {
     done
 }
 
-# Prints a tar of the jobs' results and streams.
+# Prints a tar of the jobs' results, streams and transcripts.
 job_results() {
   for job; do
-    for file in "jobs/$job"/stdout "jobs/$job"/stderr "jobs/$job"/out/[0-9]*.*; do
+    for file in "jobs/$job"/stdout "jobs/$job"/stderr "jobs/$job"/*.try "jobs/$job"/out/[0-9]*.*; do
       ! [ -s "$file" ] || echo "$file"
     done
   done | tar -cf - --warning=no-file-changed -T -

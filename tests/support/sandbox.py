@@ -46,7 +46,7 @@ def lay_out(tasks, scratch, bundles=None, offers=None, lineages=(), **config):
         shutil.copyfile(file.origin, scratch / file.digest)
 
 
-def start_runner(scratch, before="", **constants):
+def start_runner(scratch, before="", stderr=subprocess.PIPE, **constants):
     """`before` is Python to run first.
 
     `constants` replace the runner's own: `stragglers__quiet_seconds` is that module's.
@@ -59,7 +59,7 @@ def start_runner(scratch, before="", **constants):
         env={"PATH": os.defpath, "LANG": "C.UTF-8"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
+        stderr=stderr,
     )
 
 

@@ -14,6 +14,7 @@
 #   made/        the offers and files of earlier jobs, and an earlier try's leftovers
 #   expendable   the offers of its outputs that are deleted once they are used
 #   spends       the digests of such outputs that it has made or takes
+#   *.try        the transcripts of earlier tries
 #   counts       how often the command has failed, and how often a node
 
 action=$1 dag=$2 job=$3 folder=jobs/$3 ran_in=$3 failures=0
@@ -22,6 +23,11 @@ JOBS_FOR_EACH_SECOND_BETWEEN_DROPS=200
 
 # The laptop withdraws a job by deleting this file.
 read_counts() { { read -r failures faults <"$folder/counts"; } 2>/dev/null || exit "$GIVE_UP"; }
+
+# keep_transcripts TASK JOB: moves those whose paths start that way to where no try deletes them.
+keep_transcripts() {
+  for file in "$1".*.try; do ! [ -f "$file" ] || mv -f "$file" "jobs/$2/0.${file#"$1".}"; done
+}
 
 before() {
   [ $# = 0 ] || exit_if_settled "$1"
@@ -34,6 +40,7 @@ before_job() {
   if find_checkpoint "$job" && [ "$checkpoint" = "$folder/rescued" ]; then
     mv -f "$checkpoint" "$folder/checkpoints/a" || exit
   fi
+  keep_transcripts "$folder/out/0" "$job"
   rm -rf "$folder/out" "$folder"/unpacked.* || exit
   try=$failures
   until [ -d "$folder/try-$try" ]; do try=$((try - 1)); done

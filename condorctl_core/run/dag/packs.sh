@@ -50,6 +50,11 @@ settle_member() {
 # after_pack NODE_RETRIES KEEP_GOING RETURN. DAGMan repeats it if the access point restarts meanwhile.
 after_pack() {
   pack=$job node_retries=$1 keep_going=$2 position=-1
+  ! [ -f "$folder/members" ] || while read -r member _; do
+    position=$((position + 1))
+    keep_transcripts "$folder/out/$position" "$member"
+  done <"$folder/members"
+  position=-1
   # Only a job that has exited is sure to have sent all its files.
   if [ "$3" -ge 0 ] && [ -f "$folder/members" ] && : >"$folder/needs" && admit_outputs; then
     while read -r job retries; do

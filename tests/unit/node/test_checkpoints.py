@@ -1,5 +1,6 @@
 """What the runner saves and restores."""
 
+import re
 import shlex
 import shutil
 import signal
@@ -11,9 +12,9 @@ import pytest
 
 from condorctl_core import Checkpoint, Command, Output, Task
 from support.pool import wait_for
-from support.sandbox import lay_out, run_runner, start_runner
+from support.sandbox import lay_out, result_in, run_runner, start_runner
 
-COUNT = "echo x >>state; cat state >&2; "
+COUNT = "echo x >>state; echo lines $(wc -l <state) >&2; "
 
 
 def has_settled(pid):
@@ -31,9 +32,8 @@ class JobFolder:
 
     def start(self, script, code, paths):
         checkpoint = Checkpoint(code, tuple(f"work/{path}" for path in paths))
-        task = Task(
-            "t", ((Command(script),),), outputs=(Output("work/out"),), checkpoint=checkpoint
-        )
+        outputs = Output("work/out"), Output("work/log", is_log=True)
+        task = Task("t", ((Command(script),),), outputs=outputs, checkpoint=checkpoint)
         scratch = self.top / str(next(self.numbers))
         lay_out(task, scratch)
         shutil.copytree(self.kept, scratch / "checkpoints")
@@ -44,7 +44,7 @@ class JobFolder:
         scratch = self.start(script, code, paths)
         stderr = run_runner(scratch)[2]
         shutil.copytree(scratch / "checkpoints", self.kept, dirs_exist_ok=True)
-        return stderr.count(b"x\n")
+        return int(re.findall(rb"lines (\d+)", stderr)[-1])
 
     def stop(self, script, code):
         scratch = self.start(script, code, ["state"])
@@ -105,6 +105,29 @@ def test_what_a_stopped_command_saves(folder, launcher, code, handler, lines):
         f"set -eo pipefail; {launcher.format(f'sh -c {shlex.quote(program)}')}; touch out", code
     ) not in (0, 85)
     assert folder.run(COUNT + "false", code) == lines
+
+
+@pytest.mark.parametrize("code", [None, 85])
+@pytest.mark.parametrize("redirection", [">", ">>"])
+def test_the_last_try_has_the_streams_and_logs_of_all(folder, redirection, code):
+    """With a code, the try that is killed saves no files, but its words are kept."""
+
+    def run(word, ending):
+        script = f"echo {word} >&2; echo {word} {redirection}log; echo >>state; {ending}"
+        scratch = folder.start(script, code, ["state", "log"] if redirection == ">>" else ["state"])
+        with (scratch / "stderr").open("ab") as stderr:
+            start_runner(scratch, stderr=stderr).wait()
+        shutil.copytree(scratch / "checkpoints", folder.kept, dirs_exist_ok=True)
+        return scratch
+
+    run("one", "exit 1")
+    run("two", "exit 137")
+    scratch = run("three", "touch out")
+    printed = [line for line in (scratch / "stderr").read_text().splitlines() if "---" not in line]
+    assert printed == ["one", "two", "three"]
+    logged = (scratch / "out/files" / result_in(scratch).made["work/log"].digest).read_text()
+    assert list(dict.fromkeys(logged.split())) == ["one", "two", "three"]
+    assert logged.count("one") == 1 or (redirection, code) == (">>", 85)
 
 
 def test_a_commands_own_signals_work_as_they_do_locally(folder):

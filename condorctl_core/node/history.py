@@ -1,0 +1,93 @@
+"""What the earlier tries of a task have printed, logged and measured. It travels with a checkpoint.
+
+So the try that ends the task hands back the streams, logs and times of all. Until then a log stays
+as its program has left it, since some programs check their log when they resume.
+"""
+
+import json
+import os
+from contextlib import suppress
+from typing import Any
+
+from condorctl_core.node import file_parts, files
+from condorctl_core.node.state import Work
+
+# Of each stream and log, as much as the laptop fetches of a stream.
+_MOST_BYTES = 8 << 20
+_SEAM = b"--- It goes on from its checkpoint. ---\n"
+
+
+class History:
+    """Each log has what later tries have overwritten, and the size and end of its last version."""
+
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self._file = f"{work.private}/history"
+        stored: dict[str, Any] = {}
+        if os.path.exists(self._file):
+            with suppress(ValueError):
+                stored = json.loads(files.read(self._file).decode("latin-1"))
+        self._streams: list[str] = stored.get("streams", ["", ""])
+        self._logs: dict[str, tuple[str, int, str]] = stored.get("logs", {})
+        self._earlier_measured: list[tuple[str, str]] = stored.get("measured", [])
+
+    def replay_streams(self, is_new_node: bool) -> None:
+        """HTCondor itself brings back what was printed up to an exit by the checkpoint code."""
+        for descriptor, text in zip(self._work.streams, self._streams, strict=True):
+            printed, present = text.encode("latin-1"), _end_of_stream(descriptor)
+            if present is None and not is_new_node:
+                continue
+            if not (present or b"").endswith(printed):
+                start = len(os.path.commonprefix([printed, present or b""]))  # noqa: RUF071 - no paths
+                files.write_all(descriptor, printed[start:])
+        if is_new_node and self._streams[1]:
+            files.write_all(self._work.streams[1], _SEAM)
+
+    def add_this_try(self) -> bytes:
+        """Gives the whole history, for a checkpoint."""
+        work = self._work
+        for index, descriptor in enumerate(work.streams):
+            if (printed := _end_of_stream(descriptor)) is not None:
+                self._streams[index] = printed.decode("latin-1")
+        for path in work.task.watched_logs:
+            self._add_log(path)
+        measured = [(one.detail, one.path) for one in work.result.records if one.kind == "measured"]
+        fields = {
+            "streams": self._streams,
+            "logs": self._logs,
+            "measured": [*self._earlier_measured, *measured],
+        }
+        text = json.dumps(fields, ensure_ascii=False).encode("latin-1", "backslashreplace")
+        files.write(self._file, text)
+        return text
+
+    def _add_log(self, path: str) -> None:
+        file = self._work.path(path)
+        overwritten, size, end = self._logs.get(path, ("", 0, ""))
+        if _text_before(file, size) != end:
+            overwritten = (overwritten + end)[-_MOST_BYTES:]
+        size = os.path.getsize(file) if os.path.isfile(file) else 0
+        self._logs[path] = overwritten, size, _text_before(file, size)
+
+    def complete_result(self) -> None:
+        """For a try that hands back its logs and times."""
+        work = self._work
+        for detail, number in self._earlier_measured:
+            work.result.add("measured earlier", detail, number)
+        for path, (overwritten, _, _) in self._logs.items():
+            file = work.path(path)
+            if overwritten and not (os.path.islink(file) or os.path.isdir(file)):
+                whole = f"{work.private}/log"
+                files.write(whole, overwritten.encode("latin-1"))
+                if os.path.isfile(file):
+                    file_parts.append_from(whole, file, 0)
+                files.make_folder(os.path.dirname(file))
+                os.rename(whole, file)
+
+
+def _end_of_stream(descriptor: int) -> bytes | None:
+    return file_parts.end_of(f"/proc/self/fd/{descriptor}", _MOST_BYTES)
+
+
+def _text_before(file: str, end: int) -> str:
+    return (file_parts.end_of(file, _MOST_BYTES, end) or b"").decode("latin-1")

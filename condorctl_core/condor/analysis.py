@@ -8,7 +8,10 @@ _REFUSING = re.compile(r"(\d+) (?:slots )?reject your job because of their own")
 _WILLING = re.compile(r"[1-9]\d* (?:slots )?(?:match|are able|would match)")
 _EXPIRING = re.compile(r'(TARGET\.Machine == "[^"]+")\)*\s*\|\|\s*time\(\) - QDate')
 # Steps that only join others, and parts of our own or HTCondor's clauses that need match no slot.
-_NO_CAUSE = re.compile(r"^!? ?\[\d|LastRemoteHost|LastVacateTime|QDate|TARGET\.CondorVersion")
+_NO_CAUSE = re.compile(
+    r"^!? ?\[\d|RemoteHost|LastVacateTime|QDate|TARGET\.CondorVersion"
+    r"|ExitCode|MachineAttrMachine|JobCurrentStartDate"
+)
 _ABOUT_ROOM = re.compile(r"\bRequest(Memory|Disk|Cpus|GPUs)\b", re.IGNORECASE)
 _OF_EVERY_JOB = re.compile(r"TARGET\.(Arch|OpSys|HasFileTransfer)\b")
 

@@ -6,15 +6,18 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from condorctl_core.condor import expressions
-from condorctl_core.condor.classad import literal
+from condorctl_core.condor.classad import all_of, literal
 from condorctl_core.model.config import Config
 from condorctl_core.model.holds import DISK_FULL_EXIT_CODE, OVER_DISK, REQUEUED_TOO_OFTEN, VACATED
 from condorctl_core.model.policy import DISK, MAX_EVICTIONS, MEMORY, Resource, ceiling
 from condorctl_core.model.task import Request
+from condorctl_core.node.root import NEEDS_NAMESPACE_CODE
 
 # A node may turn a job away before it runs. That costs little, and happens often on a busy pool.
 _MAX_MATCHES = 100
 _MOST_HOLDS = 10
+# In search of a node that allows namespaces.
+_MOST_NODES, _REMEMBERED_NODES, _SEARCH_SECONDS = 10, 4, 60
 
 
 class HoldRule(NamedTuple):
@@ -82,6 +85,36 @@ def retries(
     if users := own.get("periodic_release"):
         release = f"({users}) =?= true || {release}"
     return requests | {"periodic_release": release}
+
+
+def with_search_for_namespaces(commands: Mapping[str, str]) -> dict[str, str]:
+    """A job that needs one goes to other nodes, until it is back on one that it has tried.
+
+    A job that has not run has none of these attributes, so jobs still match in bulk.
+    """
+    needs_one = f"MY.ExitCode =?= {NEEDS_NAMESPACE_CODE}"
+    tried = ",".join(f"MachineAttrMachine{n + 1}" for n in range(_REMEMBERED_NODES))
+    waited = "time() - JobCurrentStartDate - (LastRemoteWallClockTime ?: 0)"
+    # A node evaluates the requirements once more, when the job has its new date and host.
+    shuns = (
+        f"{needs_one} && MY.RemoteHost =?= undefined && member(TARGET.Machine, {{{tried}}}) "
+        f"&& {waited} < {_SEARCH_SECONDS}"
+    )
+    goes_on = (
+        f"{needs_one} && NumJobCompletions < {_MOST_NODES} "
+        f"&& member(MachineAttrMachine0, {{{tried}}}) =!= true"
+    )
+    search = {
+        "job_machine_attrs_history_length": str(_REMEMBERED_NODES + 1),
+        **commands,
+        "job_machine_attrs": f"Machine {commands.get('job_machine_attrs', '')}".strip(),
+        "requirements": all_of([commands["requirements"], f"({shuns}) =!= true"]),
+    }
+    # With these, HTCondor repeats it anyway, and `on_exit_remove` could only end that.
+    if commands.keys().isdisjoint(("max_retries", "retry_until", "success_exit_code")):
+        is_over = commands.get("on_exit_remove") or "true"
+        search["on_exit_remove"] = f"({goes_on}) =!= true && ({is_over})"
+    return search
 
 
 def with_hold_rule(commands: Mapping[str, str], rule: HoldRule) -> dict[str, str]:

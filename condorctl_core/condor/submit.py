@@ -53,6 +53,8 @@ def job_commands(job: Submission, config: Config) -> dict[str, str]:
         submit_commands.user_commands(request.attributes, request.submit_commands),
     )
     own |= _auto_retry(own, request, config) if request.auto_retry else {}
+    if not request.machine:
+        own = policy_commands.with_search_for_namespaces(own)
     own = policy_commands.with_hold_rule(own, policy_commands.DISK_FULL)
     own = policy_commands.with_hold_rule(
         own, policy_commands.requeue_limit(config.node_retries, saves)

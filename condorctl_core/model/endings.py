@@ -89,6 +89,11 @@ def judge(ending: Ending, attempt: Attempt, config: Config) -> Retry | End:
         return retry_elsewhere(ending, attempt, config, "lost an input in transfer", shun=False)
     if result.fault:
         return retry_elsewhere(ending, attempt, config, result.fault)
+    if result.misplaced and not result.misplaced.obstacle and ending.is_packed:
+        # HTCondor takes a single task to another node by itself.
+        cause = "its pack's node allows no namespaces"
+        retry = replace(attempt, is_alone=True, cause=cause)
+        return Retry(retry, f"runs again alone: {cause}.", is_routine=True)
     # A transfer that fails halfway may have brought the result, but not all its files.
     is_cut_short = progress.stop and progress.stop.is_in_output
     is_complete = result.exit_code is not None and not result.was_stopped and not is_cut_short
@@ -143,6 +148,8 @@ def _exit(ending: Ending) -> End:
     code, step = ending.result.exit_code, ending.result.failed_step
     if code == 0:
         return End()
+    if misplaced := ending.result.misplaced:
+        return End(f"failed{ending.where}: it {misplaced.finding}.", misplaced.advice)
     if ending.result.was_late:
         return End(f"ran past its time limit{ending.where}.", POLICY[Cause.TIME].advice)
     if needed := ending.result.needed_stand_ins:

@@ -4,6 +4,7 @@ import posixpath
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from condorctl_core.model.misplaced import Misplaced
 from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import Link
 from condorctl_core.model.usage import Usage
@@ -66,6 +67,7 @@ class Result:
     failed_command: int | None = None
     failed_step: str | None = None
     fault: str | None = None
+    misplaced: Misplaced | None = None
     damaged: list[str] = field(default_factory=list)
     made: dict[str, Made] = field(default_factory=dict)
     traces: Traces = field(default_factory=Traces)

@@ -146,6 +146,9 @@ class View:
     If it `keeps_leftovers`, a failed task hands that much of its new files on to its retry.
     `spared` are files that the task's text could mean, and that it gets as stand-ins all the same.
     `changes` has the times at which paths that it names were found changed on the laptop.
+
+    With the laptop's `home` folder, it says that the tree has each file at its path on the laptop.
+    Commands then see it there, so that ROOT is empty, wherever the node allows that.
     """
 
     outlines: tuple[Outline, ...]
@@ -159,6 +162,7 @@ class View:
     keeps_leftovers: bool = False
     spared: frozenset[str] = frozenset()
     changes: Mapping[str, float] = field(default_factory=dict)
+    home: str = ""
 
     def find(self, path: str) -> Outlined | None:
         found = (outline.entries[path] for outline in self.outlines if path in outline.entries)

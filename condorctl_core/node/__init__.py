@@ -8,7 +8,7 @@ A job's sandbox holds, besides its files from the store:
 
     manifest/       what to do; see manifest.py
     tree<n>/        the files of the task at position n
-    private<n>/     its scripts and home folder
+    private<n>/     its scripts, and its home folder unless the tree has the laptop's
     sw<n>/          software, which all tasks share
     out/            what goes back: <n>.result, and the outputs by their digests
 """

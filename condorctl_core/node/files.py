@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 
 
@@ -106,6 +106,15 @@ def _remove_folder(folder: str) -> None:
 
 def is_at_or_below(path: str, tops: list[str]) -> bool:
     return any(f"{path}/".startswith(f"{top}/") for top in tops)
+
+
+def with_parents(folders: Iterable[str]) -> set[str]:
+    found: set[str] = set()
+    for folder in folders:
+        while folder and folder not in found:
+            found.add(folder)
+            folder = folder.rpartition("/")[0]
+    return found
 
 
 def top_of(path: str, tops: Container[str]) -> str:

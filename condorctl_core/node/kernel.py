@@ -9,9 +9,13 @@ ACCESS, MODIFY, ATTRIB, CLOSE_WRITE, CLOSE_NOWRITE, OPEN = 0x1, 0x2, 0x4, 0x8, 0
 MOVED_FROM, MOVED_TO, DELETE = 0x40, 0x80, 0x200
 DELETE_SELF, MOVE_SELF, OVERFLOW = 0x400, 0x800, 0x4000
 ADD_TO_WATCH = 0x20000000
+NEW_MOUNTS, NEW_USERS = 0x20000, 0x10000000
+BIND, RECURSIVE, UNBINDABLE, PRIVATE, SLAVE = 0x1000, 0x4000, 0x20000, 0x40000, 0x80000
 
 _DONT_FOLLOW = 0x2000000
 _SET_CHILD_SUBREAPER = 36
+_DETACH = 2
+_AUTOFS = 0x187
 _EVENT = struct.Struct("iIII")
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -20,6 +24,32 @@ _libc = ctypes.CDLL(None, use_errno=True)
 def adopt_orphans() -> None:
     """Whatever a command leaves running then stays among our descendants."""
     _libc.prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+def unshare(kinds: int) -> None:
+    _checked(_libc.unshare(kinds))
+
+
+def join(mount_namespace: int) -> None:
+    _checked(_libc.setns(mount_namespace, NEW_MOUNTS))
+
+
+def mount(source: str, target: str, flags: int) -> None:
+    paths = os.fsencode(source), os.fsencode(target)
+    _checked(_libc.mount(*paths, None, ctypes.c_ulong(flags), None))
+
+
+def change_root(mount_point: str) -> None:
+    """The old root lands on top of the new one, and is taken off."""
+    os.chdir(mount_point)
+    _checked(_libc.pivot_root(b".", b"."))
+    _checked(_libc.umount2(b".", _DETACH))
+
+
+def is_an_automounters(folder: str) -> bool:
+    status = (ctypes.c_long * 32)()
+    _checked(_libc.statfs(os.fsencode(folder), status))
+    return bool(status[0] == _AUTOFS)
 
 
 class Inotify:

@@ -10,7 +10,6 @@ from condorctl_core.node import files, stand_ins
 from condorctl_core.node.manifest import Outlined
 from condorctl_core.node.outputs import MOST_UNDECLARED
 from condorctl_core.node.result import Record, encode, read_records
-from condorctl_core.node.root import ROOT
 from condorctl_core.node.state import Work
 
 # HTCondor counts a hole as used.
@@ -69,10 +68,7 @@ def _left(work: Work, outputs: set[str]) -> Iterator[Record]:
             mode, size = detail.split(":")[:2]
             yield Record("program" if int(mode, 8) & 0o100 else "file", size, path)
         elif kind == "link":
-            is_in_tree = detail.startswith(f"{work.root}/")
-            yield Record(
-                kind, ROOT + detail.removeprefix(work.root) if is_in_tree else detail, path
-            )
+            yield Record(kind, detail, path)
         elif kind == "folder" or (kind, detail) == ("undeclared", "folder"):
             yield Record("folder", "0", path)
         elif (kind, detail) == ("undeclared", "file") or (kind == "changed" and detail):

@@ -7,6 +7,7 @@ from shlex import quote
 from typing import NoReturn
 
 from condorctl_core.node import disk, files, inputs, peeking, processes, tasks
+from condorctl_core.node.root import NEEDS_NAMESPACE_CODE
 from condorctl_core.node.state import Sandbox, Work
 from condorctl_core.node.tools import Tools
 
@@ -70,9 +71,12 @@ def _run(sandbox: Sandbox) -> int:
 
         code = packs.run(sandbox)
     else:
-        code = tasks.run(Work(sandbox, 0))
+        work = Work(sandbox, 0)
+        code = tasks.run(work)
+        if work.needs_namespace and work.task.checkpoint_code != NEEDS_NAMESPACE_CODE:
+            return NEEDS_NAMESPACE_CODE
     # The result has the command's own code.
-    return 1 if code == disk.FULL_EXIT_CODE else code
+    return 1 if code in (disk.FULL_EXIT_CODE, NEEDS_NAMESPACE_CODE) else code
 
 
 def _write_enter(sandbox: Sandbox, runner: str) -> None:

@@ -84,7 +84,10 @@ class Command(NamedTuple):
 
 
 class View(NamedTuple):
-    """`outlines` are files of the sandbox, the nearest first. `lineages` are offers."""
+    """`outlines` are files of the sandbox, the nearest first. `lineages` are offers.
+
+    A tree with the laptop's paths has that one's `home`, which is `real_home` without links.
+    """
 
     outlines: list[str]
     lineages: list[str]
@@ -95,6 +98,8 @@ class View(NamedTuple):
     by_product_bytes: int
     is_searching: bool
     keeps_leftovers: bool
+    home: str
+    real_home: str
 
 
 class Task(NamedTuple):
@@ -133,6 +138,7 @@ class Job(NamedTuple):
     pack_seconds: int
     task_seconds: int
     is_in_dag: bool
+    shared_paths: list[str]
 
 
 def encode(value: Job | Task | list[Outlined]) -> bytes:

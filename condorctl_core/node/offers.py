@@ -39,7 +39,8 @@ def make(work: Work, outputs: Outputs) -> int:
         )
     elif not all(os.path.isfile(one) or os.path.isdir(one) for one in map(work.path, offers)):
         verdict, code = "failed", work.status or 1
-    if not work.is_stopped:
+    # Without a verdict, a pack's member gets a job of its own, which HTCondor takes elsewhere.
+    if not (work.is_stopped or (work.needs_namespace and work.sandbox.is_pack)):
         files.write(work.result.verdict_file, f"{verdict} {code}\n")
     return code
 
@@ -62,13 +63,14 @@ def _by_owner(work: Work, outputs: Outputs, offers: dict[str, str]) -> dict[str,
 
 def _leads_away(work: Work, owner: str, link: Record) -> bool:
     """Then the later job would lack what it leads to, and gets a copy in the link's place."""
-    real = os.path.realpath(work.path(link.path))
-    is_inside = real.startswith(work.path(f"{owner}/")) and not link.detail.startswith("/")
-    return os.path.exists(real) and real.startswith(f"{work.sandbox.folder}/") and not is_inside
+    real = os.path.realpath(work.seen(link.path))
+    is_inside = work.place_of(real).startswith(f"{owner}/") and not link.detail.startswith("/")
+    is_the_jobs = bool(work.place_of(real)) or real.startswith(f"{work.sandbox.folder}/")
+    return os.path.exists(real) and is_the_jobs and not is_inside
 
 
 def _copies(work: Work, path: str, above: tuple[str, ...]) -> Iterator[Record]:
-    real = os.path.realpath(work.path(path))
+    real = os.path.realpath(work.seen(path))
     status = os.stat(real)
     if real in above:
         raise OSError(f"{path} links back to a folder above it")

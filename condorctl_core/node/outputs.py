@@ -40,7 +40,7 @@ class Outputs:
             view
             and view.keeps_leftovers
             and work.status
-            and not (work.is_misled or work.is_stopped)
+            and not (work.is_misled or work.is_stopped or work.is_misplaced)
         ):
             self._keep_leftovers()
         if view:
@@ -114,7 +114,9 @@ class Outputs:
         if not (status := files.status_of(file)):
             self._note_unreadable(path)
         elif stat.S_ISLNK(status.st_mode):
-            result.add("link", os.readlink(file), self._renamed.get(path, path))
+            result.add(
+                "link", self._work.for_any_node(os.readlink(file)), self._renamed.get(path, path)
+            )
         elif stat.S_ISDIR(status.st_mode):
             mode = stat.S_IMODE(status.st_mode) | 0o500
             result.add("folder", f"{mode:o}", self._renamed.get(path, path))

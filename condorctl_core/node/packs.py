@@ -2,7 +2,7 @@
 
 import os
 
-from condorctl_core.node import files, tasks
+from condorctl_core.node import files, namespace, tasks
 from condorctl_core.node.result import Result
 from condorctl_core.node.state import Sandbox, Work
 
@@ -36,6 +36,7 @@ def _run_task(sandbox: Sandbox, position: int, earlier: Work | None) -> tuple[Wo
     with open(names[0], "wb", buffering=0) as stdout, open(names[1], "wb", buffering=0) as stderr:
         work = Work(sandbox, position, (stdout.fileno(), stderr.fileno()))
         code = tasks.run(work, earlier)
+    namespace.leave(work)
     for name in names:
         if not os.path.getsize(name):
             os.unlink(name)
@@ -44,5 +45,6 @@ def _run_task(sandbox: Sandbox, position: int, earlier: Work | None) -> tuple[Wo
 
 
 def _has_failed(work: Work) -> bool:
-    """One that has read a stand-in, or met a fault of the node, gets another try."""
-    return not (work.is_misled or work.has_fault or work.is_stopped or work.has_succeeded)
+    """One that has read a stand-in, or that this node could not run, gets another try."""
+    gets_another_try = work.is_misled or work.has_fault or work.needs_namespace
+    return not (gets_another_try or work.is_stopped or work.has_succeeded)

@@ -4,25 +4,26 @@ Making and deleting thousands of files would cost more than most packed tasks do
 """
 
 import os
-from collections.abc import Iterable
 
 from condorctl_core.node import files
 from condorctl_core.node.manifest import Outlined
-from condorctl_core.node.state import Work
+from condorctl_core.node.state import Mount, Work
 
 
 def take_over(
     work: Work, earlier: Work, outlined: list[Outlined], folders: set[str]
 ) -> dict[str, os.stat_result]:
     """Deletes all else of the earlier tree. Gives the files that stay. `folders` will be needed."""
-    needed_folders = _with_parents(folders)
+    needed_folders = files.with_parents(folders)
     wanted = {
         entry.path: earlier.untouched[entry]
         for entry in outlined
         if entry in earlier.untouched and entry.path not in needed_folders
     }
     kept: dict[str, os.stat_result] = {}
-    places = needed_folders | _with_parents({path.rpartition("/")[0] for path in wanted})
+    stubs = work.mounts if work.mounts == earlier.mounts else {}
+    parents = {path.rpartition("/")[0] for path in (*wanted, *stubs)}
+    places = needed_folders | files.with_parents(parents)
     # As the runner has just made it.
     folder_mode = os.lstat(work.private).st_mode
 
@@ -33,6 +34,8 @@ def take_over(
             path = f"{folder}/{entry.name}" if folder else entry.name
             if path in wanted and _is_same(entry.stat(follow_symlinks=False), wanted[path]):
                 kept[path] = wanted[path]
+            elif path in stubs and _is_the_stub(entry, stubs[path]):
+                kept[path] = entry.stat(follow_symlinks=False)
             elif path in places and entry.stat(follow_symlinks=False).st_mode == folder_mode:
                 tidy(path)
             else:
@@ -51,13 +54,11 @@ def take_over(
     return {}
 
 
-def _with_parents(folders: Iterable[str]) -> set[str]:
-    found: set[str] = set()
-    for folder in folders:
-        while folder and folder not in found:
-            found.add(folder)
-            folder = folder.rpartition("/")[0]
-    return found
+def _is_the_stub(entry: os.DirEntry[str], mount: Mount) -> bool:
+    """A task can only change those on which nothing is mounted."""
+    if mount.kind != "link":
+        return True
+    return entry.is_symlink() and os.readlink(entry.path) == mount.source
 
 
 def _is_same(now: os.stat_result, before: os.stat_result) -> bool:

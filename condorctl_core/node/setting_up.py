@@ -1,5 +1,6 @@
 """Works out a command's variables, and the bash for the part of its set-up that needs a shell."""
 
+import os
 from shlex import quote
 
 from condorctl_core.node.manifest import SETUP_FILE, Command, Step
@@ -31,6 +32,9 @@ def _first_variables(work: Work) -> dict[str, str]:
         variables["_CONDOR_SCRATCH_DIR"] = temporary
     if work.has_shared_workdir:
         variables["HOME"] = sandbox.tools.account_home
+    elif (view := work.task.view) and view.home:
+        is_there = os.path.isdir(work.root + view.home)
+        variables["HOME"] = work.root + (view.home if is_there else view.real_home)
     else:
         variables["HOME"] = f"{work.private}/home"
     variables["USER"] = variables.get("USER") or sandbox.job.user

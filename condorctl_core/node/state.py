@@ -4,6 +4,7 @@ import os
 import time
 from contextlib import suppress
 from functools import cached_property
+from typing import Literal, NamedTuple
 
 from condorctl_core.node import files, manifest
 from condorctl_core.node.children import Children
@@ -16,6 +17,17 @@ from condorctl_core.node.tools import Tools
 # What `Work.given` has for a path, if not its digest or its kind in an outline.
 GIVEN = "given"
 TRANSIENT = "transient"
+
+
+class Mount(NamedTuple):
+    """`source` is a path of the node, or the target of a link, which is only copied."""
+
+    kind: Literal["folder", "file", "link"]
+    source: str
+
+
+# By their paths in the tree, parents first.
+Mounts = dict[str, Mount]
 
 
 class Sandbox:
@@ -55,6 +67,10 @@ class Work:
         self.task = manifest.read_task(position)
         self.folder = f"{sandbox.folder}/tree{position}"
         self.root = self.folder
+        # If the root is empty, what the node has around the tree.
+        self.mounts: Mounts = {}
+        # A path that the node needs for itself, which keeps the root from being empty.
+        self.clash = ""
         self.private = f"{sandbox.folder}/private{position}"
         self.result = Result(position)
         self.status = 1
@@ -66,6 +82,9 @@ class Work:
         self.taken_over: dict[str, os.stat_result] = {}
         # It has read a stand-in.
         self.is_misled = False
+        # It needs the laptop's paths, and cannot have them here. Another node may do.
+        self.is_misplaced = False
+        self.needs_namespace = False
         # A process was killed while it could write to the files of the checkpoint.
         self.is_torn = False
         # The node could not do its part.
@@ -81,6 +100,26 @@ class Work:
 
     def with_root(self, text: str) -> str:
         return text.replace(ROOT, self.root)
+
+    def place_of(self, absolute: str) -> str:
+        """The path in the tree of one that a command has used, or nothing if it is the node's."""
+        inside = f"{self.folder}/"
+        if absolute.startswith(inside):
+            return absolute.removeprefix(inside)
+        if self.root or not absolute.startswith("/"):
+            return ""
+        top = files.top_of(absolute[1:], self.mounts)
+        return "" if top and not self.mounts[top].source.startswith(inside) else absolute[1:]
+
+    def for_any_node(self, target: str) -> str:
+        """Of a link."""
+        place = self.place_of(target)
+        return f"{ROOT}/{place}" if place else target
+
+    @property
+    def has_laptop_paths(self) -> bool:
+        """In its tree. Commands see them as they are only if the root is empty."""
+        return bool(self.task.view and self.task.view.home)
 
     @property
     def has_shared_workdir(self) -> bool:

@@ -24,7 +24,7 @@ def processes_of(work: Work, groups: list[int]) -> list[Process]:
     found = []
     for process in filter(None, map(processes.describe, processes.descendants(os.getpid()))):
         folder = processes.target_of(process.pid, "cwd")
-        is_ours = -process.group in groups or files.is_at_or_below(folder, [work.folder])
+        is_ours = -process.group in groups or work.place_of(folder)
         if is_ours and process.state != "Z":
             found.append(process)
     return found
@@ -102,6 +102,5 @@ class Stragglers:
 
     def _hold_open(self, paths: list[str]) -> bool:
         """Whether one could still write to a file at or below these."""
-        tops = list(map(self._work.path, paths))
         opened = (file for one in self.left for file in processes.files_open_for_writing(one.pid))
-        return any(files.is_at_or_below(file, tops) for file in opened)
+        return any(files.is_at_or_below(self._work.place_of(file), paths) for file in opened)

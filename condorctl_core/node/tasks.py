@@ -3,8 +3,17 @@
 import os
 import time
 
-from condorctl_core.node import disk, files, inputs, setting_up, stand_ins
-from condorctl_core.node.manifest import Outlined
+from condorctl_core.node import (
+    disk,
+    files,
+    home,
+    inputs,
+    misplaced,
+    namespace,
+    setting_up,
+    stand_ins,
+)
+from condorctl_core.node.manifest import Outlined, Placement
 from condorctl_core.node.outputs import Outputs
 from condorctl_core.node.peeking import Peephole
 from condorctl_core.node.stages import Stages
@@ -51,8 +60,9 @@ def _attempt(work: Work, earlier: Work | None) -> int:
     fault = "could not unpack the inputs"
     try:
         outlined = lay_out(work, earlier)
+        misplaced.check_before(work)
         watch = Watch(work, outlined) if work.task.view else None
-        if equip(work):
+        if not work.is_misplaced and equip(work):
             fault = "could not be run"
             work.sandbox.first_command_began = work.sandbox.first_command_began or time.monotonic()
             Stages(work, watch, Peephole()).run()
@@ -72,14 +82,14 @@ def _attempt(work: Work, earlier: Work | None) -> int:
 
 def lay_out(work: Work, earlier: Work | None = None) -> list[Outlined]:
     """Gives what it has taken from the outlines."""
-    task, placements = work.task, inputs.note_inputs(work)
-    outlined = _choose_stand_ins(work)
+    task, (placements, outlined) = work.task, survey(work)
     may_resume = task.checkpoint_code or task.checkpoint_paths or _may_have_leftovers()
     if os.path.exists(ready := f"{work.private}/ready"):
         if may_resume:
             from condorctl_core.node import checkpoints
 
             checkpoints.go_on(work)
+        namespace.enter(work)
         return outlined
     os.makedirs(f"{work.private}/home", exist_ok=True)
     folders = {*inputs.folders_of(placements), *task.folders, ".tmp"}
@@ -90,6 +100,7 @@ def lay_out(work: Work, earlier: Work | None = None) -> list[Outlined]:
     inputs.make_folders(work.folder, folders)
     inputs.place(work.folder, placements, work.sandbox.tools, work.root)
     stand_ins.lay_out(work, (entry for entry in outlined if entry.path not in work.taken_over))
+    namespace.make_stubs(work)
     stand_ins.date_folders(work, outlined)
     for command in (command for stage in task.stages for command in stage):
         files.write(setting_up.script_file(work, command), work.with_root(command.script))
@@ -102,7 +113,19 @@ def lay_out(work: Work, earlier: Work | None = None) -> list[Outlined]:
     # Only after a checkpoint, or in `shell --here`, does a runner find the tree again.
     if task.checkpoint_code or os.path.exists("visit"):
         files.write(ready)
+    namespace.enter(work, earlier)
     return outlined
+
+
+def survey(work: Work) -> tuple[list[Placement], list[Outlined]]:
+    """Works out what the tree is to hold, and where commands are to see it."""
+    placements = inputs.note_inputs(work)
+    outlined = _choose_stand_ins(work)
+    if work.has_laptop_paths:
+        outlined = home.without_settings(work, outlined)
+        home.add_to(work, placements, outlined)
+        namespace.choose_root(work, placements, outlined)
+    return placements, outlined
 
 
 def _may_have_leftovers() -> bool:
@@ -133,7 +156,8 @@ def _finish(work: Work, watch: Watch | None) -> int:
         watch.finish()
     if work.is_misled and work.status in (0, task.checkpoint_code):
         work.status = 2 if task.checkpoint_code == 1 else 1
-    if task.checkpoint_code or task.checkpoint_paths:
+    misplaced.check_after(work)
+    if (task.checkpoint_code or task.checkpoint_paths) and not work.is_misplaced:
         from condorctl_core.node import checkpoints
 
         if checkpoints.finish(work):

@@ -16,7 +16,7 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from condorctl_core.node import checkpoints, files, inputs, setting_up, tasks
+from condorctl_core.node import checkpoints, files, namespace, setting_up, tasks
 from condorctl_core.node.children import shell_status
 from condorctl_core.node.manifest import Command
 from condorctl_core.node.stages import Stages
@@ -69,6 +69,7 @@ def be_a_visitor(sandbox: Sandbox, arguments: list[str]) -> int:
     if not os.path.exists(f"{work.private}/equipped"):
         return 1
     if purpose == "stages":
+        _step_in(work)
         sandbox.children.stop_at(signal.SIGINT)
         Stages(work, None, None).run()
         return work.status
@@ -76,6 +77,12 @@ def be_a_visitor(sandbox: Sandbox, arguments: list[str]) -> int:
         return 1
     archiving = ["tar", "-cf", "-", "-C", work.folder, *(f"./{path}" for path in paths)]
     return int(subprocess.call(archiving, env=sandbox.tools.plain_environment) != 0)
+
+
+def _step_in(work: Work) -> None:
+    """A visitor makes a namespace like the job's, around the same tree."""
+    tasks.survey(work)
+    namespace.enter(work)
 
 
 def _enter_shell(
@@ -97,7 +104,7 @@ def _enter_shell(
         work.say("Waiting for the job's files and software.")
     while not os.path.exists(equipped):
         time.sleep(0.2)
-    inputs.note_inputs(work)
+    _step_in(work)
     wish = os.fsdecode(bytes.fromhex(hexed_wish[1:]))
     program, variables = _shell(work, int(number), wish, options)
     for ignored in signal.SIGPIPE, signal.SIGXFSZ:

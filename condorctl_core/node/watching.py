@@ -80,7 +80,8 @@ class Watch:
             self._next_look = now + _GRACE_SECONDS / 2
             pids = processes.descendants(os.getpid())
             mapped = {file for pid in pids for file in processes.mapped_files(pid)}
-            read += self._reads.note_mapped(mapped)
+            places = map(self._work.place_of, mapped)
+            read += self._reads.note_mapped(set(map(self._work.path, places)))
         if self._misled_at is None and any(map(self._is_surely_needed, read)):
             self._misled_at = now
         if self._misled_at is None:

@@ -7,6 +7,7 @@ import time
 from dataclasses import replace
 
 from condorctl_core.errors import ResultError
+from condorctl_core.model.misplaced import Misplaced
 from condorctl_core.model.results import Made, MadeFolder, Result, Traces
 from condorctl_core.model.snapshot import MAX_FILES, StoredFile
 from condorctl_core.model.task import ROOT, Link
@@ -86,7 +87,7 @@ def _take(result: Result, kind: str, detail: str, path: str) -> None:
     elif kind == "special":
         result.special.append(path)
     else:
-        _take_trouble(result, kind, detail)
+        _take_trouble(result, kind, detail, path)
 
 
 def _take_trace(traces: Traces, kind: str, detail: str, path: str) -> None:
@@ -109,9 +110,11 @@ def _take_trace(traces: Traces, kind: str, detail: str, path: str) -> None:
         getattr(traces, kind).append(path)
 
 
-def _take_trouble(result: Result, kind: str, detail: str) -> None:
+def _take_trouble(result: Result, kind: str, detail: str, path: str) -> None:
     if kind == "damaged" and re.fullmatch(_DIGEST, detail):
         result.damaged.append(detail)
+    elif kind == "misplaced":
+        result.misplaced = Misplaced(printable(detail[:1000]), printable(path[:1000]))
     elif kind == "command":
         result.failed_command = int(detail)
     elif kind == "straggler":

@@ -51,17 +51,13 @@ def test_causes_that_only_the_laptop_knows(project):
     project.write(
         """
         rule all:
-            input: "tool.txt", "side.out", "sheet.out", "forgotten.txt", "stray.txt"
+            input: "tool.txt", "side.out", "forgotten.txt", "stray.txt"
         rule tool:
             output: "tool.txt"
             shell: "samtools view >{output}"
         rule side:
             output: "side.out"
             script: "read.sh"
-        rule sheet:
-            input: "samples.tsv"
-            output: "sheet.out"
-            shell: "cat $(cat {input}) >{output}"
         rule forgotten:
             output: "forgotten.txt"
             shell: "true"
@@ -72,18 +68,14 @@ def test_causes_that_only_the_laptop_knows(project):
         {
             "read.sh": "cat .git/HEAD >side.out",
             ".git/HEAD": "x",
-            "samples.tsv": str(project / "data/a.fq"),
-            "data/a.fq": "x",
         },
     )
     output = project.run("--keep-going", succeeds=False, env={"LANG": "de_DE.UTF-8", "LC_ALL": ""})
     assert "Rule stray sorts in the C locale on the pool" in output
     assert "Command not found on the node: samtools. Install it in a conda environment" in output
     assert '.git/HEAD exists here but was not sent. To send it, add ".git/HEAD" to' in output
-    assert f"{project / 'data/a.fq'} is a path on this machine" in output
     assert "is missing output files: forgotten.txt" in output
     assert "Rule stray also wrote left.over, which stayed on the node" in output
-    assert "stray.txt holds a path on the node" in output
 
 
 def test_held_removed_and_refused_jobs_fail_with_htcondors_reason(project):

@@ -96,6 +96,7 @@ class ViewBuilder:
             by_product_bytes=views.project.config.undeclared_limit * MB,
             is_searching=any(search.found.has_text_search for search in searches),
             changes=self._changes(searches, view),
+            home=os.path.abspath(os.path.expanduser("~")),
         )
         return view, choice.clues_for(view, self._declared)
 

@@ -132,6 +132,7 @@ class _Writer:
             pack_seconds=(request.pack_seconds or 0) if is_pack else 0,
             task_seconds=(request.runtime_seconds or 0) if is_pack else 0,
             is_in_dag=snapshots[0].offers is not None,
+            shared_paths=list(map(posixpath.normpath, self._config.shared_paths)),
         )
         self._files[node.JOB_FILE] = node.encode(job)
         self._files[node.PYTHON_FILE] = python_digest.encode()
@@ -197,6 +198,8 @@ class _Writer:
             by_product_bytes=view.by_product_bytes,
             is_searching=view.is_searching,
             keeps_leftovers=view.keeps_leftovers,
+            home=view.home,
+            real_home=view.home and os.path.realpath(view.home),
         )
 
     def _outline_file(self, outline: PackedOutline) -> str:

@@ -1,0 +1,195 @@
+"""A task sees the laptop's paths, or does not succeed if it needs them."""
+
+import os
+import pickle
+import subprocess
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from condorctl_core import Checkpoint, Command, LaptopFile, Output, Task
+from condorctl_core.model.task import ROOT, Folder, Link, Outline, PoolFile, StandIn, View
+from support.sandbox import lay_out, result_in, run_runner, start_runner
+
+HOME, PROJECT = "Users/ada", "Users/ada/p"
+FORBIDDEN = "from condorctl_core.node import namespace; namespace._namespaces = lambda: None"
+
+needs_namespaces = pytest.mark.skipif(
+    subprocess.run(["unshare", "-Urm", "true"], capture_output=True, check=False).returncode != 0,
+    reason="this machine allows no user namespaces",
+)
+
+
+def task_of(script, workdir=PROJECT, outline=(), home=f"/{HOME}", **settings):
+    entries = {workdir: Folder(), f"{workdir}/a": StandIn(30), **dict(outline)}
+    return Task(
+        "t",
+        ((Command(script),),),
+        workdir=workdir,
+        outputs=(Output(f"{workdir}/out"),),
+        view=View((Outline(entries),), gate=None, home=home),
+        **settings,
+    )
+
+
+def file_with(tmp_path, data):
+    file = tmp_path / f"input-{len(list(tmp_path.iterdir()))}"
+    file.write_bytes(os.fsencode(data))
+    return LaptopFile(file)
+
+
+def printed_by(task, scratch, **config):
+    lay_out(task, scratch, **config)
+    result, files, stderr = run_runner(scratch)
+    assert result.exit_code == 0, (stderr, result)
+    return files[f"{task.workdir}/out"].decode().split()
+
+
+def run_pack(tmp_path, tasks, before=""):
+    lay_out(tasks, tmp_path / "scratch")
+    with start_runner(tmp_path / "scratch", before=before) as runner:
+        assert runner.communicate(timeout=120)[1] == b""
+    return [result_in(tmp_path / "scratch", n) for n in range(len(tasks))]
+
+
+@needs_namespaces
+def test_the_tree_is_the_root_and_one_disk(tmp_path):
+    script = f"""(pwd -P; realpath link; echo ~ {ROOT}/data; id -u; cat /data/raw/r
+        head -c1 /dev/zero | wc -c; unshare -Ur echo nested) >out
+        echo new >$TMPDIR/t; ln $TMPDIR/t /data/raw/new; test -s ~/ref"""
+    inputs = {
+        "data/raw/r": file_with(tmp_path, "reads\n"),
+        f"{PROJECT}/link": Link(f"{ROOT}/data/raw/r"),
+    }
+    task = task_of(script, inputs=inputs, outline={f"{HOME}/ref": StandIn(30)})
+    assert printed_by(task, tmp_path / "scratch") == [
+        *(f"/{PROJECT}", "/data/raw/r", f"/{HOME}", "/data", str(os.getuid())),
+        *("reads", "1", "nested"),
+    ]
+    assert result_in(tmp_path / "scratch").traces.stayed == {"data/raw/new": "file"}
+
+
+@needs_namespaces
+def test_a_project_hides_only_the_nodes_files_in_its_own_folder(tmp_path):
+    for name in "p/old", "software/tool", "shared/big", "home/.toolrc", "home/bin/own":
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{name}\n")
+    top, shared = str(tmp_path)[1:], f"{tmp_path}/shared"
+    script = "(pwd; ls; cat ../software/tool big ../shared/big; ls -A ~) >out; touch ../shared/new"
+    inputs = {
+        f"{top}/p/big": PoolFile(f"{shared}/big"),
+        f"{top}/shared/big": Link(f"{shared}/big"),
+    }
+    task = task_of(script, f"{top}/p", home=f"{tmp_path}/home", inputs=inputs)
+    assert printed_by(task, tmp_path / "scratch", shared_paths=[shared]) == [
+        *(f"{tmp_path}/p", "a", "big", "out", "software/tool", "shared/big", "shared/big", "bin")
+    ]
+    assert (tmp_path / "shared/new").exists() and os.listdir(tmp_path / "p") == ["old"]
+
+
+@needs_namespaces
+def test_a_macs_links_and_a_project_below_the_scratch_folder(tmp_path):
+    top = tmp_path.parts[1]
+    inputs = {top: Link(f"private/{top}")}
+    task = task_of(f"(pwd -P; ls {tmp_path}) >out", f"private/{top}/ada-p", inputs=inputs)
+    assert printed_by(task, tmp_path / "mac") == [f"/private/{top}/ada-p", "mac"]
+    task = task_of("pwd -P >out", f"{str(tmp_path)[1:]}/srv/p")
+    assert printed_by(task, tmp_path / "srv") == [f"{tmp_path}/srv/p"]
+
+
+@needs_namespaces
+def test_each_task_of_a_pack_has_its_own_root(tmp_path):
+    look = "pwd; ls -A / ~ /usr/bin/env; readlink /bin; touch out"
+    mess = "touch /new ~/new; rm -f /bin 2>/dev/null; ln -s $PWD/a out; cat /Users/ada/p/a"
+    with tempfile.TemporaryDirectory() as folder:
+        scripts = [task_of(look), task_of(look), task_of(mess), task_of(look)]
+        scripts += task_of(look, f"{folder[1:]}/p"), task_of("ln -s $PWD/a out"), task_of(look)
+        results = run_pack(tmp_path, scripts)
+    assert [result.exit_code for result in results] == [0, 0, 1, 0, 0, 0, 0]
+    assert list(results[2].traces.needed) == [f"{PROJECT}/a"]
+    assert results[5].made[f"{PROJECT}/out"] == Link(f"{ROOT}/{PROJECT}/a")
+    seen = [Path(tmp_path, f"scratch/out/{n}.stdout").read_text() for n in (0, 1, 3, 6, 4)]
+    assert len(set(seen[:4])) == 1 and seen[4].startswith(f"{folder}/p\n")
+    assert not any(result.undeclared for result in results[:2])
+
+
+@needs_namespaces
+def test_a_task_goes_on_in_its_root_after_a_checkpoint(tmp_path):
+    script = "[ -e state ] || { realpath state >state; exit 85; }; cat $(cat state) >out"
+    lay_out(task_of(script, checkpoint=Checkpoint(85, (f"{PROJECT}/state",))), tmp_path / "s")
+    with start_runner(tmp_path / "s") as runner:
+        assert runner.wait(120) == 85
+    assert run_runner(tmp_path / "s")[1] == {f"{PROJECT}/out": f"/{PROJECT}/state\n".encode()}
+
+
+def test_a_tools_settings_do_not_fail_a_project_that_is_the_home_folder(tmp_path):
+    private = StandIn(30, kind="private", holder=HOME)
+    outline = {f"{HOME}/.config/tool": private, f"{HOME}/.env": private}
+    scripts = "cat ~/.config/tool 2>&- || touch out", "cat ~/.env >out"
+    results = run_pack(tmp_path, [task_of(script, HOME, outline) for script in scripts])
+    assert [list(result.traces.needed) for result in results] == [[], [f"{HOME}/.env"]]
+
+
+A = f"/{PROJECT}/a"
+# Each is a command, and the text of its input.
+NEED_THE_PATHS = [
+    ("touch out", f"id,fastq\ns1,{A}\n"),
+    ("touch out", f"ref: /{HOME}/my ref.fa\n"),
+    ("touch out", f"reads = glob('/{PROJECT}/*.fq')\n"),
+    ("touch out", pickle.dumps(["x" * 5, A])),
+    ("realpath a >out", ""),
+    ("mkdir out; echo made in $PWD >out/note", ""),
+    (f"sed 's|{ROOT}/{PROJECT}/||' in >out", ""),
+    (f"x=1; echo ${{x#{ROOT}/{PROJECT}}} >out", ""),
+    (f"grep -c '^{ROOT}/{PROJECT}/' in >out", ""),
+    (f"echo -n {ROOT}{A} | md5sum >out", ""),
+    ("pwd | cut -d/ -f2 >out", ""),
+]
+DO_WITHOUT = [
+    ("touch out", f"##reference={A}\n@PG\tCL:bwa {A}\n/usr/bin/env /Users/bob/x data{A}\n"),
+    ("touch out", f"\0binary {A}"),
+    ('(echo "#cwd=$PWD"; echo "Command line: x $PWD"; mktemp) >out; pwd', ""),
+    ("mkdir out; pwd >out/tool.log", ""),
+    (f"sed 's|a|b|' {ROOT}/{PROJECT}/in | md5sum >out; grep x {ROOT}/{PROJECT}/in >>out", "x"),
+    ("test -s ~/'my ref.fa' && touch out", ""),
+    ("touch out", f"Reading the file /var/execute/dir_7/tree0{A}\n"),
+]
+
+
+def test_without_namespaces_only_what_needs_them_is_refused(tmp_path):
+    tasks = [
+        task_of(
+            script,
+            outline={f"{HOME}/my ref.fa": StandIn(30)},
+            inputs={f"{PROJECT}/in": file_with(tmp_path, text)},
+            halts_pack=True,
+        )
+        for script, text in NEED_THE_PATHS + DO_WITHOUT
+    ]
+    results = run_pack(tmp_path, tasks, FORBIDDEN)
+    for case, result in zip(NEED_THE_PATHS + DO_WITHOUT, results, strict=True):
+        needs_them = case in NEED_THE_PATHS
+        assert (bool(result.misplaced), result.exit_code) == (needs_them, int(needs_them)), case
+        assert bool(result.made) != needs_them
+
+
+@pytest.mark.parametrize(
+    ("script", "code"), [("touch out", 0), ("cp in out", 216), ("exit 216", 1)]
+)
+def test_a_guessed_input_counts_once_it_is_read(tmp_path, script, code):
+    task = task_of(script, inputs={f"{PROJECT}/in": file_with(tmp_path, A)})
+    task = replace(task, view=replace(task.view, guessed=frozenset(task.inputs)))
+    lay_out(task, tmp_path / "scratch")
+    with start_runner(tmp_path / "scratch", before=FORBIDDEN) as runner:
+        assert runner.wait(120) == code
+
+
+def test_what_no_other_node_would_cure_names_its_obstacle(tmp_path):
+    old = {f"{PROJECT}/in": file_with(tmp_path, f"s1\t/var/execute/dir_7/tree0{A}\n")}
+    system = {"usr/bin/env": file_with(tmp_path, "")}
+    tasks = [task_of("touch out", inputs=old), task_of("pwd >out", inputs=system)]
+    results = run_pack(tmp_path, [*tasks, task_of("env touch out", inputs=system)])
+    assert [result.misplaced.obstacle for result in results[:2]] == ["input", "/usr/bin/env"]
+    assert results[2].exit_code == 0

@@ -123,7 +123,7 @@ def _schedule(workflow: Workflow, executor: object, run_scheduler: Callable[[], 
     if schedule := getattr(executor, "schedule", None):
         return bool(schedule(run_scheduler))
     if workflow.dryrun:
-        from snakemake_executor_plugin_condorssh.render.software_survey import for_a_dry_run
+        from snakemake_executor_plugin_condorssh.display.dry_run import show_dry_run
 
-        for_a_dry_run(workflow, StorageProvider.executors_config or partial(pool_config, None))
+        show_dry_run(workflow, StorageProvider.executors_config or partial(pool_config, None))
     return run_scheduler()

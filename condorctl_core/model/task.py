@@ -211,12 +211,24 @@ class Bundle:
     remarks: str = ""
 
 
+@dataclass(frozen=True)
+class Ingredient:
+    """Something that a recipe sends. `reason` goes on from "since", and `size` is a guess."""
+
+    title: str
+    reason: str
+    size: int | None = None
+
+
 class Software(Protocol):
     """A recipe for a command's software."""
 
     @property
     def fingerprint(self) -> str:
         """Equal for equal recipes, and known without building."""
+
+    def describe(self) -> list[Ingredient]:
+        """For a dry run, so without building."""
 
     def build(self, arch: str) -> Bundle:
         """Build for Linux nodes of this HTCondor `Arch`, or reuse an earlier build."""

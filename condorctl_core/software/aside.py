@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from condorctl_core.model.task import ROOT, TMPDIR, Bundle, Software
+from condorctl_core.model.task import ROOT, TMPDIR, Bundle, Ingredient, Software
 from condorctl_core.software.cache import fingerprint_of
 from condorctl_core.software.editable import sources_of
 
@@ -43,6 +43,9 @@ class Aside:
     @property
     def sources(self) -> list[Path]:
         return sources_of(self.layers)
+
+    def describe(self) -> list[Ingredient]:
+        return [ingredient for layer in self.layers for ingredient in layer.describe()]
 
     def build(self, arch: str) -> Bundle:
         bundles = dict(enumerate(layer.build(arch) for layer in self.layers))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from condorctl_core.errors import SoftwareError
-from condorctl_core.model.task import Bundle
+from condorctl_core.model.task import Bundle, Ingredient
 from condorctl_core.software import editable
 from condorctl_core.software.activation import (
     EXPORT_PYTHON,
@@ -82,6 +82,9 @@ class CondaEnvironment:
     @cached_property
     def _requirements(self) -> Requirements:
         return Requirements(parse_definition(self.definition).pip, self.folder or Path())
+
+    def describe(self) -> list[Ingredient]:
+        return [Ingredient(f"the environment of {self.name}", "you have named it")]
 
     def build(self, arch: str) -> Bundle:
         target = Target.of(arch, self.cuda)

@@ -137,6 +137,10 @@ class Installed:
             if "__pycache__" not in path and file.is_file()
         }
 
+    @property
+    def size(self) -> int:
+        return sum(file.stat().st_size for file in self.files.values())
+
     @cached_property
     def pointers(self) -> dict[str, str]:
         """If it is editable, the names and texts of the files that lead to its source."""

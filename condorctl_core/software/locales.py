@@ -19,7 +19,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from condorctl_core.laptop.folders import cache_folder
-from condorctl_core.model.task import Bundle
+from condorctl_core.model.task import Bundle, Ingredient
 
 # In the order of glibc's archive.
 _CATEGORIES = (
@@ -66,6 +66,10 @@ class Locale:
     def fingerprint(self) -> str:
         settings = repr(sorted(self.settings.items())).encode()
         return sha256(b"".join([settings, *self.files.values()])).hexdigest()
+
+    def describe(self) -> list[Ingredient]:
+        size = sum(map(len, self.files.values()))
+        return [Ingredient("your locale", "sorting and formats depend on it", size)]
 
     def build(self, arch: str) -> Bundle:
         archive = cache_folder() / "software" / f"locale-{self.fingerprint[:32]}.tar.gz"

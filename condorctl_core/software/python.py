@@ -2,11 +2,11 @@
 
 import platform
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from condorctl_core.model.task import Bundle, Software
+from condorctl_core.model.task import Bundle, Ingredient, Software
 from condorctl_core.software.activation import EXPORT_PATH, EXPORT_PYTHON
 from condorctl_core.software.cache import cached_build, fingerprint_of
 from condorctl_core.software.conda import CondaEnvironment, from_conda_forge
@@ -16,6 +16,7 @@ from condorctl_core.software.installed import Installed
 from condorctl_core.software.target import Target
 from condorctl_core.software.tree import Symlink, Tree
 from condorctl_core.text import some_of
+from condorctl_core.units import MB
 
 # Other programs, which would hide the node's own, and what only a compiler or a screen needs.
 _NOT_FOR_SCRIPTS = (
@@ -24,6 +25,9 @@ _NOT_FOR_SCRIPTS = (
     r"|lib/(libpython|lib(tcl|tk)\d|tcl|tk|itcl|tdbc|thread\d|sqlite3\.).*|.*\.a"
     r"|lib/python[\d.]+/(idlelib|turtledemo|test|config-[^/]+)/.*"
 )
+
+# Roughly, as it is sent.
+_INTERPRETER_BYTES = 30 * MB
 
 _ACTIVATE_INTERPRETER = f"unset PYTHONHOME\n{EXPORT_PATH}\n{EXPORT_PYTHON}\n"
 
@@ -71,6 +75,10 @@ class _Fallback:
     def sources(self) -> list[Path]:
         return sources_of([self.software])
 
+    def describe(self) -> list[Ingredient]:
+        unless = f", unless {self.environment.name} has a Python"
+        return [replace(part, reason=part.reason + unless) for part in self.software.describe()]
+
     def build(self, arch: str) -> Bundle:
         if self.environment.has_python(arch):
             return Bundle({}, "", "")
@@ -84,6 +92,9 @@ class _Interpreter:
     @property
     def fingerprint(self) -> str:
         return fingerprint_of("python", self.version)
+
+    def describe(self) -> list[Ingredient]:
+        return [Ingredient(f"Python {self.version}", "it runs Python", _INTERPRETER_BYTES)]
 
     def build(self, arch: str) -> Bundle:
         target = Target.of(arch)
@@ -113,6 +124,18 @@ class _Packages:
     @cached_property
     def sources(self) -> list[Path]:
         return sorted(file for one in self._all for file in one.sources)
+
+    def describe(self) -> list[Ingredient]:
+        others = self._all - self.roots
+        found = [
+            Ingredient(f"{root.name} {root.version}", "it imports or calls that", root.size)
+            for root in self.roots
+        ]
+        if others:
+            names = some_of(sorted(package.name for package in others))
+            size = sum(package.size for package in others)
+            found.append(Ingredient(names, "those packages depend on them", size))
+        return found
 
     def build(self, arch: str) -> Bundle:
         target = Target.of(arch, self._differs_for_cuda)

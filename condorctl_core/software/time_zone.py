@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from condorctl_core.model.task import Bundle
+from condorctl_core.model.task import Bundle, Ingredient
 
 _SYSTEM_ZONE = "/etc/localtime"
 _SYSTEM_FOLDER = "/usr/share/zoneinfo"
@@ -32,6 +32,10 @@ class ZoneFile:
     @cached_property
     def fingerprint(self) -> str:
         return hashlib.sha256(self.name.encode() + self.file.read_bytes()).hexdigest()
+
+    def describe(self) -> list[Ingredient]:
+        size = self.file.stat().st_size
+        return [Ingredient(f"the time zone {self.name}", "dates depend on it", size)]
 
     def build(self, arch: str) -> Bundle:
         name = shlex.quote(self.name)

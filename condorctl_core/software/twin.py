@@ -12,7 +12,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from condorctl_core.errors import SoftwareError
-from condorctl_core.model.task import Bundle
+from condorctl_core.model.task import Bundle, Ingredient
 from condorctl_core.software.activation import (
     activation_script,
     export_line,
@@ -29,7 +29,7 @@ from condorctl_core.software.pixi import PixiEnvironment
 from condorctl_core.software.prefix import Member, Prefix
 from condorctl_core.software.target import Target
 from condorctl_core.software.tree import Tree
-from condorctl_core.text import printable, some_of
+from condorctl_core.text import counted, printable, some_of
 from condorctl_core.units import MB
 
 # As downloaded. Of a larger environment, such as Anaconda's, a job gets only what it names.
@@ -92,6 +92,17 @@ class Twin:
         installed = (one for one in self._members if isinstance(one, Installed))
         scripts = self._pixi.scripts if self._pixi else []
         return sorted({*scripts, *(file for one in installed for file in one.sources)})
+
+    def describe(self) -> list[Ingredient]:
+        size = sum(
+            member.size if isinstance(member, Installed) else self.prefix.records[member].size
+            for member in self._members
+        )
+        named = sorted(getattr(member, "name", str(member)) for member in self.named)
+        reason = f"it uses {some_of(named)}" if named else "it is activated"
+        return [
+            Ingredient(f"{counted(len(self._members), 'package')} of {self._title}", reason, size)
+        ]
 
     def build(self, arch: str) -> Bundle:
         from condorctl_core.software.counterparts import linux_name

@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from condorctl_core.laptop.folders import cache_folder
 from condorctl_core.model.snapshot import fingerprint
-from condorctl_core.model.task import Bundle
+from condorctl_core.model.task import Bundle, Ingredient
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.render import on_node
 
@@ -30,6 +30,9 @@ class SnakemakeModules:
     @property
     def fingerprint(self) -> str:
         return _fingerprint()
+
+    def describe(self) -> list[Ingredient]:
+        return [Ingredient("Snakemake's modules", "its Python code may use them")]
 
     def build(self, arch: str) -> Bundle:
         folder = cache_folder() / "software" / f"snakemake-{self.fingerprint[:32]}"

@@ -11,7 +11,7 @@ from pathlib import Path
 from condorctl_core.errors import TaskError
 from condorctl_core.model.config import Config
 from condorctl_core.model.snapshot import fingerprint
-from condorctl_core.model.task import Bundle, LaptopFile, PoolFile, Software
+from condorctl_core.model.task import Bundle, Ingredient, LaptopFile, PoolFile, Software
 from condorctl_core.project.texts.following import with_python
 from condorctl_core.software import laptop
 from condorctl_core.software.commands import Uses, as_calls
@@ -68,6 +68,9 @@ class _NodePython:
     def fingerprint(self) -> str:
         return fingerprint(["node python", self.program])
 
+    def describe(self) -> list[Ingredient]:
+        return []
+
     def build(self, arch: str) -> Bundle:
         install = (
             """printf '#!/bin/sh\\nexec "$CONDORSSH_NODE_PYTHON" "$@"\\n' >python && """
@@ -106,6 +109,7 @@ class SoftwareChooser:
     def __init__(self, workflow: Workflow, config: Config) -> None:
         self._workflow = workflow
         self._config = config
+        self.is_dry_run = False
         self._environments: dict[tuple[str, bool], CondaEnvironment] = {}
 
     def image(self, job: Job, uses_python: bool) -> LaptopFile | PoolFile | None:
@@ -134,7 +138,9 @@ class SoftwareChooser:
         has_image = bool(self._image_name(job, bool(need.python)))
         has_none = own == Deployment() and not has_image
         if has_none and laptop.is_wanted(config):
-            self._provide_the_laptops(provision, need | learned, cuda, may_launch)
+            self._provide_the_laptops(
+                provision, need | learned, cuda, may_launch and not self.is_dry_run
+            )
         else:
             if config.twins and not has_image:
                 # Locally, the activated environment is there behind any other.

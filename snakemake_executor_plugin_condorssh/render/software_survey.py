@@ -2,18 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from string import Formatter
 from typing import Any
 
-from snakemake.logging import logger
-from snakemake_interface_common.exceptions import WorkflowError
-
-from condorctl_core.errors import ConfigError, TaskError
-from condorctl_core.model.config import Config
 from condorctl_core.model.task import Software
 from condorctl_core.project.texts.mentions import named_paths
 from condorctl_core.project.wording import Say
@@ -23,7 +18,7 @@ from condorctl_core.software.laptop import may_run_scripts
 from condorctl_core.software.twin import Twin
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh import internals
-from snakemake_executor_plugin_condorssh.internals import Job, Rule, Workflow
+from snakemake_executor_plugin_condorssh.internals import Job, Rule
 from snakemake_executor_plugin_condorssh.render.software import (
     Need,
     Provision,
@@ -49,23 +44,6 @@ def survey(chooser: SoftwareChooser, jobs: Iterable[Job], say: Say) -> list[Soft
         shared = (one for one in provision.software if isinstance(one, CondaEnvironment | Twin))
         found |= {one.fingerprint: one for one in shared}
     return list(found.values())
-
-
-def for_a_dry_run(workflow: Workflow, load_config: Callable[[], Config]) -> None:
-    """It needs no config, builds nothing, and does not fail."""
-    try:
-        config = load_config()
-    except ConfigError:
-        config = Config(transport="local")
-    jobs = internals.dag.unfinished_jobs(workflow)
-    for_the_pool = (job for job in jobs if not internals.rules.is_local(workflow, job.rule))
-    warnings: dict[Hashable, str] = {}
-    try:
-        survey(SoftwareChooser(workflow, config), for_the_pool, warnings.__setitem__)
-    except (TaskError, WorkflowError) as error:
-        warnings[None] = str(error)
-    for warning in warnings.values():
-        logger.warning(warning)
 
 
 def warn_of_unsendable(job: Job, provision: Provision, say: Say) -> None:

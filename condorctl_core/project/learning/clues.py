@@ -11,16 +11,16 @@ from condorctl_core.project.texts.mentions import ParamText
 
 
 class Reason(Enum):
-    """Why a file's contents leave the laptop."""
+    """Why files' contents leave the laptop. Each goes on from "since"."""
 
-    DECLARED = "an input"
-    CODE = "code that it runs or imports"
-    NAMED = "its command or script names it"
-    READ = "an earlier job has read it"
-    EARNED = "it goes with a file that an earlier job has read"
-    SHARED = "it may be needed, and git tracks it or it came from the pool"
-    UNATTENDED = "it may be needed, and there will be no second try"
-    LEFT = "the job left it the last time"
+    DECLARED = "you have named them as inputs"
+    CODE = "it runs or imports them"
+    NAMED = "its command or script names them"
+    READ = "an earlier job has read them"
+    EARNED = "they go with what an earlier job has read"
+    SHARED = "it may need them, and git tracks them or they came from the pool"
+    UNATTENDED = "it may need them, and gets no second try"
+    LEFT = "it left them the last time"
 
 
 @dataclass(frozen=True, slots=True)

@@ -91,10 +91,10 @@ def _entry(machine: "Machine", arch: str) -> dict[str, object]:
 
 
 def _amounts(machines: Sequence["Machine"]) -> list[str]:
-    from condorctl_core.condor.slots import Resources
+    from condorctl_core.condor.slots import Capacity
 
-    idle = Resources.sum(machine.idle for machine in machines)
-    total = Resources.sum(machine.total for machine in machines)
+    idle = Capacity.sum(machine.idle for machine in machines)
+    total = Capacity.sum(machine.total for machine in machines)
     return [
         f"{idle.cpus}/{total.cpus}",
         f"{idle.memory_mb / 1024:.1f}/{total.memory_mb / 1024:.1f}",

@@ -362,8 +362,8 @@ def _print_script(glidein: "Glidein", config: Path | None) -> None:
 
 
 def _as_json(pilot: "Pilot") -> dict[str, object]:
-    own = {name: getattr(pilot, name) for name in ("id", "state", "job", "place", "message")}
-    return own | pilot.record.model_dump(include={"system", "collector", "submitted"})
+    shown = {name: getattr(pilot, name) for name in ("id", "state", "job", "place", "message")}
+    return shown | pilot.record.model_dump(include={"system", "collector", "submitted"})
 
 
 def _seconds(option: str, text: str) -> int:

@@ -64,8 +64,8 @@ def queue(
 
 def _json_entry(entry: "Entry") -> dict[str, object]:
     run = entry.run
-    own = {"cpu_seconds": entry.cpu_seconds, "kind": run.kind, "pool": run.pool}
-    return job_entry(entry.job) | own | {"schedd": run.schedd}
+    details = {"cpu_seconds": entry.cpu_seconds, "kind": run.kind, "pool": run.pool}
+    return job_entry(entry.job) | details | {"schedd": run.schedd}
 
 
 def _print(entries: Sequence["Entry"], watch: bool) -> None:

@@ -63,9 +63,9 @@ class ResourceOptions:
 
 def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
     """Show typer the fields of the command's first parameter, a dataclass, in its place."""
-    first, *own = inspect.signature(command).parameters.values()
+    first, *others = inspect.signature(command).parameters.values()
     shared = inspect.signature(first.annotation).parameters
-    parameters = [one.replace(kind=one.KEYWORD_ONLY) for one in (*shared.values(), *own)]
+    parameters = [one.replace(kind=one.KEYWORD_ONLY) for one in (*shared.values(), *others)]
 
     def flat(**values: Any) -> None:
         command(first.annotation(**{name: values.pop(name) for name in shared}), **values)

@@ -109,43 +109,43 @@ def _visit(
     from condorctl_core.commands import joining, verdicts, visiting
 
     if joining.has_terminal() or not wish:
-        with visiting.visit(tracker, job, task, "", keep_policy=config is None) as own:
-            _await_start(own, task)
+        with visiting.visit(tracker, job, task, "", keep_policy=config is None) as debugging:
+            _await_start(debugging, task)
             if not wish:
-                note(f"You are in {task.title} on {own.jobs[0].progress.node}. {_AGAIN}")
+                note(f"You are in {task.title} on {debugging.jobs[0].progress.node}. {_AGAIN}")
                 note("Nothing that you change here comes back, and `exit` ends the job.")
             arguments = joining.shell_arguments(task.position, task.failed_command or 0, wish)
             try:
-                return joining.join(own.context, own.jobs[0], arguments)
+                return joining.join(debugging.context, debugging.jobs[0], arguments)
             except NoEntryError as error:
                 if not wish:
                     raise NoEntryError(f"{error} {_ways_without_ssh(job)}") from None
                 note(f"{error} The command runs as a plain job instead.")
-    with visiting.visit(tracker, job, task, wish, keep_policy=config is None) as own:
-        [copy] = own.jobs
+    with visiting.visit(tracker, job, task, wish, keep_policy=config is None) as debugging:
+        [copy] = debugging.jobs
         note(f"Queued the command as job {copy.shown_id}, a copy of {task.title}.")
-        logs.follow_quietly(own, copy)
+        logs.follow_quietly(debugging, copy)
         if copy.progress.exit_code is None:
-            note(verdicts.verdict(own.context, copy))
+            note(verdicts.verdict(debugging.context, copy))
             return ExitCode.JOB_FAILED
         return copy.progress.exit_code
 
 
-def _await_start(own: "Tracker", task: "TaskRecord") -> None:
+def _await_start(debugging: "Tracker", task: "TaskRecord") -> None:
     from condorctl_core.commands import verdicts
     from condorctl_core.commands.tracking import is_active, is_running
 
-    [copy] = own.jobs
+    [copy] = debugging.jobs
     note(f"Queued a copy of {task.title} as job {copy.shown_id}. Waiting for a node.")
     due = time.monotonic() + _EXPLAIN_AFTER_SECONDS
-    with own.reader.following():
+    with debugging.reader.following():
         while is_active(copy) and not is_running(copy):
-            own.reader.await_news(1)
+            debugging.reader.await_news(1)
             if time.monotonic() > due and not is_running(copy):
-                note(verdicts.why(own.context, copy))
+                note(verdicts.why(debugging.context, copy))
                 due = math.inf
     if not is_running(copy):
-        raise TaskError(verdicts.verdict(own.context, copy))
+        raise TaskError(verdicts.verdict(debugging.context, copy))
 
 
 def _visit_here(tracker: "Tracker", job: "Job", task: "TaskRecord", wish: str) -> int:

@@ -51,7 +51,7 @@ def submit_existing(
         with submitting.new_run(access_point, "existing", traffic) as context:
             job = existing.new_job(context, Path(file).stem)
             if upload:
-                own = uploading.upload(context, job, Path(file), options)
+                submit_file = uploading.upload(context, job, Path(file), options)
             else:
-                own = existing.SubmitFile(file, posixpath.dirname(file))
-            announce(existing.submit_file(context, job, own, options))
+                submit_file = existing.SubmitFile(file, posixpath.dirname(file))
+            announce(existing.submit_file(context, job, submit_file, options))

@@ -28,8 +28,8 @@ def choose(tracker: Tracker, what: str | None, prefer: Sequence[str]) -> tuple[J
     if is_running(job) and (current := running_task(tracker, job)) and tracker.names(current):
         task = current
     if len(named) > 1 or not what:
-        others = f", one of {len(named):,}. For another, give an output's path or its id"
-        _log.warning(
-            "This is %s, job %s%s.", printable(task.title), job.shown_id, others * (len(named) > 1)
-        )
+        others = ""
+        if len(named) > 1:
+            others = f", one of {len(named):,}. For another, give an output's path or its id"
+        _log.warning("This is %s, job %s%s.", printable(task.title), job.shown_id, others)
     return job, task

@@ -84,8 +84,8 @@ class JobFiles:
 
     def _paths(self, names: Sequence[object]) -> list[str]:
         texts = (name for name in names if isinstance(name, str) and "://" not in name)
-        own = (name for name in texts if name not in ("", "/dev/null"))
-        return [posixpath.normpath(posixpath.join(self.folder, name)) for name in own]
+        files = (name for name in texts if name not in ("", "/dev/null"))
+        return [posixpath.normpath(posixpath.join(self.folder, name)) for name in files]
 
 
 def new_job(context: Context, name: str) -> Job:
@@ -110,8 +110,8 @@ def with_variables(variables: Mapping[str, str | None], request: str) -> str:
     return f"({' && '.join([*steps, request])})"
 
 
-def submit_file(context: Context, job: Job, own: SubmitFile, options: Sequence[str]) -> list[Job]:
-    run, file, folder = context.run, own.path, own.folder
+def submit_file(context: Context, job: Job, given: SubmitFile, options: Sequence[str]) -> list[Job]:
+    run, file, folder = context.run, given.path, given.folder
     log = event_log(run.id)
     # A second event log of our own works whatever the file says about its log, or if it has none.
     additions = f"dagman_log={workdir_of(context)}/{log}", f"MY.{RUN_ATTRIBUTE}={literal(run.id)}"
@@ -122,7 +122,7 @@ def submit_file(context: Context, job: Job, own: SubmitFile, options: Sequence[s
     script = in_workdir(
         words("mkdir", "-p", paths.run_folder(run.id)),
         words("touch", log),
-        with_variables(own.variables, words("submit_file_once", *arguments)),
+        with_variables(given.variables, words("submit_file_once", *arguments)),
     )
     receipt = Receipt.parse(context.access_point.call(script))
     jobs = record_receipt(context, job, receipt)

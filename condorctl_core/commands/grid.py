@@ -18,7 +18,7 @@ def points(axes: Sequence[str], used: Collection[str], arguments: Sequence[str])
     """The last axis changes fastest. `used` are the names that stand in braces somewhere."""
     values: dict[str, list[str]] = {}
     for axis in axes:
-        name, own = _axis(axis)
+        name, axis_values = _axis(axis)
         if name in values:
             raise TaskError(f"--grid has {name!r} twice. Write all its values in one, as A,B,C.")
         if name not in used:
@@ -26,11 +26,11 @@ def points(axes: Sequence[str], used: Collection[str], arguments: Sequence[str])
                 f"Nothing uses {name!r} of --grid, so the jobs would not differ by it. Pass it to "
                 f"the script, as with `-- --{printable(name)} '{{{printable(name)}}}'`."
             )
-        if len(own) == 1:
+        if len(axis_values) == 1:
             _check_for_strays(name, arguments)
             advice = "Separate several with commas, and no spaces."
-            _log.warning("--grid has only one value for %r, %r. %s", name, own[0], advice)
-        values[name] = own
+            _log.warning("--grid has only one value for %r, %r. %s", name, axis_values[0], advice)
+        values[name] = axis_values
     check_count(math.prod(map(len, values.values())))
     return [dict(zip(values, point, strict=True)) for point in itertools.product(*values.values())]
 

@@ -40,7 +40,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Call:
+class EnterCall:
     """One run of the job's `enter`. `write` gets its output, and `keyboard` gives its input.
 
     If it `is_typed`, it starts from a shell. HTCondor gives that a proper terminal in a job's
@@ -74,7 +74,7 @@ def join(context: Context, job: Job, arguments: Sequence[str]) -> int:
         sys.stdout.buffer.flush()
 
     keyboard = sys.stdin.fileno() if sys.stdin else None
-    call = Call(arguments, show, keyboard, is_terminal=has_terminal())
+    call = EnterCall(arguments, show, keyboard, is_terminal=has_terminal())
     try:
         return run_in(context, job, call)
     except NoEntryError as error:
@@ -85,7 +85,7 @@ def join(context: Context, job: Job, arguments: Sequence[str]) -> int:
     return run_in(context, job, replace(call, is_terminal=False))
 
 
-def run_in(context: Context, job: Job, call: Call) -> int:
+def run_in(context: Context, job: Job, call: EnterCall) -> int:
     for _ in range(_MOST_TRIES):
         code, said = _converse(context, job, call)
         if code is not None:
@@ -106,7 +106,7 @@ def run_in(context: Context, job: Job, call: Call) -> int:
     )
 
 
-def _converse(context: Context, job: Job, call: Call) -> tuple[int | None, str]:
+def _converse(context: Context, job: Job, call: EnterCall) -> tuple[int | None, str]:
     """Gives the exit code or, if the job was never reached, all that was printed instead."""
     # The runner may be yet to write that file.
     entering = f"{_WITH_ITS_CODE if call.is_typed else 'sh'} enter {shlex.join(call.arguments)}"

@@ -62,11 +62,11 @@ def queued_runs(access_point: AccessPoint, journal: Journal, stack: ExitStack) -
         jobs = load_jobs(journal, journal.open_jobs_of(run.id))
         if all(job.progress.state.is_final for job in jobs):
             continue
-        with ExitStack() as own:
-            tracker = Tracker(own.enter_context(context_of(access_point, run)), jobs)
+        with ExitStack() as opened:
+            tracker = Tracker(opened.enter_context(context_of(access_point, run)), jobs)
             tracker.reader.look()
             if any(job.is_queued for job in tracker.jobs):
-                stack.push(own.pop_all())
+                stack.push(opened.pop_all())
                 yield tracker
 
 

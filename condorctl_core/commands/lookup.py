@@ -95,9 +95,9 @@ def _found(
         found.jobs = load_jobs(journal, records)
         return found
     tries = tries_of(journal, run, records) if follows else [[record] for record in records]
-    found.jobs = load_jobs(journal, (own[-1] for own in tries))
+    found.jobs = load_jobs(journal, (row[-1] for row in tries))
     found.jobs.sort(key=lambda job: int(label) if (label := job.tasks[0].label).isdecimal() else 0)
-    found.replaced = [record for own in tries for record in own[:-1]]
+    found.replaced = [record for row in tries for record in row[:-1]]
     is_all = follows and len(records) == len(journal.jobs_submitted_by(run.id))
     found.is_whole = is_all and not run.repeats
     return found

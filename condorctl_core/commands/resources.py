@@ -87,7 +87,9 @@ class Resources:
 
     def _texts_of(self, field: str) -> Sequence[str]:
         value = getattr(self, field)
-        return () if isinstance(value, int | float) else _texts(value)
+        if isinstance(value, int | float):
+            return ()
+        return _texts(value)
 
     def _read(self, spell: Spelling, field: str, parse: Callable[[Any], Any], default: Any) -> Any:
         value = getattr(self, field)
@@ -147,8 +149,8 @@ def variables(wanted: Iterable[str], option: str = "--env") -> dict[str, str]:
 
 def _variables_matching(pattern: str) -> dict[str, str]:
     names = (name for name in sorted(os.environ) if fnmatchcase(name, pattern))
-    own = (name for name in names if _VARIABLE_NAME.fullmatch(name))
-    return {name: os.environ[name] for name in own if not _NODES_OWN.fullmatch(name)}
+    valid = (name for name in names if _VARIABLE_NAME.fullmatch(name))
+    return {name: os.environ[name] for name in valid if not _NODES_OWN.fullmatch(name)}
 
 
 def _texts(value: str | Sequence[str] | None) -> Sequence[str]:

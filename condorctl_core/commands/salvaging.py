@@ -76,7 +76,7 @@ def _from_node(tracker: Tracker, job: Job, archive: Path) -> bool:
         return False
     try:
         with archive.open("wb") as copy:
-            call = joining.Call(["checkpoint", "0"], copy.write)
+            call = joining.EnterCall(["checkpoint", "0"], copy.write)
             code = joining.run_in(tracker.context, job, call)
     except NoEntryError as error:
         _log.warning("%s So only a checkpoint that has left the node can be pulled.", error)
@@ -119,8 +119,8 @@ def _unpack(archive: Path, task: TaskRecord, folder: Path) -> None:
 
 
 def _stem(tracker: Tracker, job: Job) -> str:
-    own = subfolder(job) if tracker.context.run.kind == "command" else ""
-    return f"{own}job-{job.record.job_id or job.id}"
+    folder = subfolder(job) if tracker.context.run.kind == "command" else ""
+    return f"{folder}job-{job.record.job_id or job.id}"
 
 
 def _relative(path: str, task: TaskRecord) -> str:

@@ -83,7 +83,7 @@ def _columns(name: str, header: Row, wanted: Collection[str]) -> dict[str, int]:
     columns = {}
     for placeholder in sorted(filter(title_key, wanted)):
         key = title_key(placeholder)
-        alike = [index for index, own in enumerate(keys) if own == key]
+        alike = [index for index, other in enumerate(keys) if other == key]
         exact = [index for index in alike if plain_title(titles[index]) == placeholder]
         if len(exact or alike) > 1:
             raise TaskError(

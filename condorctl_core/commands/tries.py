@@ -28,7 +28,7 @@ def tries_of(
 ) -> list[list[JobRecord]]:
     """For each of a run's jobs, itself and its later tries."""
     # Another schedd, or one that was set up anew, gives the same ids.
-    runs = {own.id for own in journal.find(RunRecord, pool=run.pool, schedd=run.schedd)}
+    runs = {other.id for other in journal.find(RunRecord, pool=run.pool, schedd=run.schedd)}
 
     @functools.cache
     def cluster(number: str) -> dict[str, list[JobRecord]]:
@@ -38,13 +38,13 @@ def tries_of(
         return by_id
 
     def tries(record: JobRecord) -> list[JobRecord]:
-        own = [record]
-        while name := own[-1].replaced_by:
+        chain = [record]
+        while name := chain[-1].replaced_by:
             found = cluster(name.partition(".")[0]).get(name, ())
-            later = [one for one in found if one.run in runs and one.created > own[-1].created]
+            later = [one for one in found if one.run in runs and one.created > chain[-1].created]
             if not later:
                 break
-            own.append(min(later, key=lambda one: one.created))
-        return own
+            chain.append(min(later, key=lambda one: one.created))
+        return chain
 
     return list(map(tries, records))

@@ -191,7 +191,9 @@ def _matches(value: str, text: str, folder: Path) -> list[Path]:
     for _ in range(4):
         value = _VARIABLE.sub(lambda use: os.environ.get(use[1], use[0]), value)
         value = _MACRO.sub(lambda use: macros.get(use[1].lower(), use[0]), value)[:4096]
-    names = [] if value.startswith("/") else glob.glob(_MACRO.sub("*", value), root_dir=folder)
+    if value.startswith("/"):
+        return []
+    names = glob.glob(_MACRO.sub("*", value), root_dir=folder)
     return [Path(os.path.abspath(folder / name)) for name in names]
 
 

@@ -48,10 +48,12 @@ def order_of_a_visit(tracker: Tracker, job: Job, task: TaskRecord) -> SubmitReco
     changes = {"disk_mb": (request.disk_mb or 0) + 2 * int(made_kb) // 1024}
     if request.runtime_seconds:
         changes["runtime_seconds"] = max(request.runtime_seconds, _LEAST_SECONDS)
-    files = (*order.submission.files, *["made"] * bool(job.dagman), paths.VISIT)
+    files = order.submission.files
+    if job.dagman:
+        files += ("made",)
     submission = replace(
         with_request(order, changes).submission,
-        files=files,
+        files=(*files, paths.VISIT),
         returns=(),
         checkpoint_exit_code=None,
         avoid=(),
@@ -73,12 +75,12 @@ def visit(
         submitted, _ = repeat(context, [Copy(job, task, order, visit=visit_file(task, wish))])
     submitted.raise_problems()
     with context_of(access_point, context.run) as context:
-        own = Tracker(context, submitted.jobs)
+        debugging = Tracker(context, submitted.jobs)
         try:
-            yield own
+            yield debugging
         finally:
             # Without the link, it ends by itself.
             access_point.interrupt()
             with suppress(CondorctlError):
-                erase(context, own.jobs)
+                erase(context, debugging.jobs)
                 context.store.drop(job.record.staged)

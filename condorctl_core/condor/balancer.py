@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from condorctl_core.condor.gpus import rank
 from condorctl_core.condor.matching import Needs, is_named, unmet_condition
-from condorctl_core.condor.slots import Machine, Resources, Slot
+from condorctl_core.condor.slots import Capacity, Machine, Slot
 from condorctl_core.model.config import Config
 from condorctl_core.model.task import Request
 
-__all__ = ["Placement", "place", "unmet_condition"]
+__all__ = ["PlacedJob", "place", "unmet_condition"]
 
 _OPAQUE_CONDITIONS = ("requirements", "require_gpus")
 
@@ -17,7 +17,7 @@ _Score = tuple[tuple[float, float, int], int, int, int]
 
 
 @dataclass(frozen=True)
-class Placement:
+class PlacedJob:
     """One of this run's GPU jobs. `job_id` is "cluster.proc" once it is known."""
 
     machine: str
@@ -30,7 +30,7 @@ def place(
     requests: Sequence[Request],
     config: Config,
     arch: str,
-    active: Sequence[Placement] = (),
+    active: Sequence[PlacedJob] = (),
     finished: Collection[str] = (),
 ) -> list[str | None]:
     """Pick the best free machine for each request in turn: by tier, then by free GPUs.
@@ -69,7 +69,7 @@ class _Ledger:
         self._slots = [(m.name, s) for m in machines for s in m.slots if s.total.cards]
         self._free = [_free(slot, finished) for _, slot in self._slots]
         self._by_machine: dict[str, list[int]] = {}
-        self._between_jobs: dict[str, list[Resources]] = {}
+        self._between_jobs: dict[str, list[Capacity]] = {}
         for index, (name, slot) in enumerate(self._slots):
             self._by_machine.setdefault(name, []).append(index)
             waiting = [claim.resources for claim in slot.claims if not claim.job_id]
@@ -124,7 +124,7 @@ class _Ledger:
         cards = list(free.cards)
         for card in share.cards:
             cards.remove(card)
-        self._free[index] = Resources(
+        self._free[index] = Capacity(
             free.cpus - share.cpus,
             free.memory_mb - share.memory_mb,
             free.disk_mb - share.disk_mb,
@@ -144,14 +144,14 @@ def _wants_pick(request: Request) -> bool:
     return gpus.count > 0 and gpus.auto_target and not request.machine and not is_opaque
 
 
-def _free(slot: Slot, finished: set[str]) -> Resources:
+def _free(slot: Slot, finished: set[str]) -> Capacity:
     released = [claim.resources for claim in slot.claims if claim.job_id in finished]
     if slot.closed or not released:
         return slot.idle
     # The parent's ad may be newer than its child's, and count the same resources as idle.
-    free, total = Resources.sum([slot.idle, *released]), slot.total
-    busy = Resources.sum(c.resources for c in slot.claims if c.job_id not in finished)
-    return Resources(
+    free, total = Capacity.sum([slot.idle, *released]), slot.total
+    busy = Capacity.sum(c.resources for c in slot.claims if c.job_id not in finished)
+    return Capacity(
         min(free.cpus, total.cpus - busy.cpus),
         min(free.memory_mb, total.memory_mb - busy.memory_mb),
         min(free.disk_mb, total.disk_mb),

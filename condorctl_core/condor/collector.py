@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from condorctl_core.condor.gpus import Card
-from condorctl_core.condor.slots import Claim, Machine, Resources, Slot
+from condorctl_core.condor.slots import Capacity, Claim, Machine, Slot
 from condorctl_core.errors import RemoteError
 from condorctl_core.remote.access_point import AccessPoint, words
 from condorctl_core.text import counted, printable
@@ -52,8 +52,8 @@ class _Row(NamedTuple):
     kind: str
     is_backfill: bool
     job_id: str | None
-    own: Resources
-    size: Resources
+    advertised: Capacity
+    size: Capacity
 
 
 def query_machines(access_point: AccessPoint, only_with_gpus: bool = False) -> list[Machine]:
@@ -92,7 +92,7 @@ def _machine(name: str, rows: list[_Row]) -> Machine:
     children: dict[tuple[str, str], list[Claim]] = defaultdict(list)
     for row in rows:
         if row.kind == "d":
-            children[row.family].append(Claim(row.job_id, row.own))
+            children[row.family].append(Claim(row.job_id, row.advertised))
     slots = [
         _partitionable(row, children.pop(row.family, [])) if row.kind == "p" else _static(row)
         for row in rows
@@ -100,29 +100,30 @@ def _machine(name: str, rows: list[_Row]) -> Machine:
     ]
     # The collector gets each ad on its own, so a parent's may be missing.
     for claims in children.values():
-        slots.append(Slot(Resources.sum(c.resources for c in claims), Resources(), tuple(claims)))
+        slots.append(Slot(Capacity.sum(c.resources for c in claims), Capacity(), tuple(claims)))
     return Machine(printable(name), printable(rows[0].arch), tuple(slots))
 
 
 def _static(row: _Row) -> Slot:
     closed = _CLOSED_STATES.get(row.state)
     if row.state in _IDLE_STATES:
-        return Slot(row.own, row.own, (), False)
-    return Slot(
-        row.own, Resources(), () if closed else (Claim(row.job_id, row.own),), False, closed
-    )
+        return Slot(row.advertised, row.advertised, (), False)
+    if closed:
+        return Slot(row.advertised, Capacity(), is_partitionable=False, closed=closed)
+    claim = Claim(row.job_id, row.advertised)
+    return Slot(row.advertised, Capacity(), (claim,), is_partitionable=False)
 
 
 def _partitionable(row: _Row, claims: list[Claim]) -> Slot:
-    seen = Resources.sum([row.own, *(claim.resources for claim in claims)])
+    seen = Capacity.sum([row.advertised, *(claim.resources for claim in claims)])
     size = row.size
-    total = Resources(
+    total = Capacity(
         size.cpus or seen.cpus,
         size.memory_mb or seen.memory_mb,
         size.disk_mb or seen.disk_mb,
         (seen.cards + size.cards)[: size.gpus or None],
     )
-    idle = row.own if row.state in _IDLE_STATES else Resources()
+    idle = row.advertised if row.state in _IDLE_STATES else Capacity()
     return Slot(total, idle, tuple(claims), True, _CLOSED_STATES.get(row.state))
 
 
@@ -139,12 +140,12 @@ def _read_row(fields: list[str]) -> _Row:
         backfill == "true",
         job_id if _is_set(job_id) else None,
         _resources(*fields[7:11], *cards),
-        _resources(*fields[11:15], *cards) if kind == "p" else Resources(),
+        _resources(*fields[11:15], *cards) if kind == "p" else Capacity(),
     )
 
 
 @functools.lru_cache(maxsize=4096)
-def _resources(cpus: str, memory: str, disk: str, gpus: str, nested: str, flat: str) -> Resources:
+def _resources(cpus: str, memory: str, disk: str, gpus: str, nested: str, flat: str) -> Capacity:
     count = min(int(_number(gpus)), _MAX_CARDS)
     cards: list[Card] = []
     if count:
@@ -153,7 +154,7 @@ def _resources(cpus: str, memory: str, disk: str, gpus: str, nested: str, flat: 
         is_nested = bool(cards) or nested == ""
         common = (_card(flat) or Card())._replace(is_selectable=is_nested)
         cards = (cards + [common] * count)[:count]
-    return Resources(
+    return Capacity(
         int(_number(cpus)), int(_number(memory)), int(_number(disk)) // 1024, tuple(cards)
     )
 

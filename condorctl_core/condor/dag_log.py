@@ -106,10 +106,10 @@ class DagLog:
         if self.is_in_doubt(name, dag_has_ended):
             return Progress(State.BLOCKED)
         if not (node.is_over or dag_has_ended):
-            own = self._current(node)
-            if not own.latest or own.has_left:
+            current = self._current(node)
+            if not current.latest or current.has_left:
                 return Progress(State.BLOCKED)
-            return own.latest if own is node else _as_seen_by(node, own.latest)
+            return current.latest if current is node else _as_seen_by(node, current.latest)
         latest = replace(node.latest or Progress(), retries=node.retries)
         if node.has_left:
             return latest

@@ -45,12 +45,15 @@ def lacks(resource: Resource, reason: str = "HoldReason") -> str:
     """Whether that is the cause of the hold. `reason` may also be "LastHoldReason"."""
     (cause,) = (cause for cause, row in POLICY.items() if row.resource is resource)
     code, subcode = f"{reason}Code", f"({reason}SubCode ?: 0)"
-    cases = [(f"{subcode} == {number}", own) for number, own in holds.EXCEEDED_BY_SUBCODE.items()]
-    cases += [
-        (f'regexp("{words}", {reason}, "is")', own)
-        for words, own in holds.EXCEEDED_BY_WORDS.items()
+    cases = [
+        (f"{subcode} == {number}", exceeded)
+        for number, exceeded in holds.EXCEEDED_BY_SUBCODE.items()
     ]
-    answers = "".join(f"{test} ? {str(own is cause).lower()} : " for test, own in cases)
+    cases += [
+        (f'regexp("{words}", {reason}, "is")', exceeded)
+        for words, exceeded in holds.EXCEEDED_BY_WORDS.items()
+    ]
+    answers = "".join(f"{test} ? {str(exceeded is cause).lower()} : " for test, exceeded in cases)
     by_code = _is_one_of(code, holds.CODES.get(cause, ()))
     is_ours = f"{code} == {holds.JOB_POLICY} && {subcode} >= {holds.REQUEUED_TOO_OFTEN}"
     is_over = (

@@ -38,10 +38,10 @@ class FollowedLog:
     def apply(self, event: Event) -> list[Job]:
         if event.code in CLUSTER_EVENTS:
             self.latest_of_cluster[event.job_id.cluster] = event
-            own = [job_id for job_id in self.jobs if job_id.cluster == event.job_id.cluster]
-            for job_id in own:
+            in_cluster = [job_id for job_id in self.jobs if job_id.cluster == event.job_id.cluster]
+            for job_id in in_cluster:
                 apply_to_unmade(event, job_id.proc, self.jobs[job_id].progress)
-            return [self.jobs[job_id] for job_id in own]
+            return [self.jobs[job_id] for job_id in in_cluster]
         if node := self.dag.apply(event):
             self.news.update([node], self.dag.node(node).members)
         elif job := self.jobs.get(event.job_id):
@@ -68,7 +68,10 @@ class FollowedLog:
         self.news = set()
         for job in changed:
             node, is_in_doubt = self.dag.node(job.id), self.dag.is_in_doubt(job.id, has_ended)
-            (self.in_doubt.add if is_in_doubt else self.in_doubt.discard)(job.id)
+            if is_in_doubt:
+                self.in_doubt.add(job.id)
+            else:
+                self.in_doubt.discard(job.id)
             job.progress = self.dag.progress(job.id, has_ended)
             if hold and job.progress.state is State.BLOCKED:
                 job.progress = Progress(State.HELD, hold=hold)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from condorctl_core.condor.gpus import Card, accepts
-from condorctl_core.condor.slots import Machine, Resources
+from condorctl_core.condor.slots import Capacity, Machine
 from condorctl_core.model.task import GpuRequest, Request
 from condorctl_core.text import counted, printable, some_of
 
@@ -21,19 +21,19 @@ class Needs(NamedTuple):
     def of(cls, request: Request) -> "Needs":
         return cls(request.cpus, request.memory_mb or 0, request.disk_mb or 0, request.gpus)
 
-    def share_of(self, free: Resources) -> Resources | None:
+    def share_of(self, free: Capacity) -> Capacity | None:
         """What the job would get of a slot, if it fits. Cards are handed out in their order."""
         cpus, memory_mb, disk_mb, gpus = self
         if free.cpus < cpus or free.memory_mb < memory_mb or free.disk_mb < disk_mb:
             return None
         cards = tuple(card for card in free.cards if accepts(gpus, card))[: gpus.count]
-        return Resources(cpus, memory_mb, disk_mb, cards) if len(cards) == gpus.count else None
+        return Capacity(cpus, memory_mb, disk_mb, cards) if len(cards) == gpus.count else None
 
 
 class _Condition(NamedTuple):
     wish: str
     needs: Needs
-    offer: Callable[[Collection[Resources]], str]
+    offer: Callable[[Collection[Capacity]], str]
 
 
 def is_named(name: str, wanted: str) -> bool:
@@ -72,7 +72,7 @@ def unmet_condition(machines: Sequence[Machine], request: Request, arch: str) ->
     return reason
 
 
-def _shortfall(needs: Needs, sizes: Collection[Resources]) -> str:
+def _shortfall(needs: Needs, sizes: Collection[Capacity]) -> str:
     conditions = _conditions(needs)
     for condition in conditions:
         if not any(map(condition.needs.share_of, sizes)):
@@ -96,14 +96,15 @@ def _conditions(needs: Needs) -> list[_Condition]:
             lambda sizes: f"the most is {unit(max(getattr(size, field) for size in sizes))}",
         )
 
-    gpus = needs.gpus
-    cards = _Condition(_gpu_wish(gpus), Needs(gpus=gpus), lambda sizes: _gpu_offer(gpus, sizes))
-    return [
-        *([cards] if gpus.count else []),
+    conditions = [
         amount("cpus", lambda count: counted(count, "CPU")),
         amount("memory_mb", lambda size: f"{size:,} MB of memory"),
         amount("disk_mb", lambda size: f"{size:,} MB of disk"),
     ]
+    if (gpus := needs.gpus).count:
+        cards = _Condition(_gpu_wish(gpus), Needs(gpus=gpus), lambda sizes: _gpu_offer(gpus, sizes))
+        conditions.insert(0, cards)
+    return conditions
 
 
 def _gpu_wish(gpus: GpuRequest) -> str:
@@ -116,7 +117,7 @@ def _gpu_wish(gpus: GpuRequest) -> str:
     return f"{wish} with at least {' and '.join(minimums)}" if minimums else wish
 
 
-def _gpu_offer(gpus: GpuRequest, sizes: Collection[Resources]) -> str:
+def _gpu_offer(gpus: GpuRequest, sizes: Collection[Capacity]) -> str:
     if most := max(sum(accepts(gpus, card) for card in size.cards) for size in sizes):
         return f"the most is {most}"
     cards = sorted({_describe(card) for size in sizes for card in size.cards})

@@ -31,8 +31,8 @@ def longest_runtime(request: Request, config: Config) -> int | None:
     attribute = _attribute(request, config)
     if attribute is None or not attribute.classes:
         return config.max_runtime
-    own = submit_commands.user_commands(request.attributes, request.submit_commands)
-    for name, value in own.items():
+    commands = submit_commands.user_commands(request.attributes, request.submit_commands)
+    for name, value in commands.items():
         # A job that names its class itself may know one that the config does not.
         if (
             name.lower() == f"+{attribute.name}".lower()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from condorctl_core.condor.gpus import Card
 
 
-class Resources(NamedTuple):
+class Capacity(NamedTuple):
     cpus: int = 0
     memory_mb: int = 0
     disk_mb: int = 0
@@ -19,7 +19,7 @@ class Resources(NamedTuple):
         return len(self.cards)
 
     @classmethod
-    def sum(cls, parts: Iterable["Resources"]) -> "Resources":
+    def sum(cls, parts: Iterable["Capacity"]) -> "Capacity":
         cpus, memory_mb, disk_mb, cards = zip(cls(), *parts, strict=True)
         all_cards = tuple(card for some in cards for card in some)
         return cls(sum(cpus), sum(memory_mb), sum(disk_mb), all_cards)
@@ -29,7 +29,7 @@ class Claim(NamedTuple):
     """A part of a slot that is taken. It has no `job_id` just before and after a job."""
 
     job_id: str | None
-    resources: Resources
+    resources: Capacity
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class Slot:
     A job must fit in one. A slot that takes no jobs says why in `closed`, and has nothing idle.
     """
 
-    total: Resources
-    idle: Resources
+    total: Capacity
+    idle: Capacity
     claims: tuple[Claim, ...] = ()
     is_partitionable: bool = True
     closed: str | None = None
@@ -53,12 +53,12 @@ class Machine:
     slots: tuple[Slot, ...]
 
     @functools.cached_property
-    def total(self) -> Resources:
-        return Resources.sum(slot.total for slot in self.slots)
+    def total(self) -> Capacity:
+        return Capacity.sum(slot.total for slot in self.slots)
 
     @functools.cached_property
-    def idle(self) -> Resources:
-        return Resources.sum(slot.idle for slot in self.slots)
+    def idle(self) -> Capacity:
+        return Capacity.sum(slot.idle for slot in self.slots)
 
     @property
     def cards(self) -> tuple[Card, ...]:

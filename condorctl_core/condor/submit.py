@@ -41,7 +41,7 @@ def job_commands(job: Submission, config: Config) -> dict[str, str]:
     # Each checkpoint starts the site's clock anew.
     if job.checkpoint_exit_code is None:
         site_rules.check_runtime(request, config)
-    own = submit_commands.merge(
+    commands = submit_commands.merge(
         {"universe": "vanilla", "batch_name": plain_name(job.name)},
         _lifecycle(job, config),
         site_rules.gpu_commands(request, config),
@@ -52,29 +52,30 @@ def job_commands(job: Submission, config: Config) -> dict[str, str]:
         _container(job.image) if job.image else {},
         submit_commands.user_commands(request.attributes, request.submit_commands),
     )
-    own |= _auto_retry(own, request, config) if request.auto_retry else {}
+    if request.auto_retry:
+        commands |= _auto_retry(commands, request, config)
     if not request.machine:
-        own = policy_commands.with_search_for_namespaces(own)
-    own = policy_commands.with_hold_rule(own, policy_commands.DISK_FULL)
-    own = policy_commands.with_hold_rule(
-        own, policy_commands.requeue_limit(config.node_retries, saves)
+        commands = policy_commands.with_search_for_namespaces(commands)
+    commands = policy_commands.with_hold_rule(commands, policy_commands.DISK_FULL)
+    commands = policy_commands.with_hold_rule(
+        commands, policy_commands.requeue_limit(config.node_retries, saves)
     )
     if request.runtime_seconds and not job.checkpoint_exit_code:
-        return policy_commands.with_hold_rule(own, policy_commands.TIME_LIMIT_BACKSTOP)
-    return own
+        return policy_commands.with_hold_rule(commands, policy_commands.TIME_LIMIT_BACKSTOP)
+    return commands
 
 
 def cluster_kind(job: Submission, config: Config) -> tuple[object, ...]:
     """Jobs of equal kind can share a cluster. A later job inherits whatever it does not set."""
-    own = job_commands(job, config)
-    return frozenset(own), *(own.get(name) for name in _SAME_IN_A_CLUSTER)
+    commands = job_commands(job, config)
+    return frozenset(commands), *(commands.get(name) for name in _SAME_IN_A_CLUSTER)
 
 
 def render(jobs: Sequence[Submission], config: Config, run_id: str) -> str:
     """Submit text for jobs of one kind, to be submitted from the work folder."""
     variants: dict[tuple[tuple[str, str], ...], int] = {}
     own_commands = (tuple(job_commands(job, config).items()) for job in jobs)
-    numbers = [variants.setdefault(own, len(variants)) for own in own_commands]
+    numbers = [variants.setdefault(variant, len(variants)) for variant in own_commands]
     columns = {
         "job": [job.id for job in jobs],
         # condor_submit warns of a column that nothing uses.
@@ -85,7 +86,7 @@ def render(jobs: Sequence[Submission], config: Config, run_id: str) -> str:
 
     log = f"$ENV(CONDORSSH_WORKDIR)/{paths.event_log(run_id)}"
     shared = runner_commands(run_id, "$(job)", "$(files)", log)
-    text = submit_commands.merge(shared, _varying([dict(own) for own in variants]))
+    text = submit_commands.merge(shared, _varying([dict(variant) for variant in variants]))
     lines = [f"{name} = {value}" for name, value in text.items()]
     return "\n".join([*lines, f"queue {', '.join(columns)} from (", *rows, ")", ""])
 
@@ -153,13 +154,13 @@ def _resources(request: Request) -> dict[str, str]:
     return resources
 
 
-def _auto_retry(own: dict[str, str], request: Request, config: Config) -> dict[str, str]:
+def _auto_retry(commands: dict[str, str], request: Request, config: Config) -> dict[str, str]:
     sizes = {MEMORY: request.memory_mb or 0, DISK: request.disk_mb or 0}
     firsts = {resource: str(resource.per_mb * size) for resource, size in sizes.items()}
     # The runner reports a signal to its command as an exit code, so this one was the node's.
     is_over = f"ExitBySignal =!= true || NumJobCompletions > {config.node_retries}"
-    retries = policy_commands.retries(own, firsts, request, config)
-    return retries | {"on_exit_remove": own.get("on_exit_remove", is_over)}
+    retries = policy_commands.retries(commands, firsts, request, config)
+    return retries | {"on_exit_remove": commands.get("on_exit_remove", is_over)}
 
 
 def _container(image: str) -> dict[str, str]:

@@ -41,8 +41,8 @@ def site_commands(config: Config) -> dict[str, str]:
 
 def user_commands(attributes: Mapping[str, object], commands: Mapping[str, str]) -> dict[str, str]:
     typed = {_name(f"+{name}"): literal(value) for name, value in attributes.items()}
-    own = merge(typed, {_name(name): _one_line(name, value) for name, value in commands.items()})
-    for name, value in own.items():
+    merged = merge(typed, {_name(name): _one_line(name, value) for name, value in commands.items()})
+    for name, value in merged.items():
         if name.startswith("+") and not value:
             raise TaskError(f"The attribute `{name[1:]}` has no value. Give it one, or remove it.")
         if name.lower() in ("universe", "+jobuniverse") and value.lower() in _ON_THE_ACCESS_POINT:
@@ -51,7 +51,7 @@ def user_commands(attributes: Mapping[str, object], commands: Mapping[str, str])
                 "it no files. Remove it, or run your own submit file with `condorctl-core "
                 "submit-existing`."
             )
-    return own
+    return merged
 
 
 def _name(name: str) -> str:

@@ -12,9 +12,9 @@ from condorctl_core.errors import RemoteError, SubmitError, UnknownJobError
 from condorctl_core.glidein import script
 from condorctl_core.glidein.daemons import daemon_config
 from condorctl_core.glidein.idtoken import Token
-from condorctl_core.glidein.pilots import Folder, Pilot, Record, parse_survey, pilots_of
+from condorctl_core.glidein.pilots import Pilot, PilotFolder, PilotRecord, parse_survey, pilots_of
 from condorctl_core.glidein.specification import Glidein
-from condorctl_core.glidein.systems import SYSTEMS, State
+from condorctl_core.glidein.systems import SYSTEMS, PilotState
 from condorctl_core.laptop import tars
 from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
 from condorctl_core.remote.ssh.session import Payload
@@ -38,7 +38,7 @@ class Cluster:
         if system.has_schedd:
             texts["job.sub"] = script.submit_file(glidein, config)
             schedd = config.schedd or read_defaults(self._login).schedd
-        record = Record(
+        record = PilotRecord(
             id=glidein.id,
             system=glidein.system_name,
             host=config.host,
@@ -101,13 +101,13 @@ class Cluster:
         """Give the pilots that were still in the queue. No ids means all."""
         queued = _queued(self.pilots(ids))
         for record in {pilot.record for pilot in queued}:
-            own = [pilot for pilot in queued if pilot.record == record]
-            jobs = [word for pilot in own for word in pilot.job.split()]
+            matching = [pilot for pilot in queued if pilot.record == record]
+            jobs = [word for pilot in matching for word in pilot.job.split()]
             try:
                 self._ask(record, f"{SYSTEMS[record.system].remove} {words(*jobs)}")
             except RemoteError:
                 # The tools also fail for a job that has just ended by itself.
-                if _queued(self.pilots([pilot.id for pilot in own])):
+                if _queued(self.pilots([pilot.id for pilot in matching])):
                     raise
         return queued
 
@@ -119,12 +119,12 @@ class Cluster:
     def clean(self, dry_run: bool) -> list[str]:
         """Delete what is left of glideins whose pilots have all ended. Gives the folders."""
         pilots = self.pilots()
-        alive = {pilot.record.id for pilot in pilots if pilot.state != State.ENDED}
+        alive = {pilot.record.id for pilot in pilots if pilot.state != PilotState.ENDED}
         dead = sorted({pilot.record.id for pilot in pilots} - alive)
         requests = [words("leftovers" if dry_run else "delete_leftovers", name) for name in dead]
         return self._request(" && ".join(requests)).splitlines() if dead else []
 
-    def _folders(self) -> list[Folder]:
+    def _folders(self) -> list[PilotFolder]:
         """Two clusters may share a home, and the other's pilots would look dead from here."""
         folders = parse_survey(self._request("survey_glideins"))
         host = self._login.config.host
@@ -133,7 +133,7 @@ class Cluster:
             _log.warning("Some glideins are left out. They need a config with `%s`.", login)
         return [folder for folder in folders if folder.record.host == host]
 
-    def _ask(self, record: Record, command: str, is_users: bool = False) -> str:
+    def _ask(self, record: PilotRecord, command: str, is_users: bool = False) -> str:
         """Run a command of the batch system that a glidein went to."""
         title = SYSTEMS[record.system].title
         try:
@@ -159,7 +159,9 @@ class Cluster:
 
 def _queued(pilots: list[Pilot]) -> list[Pilot]:
     return [
-        pilot for pilot in pilots if pilot.job and pilot.state not in (State.ENDED, State.LEAVING)
+        pilot
+        for pilot in pilots
+        if pilot.job and pilot.state not in (PilotState.ENDED, PilotState.LEAVING)
     ]
 
 

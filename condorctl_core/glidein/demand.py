@@ -12,7 +12,7 @@ from condorctl_core.errors import RemoteError
 from condorctl_core.glidein.daemons import is_owned_by
 from condorctl_core.glidein.pilots import Pilot
 from condorctl_core.glidein.specification import MEMORY_STEP_MB, Size
-from condorctl_core.glidein.systems import PILOT_ATTRIBUTE, State
+from condorctl_core.glidein.systems import PILOT_ATTRIBUTE, PilotState
 from condorctl_core.remote.access_point import AccessPoint, words
 from condorctl_core.text import printable
 
@@ -55,10 +55,10 @@ def read_idle_jobs(pool: AccessPoint, owner: str | None) -> Counter[Size]:
 
 def read_rooms(pool: AccessPoint, pilots: Iterable[Pilot], collector: str) -> list[Size]:
     """Ask this before the jobs. One that starts in between would else be idle and take up room."""
-    own = [pilot for pilot in pilots if pilot.record.collector == collector]
+    in_pool = [pilot for pilot in pilots if pilot.record.collector == collector]
     wholes: dict[str, Size] = {}
     busy: dict[str, list[Size]] = {}
-    if any(pilot.state == State.RUNNING for pilot in own):
+    if any(pilot.state == PilotState.RUNNING for pilot in in_pool):
         columns = "CondorsshPilot", "SlotType", *map(_whole_number, _OF_A_SLOT)
         answer = pool.call(
             words("condor_status", "-constraint", _IS_WHOLE_OR_BUSY, "-af", *columns)
@@ -72,7 +72,7 @@ def read_rooms(pool: AccessPoint, pilots: Iterable[Pilot], collector: str) -> li
             else:
                 busy.setdefault(name, []).append(slot)
     free = {name: room_left(whole, busy.get(name, [])) for name, whole in wholes.items()}
-    return rooms_of(own, free)
+    return rooms_of(in_pool, free)
 
 
 def room_left(whole: Size, busy: Iterable[Size]) -> Size:
@@ -85,10 +85,10 @@ def rooms_of(pilots: Iterable[Pilot], free: Mapping[str, Size]) -> list[Size]:
     """One for each pilot that is alive. `free` is what the pool says of those that it lists."""
     rooms = []
     for pilot in pilots:
-        if pilot.state in (State.ENDED, State.LEAVING):
+        if pilot.state in (PilotState.ENDED, PilotState.LEAVING):
             continue
-        is_coming = pilot.state != State.HELD and (
-            pilot.state == State.WAITING
+        is_coming = pilot.state != PilotState.HELD and (
+            pilot.state == PilotState.WAITING
             or not pilot.message.startswith(("Joined", "Left", "Failed"))
         )
         rooms.append(free.get(pilot.id, pilot.record.offer if is_coming else _NO_ROOM))

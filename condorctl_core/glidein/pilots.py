@@ -9,12 +9,12 @@ from pydantic import BaseModel, Field, ValidationError
 
 from condorctl_core.errors import FormatError
 from condorctl_core.glidein.specification import Size, job_name
-from condorctl_core.glidein.systems import SYSTEMS, State, System
+from condorctl_core.glidein.systems import SYSTEMS, PilotState, System
 
 _SAID = re.compile(r"pilot\.(\d+)\.log:\[pilot [^]]*\] (.*)")
 
 
-class Record(BaseModel, frozen=True):
+class PilotRecord(BaseModel, frozen=True):
     """What is kept in a glidein's folder, so that any laptop can list and remove it."""
 
     id: Annotated[str, Field(pattern="^[0-9a-f]{8}$")]
@@ -28,8 +28,8 @@ class Record(BaseModel, frozen=True):
 
 
 @dataclass
-class Folder:
-    record: Record
+class PilotFolder:
+    record: PilotRecord
     is_submitting: bool = False
     last_words: dict[int, str] = field(default_factory=dict)
 
@@ -38,7 +38,7 @@ class Folder:
 class Pilot:
     """`job` is its name in the batch system, and `place` its node or why it has none."""
 
-    record: Record
+    record: PilotRecord
     index: int
     state: str
     job: str = ""
@@ -50,12 +50,12 @@ class Pilot:
         return f"{self.record.id}.{self.index}"
 
 
-def parse_survey(text: str) -> list[Folder]:
+def parse_survey(text: str) -> list[PilotFolder]:
     """Oldest first."""
-    folders: list[Folder] = []
+    folders: list[PilotFolder] = []
     for line in text.split("\n"):
         if line.startswith("record "):
-            folders.append(Folder(_record(line.removeprefix("record "))))
+            folders.append(PilotFolder(_record(line.removeprefix("record "))))
         elif line == "submitting":
             folders[-1].is_submitting = True
         elif said := _SAID.fullmatch(line):
@@ -63,7 +63,7 @@ def parse_survey(text: str) -> list[Folder]:
     return sorted(folders, key=lambda folder: folder.record.submitted)
 
 
-def pilots_of(folder: Folder, queue: str) -> Iterator[Pilot]:
+def pilots_of(folder: PilotFolder, queue: str) -> Iterator[Pilot]:
     """A job is ours only if it has the name of a glidein in our work folder."""
     record, system = folder.record, SYSTEMS[folder.record.system]
     rows = {
@@ -78,7 +78,7 @@ def pilots_of(folder: Folder, queue: str) -> Iterator[Pilot]:
             state = _state(system, row["state"])
             yield Pilot(record, index, state, job, row["place"] or "", message)
         else:
-            state = State.WAITING if folder.is_submitting else State.ENDED
+            state = PilotState.WAITING if folder.is_submitting else PilotState.ENDED
             yield Pilot(record, index, state, message=message)
 
 
@@ -87,9 +87,9 @@ def _state(system: System, code: str) -> str:
     return next(known, code.lower())
 
 
-def _record(text: str) -> Record:
+def _record(text: str) -> PilotRecord:
     try:
-        return Record.model_validate_json(text)
+        return PilotRecord.model_validate_json(text)
     except ValidationError:
         raise FormatError(
             f"A record in the work folder's glideins/ cannot be read: {text[:200]}. "

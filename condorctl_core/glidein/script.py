@@ -24,10 +24,11 @@ _TARBALL_MB = 1024
 def batch_script(glidein: Glidein) -> str:
     """job.sh: the headers and the pilots' settings. launch.sh and pilot.sh do the work."""
     system = glidein.system
-    lines = [
-        # `module` is often known to login shells only.
-        "#!/bin/bash -l" if glidein.setup else "#!/bin/bash",
-        *([] if system.has_schedd else _directives(glidein)),
+    # `module` is often known to login shells only.
+    lines = ["#!/bin/bash -l" if glidein.setup else "#!/bin/bash"]
+    if not system.has_schedd:
+        lines += _directives(glidein)
+    lines += [
         "",
         f'pilot_folder="{system.folder}"',
         f'pilot_index="{system.index if glidein.count > 1 else 1}"',
@@ -45,7 +46,7 @@ def submit_file(glidein: Glidein, config: Config) -> str:
     request = Request(
         cpus=glidein.granted_cpus or 1,
         memory_mb=glidein.granted_memory or 1,
-        disk_mb=(glidein.disk or SANDBOX_MB) + _TARBALL_MB * glidein.has_tarball,
+        disk_mb=(glidein.disk or SANDBOX_MB) + (_TARBALL_MB if glidein.has_tarball else 0),
         runtime_seconds=glidein.walltime,
         gpus=GpuRequest(glidein.gpus),
     )
@@ -68,8 +69,11 @@ def header_fields(glidein: Glidein) -> dict[str, object]:
     minutes, seconds = divmod(glidein.walltime, 60)
     chunk = {"ncpus": cpus, "mem": memory and f"{memory}mb", "ngpus": glidein.gpus}
     node = {"ppn": cpus, "gpus": glidein.gpus}
-    files = ["launch.sh", "pilot.sh", "condor_config", "token", *[TARBALL] * glidein.has_tarball]
-    files += [START_SCRIPT] if glidein.start_script else []
+    files = ["launch.sh", "pilot.sh", "condor_config", "token"]
+    if glidein.has_tarball:
+        files.append(TARBALL)
+    if glidein.start_script:
+        files.append(START_SCRIPT)
     return {
         "name": job_name(glidein.id),
         # PBS has no array of one.
@@ -114,9 +118,9 @@ def _headers(glidein: Glidein) -> list[str]:
 def _directives(glidein: Glidein) -> list[str]:
     """The name always stays. The user's come last, and may have the prefix already."""
     prefix = glidein.system.prefix
-    own = (line.strip().removeprefix(prefix).strip() for line in glidein.headers)
+    users = (line.strip().removeprefix(prefix).strip() for line in glidein.headers)
     name, *ours = _headers(glidein)
-    return [f"{prefix} {line}" for line in (name, *_kept(ours, glidein), *own)]
+    return [f"{prefix} {line}" for line in (name, *_kept(ours, glidein), *users)]
 
 
 def _kept(lines: list[str], glidein: Glidein) -> list[str]:

@@ -29,14 +29,14 @@ _OPTIONS = {
 }
 
 
-class Plan(NamedTuple):
+class PilotPlan(NamedTuple):
     glideins: list[Glidein]
     remarks: list[str]
 
 
 def plan(
     jobs: Counter[Size], rooms: Sequence[Size], options: Glidein, most_gpus: int | None
-) -> Plan:
+) -> PilotPlan:
     """`rooms` has an entry for each pilot that is alive, oldest first. The count and the amounts
     in `options` are upper limits.
 
@@ -62,7 +62,7 @@ def plan(
             f"{counted(waiting.total(), 'job')} must wait for a turn, since --count allows "
             f"{counted(options.count, 'pilot')} at a time."
         )
-    return Plan(glideins, remarks)
+    return PilotPlan(glideins, remarks)
 
 
 def _largest_pilot(options: Glidein, most_gpus: int | None) -> Size:

@@ -8,7 +8,7 @@ from enum import StrEnum
 PILOT_ATTRIBUTE = "CondorsshPilotJob"
 
 
-class State(StrEnum):
+class PilotState(StrEnum):
     WAITING = "waiting"
     RUNNING = "running"
     HELD = "held"
@@ -43,7 +43,7 @@ class System:
     receipt: str
     queue: str
     row: str
-    states: Mapping[State, str]
+    states: Mapping[PilotState, str]
     remove: str
     member: str
     prefix: str = ""
@@ -89,10 +89,10 @@ _SLURM = System(
     "SQUEUE_STATES; squeue --all --array --noheader --user=\"$(id -un)\" --format='%F|%K|%j|%T|%R'",
     row=r"^(?P<job>\d+)\|(?:(?P<index>\d+)|N/A)\|(?P<name>[^|\n]*)\|(?P<state>\w+)\|(?P<place>.*)",
     states={
-        State.WAITING: "PENDING|CONFIGURING|REQUEUED",
-        State.RUNNING: "RUNNING",
-        State.HELD: "SUSPENDED|STOPPED|REQUEUE_HOLD|RESV_DEL_HOLD",
-        State.LEAVING: "COMPLETING",
+        PilotState.WAITING: "PENDING|CONFIGURING|REQUEUED",
+        PilotState.RUNNING: "RUNNING",
+        PilotState.HELD: "SUSPENDED|STOPPED|REQUEUE_HOLD|RESV_DEL_HOLD",
+        PilotState.LEAVING: "COMPLETING",
     },
     remove="scancel",
     member="{job}_{index}",
@@ -121,11 +121,11 @@ _PBS = System(
     row=r"^(?P<job>\d+)(?:\[(?P<index>\d+)\])?(?:\.\S*)?(?: +\S+){2} +(?P<name>\S+)(?: +\S+){5}"
     r" +(?P<state>[A-Z]) +\S+ *(?P<place>\w[\w.-]*)?",
     states={
-        State.WAITING: "[QTW]",
-        State.RUNNING: "R",
-        State.HELD: "[HSU]",
-        State.LEAVING: "E",
-        State.ENDED: "[FX]",
+        PilotState.WAITING: "[QTW]",
+        PilotState.RUNNING: "R",
+        PilotState.HELD: "[HSU]",
+        PilotState.LEAVING: "E",
+        PilotState.ENDED: "[FX]",
     },
     remove="qdel",
     member="{job}[{index}]",
@@ -153,7 +153,7 @@ _TORQUE = replace(
     # A member of an array has its index after its name, and that is cut at 16 characters.
     row=r"^(?P<job>\d+)(?:\[(?P<index>\d+)\])?(?:\.\S*)?(?: +\S+){2} +(?P<name>\S+)(?(index)-\d+)"
     r"(?: +\S+){5} +(?P<state>[A-Z]) +\S+ *(?P<place>\w[\w.-]*)?",
-    states={**_PBS.states, State.ENDED: "C"},
+    states={**_PBS.states, PilotState.ENDED: "C"},
 )
 
 _GRID_ENGINE = System(
@@ -186,10 +186,10 @@ _GRID_ENGINE = System(
     r"<state>(?P<state>\w+)<(?s:<queue_name>[^<@]*@(?P<place>[^<]*)|<tasks>(?P<index>\d+)|.)*?"
     r"</job_list>",
     states={
-        State.LEAVING: "d.*",
-        State.HELD: ".*[EhsST].*",
-        State.WAITING: "R?qw?",
-        State.RUNNING: "R?[rt]",
+        PilotState.LEAVING: "d.*",
+        PilotState.HELD: ".*[EhsST].*",
+        PilotState.WAITING: "R?qw?",
+        PilotState.RUNNING: "R?[rt]",
     },
     remove="qdel",
     member="{job} -t {index}",
@@ -227,10 +227,10 @@ _LSF = System(
     row=r"^(?P<job>\d+)\|(?:0|(?P<index>\d+))\|(?P<state>\w+)\|(?P<name>[\w-]+)(?:\[\d+\])?\|"
     r"(?P<place>\w.*)?",
     states={
-        State.WAITING: "PEND|WAIT|PROV",
-        State.RUNNING: "RUN",
-        State.HELD: "[PSU]SUSP",
-        State.ENDED: "DONE|EXIT",
+        PilotState.WAITING: "PEND|WAIT|PROV",
+        PilotState.RUNNING: "RUN",
+        PilotState.HELD: "[PSU]SUSP",
+        PilotState.ENDED: "DONE|EXIT",
     },
     remove="bkill",
     member="{job}[{index}]",
@@ -270,11 +270,11 @@ _HTCONDOR = System(
     row=r"^(?P<job>\d+\.\d+) (?P<index>\d+) (?P<name>\S+) (?P<state>\d) ?"
     r"(?:slot\S*@)?(?P<place>.*)",
     states={
-        State.WAITING: "1",
-        State.RUNNING: "2",
-        State.HELD: "[57]",
-        State.LEAVING: "[36]",
-        State.ENDED: "4",
+        PilotState.WAITING: "1",
+        PilotState.RUNNING: "2",
+        PilotState.HELD: "[57]",
+        PilotState.LEAVING: "[36]",
+        PilotState.ENDED: "4",
     },
     remove='on_schedd "$schedd" condor_rm',
     member="{job}",

@@ -82,17 +82,20 @@ class Deliveries:
         """The entries as they were when the DAG was handed over. None if they differ."""
         contents, earlier = self._contents, set(self._record.counted or ())
         if any(
-            contents.fingerprint(path) != own.get("contents") for path, own in self._awaits.items()
+            contents.fingerprint(path) != awaited.get("contents")
+            for path, awaited in self._awaits.items()
         ):
             return None
         for path in counted.keys() - earlier - contents.visited:
             if not isinstance(counted[path], Folder | Link) and not self.is_intact(path):
                 return None
         entries = {
-            path: own for path, own in self._prepared.snapshot.entries.items() if path in earlier
+            path: entry
+            for path, entry in self._prepared.snapshot.entries.items()
+            if path in earlier
         }
         return entries | {
-            path: Awaited(own["key"], own["path"]) for path, own in self._awaits.items()
+            path: Awaited(awaited["key"], awaited["path"]) for path, awaited in self._awaits.items()
         }
 
 

@@ -56,7 +56,9 @@ class Job:
     @property
     def resumed(self) -> int:
         """How often it and its predecessors have started from a checkpoint."""
-        return self.record.resumed_at_start + self.progress.resumed * self.record.checkpoints
+        if not self.record.checkpoints:
+            return self.record.resumed_at_start
+        return self.record.resumed_at_start + self.progress.resumed
 
     @property
     def is_queued(self) -> bool:

@@ -48,7 +48,7 @@ class Remedy(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Row:
+class PolicyRow:
     """`advice` is for the user, once the remedy is used up."""
 
     remedy: Remedy
@@ -62,84 +62,84 @@ _RAISE_CAP = (
     "`--set {0}=50000` on the command line."
 )
 POLICY = {
-    Cause.USER: Row(
+    Cause.USER: PolicyRow(
         Remedy.WAIT, "It goes on when it is released. If someone else held it, ask them first."
     ),
-    Cause.MEMORY: Row(
+    Cause.MEMORY: PolicyRow(
         Remedy.GROW,
         "Ask for more memory (`mem_mb` in a rule, `--memory` on the command line).",
         MEMORY,
     ),
-    Cause.DISK: Row(
+    Cause.DISK: PolicyRow(
         Remedy.GROW, "Ask for more disk (`disk_mb` in a rule, `--disk` on the command line).", DISK
     ),
-    Cause.TIME: Row(
+    Cause.TIME: PolicyRow(
         Remedy.FAIL,
         "Ask for more time (`runtime` in a rule, `--runtime` on the command line). If the site "
         "allows no more, split the job or let it save checkpoints (`checkpoint_exit_code`).",
     ),
-    Cause.TOTAL_TIME: Row(
+    Cause.TOTAL_TIME: PolicyRow(
         Remedy.FAIL,
         "Raise `allowed_job_duration`, which counts file transfers too. If the "
         "site sets it, split the job.",
     ),
-    Cause.INPUT: Row(
+    Cause.INPUT: PolicyRow(
         Remedy.RETRY, "Check that the input named there exists and can be read, and run it again."
     ),
-    Cause.URL: Row(
+    Cause.URL: PolicyRow(
         Remedy.RETRY,
         "Check that the nodes can fetch that URL, or `staging.url` if it is a staged file. "
         "Without `staging` in the pool's config, files travel from the access point instead.",
     ),
-    Cause.IMAGE: Row(
+    Cause.IMAGE: PolicyRow(
         Remedy.RETRY,
         "Check that `apptainer exec IMAGE bash -c true` works, and build or download "
         f"the image again if not. If it does, {_ASK_THE_SITE}.",
     ),
-    Cause.NODE: Row(
+    Cause.NODE: PolicyRow(
         Remedy.RETRY,
         "Run it again. Nodes and container images need bash, tar and coreutils. If it "
         f"repeats, {_ASK_THE_SITE}.",
     ),
-    Cause.INPUT_CAP: Row(
+    Cause.INPUT_CAP: PolicyRow(
         Remedy.FAIL,
         "Send large inputs through `staging`, read them from `shared_paths`, or split "
         f"the job. {_RAISE_CAP.format('max_transfer_input_mb')}",
     ),
-    Cause.OUTPUT_CAP: Row(
+    Cause.OUTPUT_CAP: PolicyRow(
         Remedy.FAIL,
         "Compress the outputs, write them to a folder in `shared_paths`, or split "
         f"the job. {_RAISE_CAP.format('max_transfer_output_mb')}",
     ),
-    Cause.ACCESS_POINT_FULL: Row(
+    Cause.ACCESS_POINT_FULL: PolicyRow(
         Remedy.FAIL, "Free space on the access point, as with `condorctl-core clean`."
     ),
-    Cause.FOLDER: Row(
+    Cause.FOLDER: PolicyRow(
         Remedy.FAIL,
         "If the job's folder was deleted, run it again. Otherwise set `remote_workdir` "
         "to a folder that HTCondor itself may write to.",
     ),
-    Cause.CREDENTIAL: Row(
+    Cause.CREDENTIAL: PolicyRow(
         Remedy.FAIL,
         "Renew it on the access point, as the site's documentation says, and run it again.",
     ),
-    Cause.CHECKPOINT: Row(
+    Cause.CHECKPOINT: PolicyRow(
         Remedy.FAIL,
         "Check that the access point has room for the checkpoint's files, and run it again.",
     ),
-    Cause.SUBMIT_COMMAND: Row(
+    Cause.SUBMIT_COMMAND: PolicyRow(
         Remedy.FAIL,
         "Correct the submit command that the reason names: in the rule's "
         "resources, in `--set`, or in the config's `submit_commands`.",
     ),
-    Cause.SITE: Row(Remedy.FAIL, f"Change the job as the reason says, or {_ASK_THE_SITE}."),
-    Cause.EVICTED: Row(
+    Cause.SITE: PolicyRow(Remedy.FAIL, f"Change the job as the reason says, or {_ASK_THE_SITE}."),
+    Cause.EVICTED: PolicyRow(
         Remedy.FAIL,
         "Make the job shorter, or let it save checkpoints more often (`checkpoint_exit_code`).",
     ),
-    Cause.CONTACT: Row(Remedy.FAIL, f"Run it again. If it repeats, {_ASK_THE_SITE}."),
-    Cause.REFUSED: Row(Remedy.FAIL, f"Run it again. If it repeats, {_ASK_THE_SITE}."),
-    Cause.UNKNOWN: Row(Remedy.FAIL, f"Correct what the reason names, or {_ASK_THE_SITE}."),
+    Cause.CONTACT: PolicyRow(Remedy.FAIL, f"Run it again. If it repeats, {_ASK_THE_SITE}."),
+    Cause.REFUSED: PolicyRow(Remedy.FAIL, f"Run it again. If it repeats, {_ASK_THE_SITE}."),
+    Cause.UNKNOWN: PolicyRow(Remedy.FAIL, f"Correct what the reason names, or {_ASK_THE_SITE}."),
 }
 
 

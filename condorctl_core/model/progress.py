@@ -129,9 +129,7 @@ class Progress:
         # The history tells of an end that cannot be read here.
         if self.state.is_final or (event.code == TERMINATE and not _EXIT.search(event.text)):
             return
-        self.resumed += event.code == EXECUTE and self.state is State.IDLE and bool(self.saves)
-        self.state = _STATE_AFTER.get(event.code, self.state)
-        self.changes += event.code in _STATE_AFTER
+        self._note_state(event)
         if event.time is not None and (moment := _moment(event)):
             self.moments[moment] = event.time
         if event.code in (EXECUTE, TRANSFER):
@@ -149,11 +147,19 @@ class Progress:
             self.saves = [0] * len(self.saves)
         elif event.code == ABORT:
             self.reason = _reason(event)
-        # A job that is held or removed on its node is logged as evicted first.
-        self.evicted -= event.code in (HOLD, ABORT) and self._was_just_evicted(event)
         self._note_usage(event)
         self._note_save(event)
         self._previous = event if event.code in _NEEDED_BY_THE_NEXT else None
+
+    def _note_state(self, event: Event) -> None:
+        if event.code == EXECUTE and self.state is State.IDLE and self.saves:
+            self.resumed += 1
+        # A job that is held or removed on its node is logged as evicted first.
+        if event.code in (HOLD, ABORT) and self._was_just_evicted(event):
+            self.evicted -= 1
+        if event.code in _STATE_AFTER:
+            self.state = _STATE_AFTER[event.code]
+            self.changes += 1
 
     def _was_just_evicted(self, event: Event) -> bool:
         previous = self._previous

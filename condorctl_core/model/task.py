@@ -127,7 +127,8 @@ class Outline:
         return sorted(self.entries)
 
     def at_or_below(self, path: str) -> list[str]:
-        return [path] * (path in self.entries) + starting_with(self.paths, f"{path}/")
+        below = starting_with(self.paths, f"{path}/")
+        return [path, *below] if path in self.entries else below
 
 
 class Gate(Protocol):
@@ -323,7 +324,7 @@ class Checkpoint:
     def covers(self, path: str) -> bool:
         """A path that does not exist on the node is taken for a pattern."""
         above = path, *map(str, PurePosixPath(path).parents)
-        return any(one == own or fnmatchcase(one, own) for own in self.paths for one in above)
+        return any(one == saved or fnmatchcase(one, saved) for saved in self.paths for one in above)
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,7 @@ from condorctl_core.errors import (
 )
 from condorctl_core.model.config import Config
 from condorctl_core.remote.ssh.backends import make_transport
-from condorctl_core.remote.ssh.login_pacing import Pacing
+from condorctl_core.remote.ssh.login_pacing import LoginPacing
 from condorctl_core.remote.ssh.session import Payload, Reply, Session
 from condorctl_core.remote.ssh.session_pool import SessionPool
 from condorctl_core.remote.ssh.ssh_config import ssh_arguments
@@ -71,7 +71,7 @@ class AccessPoint:
         self.config = config
         self._transport = make_transport(config)
         self._sessions = SessionPool(self._open_session)
-        self._pacing = Pacing()
+        self._pacing = LoginPacing()
         self.is_patient = False
         self._interrupted = threading.Event()
         self._outages: set[type] = set()

@@ -18,7 +18,7 @@ _DOWNLOAD = re.compile(r"([0-9a-f]{16})\.\d+\.\d+(?:\.\w+)?|tmp\w{8}")
 
 
 @dataclass(frozen=True)
-class Leftover:
+class PartialTransfer:
     """On the access point. `digest` is that of a large upload, which can resume."""
 
     path: str
@@ -32,7 +32,7 @@ class Leftover:
         return not (self.has_ended or self.has_rested) and (is_a_run_alive or not self.digest)
 
 
-def on_access_point(access_point: AccessPoint) -> Iterator[Leftover]:
+def on_access_point(access_point: AccessPoint) -> Iterator[PartialTransfer]:
     staging = access_point.config.staging
     request = words("list_leftovers", staging.folder if staging else "")
     now, *records = os.fsdecode(access_point.call(in_workdir(request))).split("\0")
@@ -40,7 +40,7 @@ def on_access_point(access_point: AccessPoint) -> Iterator[Leftover]:
         session, kilobytes, changed, path = record.groups()
         upload = _UPLOAD.fullmatch(path)
         if upload or _TEMPORARY.fullmatch(path):
-            yield Leftover(
+            yield PartialTransfer(
                 path=path,
                 size=1024 * int(kilobytes),
                 digest=upload[1] if upload else None,

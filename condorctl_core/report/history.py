@@ -153,11 +153,11 @@ def _note_last_tries(jobs: Sequence[PastJob]) -> None:
     latest: dict[tuple[str, str], tuple[float, Fate]] = {}
     for past in reversed(jobs):
         for task in past.job.tasks:
-            fate, own = past.fate(task), (task.name, task.label)
-            if own not in latest:
-                latest[own] = past.job.record.created, fate
-            elif fate is Fate.RETRIED or (task.failure and task.delivered <= latest[own][0]):
-                past.last_tries[task.position] = latest[own][1]
+            fate, identity = past.fate(task), (task.name, task.label)
+            if identity not in latest:
+                latest[identity] = past.job.record.created, fate
+            elif fate is Fate.RETRIED or (task.failure and task.delivered <= latest[identity][0]):
+                past.last_tries[task.position] = latest[identity][1]
 
 
 def _records(journal: Journal, run_id: str) -> list[JobRecord]:

@@ -43,7 +43,7 @@ class Fit(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Reading:
+class Measurement:
     """One job's use of one resource, in MB or in devices that were kept busy."""
 
     asked: float
@@ -85,15 +85,15 @@ class Rule:
 def rules_of(history: History) -> list[Rule]:
     rules = []
     for name, jobs in grouped(history.jobs, lambda job: job.rule).items():
-        readings: dict[str, list[Reading]] = {}
+        readings: dict[str, list[Measurement]] = {}
         for job in jobs:
             fates = (job.last_tries.get(task.position) or job.fate(task) for task in job.job.tasks)
             ended_well = all(fate is Fate.SUCCEEDED for fate in fates)
             for resource, reading in _readings(job):
                 if reading.asked:
-                    own = replace(reading, ended_well=ended_well)
-                    readings.setdefault(resource, []).append(own)
-        needs = {resource: _need(resource, own) for resource, own in readings.items()}
+                    judged = replace(reading, ended_well=ended_well)
+                    readings.setdefault(resource, []).append(judged)
+        needs = {resource: _need(resource, taken) for resource, taken in readings.items()}
         rules.append(Rule(name, needs, _pack(jobs)))
     return rules
 
@@ -113,7 +113,7 @@ def _rounded(megabytes: float) -> float:
     return round(megabytes) if megabytes >= 1 else round(megabytes * 1024) / 1024
 
 
-def _readings(past: PastJob) -> Iterator[tuple[str, Reading]]:
+def _readings(past: PastJob) -> Iterator[tuple[str, Measurement]]:
     job, ran = past.job, past.seconds(Phase.RUNNING)
     granted, tasks = job.record.granted, job.tasks
     usage = {name.lower(): value for name, value in job.progress.usage.items()}
@@ -132,22 +132,22 @@ def _readings(past: PastJob) -> Iterator[tuple[str, Reading]]:
     polled = usage.get("memory", 0) if ran >= _RUNNER_SECONDS or ran_out else 0
     memory = max(sampled, polled) or None
     is_solid = bool((sampled and is_timed) or (polled and is_long))
-    yield "memory", Reading(granted.get("memory", 0), memory, is_solid, ran_out)
+    yield "memory", Measurement(granted.get("memory", 0), memory, is_solid, ran_out)
 
     disk = usage.get("disk", 0) / 1024 or None
     is_solid = is_long and len(tasks) == 1
-    yield "disk", Reading(granted.get("disk", 0), disk, is_solid, _SHORTAGES["disk"] in holds)
+    yield "disk", Measurement(granted.get("disk", 0), disk, is_solid, _SHORTAGES["disk"] in holds)
 
     cores = None
     if is_single and sum(lengths) >= 1:
         cores = sum(task.cpu_seconds or 0 for task in tasks) / sum(lengths)
     elif "cpuseconds" in usage and ran >= _RUNNER_SECONDS:
         cores = usage["cpuseconds"] / ran
-    yield "CPU", Reading(job.record.cpus, cores, is_timed or is_long)
-    yield "GPU", Reading(job.record.gpus, usage.get("gpus"), is_long)
+    yield "CPU", Measurement(job.record.cpus, cores, is_timed or is_long)
+    yield "GPU", Measurement(job.record.gpus, usage.get("gpus"), is_long)
 
 
-def _need(resource: str, readings: list[Reading]) -> Need:
+def _need(resource: str, readings: list[Measurement]) -> Need:
     asked = max(reading.asked for reading in readings)
     used = max((reading.used for reading in readings if reading.used is not None), default=None)
     is_solid = any(reading.is_solid and reading.used is not None for reading in readings)
@@ -181,7 +181,9 @@ def _need(resource: str, readings: list[Reading]) -> Need:
 
 
 def _contrast(resource: str, asked: float, used: float) -> str:
-    unit = f"of {resource}" if resource in _SETTINGS else resource + "s" * (asked != 1)
+    unit = resource if asked == 1 else f"{resource}s"
+    if resource in _SETTINGS:
+        unit = f"of {resource}"
     return f"asked for {amount(resource, asked)} {unit} and used {amount(resource, used)}"
 
 

@@ -63,7 +63,9 @@ def timeline(history: History, groups: Mapping[str, list[PastJob]]) -> Figure:
         "bands": bands,
         "rows": rows,
         "phases": [
-            {"name": phase.value, "outline": "".join(own)} for phase, own in bars.items() if own
+            {"name": phase.value, "outline": "".join(parts)}
+            for phase, parts in bars.items()
+            if parts
         ],
     }
 

@@ -55,7 +55,9 @@ post_deploy() {
 def activation_script(variables: str, has_python: bool, is_alone: bool) -> str:
     """An environment that is not `is_alone` is the one around Snakemake, not a rule's own."""
     enter = [_ISOLATE, _ENTER] if is_alone else [_ENTER, _GIVE_WAY]
-    return "\n".join([*enter, *[EXPORT_PYTHON] * has_python, variables, _SOURCE_SCRIPTS])
+    if has_python:
+        enter.append(EXPORT_PYTHON)
+    return "\n".join([*enter, variables, _SOURCE_SCRIPTS])
 
 
 def export_line(name: str, value: str, folders: Mapping[str, str]) -> str:

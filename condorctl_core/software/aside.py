@@ -52,10 +52,10 @@ class Aside:
         install, enter = ["mkdir -p bin || exit"], ["unset CONDORSSH_FIRST_PATH"]
         activate = ['export PATH="$CONDORSSH_SOFTWARE/bin:$PATH"']
         for number, bundle in bundles.items():
-            own = f'export CONDORSSH_SOFTWARE="$_aside"/{number}'
-            install.append(f"(_aside=$PWD; mkdir -p {number} && cd {number} && {own} || exit")
+            export = f'export CONDORSSH_SOFTWARE="$_aside"/{number}'
+            install.append(f"(_aside=$PWD; mkdir -p {number} && cd {number} && {export} || exit")
             install.append(f"{bundle.install}\n) || exit")
-            enter += [own, bundle.activate]
+            enter += [export, bundle.activate]
         install.append("printf '%s\\n' " + shlex.quote("\n".join(enter)) + " >enter || exit")
         install += [_writing(name, script) for name, script in self.scripts.items()]
         for path in self.entrances:

@@ -178,7 +178,8 @@ def _verified(file: Path, package: Package) -> Path:
 
 def _virtual_packages(target: Target) -> list[rattler.GenericVirtualPackage]:
     versions = {"__unix": "0", "__linux": "4.18", "__glibc": target.glibc, "__archspec": "1"}
-    versions |= {"__cuda": target.cuda} if target.cuda else {}
+    if target.cuda:
+        versions["__cuda"] = target.cuda
     return [
         rattler.GenericVirtualPackage(
             rattler.PackageName(name),

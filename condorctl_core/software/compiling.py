@@ -109,9 +109,9 @@ class Compiler:
         names = [name.lower() for name in sdist.names]
         tools = [
             tool
-            for endings, own in _TOOLS.items()
+            for endings, needed in _TOOLS.items()
             if any(name.endswith(endings) for name in names)
-            for tool in own
+            for tool in needed
         ]
         pip = [*self.context.index_options, *sdist.build_requirements()]
         python = f"python={self.python[0]}.{self.python[1]}"

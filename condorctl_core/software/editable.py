@@ -81,9 +81,10 @@ def compiled_sources(folder: Path) -> list[Path]:
     for parent, subfolders, names in islice(os.walk(folder), _MOST_FOLDERS):
         is_deep = len(Path(parent).relative_to(folder).parts) > 3
         is_environment = "pyvenv.cfg" in names or "conda-meta" in subfolders
-        wanted = () if is_deep or is_environment else sorted(subfolders)
-        subfolders[:] = [name for name in wanted if not _NO_SOURCES.fullmatch(name)]
+        if is_deep or is_environment:
+            subfolders.clear()
+        subfolders[:] = [name for name in sorted(subfolders) if not _NO_SOURCES.fullmatch(name)]
         if any(map(COMPILED_SOURCE.fullmatch, names)):
-            own = (one for one in names if COMPILED_SOURCE.fullmatch(one) or ".h" in one[-4:])
-            found += [Path(parent, name) for name in sorted(own)]
+            sources = (one for one in names if COMPILED_SOURCE.fullmatch(one) or ".h" in one[-4:])
+            found += [Path(parent, name) for name in sorted(sources)]
     return found

@@ -106,13 +106,13 @@ def own_environment() -> Environment:
 
 def python_for(modules: frozenset[str], on_path: str | None) -> Environment:
     """For a Python of no environment, our own stands in, unless it has fewer of these modules."""
-    own = own_environment()
-    if on_path and (lacking := own.python.lacking(modules)):
+    running = own_environment()
+    if on_path and (lacking := running.python.lacking(modules)):
         with suppress(SoftwareError):
             other = python_started_by(on_path)
             if other.version >= OLDEST_USABLE_PYTHON and other.lacking(modules) < lacking:
                 return _virtual(other)
-    return own
+    return running
 
 
 @cache

@@ -72,7 +72,7 @@ class Installation:
                 if marker and not marker.evaluate(there | {"extra": extra}):
                     continue
                 if found := self.by_name.get(name):
-                    wanted += [(found, own) for own in ("", *requirement.extras)]
+                    wanted += [(found, further) for further in ("", *requirement.extras)]
                 elif marker and not marker.evaluate(here | {"extra": extra}):
                     linux_only.add(str(requirement).partition(";")[0].strip())
             needed += [
@@ -85,7 +85,9 @@ class Installation:
     def _by_host(self) -> dict[str, list[Installed]]:
         found = defaultdict(list)
         for one in self.by_name.values():
-            groups = () if TOOLING.fullmatch(one.name) else one.distribution.entry_points.groups
+            if TOOLING.fullmatch(one.name):
+                continue
+            groups = one.distribution.entry_points.groups
             for start in {group.partition(".")[0] for group in groups}:
                 for name in {start, re.split(r"[\d_]", start)[0]}:
                     found[name].append(one)

@@ -149,13 +149,15 @@ class Installed:
         if not self._origin.get("dir_info", {}).get("editable"):
             return {}
         return {
-            path: own.read_text() for path, own in self.files.items() if editable.is_pointer(path)
+            path: file.read_text() for path, file in self.files.items() if editable.is_pointer(path)
         }
 
     @property
     def sources(self) -> list[Path]:
         """The files that each job must get."""
-        return [] if self.pointers and self.has_compiled_code else self._modules_at_source
+        if self.pointers and self.has_compiled_code:
+            return []
+        return self._modules_at_source
 
     @cached_property
     def undeclared_imports(self) -> frozenset[str]:

@@ -176,7 +176,9 @@ class Chooser:
             # The last layer is the first on PATH.
             self._active[python] = self._active.pop(python, set()) | {"python"}
         choice = self._choice
-        interpreters = [one for one, own in self._active.items() if any(map(PYTHON.fullmatch, own))]
+        interpreters = [
+            one for one, programs in self._active.items() if any(map(PYTHON.fullmatch, programs))
+        ]
         for environment in sorted(self._active, key=interpreters.__contains__):
             imports = environment in interpreters or not (interpreters or self._entered)
             uses = self._uses if imports else replace(self._uses, modules=frozenset())
@@ -240,8 +242,8 @@ class Chooser:
         # pipx and `uv tool` put a link on PATH. pyenv and `pip install --user` put a script there.
         candidates = [_around(path), _around(os.path.realpath(path))]
         is_loose = not (any(candidates) or PYTHON.fullmatch(name))
-        if is_loose and isinstance(own := own_environment(), VirtualEnvironment):
-            candidates.append(own)
+        if is_loose and isinstance(running := own_environment(), VirtualEnvironment):
+            candidates.append(running)
         return next((one for one in candidates if one and one.has(name)), None)
 
     def _note_assigned(self, spelling: str) -> None:
@@ -283,8 +285,8 @@ class Chooser:
     def _aside(self, environment: Environment, entered: _Entered, cuda: bool) -> Aside:
         scripts = {}
         for launcher in {launch.words[0] for launch in entered.launches}:
-            own = [launch for launch in entered.launches if launch.words[0] == launcher]
-            scripts[launcher] = launchers.stand_in_script(launcher, own)
+            launches = [launch for launch in entered.launches if launch.words[0] == launcher]
+            scripts[launcher] = launchers.stand_in_script(launcher, launches)
         named = filter(environment.is_the_users, self._called | self._uses.words - _ON_EVERY_NODE)
         interpreters = filter(environment.has, filter(PYTHON.fullmatch, self._called))
         programs = {*entered.programs, *named, *interpreters}

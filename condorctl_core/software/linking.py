@@ -38,10 +38,10 @@ def link(tree: Tree, packages: Sequence[Package], python: tuple[int, ...] = ()) 
         building.current().phase = f"unpacking package {len(contents) + 1} of {len(packages)}"
         contents.append(_read(tree, package, file))
     records = [_json(tree, entries, "info/index.json") for entries in contents]
-    own = next((record for record in records if record["name"] == "python"), {})
-    python = version_numbers(own["version"]) if own else python
+    interpreter = next((record for record in records if record["name"] == "python"), {})
+    python = version_numbers(interpreter["version"]) if interpreter else python
     usual = f"lib/python{python[0]}.{python[1]}/site-packages" if python else ""
-    linked = Linked(records, python, own.get("python_site_packages_path") or usual)
+    linked = Linked(records, python, interpreter.get("python_site_packages_path") or usual)
     for record, entries in zip(linked.records, contents, strict=True):
         _place(tree, record, entries, linked.site_packages)
     tree.write("conda-meta/history", b"")

@@ -133,7 +133,10 @@ def _compiled(name: str, search_path: str) -> dict[str, bytes] | None:
     for folder in (*filter(None, search_path.split(":")), str(_SYSTEM_FOLDER)):
         for spelling in spellings:
             with suppress(OSError):
-                return {own: Path(folder, spelling, own).read_bytes() for own in _FILES.values()}
+                return {
+                    file_name: Path(folder, spelling, file_name).read_bytes()
+                    for file_name in _FILES.values()
+                }
     return None
 
 

@@ -34,7 +34,7 @@ class PixiEnvironment:
     def scripts(self) -> list[Path]:
         """Those that activation sources."""
         listed = (table.get("activation", {}).get("scripts", ()) for table in self._tables)
-        names = dict.fromkeys(name for own in listed for name in own if name.endswith("sh"))
+        names = dict.fromkeys(name for scripts in listed for name in scripts if name.endswith("sh"))
         return [self.manifest.parent / name for name in names]
 
     @cached_property
@@ -52,8 +52,8 @@ class PixiEnvironment:
         """As bash that runs it after those that it depends on, and hands on "$@"."""
         if name not in self._tasks:
             return None
-        *earlier, own = map(self._command, reachable([name], self._dependencies))
-        return "".join(f"({command}) &&\n" for command in earlier) + f'({own} "$@")'
+        *earlier, last = map(self._command, reachable([name], self._dependencies))
+        return "".join(f"({command}) &&\n" for command in earlier) + f'({last} "$@")'
 
     def locked(self, subdir: str) -> dict[str, Package]:
         """Empty if the lock file does not cover that platform."""
@@ -81,10 +81,13 @@ class PixiEnvironment:
         except (OSError, ValueError) as error:
             raise SoftwareError(f"{self.manifest} cannot be read: {error}. Correct it.") from error
         top = document.get("tool", {}).get("pixi", document)
-        own = top.get("environments", {}).get(self.name, [])
-        own = {"features": own} if isinstance(own, list) else own
-        features = [top.get("feature", {}).get(name, {}) for name in own.get("features", ())]
-        features += [top] * (not own.get("no-default-feature"))
+        environment = top.get("environments", {}).get(self.name, [])
+        environment = {"features": environment} if isinstance(environment, list) else environment
+        features = [
+            top.get("feature", {}).get(name, {}) for name in environment.get("features", ())
+        ]
+        if not environment.get("no-default-feature"):
+            features.append(top)
         return [
             table
             for feature in reversed(features)

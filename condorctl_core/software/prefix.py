@@ -30,7 +30,7 @@ _PLACES_OF_STRAYS = ("bin", "lib/R/library", "etc/conda/activate.d")
 
 
 @dataclass(frozen=True)
-class Record:
+class CondaRecord:
     """`tops` are its entries in site-packages, and `placed` those in the places of strays."""
 
     package: Package
@@ -45,7 +45,7 @@ class Prefix:
         self.folder = folder
 
     @cached_property
-    def records(self) -> dict[str, Record]:
+    def records(self) -> dict[str, CondaRecord]:
         found = map(_read, sorted((self.folder / "conda-meta").glob("*.json")))
         return {record.package.name: record for record in found}
 
@@ -159,7 +159,7 @@ def name_of(member: Member) -> str:
     return member if isinstance(member, str) else member.name
 
 
-def _read(file: Path) -> Record:
+def _read(file: Path) -> CondaRecord:
     try:
         record = json.loads(file.read_bytes())
         checksum = record.get("sha256") or record.get("md5") or ""
@@ -183,4 +183,4 @@ def _read(file: Path) -> Record:
     }
     cached = record.get("package_tarball_full_path") or ""
     cached = cached if os.path.isfile(cached) and checksum else ""
-    return Record(package, record.get("size") or 0, frozenset(tops), frozenset(placed), cached)
+    return CondaRecord(package, record.get("size") or 0, frozenset(tops), frozenset(placed), cached)

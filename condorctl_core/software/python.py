@@ -155,7 +155,9 @@ class _Packages:
     def _all(self) -> set[Installed]:
         machines = {platform.machine(), "x86_64", "aarch64", "ppc64le"}
         return {
-            one for own in machines for one in self.python.with_dependencies(self.roots, own)[0]
+            one
+            for machine in machines
+            for one in self.python.with_dependencies(self.roots, machine)[0]
         }
 
     def _build(self, folder: Path, target: Target) -> Bundle:

@@ -166,10 +166,10 @@ class Twin:
         """Of the whole environment, so that all its jobs agree. With how they differ from it."""
         from condorctl_core.software import counterparts
 
-        own = self.prefix.packages
-        if counterparts.fit(own, target):
-            return own, []
-        wanted = {name: one for name, one in own.items() if not _NEVER_NEEDED.fullmatch(name)}
+        installed = self.prefix.packages
+        if counterparts.fit(installed, target):
+            return installed, []
+        wanted = {name: one for name, one in installed.items() if not _NEVER_NEEDED.fullmatch(name)}
         found = self._pixi.locked(target.subdir) if self._pixi else {}
         if not counterparts.fit(found, target):
             found = self._solved(wanted, target)
@@ -236,7 +236,9 @@ class Twin:
             from condorctl_core.software import archive
 
             is_foreign = bool(subdirs - {"noarch", target.subdir})
-            left = [name for name, own in self._strays.items() if is_foreign and _is_compiled(own)]
+            left = [
+                name for name, stray in self._strays.items() if is_foreign and _is_compiled(stray)
+            ]
             with Tree(folder) as tree:
                 for name in self._strays.keys() - left:
                     for file in self._strays[name]:

@@ -1,8 +1,8 @@
 import pytest
 
-from condorctl_core.condor.balancer import Placement, place, unmet_condition
+from condorctl_core.condor.balancer import PlacedJob, place, unmet_condition
 from condorctl_core.condor.gpus import Card
-from condorctl_core.condor.slots import Claim, Machine, Resources, Slot
+from condorctl_core.condor.slots import Capacity, Claim, Machine, Slot
 from condorctl_core.model.config import Config
 from condorctl_core.model.task import GpuRequest, Request
 
@@ -13,10 +13,10 @@ CONFIG = Config(host="ap")
 
 def machine(name, cards=(), cpus=4, arch="X86_64", jobs=()):
     """Each of `jobs` holds one CPU, 2000 MB and one of the first cards."""
-    claims = tuple(Claim(job, Resources(1, 2000, 10, (cards[n],))) for n, job in enumerate(jobs))
+    claims = tuple(Claim(job, Capacity(1, 2000, 10, (cards[n],))) for n, job in enumerate(jobs))
     busy = len(jobs)
-    idle = Resources(cpus - busy, 16000 - 2000 * busy, 9000 - 10 * busy, tuple(cards[busy:]))
-    return Machine(name, arch, (Slot(Resources(cpus, 16000, 9000, tuple(cards)), idle, claims),))
+    idle = Capacity(cpus - busy, 16000 - 2000 * busy, 9000 - 10 * busy, tuple(cards[busy:]))
+    return Machine(name, arch, (Slot(Capacity(cpus, 16000, 9000, tuple(cards)), idle, claims),))
 
 
 def pool(on_a100=(), on_t4=()):
@@ -75,7 +75,7 @@ def test_mixed_cards_are_counted_by_model():
 
 
 def test_a_job_fits_one_slot_and_takes_a_static_one_whole():
-    size = Resources(4, 8000, 100, (T4, T4))
+    size = Capacity(4, 8000, 100, (T4, T4))
     static = [Machine("s", "X86_64", (Slot(size, size, is_partitionable=False),) * 2)]
     assert picks(static, [gpu(3), gpu(), gpu(), gpu()]) == [None, "s", "s", None]
     assert unmet_condition(static, gpu(3), "X86_64").endswith("3 GPUs; the most is 2.")
@@ -95,18 +95,18 @@ def test_a_job_fits_one_slot_and_takes_a_static_one_whole():
     ],
 )
 def test_an_active_job_counts_once(shown, job_id, finished, free_a100s):
-    active = [Placement("a100", gpu(), job_id)]
+    active = [PlacedJob("a100", gpu(), job_id)]
     assert picks(pool(**shown), [gpu()] * 3, active=active, finished=finished).count("a100") == (
         free_a100s
     )
 
 
 def test_a_finished_job_frees_nothing_twice_and_nothing_on_a_draining_machine():
-    size = Resources(4, 16000, 9000, (A100,))
-    stale = (Claim("3.0", Resources(1, 2000, 0, (A100,))),)
+    size = Capacity(4, 16000, 9000, (A100,))
+    stale = (Claim("3.0", Capacity(1, 2000, 0, (A100,))),)
     machines = [
         Machine("ahead", "X86_64", (Slot(size, size, stale),)),
-        Machine("draining", "X86_64", (Slot(size, Resources(), stale, closed="draining"),)),
+        Machine("draining", "X86_64", (Slot(size, Capacity(), stale, closed="draining"),)),
     ]
     assert picks(machines, [gpu(disk_mb=0)] * 2, finished=["3.0"]) == ["ahead", None]
 

@@ -17,7 +17,7 @@ from condorctl_core.config_file import make_config
 from condorctl_core.errors import ConfigError, FormatError, TaskError
 from condorctl_core.glidein.daemons import daemon_config
 from condorctl_core.glidein.idtoken import read_token
-from condorctl_core.glidein.pilots import Folder, Record, parse_survey, pilots_of
+from condorctl_core.glidein.pilots import PilotFolder, PilotRecord, parse_survey, pilots_of
 from condorctl_core.glidein.script import batch_script, submit_file
 from condorctl_core.glidein.specification import Glidein
 from condorctl_core.glidein.systems import SYSTEMS
@@ -209,7 +209,7 @@ QUEUES = {
 
 def folder(system, **fields):
     own = {"id": "1a2b3c4d", "schedd": "", "count": 3, "collector": "cm", "submitted": 0}
-    return Folder(Record(system=system, host=None, **own), **fields)
+    return PilotFolder(PilotRecord(system=system, host=None, **own), **fields)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from condorctl_core.errors import TaskError
 from condorctl_core.glidein.demand import room_left, rooms_of
-from condorctl_core.glidein.pilots import Pilot, Record
+from condorctl_core.glidein.pilots import Pilot, PilotRecord
 from condorctl_core.glidein.sizing import plan
 from condorctl_core.glidein.specification import Glidein, Size
 
@@ -155,7 +155,7 @@ def test_pilots_keep_the_limits_and_a_second_call_adds_none(jobs, limits):
 
 
 def test_what_room_a_pilot_has_in_each_state():
-    record = Record.model_validate_json(
+    record = PilotRecord.model_validate_json(
         '{"id":"1a2b3c4d","system":"slurm","host":null,"schedd":"","count":7,"collector":"cm",'
         '"submitted":0}'
     )

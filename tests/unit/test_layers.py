@@ -6,12 +6,14 @@ import re
 import subprocess
 import sys
 from graphlib import TopologicalSorter
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 import condorctl_core
 import snakemake_executor_plugin_condorssh as plugin
+from condorctl_core import cli
 
 CORE, PLUGIN = Path(condorctl_core.__file__).parent, Path(plugin.__file__).parent
 
@@ -207,3 +209,8 @@ def test_importing_a_plugin_does_not_load_the_core(kind):
 def test_every_public_name_loads():
     for name in condorctl_core.__all__:
         assert getattr(condorctl_core, name).__name__ == name
+
+
+def test_the_loggers_that_show_progress_are_modules():
+    for name in cli._WITH_PROGRESS:
+        assert find_spec(f"condorctl_core.{name}")

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from condorctl_core.errors import LinkError, LoginError, UnfinishedLoginError
-from condorctl_core.remote.ssh.login_pacing import Pacing
+from condorctl_core.remote.ssh.login_pacing import LoginPacing
 from condorctl_core.remote.ssh.login_stages import Stage
 from condorctl_core.remote.ssh.ssh_output import SshOutput, proxy_environment
 
@@ -26,13 +26,13 @@ def most_within(seconds, times):
 
 
 def test_a_lost_network_is_tried_for_ever_and_gently():
-    made = logins(Pacing(), lambda _: LinkError())
+    made = logins(LoginPacing(), lambda _: LinkError())
     assert made[-1] > DAY - 30
     assert most_within(30, made) < 6
 
 
 def test_logins_that_break_off_are_few_even_between_outages():
-    pacing = Pacing()
+    pacing = LoginPacing()
     made = logins(pacing, lambda n: UnfinishedLoginError() if n % 2 else LinkError())[::2]
     assert len(made) == 5
     assert most_within(600, made) < 5
@@ -42,7 +42,7 @@ def test_logins_that_break_off_are_few_even_between_outages():
 
 
 def test_a_good_login_starts_the_count_anew():
-    pacing = Pacing()
+    pacing = LoginPacing()
     for now in range(10):
         assert not isinstance(pacing.note_failure(UnfinishedLoginError(), now), LoginError)
         pacing.note_success()

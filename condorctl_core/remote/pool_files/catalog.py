@@ -13,7 +13,7 @@ from condorctl_core.errors import TaskError
 from condorctl_core.model.facts import Facts
 from condorctl_core.model.task import PoolFile
 from condorctl_core.remote.access_point import AccessPoint, words
-from condorctl_core.remote.pool_files.describing import Listing, describe, records
+from condorctl_core.remote.pool_files.describing import PathListing, describe, records
 from condorctl_core.text import printable, starting_with
 
 MAX_LISTED = 100_000
@@ -94,7 +94,7 @@ class Catalog:
             for path, facts in changes.items():
                 folder, name = posixpath.split(path)
                 was = self._singles.get(path) or self._folders.get(folder, {}).get(name)
-                if any(own and own.is_folder for own in (was, facts)):
+                if any(version and version.is_folder for version in (was, facts)):
                     self._forget_below(path)
                 self._stale.discard(path)
                 self._singles[path] = facts
@@ -171,7 +171,7 @@ class Catalog:
 
     def _list(self, pattern: _Pattern) -> None:
         glob = "".join("/*" if name is None else f"/{shlex.quote(name)}" for name in pattern)
-        listing = Listing.parse(self.access_point.call(f"pool_list {MAX_LISTED} {glob}"))
+        listing = PathListing.parse(self.access_point.call(f"pool_list {MAX_LISTED} {glob}"))
         self._skipped |= listing.skipped
         self._sorted.clear()
         for folder in listing.listed:
@@ -191,9 +191,10 @@ class Catalog:
     def _forget_below(self, top: str) -> None:
         names = top.split("/")[1:]
         self._patterns = [one for one in self._patterns if not _fits(names, one[: len(names)])]
-        for known in (self._folders, self._singles) if top in self._entered else ():
-            for path in [path for path in known if f"{path}/".startswith(f"{top}/")]:
-                del known[path]
+        if top in self._entered:
+            for known in self._folders, self._singles:
+                for path in [path for path in known if f"{path}/".startswith(f"{top}/")]:
+                    del known[path]
 
 
 def _fits(names: list[str], pattern: _Pattern) -> bool:

@@ -11,14 +11,14 @@ from condorctl_core.remote.store import in_chunks
 
 
 @dataclass
-class Listing:
+class PathListing:
     facts: dict[str, Facts] = field(default_factory=dict)
     listed: set[str] = field(default_factory=set)
     skipped: set[str] = field(default_factory=set)
     is_cut: bool = False
 
     @classmethod
-    def parse(cls, reply: bytes) -> "Listing":
+    def parse(cls, reply: bytes) -> "PathListing":
         listing = cls()
         for kind, size, mtime, path in records(reply, " ", 4):
             if kind in ("listed", "skipped"):
@@ -41,16 +41,16 @@ def records(reply: bytes, separator: str, fields: int) -> Iterator[list[str]]:
 
 def describe(access_point: AccessPoint, paths: Collection[str]) -> dict[str, Facts]:
     """For those of the paths that exist, with folders measured."""
-    facts = Listing.parse(_ask(access_point, "pool_stat", paths)).facts
-    folders = [path for path, own in facts.items() if own.is_folder]
+    facts = PathListing.parse(_ask(access_point, "pool_stat", paths)).facts
+    folders = [path for path, found in facts.items() if found.is_folder]
     for size, newest, path in records(_ask(access_point, "pool_measure", folders), "\t", 3):
         facts[path] = replace(facts[path], size=int(size), version=f"{size} {newest}")
-    return {path: own for path, own in facts.items() if own.version}
+    return {path: found for path, found in facts.items() if found.version}
 
 
 def look_at(access_point: AccessPoint, path: str) -> Facts | None:
     """Unlike `describe`, this does not go through a folder."""
-    return Listing.parse(_ask(access_point, "pool_stat", [path])).facts.get(path)
+    return PathListing.parse(_ask(access_point, "pool_stat", [path])).facts.get(path)
 
 
 def _ask(access_point: AccessPoint, request: str, paths: Collection[str]) -> bytes:

@@ -18,7 +18,7 @@ Placement = Mapping[str, list[tuple[str, Content]]]
 
 
 def digests_of(placement: Placement) -> set[str]:
-    contents = (content for own in placement.values() for _, content in own)
+    contents = (content for below in placement.values() for _, content in below)
     return {content.digest for content in contents if isinstance(content, StoredFile)}
 
 
@@ -34,7 +34,7 @@ def place(access_point: AccessPoint, placements: Iterable[Placement]) -> dict[st
     if not placements:
         return {}
     # One line for each request: a shell parses a long chain of && recursively.
-    lines = (f"{request} || return" for own in placements for request in _requests(own))
+    lines = (f"{request} || return" for placement in placements for request in _requests(placement))
     try:
         access_point.call(in_workdir("\n".join(lines)))
     except RemoteError as error:

@@ -57,8 +57,9 @@ class Identities:
             for file in locked:
                 if file.name not in DEFAULT_KEY_NAMES:
                     yield from self._unlock(file)
-            for key in [] if self._destination.identities_only else in_agent:
-                yield f"the agent's {key.comment or key.fingerprint}", key
+            if not self._destination.identities_only:
+                for key in in_agent:
+                    yield f"the agent's {key.comment or key.fingerprint}", key
             for file in locked:
                 if file.name in DEFAULT_KEY_NAMES:
                     yield from self._unlock(file)

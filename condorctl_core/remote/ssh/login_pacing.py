@@ -8,7 +8,7 @@ _PAUSES_WITHOUT_A_LINK = (1, 2, 4, 8, 16, 20)
 _PAUSES_AFTER_UNFINISHED_LOGINS = (2, 30, 180, 600)
 
 
-class Pacing:
+class LoginPacing:
     """Times are those of `time.monotonic`."""
 
     def __init__(self) -> None:

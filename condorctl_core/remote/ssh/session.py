@@ -109,8 +109,9 @@ class Session:
         # In braces, a script that a dying link cuts short is a syntax error and does not run.
         text = os.fsencode(f"{{ {script}\n}}")
         self._channel.write(b"%020d %020d%s" % (len(text), payload.size if payload else 0, text))
-        for chunk in payload.chunks() if payload else ():
-            self._channel.write(chunk)
+        if payload:
+            for chunk in payload.chunks():
+                self._channel.write(chunk)
         return Reply(self)
 
     def converse(self, script: str) -> tuple[Callable[[bytes], None], Reply]:

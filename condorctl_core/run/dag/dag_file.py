@@ -67,25 +67,25 @@ def node_text(prepared: PreparedJob, asked: Request, config: Config, run_id: str
     """node.sh puts the macros `workdir` and `made_kb` in front, when the inputs are there."""
     job = prepared.submission
     log = f"$(workdir)/{paths.dag_log(run_id)}"
-    own = submit_commands.merge(
+    commands = submit_commands.merge(
         submit.runner_commands(run_id, job.id, ",".join((*job.files, "made")), log),
         submit.job_commands(job, config),
     )
     # DAGMan keeps the claim itself.
-    own.pop("keep_claim_idle", None)
-    own |= policy_commands.retries(own, _first_requests(prepared, asked), asked, config)
-    own["periodic_remove"] = _removal(own)
+    commands.pop("keep_claim_idle", None)
+    commands |= policy_commands.retries(commands, _first_requests(prepared, asked), asked, config)
+    commands["periodic_remove"] = _removal(commands)
     if job.checkpoint_exit_code:
-        own.setdefault("leave_in_queue", _UNTIL_RESCUED)
-    return "".join(f"{name} = {value}\n" for name, value in own.items()) + "queue\n"
+        commands.setdefault("leave_in_queue", _UNTIL_RESCUED)
+    return "".join(f"{name} = {value}\n" for name, value in commands.items()) + "queue\n"
 
 
 def manager_commands(job_id: str, config: Config, run_id: str) -> list[str]:
     """What DAGMan's own job needs besides: our tags, and whom the site bills."""
     site = submit_commands.site_commands(config)
-    own = {name: site[name] for name in site if name.startswith(("+", "accounting_group"))}
-    own |= submit.tags(run_id, job_id) | {"log": paths.dag_log(run_id)}
-    return [f"{name} = {value}" for name, value in own.items()]
+    commands = {name: site[name] for name in site if name.startswith(("+", "accounting_group"))}
+    commands |= submit.tags(run_id, job_id) | {"log": paths.dag_log(run_id)}
+    return [f"{name} = {value}" for name, value in commands.items()]
 
 
 def _first_requests(prepared: PreparedJob, asked: Request) -> dict[Resource, str]:
@@ -98,11 +98,11 @@ def _first_requests(prepared: PreparedJob, asked: Request) -> dict[Resource, str
     return {MEMORY: str(granted.memory_mb), DISK: disk}
 
 
-def _removal(own: Mapping[str, str]) -> str:
+def _removal(commands: Mapping[str, str]) -> str:
     """A held job would stall the DAG for ever, so it is removed unless it is released."""
-    release = own["periodic_release"]
+    release = commands["periodic_release"]
     is_stuck = f"JobStatus == 5 && !{expressions.is_held_by_user()} && ({release}) =!= true"
-    return f"({own['periodic_remove']}) =?= true || {is_stuck}"
+    return f"({commands['periodic_remove']}) =?= true || {is_stuck}"
 
 
 def _node_name(job: str, step: Step) -> str:

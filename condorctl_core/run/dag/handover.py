@@ -128,8 +128,8 @@ class Handover:
 
     def _snapshot(self, step: Step) -> Snapshot:
         lineages = tuple(sorted(map(self._lineage, step.parents())))
-        own = self._prepared[step.task].snapshot
-        return replace(own, offers=self._offers[step.task], lineages=lineages)
+        snapshot = self._prepared[step.task].snapshot
+        return replace(snapshot, offers=self._offers[step.task], lineages=lineages)
 
     def _plan(self, step: Step) -> ToPlan:
         task, prepared = step.task, self._prepared[step.task]
@@ -252,8 +252,8 @@ class Handover:
 
     def _try_out(self, job: Job, prepared: PreparedJob) -> None:
         """A mistake in a rule's request would otherwise show only when the laptop is gone."""
-        own = submit.job_commands(prepared.submission, self._context.config)
-        kind = tuple(item for item in own.items() if item[0] not in submit.SIZES)
+        commands = submit.job_commands(prepared.submission, self._context.config)
+        kind = tuple(item for item in commands.items() if item[0] not in submit.SIZES)
         if kind in self._tried or len(self._tried) >= _MOST_TRIAL_SUBMISSIONS:
             return
         self._tried.add(kind)
@@ -291,8 +291,8 @@ class Handover:
             )
         record.cluster, record.proc = answer.job_ids[record.id]
         records = [record, *(job.record for job in self._jobs)]
-        for own in records:
-            own.queued = answer.time
+        for queued in records:
+            queued.queued = answer.time
         self._save(records)
 
 

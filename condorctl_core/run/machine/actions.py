@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from condorctl_core.condor.balancer import Placement
+from condorctl_core.condor.balancer import PlacedJob
 from condorctl_core.model.endings import End
 from condorctl_core.model.job import Job
 from condorctl_core.model.outcome import Outcome
@@ -131,7 +131,7 @@ class Queue:
     batch: str
     records: Sequence[JobRecord]
     jobs: Sequence[PreparedJob]
-    placed: Sequence[Placement]
+    placed: Sequence[PlacedJob]
     finished: Sequence[str]
 
 

@@ -75,8 +75,10 @@ def candidates(state: RunState, task: Task) -> list[tuple[JobState, TaskRecord]]
 
 
 def to_compare_with(state: RunState, task: Task) -> list[tuple[JobRecord, TaskRecord]]:
-    remains = state.remains.get((task.name, task.label), []) if task.checkpoint else []
-    return [deepcopy((job.record, record)) for job, record in (*candidates(state, task), *remains)]
+    kept_folders = state.kept_folders.get((task.name, task.label), []) if task.checkpoint else []
+    return [
+        deepcopy((job.record, record)) for job, record in (*candidates(state, task), *kept_folders)
+    ]
 
 
 def would_adopt(state: RunState, task: Task, checks: ReuseChecks) -> bool:
@@ -125,16 +127,16 @@ def close_the_used(state: RunState) -> Actions:
 
 def drop_the_unclaimed(state: RunState) -> Actions:
     """When a run is complete: what no task has asked for, from runs with this run's goal."""
-    left = [one for own in state.adoptable.values() for one in own if one[1].is_open]
-    own: Sequence[Closing] = [(job, [task]) for job, task in left if state.owns(job)]
-    if started := sum(job.record.job_id is not None for job, _ in own):
+    left = [one for pairs in state.adoptable.values() for one in pairs if one[1].is_open]
+    owned: Sequence[Closing] = [(job, [task]) for job, task in left if state.owns(job)]
+    if started := sum(job.record.job_id is not None for job, _ in owned):
         yield Say(f"Dropping {counted(started, 'task')} that this run no longer needed.")
-    if others := len(left) - len(own):
+    if others := len(left) - len(owned):
         yield Say(
             f"{counted(others, 'task')} of an earlier run with other targets or settings were "
             "left alone. `condorctl-core queue` lists them."
         )
-    yield from close(state, own)
+    yield from close(state, owned)
     yield from close_the_used(state)
 
 

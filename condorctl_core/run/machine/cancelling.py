@@ -16,7 +16,8 @@ _CAUSE_FOR_THE_OTHERS = "another task of its pack was cancelled"
 
 def cancel(state: RunState, task: TaskState) -> Actions:
     task.is_cancelled = not task.has_ended
-    yield from recall(state, [task.job] if task.job else [])
+    if task.job:
+        yield from recall(state, [task.job])
 
 
 def recall(state: RunState, jobs: Iterable[JobState]) -> Actions:

@@ -30,7 +30,7 @@ def close(state: RunState, closings: Iterable[Closing], is_urgent: bool = False)
     # First, so that a crash cannot leave a task to be adopted whose folder is gone.
     if records:
         yield Save(records)
-    done = [job for job in jobs if not (job.is_closing or any(own.is_open for own in job.tasks))]
+    done = [job for job in jobs if not (job.is_closing or any(task.is_open for task in job.tasks))]
     for job in done:
         job.is_closing = True
         job.record.evicted, job.record.resumed = job.progress.evicted, job.progress.resumed

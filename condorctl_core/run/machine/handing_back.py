@@ -35,7 +35,8 @@ def take_over(state: RunState, job: JobState, last: int) -> Actions:
         task.record.replaced_because, task.record.notice = retry.attempt.cause, retry.notice
         records.append(task.record)
         task.attempt, task.job, task.record = retry.attempt, None, None
-    yield from closing.close(state, [(job, records)] if records else [])
+    if records:
+        yield from closing.close(state, [(job, records)])
     yield from starting.plan(state, tasks)
 
 

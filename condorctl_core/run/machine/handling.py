@@ -44,7 +44,8 @@ def _handle(state: RunState, message: Message) -> Actions:  # noqa: C901 - one c
     match message:
         case messages.Submitted(tasks):
             yield from starting.take_in(state, tasks)
-            yield from [GiveUp(state.error)] if state.error else ()
+            if state.error:
+                yield GiveUp(state.error)
         case messages.Prepared(ready):
             yield from _adopt_or_plan(state, ready)
         case messages.Unsendable(numbers, reason):
@@ -63,7 +64,8 @@ def _handle(state: RunState, message: Message) -> Actions:  # noqa: C901 - one c
             state.is_waiting_for_the_queue = False
             yield from starting.resume(state, 1)
         case messages.Answered(batch) | messages.Settled(batch):
-            yield from _take_answer(state, message) if batch in state.unanswered else ()
+            if batch in state.unanswered:
+                yield from _take_answer(state, message)
         case messages.LookBackWanted():
             yield from adopting.begin_to_look_back(state)
         case messages.LookedBack():
@@ -117,16 +119,21 @@ def _adopt_or_plan(state: RunState, ready: Sequence[messages.Ready]) -> Actions:
     for one in ready:
         task = state.tasks[one.number]
         task.prepared, task.is_large, task.stale = one.prepared, one.is_large, ()
-        task.differences = {job: own.other_work for (job, _), own in one.checks.items()}
+        task.differences = {job: check.other_work for (job, _), check in one.checks.items()}
         yield from adopting.claim(state, task, one.checks, outdated.setdefault(one.number, []))
-        adopted += [task.job] if task.job else []
-    closings = (one for own in outdated.values() for one in own)
+        if task.job:
+            adopted.append(task.job)
+    closings = (one for of_task in outdated.values() for one in of_task)
     yield from closing.close(state, closings, is_urgent=True)
     for task in (state.tasks[one.number] for one in ready):
         # An outdated job may be writing to a shared folder, so it goes before its successor comes.
         leaving = [job for job, _ in outdated[task.number] if job.is_closing]
-        if not task.job:
-            (leaving[0].successors if leaving else fresh).append(task)
+        if task.job:
+            continue
+        if leaving:
+            leaving[0].successors.append(task)
+        else:
+            fresh.append(task)
     yield from starting.plan(state, fresh)
     if adopted:
         yield Say(f"Picked up {counted(len(set(adopted)), 'job')} of an earlier run.", "remark")
@@ -203,11 +210,11 @@ def _end(state: RunState) -> Actions:
         return
     # Until they are out of the queue, they stay open for the next run.
     jobs = state.removable()
-    own = [job for job in jobs if job.record.run == state.run.id and job.record.batch]
+    submitted = [job for job in jobs if job.record.run == state.run.id and job.record.batch]
     # The tag also finds a job whose id could not be learned.
-    by_tag = any(job.is_queued or job.record.job_id is None for job in own)
+    by_tag = any(job.is_queued or job.record.job_id is None for job in submitted)
     others = [job.copy() for job in jobs if job.record.run != state.run.id]
-    saving = [job.copy() for job in own if job.record.checkpoints]
+    saving = [job.copy() for job in submitted if job.record.checkpoints]
     packs = [job.copy() for job in jobs if state.is_salvaging and _is_running_pack(job)]
     if packs:
         yield Say(

@@ -13,7 +13,7 @@ from condorctl_core.run.machine.state import RunState
 def inherit(state: RunState, jobs: Iterable[Job]) -> None:
     for job in sorted(jobs, key=lambda job: job.record.created):
         for record in (record for record in job.tasks if record.has_remains):
-            state.remains.setdefault((record.name, record.label), []).append((job, record))
+            state.kept_folders.setdefault((record.name, record.label), []).append((job, record))
 
 
 def keep(state: RunState, job: Job, record: TaskRecord) -> Iterator[TaskRecord]:
@@ -27,12 +27,12 @@ def keep(state: RunState, job: Job, record: TaskRecord) -> Iterator[TaskRecord]:
         record,
         spared={
             other.id
-            for other, _ in state.remains.get((record.name, record.label), ())
+            for other, _ in state.kept_folders.get((record.name, record.label), ())
             if other.record.checkpoints and other.id != job.record.predecessor
         },
     )
     record.has_remains = True
-    state.remains.setdefault((record.name, record.label), []).append((job, record))
+    state.kept_folders.setdefault((record.name, record.label), []).append((job, record))
 
 
 def drop_all(state: RunState, record: TaskRecord) -> list[TaskRecord]:
@@ -50,7 +50,7 @@ def predecessor(
     task, found = prepared.task, []
     # A task that goes to DAGMan has not closed the jobs that it does not adopt.
     unclosed = state.adoptable.get((task.name, task.label), ())
-    earlier = [*state.remains.get((task.name, task.label), ()), *unclosed]
+    earlier = [*state.kept_folders.get((task.name, task.label), ()), *unclosed]
     for job, record in sorted(earlier, key=lambda pair: -pair[0].record.created):
         is_retried = task.is_retry and state.owns(job)
         if task.checkpoint and job.record.checkpoints:
@@ -63,10 +63,10 @@ def predecessor(
 
 
 def _drop(state: RunState, of: TaskRecord, spared: set[str]) -> Iterator[TaskRecord]:
-    for job, record in state.remains.pop((of.name, of.label), ()):
+    for job, record in state.kept_folders.pop((of.name, of.label), ()):
         # Another run may take over a job that is open and not ours.
         if job.id in spared or (job.record.is_open and not state.owns(job)):
-            state.remains.setdefault((of.name, of.label), []).append((job, record))
+            state.kept_folders.setdefault((of.name, of.label), []).append((job, record))
             continue
         record.has_remains = False
         yield record

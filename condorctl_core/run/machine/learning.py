@@ -66,21 +66,21 @@ def size_up(state: RunState, task: TaskState) -> Actions:
 def learn(state: RunState, task: TaskState) -> Actions:
     """From a task that has succeeded, and still has its report."""
     assert task.record and task.report and task.prepared and task.job
-    own, project = task.task, state.run.project
-    rule = state.rules.setdefault(own.name, RuleRecord(project, own.name))
-    if rule.version != own.version:
-        rule.version, rule.successes = own.version, 0
+    written, project = task.task, state.run.project
+    rule = state.rules.setdefault(written.name, RuleRecord(project, written.name))
+    if rule.version != written.version:
+        rule.version, rule.successes = written.version, 0
     rule.successes += 1
     made = sum(file.size for file in task.report.result.stored_files())
     size, weight = task.prepared.snapshot.input_bytes + made, min(rule.successes, _MOST_WEIGHT)
     rule.seconds += (task.record.command_seconds - rule.seconds) / weight
     rule.size += (size - rule.size) / weight
-    rule.cpus, rule.granted_mb = own.request.cpus, task.job.record.granted["memory"]
+    rule.cpus, rule.granted_mb = written.request.cpus, task.job.record.granted["memory"]
     needed = at_least(task.attempt, _grown_in_the_queue(task.job))
     if needed.memory_mb or needed.disk_mb:
-        is_same_request = own.name in state.grown_rules or _was_asked(rule, own.request)
-        state.grown_rules.add(own.name)
-        note_need(rule, own.request, needed, is_same_request)
+        is_same_request = written.name in state.grown_rules or _was_asked(rule, written.request)
+        state.grown_rules.add(written.name)
+        note_need(rule, written.request, needed, is_same_request)
     if project:
         yield Save([rule])
 
@@ -99,9 +99,9 @@ def note_need(rule: RuleRecord, asked: Request, needed: Attempt, is_same_request
     as one. Of two that are further apart, the one with the greater need is kept."""
     least = most = [asked.memory_mb or 0, asked.disk_mb or 0]
     if is_same_request:
-        lower = [min(own, other or 0) for own, other in zip(least, rule.asked, strict=True)]
+        lower = [min(size, other or 0) for size, other in zip(least, rule.asked, strict=True)]
         ends = zip(most, rule.asked_up_to or rule.asked, strict=True)
-        upper = [max(own, other or 0) for own, other in ends]
+        upper = [max(size, other or 0) for size, other in ends]
         if all(high <= 2 * low for low, high in zip(lower, upper, strict=True)):
             least, most = lower, upper
             needed = at_least(needed, Attempt(memory_mb=rule.memory_mb, disk_mb=rule.disk_mb))

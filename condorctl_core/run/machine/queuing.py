@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 from condorctl_core.condor import submit
-from condorctl_core.condor.balancer import Placement
+from condorctl_core.condor.balancer import PlacedJob
 from condorctl_core.model import paths
 from condorctl_core.model.prepared import Submission
 from condorctl_core.model.progress import State
@@ -60,14 +60,17 @@ def submit_next(state: RunState) -> Actions:
     if state.submitting or state.is_stopped or state.error or room <= 0:
         return
     if not state.groups:
-        state.groups += _grouped(state.sent, lambda own: submit.cluster_kind(own, state.config))
+        state.groups += _grouped(
+            state.sent, lambda submission: submit.cluster_kind(submission, state.config)
+        )
         state.sent = []
     if not state.groups:
         return
     group = state.groups.popleft()
     count = min(room, state.batch_size)
     jobs, rest = group[:count], group[count:]
-    state.groups.extendleft([rest] if rest else [])
+    if rest:
+        state.groups.appendleft(rest)
     state.batch_count += 1
     batch = paths.batch_folder(state.run.id, f"{jobs[0].id}-{state.batch_count}")
     for row, job in enumerate(jobs):
@@ -86,11 +89,13 @@ def _follow(state: RunState, jobs: Sequence[JobState]) -> Actions:
         if job.prepared and job.record.gpus:
             state.gpu_jobs.append((job, job.prepared.submission.request))
         job.prepared = None
-        for task in job.waiting.values() if state.follows_its_jobs else ():
+    if not state.follows_its_jobs:
+        return
+    for job in jobs:
+        for task in job.waiting.values():
             yield Say(f"{printable(task.task.title)} is job {job.record.job_id}.", "detail")
-    if state.follows_its_jobs:
-        state.in_queue.update(jobs)
-        yield Watch([job.copy() for job in jobs])
+    state.in_queue.update(jobs)
+    yield Watch([job.copy() for job in jobs])
 
 
 def _after_refusal(state: RunState, jobs: list[JobState], refusal: str) -> Actions:
@@ -107,7 +112,9 @@ def _after_refusal(state: RunState, jobs: list[JobState], refusal: str) -> Actio
         yield from _wait_for_the_queue(state, jobs, refusal)
     else:
         # One job's bad request fails a whole submission, so each request is tried by itself.
-        variants = _grouped(jobs, lambda own: tuple(submit.job_commands(own, state.config).items()))
+        variants = _grouped(
+            jobs, lambda submission: tuple(submit.job_commands(submission, state.config).items())
+        )
         if len(variants) > 1:
             state.groups.extendleft(reversed(variants))
         else:
@@ -135,12 +142,12 @@ def _grouped(
     return list(groups.values())
 
 
-def _other_gpu_jobs(state: RunState) -> tuple[list[Placement], list[str]]:
+def _other_gpu_jobs(state: RunState) -> tuple[list[PlacedJob], list[str]]:
     placed, finished = [], []
     for job, request in state.gpu_jobs:
         machine = job.progress.node if job.progress.state is State.RUNNING else job.record.pin
         if not job.is_queued:
             finished.append(str(job.record.job_id))
         elif machine:
-            placed.append(Placement(machine, request, str(job.record.job_id)))
+            placed.append(PlacedJob(machine, request, str(job.record.job_id)))
     return placed, finished

@@ -25,12 +25,12 @@ def spent_makers(task: TaskState) -> set[Task]:
 def await_remakes(state: RunState, task: TaskState) -> Iterator[TaskState]:
     """Gives those that are new."""
     makers = dict(task.makers)
-    for own in spent_makers(task):
-        maker = makers[own]
+    for parent in spent_makers(task):
+        maker = makers[parent]
         if not maker.remake:
             maker.remake = state.tasks[~maker.number] = _copy(maker)
             yield maker.remake
-        makers[own] = maker.remake
+        makers[parent] = maker.remake
         if not maker.remake.has_ended:
             task.waits_for.add(maker.remake)
             maker.remake.followers.append(task)
@@ -62,7 +62,8 @@ def check(state: RunState, remake: TaskState, outcome: Outcome) -> Actions:
 def _copy(maker: TaskState) -> TaskState:
     task = maker.task
     outputs = tuple(
-        replace(own, destination=None, pool_path=None, is_expendable=False) for own in task.outputs
+        replace(output, destination=None, pool_path=None, is_expendable=False)
+        for output in task.outputs
     )
     task = replace(task, outputs=outputs, view=task.view and replace(task.view, open_folders={}))
     return TaskState(~maker.number, task, None, maker.makers, awaits_release=False, original=maker)

@@ -31,15 +31,18 @@ _MOST_STREAMING_JOBS = 20
 def take_in(state: RunState, tasks: Sequence[NewTask]) -> Actions:
     for new in tasks:
         makers = {task: state.tasks[number] for task, number in new.makers.items()}
-        own = TaskState(new.number, new.task, new.rebuild, makers, new.awaits_release, new.prepared)
-        state.tasks[new.number] = own
+        added = TaskState(
+            new.number, new.task, new.rebuild, makers, new.awaits_release, new.prepared
+        )
+        state.tasks[new.number] = added
         for maker in {maker for maker in makers.values() if not maker.has_ended}:
-            own.waits_for.add(maker)
-            maker.followers.append(own)
+            added.waits_for.add(maker)
+            maker.followers.append(added)
     free = [state.tasks[new.number] for new in tasks if not new.mistake]
     yield from start(state, [task for task in free if not task.waits_for])
     for new in tasks:
-        yield from fail(state, [state.tasks[new.number]], new.mistake) if new.mistake else ()
+        if new.mistake:
+            yield from fail(state, [state.tasks[new.number]], new.mistake)
 
 
 def start(state: RunState, tasks: Sequence[TaskState]) -> Actions:
@@ -57,7 +60,7 @@ def start(state: RunState, tasks: Sequence[TaskState]) -> Actions:
 
 
 def plan(state: RunState, tasks: Iterable[TaskState], suspects: Iterable[str] = ()) -> Actions:
-    orders, lacking, remakes = [], [], list[TaskState]()
+    plans, lacking, remakes = [], [], list[TaskState]()
     for task in tasks:
         assert task.prepared
         is_dropped = state.drops(task)
@@ -71,9 +74,9 @@ def plan(state: RunState, tasks: Iterable[TaskState], suspects: Iterable[str] = 
             continue
         yield from learning.size_up(state, task)
         earlier = keeping.predecessor(state, task.prepared, task.differences)
-        orders.append(ToPlan(task.number, task.prepared, task.attempt, task.rebuild, earlier))
-    if orders:
-        yield Plan(orders, frozenset(suspects))
+        plans.append(ToPlan(task.number, task.prepared, task.attempt, task.rebuild, earlier))
+    if plans:
+        yield Plan(plans, frozenset(suspects))
     for remake in remakes:
         yield Say(
             f"{printable(remake.task.title)} runs again, for a file that the DAG has deleted."
@@ -98,10 +101,10 @@ def open_jobs(state: RunState, planned: Sequence[NewJob]) -> Actions:
 def send(jobs: Sequence[JobState], may_exceed_the_limit: bool = False) -> Actions:
     """Small jobs must not wait behind a large upload."""
     for is_large in False, True:
-        own = (
+        alike = (
             job for job in jobs if any(task.is_large for task in job.waiting.values()) == is_large
         )
-        if prepared := [job.prepared for job in own if job.prepared]:
+        if prepared := [job.prepared for job in alike if job.prepared]:
             yield Send(prepared, is_large, may_exceed_the_limit)
 
 
@@ -113,7 +116,8 @@ def refuse(state: RunState, jobs: Sequence[JobState], reason: str) -> Actions:
 
 def fail(state: RunState, tasks: Sequence[TaskState], reason: str, preface: str = "") -> Actions:
     """For tasks that have no job."""
-    state.refusals += [] if state.follows_its_jobs else [preface + reason]
+    if not state.follows_its_jobs:
+        state.refusals.append(preface + reason)
     for task in tasks:
         task.prepared = None
         outcome = Outcome(task.task, "could not be submitted.", reason)
@@ -122,7 +126,10 @@ def fail(state: RunState, tasks: Sequence[TaskState], reason: str, preface: str 
 
 def resolve(state: RunState, task: TaskState, resolution: Resolve) -> Actions:
     """Tell whoever asked for the task, and let its followers go."""
-    yield from remaking.check(state, task, resolution.outcome) if task.original else [resolution]
+    if task.original:
+        yield from remaking.check(state, task, resolution.outcome)
+    else:
+        yield resolution
     task.has_ended, followers, task.followers = True, task.followers, []
     for follower in followers:
         follower.waits_for.remove(task)
@@ -137,7 +144,8 @@ def read_again(state: RunState, jobs: Sequence[JobState], digests: Collection[st
     for task in tasks:
         assert task.prepared
         task.stale = [one for one in task.prepared.snapshot.stored_files() if one.digest in digests]
-        task.changed_inputs += bool(task.stale)
+        if task.stale:
+            task.changed_inputs += 1
         task.prepared = None
         name = printable(str(next((one.origin for one in task.stale if one.origin), "An input")))
         if not state.follows_its_jobs:
@@ -186,12 +194,14 @@ def tasks_of(jobs: Iterable[JobState]) -> list[TaskState]:
 
 def _will_make_room(state: RunState) -> bool:
     """Whether some job of this run is yet to end and be closed."""
-    own = (job for job in state.jobs.values() if job.record.run == state.run.id or job.waiting)
-    return any((job.is_sent or job.record.job_id) and not job.is_kept for job in own)
+    ours = (job for job in state.jobs.values() if job.record.run == state.run.id or job.waiting)
+    return any((job.is_sent or job.record.job_id) and not job.is_kept for job in ours)
 
 
 def _to_prepare(state: RunState, task: TaskState) -> ToPrepare:
-    makers = {own: Maker(maker.made, problem=maker.problem) for own, maker in task.makers.items()}
+    makers = {
+        parent: Maker(maker.made, problem=maker.problem) for parent, maker in task.makers.items()
+    }
     earlier = adopting.to_compare_with(state, task.task)
     return ToPrepare(task.number, task.task, makers, earlier, task.stale)
 

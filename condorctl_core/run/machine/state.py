@@ -108,7 +108,7 @@ class RunState:
     held_back: list[TaskState] = field(default_factory=list)
 
     # By the tasks' name and label, oldest first, and the ids of those whose folders are to go.
-    remains: dict[tuple[str, str], list[tuple[Job, TaskRecord]]] = field(default_factory=dict)
+    kept_folders: dict[tuple[str, str], list[tuple[Job, TaskRecord]]] = field(default_factory=dict)
     dropped: set[str] = field(default_factory=set)
 
     # Jobs that are sent are put into groups that can share a cluster. One batch is submitted at a
@@ -151,8 +151,8 @@ class RunState:
 
     def removable(self) -> list[JobState]:
         """What a cancel concerns. A DAG goes on: it was detached on purpose."""
-        own = filter(self.owns, self.jobs.values())
-        return [job for job in own if not (job.dagman or job.is_dagman)]
+        owned = filter(self.owns, self.jobs.values())
+        return [job for job in owned if not (job.dagman or job.is_dagman)]
 
     def fetching_rest(self) -> float:
         """While jobs wait for a slot, a result that is fetched later leaves no slot empty."""

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Sequence
 
 from condorctl_core.condor.watcher import constraints
 from condorctl_core.model.job import Job
-from condorctl_core.model.prepared import PreparedJob
+from condorctl_core.model.prepared import Predecessor, PreparedJob
 from condorctl_core.model.progress import State
 from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
 from condorctl_core.remote.store import in_chunks
@@ -77,12 +77,7 @@ def pass_on(context: Context, jobs: Sequence[PreparedJob]) -> set[str]:
     await_last_saves(context, earlier_jobs)
     # One that is yet to be closed may still be held.
     rescue(context, (job for job in earlier_jobs if job.record.is_open))
-    requests = (
-        words("job_start_afresh", name, one.job.id)
-        if one.difference
-        else words("job_resume", name, one.job.id, *[one.task.position] * one.is_retry)
-        for name, one in predecessors.items()
-    )
+    requests = (_request_to_pass_on(name, earlier) for name, earlier in predecessors.items())
     reply = context.access_point.call(in_workdir(*requests)).decode()
     kinds = {name: kind for kind, name in map(str.split, reply.splitlines())}
     kinds = {name: kind for name, kind in kinds.items() if predecessors[name].job.checkpoints}
@@ -98,3 +93,11 @@ def pass_on(context: Context, jobs: Sequence[PreparedJob]) -> set[str]:
                 *(title, earlier.difference, job_id),
             )
     return {name for name, kind in kinds.items() if kind == "resumed"}
+
+
+def _request_to_pass_on(job_id: str, earlier: Predecessor) -> str:
+    if earlier.difference:
+        return words("job_start_afresh", job_id, earlier.job.id)
+    if earlier.is_retry:
+        return words("job_resume", job_id, earlier.job.id, earlier.task.position)
+    return words("job_resume", job_id, earlier.job.id)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from condorctl_core.condor.backoff import Backoff
-from condorctl_core.condor.balancer import Placement, place, unmet_condition
+from condorctl_core.condor.balancer import PlacedJob, place, unmet_condition
 from condorctl_core.condor.collector import query_machines
 from condorctl_core.condor.slots import Machine
 from condorctl_core.errors import RemoteError
@@ -57,7 +57,7 @@ class Targeting:
         self._checked: set[tuple[object, ...]] = set()
 
     def pin(
-        self, batch: Sequence[Submission], placed: Sequence[Placement], finished: Sequence[str]
+        self, batch: Sequence[Submission], placed: Sequence[PlacedJob], finished: Sequence[str]
     ) -> list[Submission]:
         """Pin GPU jobs to the best free machines, and warn of requests that nothing can meet."""
         submissions = list(map(self._with_somewhere_to_go, batch))

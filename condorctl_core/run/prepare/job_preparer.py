@@ -64,7 +64,7 @@ def prepare_job(
         name=first.task.name,
         request=request,
         files=("manifest.tar", paths.PYTHON, *manifest.pool_paths, *manifest.urls),
-        returns=(*manifest.watched, *[paths.CHECKPOINTS] * bool(checkpoint)),
+        returns=(*manifest.watched, paths.CHECKPOINTS) if checkpoint else tuple(manifest.watched),
         checkpoint_exit_code=checkpoint.exit_code if checkpoint else None,
         avoid=tuple(filter(is_machine_name, attempt.avoid)),
     )
@@ -94,16 +94,16 @@ def add_checkpoints(job: PreparedJob) -> None:
 
 def _runtime(asked: Request, count: int, config: Config) -> int | None:
     """In a pack, the runner holds each task to its own."""
-    own = asked.runtime_seconds
-    if not own:
-        return own
+    each = asked.runtime_seconds
+    if not each:
+        return each
     # Tasks that the site allows one by one are not refused together.
-    most = min(count * own, max(own, longest_runtime(asked, config) or count * own))
+    most = min(count * each, max(each, longest_runtime(asked, config) or count * each))
     if not asked.pack_seconds:
         return most
     # Packing unasked must not put a job into a site's class for longer ones, where it would wait.
     classes = config.runtime_attribute.classes.values() if config.runtime_attribute else ()
-    return min(most, own + asked.pack_seconds, *(end for end in classes if end >= own))
+    return min(most, each + asked.pack_seconds, *(end for end in classes if end >= each))
 
 
 def _disk(asked: Sequence[Request], least: int, usual: int) -> int:
@@ -120,12 +120,14 @@ def _disk_needs(snapshots: Sequence[Snapshot], config: Config) -> tuple[int, int
     sizes = [entry.size for entry in entries if isinstance(entry, StoredFile)]
     pool_files = (entry for entry in entries if isinstance(entry, PoolFile))
     sizes += [file.size for file in pool_files if not config.is_shared(file.location)]
-    software = {name: own for snapshot in snapshots for name, own in snapshot.software.items()}
+    software = {
+        name: stored for snapshot in snapshots for name, stored in snapshot.software.items()
+    }
     # A small file exists twice on the node: as it arrived, and in its place.
     needed = sum(size * (2 if size < SMALL_FILE_BYTES else 1) for size in sizes)
-    needed += sum(own.bundle.unpacked_bytes for own in software.values())
-    needed += sum(file.size for own in software.values() for file in own.files.values())
-    needed += sum(own.disk_bytes for snapshot in snapshots for own in snapshot.outlines)
+    needed += sum(stored.bundle.unpacked_bytes for stored in software.values())
+    needed += sum(file.size for stored in software.values() for file in stored.files.values())
+    needed += sum(outline.disk_bytes for snapshot in snapshots for outline in snapshot.outlines)
     needed += snapshots[0].image.size if snapshots[0].image else 0
     floor = math.ceil(needed / MB) + _RUNNER_DISK_MB
     # Whole GB make requests alike, so that a job fits the slot that the last one left.
@@ -173,8 +175,8 @@ def _route_image(job: PreparedJob, image: StoredFile | PoolFile | None, config: 
         name = checked_url(image.location)
     elif config.is_shared(image.location) or image.location.startswith("/cvmfs/"):
         name = checked_url(f"file://{image.location}").removeprefix("file://")
-        own = {"transfer_container": "false", **job.submission.request.submit_commands}
-        request = replace(job.submission.request, submit_commands=own)
+        commands = {"transfer_container": "false", **job.submission.request.submit_commands}
+        request = replace(job.submission.request, submit_commands=commands)
         job.submission = replace(job.submission, request=request)
     elif image.location.endswith(".sif"):
         name = "image.sif"

@@ -96,9 +96,9 @@ def _key_with(script_of: Callable[[Command], str], prepared: PreparedTask, confi
 
 def request_fingerprint(request: Request) -> str:
     """Differs if a waiting job should be replaced. Hints for the scheduler do not count."""
-    own = asdict(request)
+    fields = asdict(request)
     # Journals store this, so a field that a later release adds must not change it.
-    changed = {name: value for name, value in own.items() if value != _DEFAULTS[name]}
+    changed = {name: value for name, value in fields.items() if value != _DEFAULTS[name]}
     return fingerprint({name: changed[name] for name in changed.keys() - _HINTS})
 
 
@@ -122,7 +122,8 @@ def difference(
     task = prepared.task
     if record.unkeyed is None:
         return "the release that queued it is too old"
-    for path, time in task.view.changes.items() if task.view else ():
+    changes = task.view.changes if task.view else {}
+    for path, time in changes.items():
         if time > job.created:
             return f"{printable(_short(path[1:], task))} has changed"
     deliveries = Deliveries(record, prepared)
@@ -213,7 +214,9 @@ def _comparable_key(
     if not deliveries.are_awaited and appeared <= prepared.task.incidental:
         return prepared.key
     left_out = appeared | prepared.task.incidental
-    counted = {path: own for path, own in prepared.snapshot.entries.items() if path not in left_out}
+    counted = {
+        path: entry for path, entry in prepared.snapshot.entries.items() if path not in left_out
+    }
     entries = deliveries.as_awaited(counted) if deliveries.are_awaited else counted
     if entries is None:
         return None
@@ -233,7 +236,7 @@ def _settings(task: Task, config: Config) -> str:
         {
             "commands": [[command.threads, command.awaits] for command in task.commands()],
             "texts": _further_fingerprints(task),
-            "side_files": sorted(own.path for own in task.outputs if own.has_side_files),
+            "side_files": sorted(output.path for output in task.outputs if output.has_side_files),
             "checkpoint": checkpoint,
             "gpus": request.gpus.count,
             "arch": config.required_arch,
@@ -244,7 +247,11 @@ def _settings(task: Task, config: Config) -> str:
 
 def _further_fingerprints(task: Task) -> dict[str, str]:
     sources = task.inputs.items()
-    return {path: own.further for path, own in sources if isinstance(own, Text) and own.further}
+    return {
+        path: source.further
+        for path, source in sources
+        if isinstance(source, Text) and source.further
+    }
 
 
 def _short(path: str, task: Task) -> str:

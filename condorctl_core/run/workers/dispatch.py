@@ -107,10 +107,12 @@ class ThreadedWorkers(Workers):
             case Plan(tasks, suspects):
                 # The caller renders a larger task again, and may be waiting for another task.
                 for worker, may_wait in (self._plan, False), (self._plan_larger, True):
-                    if own := [one for one in tasks if one.is_rendered_again == may_wait]:
-                        worker.put([Plan(own, suspects)])
+                    if chosen := [one for one in tasks if one.is_rendered_again == may_wait]:
+                        worker.put([Plan(chosen, suspects)])
+            case Send(is_large=True):
+                self._send_large.put([action])
             case Send():
-                (self._send_large if action.is_large else self._send).put([action])
+                self._send.put([action])
             case actions.Queue() | actions.Settle() | actions.LookBack():
                 self._ask_the_schedd.put([action])
             case actions.Wake(seconds):
@@ -134,8 +136,10 @@ class ThreadedWorkers(Workers):
                 large = {task.position[0] for task in ended if task.size > LARGE_BYTES}
                 self._deliver.put(task for task in ended if task.position[0] not in large)
                 self._deliver_large.put(task for task in ended if task.position[0] in large)
+            case Close(is_urgent=True):
+                self._close_at_once.put([action])
             case Close():
-                (self._close_at_once if action.is_urgent else self._close).put([action])
+                self._close.put([action])
             case _:
                 super().do(action)
 
@@ -149,7 +153,7 @@ class ThreadedWorkers(Workers):
             self._preparing.large,
             self._following.follower,
         ]
-        workers += (own for own in vars(self).values() if isinstance(own, Worker))
+        workers += (value for value in vars(self).values() if isinstance(value, Worker))
         for worker in workers:
             worker.stop()
         self._following.stop()

@@ -39,11 +39,13 @@ class Preparing:
         waiting: dict[Future[Any], list[ToPrepare]] = defaultdict(list)
         for task in tasks:
             self._preparer.forget(task.stale)
-            builds = self._preparer.start_builds(task.task)
-            (waiting[builds[0]] if builds else built).append(task)
-        for build, own in waiting.items():
+            if builds := self._preparer.start_builds(task.task):
+                waiting[builds[0]].append(task)
+            else:
+                built.append(task)
+        for build, waiters in waiting.items():
             # Forgetting again would undo the build that it waits for.
-            again = [replace(task, stale=()) for task in own]
+            again = [replace(task, stale=()) for task in waiters]
             build.add_done_callback(partial(self._sort_again, again))
         large = self._large_among(built)
         self.large.put(task for task in built if task.number in large)

@@ -17,9 +17,12 @@ _MOST_BYTES = 1 << 20
 # Every node looks into these, so it must be quick.
 _MOST_INPUTS = 200
 _MOST_NAMES = 100_000
+MOST_WATCHED_LOGS = 8
 _LOG = re.compile(r"(^|/)logs?/|[._](log|err|stderr|stdout)(\.txt)?$", re.IGNORECASE)
 # A tool's note on how it was called.
-_HEADER = r"(?i)\s*([#@%]|//|<!--)|.*\b(command|cmd|argv)"
+_HEADER = r"(?i)\s*([#@%]|//|<!--)|[^/]*\b(command|cmd|argv)[\w ]*\W?\s*[:=]"
+_REMARK = r"\s*#"
+_SCRIPTS = ".py", ".sh", ".bash", ".R", ".r", ".Rmd", ".jl", ".pl", ".awk"
 _START = r"(?:(?<![\w.~/})])|(?<=file://))"
 _REST = r"""[^\t\n\r,;"'`|<>]*"""
 _QUOTED = r"""(?:'[^'\n]*|"[^"\n]*)"""
@@ -50,12 +53,27 @@ def check_before(work: Work) -> None:
         _refuse(work, finding, work.clash)
 
 
-def check_after(work: Work) -> None:
+def check_guesses(work: Work) -> None:
     has_run = not (work.is_misplaced or work.is_misled or work.is_stopped)
     if work.has_laptop_paths and work.root and has_run:
         used = [record.path for record in work.result.records if record.kind == "used"]
-        if finding := _in_inputs(work, used) or (work.status == 0 and _in_outputs(work)):
+        if finding := _in_inputs(work, used):
             _refuse(work, finding, work.clash)
+
+
+def check_outputs(work: Work) -> None:
+    """Takes back what only a success hands back."""
+    if not (work.has_laptop_paths and work.root and work.status == 0):
+        return
+    task, records = work.task, work.result.records
+    # The other logs are data, unless there are too many to watch.
+    logs = task.logs if len(task.watched_logs) == MOST_WATCHED_LOGS else task.watched_logs
+    made = [one for one in records if one.kind in ("file", "folder", "link")]
+    results = [one for one in made if not files.is_at_or_below(one.path, logs)]
+    if finding := _in_outputs(work, [one.path for one in results]):
+        dropped = {one for one in results if not task.patterns or one.path in task.logs}
+        records[:] = [one for one in records if one not in dropped]
+        _refuse(work, finding, work.clash)
 
 
 def _refuse(work: Work, finding: str, obstacle: str) -> None:
@@ -70,11 +88,8 @@ def _saved(work: Work) -> list[str]:
         return []
     from condorctl_core.node import checkpoints
 
-    return list(_at_or_below(work, checkpoints.existing_paths(work)))
-
-
-def _at_or_below(work: Work, paths: list[str]) -> Iterator[str]:
-    return (work.place_of(file) for path in paths for file, _ in files.walk(work.path(path)))
+    tops = (top for top in checkpoints.existing_paths(work) if top not in work.task.watched_logs)
+    return [work.place_of(file) for top in tops for file, _ in files.walk(work.path(top))]
 
 
 def _earlier_root(work: Work, paths: Iterable[str]) -> str | None:
@@ -95,24 +110,24 @@ def _in_commands(work: Work) -> str | None:
     for command in (command for stage in work.task.stages for command in stage):
         if _uses_a_path_as_text(command.script):
             return "uses a path of your machine as mere text"
-        if name := _unreachable_in(work, command.script):
+        if name := _unreachable_in(work, command.script, _REMARK):
             return f"names {name}"
     return None
 
 
 def _in_inputs(work: Work, paths: Iterable[str]) -> str | None:
     for path, text in _texts(work, paths):
-        if name := _unreachable_in(work, text):
+        is_script = path.endswith(_SCRIPTS)
+        if name := _unreachable_in(work, text, _REMARK if is_script else _HEADER):
             return f"finds the path {name} in /{path}"
-        if path.endswith((".py", ".sh")) and _uses_a_path_as_text(text):
+        if is_script and _uses_a_path_as_text(text):
             return f"uses a path of your machine as mere text in /{path}"
     return None
 
 
-def _in_outputs(work: Work) -> str | None:
+def _in_outputs(work: Work, paths: Iterable[str]) -> str | None:
     """No local run would have the same path for a temporary file either."""
-    made = _at_or_below(work, work.task.outputs)
-    for path, text in _texts(work, made, containing=work.root):
+    for path, text in _texts(work, paths, containing=work.root):
         for line in _lines_with(work.root, text):
             if re.search(rf"{re.escape(work.root)}/(?!\.tmp\b|\.sources/)", line):
                 return f"writes absolute paths into /{path}"
@@ -126,7 +141,7 @@ def _uses_a_path_as_text(script: str) -> bool:
 def _texts(work: Work, paths: Iterable[str], containing: str = "/") -> Iterator[tuple[str, str]]:
     """The starts of text files and pickles, but for logs. Other formats keep paths in headers."""
     for path in paths:
-        if path in work.task.logs or _LOG.search(path.removeprefix(f"{work.task.workdir}/")):
+        if _LOG.search(path.removeprefix(f"{work.task.workdir}/")):
             continue
         status = files.status_of(work.path(path))
         if not (status and stat.S_ISREG(status.st_mode) and status.st_mode & 0o400):
@@ -141,15 +156,16 @@ def _texts(work: Work, paths: Iterable[str], containing: str = "/") -> Iterator[
             yield path, os.fsdecode(data)
 
 
-def _lines_with(part: str, text: str) -> Iterator[str]:
-    return (line for line in text.splitlines() if part in line and not re.match(_HEADER, line))
+def _lines_with(part: str, text: str, skipped: str = _HEADER) -> Iterator[str]:
+    return (line for line in text.splitlines() if part in line and not re.match(skipped, line))
 
 
-def _unreachable_in(work: Work, text: str) -> str | None:
+def _unreachable_in(work: Work, text: str, skipped: str) -> str | None:
     """The first absolute path that leads to something in the tree, but not on the node."""
     tops = {path.partition("/")[0] for path in work.given if not path.startswith(".")}
     pattern = rf"{_START}(?=(/(?:{'|'.join(map(re.escape, sorted(tops)))})/{_REST}))"
-    names = (name for line in _lines_with("/", text) for name in re.findall(pattern, line))
+    lines = _lines_with("/", text, skipped)
+    names = (name for line in lines for name in re.findall(pattern, line))
     for name in list(dict.fromkeys(names))[:_MOST_NAMES]:
         # It may have spaces, or be followed by other words.
         for path in dict.fromkeys((name.rstrip(), re.split(r"[\s:)\]}]", name)[0])):

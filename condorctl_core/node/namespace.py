@@ -3,8 +3,8 @@
 The runner goes in too, so that it starts commands cheaply and reads their links as they do.
 """
 
+import errno
 import os
-from contextlib import suppress
 from functools import cache
 
 from condorctl_core.node import disk, files, kernel, mounts
@@ -86,13 +86,13 @@ def _namespaces() -> _Namespaces | None:
 
     A child tries first. Ubuntu lets a process in, but it can then neither use them nor leave.
     """
-    files.make_folder(_ASSEMBLY)
+    files.make_folder(f"{_ASSEMBLY}/etc")
     if not (child := os.fork()):
         code = 1
         try:
             _unshare()
             _present()
-            _make_root(_ASSEMBLY, {})
+            _make_root(_ASSEMBLY, {"etc": Mount("folder", "/etc")})
             code = 0
         finally:
             os._exit(code)
@@ -105,8 +105,10 @@ def _unshare() -> None:
     files.write("/proc/self/setgroups", "deny")
     files.write("/proc/self/uid_map", f"{user} {user} 1")
     files.write("/proc/self/gid_map", f"{group} {group} 1")
-    # What the node mounts later, such as a repository of CVMFS, still arrives.
-    kernel.mount("", "/", kernel.SLAVE | kernel.RECURSIVE)
+    # Apptainer's root is unbindable. Making it private would cure that too, but what the node
+    # mounts later, such as a repository of CVMFS, must still arrive.
+    for propagation in kernel.SHARED, kernel.SLAVE:
+        kernel.mount("", "/", propagation | kernel.RECURSIVE)
 
 
 def _present() -> int:
@@ -123,11 +125,18 @@ def _make_root(tree: str, planned: Mounts) -> None:
         if mount.source.startswith(f"{tree}/"):
             _make_stub(f"{_ASSEMBLY}/{path}", mount)
         if mount.kind != "link":
-            # An entry may have gone since it was listed, or be closed to this user.
-            with suppress(OSError):
-                kernel.mount(mount.source, f"{_ASSEMBLY}/{path}", kernel.BIND | kernel.RECURSIVE)
+            _bind(mount.source, f"{_ASSEMBLY}/{path}")
     kernel.mount("", _ASSEMBLY, kernel.PRIVATE)
     kernel.change_root(_ASSEMBLY)
+
+
+def _bind(source: str, stub: str) -> None:
+    """An entry may have gone since it was listed, be closed to this user, or be out of order."""
+    try:
+        kernel.mount(source, stub, kernel.BIND | kernel.RECURSIVE)
+    except OSError as error:
+        if error.errno in (errno.EINVAL, errno.EPERM, errno.ENOSPC, errno.ENOMEM):
+            raise
 
 
 def _make_stub(path: str, mount: Mount) -> None:

@@ -156,7 +156,7 @@ def _finish(work: Work, watch: Watch | None) -> int:
         watch.finish()
     if work.is_misled and work.status in (0, task.checkpoint_code):
         work.status = 2 if task.checkpoint_code == 1 else 1
-    misplaced.check_after(work)
+    misplaced.check_guesses(work)
     if (task.checkpoint_code or task.checkpoint_paths) and not work.is_misplaced:
         from condorctl_core.node import checkpoints
 
@@ -164,6 +164,7 @@ def _finish(work: Work, watch: Watch | None) -> int:
             raise CheckpointExit(work.status)
     outputs = Outputs(work)
     outputs.hand_back(watch.renewed if watch else [], watch.rewritten if watch else [])
+    misplaced.check_outputs(work)
     if task.offers is None:
         return work.status
     from condorctl_core.node import offers

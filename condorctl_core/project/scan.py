@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
 
-from condorctl_core.model.task import ROOT, Folder, Link, Outlined, StandIn, View
+from condorctl_core.model.task import Folder, Link, Outlined, StandIn, View
 from condorctl_core.model.task_paths import MAX_DEPTH
 from condorctl_core.project import credentials, names
 from condorctl_core.project.layout import Project
@@ -79,9 +79,7 @@ class _Scan:
         while waiting := self._near or self._far:
             self._list(waiting.popleft(), waiting)
         links = self._tree.inputs.items()
-        return self._entries | {
-            path: _without_root(path, link) for path, link in links if isinstance(link, Link)
-        }
+        return self._entries | {path: link for path, link in links if isinstance(link, Link)}
 
     def _list(self, folder: str, waiting: deque[str]) -> None:
         most = min(self._room, self._reads_left)
@@ -121,10 +119,3 @@ class _Scan:
             self._tree.add_input(self._project.relative(link))
         elif not os.path.islink(target):
             self._add(target, self._far)
-
-
-def _without_root(path: str, link: Link) -> Link:
-    """An outline is shared, so it cannot name the place of a job's tree."""
-    if not link.target.startswith(ROOT):
-        return link
-    return Link(os.path.relpath(link.target.removeprefix(ROOT), os.path.dirname(f"/{path}")))

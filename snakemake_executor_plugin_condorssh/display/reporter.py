@@ -25,8 +25,6 @@ from snakemake_executor_plugin_condorssh.render.software_survey import warn_of_u
 from snakemake_executor_plugin_condorssh.render.task import Rendering, members_of, title
 from snakemake_executor_plugin_condorssh.rules import resources
 
-_CHECKED_OUTPUTS = 20
-
 
 class Reporter:
     def __init__(self, executor: Any) -> None:
@@ -88,7 +86,6 @@ class Reporter:
             self._fail(job, name, self._story(rendering, outcome), outcome)
             return
         printed.show_stderr(outcome.stderr, outcome.task.title)
-        self._note_node_paths(outcome)
         expected = filterfalse(rendering.makers.is_spent, rendering.expected)
         if missing := [file for file in expected if not rendering.storage.exists(file)]:
             # Snakemake would wait for them in vain, and hold up all other jobs meanwhile.
@@ -136,19 +133,6 @@ class Reporter:
             # Snakemake drops the message of a group.
             logger.error(message)
         self._executor.report_job_error(SubmittedJobInfo(job), msg=message)
-
-    def _note_node_paths(self, outcome: Outcome) -> None:
-        task = outcome.task
-        outputs = [own.destination for own in task.outputs if own.destination and not own.is_log]
-        for path in outputs[:_CHECKED_OUTPUTS] if outcome.node_root else ():
-            is_small = path.is_file() and path.stat().st_size < MB and os.access(path, os.R_OK)
-            if is_small and os.fsencode(outcome.node_root) in path.read_bytes():
-                self.say_once(
-                    (task.name, "node path"),
-                    f"{printable(os.path.relpath(path))} holds a path on the node, where a local "
-                    "run would have written one on this machine. Use relative paths if later rules "
-                    "read it.",
-                )
 
 
 def _missing_outputs(missing: list[str], outcome: Outcome) -> str:

@@ -19,7 +19,7 @@ rule look_around:
     output: "seen"
     shell: '''
         (findmnt -nfo FSTYPE -T .; findmnt -nfo OPTIONS -T . | grep -o '[a-z]*atime'
-        echo ${{APPTAINER_CONTAINER-no-image}} $(date -d @0 +%Z)) >{output}'''
+        echo ${{APPTAINER_CONTAINER-no-image}} $(date -d @0 +%Z); pwd -P) >{output}'''
 """
 
 
@@ -42,7 +42,10 @@ def test_the_example_finds_the_swapped_sample(site, example):
         snakefile.write(LOOK_AROUND)
     example.run("results/nearest.tsv", "seen", env={"TZ": "Europe/Berlin"})
     assert "soil_3\tgut_1\t" in (example / "results/nearest.tsv").read_text()
-    assert (example / "seen").read_text().split() == WHAT_A_JOB_SEES[site.site]
+    assert (example / "seen").read_text().split() == [
+        *WHAT_A_JOB_SEES[site.site],
+        str(example.folder),
+    ]
     login = ["ssh", "-F", site.folder / "ssh_config", "pool", "sh -c 'echo $BASH'"]
     assert subprocess.check_output(login, text=True).endswith("/sh\n")
 

@@ -22,12 +22,13 @@ TEXT, PROGRAM, SECRET = "value=12345\n", "#!/bin/cat\nvalue=678\n", f"value='{PR
 
 NAMES = "{}", "{}", "{} and a space", "{}-größe", "-{}"
 FOLDERS = "data", "deep/er/still", "my files", "données", "workflow/lib"
-# The files before the run. A path is a link's target, and None is a folder.
+# The files before the run. A path is a link's target from the project on, and None is a folder.
 SOURCES = {
     "text": {"{f}": TEXT},
     "empty": {"{f}": ""},
     "executable": {"{f}": PROGRAM},
     "link": {"{far}/{name}": PROGRAM, "{f}": PurePath("{far}/{name}")},
+    "absolute link": {"{far}/{name}": PROGRAM, "{f}": PurePath("/{far}/{name}")},
     "in a linked folder": {"{far}/{name}": TEXT, "{d}": PurePath("{far}")},
     "broken link": {"{f}": PurePath("{far}/{name}")},
     "absent": {},
@@ -84,6 +85,10 @@ LOOKS = {
     "size": ('test -d "$f" || stat -Lc %s "$f"', "f.is_dir() or os.path.getsize(f)"),
     "count": ('test -d "$f" || wc -c <"$f"', "len(f.read_bytes())"),
     "glob": ('compgen -G "$f*" | sort', "sorted(glob.glob(str(f) + '*'))"),
+    "real path": ('realpath -m "$f"', "os.path.realpath(f)"),
+    "link's target": ('readlink "$f" || pwd', "f.is_symlink() and os.readlink(f)"),
+    "hash of the path": ('echo "$PWD/$f" | md5sum', "pickle.dumps(os.path.abspath(f))"),
+    "read by absolute path": ('cat "$PWD/$f"', "f.absolute().read_text()"),
 }
 # Not for the project's top, where other cases come and go.
 FOLDER_LOOKS = {
@@ -172,7 +177,8 @@ def _create(folder, path, content, sample):
     if content is None:
         file.mkdir()
     elif isinstance(content, PurePath):
-        file.symlink_to(os.path.relpath(folder / str(content).replace("@", sample), file.parent))
+        target = folder / str(content).replace("@", sample).lstrip("/")
+        file.symlink_to(target if content.is_absolute() else os.path.relpath(target, file.parent))
     else:
         file.write_text(content)
         file.chmod(0o755 if content.startswith("#!") else 0o644)
@@ -255,7 +261,7 @@ def _body(case, kind, prefix, f, actions):
     disguised = f"./{f}".encode().upper().decode()
     if kind in ("run", "py"):
         own = "snakemake." * (kind == "py")
-        code = "import glob, importlib, os, pathlib, sys\n"
+        code = "import glob, importlib, os, pathlib, pickle, sys\n"
         code += f"f = pathlib.Path({disguised!r}.lower().replace('@', {own}wildcards.s))\n"
         code += "d = f.parent\n"
         for (_, python), swallows in actions:

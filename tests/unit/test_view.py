@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from condorctl_core.model.config import Config
-from condorctl_core.model.task import Folder, Link, Outline, StandIn
+from condorctl_core.model.task import ROOT, Folder, Link, Outline, StandIn
 from condorctl_core.project.layout import Project
 from condorctl_core.project.learning.needs import Needed, Needs, as_pattern, expand
 from condorctl_core.project.ledger import stamp
@@ -52,7 +52,7 @@ def test_an_outline_has_the_project_but_no_tooling_and_no_caches(top):
     assert kinds == {"a": "needed", "../raw/c": "needed", ".gitignore": "optional"} | dict.fromkeys(
         [".env", "token.txt", ".hidden/b"], "private"
     )
-    assert (found["data"], found["loop"]) == (Link("../raw"), Link("loop"))
+    assert (found["data"], found["loop"]) == (Link(f"{ROOT}{top.parent}/raw"), Link("loop"))
     assert found.keys() - kinds.keys() == {".", ".hidden", "data", "loop", "../raw"}
 
 

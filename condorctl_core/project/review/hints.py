@@ -41,7 +41,7 @@ def hints(outcome: Outcome, secrets: Sequence[str], project: Project) -> list[st
     for line in filter(_ABOUT_A_FILE.search, text.splitlines()):
         for name in dict.fromkeys(name.rstrip(".") for name in named_paths(line)):
             if os.path.realpath(project.absolute(name)) not in own_outputs:
-                found += _about_file(name, sent, project, is_redirected=f"{ROOT}{name}" in line)
+                found += _about_file(name, sent, project)
     if outcome.exit_code:
         found += [_not_sent(f"/{path}", project) for path in outcome.traces.skipped]
     return [
@@ -97,21 +97,12 @@ def _unset_variable(name: str, project: Project) -> str:
     return f"{name} is set here, but the job was not given it. To send it, {step}."
 
 
-def _about_file(name: str, sent: set[str], project: Project, is_redirected: bool) -> list[str]:
+def _about_file(name: str, sent: set[str], project: Project) -> list[str]:
     path = project.absolute(name)
     is_program = os.path.isabs(name) and Path(name).parent.name in ("bin", "sbin")
     if is_program or not (os.path.isfile(path) or ("/" in name and os.path.isdir(path))):
         return []
-    is_sent = os.path.realpath(path) in sent
-    if os.path.isabs(name) and not is_redirected:
-        step = "" if is_sent else f" To send it, {project.wording.to_send(name)}."
-        return [
-            printable(
-                f"{name} is a path on this machine, which the job read from a script or a file "
-                f"such as a sample sheet. Make it relative.{step}"
-            )
-        ]
-    return [] if is_sent else [_not_sent(path, project)]
+    return [] if os.path.realpath(path) in sent else [_not_sent(path, project)]
 
 
 def _not_sent(path: str, project: Project) -> str:

@@ -100,6 +100,28 @@ def test_a_macs_links_and_a_project_below_the_scratch_folder(tmp_path):
 
 
 @needs_namespaces
+@pytest.mark.skipif(os.geteuid() != 0, reason="the child needs root to mount")
+def test_what_the_node_mounts_later_arrives_even_in_a_container(tmp_path):
+    """As with Apptainer, the root is unbindable. A child stands in for an automounter."""
+    (late := tmp_path / "cvmfs/late").mkdir(parents=True)
+    await_it = "for _ in $(seq 600); do [ -e {} ] && break; sleep 0.1; done".format
+    mounter = f"{await_it(f'{late}.asked')}; mount -t tmpfs none {late}; touch {late}/here"
+    before = f"""
+import os, subprocess
+from condorctl_core.node import kernel, namespace
+namespace._unshare()
+kernel.mount("", "/", kernel.UNBINDABLE)
+subprocess.run("mount -t tmpfs none {late.parent}; mount --make-shared {late.parent}", shell=True)
+os.mkdir("{late}")
+os.system({f"({mounter}) &"!r})
+"""
+    script = f"touch {late}.asked; {await_it(f'{late}/here')}; (pwd; ls {late}) >out"
+    lay_out(task_of(script), tmp_path / "scratch")
+    [printed] = run_runner(tmp_path / "scratch", before=before)[1].values()
+    assert printed == f"/{PROJECT}\nhere\n".encode()
+
+
+@needs_namespaces
 def test_each_task_of_a_pack_has_its_own_root(tmp_path):
     look = "pwd; ls -A / ~ /usr/bin/env; readlink /bin; touch out"
     mess = "touch /new ~/new; rm -f /bin 2>/dev/null; ln -s $PWD/a out; cat /Users/ada/p/a"
@@ -140,6 +162,7 @@ NEED_THE_PATHS = [
     ("touch out", f"reads = glob('/{PROJECT}/*.fq')\n"),
     ("touch out", pickle.dumps(["x" * 5, A])),
     ("realpath a >out", ""),
+    ("touch out; realpath a >out.index", ""),
     ("mkdir out; echo made in $PWD >out/note", ""),
     (f"sed 's|{ROOT}/{PROJECT}/||' in >out", ""),
     (f"x=1; echo ${{x#{ROOT}/{PROJECT}}} >out", ""),

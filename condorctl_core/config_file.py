@@ -100,13 +100,13 @@ def _candidates(folders: Sequence[Path], passed_over: list[str]) -> Iterable[Pat
     for folder in dict.fromkeys(folders):
         if (folder / "condorctl.yaml").is_file():
             yield folder / "condorctl.yaml"
-        if _is_pool_config(folder / "config.yaml", passed_over):
+        if _accept_or_pass_over(folder / "config.yaml", passed_over):
             yield folder / "config.yaml"
     if user_config_file().is_file():
         yield user_config_file()
 
 
-def _is_pool_config(file: Path, passed_over: list[str]) -> bool:
+def _accept_or_pass_over(file: Path, passed_over: list[str]) -> bool:
     """`config.yaml` is usually the workflow's own file, so it counts only if it is clearly ours."""
     if not file.is_file():
         return False

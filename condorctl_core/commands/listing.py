@@ -105,7 +105,7 @@ class Listing:
     def _jobs_of(self, run: RunRecord) -> Iterable[Job]:
         records = self._records_of(run.id)
         is_sending = run.ended is None and is_alive(run.id)
-        sent = (one for one in records if one.batch or one.queued or not is_sending)
+        sent = (record for record in records if record.batch or record.queued or not is_sending)
         if new := [record for record in sent if record.id not in self._jobs]:
             if run.schedd not in self._readers:
                 context = self._contexts.enter_context(context_of(self._access_point, run))
@@ -115,7 +115,7 @@ class Listing:
             reader.add(jobs)
             self._jobs |= {job.id: job for job in jobs if job.was_submitted}
             records = self._records_of(run.id)
-        for record in sorted(records, key=lambda one: (one.cluster or 0, one.proc or 0)):
+        for record in sorted(records, key=lambda record: (record.cluster or 0, record.proc or 0)):
             if job := self._jobs.get(record.id):
                 job.record = replace(record, cluster=job.record.cluster, proc=job.record.proc)
                 yield job

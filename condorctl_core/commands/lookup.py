@@ -58,7 +58,9 @@ def find(journal: Journal, text: str | None, config_file: Path | None = None) ->
     candidates = _on_pool(_candidates(journal, text.strip()), config)
     if len(candidates) > 1 and (chosen := config or _config_of_environment()):
         candidates = _on_pool(candidates, chosen) or candidates
-        candidates = [one for one in candidates if _has_schedd(one.run, chosen)] or candidates
+        candidates = [
+            candidate for candidate in candidates if _has_schedd(candidate.run, chosen)
+        ] or candidates
     if not candidates:
         place = f" on {config.address}" if config else ""
         raise UnknownJobError(
@@ -112,7 +114,7 @@ def _find_by_name(journal: Journal, text: str | None, config: Config | None) -> 
         if not (is_here or Path(path or ".").is_relative_to(run.folder)):
             continue
         first = first_run(journal, run)
-        records = [one for one in journal.jobs_owned_by(first.id) if not one.visits]
+        records = [record for record in journal.jobs_owned_by(first.id) if not record.visits]
         if not records:
             continue
         found = _found(journal, config, first, records)
@@ -161,7 +163,7 @@ def recorded_config(run: RunRecord) -> Config:
 
 def load_jobs(journal: Journal, records: Iterable[JobRecord]) -> list[Job]:
     jobs = []
-    for record in sorted(records, key=lambda one: (one.cluster or 0, one.proc or 0)):
+    for record in sorted(records, key=lambda record: (record.cluster or 0, record.proc or 0)):
         tasks = journal.tasks_of(record.id)
         jobs.append(Job(record, tasks, progress=_recorded_progress(record, tasks)))
     return jobs
@@ -201,7 +203,9 @@ def _candidates(journal: Journal, text: str) -> list[_Candidate]:
 
 
 def _on_pool(candidates: list[_Candidate], config: Config | None) -> list[_Candidate]:
-    return [one for one in candidates if config is None or is_on_pool(one.run, config)]
+    return [
+        candidate for candidate in candidates if config is None or is_on_pool(candidate.run, config)
+    ]
 
 
 def is_on_pool(run: RunRecord, config: Config) -> bool:

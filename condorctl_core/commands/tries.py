@@ -41,10 +41,12 @@ def tries_of(
         chain = [record]
         while name := chain[-1].replaced_by:
             found = cluster(name.partition(".")[0]).get(name, ())
-            later = [one for one in found if one.run in runs and one.created > chain[-1].created]
+            later = [
+                other for other in found if other.run in runs and other.created > chain[-1].created
+            ]
             if not later:
                 break
-            chain.append(min(later, key=lambda one: one.created))
+            chain.append(min(later, key=lambda other: other.created))
         return chain
 
     return list(map(tries, records))

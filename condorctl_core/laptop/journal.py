@@ -62,9 +62,9 @@ _COLUMNS: dict[type, tuple[str, ...]] = {
 }
 _DEFAULTS = {
     kind: {
-        one.name: one.default_factory() if callable(one.default_factory) else one.default
-        for one in fields(kind)
-        if one.name not in columns
+        field.name: field.default_factory() if callable(field.default_factory) else field.default
+        for field in fields(kind)
+        if field.name not in columns
     }
     for kind, columns in _COLUMNS.items()
 }

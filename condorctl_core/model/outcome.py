@@ -23,7 +23,7 @@ class Outcome:
     position in the task. `node_root` is where the task's tree lay on the node.
     `retries` counts the tries that DAGMan had made before this one. `placed` has the outputs
     and side files that stay on the access point, by their paths there. `spent` are the expendable
-    outputs that a DAG has used and deleted. If it `has_saved`, it left a checkpoint or leftovers.
+    outputs that a DAG has used and deleted. If it `has_saved`, it left a checkpoint or retry files.
     `setup_fault` is "image", "software" or "job_setup" if it failed there, before its command.
     `created` is when its job was made, which for an adopted one was in an earlier run.
     `last_words` is the end of a failed task's stderr.

@@ -7,7 +7,7 @@
 #   store/<shelf>/<sha256>  file contents; see remote/store.sh
 #   incoming/               uploads that are not verified yet, and what else is unfinished
 #   jobs/<submission id>/   a job's manifest, the digests that it needs, and its result.
-#                           If it has not succeeded, its remains; see remote/remains.sh
+#                           It is kept if it has not succeeded; see remote/remains.sh
 #   runs/<run id>/          a run's runner, event log, and the receipt of each submission
 #   runs/<run id>/dag/      the DAG that the run handed over, with its own event log
 #   glideins/<id>/          a glidein's pilot script, token and logs

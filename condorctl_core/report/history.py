@@ -156,8 +156,10 @@ def _note_last_tries(jobs: Sequence[PastJob]) -> None:
             fate, identity = past.fate(task), (task.name, task.label)
             if identity not in latest:
                 latest[identity] = past.job.record.created, fate
-            elif fate is Fate.RETRIED or (task.failure and task.delivered <= latest[identity][0]):
-                past.last_tries[task.position] = latest[identity][1]
+                continue
+            created, last_fate = latest[identity]
+            if fate is Fate.RETRIED or (task.failure and task.delivered <= created):
+                past.last_tries[task.position] = last_fate
 
 
 def _records(journal: Journal, run_id: str) -> list[JobRecord]:

@@ -36,7 +36,7 @@ def inherited_jobs(journal: Journal, run: RunRecord) -> list[Job]:
     jobs = []
     with journal.transaction():
         abandoned = abandoned_runs(journal, run.pool, run.project)
-        for earlier in (one for one in abandoned if one.schedd == run.schedd):
+        for earlier in (other for other in abandoned if other.schedd == run.schedd):
             for record in journal.open_jobs_of(earlier.id):
                 if record.goal is None:
                     record.goal = earlier.goal

@@ -74,7 +74,7 @@ class SessionPool:
         with self._changed:
             self._waiting.append(turn)
             try:
-                self._changed.wait_for(lambda: self._waiting[0] is turn and self._has_room())
+                self._changed.wait_for(lambda: self._waiting[0] is turn and self._make_room())
             finally:
                 self._waiting.remove(turn)
                 self._changed.notify_all()
@@ -85,7 +85,7 @@ class SessionPool:
             self._busy.add(session)
             return session
 
-    def _has_room(self) -> bool:
+    def _make_room(self) -> bool:
         while self._idle and self._idle[0].is_stale:
             self._idle.pop(0).close()
         return bool(self._idle) or (not self._opening and len(self._busy) < self.limit)

@@ -146,14 +146,14 @@ class Handover:
         plan = self._plan(step)
         prepared = plan.prepared
         with _naming(step.task):
-            one = self._prepared_job(job_id, step, plan)
-        job = new_job(context, [prepared], plan.attempt, one)
+            ready_job = self._prepared_job(job_id, step, plan)
+        job = new_job(context, [prepared], plan.attempt, ready_job)
         job.record.dagman, job.record.log = self._dagman.id, self._dagman.log
         job.record.parents = [self._ids[parent] for parent in step.parents()]
         job.tasks[0].expendable = list(step.expendable)
         note_awaited_inputs(job.tasks[0], prepared, self._ids)
         self._jobs.append(job)
-        return job, one
+        return job, ready_job
 
     def _prepared_job(self, job_id: str, step: Step, plan: ToPlan) -> PreparedJob:
         config, first = self._context.config, self._snapshot(step)
@@ -171,9 +171,11 @@ class Handover:
             if task is previous:
                 continue
             snapshots = [first.for_rebuilt(task)]
-            one = prepare_job(snapshots, plan.attempt, config, job_id, plan.predecessor, python)
-            files |= self._files_of_a_try(number, one, task)
-            ready.append(one)
+            ready_job = prepare_job(
+                snapshots, plan.attempt, config, job_id, plan.predecessor, python
+            )
+            files |= self._files_of_a_try(number, ready_job, task)
+            ready.append(ready_job)
             previous = task
         ready[0].folder_files |= files
         return ready[0]
@@ -202,7 +204,7 @@ class Handover:
         for start in range(0, len(planned), _PACKS_PER_REQUEST):
             ready = []
             for name, pack in planned[start : start + _PACKS_PER_REQUEST]:
-                members = {ids[one.number]: steps[one.number] for one in pack}
+                members = {ids[plan.number]: steps[plan.number] for plan in pack}
                 # Tasks that cannot share a job, as for the size of its manifest, run alone.
                 with suppress(TaskError):
                     ready.append(self._prepared_pack(name, members, pack[0].attempt))
@@ -221,7 +223,7 @@ class Handover:
         return job
 
     def _run_preparations(self, jobs: Sequence[PreparedJob]) -> None:
-        if preparations := [step for one in jobs for step in one.preparations]:
+        if preparations := [step for job in jobs for step in job.preparations]:
             self._context.access_point.call(in_workdir(*preparations))
 
     def _send(self, jobs: dict[Job, PreparedJob]) -> None:
@@ -253,7 +255,7 @@ class Handover:
     def _try_out(self, job: Job, prepared: PreparedJob) -> None:
         """A mistake in a rule's request would otherwise show only when the laptop is gone."""
         commands = submit.job_commands(prepared.submission, self._context.config)
-        kind = tuple(item for item in commands.items() if item[0] not in submit.SIZES)
+        kind = tuple((name, value) for name, value in commands.items() if name not in submit.SIZES)
         if kind in self._tried or len(self._tried) >= _MOST_TRIAL_SUBMISSIONS:
             return
         self._tried.add(kind)

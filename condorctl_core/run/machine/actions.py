@@ -243,8 +243,8 @@ class Remove:
 class Close:
     """Take the jobs out of the queue, and delete their folders and `copies`. Closed.
 
-    It `is_urgent` if a task waits for that. The jobs in `kept` leave their remains, and those of
-    the earlier jobs in `dropped` go.
+    It `is_urgent` if a task waits for that. The jobs in `kept` keep a cut-down folder, and those
+    of the earlier jobs in `dropped` go.
     """
 
     jobs: Sequence[Job]

@@ -6,6 +6,7 @@ new runs never both adopt a job, and an unrelated run keeps none from its real h
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
+from itertools import chain
 
 from condorctl_core.model.dag_inputs import note_delivery
 from condorctl_core.model.job import Job
@@ -23,7 +24,7 @@ ReuseChecks = Mapping[Position, ReuseCheck]
 
 
 def inherit(state: RunState, jobs: Iterable[Job]) -> None:
-    for job in (JobState(one.record, one.tasks, one.progress) for one in jobs):
+    for job in (JobState(left.record, left.tasks, left.progress) for left in jobs):
         state.jobs[job.id], state.has_looked_back = job, False
         state.earlier.append(job)
         if job.record.is_open and job.record.batch and job.record.job_id is None:
@@ -127,7 +128,7 @@ def close_the_used(state: RunState) -> Actions:
 
 def drop_the_unclaimed(state: RunState) -> Actions:
     """When a run is complete: what no task has asked for, from runs with this run's goal."""
-    left = [one for pairs in state.adoptable.values() for one in pairs if one[1].is_open]
+    left = [(job, task) for job, task in chain(*state.adoptable.values()) if task.is_open]
     owned: Sequence[Closing] = [(job, [task]) for job, task in left if state.owns(job)]
     if started := sum(job.record.job_id is not None for job, _ in owned):
         yield Say(f"Dropping {counted(started, 'task')} that this run no longer needed.")

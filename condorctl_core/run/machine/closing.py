@@ -58,7 +58,7 @@ def take_over(state: RunState, jobs: Iterable[JobState]) -> Actions:
 def release(
     state: RunState, task: TaskState, cause: str | None = None, has_failed: bool = False
 ) -> Actions:
-    """While a spent output's users are not all collected, a later run would miss that file, and
+    """While a deleted temp file's users are not all collected, a later run would miss it, and
     ask for its maker and all after it. So those stay until the run is complete."""
     if not task.has_ended:
         return

@@ -34,7 +34,11 @@ def handle(state: RunState, message: Message) -> list[Action]:
     """After a stop or a failure, what is reported is still recorded, but no work is started."""
     actions = list(_handle(state, message))
     if state.is_salvaging:
-        return [one for one in actions if isinstance(one, Collect) or not isinstance(one, Work)]
+        return [
+            action
+            for action in actions
+            if isinstance(action, Collect) or not isinstance(action, Work)
+        ]
     if state.is_stopped or state.error:
         return [action for action in actions if not isinstance(action, Work)]
     return actions
@@ -78,7 +82,7 @@ def _handle(state: RunState, message: Message) -> Actions:  # noqa: C901 - one c
             for job in _jobs(state, [name]):
                 yield from handing_back.take_over(state, job, last)
         case messages.WindingDown(numbers):
-            yield from handing_back.wind_down(state, [state.tasks[one] for one in numbers])
+            yield from handing_back.wind_down(state, [state.tasks[number] for number in numbers])
         case messages.Fetched():
             yield from ending.judge(state, message)
         case messages.Delivered():
@@ -116,16 +120,16 @@ def _adopt_or_plan(state: RunState, ready: Sequence[messages.Ready]) -> Actions:
     adopted: list[JobState] = []
     fresh: list[TaskState] = []
     outdated: dict[int, list[closing.Closing]] = {}
-    for one in ready:
-        task = state.tasks[one.number]
-        task.prepared, task.is_large, task.stale = one.prepared, one.is_large, ()
-        task.differences = {job: check.other_work for (job, _), check in one.checks.items()}
-        yield from adopting.claim(state, task, one.checks, outdated.setdefault(one.number, []))
+    for item in ready:
+        task = state.tasks[item.number]
+        task.prepared, task.is_large, task.stale = item.prepared, item.is_large, ()
+        task.differences = {job: check.other_work for (job, _), check in item.checks.items()}
+        yield from adopting.claim(state, task, item.checks, outdated.setdefault(item.number, []))
         if task.job:
             adopted.append(task.job)
-    closings = (one for of_task in outdated.values() for one in of_task)
+    closings = (entry for of_task in outdated.values() for entry in of_task)
     yield from closing.close(state, closings, is_urgent=True)
-    for task in (state.tasks[one.number] for one in ready):
+    for task in (state.tasks[item.number] for item in ready):
         # An outdated job may be writing to a shared folder, so it goes before its successor comes.
         leaving = [job for job, _ in outdated[task.number] if job.is_closing]
         if task.job:

@@ -1,4 +1,4 @@
-"""The remains of jobs that have not succeeded: which are kept, for whom, and when they go."""
+"""The folders of jobs that have not succeeded: which are kept, for whom, and when they go."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -59,7 +59,7 @@ def predecessor(
             found.append(Predecessor(replace(job.record), replace(record), difference))
         elif is_retried and record.has_saved:
             found.append(Predecessor(replace(job.record), replace(record)))
-    return min(found, key=lambda one: bool(one.difference), default=None)
+    return min(found, key=lambda candidate: bool(candidate.difference), default=None)
 
 
 def _drop(state: RunState, of: TaskRecord, spared: set[str]) -> Iterator[TaskRecord]:

@@ -47,7 +47,7 @@ def remembered(rule: RuleRecord | None, task: Task, config: Config) -> Attempt:
 
 def notice(task: Task, attempt: Attempt) -> str:
     sizes = {MEMORY: attempt.memory_mb, DISK: attempt.disk_mb}
-    settings = ", ".join(f"{one.setting}={size}" for one, size in sizes.items() if size)
+    settings = ", ".join(f"{resource.setting}={size}" for resource, size in sizes.items() if size)
     return printable(
         f"{task.name} starts with what it needed last time. To ask for that, set `{settings}`."
     )

@@ -18,7 +18,7 @@ from condorctl_core.text import printable
 def spent_makers(task: TaskState) -> set[Task]:
     if not any(maker.spent for maker in task.makers.values()):
         return set()
-    sources = (one for one in task.task.inputs.values() if isinstance(one, TaskOutput))
+    sources = (source for source in task.task.inputs.values() if isinstance(source, TaskOutput))
     return {source.task for source in sources if source.path in task.makers[source.task].spent}
 
 
@@ -38,7 +38,7 @@ def await_remakes(state: RunState, task: TaskState) -> Iterator[TaskState]:
 
 
 def check(state: RunState, remake: TaskState, outcome: Outcome) -> Actions:
-    """If it will not do, its followers fail, and the next run adopts no job with spent outputs."""
+    """If it will not do, its followers fail, and the next run adopts no job that lacks a file."""
     original = remake.original
     assert original
     before, after = Contents(original.made), Contents(remake.made)

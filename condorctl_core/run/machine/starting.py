@@ -143,11 +143,13 @@ def read_again(state: RunState, jobs: Sequence[JobState], digests: Collection[st
     yield from withdraw(state, jobs)
     for task in tasks:
         assert task.prepared
-        task.stale = [one for one in task.prepared.snapshot.stored_files() if one.digest in digests]
+        task.stale = [
+            file for file in task.prepared.snapshot.stored_files() if file.digest in digests
+        ]
         if task.stale:
             task.changed_inputs += 1
         task.prepared = None
-        name = printable(str(next((one.origin for one in task.stale if one.origin), "An input")))
+        name = printable(str(next((file.origin for file in task.stale if file.origin), "An input")))
         if not state.follows_its_jobs:
             yield from fail(
                 state,

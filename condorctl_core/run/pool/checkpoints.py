@@ -73,7 +73,7 @@ def pass_on(context: Context, jobs: Sequence[PreparedJob]) -> set[str]:
     predecessors = {job.id: job.predecessor for job in jobs if job.predecessor}
     if not predecessors:
         return set()
-    earlier_jobs = [Job(one.job, []) for one in predecessors.values()]
+    earlier_jobs = [Job(earlier.job, []) for earlier in predecessors.values()]
     await_last_saves(context, earlier_jobs)
     # One that is yet to be closed may still be held.
     rescue(context, (job for job in earlier_jobs if job.record.is_open))

@@ -1,7 +1,7 @@
 """What a job keeps in its folder, so that it can be submitted again.
 
-A visit is queued from it too, so the very lines that set up the command set up the user's shell.
-`condor_submit -interactive` would replace the runner. The visit's terminal is made on the node
+A debug job is queued from it too, so the lines that set up the command set up the user's shell.
+`condor_submit -interactive` would replace the runner. That shell's terminal is made on the node
 only, and keys travel in one session, so that all transports serve.
 """
 
@@ -41,7 +41,7 @@ class SubmitRecord:
     def of(cls, job: PreparedJob, config: Config, options: Sequence[str]) -> "SubmitRecord":
         submission = replace(job.submission, name=plain_name(job.submission.name))
         policy = config.model_dump(mode="json", include=_POLICY_KEYS)
-        publications = (one for one in job.preparations if one.split()[0].endswith("_publish"))
+        publications = (step for step in job.preparations if step.split()[0].endswith("_publish"))
         return cls(submission, policy, tuple(options), tuple(publications))
 
     def encode(self) -> bytes:

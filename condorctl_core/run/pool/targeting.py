@@ -61,12 +61,13 @@ class Targeting:
     ) -> list[Submission]:
         """Pin GPU jobs to the best free machines, and warn of requests that nothing can meet."""
         submissions = list(map(self._with_somewhere_to_go, batch))
-        requests, context = [one.request for one in submissions], self._context
+        requests, context = [submission.request for submission in submissions], self._context
         if any(map(_is_targeted, requests)):
             machines = self._with_gpus.look()
             pins = place(machines, requests, context.config, context.arch, placed, finished)
             submissions = [
-                replace(one, pin=pin) for one, pin in zip(submissions, pins, strict=True)
+                replace(submission, pin=pin)
+                for submission, pin in zip(submissions, pins, strict=True)
             ]
         for submission in submissions:
             self._check(submission)

@@ -54,7 +54,7 @@ def prepare_job(
     request = replace(
         asked[0],
         memory_mb=max(
-            attempt.memory_mb, *(one.memory_mb or config.default_memory for one in asked)
+            attempt.memory_mb, *(each.memory_mb or config.default_memory for each in asked)
         ),
         disk_mb=max(least_disk, attempt.disk_mb, _disk(asked, least_disk, usual_disk)),
         runtime_seconds=_runtime(asked[0], len(snapshots), config),

@@ -107,7 +107,7 @@ class ThreadedWorkers(Workers):
             case Plan(tasks, suspects):
                 # The caller renders a larger task again, and may be waiting for another task.
                 for worker, may_wait in (self._plan, False), (self._plan_larger, True):
-                    if chosen := [one for one in tasks if one.is_rendered_again == may_wait]:
+                    if chosen := [task for task in tasks if task.is_rendered_again == may_wait]:
                         worker.put([Plan(chosen, suspects)])
             case Send(is_large=True):
                 self._send_large.put([action])

@@ -54,7 +54,7 @@ class LatePacks:
 
     def _work(self) -> None:
         while not self._stopped.wait(1):
-            for watched in sorted(self._watched.copy().values(), key=lambda one: one.due):
+            for watched in sorted(self._watched.copy().values(), key=lambda watched: watched.due):
                 is_due = max(watched.due, self._asking.due) <= time.monotonic()
                 if is_due and watched.pack.job in self._watched and not self._stopped.is_set():
                     self._ask(watched)

@@ -47,22 +47,22 @@ class _Pack:
 def packs(tasks: Sequence[ToPlan]) -> Iterator[list[ToPlan]]:
     """The tasks of each job. Only those of one name and image, and like requests, share one."""
     filling: dict[object, _Pack] = {}
-    for one in tasks:
-        task, image = one.prepared.snapshot.task, one.prepared.snapshot.image
+    for plan in tasks:
+        task, image = plan.prepared.snapshot.task, plan.prepared.snapshot.image
         # What a pack has handed back is spread wider each time.
-        size = task.request.pack // _SPREAD**one.attempt.handed_back
-        if size <= 1 or task.checkpoint or one.predecessor or one.attempt.is_alone:
-            yield [one]
+        size = task.request.pack // _SPREAD**plan.attempt.handed_back
+        if size <= 1 or task.checkpoint or plan.predecessor or plan.attempt.is_alone:
+            yield [plan]
             continue
-        kind = task.name, _kind_of(task.request), size, image, one.attempt
+        kind = task.name, _kind_of(task.request), size, image, plan.attempt
         # The tasks that were measured may have had far smaller inputs.
-        own_bytes = one.prepared.snapshot.input_bytes if task.request.pack_seconds else 0
-        urls = urls_by_name(one.prepared.snapshot)
-        if kind in filling and not filling[kind].can_take(own_bytes, urls):
+        input_bytes = plan.prepared.snapshot.input_bytes if task.request.pack_seconds else 0
+        urls = urls_by_name(plan.prepared.snapshot)
+        if kind in filling and not filling[kind].can_take(input_bytes, urls):
             yield filling.pop(kind).tasks
         pack = filling.setdefault(kind, _Pack())
-        pack.tasks.append(one)
-        pack.input_bytes += own_bytes
+        pack.tasks.append(plan)
+        pack.input_bytes += input_bytes
         pack.urls |= urls
         if len(pack.tasks) == size:
             yield filling.pop(kind).tasks
@@ -122,11 +122,11 @@ class Sending:
             jobs.sort(key=lambda job: (job.id not in exempt, *_waves_needed(job, missing)))
         while jobs:
             wave, uploads = _next_wave(jobs, missing, _WAVE_BYTES if in_waves else math.inf)
-            if not self._has_room_for(uploads):
+            if not self._make_room_for(uploads):
                 if in_waves:
                     # One job at a time may still fit.
                     wave, uploads = _next_wave(jobs, missing, 1)
-                if not (wave[0].id in exempt or self._has_room_for(uploads)):
+                if not (wave[0].id in exempt or self._make_room_for(uploads)):
                     yield StoreIsFull([job.id for job in jobs])
                     return
             yield from self._upload(wave, uploads, missing)
@@ -146,7 +146,7 @@ class Sending:
         job = new_job(context, list(tasks.values()), attempt, prepared)
         return NewJob(job.record, job.tasks, prepared, tasks)
 
-    def _has_room_for(self, uploads: dict[str, StoredFile]) -> bool:
+    def _make_room_for(self, uploads: dict[str, StoredFile]) -> bool:
         size = sum(file.size for file in uploads.values())
         return not size or self._store_limit.make_room(size)
 

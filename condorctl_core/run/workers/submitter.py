@@ -43,7 +43,7 @@ class Queuing:
         submissions = self._targeting.pin(asked, action.placed, action.finished)
         preparations = [step for job in action.jobs for step in job.preparations]
         answer = self.submit(action.records, submit.render(submissions, config, run), preparations)
-        self._post(replace(answer, pins={one.id: one.pin for one in submissions}))
+        self._post(replace(answer, pins={job.id: job.pin for job in submissions}))
 
     def submit(
         self, records: Sequence[JobRecord], text: str, preparations: Sequence[str]

@@ -8,9 +8,10 @@ from typing import NamedTuple
 from condorctl_core.condor import expressions
 from condorctl_core.condor.classad import all_of, literal
 from condorctl_core.model.config import Config
-from condorctl_core.model.holds import DISK_FULL_EXIT_CODE, OVER_DISK, REQUEUED_TOO_OFTEN, VACATED
+from condorctl_core.model.holds import OVER_DISK, REQUEUED_TOO_OFTEN, VACATED
 from condorctl_core.model.policy import DISK, MAX_EVICTIONS, MEMORY, Resource, ceiling
 from condorctl_core.model.task import Request
+from condorctl_core.node.exit_codes import DISK_FULL_EXIT_CODE
 from condorctl_core.node.root import NEEDS_NAMESPACE_CODE
 
 # A node may turn a job away before it runs. That costs little, and happens often on a busy pool.

@@ -56,8 +56,8 @@ BY_HAND, JOB_POLICY, FOLDER_IS_GONE = 1, 3, 14
 SHADOW_ERROR, STARTER_ERROR, NOT_RECONNECTED, VACATED = 1002, 1007, 1008, 1009
 # A hold by our own policy has this subcode, plus the code of the requeue that led to it.
 REQUEUED_TOO_OFTEN = 70_000
-# The runner's exit code if its disk was full, and HTCondor's subcode for a lack of disk.
-DISK_FULL_EXIT_CODE, OVER_DISK = 215, 104
+# HTCondor's subcode for a lack of disk.
+OVER_DISK = 104
 
 # From this code up, or from its negative down as a subcode, HTCondor requeues instead of holding.
 FIRST_REQUEUE_CODE = 1000

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from condorctl_core.errors import TaskError
-from condorctl_core.model.holds import DISK_FULL_EXIT_CODE
 from condorctl_core.model.task import (
     Bundle,
     Folder,
@@ -19,6 +18,7 @@ from condorctl_core.model.task import (
     Text,
 )
 from condorctl_core.model.task_paths import MAX_DEPTH, is_inside
+from condorctl_core.node.exit_codes import DISK_FULL_EXIT_CODE
 from condorctl_core.units import MB
 
 MAX_FILES = 200_000

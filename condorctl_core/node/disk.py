@@ -8,9 +8,8 @@ import errno
 import os
 
 from condorctl_core.node import files
+from condorctl_core.node.exit_codes import DISK_FULL_EXIT_CODE
 
-# As in model/holds.py and start.sh.
-FULL_EXIT_CODE = 215
 # A write that has failed can leave up to 2 MB free.
 _LEAST_ROOM = 4 << 20
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT
@@ -49,7 +48,7 @@ def raise_if_full(error: OSError) -> None:
 
 def exit_code() -> int:
     """A disk that fails in another way is the node's fault, as a job with no result is."""
-    return FULL_EXIT_CODE if _try_to_write(1) in (None, *_NO_ROOM) else 1
+    return DISK_FULL_EXIT_CODE if _try_to_write(1) in (None, *_NO_ROOM) else 1
 
 
 def _try_to_write(size: int) -> int | None:

@@ -7,6 +7,7 @@ from shlex import quote
 from typing import NoReturn
 
 from condorctl_core.node import disk, files, inputs, peeking, processes, tasks
+from condorctl_core.node.exit_codes import DISK_FULL_EXIT_CODE
 from condorctl_core.node.root import NEEDS_NAMESPACE_CODE
 from condorctl_core.node.state import Sandbox, Work
 from condorctl_core.node.tools import Tools
@@ -69,14 +70,16 @@ def _run(sandbox: Sandbox) -> int:
     if sandbox.is_pack:
         from condorctl_core.node import packs
 
-        code = packs.run(sandbox)
+        code, checkpoint_code = packs.run(sandbox), None
     else:
         work = Work(sandbox, 0)
-        code = tasks.run(work)
-        if work.needs_namespace and work.task.checkpoint_code != NEEDS_NAMESPACE_CODE:
+        code, checkpoint_code = tasks.run(work), work.task.checkpoint_code
+        if work.needs_namespace and checkpoint_code != NEEDS_NAMESPACE_CODE:
             return NEEDS_NAMESPACE_CODE
-    # The result has the command's own code.
-    return 1 if code in (disk.FULL_EXIT_CODE, NEEDS_NAMESPACE_CODE) else code
+    # HTCondor would act on these. The result has the command's own code.
+    if code in (DISK_FULL_EXIT_CODE, NEEDS_NAMESPACE_CODE, checkpoint_code):
+        return 2 if checkpoint_code == 1 else 1
+    return code
 
 
 def _write_enter(sandbox: Sandbox, runner: str) -> None:

@@ -11,10 +11,10 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 
-from condorctl_core.node import files, lineage
+from condorctl_core.node import files, lineage, stand_ins
 from condorctl_core.node.manifest import Placement
-from condorctl_core.node.outputs import Outputs, file_detail
-from condorctl_core.node.result import Record, encode, read_records
+from condorctl_core.node.outputs import Outputs
+from condorctl_core.node.result import Record, encode, file_detail, read_records
 from condorctl_core.node.state import Work
 
 # Offers the names of all that a job and those before it have left.
@@ -50,7 +50,7 @@ def _by_owner(work: Work, outputs: Outputs, offers: dict[str, str]) -> dict[str,
     for path in offers.keys() & outputs.wanted:
         outputs.side_files.add(path)
     found: dict[str, list[Record]] = {}
-    for record in work.result.records:
+    for record in list(work.result.records):
         if record.kind not in ("file", "folder", "link"):
             continue
         owner = files.top_of(record.path, outputs.wanted) or outputs.side_files.owner(record.path)
@@ -74,7 +74,15 @@ def _copies(work: Work, path: str, above: tuple[str, ...]) -> Iterator[Record]:
     status = os.stat(real)
     if real in above:
         raise OSError(f"{path} links back to a folder above it")
-    if stat.S_ISDIR(status.st_mode):
+    place = work.place_of(real)
+    kind = work.given.get(place)
+    if kind == "unlisted" or (kind in ("needed", "private") and stand_ins.starts_as_one(real)):
+        # The later job would take its copy for the real file.
+        work.result.add("needed", "read", place)
+        work.status, work.is_misled = 1, True
+    elif kind in ("optional", "optional folder"):
+        work.result.add("skipped", "", place)
+    elif stat.S_ISDIR(status.st_mode):
         yield Record("folder", "755", path)
         for name in sorted(os.listdir(real)):
             yield from _copies(work, f"{path}/{name}", (*above, real))

@@ -4,6 +4,7 @@ import os
 import stat
 
 from condorctl_core.node import files, patterns, stand_ins
+from condorctl_core.node.result import file_detail
 from condorctl_core.node.shipping import MOST_LOOSE_FILES
 from condorctl_core.node.side_files import SideFiles
 from condorctl_core.node.state import TRANSIENT, Work
@@ -50,6 +51,17 @@ class Outputs:
         may_bundle = max(len(paths), work.sandbox.job.task_count) > MOST_LOOSE_FILES
         for path in paths:
             self._send(path, may_bundle)
+
+    def send_undeclared(self, added_from: dict[str, int]) -> None:
+        """`added_from` has the old sizes of the files that the task has only added to."""
+        work = self._work
+        if work.is_misled or work.is_stopped:
+            return
+        changed = [record.path for record in work.result.records if record.kind == "changed"]
+        if changed or self._stayed:
+            from condorctl_core.node import undeclared
+
+            undeclared.send(work, [*changed, *self._stayed], added_from, self._spare_bytes)
 
     def _walk(self, folder: str, is_inside: bool, is_open: bool) -> None:
         """Inside a wanted folder everything goes back, and in an open one by-products do."""
@@ -185,8 +197,3 @@ class Outputs:
         digest = work.sandbox.shipping.send(file, status.st_size, may_bundle, unless=old)
         if digest != old:
             work.result.add("file", file_detail(status, digest), self._renamed.get(path, path))
-
-
-def file_detail(status: os.stat_result, digest: str) -> str:
-    seconds, nanoseconds = divmod(status.st_mtime_ns, 10**9)
-    return f"{status.st_mode & 0o7777:o}:{status.st_size}:{seconds}.{nanoseconds:09d}:{digest}"

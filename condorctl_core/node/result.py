@@ -18,6 +18,11 @@ def encode(records: Iterable[Record]) -> bytes:
     return os.fsencode("".join(f"{kind}\0{detail}\0{path}\0" for kind, detail, path in records))
 
 
+def file_detail(status: os.stat_result, digest: str) -> str:
+    seconds, nanoseconds = divmod(status.st_mtime_ns, 10**9)
+    return f"{status.st_mode & 0o7777:o}:{status.st_size}:{seconds}.{nanoseconds:09d}:{digest}"
+
+
 def read_records(file: str) -> list[Record]:
     fields = iter(os.fsdecode(files.read(file)).split("\0")[:-1])
     return list(map(Record, fields, fields, fields))

@@ -3,7 +3,7 @@
 # run/prepare/runner.py appends the runner as a tar.gz. With arguments, this is a visitor; see visits.py.
 # Variables start with an underscore, because the job's own may have any other name.
 
-_python=condorssh-python
+_python=condorssh-python _disk_full=@DISK_FULL_EXIT_CODE@
 export PATH="${PATH%:.}:/usr/local/bin:/usr/bin:/bin" LANG="${LANG:-C.UTF-8}"
 
 # give_up STATUS KIND DETAIL: ends the first task with that record.
@@ -21,7 +21,7 @@ lacks() {
 # A full disk has its own exit code; see disk.py.
 cannot_unpack() {
   echo "$_complaint" >&2
-  case $_complaint in *'No space left'* | *[Qq]'uota exceeded'*) exit 215 ;; esac
+  case $_complaint in *'No space left'* | *[Qq]'uota exceeded'*) exit "$_disk_full" ;; esac
   [ -d out ] || exit 1
   command -v gzip >/dev/null || lacks gzip
   _digest=$(cat manifest/python)

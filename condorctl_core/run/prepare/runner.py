@@ -6,6 +6,7 @@ from importlib import resources
 
 from condorctl_core.laptop import tars
 from condorctl_core.model import paths
+from condorctl_core.node.exit_codes import DISK_FULL_EXIT_CODE
 
 START_OWN_RUNNER = f"#!/bin/sh\nexec /bin/sh ./{paths.OWN_RUNNER}\n".encode()
 
@@ -22,6 +23,7 @@ def runner_script() -> bytes:
         if file.name.endswith(".py")
     )
     script = package.joinpath("start.sh").read_bytes()
+    script = script.replace(b"@DISK_FULL_EXIT_CODE@", b"%d" % DISK_FULL_EXIT_CODE)
     start = str(len(script) + 1).ljust(len(_PLACE))
     archive = gzip.compress(tars.archive(dict(sources)), compresslevel=6, mtime=0)
     return script.replace(_PLACE.encode(), start.encode()) + archive

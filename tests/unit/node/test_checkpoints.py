@@ -120,7 +120,7 @@ def test_the_last_try_has_the_streams_and_logs_of_all(folder, redirection, code)
         shutil.copytree(scratch / "checkpoints", folder.kept, dirs_exist_ok=True)
         return scratch
 
-    run("one", "exit 1")
+    run("one", "sleep 0.3; exit 1")
     run("two", "exit 137")
     scratch = run("three", "touch out")
     printed = [line for line in (scratch / "stderr").read_text().splitlines() if "---" not in line]
@@ -128,6 +128,21 @@ def test_the_last_try_has_the_streams_and_logs_of_all(folder, redirection, code)
     logged = (scratch / "out/files" / result_in(scratch).made["work/log"].digest).read_text()
     assert list(dict.fromkeys(logged.split())) == ["one", "two", "three"]
     assert logged.count("one") == 1 or (redirection, code) == (">>", 85)
+    [usage] = result_in(scratch).usage[0]
+    assert usage.seconds >= 0.3
+
+
+def test_a_try_that_met_a_fault_is_not_continued_whatever_its_code(folder):
+    """HTCondor would start it again in the same tree, and the fault would be forgotten."""
+    failing = """
+from condorctl_core.node import checkpoints
+def fail(work):
+    raise OSError(5, "Input/output error")
+checkpoints.finish = fail
+"""
+    scratch = folder.start("touch state; exit 85", 85, ["state"])
+    with start_runner(scratch, before=failing) as runner:
+        assert runner.wait() == 1 and result_in(scratch).fault
 
 
 def test_a_commands_own_signals_work_as_they_do_locally(folder):

@@ -41,6 +41,12 @@ def test_outputs_arrive_with_their_side_files_and_what_their_links_lead_to(tmp_p
     assert result.undeclared == []
 
 
+@pytest.mark.parametrize(("target", "needed"), [("old", "work/old"), ("d", "work/d/x")])
+def test_a_link_passes_on_no_stand_in_as_the_real_file(tmp_path, target, needed):
+    result, _, verdict = run_job(tmp_path, "maker", f"ln -s {target} a", ["a"])
+    assert (list(result.traces.needed), verdict) == ([needed], "misled 1\n")
+
+
 def test_what_ancestors_have_left_is_there_by_name(tmp_path):
     run_job(tmp_path, "first", "mkdir sub; echo 12345 | tee left sub/x; rm old; touch a", ["a"])
     run_job(tmp_path, "second", "rm -r sub; touch b", ["b"], "first")

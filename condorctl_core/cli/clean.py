@@ -7,7 +7,7 @@ import typer
 
 from condorctl_core.cli.options import WAYS_TO_NAME, ConfigOption, JsonOption
 from condorctl_core.cli.output import print_json, print_table, say
-from condorctl_core.text import counted, some_of
+from condorctl_core.text import counted, printable, some_of
 
 
 def clean(
@@ -72,6 +72,11 @@ def clean(
         say(
             f"Kept {counted(len(failed), 'failed job')} of sweeps for `condorctl-core resubmit`: "
             f"{some_of(failed)}. `condorctl-core clean ID` gives them up."
+        )
+    for folder, size in cleaner.kept_bytes.items():
+        say(
+            f"Kept {format_bytes(size)} of undeclared files that jobs wrote in the last 30 days, "
+            f"in {printable(str(folder))}. You may delete that folder."
         )
     if cleaner.recent_bytes:
         say(

@@ -2,7 +2,9 @@
 
 import os
 import re
+import stat
 import time
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -21,6 +23,7 @@ from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import JobChange, JobRecord, RunRecord
+from condorctl_core.project import kept_files
 from condorctl_core.project.delivery import SCRATCH, delete_download, parts_of_download
 from condorctl_core.remote import partial_transfers
 from condorctl_core.remote.access_point import AccessPoint, in_workdir
@@ -68,6 +71,8 @@ class Cleaner:
         self.saved: list[Job] = []
         self.failed_rows: list[Job] = []
         self.recent_bytes = 0
+        # By the folders with jobs' undeclared files.
+        self.kept_bytes = Counter[Path]()
         self.is_still_full = False
 
     def clean(self) -> list[Heap]:
@@ -75,7 +80,9 @@ class Cleaner:
             self._clean_named(self._only.values())
             return list(self._heaps.values())
         # A run that lives may use whatever was fresh when it began.
-        self._clean_cache(min([time.time(), *self._live.values()]) - _CACHE_SECONDS)
+        cutoff = min([time.time(), *self._live.values()]) - _CACHE_SECONDS
+        self._clean_cache(cutoff)
+        self._clean_kept_files(cutoff)
         if not self._dry_run:
             # The journal is about to be written, and these may have filled its disk.
             self._clean_downloads(set())
@@ -279,6 +286,19 @@ class Cleaner:
                     self._count("unfinished downloads", 1, sum(status.st_size for status in tree))
                 if is_unwanted and not self._dry_run:
                     delete_download(path)
+
+    def _clean_kept_files(self, cutoff: float) -> None:
+        """These are the only copies, so recent ones stay."""
+        for top in {Path(run.files, kept_files.FOLDER) for run in self._runs if run.files}:
+            for folder in top.glob("*"):
+                tree = _statuses(folder)
+                sizes = [status.st_size for status in tree if stat.S_ISREG(status.st_mode)]
+                if _last_change(tree) >= cutoff:
+                    self.kept_bytes[top] += sum(sizes)
+                    continue
+                self._count("undeclared files", len(sizes), sum(sizes))
+                if not self._dry_run:
+                    delete_download(folder)
 
     def _clean_cache(self, cutoff: float) -> None:
         kinds = {

@@ -31,6 +31,8 @@ class Traces:
     `shapes` has the mode and size of the files among those and of the rewritten ones. `returned`
     are the side files and by-products that do. `is_blind` is for results of
     earlier releases, whose runner could not see reads on every node.
+    `kept` has the copies on the laptop of files that could not take their place, which all lie in
+    `kept_folder`. Of those that are `added`, a copy has only what the task has added.
     If `is_cut`, earlier jobs of its DAG had left more names than it could be given.
     """
 
@@ -44,6 +46,9 @@ class Traces:
     stayed: dict[str, str] = field(default_factory=dict)
     shapes: dict[str, tuple[int, int]] = field(default_factory=dict)
     returned: list[str] = field(default_factory=list)
+    added: list[str] = field(default_factory=list)
+    kept: dict[str, Path] = field(default_factory=dict)
+    kept_folder: Path | None = None
     is_blind: bool = False
     is_cut: bool = False
 
@@ -67,9 +72,13 @@ class Result:
     failed_command: int | None = None
     failed_step: str | None = None
     fault: str | None = None
+    # The name of the one that this try has left; see node/transcripts.py.
+    transcript: str = ""
     misplaced: Misplaced | None = None
     damaged: list[str] = field(default_factory=list)
     made: dict[str, Made] = field(default_factory=dict)
+    # Undeclared files that cannot take their place.
+    kept: dict[str, StoredFile] = field(default_factory=dict)
     traces: Traces = field(default_factory=Traces)
     special: list[str] = field(default_factory=list)
     stragglers: list[str] = field(default_factory=list)
@@ -84,7 +93,9 @@ class Result:
         return list(self.traces.needed)
 
     def stored_files(self) -> list[StoredFile]:
-        return [entry for entry in self.made.values() if isinstance(entry, StoredFile)]
+        return [
+            entry for entry in (self.made | self.kept).values() if isinstance(entry, StoredFile)
+        ]
 
     def notices(self) -> dict[str, str]:
         """What may be missing although the command succeeded, by topic. Each continues a
@@ -116,3 +127,13 @@ class Report:
     result: Result = field(default_factory=Result)
     problem: str | None = None
     streams: dict[str, Path] = field(default_factory=dict)
+    transcripts: dict[str, Path] = field(default_factory=dict)
+
+    @property
+    def last_transcript(self) -> Path | None:
+        return self.transcripts.get(self.result.transcript.partition(".")[2])
+
+    @property
+    def earlier_transcripts(self) -> list[Path]:
+        last = self.last_transcript
+        return [file for _, file in sorted(self.transcripts.items()) if file != last]

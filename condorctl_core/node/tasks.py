@@ -34,6 +34,10 @@ def run(work: Work, earlier: Work | None = None) -> int:
     try:
         begin(work)
         code = _attempt(work, earlier)
+        if work.is_stopped or not work.has_succeeded:
+            from condorctl_core.node import transcripts
+
+            transcripts.write(work)
         disk.check()
         if work.is_stopped:
             result.add("stopped")

@@ -35,7 +35,11 @@ def declared_destinations(task: Task, result: Result) -> dict[str, Path]:
             side_file = declared[output].with_name(posixpath.basename(path))
             if not os.path.isdir(side_file):
                 destinations[path] = side_file
-    return {path: to for path, to in destinations.items() if not top_of(path, destinations, False)}
+    return {
+        path: to
+        for path, to in destinations.items()
+        if not top_of(posixpath.dirname(path), destinations)
+    }
 
 
 def with_by_products(task: Task, result: Result, declared: dict[str, Path]) -> dict[str, Path]:
@@ -81,6 +85,7 @@ def overtaken(task: Task, result: Result, destinations: Mapping[str, Path]) -> l
 
 def _note_refusal(result: Result, path: str) -> None:
     if isinstance(entry := result.made[path], StoredFile):
+        result.kept[path] = entry
         result.traces.changed[path] = entry.digest
         result.traces.shapes[path] = entry.mode, entry.size
     else:
@@ -122,7 +127,7 @@ class Delivery:
         self._entries = {
             Path(f"{self._waiting[top]}{path[len(top) :]}"): (path, entry)
             for path, entry in made.items()
-            if (top := top_of(path, destinations)) is not None
+            if (top := top_of(path, destinations))
         }
 
     def files(self) -> Iterator[tuple[Path, StoredFile]]:

@@ -5,6 +5,7 @@ import posixpath
 import re
 import time
 from dataclasses import replace
+from functools import reduce
 
 from condorctl_core.errors import ResultError
 from condorctl_core.model.misplaced import Misplaced
@@ -12,7 +13,7 @@ from condorctl_core.model.results import Made, MadeFolder, Result, Traces
 from condorctl_core.model.snapshot import MAX_FILES, StoredFile
 from condorctl_core.model.task import ROOT, Link
 from condorctl_core.model.task_paths import MAX_DEPTH, is_inside
-from condorctl_core.model.usage import parse_measured, parse_usage
+from condorctl_core.model.usage import joined, parse_measured, parse_usage
 from condorctl_core.text import printable
 from condorctl_core.units import MB
 
@@ -74,20 +75,38 @@ def _take(result: Result, kind: str, detail: str, path: str) -> None:
         if not is_inside(path) or path in result.made:
             raise ValueError
         result.made[path] = _made(kind, detail, result.root)
+    elif kind in ("kept", "added"):
+        _take_kept(result, kind, detail, path)
     elif kind == "start":
         result.started, result.root = _seconds(detail), path
     elif kind == "exit":
         result.exit_code, result.ended = int(detail), _seconds(path)
-    elif kind == "measured":
-        result.usage.setdefault(int(path), []).append(parse_measured(detail))
-    elif kind == "usage":
-        result.usage[int(path.removesuffix(".usage"))] = parse_usage(detail)
+    elif kind in ("measured", "measured earlier", "usage"):
+        _take_usage(result, kind, detail, path)
     elif kind in _TRACES:
         _take_trace(result.traces, kind, detail, path)
     elif kind == "special":
         result.special.append(path)
     else:
         _take_trouble(result, kind, detail, path)
+
+
+def _take_usage(result: Result, kind: str, detail: str, path: str) -> None:
+    if kind == "measured":
+        result.usage.setdefault(int(path), []).append(parse_measured(detail))
+    elif kind == "measured earlier":
+        # These follow the last try's own.
+        executions = result.usage.setdefault(int(path), [])
+        executions[:1] = [reduce(joined, executions[:1], parse_measured(detail))]
+    else:
+        result.usage[int(path.removesuffix(".usage"))] = parse_usage(detail)
+
+
+def _take_kept(result: Result, kind: str, detail: str, path: str) -> None:
+    if is_inside(path) and isinstance(file := _made("file", detail, ""), StoredFile):
+        result.kept[path] = file
+        if kind == "added":
+            result.traces.added.append(path)
 
 
 def _take_trace(traces: Traces, kind: str, detail: str, path: str) -> None:
@@ -117,6 +136,8 @@ def _take_trouble(result: Result, kind: str, detail: str, path: str) -> None:
         result.misplaced = Misplaced(printable(detail[:1000]), printable(path[:1000]))
     elif kind == "command":
         result.failed_command = int(detail)
+    elif kind == "transcript":
+        result.transcript = detail
     elif kind == "straggler":
         result.stragglers.append(detail[:200])
     elif flag := _FLAGS.get(kind):

@@ -50,11 +50,14 @@ def what_is_left(outcome: Outcome, will_be_retried: bool) -> Iterator[str]:
         yield f"It had begun {_some_paths(partial)}, which --keep-incomplete would bring back."
     if not (others := [f"/{path}" for path in files if not top_of(path, made)]):
         return
+    is_kept = all(path[1:] in outcome.traces.kept for path in others)
+    folder = outcome.traces.kept_folder if is_kept else None
     if will_be_retried and outcome.has_saved and not task.checkpoint:
         yield f"It left {_some_paths(others)}, which its retry finds."
     else:
+        where = f", which is kept in {os.path.relpath(folder)}" if folder else " on the node"
         yield (
-            f"It left {_some_paths(others)} on the node. To keep a file for the next try, add "
+            f"It left {_some_paths(others)}{where}. To keep a file for the next try, add "
             f'`resources: checkpoint_files="{os.path.relpath(others[0])}"`.'
         )
 

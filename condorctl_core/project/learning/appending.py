@@ -55,7 +55,7 @@ def appended_to(outcome: Outcome, lost: Collection[str], undeclared: Collection[
         is_only_touched = isinstance(entry, StandIn) and size in (entry.size, len(STAND_IN_TEXT))
         path = f"/{place}"
         if path in lost and not (
-            is_only_touched or path in undeclared or _is_log(path, outcome.task)
+            is_only_touched or path in undeclared or is_log(path, outcome.task)
         ):
             found.append(path)
     return found
@@ -70,13 +70,13 @@ def maybe_appended_to(
     """
     task, traces = outcome.task, outcome.traces
     for path in (f"/{place}" for place in traces.extended):
-        if path in lost and path in clues.undeclared and not _is_log(path, outcome.task):
+        if path in lost and path in clues.undeclared and not is_log(path, outcome.task):
             yield path
     appends = Habit.APPENDS in clues.habits
     for place in (*traces.changed, *traces.stayed):
         path, entry = f"/{place}", task.view.find(place) if task.view else None
         had_contents = isinstance(entry, StandIn) and entry.size > 0
-        if had_contents or _is_log(path, outcome.task) or clues.is_left_out(path):
+        if had_contents or is_log(path, outcome.task) or clues.is_left_out(path):
             continue
         is_here = os.path.isfile(path) and os.path.getsize(path) > 0
         if is_here and place not in task.inputs:
@@ -96,5 +96,5 @@ def about_appending(path: str, project: Project) -> str:
     )
 
 
-def _is_log(path: str, task: Task) -> bool:
+def is_log(path: str, task: Task) -> bool:
     return bool(_LOG.search(os.path.relpath(path, f"/{task.workdir}"))) and not _TABLE.search(path)

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from condorctl_core.model.outcome import Outcome
+from condorctl_core.model.results import Traces
 from condorctl_core.model.task import View
 from condorctl_core.model.task_paths import top_of
 from condorctl_core.project.layout import Project, is_below
@@ -21,6 +22,7 @@ from condorctl_core.project.learning.refusals import (
 from condorctl_core.project.ledger import Entry, How, Loss, new_files, stamp
 from condorctl_core.project.outlines import STAND_IN_TEXT
 from condorctl_core.project.part import Part
+from condorctl_core.project.review import shared_logs
 from condorctl_core.project.view.draft import Draft
 from condorctl_core.project.wording import Say
 from condorctl_core.text import printable
@@ -34,7 +36,8 @@ def settle(draft: Draft, outcome: Outcome, say: Say) -> Outcome:
     assert view
     views, project, jobs = draft.views, draft.views.project, [part.job for part in draft.parts]
     _delete_own(view, traces.deleted)
-    losses = dict(_losses(draft.parts, outcome, view))
+    logs = shared_logs.to_extend(draft, outcome)
+    losses = {path: loss for path, loss in _losses(draft.parts, outcome, view) if path not in logs}
     entry = Entry(losses=losses)
     for path in (f"/{path}" for path in traces.returned):
         is_side_file = views.makers.maker(path) in filter(None, jobs)
@@ -57,7 +60,7 @@ def settle(draft: Draft, outcome: Outcome, say: Say) -> Outcome:
     # A checkpoint has served its purpose.
     saved = outcome.task.checkpoint
     notable = {path: own for path, own in losses.items() if not (saved and saved.covers(path[1:]))}
-    for topic, notice in _notices(notable, skipped, traces.is_cut, project):
+    for topic, notice in _notices(notable, skipped, traces, project):
         say((name, topic), printable(f"{draft.subject} {notice}"))
     return outcome
 
@@ -74,20 +77,30 @@ def _delete_own(view: View, deleted: list[str]) -> None:
 
 
 def _notices(
-    losses: dict[str, Loss], skipped: list[str], is_cut: bool, project: Project
+    losses: dict[str, Loss], skipped: list[str], traces: Traces, project: Project
 ) -> Iterator[tuple[Hashable, str]]:
     """Those that name files have their names as the topic, but for any numbers in them."""
+    wording, folder = project.wording, project.shown(str(traces.kept_folder))
     if altered := [path for path, loss in losses.items() if loss.stamp]:
+        has_copies = any(path[1:] in traces.kept for path in altered)
+        copies = f" What it wrote is kept in {folder}." if has_copies else ""
         yield (
             _topic(altered),
-            f"changed or deleted {project.some_paths(altered)} on the node only. "
-            f"If that is to last, {project.wording.to_keep_change(project.shown(altered[0]))}.",
+            f"changed or deleted {project.some_paths(altered)} on the node only.{copies} "
+            f"If that is to last, {wording.to_keep_change(project.shown(altered[0]))}.",
         )
-    if new := new_files(losses):
+    new = new_files(losses)
+    if kept := [path for path in new if path[1:] in traces.kept]:
         yield (
-            _topic(new),
-            f"also wrote {project.some_paths(new)}, which stayed on the node. To get it, "
-            f"{project.wording.to_keep_new()}.",
+            ("kept", _topic(kept)),
+            f"also wrote {project.some_paths(kept)}, which is kept in {folder}. To get it in its "
+            f"place, {wording.to_keep_new()}.",
+        )
+    if lost := [path for path in new if path[1:] not in traces.kept]:
+        yield (
+            _topic(lost),
+            f"also wrote {project.some_paths(lost)}, which stayed on the node. To get it, "
+            f"{wording.to_keep_new()}.",
         )
     if skipped:
         yield (
@@ -95,7 +108,7 @@ def _notices(
             f"looked into {project.some_paths(skipped)}, and ran without what is in there, since "
             f"that is not sent unasked. {both_ways(skipped[0], project)}",
         )
-    if is_cut:
+    if traces.is_cut:
         yield "cut", "has too many files before it in the DAG to see all their names."
 
 

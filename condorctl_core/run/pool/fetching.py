@@ -38,7 +38,8 @@ def fetch_reports(
         # A failed request sends no archive, and its own error follows.
         with suppress(tarfile.ReadError), tarfile.open(fileobj=reply, mode="r|") as archive:
             for member in archive:
-                match = paths.RETURNED_FILE.fullmatch(member.name)
+                transcript = paths.TRANSCRIPT.fullmatch(member.name)
+                match = transcript or paths.RETURNED_FILE.fullmatch(member.name)
                 position = (match[1], int(match[2] or 0)) if match else None
                 source = archive.extractfile(member) if member.isreg() else None
                 if not (match and source and position in reports):
@@ -49,7 +50,8 @@ def fetch_reports(
                     except ResultError as error:
                         reports[position].problem = str(error)
                     continue
-                file = reports[position].streams[match[3]] = stream_file(position, match[3])
+                files = reports[position].transcripts if transcript else reports[position].streams
+                file = files[match[3]] = stream_file(position, match[3])
                 file.parent.mkdir(parents=True, exist_ok=True)
                 with file.open("wb") as copy:
                     shutil.copyfileobj(source, copy)

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from condorctl_core.model.results import Made, Result
 from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import PoolFile, Task
 from condorctl_core.model.task_paths import top_of
+from condorctl_core.project import kept_files
 from condorctl_core.project.delivery import (
     SCRATCH,
     Delivery,
@@ -117,6 +119,7 @@ class Collecting:
         incomplete |= self._place(
             {one: own for one, own in deliveries.items() if one not in incomplete}
         )
+        delivered = {}
         for delivery, outputs in deliveries.items():
             if delivery in incomplete:
                 delivery.discard()
@@ -126,8 +129,34 @@ class Collecting:
             # Two jobs may have made the same undeclared file.
             with self._renaming:
                 late = overtaken(outputs.task, outputs.result, outputs.destinations)
-                files = delivery.finish(without=late)
+                delivered[outputs] = delivery.finish(without=late)
+        self._keep_aside([outputs for outputs in delivered if outputs.result.kept])
+        for outputs, files in delivered.items():
             self._report(outputs, files)
+
+    def _keep_aside(self, each: Sequence[_Outputs]) -> None:
+        """No task fails for these files. One that cannot be had is only named."""
+        folder, deliveries = self._context.folder, {}
+        for outputs in each:
+            name = "{}.{}.0".format(*outputs.order.position)
+            if places := kept_files.destinations(outputs.task, outputs.result, folder):
+                with suppress(OSError):
+                    delivery = Delivery(name, outputs.result.kept, places, folder / SCRATCH)
+                    delivery.prepare()
+                    deliveries[delivery] = outputs, places
+        if not deliveries:
+            return
+        requests = admission((outputs.order.position[0], outputs.result) for outputs in each)
+        # Closing a job deletes what is left of its downloads.
+        with suppress(OSError):
+            incomplete = download(self._context.store, list(deliveries), requests)
+            for delivery, (outputs, places) in deliveries.items():
+                if delivery not in incomplete:
+                    with suppress(OSError):
+                        delivery.finish()
+                        traces = outputs.result.traces
+                        traces.kept = places
+                        traces.kept_folder = kept_files.folder_of(outputs.task, folder)
 
     def _leave_out_the_spent(self, each: Sequence[_Outputs]) -> None:
         """What is still there once it is pinned stays there, and is downloaded."""

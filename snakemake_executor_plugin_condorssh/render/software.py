@@ -165,7 +165,9 @@ class SoftwareChooser:
             uses = with_python(uses)
         python = own_environment() if need.python and not is_of_path else None
         choice = Chooser(uses, self._config.is_shared, may_launch).choose(python, cuda)
-        provision.software += [*choice.layers, *[SnakemakeModules()] * need.imports_snakemake]
+        provision.software += choice.layers
+        if need.imports_snakemake:
+            provision.software.append(SnakemakeModules())
         provision.choice = choice
 
     def _provide_as_told(
@@ -186,11 +188,13 @@ class SoftwareChooser:
             provision.environment["CONDORSSH_PYTHON"] = "python"
         elif need.python:
             provision.software += self._outer_python(need, cuda)
-        provision.software += [SnakemakeModules()] * need.imports_snakemake
+        if need.imports_snakemake:
+            provision.software.append(SnakemakeModules())
         if named:
             uses = need.uses | as_calls(["python"] if need.python else [])
             provision.software += laptop.whole(named, uses, cuda)
-        provision.software += [file] if file else []
+        if file:
+            provision.software.append(file)
 
     def _image_name(self, job: Job, uses_python: bool) -> str | None:
         own = internals.software.deployment(self._workflow, job)

@@ -85,9 +85,9 @@ def _need_of(rule: Rule) -> Need:
         uses |= as_calls(filter(None, [_INTERPRETERS.get(suffix)]))
         return Need(uses, PythonNeed.FOR_A_SCRIPT if suffix == ".py" else None)
     uses = in_shell(text)
-    named = dict.fromkeys(named_paths(text)) if may_run_scripts(uses) else ()
-    for name in filter(CODE.fullmatch, named):
-        uses |= _in_file(name)
+    if may_run_scripts(uses):
+        for name in filter(CODE.fullmatch, dict.fromkeys(named_paths(text))):
+            uses |= _in_file(name)
     return Need(uses)
 
 

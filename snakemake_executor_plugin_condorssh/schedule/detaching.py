@@ -57,7 +57,8 @@ class Plan:
             printable(f"  {counted(counts[key], 'job')} of rule {key[1]}, which {key[2]}")
             for key in sorted(counts)[:_MOST_REASONS]
         ]
-        lines += [f"  and {len(counts) - _MOST_REASONS} more rules"] * (len(counts) > _MOST_REASONS)
+        if len(counts) > _MOST_REASONS:
+            lines.append(f"  and {len(counts) - _MOST_REASONS} more rules")
         return "\n".join(["These wait for the next call:", *lines]) if lines else ""
 
 
@@ -226,7 +227,8 @@ def _tries(
                 raise
             cause = str(error).strip().splitlines()[:1] or [type(error).__name__]
             raise _MustWaitError(f"cannot be worked out without its inputs: {cause[0]}") from None
-        plan.renderings += [rendering] * (not tasks)
+        if not tasks:
+            plan.renderings.append(rendering)
         tasks.append(rendering.task)
     return tasks
 
@@ -240,7 +242,8 @@ def _render(renderer: Renderer, job: Job, plan: Plan) -> Rendering:
         guessed = internals.rules.guessed_resources(member.rule)
         if own := sorted(unknown - guessed, key=lambda name: "_mb" not in name):
             raise _MustWaitError(f"computes `{own[0]}` from an input not yet made")
-        guessing += [member] * bool(unknown & guessed)
+        if unknown & guessed:
+            guessing.append(member)
     rendering = renderer.render(job)
     scripts = (command.script for command in rendering.task.commands())
     is_opaque = any(internals.rules.kind(member.rule) != "shell" for member in guessing)

@@ -51,6 +51,11 @@ class Traces:
     kept_folder: Path | None = None
     is_blind: bool = False
     is_cut: bool = False
+    # The laptop's programs that it has called in vain, and the calls of git that got no answer.
+    lacked: list[str] = field(default_factory=list)
+    refused: list[str] = field(default_factory=list)
+    # What git has told it, by a JSON list of the checkout's top and the question.
+    told: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass

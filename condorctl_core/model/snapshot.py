@@ -82,6 +82,8 @@ class Snapshot:
     offers: Mapping[str, str] | None = None
     outlines: tuple[PackedOutline, ...] = ()
     lineages: tuple[str, ...] = ()
+    # The list of the laptop's programs.
+    programs: StoredFile | None = None
 
     @property
     def input_bytes(self) -> int:
@@ -93,6 +95,8 @@ class Snapshot:
         for software in self.software.values():
             yield from software.files.values()
         yield from (outline.stored for outline in self.outlines if outline.stored)
+        if self.programs:
+            yield self.programs
 
     def stored_files(self) -> Iterator[StoredFile]:
         yield from self.sandbox_files()

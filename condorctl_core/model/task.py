@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Literal, Protocol
 
+from condorctl_core.node.laptop_tools import Git
 from condorctl_core.node.root import ROOT as ROOT
 from condorctl_core.text import starting_with, titled
 from condorctl_core.units import MB
@@ -137,6 +138,18 @@ class Gate(Protocol):
 
 
 @dataclass(frozen=True)
+class LaptopPrograms:
+    """A task fails if it calls one of these `names` in vain, unless that is `spared`.
+
+    `named` are those that its texts may call.
+    """
+
+    names: frozenset[str]
+    named: tuple[str, ...] = ()
+    spared: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
 class View:
     """What a task sees besides its inputs, and may leave besides its outputs. None of it is keyed.
 
@@ -147,6 +160,7 @@ class View:
     If it `keeps_leftovers`, a failed task hands that much of its new files on to its retry.
     `spared` are files that the task's text could mean, and that it gets as stand-ins all the same.
     `changes` has the times at which paths that it names were found changed on the laptop.
+    `git_files` has the texts of those that it gets of .git. A folder's path ends in a slash.
 
     With the laptop's `home` folder, it says that the tree has each file at its path on the laptop.
     Commands then see it there, so that ROOT is empty, wherever the node allows that.
@@ -164,6 +178,9 @@ class View:
     spared: frozenset[str] = frozenset()
     changes: Mapping[str, float] = field(default_factory=dict)
     home: str = ""
+    programs: LaptopPrograms | None = None
+    git: Git | None = None
+    git_files: Mapping[str, str] = field(default_factory=dict)
 
     def find(self, path: str) -> Outlined | None:
         found = (outline.entries[path] for outline in self.outlines if path in outline.entries)

@@ -7,6 +7,8 @@ import json
 import os
 from typing import Any, Literal, NamedTuple
 
+from condorctl_core.node.laptop_tools import Git, Programs, decode_git
+
 JOB_FILE = "manifest/job.json"
 SETUP_FILE = "manifest/job_setup"
 # The digest of the small Python, for start.sh.
@@ -61,10 +63,10 @@ class Outlined(NamedTuple):
 class Step(NamedTuple):
     """Part of a command's set-up. `extend` puts `value` before a variable, and `after` behind it.
 
-    `activate` has the software's folder as its `name`.
+    `activate` has the software's folder as its `name`. `alias` copies the variable `value`.
     """
 
-    kind: Literal["set", "extend", "job_setup", "activate"]
+    kind: Literal["set", "extend", "alias", "job_setup", "activate"]
     name: str = ""
     value: str = ""
     after: str = ""
@@ -100,6 +102,8 @@ class View(NamedTuple):
     keeps_leftovers: bool
     home: str
     real_home: str
+    programs: Programs | None
+    git: Git | None
 
 
 class Task(NamedTuple):
@@ -158,12 +162,19 @@ def read_task(position: int) -> Task:
     return task._replace(
         inputs=list(map(Placement._make, task.inputs)),
         stages=[[_command(Command._make(fields)) for fields in stage] for stage in task.stages],
-        view=View._make(task.view) if task.view else None,
+        view=_view(View._make(task.view)) if task.view else None,
     )
 
 
 def read_outline(file: str) -> list[Outlined]:
     return list(map(Outlined._make, _read(file)))
+
+
+def _view(view: View) -> View:
+    return view._replace(
+        programs=Programs._make(view.programs) if view.programs else None,
+        git=decode_git(view.git) if view.git else None,
+    )
 
 
 def _command(command: Command) -> Command:

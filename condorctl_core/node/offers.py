@@ -34,7 +34,7 @@ def make(work: Work, outputs: Outputs) -> int:
     if work.is_misled:
         verdict = "misled"
         work.say(
-            "It needs a file that its rule does not declare. The call that collects it runs it "
+            "It needs a file or a program that it was not given. The call that collects it runs it "
             "again."
         )
     elif not all(os.path.isfile(one) or os.path.isdir(one) for one in map(work.path, offers)):

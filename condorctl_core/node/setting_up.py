@@ -3,6 +3,7 @@
 import os
 from shlex import quote
 
+from condorctl_core.node import programs
 from condorctl_core.node.manifest import SETUP_FILE, Command, Step
 from condorctl_core.node.state import Work
 
@@ -11,16 +12,18 @@ READY = "ready"
 
 def split_steps(work: Work, command: Command) -> tuple[dict[str, str], list[Step]]:
     """The variables up to the first step that needs a shell, and the steps from there on."""
-    variables = _first_variables(work)
-    for index, step in enumerate(command.steps):
+    variables, steps = _first_variables(work), [*command.steps, *programs.steps(work)]
+    for index, step in enumerate(steps):
         if step.kind == "set":
             variables[step.name] = work.with_root(step.value)
         elif step.kind == "extend":
             parts = work.with_root(step.value), variables.get(step.name), work.with_root(step.after)
             # An empty entry would stand for the working folder.
             variables[step.name] = ":".join(filter(None, parts))
+        elif step.kind == "alias":
+            variables[step.name] = variables.get(step.value, "")
         else:
-            return variables, command.steps[index:]
+            return variables, steps[index:]
     return variables, []
 
 
@@ -90,6 +93,8 @@ def _as_bash(work: Work, step: Step) -> str:
         return _activation(work, quote(f"{sandbox.folder}/{name}"))
     if step.kind == "set":
         return f"export {name}={quote(value)}"
+    if step.kind == "alias":
+        return f'export {name}="${{{value}-}}"'
     if value:
         end = quote(f":{after}") if after else ""
         return f'export {name}={quote(value)}"${{{name}:+:${name}}}"{end}'

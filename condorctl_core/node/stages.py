@@ -9,6 +9,7 @@ from condorctl_core.node import children, disk, files
 from condorctl_core.node.commands import Execution
 from condorctl_core.node.manifest import Command
 from condorctl_core.node.peeking import Peephole
+from condorctl_core.node.programs import Calls
 from condorctl_core.node.state import Work
 from condorctl_core.node.watching import Watch
 
@@ -23,6 +24,7 @@ class Stages:
     def __init__(self, work: Work, watch: Watch | None, peephole: Peephole | None) -> None:
         self._work = work
         self._watch = watch
+        self._calls = Calls(work)
         self._peephole = peephole
         self._children = work.sandbox.children
         limit = work.sandbox.job.task_seconds
@@ -105,7 +107,7 @@ class Stages:
 
     def _keep_limits(self) -> None:
         work, now = self._work, time.monotonic()
-        is_misled = self._watch and self._watch.should_stop()
+        is_misled = self._watch and (self._watch.should_stop() or self._calls.should_stop())
         if all(execution.status is not None for execution in self._executions):
             return
         if work.is_stopped:

@@ -80,7 +80,7 @@ class Work:
         self.untouched: dict[manifest.Outlined, os.stat_result] = {}
         # Those that it has from the task before it, by path.
         self.taken_over: dict[str, os.stat_result] = {}
-        # It has read a stand-in.
+        # It has read a stand-in, or called what only the laptop has.
         self.is_misled = False
         # It needs the laptop's paths, and cannot have them here. Another node may do.
         self.is_misplaced = False

@@ -10,6 +10,7 @@ from condorctl_core.node import (
     inputs,
     misplaced,
     namespace,
+    programs,
     setting_up,
     stand_ins,
 )
@@ -108,6 +109,7 @@ def lay_out(work: Work, earlier: Work | None = None) -> list[Outlined]:
     stand_ins.date_folders(work, outlined)
     for command in (command for stage in task.stages for command in stage):
         files.write(setting_up.script_file(work, command), work.with_root(command.script))
+    programs.lay_out(work)
     if may_resume:
         from condorctl_core.node import checkpoints
 
@@ -158,6 +160,7 @@ def _finish(work: Work, watch: Watch | None) -> int:
     task = work.task
     if watch:
         watch.finish()
+    programs.Calls(work).finish()
     if work.is_misled and work.status in (0, task.checkpoint_code):
         work.status = 2 if task.checkpoint_code == 1 else 1
     misplaced.check_guesses(work)

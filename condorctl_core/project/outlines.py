@@ -11,6 +11,7 @@ from pathlib import Path
 from condorctl_core.model.snapshot import Entry, PackedOutline, StoredFile
 from condorctl_core.model.task import Folder, Link, Outline, Outlined, PoolFile, StandIn, Task, View
 from condorctl_core.node import manifest, stand_ins
+from condorctl_core.node.programs import short_digest
 from condorctl_core.units import MB
 
 STAND_IN_TEXT = stand_ins.TEXT
@@ -29,24 +30,35 @@ class OutlinePacker:
         self._lock = threading.Lock()
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._packed: dict[Outline, PackedOutline] = {}
+        self._listings: dict[frozenset[str], StoredFile] = {}
 
     def pack(self, task: Task) -> tuple[PackedOutline, ...]:
         return tuple(map(self._once, task.view.outlines if task.view else ()))
 
+    def list_programs(self, task: Task) -> StoredFile | None:
+        if not (task.view and task.view.programs):
+            return None
+        with self._lock:
+            if (names := task.view.programs.names) not in self._listings:
+                listing = "\n".join(sorted(map(short_digest, names)))
+                self._listings[names] = self._stored(listing.encode())
+            return self._listings[names]
+
     def _once(self, outline: Outline) -> PackedOutline:
         with self._lock:
             if outline not in self._packed:
-                packed, is_large = _packed(outline), len(outline.entries) > _MOST_IN_MANIFEST
-                self._packed[outline] = self._for_store(packed) if is_large else packed
+                packed = _packed(outline)
+                if len(outline.entries) > _MOST_IN_MANIFEST:
+                    packed = replace(packed, data=b"", stored=self._stored(packed.data))
+                self._packed[outline] = packed
             return self._packed[outline]
 
-    def _for_store(self, packed: PackedOutline) -> PackedOutline:
+    def _stored(self, data: bytes) -> StoredFile:
         self._folder = self._folder or tempfile.TemporaryDirectory(prefix="condorssh-")
-        digest = hashlib.sha256(packed.data).hexdigest()
+        digest = hashlib.sha256(data).hexdigest()
         if not (file := Path(self._folder.name, digest)).exists():
-            file.write_bytes(packed.data)
-        stored = StoredFile(digest, len(packed.data), 0o600, origin=file)
-        return replace(packed, data=b"", stored=stored)
+            file.write_bytes(data)
+        return StoredFile(digest, len(data), 0o600, origin=file)
 
 
 def absent_paths(view: View, entries: Mapping[str, Entry]) -> list[str]:

@@ -33,7 +33,7 @@ _FLAGS = {
 }
 _TRACES = (
     *("undeclared", "needed", "skipped", "used", "listed", "changed", "extended", "deleted"),
-    *("shape", "blind", "cut"),
+    *("lacked", "refused", "told", "shape", "blind", "cut"),
 )
 
 
@@ -114,6 +114,10 @@ def _take_trace(traces: Traces, kind: str, detail: str, path: str) -> None:
         traces.is_blind = True
     elif kind == "cut":
         traces.is_cut = True
+    elif kind in ("lacked", "refused"):
+        getattr(traces, kind).append(printable(detail[:200]))
+    elif kind == "told":
+        traces.told[path] = detail
     elif not is_inside(path):
         return
     elif kind == "undeclared":

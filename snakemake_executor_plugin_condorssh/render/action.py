@@ -23,13 +23,14 @@ from snakemake_executor_plugin_condorssh.render.software import Need, PythonNeed
 class Action:
     """`uses_unknown` if it would see a value that Snakemake could not work out.
 
-    `variables` are those that its own text may read.
+    `variables` are those that its own text may read. `source` is its code, if no file has that.
     """
 
     command: str
     need: Need = field(default_factory=Need)
     uses_unknown: bool = False
     variables: frozenset[str] = frozenset()
+    source: str = ""
 
 
 @dataclass(frozen=True)

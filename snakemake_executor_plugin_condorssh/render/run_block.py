@@ -66,4 +66,6 @@ def run_action(setting: Setting) -> Action:
         Need(uses | Uses(modules=modules), PythonNeed.FOR_A_BODY),
         setting.has_unknown(reads_resources=not read <= known.keys()),
         frozenset(sent.strings).union(*map(names_in, sent.strings)),
+        # With the strings of the functions that it calls.
+        "\n".join([source, *map(repr, sorted(sent.strings))]),
     )

@@ -235,6 +235,11 @@ class Renderer:
                 found.command, searches[member], found.variables | in_inputs, has_image
             )
             secrets.update(withheld)
+        texts = [command.script for command in commands.values()]
+        texts += (found.action.source for found in rendered.values())
+        left_out = [name for part in parts for name in part.left_out]
+        has_image = any(found.provision.deployment.image for found in rendered.values())
+        view = self.views.tools.add_to(view, texts, list(searches.values()), left_out, has_image)
         may_be_retried = job.attempt <= job.restart_times
         view = replace(view, keeps_leftovers=may_be_retried and not checkpoint)
         task = Task(

@@ -1,5 +1,6 @@
 """Same, or noticed: a random project gives a local run's files, or fails and names the file."""
 
+import os
 import re
 from collections import Counter
 
@@ -7,7 +8,7 @@ import pytest
 
 from support.leaks import Watch
 from support.pool import wait_for
-from support.random_projects import LIMIT, PRIVATE, generate
+from support.random_projects import LIMIT, PRIVATE, PROGRAMS, generate
 
 # Lines that list a job's files whether or not anything is amiss.
 _ROUTINE = re.compile(r"(?m)^ +(input|output|log|reason): .*|^Rule \w+ also gets .*")
@@ -18,8 +19,9 @@ def check_seed(project, seed, count, detached=False):
     project.configure(undeclared_limit=LIMIT)
     cases = generate(project.folder, seed, count)
     before = project.files()
-    expected = project.files_of_a_local_run("--scheduler", "greedy")
-    run = _PoolRun(project)
+    env = {"PATH": f"{os.environ['PATH']}:{os.path.normpath(project / PROGRAMS)}"}
+    expected = project.files_of_a_local_run("--scheduler", "greedy", env=env)
+    run = _PoolRun(project, env)
     with Watch(project, PRIVATE) as watch:
         if detached:
             run.call("--condorssh-detach")
@@ -41,7 +43,7 @@ def check_seed(project, seed, count, detached=False):
         verdicts["wrong" if wrong else "noticed" if _missing(case, own) else "equal"] += 1
     faults += [f"{path} differs" for path, (_, local, pool) in states.items() if pool != local]
     faults += [f"this reached the pool for no reason: {data!r:.300}" for data in watch.contents]
-    if run.has_failed and verdicts["equal"] == count:
+    if run.has_failed and verdicts["equal"] == len(cases):
         faults.append(f"the run failed, though every case is equal:\n{run.output}")
     if "Traceback" in re.sub(r"(?m)^  +.*", "", run.output):
         faults.append(f"there is a traceback:\n{run.output}")
@@ -86,11 +88,14 @@ def _wrong_other_files(case, states, run):
 
 
 class _PoolRun:
-    def __init__(self, project):
+    def __init__(self, project, env):
+        self._env = env
         self.output, self.has_failed, self._project = "", False, project
 
     def call(self, *arguments):
-        with self._project.start("--keep-going", *arguments, verbose=False) as snakemake:
+        with self._project.start(
+            "--keep-going", *arguments, env=self._env, verbose=False
+        ) as snakemake:
             snakemake.wait(600)
         self.output += snakemake.output()
         self.has_failed = snakemake.returncode != 0

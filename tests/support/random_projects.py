@@ -14,6 +14,8 @@ import textwrap
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
+from support.random_tools import tool_command
+
 LIMIT = "1MB"
 # In every file that has no reason to leave the laptop.
 PRIVATE = "private-7c1e94b0"
@@ -101,6 +103,8 @@ FOLDER_LOOKS = {
 }
 DECOYS = "echo Processing {} now", "ls {}/", "test -f {}/a.txt", "mkdir -p {}"
 PYTHON_CASES = 3
+# Beside the project, on the laptop's PATH.
+PROGRAMS = "../programs"
 
 
 @dataclass
@@ -134,6 +138,8 @@ def generate(folder, seed, count):
     chance, origins = random.Random(seed), [*SOURCES, *MAKERS]
     origins = [origin for _ in range(count) for origin in chance.sample(origins, len(origins))]
     cases = [_case(chance, number, origins[number]) for number in range(count)]
+    for number in range(count, count + count // 7):
+        cases.append(_tool_case(random.Random(f"{seed} {number}"), number))
     for case in cases:
         for path, content in (case.files | case.scripts).items():
             for sample in case.samples:
@@ -143,6 +149,9 @@ def generate(folder, seed, count):
         (folder / ".gitignore").write_text("*bystander*\n*decoy*\n")
         subprocess.run(["git", "init", "-q", "--template="], cwd=folder, check=True)
         subprocess.run(["git", "add", *tracked], cwd=folder, check=True)
+        git = ["git", "-c", "user.name=a", "-c", "user.email=a@b"]
+        subprocess.run([*git, "commit", "-qm", PRIVATE], cwd=folder, check=True)
+        subprocess.run([*git, "tag", "v1"], cwd=folder, check=True)
     _create(folder, "../elsewhere/letter.txt", _marked("behind a link"), "")
     _create(folder, "outside", PurePath("../elsewhere"), "")
     targets = [path for case in cases for path in case.each(case.outputs[-1])]
@@ -232,6 +241,17 @@ def _case(chance, number, origin):
             prefix += _decoy(chance, case, declared)
         case.outputs.append(f"{results}{case.name}-@.step{index}")
         _add_rule(case, declared, _body(case, kind, prefix, f, actions))
+    return case
+
+
+def _tool_case(chance, number):
+    origin = "git" if number % 2 else "program"
+    case = Case(f"c{number:03}", f"n{number:03}", "1", [origin])
+    command, case.must_succeed = tool_command(chance, case.mark, origin)
+    case.files[f"{PROGRAMS}/{case.mark}"] = PROGRAM
+    for index, text in enumerate([f"({command}) 2>/dev/null", "cat {input}"]):
+        case.outputs.append(f"{case.name}-@.step{index}")
+        _add_rule(case, {}, "shell: " + repr(f"{text} >{{output[0]}}"))
     return case
 
 

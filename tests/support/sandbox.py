@@ -35,6 +35,7 @@ def lay_out(tasks, scratch, bundles=None, offers=None, lineages=(), **config):
     for task in tasks if isinstance(tasks, list) else [tasks]:
         check_task(task)
         snapshot = take_snapshot(task, digests, bundles or {})
+        snapshot = replace(snapshot, programs=packer.list_programs(task))
         snapshots.append(
             replace(snapshot, outlines=packer.pack(task), offers=offers, lineages=lineages)
         )

@@ -1,19 +1,18 @@
 """The programs and Python modules that a job says it lacked, and that the laptop has."""
 
 import re
-from contextlib import suppress
 from dataclasses import replace
 
 from condorctl_core.model.outcome import Outcome
-from condorctl_core.model.task import LaptopFile, Task, Text
 from condorctl_core.project.learning.needs import Needed
 from condorctl_core.project.review.hints import last_words, programs_not_found
 from condorctl_core.project.view.draft import Draft
-from condorctl_core.software.commands import CODE
+from condorctl_core.project.wording import Wording
 from condorctl_core.software.laptop import find_program
 from condorctl_core.units import MB
 
 _MOST_NAMES = 20
+_NOT_FOUND_CODE = 127
 # Libraries that start a program say in many ways that there is none.
 _COMPLAINT = re.compile(
     r"FileNotFoundError|ExecutableNotFound|not (be )?found|(cannot|could ?n.t|unable to) find"
@@ -26,16 +25,15 @@ _SAID_BY_A_SHELL = re.compile(
     r"|^\S*\bsh: ([\w.+-]+): not found$|\benv: .?([\w.+-]+).?: No such file",
     re.MULTILINE,
 )
-# Scripts call these for their logs. What they print is never the same on a node.
-_ONLY_INFORMS = ("free", "git", "hostname", "lscpu", "nvidia-smi", "ps", "tput")
 _NO_MODULE = re.compile(r"(?:No module named|Missing optional dependency) ['`]?(\w+)")
 _IMPORT_ERROR = re.compile(r"(?:Import|ModuleNotFound)Error: (.*(?:\n .*){0,5})")
 
 
 def named_by(outcome: Outcome) -> Needed:
-    """A job may also go on without a command, as in `echo $(tool)`, and end well."""
+    """The runner sees no call by `sh` under a computed name, so a job may yet end well."""
     text = last_words(outcome, size=MB, lines=10_000)
-    programs = [name for match in _SAID_BY_A_SHELL.findall(text) for name in match if name]
+    programs = list(outcome.traces.lacked)
+    programs += [name for match in _SAID_BY_A_SHELL.findall(text) for name in match if name]
     modules = []
     if outcome.failure:
         complaints = filter(_COMPLAINT.search, last_words(outcome).splitlines())
@@ -64,28 +62,21 @@ def sendable(draft: Draft, lacked: Needed) -> Needed:
     )
 
 
-def without(outcome: Outcome, lacked: Needed, sendable: Needed) -> Outcome:
-    """A job that ended well has failed after all, unless its text allows for the lack."""
-    if outcome.failure:
+def without(outcome: Outcome, lacked: Needed, wording: Wording) -> Outcome:
+    """A job that has gone on without one of the laptop's programs has failed after all."""
+    programs = outcome.task.view and outcome.task.view.programs
+    if not programs or outcome.exit_code == _NOT_FOUND_CODE:
         return outcome
-    for name in lacked.programs:
-        is_here = name in sendable.programs or find_program(name)
-        if is_here and name not in _ONLY_INFORMS and not _allows_for(outcome.task, name):
+    names = outcome.traces.lacked if outcome.failure else lacked.programs
+    for name in names:
+        if name in programs.names and name not in programs.spared:
             failure = (
                 f"went on without the command {name} on {outcome.node} (job {outcome.job_id}). "
-                "This machine has it, so a local run would give another result. If that does not "
-                "matter, write `|| true` after it."
+                "This machine has it, so a local run would give another result."
             )
-            return replace(outcome, failure=failure)
+            advice = (
+                f"To send it, install it from conda-forge in an environment that you activate. To "
+                f"run without it, {wording.to_leave_out(name)}."
+            )
+            return replace(outcome, failure=failure, advice=advice)
     return outcome
-
-
-def _allows_for(task: Task, program: str) -> bool:
-    texts = [command.script for command in task.commands()]
-    for path, source in task.inputs.items():
-        if isinstance(source, Text):
-            texts.append(source.text)
-        elif isinstance(source, LaptopFile) and CODE.fullmatch(path):
-            with suppress(OSError):
-                texts.append(source.path.read_text(errors="replace"))
-    return any(re.search(rf"\b{re.escape(program)}\b[^\n;]*\|\|", text) for text in texts)

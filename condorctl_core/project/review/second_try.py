@@ -126,7 +126,7 @@ def _with_software(
     try:
         more = missing_software.sendable(first, lacked)
         if more == Needed() or not first.may_repeat:
-            return missing_software.without(outcome, lacked, more)
+            return missing_software.without(outcome, lacked, first.views.project.wording)
         first.views.needs.add(first.identity, more)
         draft = render()
     except TaskError as error:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.project.learning import appending
-from condorctl_core.project.review import second_try, side_effects
+from condorctl_core.project.review import git_use, second_try, side_effects
 from condorctl_core.project.review.second_try import Lack
 from condorctl_core.project.view.draft import Draft
 from condorctl_core.project.wording import Say
@@ -14,6 +14,10 @@ from condorctl_core.project.wording import Say
 def review(draft: Draft, outcome: Outcome, say: Say) -> tuple[Outcome, Lack | None]:
     """What it lacks is for `second_try.prepare`."""
     probes, job = draft.views.probes, draft.identity
+    if 0 < outcome.created < draft.views.started and git_use.has_old_answer(outcome):
+        return outcome, Lack(doubt="since git has given it an answer that is no longer true")
+    if outcome.traces.refused and not outcome.traces.needed:
+        return git_use.refusal(outcome, draft.views.project.wording), None
     lack = second_try.lack_of(draft, outcome)
     if lack and (read := [path for path in probes.of(job) if path in lack.files]):
         updated = [path for path in read if path not in lack.replaced]

@@ -14,6 +14,7 @@ from condorctl_core.project.makers import Makers
 from condorctl_core.project.surroundings import Surroundings
 from condorctl_core.project.view.gate import loaded_folders, may_be_open
 from condorctl_core.project.view.sources import Sources
+from condorctl_core.project.view.tools import Tools
 
 
 class Views:
@@ -34,6 +35,7 @@ class Views:
         self.needs = Needs(project.records)
         self.probes = Probes()
         self.sources = Sources(project, self.surroundings)
+        self.tools = Tools(project)
         self.loaded_folders = loaded_folders(loaded_files, project)
         self.real_path = functools.lru_cache(maxsize=4096)(os.path.realpath)
         # A rule's jobs mostly name the same folders, and each keeps them while it waits.

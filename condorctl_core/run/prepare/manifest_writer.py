@@ -37,6 +37,7 @@ from condorctl_core.model.task import (
     View,
 )
 from condorctl_core.node import manifest as node
+from condorctl_core.node.laptop_tools import Programs
 from condorctl_core.node.manifest import Placement, Step
 from condorctl_core.project import outlines
 from condorctl_core.run.prepare.buffering import prints_data
@@ -99,6 +100,7 @@ class _Writer:
         self._software = {name: own for one in snapshots for name, own in one.software.items()}
         self._software_folders = {name: f"sw{n}" for n, name in enumerate(self._software)}
         entries: list[object] = [own.stored for one in snapshots for own in one.outlines]
+        entries += [snapshot.programs for snapshot in snapshots]
         entries += [entry for snapshot in snapshots for entry in snapshot.entries.values()]
         entries += [file for own in self._software.values() for file in own.files.values()]
         self._uses_left = Counter(
@@ -165,11 +167,15 @@ class _Writer:
                 folders.add(path)
             else:
                 inputs.append(self._placement(path, entry))
+        transient = list(task.transient)
+        if task.view and task.view.git_files:
+            inputs += _git_files(task.view, snapshot.entries)
+            transient += _git_folders(task.view)
         return node.Task(
             workdir=task.workdir,
             inputs=inputs,
             folders=sorted(folders),
-            transient=list(task.transient),
+            transient=transient,
             software=[self._software_folders[name] for name in snapshot.software],
             stages=[
                 [self._command(next(numbers), command, task) for command in stage]
@@ -198,6 +204,8 @@ class _Writer:
             by_product_bytes=view.by_product_bytes,
             is_searching=view.is_searching,
             keeps_leftovers=view.keeps_leftovers,
+            programs=_programs(view, snapshot.programs),
+            git=view.git,
             home=view.home,
             real_home=view.home and os.path.realpath(view.home),
         )
@@ -291,6 +299,24 @@ class _Writer:
         # The last one to use it takes it. A command may change its input, and gzip refuses a link.
         self._pool_uses_left[location] -= 1
         return Placement("duplicate" if self._pool_uses_left[location] else "rename", path, name)
+
+
+def _programs(view: View, listing: StoredFile | None) -> Programs | None:
+    if not (view.programs and listing):
+        return None
+    return Programs(listing.digest, list(view.programs.named), sorted(view.programs.spared))
+
+
+def _git_files(view: View, entries: Mapping[str, Entry]) -> Iterator[Placement]:
+    """An input of the same name wins."""
+    for path, text in view.git_files.items():
+        if (place := path.strip("/")) not in entries:
+            yield Placement("folder" if path.endswith("/") else "text", place, text)
+
+
+def _git_folders(view: View) -> list[str]:
+    checkouts = view.git.checkouts if view.git else []
+    return [checkout.common_dir[1:] for checkout in checkouts if checkout.git_dir]
 
 
 def _laptop_user() -> str:

@@ -69,7 +69,8 @@ class Preparer:
         if pulled := self._image_of(task):
             snapshot = replace(snapshot, image=pulled.result() or snapshot.image)
         entries = {**snapshot.entries, **_made_inputs(task, makers or {})}
-        snapshot = replace(snapshot, entries=entries, outlines=self._outlines.pack(task))
+        outlines, programs = self._outlines.pack(task), self._outlines.list_programs(task)
+        snapshot = replace(snapshot, entries=entries, outlines=outlines, programs=programs)
         return PreparedTask(task, snapshot, task_key(snapshot, self._config), outside)
 
     def as_given_before(

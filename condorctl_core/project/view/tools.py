@@ -1,0 +1,129 @@
+"""Tells a task which programs the laptop has, and what git would say there."""
+
+import os
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache, reduce
+from operator import or_
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from condorctl_core.model.task import Folder, LaptopPrograms, Outline, StandIn, View
+from condorctl_core.node.laptop_tools import Checkout, Git
+from condorctl_core.project.checkouts import Checkouts
+from condorctl_core.project.layout import Project, is_below
+from condorctl_core.project.scan import UNLISTED
+from condorctl_core.project.texts.git_calls import GitCalls, git_calls_in
+from condorctl_core.project.texts.search import Search
+from condorctl_core.software import laptop
+from condorctl_core.software.commands import in_script, names_in_shell, optional_programs
+from condorctl_core.units import MB
+
+# Scripts call these for their logs. What they print is never the same on a node.
+_ONLY_INFORM = frozenset(
+    {"clear", "free", "hostname", "lsb_release", "lscpu", "nvidia-smi", "ps", "tput", "uptime"}
+)
+_MOST_CHECKOUTS = 5
+
+
+class Tools:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._checkouts = Checkouts()
+        self._tops_in: WeakKeyDictionary[Outline, set[str]] = WeakKeyDictionary()
+
+    def add_to(
+        self,
+        view: View,
+        texts: Sequence[str],
+        searches: Sequence[Search],
+        left_out: Iterable[str],
+        has_image: bool,
+    ) -> View:
+        """`texts` are the task's commands, and the code that is in no file.
+
+        In an image that the user has chosen, a local job has none of the laptop's programs either.
+        """
+        code = {path for search in searches for path in search.found.code}
+        scripts = {path: _text_of(path) for path in sorted(code)}
+        left_out = set(left_out)
+        if not left_out & {"git", ".git"}:
+            params = (param.text for search in searches for param in search.found.params)
+            view = self._with_git(view, [*texts, *scripts.values(), *params], left_out)
+        if has_image:
+            return view
+        spared = _ONLY_INFORM.union(left_out, *map(optional_programs, (*texts, *scripts.values())))
+        names = set[str]().union(*map(names_in_shell, texts))
+        for path, text in scripts.items():
+            uses = in_script(path, text)
+            names.update(uses.words, (call[0] for call in uses.calls))
+        programs = laptop.program_names()
+        wanted = (
+            name for name in (names & programs) - spared - {"git"} if not laptop.is_basic(name)
+        )
+        if not view.git:
+            spared |= {"git"}
+        named = tuple(sorted(filter(laptop.find_program, wanted)))
+        return replace(view, programs=LaptopPrograms(programs, named, spared & programs))
+
+    def _with_git(self, view: View, texts: list[str], left_out: set[str]) -> View:
+        calls = reduce(or_, map(git_calls_in, texts), GitCalls())
+        is_asked = calls.is_called or calls.are_files_read
+        cwd = os.path.realpath(self._project.cwd)
+        top = self._checkouts.top_of(cwd)
+        if not (top or is_asked):
+            return view
+        others = sorted(set[str]().union(*map(self._tops_among, view.outlines)) - {top})
+        tops = [top] if top else []
+        if is_asked:
+            others.sort(key=lambda other: not any(os.path.basename(other) in one for one in texts))
+            tops, others = tops + others[:_MOST_CHECKOUTS], others[_MOST_CHECKOUTS:]
+        checkouts = [] if top else [Checkout(cwd)]
+        files: dict[str, str] = {}
+        for folder in tops:
+            checkout, its_files = self._checkouts.describe(folder, calls.questions, is_asked)
+            # A node has the whole of such a repository.
+            if not self._project.is_in_place(folder):
+                checkouts.append(checkout)
+                files |= its_files
+        subcommands = sorted(calls.subcommands)
+        git = Git(self._checkouts.version, checkouts, others, subcommands, calls.are_files_read)
+        git_dirs = [checkout.git_dir for checkout in checkouts if checkout.git_dir]
+        paths = {f"{git_dir}/{path}" for git_dir in git_dirs for path in calls.paths}
+        if withheld := _withheld(paths - set(map(self._project.absolute, left_out)), files):
+            view = replace(view, outlines=(*view.outlines, Outline(withheld)))
+        return replace(view, git=git, git_files=files)
+
+    def _tops_among(self, outline: Outline) -> set[str]:
+        if outline not in self._tops_in:
+            folders = (
+                f"/{path}"
+                for path, entry in outline.entries.items()
+                if isinstance(entry, Folder) or (isinstance(entry, StandIn) and entry.is_folder)
+            )
+            self._tops_in[outline] = set(filter(None, map(self._checkouts.top_of, folders)))
+        return self._tops_in[outline]
+
+
+def _withheld(paths: set[str], given: Collection[str]) -> dict[str, StandIn]:
+    """A job that reads more of .git than it gets must not take that for missing."""
+    stand_ins = {}
+    for path in paths:
+        if os.path.isfile(path) and path not in given:
+            stand_ins[path[1:]] = StandIn(os.path.getsize(path), kind="private")
+        elif os.path.isdir(path) and not any(is_below(file, path) for file in given):
+            stand_ins[path[1:]] = UNLISTED
+    return stand_ins
+
+
+def _text_of(path: str) -> str:
+    try:
+        status = os.stat(path)
+        return _text_of_version(path, status.st_ctime_ns) if status.st_size <= MB else ""
+    except OSError:
+        return ""
+
+
+@lru_cache(maxsize=1024)
+def _text_of_version(path: str, _changed: int) -> str:
+    return Path(path).read_text(errors="replace")

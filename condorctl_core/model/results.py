@@ -86,6 +86,8 @@ class Result:
     kept: dict[str, StoredFile] = field(default_factory=dict)
     traces: Traces = field(default_factory=Traces)
     special: list[str] = field(default_factory=list)
+    # New files of earlier tries that their checkpoint did not have.
+    left_behind: list[str] = field(default_factory=list)
     stragglers: list[str] = field(default_factory=list)
     usage: dict[int, list[Usage]] = field(default_factory=dict)
 
@@ -111,6 +113,12 @@ class Result:
             notices["special"] = printable(
                 f"made a named pipe, socket or device among its outputs ({names}), which stayed "
                 "on the node. If you need its data, write that to a file."
+            )
+        if self.left_behind:
+            names = some_of([posixpath.basename(path) for path in self.left_behind])
+            notices["left behind"] = printable(
+                f"went on from its checkpoint without {names}, which an earlier try had written. "
+                "If you need such files, name them among its checkpoint's files."
             )
         if self.stragglers:
             notices["stragglers"] = printable(

@@ -85,8 +85,8 @@ def _take(result: Result, kind: str, detail: str, path: str) -> None:
         _take_usage(result, kind, detail, path)
     elif kind in _TRACES:
         _take_trace(result.traces, kind, detail, path)
-    elif kind == "special":
-        result.special.append(path)
+    elif kind in ("special", "left behind"):
+        (result.special if kind == "special" else result.left_behind).append(path)
     else:
         _take_trouble(result, kind, detail, path)
 

@@ -32,7 +32,7 @@ from condorctl_core.cli.exit_codes import ExitCode
 from condorctl_core.cli.output import note
 from condorctl_core.errors import CondorctlError
 
-_WITH_PROGRESS = ("software", "run.prepare.builder", "run.pool.checkpoints")
+_WITH_PROGRESS = ("software", "run.prepare.builder", "run.prepare.images", "run.pool.checkpoints")
 _CONTEXT: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
 app = typer.Typer(

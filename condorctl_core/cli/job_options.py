@@ -27,11 +27,17 @@ class JobOptions(ResourceOptions):
         Texts, typer.Argument(metavar="-- ARGS", help="Reach the script unchanged.")
     ] = None
     inputs: Annotated[
-        Texts, option("--input", "PATH", "A file, folder, URL or condorssh://PATH. Repeatable.")
+        Texts,
+        option(
+            "--input", "PATH", "Send a file, folder, URL or condorssh://PATH at once. Repeatable."
+        ),
     ] = None
     outputs: Annotated[
         Texts,
         option("--output", "GLOB", "Bring back only this, not every new file. Repeatable."),
+    ] = None
+    left_out: Annotated[
+        Texts, option("--leave-out", "GLOB", "Run as if this did not exist. Repeatable.")
     ] = None
     job_name: Annotated[str | None, option("--job-name", "NAME", "Otherwise the script's.")] = None
     environment: Annotated[
@@ -65,7 +71,7 @@ class JobOptions(ResourceOptions):
         option("--remote-dir", "DIR", "That folder. Otherwise a pool script's own, or your home."),
     ] = None
     dry_run: Annotated[
-        bool, option("--dry-run", None, "Print the submit text, and connect to nothing.")
+        bool, option("--dry-run", None, "Show what would be sent, and connect to nothing.")
     ] = False
     config: ConfigOption = None
     as_json: JsonOption = False
@@ -84,6 +90,7 @@ class JobOptions(ResourceOptions):
             name=self.job_name,
             inputs=self.inputs or (),
             outputs=outputs,
+            left_out=self.left_out or (),
             environment=variables(typed),
             passed_variables=variables(passed),
             request=Request(auto_retry=self.auto_retry),
@@ -100,15 +107,15 @@ class JobOptions(ResourceOptions):
         )
 
     def _check_combinations(self) -> None:
-        moves_files = self.inputs or self.outputs or self.checkpoint_files
+        moves_files = self.inputs or self.outputs or self.left_out or self.checkpoint_files
         is_in_place = self.no_transfer or self.remote_dir is not None
         problems = {
             "SCRIPT is empty. Name the script to run.": not self.script,
             "--count and --each both make a sweep. Keep one.": self.count is not None and self.each,
             "--count and --grid both make a sweep. For repeats, add an axis such as --grid "
             "seed=1,2,3.": self.count is not None and self.grid,
-            "With --no-transfer, files stay in their folder. Remove --input, --output and "
-            "--checkpoint-file.": is_in_place and moves_files,
+            "With --no-transfer, files stay in their folder. Remove --input, --output, "
+            "--leave-out and --checkpoint-file.": is_in_place and moves_files,
             "--checkpoint-exit-code needs --checkpoint-file, to name what is saved.": (
                 self.checkpoint_exit_code and not (is_in_place or self.checkpoint_files)
             ),

@@ -9,7 +9,7 @@ from condorctl_core.cli.exit_codes import ExitCode
 from condorctl_core.cli.options import JobConfigOption, JsonOption, LocalOutOption, WhatArgument
 from condorctl_core.cli.output import note, print_json, say
 from condorctl_core.cli.progress import shown_traffic
-from condorctl_core.cli.status import job_entry, name_of, summary
+from condorctl_core.cli.status import MOST_EXPLAINED, job_entry, name_of, summary
 from condorctl_core.errors import ResultError
 from condorctl_core.text import counted, some_of
 
@@ -47,15 +47,20 @@ def pull(
       condorctl-core pull 5000 --local-out results --output '*.pt=models'
     """
     from condorctl_core.commands.layout import Wishes
+    from condorctl_core.commands.reviewing import review
     from condorctl_core.commands.tracking import is_active, track
-    from condorctl_core.commands.verdicts import state_word
+    from condorctl_core.commands.verdicts import state_word, verdict
 
     if more_outputs and not outputs:
         raise typer.BadParameter("give one, and names of files after --output.", param_hint="WHAT")
     wishes = Wishes.parse([*(outputs or ()), *(more_outputs or ())])
     with shown_traffic() as traffic, track(what, config, traffic) as tracker:
         name = name_of(tracker, what)
+        review(tracker)
         pull_jobs(tracker, local_out, wishes, as_json)
+        if tracker.context.run.kind == "command":
+            for job in [job for job in tracker.jobs if job.tasks[0].failure][:MOST_EXPLAINED]:
+                note(verdict(tracker.context, job))
     if any(state_word(job) != "done" for job in tracker.jobs):
         note(f"{name}: {summary(tracker.jobs)}. `condorctl-core status {name}` says more.")
     if any(map(is_active, tracker.jobs)):

@@ -31,7 +31,7 @@ def resubmit(
     """Queue a job again, and print the new cluster id. The first id then names the latest try.
 
     Of a sweep, it takes the jobs that failed, are held or were removed. With --fresh or a new
-    request, it also takes those that wait.
+    request, it also takes those that wait. A job that lacked a file now gets it.
 
     \b
     Example:
@@ -39,6 +39,7 @@ def resubmit(
       condorctl-core resubmit 5000 --memory 16GB
     """
     from condorctl_core.commands import resubmitting
+    from condorctl_core.commands.reviewing import review
     from condorctl_core.commands.tracking import track
     from condorctl_core.laptop.liveness import one_at_a_time
 
@@ -55,6 +56,7 @@ def resubmit(
         track(what, config, traffic) as tracker,
     ):
         name_of(tracker, what)
+        review(tracker)
         is_changed = fresh or options != ResourceOptions()
         jobs = resubmitting.worth_repeating(tracker.context, tracker.jobs, is_changed)
         submitted = resubmitting.resubmit(tracker, jobs, change, fresh, keep_policy=config is None)

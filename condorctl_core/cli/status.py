@@ -66,7 +66,10 @@ def name_of(tracker: "Tracker", what: str | None) -> str:
     return tracker.first_id
 
 
-def await_jobs(tracker: "Tracker", job_id: str, seconds: float | None) -> ExitCode:
+def await_jobs(
+    tracker: "Tracker", job_id: str, seconds: float | None, until: Callable[[], bool] = bool
+) -> ExitCode:
+    from condorctl_core.commands.reviewing import review
     from condorctl_core.commands.tracking import is_active
     from condorctl_core.commands.verdicts import state_word
 
@@ -85,13 +88,14 @@ def await_jobs(tracker: "Tracker", job_id: str, seconds: float | None) -> ExitCo
         go_on += f", `condorctl-core pull {job_id}` then fetches the results"
     go_on += f", and `condorctl-core rm {job_id}` removes it."
     try:
-        tracker.wait(seconds, show_change)
+        tracker.wait(seconds, show_change, until)
     except KeyboardInterrupt:
         note(f"\nThe job goes on. {go_on}")
         raise
-    if any(map(is_active, jobs)):
+    if any(map(is_active, jobs)) and not until():
         note(f"Gave up waiting, and the job goes on. {go_on}")
         return ExitCode.GAVE_UP
+    review(tracker)
     is_success = all(state_word(job) == "done" for job in tracker.as_named())
     return ExitCode.SUCCESS if is_success else ExitCode.JOB_FAILED
 
@@ -119,11 +123,12 @@ def summary(jobs: Sequence["Job"]) -> str:
 
 
 def measured_entries(tracker: "Tracker", code: ExitCode) -> list[dict[str, object]]:
-    from condorctl_core.commands import used_resources
+    from condorctl_core.commands.reviewing import review
 
-    # After giving up, the link may be down.
-    with suppress(*[LinkError] * (code is ExitCode.GAVE_UP)):
-        used_resources.measure(tracker.context, tracker.jobs)
+    if code is ExitCode.GAVE_UP:
+        # The link may be down.
+        with suppress(LinkError):
+            review(tracker)
     return list(map(job_entry, tracker.as_named()))
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from condorctl_core.remote.access_point import AccessPoint
     from condorctl_core.run.submitting import Submitted
 
-_SHOWN_COMMANDS = 20
+_MOST_SHOWN = 20
 
 
 @with_shared_options
@@ -40,61 +40,68 @@ def submit(job: JobOptions) -> None:
     submitted.raise_problems()
 
 
-def print_dry_run(job: JobOptions, outputs: Sequence[str]) -> None:
-    from condorctl_core.commands.description import make_tasks
+def print_dry_run(job: JobOptions, outputs: Sequence[str], will_wait: bool = False) -> None:
+    from condorctl_core.commands.drafting import Drafter
     from condorctl_core.commands.program import Probe
     from condorctl_core.config_file import load_config
+    from condorctl_core.project.review.preview import preview_of
     from condorctl_core.run.submitting import submit_text
-    from condorctl_core.software.editable import ROOT_VARIABLE
 
     config = load_config(job.config)
-    tasks = make_tasks(job.description(outputs, config), config, lambda _: Probe("/"))
+    description = job.description(outputs, config)
+    drafter = Drafter(description, config, lambda _: Probe("/"), is_unattended=not will_wait)
+    if description.remote_folder is None:
+        drafts = list(drafter.drafts(description.requests))
+        tasks, preview = [draft.task for draft in drafts], preview_of(drafter.views.project, drafts)
+    else:
+        tasks, preview = drafter.tasks(description.requests), None
     text = submit_text(tasks, config)
     if job.as_json:
         jobs = [
             {
-                "name": one.name,
-                "label": one.label,
-                "parameters": one.parameters,
-                "command": _command(one),
+                "name": task.name,
+                "label": task.label,
+                "parameters": task.parameters,
+                "command": _command(task),
             }
-            for one in tasks
+            for task in tasks
         ]
-        print_json({"submit_text": text, "jobs": jobs})
-    else:
-        say(text.rstrip("\n"))
-    for task in () if job.as_json else tasks[:_SHOWN_COMMANDS]:
+        print_json({"submit_text": text, "jobs": jobs, **(preview.as_json() if preview else {})})
+        return
+    say(text.rstrip("\n"))
+    for task in tasks[:_MOST_SHOWN]:
         note(f"{task.title} would run: {_command(task)}")
-    if job.conda or any(ROOT_VARIABLE in one.inherited for one in tasks[0].commands()):
-        note("The job's software was not built, so its files and their disk are left out.")
+    if preview:
+        note("\n  ".join(["This would be sent:", *preview.lines(_MOST_SHOWN)]))
 
 
 def _command(task: "Task") -> str:
     from condorctl_core.model.task import ROOT
 
-    script = next(task.commands()).script.replace(f"{ROOT}/work/", "./")
-    return script.replace(ROOT, "..").removeprefix("exec ")
+    return next(task.commands()).script.replace(ROOT, "").removeprefix("exec ")
 
 
 def queue_job(
-    access_point: "AccessPoint", job: JobOptions, outputs: Sequence[str], is_patient: bool = False
+    access_point: "AccessPoint", job: JobOptions, outputs: Sequence[str], will_wait: bool = False
 ) -> "Submitted":
-    """With `is_patient`, a lost link is waited out once the login has worked."""
+    """If the caller `will_wait`, a lost link is waited out once the login has worked."""
     from condorctl_core.commands import origin
-    from condorctl_core.commands.description import tasks_for
+    from condorctl_core.commands.drafting import Drafter
     from condorctl_core.run import submitting
 
     config, options = access_point.config, submit_words(job.submit_options)
     description = job.description(outputs, config)
-    tasks = tasks_for(access_point, description)
-    if is_patient:
+    drafter = Drafter.at(access_point, description, config, is_unattended=not will_wait)
+    tasks = drafter.first_tries()
+    drafter.notices.sum_up()
+    if will_wait:
         access_point.call(":")
         access_point.be_patient()
     with (
         shown_traffic() as traffic,
         submitting.new_run(access_point, "command", traffic) as context,
     ):
-        origin.keep(context, description)
+        origin.keep(context, description, tasks)
         return submitting.submit(context, tasks, options)
 
 

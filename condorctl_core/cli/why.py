@@ -21,10 +21,12 @@ def why(what: WhatArgument = None, config: JobConfigOption = None) -> None:
       condorctl-core why 5000
     """
     from condorctl_core.commands import verdicts
+    from condorctl_core.commands.reviewing import review
     from condorctl_core.commands.tracking import track
 
     with track(what, config) as tracker:
         name_of(tracker, what)
+        review(tracker)
         alike: dict[tuple[object, ...], list[Job]] = {}
         jobs = tracker.as_named()
         for job in sorted(jobs, key=lambda job: _DULLNESS.get(verdicts.state_word(job), 0)):

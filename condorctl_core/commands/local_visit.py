@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from condorctl_core.commands.earlier_files import stored_sizes
 from condorctl_core.commands.tracking import Tracker
 from condorctl_core.commands.visiting import order_of_a_visit, visit_file
 from condorctl_core.condor.schedd import read_defaults
@@ -101,8 +102,7 @@ def _fetch_folder(context: Context, job: Job, folder: Path) -> None:
 
 def _fetch_stored_files(context: Context, job: Job, folder: Path) -> None:
     """Those that this machine still has are copied."""
-    listing = context.access_point.call(in_workdir(words("print_inputs", job.id))).decode()
-    sizes = {name[-64:]: int(size) for size, name in map(str.split, listing.splitlines())}
+    sizes = stored_sizes(context, job)
     at_hand = context.digests.files_with(sizes)
     for digest, path in at_hand.items():
         shutil.copyfile(path, folder / digest)

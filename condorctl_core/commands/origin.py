@@ -6,17 +6,20 @@ hold them too, and the journal has only its digest.
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
-from contextlib import chdir
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from condorctl_core.commands.description import Description, tasks_for
+from condorctl_core.commands.description import Description
+from condorctl_core.commands.drafting import Drafter
 from condorctl_core.errors import TaskError
 from condorctl_core.model import paths
 from condorctl_core.model.config import Config
 from condorctl_core.model.records import RunRecord
+from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.model.task import GpuRequest, Request, Task
 from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
 from condorctl_core.remote.ssh.session import Payload
@@ -26,10 +29,13 @@ from condorctl_core.text import printable
 _KEPT = (
     *("script", "arguments", "name", "inputs", "outputs", "environment", "passed_variables"),
     *("conda", "container", "checkpoint_exit_code", "checkpoint_files", "remote_folder"),
+    "left_out",
 )
+# They say which software a job gets.
+_ACTIVATED = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX")
 
 
-def keep(context: Context, description: Description) -> None:
+def keep(context: Context, description: Description, tasks: Sequence[Task]) -> None:
     """For a new run, before it has jobs."""
     run, rows = context.run, description.labelled_rows
     settings = context.config.model_dump(
@@ -37,6 +43,13 @@ def keep(context: Context, description: Description) -> None:
     )
     kept = {name: getattr(description, name) for name in _KEPT}
     record = {"typed": kept, "rows": rows, "cuda": description.needs_cuda, "config": settings}
+    taken = {name for task in tasks for command in task.commands() for name in command.from_shell}
+    record["shell"] = {
+        "taken": {name: os.environ[name] for name in taken if name in os.environ},
+        "activated": {name: os.environ[name] for name in _ACTIVATED if name in os.environ},
+        "set": list(map(_disguised, os.environ)),
+    }
+    record["is_script_here"] = os.path.isfile(os.path.expanduser(description.script))
     if description.table and description.table.is_file():
         record["table"] = [description.table.resolve(), _digest(description.table)]
     data = json.dumps(record, default=str).encode()
@@ -45,6 +58,10 @@ def keep(context: Context, description: Description) -> None:
     context.access_point.call(script, Payload.of(data))
     run.description = hashlib.sha256(data).hexdigest()
     context.journal.save([run])
+
+
+def _disguised(name: str) -> str:
+    return fingerprint(name)[:8]
 
 
 def _digest(file: Path) -> str:
@@ -70,31 +87,60 @@ class Origin:
     def has_its_folder(self) -> bool:
         return Path(self._folder).is_dir()
 
-    def take_config(self) -> None:
-        """Go by the first submission's settings, as for `environment` and `shared_paths`."""
+    def config(self) -> Config:
+        """With the first submission's settings, as for `environment` and `shared_paths`."""
         own = self._access_point.config.model_dump()
-        self._access_point.config = Config.model_validate(own | self._record["config"])
+        return Config.model_validate(own | self._record["config"])
 
     def edited_table(self) -> str | None:
         """The file of `--each`, if it is no longer what the rows were read from."""
         name, digest = self._record.get("table", ("", ""))
         return name if Path(name).is_file() and _digest(Path(name)) != digest else None
 
-    def tasks(self, requests: Mapping[str, Request]) -> Sequence[Task]:
-        """For the rows of these labels, with the files as they are now."""
+    @contextmanager
+    def drafter(
+        self,
+        requests: Mapping[str, Request],
+        config: Config,
+        is_fresh: bool = False,
+        is_unattended: bool = True,
+    ) -> Iterator[Drafter]:
+        """For the rows of these labels. Within it, the process is where the job was submitted."""
         if not self.has_its_folder:
             raise TaskError(
                 f"--fresh takes the files from {printable(self._folder)}, where the job was "
                 "submitted, and that folder is gone. Move it back, or submit the job anew."
             )
         typed, rows = self._record["typed"], self._record["rows"]
+        script = Path(self._folder, os.path.expanduser(typed["script"]))
+        if self._record.get("is_script_here") and not script.is_file():
+            raise TaskError(f"{printable(str(script))} is gone. Move it back, or submit anew.")
         cuda = self._record["cuda"] or any(own.gpus.count for own in requests.values())
         description = replace(
             Description(**typed),
             conda=typed["conda"] and Path(typed["conda"]),
             request=Request(gpus=GpuRequest(int(cuda))),
             rows={label: rows[label] for label in requests},
+            taken_variables=()
+            if is_fresh
+            else list(self._record.get("shell", {}).get("taken", ())),
         )
-        with chdir(self._folder):
-            tasks = tasks_for(self._access_point, description)
-        return [replace(task, request=requests[task.label]) for task in tasks]
+        with chdir(self._folder), self._first_shell(is_fresh):
+            yield Drafter.at(self._access_point, description, config, is_unattended, requests)
+
+    @contextmanager
+    def _first_shell(self, is_fresh: bool) -> Iterator[None]:
+        """A fresh try keeps the variables that the first had, and may get further ones."""
+        shell, now = self._record.get("shell", {}), dict(os.environ)
+        if shell and not is_fresh:
+            for name in now:
+                if _disguised(name) not in shell["set"]:
+                    del os.environ[name]
+            os.environ.update(shell["activated"])
+        os.environ.update(shell.get("taken", {}))
+        try:
+            yield
+        finally:
+            for name in os.environ.keys() - now.keys():
+                del os.environ[name]
+            os.environ.update(now)

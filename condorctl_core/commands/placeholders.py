@@ -34,6 +34,10 @@ def names_in(texts: Iterable[str]) -> set[str]:
     return {_name(field) for text in texts for field in _BRACES.findall(text)}
 
 
+def is_number(value: str) -> bool:
+    return bool(_NUMBER.fullmatch(value))
+
+
 def with_formats(texts: Iterable[str]) -> list[str]:
     """The texts that not every value fits."""
     return [text for text in texts if any(_name(one) != one for one in _BRACES.findall(text))]

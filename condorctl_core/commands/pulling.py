@@ -4,11 +4,12 @@ import logging
 import os
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from condorctl_core.commands import salvaging, summary_table, used_resources
+from condorctl_core.commands import salvaging, summary_table
 from condorctl_core.commands.existing import gathering
 from condorctl_core.commands.layout import Wishes, for_its_try, is_cache, subfolder
 from condorctl_core.commands.replacing import Replacing, explain_unseen
@@ -32,6 +33,14 @@ from condorctl_core.run.pool.fetching import admission, download, fetch_reports
 from condorctl_core.text import counted, printable, some_of
 
 _JOBS_PER_ROUND = 500
+_STAYED = (
+    "Files outside a job's folder have stayed on the node: %s. To get one, write it below that."
+)
+_DELETED = "A job has deleted %s on its node only."
+_SKIPPED = (
+    "A job has looked into %s, and ran without what is in there, since that is not sent unasked. "
+    "To send it, add --input. To run without it, add --leave-out."
+)
 
 _log = logging.getLogger(__name__)
 
@@ -45,7 +54,8 @@ class Pulled:
     table: Path | None = None
     checkpoints: list[Path] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
-    strays: set[str] = field(default_factory=set)
+    # The files that each remark is about.
+    remarks: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     replaced: list[Path] = field(default_factory=list)
 
 
@@ -90,7 +100,6 @@ def pull(tracker: Tracker, folder: Path | None, wishes: Wishes) -> Pulled:
         )
     if ready:
         _pull_results(context, ready, wishes, pulled)
-        used_resources.measure(context, ready)
     if pulled.has_logs and tracker.is_whole and is_sweep(tracker):
         name = f"sweep-{tracker.first_id}.csv"
         if _write(summary_table.render(jobs, pulled.folder), pulled.folder, name):
@@ -167,12 +176,9 @@ def _pull_results(context: Context, ready: list[Job], wishes: Wishes, pulled: Pu
         for first in {job.log: job for job in reversed(ready)}.values():
             log = context.access_point.call(in_workdir(words("print_from", "+1", first.log)))
             _write(log, pulled.folder, f"job-{first.record.cluster}.log")
-    if pulled.strays:
-        _log.warning(
-            "Files outside a job's folder stay on the node, and are lost: %s. Let the script write "
-            "below its current folder, and run `condorctl-core resubmit ID --fresh` for each job.",
-            some_of(sorted(pulled.strays)),
-        )
+    for remark, names in pulled.remarks.items():
+        if names:
+            _log.warning(remark, some_of(sorted(names)))
     if pulled.replaced:
         kept = some_of([os.path.relpath(file) for file in pulled.replaced])
         _log.warning("Results have replaced files of yours, which are kept as %s.", printable(kept))
@@ -271,9 +277,15 @@ def _choose_places(plan: _Plan, kind: str, wishes: Wishes, pulled: Pulled) -> No
     job, result = plan.job, plan.report.result
     prefix = "" if job.record.is_foreign else f"{plan.task.workdir}/"
     row = "" if kind == "workflow" else subfolder(job)
-    if kind == "command" and not prefix.startswith("/"):
-        strays = (path for path in result.undeclared if not path.startswith(prefix))
-        pulled.strays |= {os.path.relpath(f"/{path}", f"/{prefix}") for path in strays}
+    if kind == "command" and not (prefix.startswith("/") or result.traces.needed):
+        strays = [path for path in result.undeclared if not path.startswith(prefix)]
+        deleted = [path for path in result.traces.deleted if os.path.lexists(f"/{path}")]
+        for remark, found in (
+            (_STAYED, strays),
+            (_DELETED, deleted),
+            (_SKIPPED, result.traces.skipped),
+        ):
+            pulled.remarks[remark] |= {os.path.relpath(f"/{one}", f"/{prefix}") for one in found}
     for path, entry in sorted(result.made.items()):
         is_result = kind == "workflow" or path.startswith(prefix)
         if not (is_result and isinstance(entry, StoredFile | Link)):

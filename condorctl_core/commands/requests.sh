@@ -87,6 +87,21 @@ send_results() {
   for job; do ! [ -f "jobs/$job/out/0.result" ] || echo "jobs/$job/out/0.result"; done | tar -cf - -T -
 }
 
+# Prints the end of each job's stdout and of its stderr, with a NUL after each.
+print_last_words() {
+  for job; do
+    for name in stdout stderr; do
+      print_from 65536 "jobs/$job/$name" | tr -d '\0'
+      printf '\0'
+    done
+  done
+}
+
+# Names the stderr of each job that may have gone on without a program.
+print_missing_programs() {
+  for job; do echo "jobs/$job/stderr"; done | in_batches grep -slE 'not found|env: ' || true
+}
+
 ### Users' own submit files
 
 # Arguments are the folder to submit from, the file, and then those of submit_once.

@@ -2,30 +2,29 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
+from condorctl_core.commands import earlier_files
 from condorctl_core.commands.control import read_orders, remove, take_policy
-from condorctl_core.commands.layout import is_cache
 from condorctl_core.commands.origin import Origin
 from condorctl_core.commands.tracking import Tracker, is_running
 from condorctl_core.commands.tries import id_of
-from condorctl_core.commands.verdicts import title
+from condorctl_core.commands.verdicts import state_word, title
 from condorctl_core.errors import TaskError
-from condorctl_core.laptop.input_files import take_snapshot
 from condorctl_core.model import policy
 from condorctl_core.model.config import Config
 from condorctl_core.model.job import Job
-from condorctl_core.model.key import task_key
+from condorctl_core.model.key import software_fingerprint
 from condorctl_core.model.progress import State
+from condorctl_core.model.records import JobChange, TaskRecord
+from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import Request, Task
-from condorctl_core.remote.access_point import in_workdir
-from condorctl_core.remote.store import in_chunks
 from condorctl_core.run.pool.context import Context
 from condorctl_core.run.pool.submit_record import SubmitRecord
 from condorctl_core.run.submitting import Copy, Submitted, new_run, repeat
 from condorctl_core.text import printable, some_of
+from condorctl_core.units import MB
 
 Change = Callable[[Job, Request], Request]
 
@@ -50,7 +49,7 @@ def worth_repeating(context: Context, jobs: Sequence[Job], is_changed: bool) -> 
     chosen = [
         job
         for job in jobs
-        if job.progress.exit_code != 0 and not (is_running(job) or job.record.replaced_by)
+        if state_word(job) != "done" and not (is_running(job) or job.record.replaced_by)
         if is_changed or not (job.progress.state is State.IDLE or job.awaits_release)
     ]
     if not chosen and any(map(is_running, jobs)):
@@ -86,31 +85,29 @@ def resubmit(
     orders = read_orders(earlier, jobs)
     origin = Origin.of(access_point, earlier.run)
     if keep_policy:
-        origin.take_config()
+        access_point.config = origin.config()
         take_policy(access_point, orders[0])
-    copies = [
-        _copy(job, order, change, access_point.config)
-        for job, order in zip(jobs, orders, strict=True)
-    ]
-    requests = {copy.task.label: copy.order.submission.request for copy in copies}
-    changes = ""
-    if not (is_fresh or origin.has_its_folder):
-        _log.warning("This runs with the files that it had, even if yours have changed since.")
-    elif is_fresh:
-        pairs = zip(copies, origin.tasks(requests), strict=True)
-        copies = [replace(copy, fresh=task) for copy, task in pairs]
+    config = access_point.config
+    copies = _copies(jobs, orders, change, config)
+    changes, problems = "", list[str]()
+    if is_fresh:
+        copies = _fresh(earlier, origin, copies)
+    elif origin.has_its_folder:
+        lacking = [copy for copy in copies if copy.task.lacked]
+        others = [copy for copy in copies if not copy.task.lacked]
+        changes = _changes(earlier, origin, others)
+        second_tries, problems = _as_second_tries(tracker, lacking, _tasks(origin, lacking, config))
+        copies = [*others, *second_tries]
     else:
-        try:
-            changes = _changes(earlier, jobs, origin.tasks(requests))
-        except (TaskError, OSError) as error:
-            changes = str(error)
+        _log.warning("This runs with the files that it had, even if yours have changed since.")
     if table := origin.edited_table():
         _log.warning(
             "%s has changed, but these jobs keep the values of their first submission. For the new "
             "values, submit those rows anew.",
             printable(os.path.relpath(table)),
         )
-    submitted = _queue_in_place_of(tracker, jobs, copies)
+    submitted = _queue_in_place_of(tracker, copies)
+    submitted.problems.extend(problems)
     if changes and submitted.jobs:
         new_id = id_of(submitted.context.run, (job.record for job in submitted.jobs))
         _log.warning(
@@ -122,8 +119,87 @@ def resubmit(
     return submitted
 
 
-def _queue_in_place_of(tracker: Tracker, jobs: Sequence[Job], copies: Sequence[Copy]) -> Submitted:
+def try_again(tracker: Tracker, jobs: Sequence[Job]) -> Submitted:
+    """For a command that waits. A job that has lacked nothing is replaced only if it gains."""
+    context, config = tracker.context, tracker.context.access_point.config
+    copies = _copies(jobs, read_orders(context, jobs), lambda _, request: request, config)
+    origin = Origin.of(context.access_point, context.run)
+    tasks = _tasks(origin, copies, config, is_unattended=False)
+    wanted = [one for one in copies if one.task.lacked or _gains(one.task, tasks[one.job])]
+    return _queue_in_place_of(tracker, _as_second_tries(tracker, wanted, tasks)[0])
+
+
+def _gains(record: TaskRecord, task: Task) -> bool:
+    guessed = task.view.guessed if task.view else frozenset()
+    has_more_files = not guessed <= (record.unkeyed or {}).keys()
+    return has_more_files or record.software != software_fingerprint(task)
+
+
+def _tasks(
+    origin: Origin,
+    copies: Sequence[Copy],
+    config: Config,
+    is_fresh: bool = False,
+    is_unattended: bool = True,
+) -> dict[Job, Task]:
+    """With the files as they are now."""
+    if not copies:
+        return {}
+    requests = {copy.task.label: copy.order.submission.request for copy in copies}
+    with origin.drafter(requests, config, is_fresh, is_unattended) as drafter:
+        return dict(zip((copy.job for copy in copies), drafter.tasks(requests), strict=True))
+
+
+def _fresh(context: Context, origin: Origin, copies: Sequence[Copy]) -> list[Copy]:
+    tasks = _tasks(origin, copies, context.access_point.config, is_fresh=True)
+    with_checkpoint = {job: task for job, task in tasks.items() if task.checkpoint}
+    changed = earlier_files.changes(context, with_checkpoint)
+    differences = dict.fromkeys(changed, "its files or software have changed")
+    return [
+        replace(one, fresh=tasks[one.job], difference=differences.get(one.job)) for one in copies
+    ]
+
+
+def _changes(context: Context, origin: Origin, copies: Sequence[Copy]) -> str:
+    try:
+        changed = earlier_files.changes(
+            context, _tasks(origin, copies, context.access_point.config)
+        )
+    except (TaskError, OSError) as error:
+        return str(error)
+    names = sorted({name for names in changed.values() for name in names})
+    return (some_of(names) or "an input, or the software") if changed else ""
+
+
+def _as_second_tries(
+    tracker: Tracker, copies: Sequence[Copy], tasks: Mapping[Job, Task]
+) -> tuple[list[Copy], list[str]]:
+    """Also gives why some get none."""
+    context, second_tries, problems = tracker.context, [], []
+    inputs = earlier_files.as_submitted(context, {copy.job: tasks[copy.job] for copy in copies})
+    for copy in copies:
+        job, record, task, entries = copy.job, copy.task, tasks[copy.job], inputs[copy.job]
+        if changed := [path for path in record.lacked if path[1:] in task.inputs.keys() - entries]:
+            record.lacked = []
+            record.advice = printable(
+                f"{some_of([os.path.relpath(path) for path in changed])} has changed since the "
+                f"submission. `condorctl-core resubmit {tracker.sweep_id()} --fresh` runs the job "
+                "with all files as they are now."
+            )
+            context.journal.save_unless_taken([JobChange(job.id, job.record.owner, record)])
+            problems.append(f"{title(job)} {record.failure} {record.advice}")
+            continue
+        gained = (entries.get(path) for path in task.incidental - (record.unkeyed or {}).keys())
+        more_mb = sum(file.size for file in gained if isinstance(file, StoredFile)) // MB
+        request = replace(task.request, disk_mb=(task.request.disk_mb or 0) + more_mb)
+        second_tries.append(replace(copy, fresh=replace(task, request=request), entries=entries))
+    return second_tries, problems
+
+
+def _queue_in_place_of(tracker: Tracker, copies: Sequence[Copy]) -> Submitted:
     earlier, first = tracker.context, tracker.context.run
+    if not copies:
+        return Submitted(earlier, [], [])
     with new_run(earlier.access_point, "command", earlier.store.traffic, first.schedd) as context:
         run = context.run
         run.connection, run.folder = first.connection, first.folder
@@ -131,13 +207,19 @@ def _queue_in_place_of(tracker: Tracker, jobs: Sequence[Job], copies: Sequence[C
         context.journal.save([run])
         submitted, records = repeat(context, copies)
     replaced = []
-    for job, record in zip(jobs, records, strict=True):
+    for job, record in zip((copy.job for copy in copies), records, strict=True):
         if record.job_id:
             job.record.replaced_by = str(record.job_id)
             replaced.append(job)
     earlier.journal.amend((job.record for job in replaced), "replaced_by")
     remove(earlier, replaced)
     return submitted
+
+
+def _copies(
+    jobs: Sequence[Job], orders: Sequence[SubmitRecord], change: Change, config: Config
+) -> list[Copy]:
+    return [_copy(job, order, change, config) for job, order in zip(jobs, orders, strict=True)]
 
 
 def _copy(job: Job, order: SubmitRecord, change: Change, config: Config) -> Copy:
@@ -153,23 +235,4 @@ def _copy(job: Job, order: SubmitRecord, change: Change, config: Config) -> Copy
             request = replace(request, **{field: size})  # type: ignore[arg-type]
             _log.warning("%s ran out of %s, and now gets %d MB.", title(job), resource.name, size)
     order = replace(order, submission=replace(order.submission, request=request))
-    return Copy(job, job.tasks[0], order, resumes=job.progress.exit_code != 0)
-
-
-def _changes(context: Context, jobs: Sequence[Job], tasks: Sequence[Task]) -> str:
-    """The keys tell whether anything differs, and the jobs' lists of needed files tell what."""
-    differing = []
-    origins: dict[str, Path | None] = {}
-    for job, task in zip(jobs, tasks, strict=True):
-        snapshot = take_snapshot(task, context.digests, {})
-        if task_key(snapshot, context.access_point.config) != job.tasks[0].key:
-            differing.append(job.id)
-            origins |= {file.digest: file.origin for file in snapshot.stored_files()}
-    if not differing:
-        return ""
-    scripts = map(in_workdir, in_chunks("print_needs", differing))
-    sent = {name for one in scripts for name in context.access_point.call(one).decode().split()}
-    new = [os.path.relpath(path) for name, path in origins.items() if path and name not in sent]
-    if new and all(map(is_cache, new)):
-        return ""
-    return some_of([name for name in new if not is_cache(name)]) or "an input, or the software"
+    return Copy(job, job.tasks[0], order, resumes=state_word(job) != "done")

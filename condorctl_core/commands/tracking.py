@@ -106,14 +106,19 @@ class Tracker:
         progress.exit_code = max(task.exit_code or 0 for task in tasks)
         return Job(job.record, tasks, progress, job.left_the_queue)
 
-    def wait(self, seconds: float | None, on_change: Callable[[], None]) -> None:
-        """Until no job is active, or the time is over. A lost link does not stretch that time."""
+    def wait(
+        self,
+        seconds: float | None,
+        on_change: Callable[[], None],
+        until: Callable[[], bool] = bool,
+    ) -> None:
+        """At most until no job is active, or the time is over, even if the link is lost."""
         deadline = None if seconds is None else time.monotonic() + seconds
         on_change()
         if seconds == 0 or not any(map(is_active, self.jobs)):
             return
         with self.reader.following():
-            while any(map(is_active, self.jobs)):
+            while any(map(is_active, self.jobs)) and not until():
                 if deadline and time.monotonic() >= deadline:
                     break
                 self.reader.await_news(deadline and max(0, deadline - time.monotonic()))

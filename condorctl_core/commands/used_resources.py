@@ -1,45 +1,7 @@
 """How long a job took and how much memory it used, by its runner and its event log."""
 
-import tarfile
-from collections.abc import Sequence
-from contextlib import suppress
-from functools import partial
-
-from condorctl_core.errors import ResultError
-from condorctl_core.model import paths
-from condorctl_core.model.job import Job, note_usage
+from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
-from condorctl_core.model.records import JobChange
-from condorctl_core.remote.access_point import in_workdir
-from condorctl_core.remote.result_file import MAX_RESULT_BYTES, parse_result
-from condorctl_core.remote.ssh.session import Reply
-from condorctl_core.remote.store import in_chunks
-from condorctl_core.run.pool.context import Context
-
-
-def measure(context: Context, jobs: Sequence[Job]) -> None:
-    """Note what the runners of a command's jobs have measured, so that it outlasts `clean`."""
-    ended = (job for job in jobs if job.progress.state is State.EXITED and job.record.is_open)
-    tasks = {job.id: job.tasks[0] for job in ended if not job.tasks[0].commands}
-    if context.run.kind != "command" or not tasks:
-        return
-
-    def receive(reply: Reply) -> None:
-        with suppress(tarfile.ReadError), tarfile.open(fileobj=reply, mode="r|") as archive:
-            for member in archive:
-                match = paths.RETURNED_FILE.fullmatch(member.name)
-                if match and member.isreg() and (file := archive.extractfile(member)):
-                    with suppress(ResultError):
-                        result = parse_result(file.read(MAX_RESULT_BYTES + 1))
-                        note_usage(tasks[match[1]], result)
-
-    access_point, journal = context.access_point, context.journal
-    for script in in_chunks("send_results", tasks):
-        access_point.patiently(partial(access_point.attempt, in_workdir(script), receive))
-    # `clean` may have closed one meanwhile.
-    journal.save_unless_taken(
-        JobChange(job.id, job.record.owner, job.tasks[0]) for job in jobs if job.id in tasks
-    )
 
 
 def times(job: Job) -> dict[str, float | None]:

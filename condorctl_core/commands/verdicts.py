@@ -81,7 +81,9 @@ def _present(context: Context, job: Job) -> str:
     if progress.state is State.SKIPPED:
         return _skipped(context, job)
     end = _hold(context, job) if progress.state is State.HELD else _failure(context, job, place)
-    parts = [f"{title(job)} {end.failure}", _stderr(context, job), end.advice]
+    # What a job prints of a stand-in would only mislead.
+    was_misled = context.run.kind == "command" and job.tasks[0].failure
+    parts = [f"{title(job)} {end.failure}", "" if was_misled else _stderr(context, job), end.advice]
     has_run = job.progress.state is State.EXITED or state_word(job) == "failed"
     if has_run and job.has_folder and not (job.record.is_foreign or job.record.visits):
         parts.append(how_to_step_in(job_id))
@@ -122,7 +124,7 @@ def _how_to_go_on_with_dag(context: Context, job: Job) -> str:
 def _failure(context: Context, job: Job, place: str) -> End:
     progress, job_id = job.progress, job.shown_id
     if recorded := next((t.failure for t in job.tasks if t.failure), None):
-        return End(recorded)
+        return End(recorded, job.tasks[0].advice if context.run.kind == "command" else "")
     if progress.state is State.REMOVED:
         return removal(job_id, progress)
     if progress.state is State.LOST:
@@ -138,8 +140,8 @@ def _failure(context: Context, job: Job, place: str) -> End:
         ending = Ending(job_id, progress, result, Request(), job.record.granted)
         judged = judge(ending, Attempt(), context.config.model_copy(update={"node_retries": 0}))
         end = judged if isinstance(judged, End) and judged.failure else end
-        advice = end.advice
-        if progress.exit_code == _NOT_FOUND:
+        advice = "\n".join(filter(None, [end.advice, job.tasks[0].advice]))
+        if progress.exit_code == _NOT_FOUND and not advice:
             advice = "A command was not found on the node. Bring it with --conda or --container."
         end = replace(end, advice="\n".join(filter(None, [advice, *_what_is_left(job, result)])))
     return end

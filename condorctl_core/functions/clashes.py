@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from condorctl_core.commands.description import WORKDIR
+from condorctl_core.functions.template import WORKDIR
 from condorctl_core.model.task import LaptopFile, Task
 from condorctl_core.project.placing import COMPANIONS, MOST_NAMED
 from condorctl_core.text import some_of

@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
-from condorctl_core.commands.description import Description, tasks_for
+from condorctl_core.commands.description import Description
 from condorctl_core.commands.resources import Resources, variables
 from condorctl_core.config_file import load_config
 from condorctl_core.errors import TaskError
@@ -26,6 +26,7 @@ from condorctl_core.functions.freezing import Freezer
 from condorctl_core.functions.packing import Packer, Parcel
 from condorctl_core.functions.results import Receiver
 from condorctl_core.functions.tasks import Call, Layout, TaskMaker
+from condorctl_core.functions.template import template_for
 from condorctl_core.functions.unsent import Unsent
 from condorctl_core.laptop.folders import cache_folder
 from condorctl_core.model.config import Config
@@ -110,7 +111,7 @@ class CondorExecutor(Executor):
         software = CondaEnvironment.from_file(Path(conda).expanduser(), cuda) if conda else None
         with ExitStack() as on_error:
             access_point = on_error.enter_context(AccessPoint(config))
-            (template,) = tasks_for(access_point, description)
+            template = template_for(access_point, description)
             check_task(template)
             # A script that was killed finds its jobs again, each executor its own.
             project, goal = f"functions in {folder}", f"{sys.argv[:1]} {next(_made)}"

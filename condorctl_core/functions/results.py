@@ -12,13 +12,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from condorctl_core.commands.description import WORKDIR
 from condorctl_core.errors import TaskError
 from condorctl_core.functions import on_node, unsent
 from condorctl_core.functions.clashes import Clash, explain, find_clash
 from condorctl_core.functions.freezing import first_changed
 from condorctl_core.functions.packing import Packer
 from condorctl_core.functions.tasks import WRITTEN, Call
+from condorctl_core.functions.template import WORKDIR
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.text import printable, some_of
 

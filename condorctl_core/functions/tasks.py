@@ -15,14 +15,13 @@ from pathlib import Path
 
 import cloudpickle
 
-from condorctl_core.commands import provision
-from condorctl_core.commands.description import WORKDIR
 from condorctl_core.commands.program import in_tree
-from condorctl_core.functions import on_node
+from condorctl_core.functions import on_node, provision
 from condorctl_core.functions.freezing import Freezer, Frozen, Stamps, first_changed, stamps
 from condorctl_core.functions.module_values import Setting, settings_in
 from condorctl_core.functions.on_node import Places
 from condorctl_core.functions.packing import Parcel
+from condorctl_core.functions.template import WORKDIR
 from condorctl_core.model.config import Config
 from condorctl_core.model.task import ROOT, LaptopFile, Link, Output, Software, Source, Task, Text
 from condorctl_core.model.task_paths import is_inside

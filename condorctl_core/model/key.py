@@ -2,7 +2,7 @@
 
 from condorctl_core.model.config import Config
 from condorctl_core.model.snapshot import Awaited, Entry, Snapshot, StoredFile, fingerprint
-from condorctl_core.model.task import Command, Link, PoolFile, Text
+from condorctl_core.model.task import Command, Link, PoolFile, Software, Task, Text
 
 
 def task_key(snapshot: Snapshot, config: Config) -> str:
@@ -24,6 +24,15 @@ def task_key(snapshot: Snapshot, config: Config) -> str:
     )
 
 
+def software_fingerprint(task: Task) -> str:
+    recipes = (recipe for command in task.commands() for recipe in command.software)
+    return fingerprint([recipe.fingerprint for recipe in recipes if _is_keyed(recipe)])[:16]
+
+
+def _is_keyed(recipe: Software) -> bool:
+    return bool(getattr(recipe, "is_keyed", True))
+
+
 def entry_fingerprint(entry: Entry) -> str:
     return fingerprint(_contents(entry))
 
@@ -36,11 +45,7 @@ def _command(command: Command) -> object:
         command.script,
         command.shell,
         dict(command.environment),
-        [
-            software.fingerprint
-            for software in command.software
-            if getattr(software, "is_keyed", True)
-        ],
+        [software.fingerprint for software in command.software if _is_keyed(software)],
         command.stdin,
         command.is_service,
         command.touches,

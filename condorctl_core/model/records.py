@@ -200,6 +200,14 @@ class TaskRecord:
     has_remains: bool = False
     has_saved: bool = False
 
+    # Of a command. `files_read` is when its files were read, if that was for an earlier try.
+    # `lacked` are the files or programs that a second try would add, and `software` stands for
+    # what it had.
+    files_read: float = 0
+    is_reviewed: bool = False
+    lacked: list[str] = field(default_factory=list)
+    software: str = ""
+
     # What the runner measured.
     seconds: float = 0
     commands: int = 0

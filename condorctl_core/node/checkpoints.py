@@ -13,7 +13,7 @@ import glob
 import os
 import re
 
-from condorctl_core.node import disk, file_parts, files, patterns
+from condorctl_core.node import disk, file_parts, files, patterns, stand_ins
 from condorctl_core.node.history import History
 from condorctl_core.node.state import Work
 
@@ -65,7 +65,7 @@ def restore(work: Work) -> None:
         return
     files.write(f"{work.private}/slot", slot)
     if newest:
-        work.sandbox.tools.run("tar", "-xpf", newest, "-C", work.folder)
+        work.sandbox.tools.run("tar", "-xpf", newest, *_destination(work, newest))
         os.rename(newest, _CURRENT)
         _restore_history(work)
     else:
@@ -74,6 +74,16 @@ def restore(work: Work) -> None:
         files.remove(file)
     if newest == _CURRENT:
         _send(work)
+
+
+def _destination(work: Work, file: str) -> list[str]:
+    """The scripts and calls of 300347a ran in a folder named `work`, and saved only below it."""
+    with open(file, "rb") as stream:
+        headers = stream.read(2048)
+    start = os.fsencode(f"./{work.task.workdir}")[:100]
+    if work.task.view and work.task.patterns and b"./work" in headers and start not in headers:
+        return ["--strip-components=2", "-C", work.path(work.task.workdir)]
+    return ["-C", work.folder]
 
 
 def _restore_history(work: Work) -> None:
@@ -97,7 +107,9 @@ def existing_paths(work: Work) -> list[str]:
     """A path that does not exist may be a pattern."""
     found = []
     for path in work.task.checkpoint_paths:
-        if os.path.exists(work.path(path)):
+        if path == work.task.workdir and work.task.view:
+            found += stand_ins.all_but_them(work, path)
+        elif os.path.exists(work.path(path)):
             found.append(path)
         else:
             pattern = patterns.for_python(path)

@@ -9,6 +9,8 @@ from condorctl_core.node.manifest import Task
 # Below the working folder, for what a script writes outside that.
 ELSEWHERE = "elsewhere"
 
+_PYTHON_CACHE = "__pycache__"
+
 
 def returned_as(task: Task, path: str) -> str | None:
     """The path that a file has in the result, if one of the task's patterns takes it."""
@@ -16,10 +18,13 @@ def returned_as(task: Task, path: str) -> str | None:
     if name == path:
         outside = os.path.relpath(f"/{path}", f"/{task.workdir}")
         # Hidden files out there are programs' own, such as caches in the home folder.
-        if not task.view or re.search(r"(^|/)(\.[^./]|__pycache__)", outside):
+        if not task.view or re.search(r"(^|/)\.[^./]", outside):
             return None
         name = f"{ELSEWHERE}/{path if outside.startswith('../../') else outside[3:]}"
-    if any(covers(pattern, name) for pattern in task.patterns):
+    wanted = task.patterns
+    if task.view and _PYTHON_CACHE in name.split("/"):
+        wanted = [pattern for pattern in wanted if _PYTHON_CACHE in pattern]
+    if any(covers(pattern, name) for pattern in wanted):
         return f"{task.workdir}/{name}"
     return None
 

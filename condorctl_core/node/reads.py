@@ -126,6 +126,13 @@ class Reads:
         self.found.add(path)
         return path
 
+    def drop(self, path: str) -> None:
+        """Whatever happens to it from now on is no read."""
+        for number in [number for number, one in self._watched.items() if one.path == path]:
+            del self._watched[number]
+            self._forget(number)
+            self._unclear.discard(number)
+
     @property
     def has_open_files(self) -> bool:
         """Whether some are open that were neither read nor written so far."""

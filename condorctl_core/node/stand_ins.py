@@ -113,6 +113,23 @@ def forget_replaced(work: Work, outlined: Iterable[Outlined]) -> None:
                 del work.given[entry.path]
 
 
+def all_but_them(work: Work, top: str) -> list[str]:
+    """Few paths that together hold all below `top` that is no stand-in."""
+    lacking = {path for path, kind in work.given.items() if kind in FILE_KINDS}
+    holders = set()
+    for path in lacking:
+        while (path := os.path.dirname(path)) and path not in holders:
+            holders.add(path)
+    found, waiting = [], [top]
+    while waiting:
+        path = waiting.pop()
+        if path in holders and os.path.isdir(work.path(path)):
+            waiting += (f"{path}/{name}" for name in os.listdir(work.path(path)))
+        elif path not in lacking:
+            found.append(path)
+    return found
+
+
 def is_intact(path: str, size: int) -> bool:
     """Whether the file still starts as a stand-in of that size does."""
     start = _contents(size)[:_SHORTEST_TEXT]

@@ -5,11 +5,11 @@ import os
 import stat
 import time
 
-from condorctl_core.node import files, processes, stand_ins
+from condorctl_core.node import files, patterns, processes, stand_ins
 from condorctl_core.node.frugal_reads import FrugalReads, are_watches_scarce
 from condorctl_core.node.manifest import Outlined
 from condorctl_core.node.reads import Reads
-from condorctl_core.node.state import Work
+from condorctl_core.node.state import TRANSIENT, Work
 from condorctl_core.node.tools import digest_of_start
 
 # A misled task may go on this long, so that one try shows all that a short one needs.
@@ -34,6 +34,8 @@ class Watch:
 
     def __init__(self, work: Work, outlined: list[Outlined]) -> None:
         assert work.task.view
+        if work.task.checkpoint_paths:
+            stand_ins.forget_replaced(work, outlined)
         self.rewritten: list[str] = []
         self.renewed: list[str] = []
         self._work = work
@@ -48,6 +50,7 @@ class Watch:
         self._targets: dict[str, str] = {}
         self._misled_at: float | None = None
         self._next_look = 0.0
+        self._looked_at: set[str] = set()
         try:
             is_frugal = are_watches_scarce(len(self._stand_ins) + len(self._guessed))
             self._reads = (FrugalReads if is_frugal else Reads)(work.sandbox.inotify, work.folder)
@@ -82,7 +85,8 @@ class Watch:
             mapped = {file for pid in pids for file in processes.mapped_files(pid)}
             places = map(self._work.place_of, mapped)
             read += self._reads.note_mapped(set(map(self._work.path, places)))
-        if self._misled_at is None and any(map(self._is_surely_needed, read)):
+        is_misled = any(map(self._is_surely_needed, read)) or self._adds_to_a_result()
+        if self._misled_at is None and is_misled:
             self._misled_at = now
         if self._misled_at is None:
             return self._reads.has_overflowed
@@ -91,6 +95,26 @@ class Watch:
     def _is_surely_needed(self, path: str) -> bool:
         kind = self._work.given.get(path)
         return kind in _GUARDED and not (kind == "private" and self._view.is_searching)
+
+    def _adds_to_a_result(self) -> bool:
+        """A stand-in that has another size was added to, or else it was replaced and is none."""
+        if not self._work.task.patterns:
+            return False
+        for path in self._reads.written - self._looked_at:
+            now = files.status_of(self._work.path(path))
+            if now and now.st_size != self._before[path].st_size:
+                self._looked_at.add(path)
+                if self._is_stand_in_of_a_result(path):
+                    # Our own look would count as a read.
+                    self._reads.drop(path)
+                    if stand_ins.is_intact(self._work.path(path), self._before[path].st_size):
+                        self._reads.found.add(path)
+                        return True
+        return False
+
+    def _is_stand_in_of_a_result(self, path: str) -> bool:
+        is_stand_in = self._work.given[path] in stand_ins.FILE_KINDS
+        return is_stand_in and bool(patterns.returned_as(self._work.task, path))
 
     def finish(self) -> None:
         """Records it all, and notes whether the task was misled."""
@@ -113,6 +137,21 @@ class Watch:
                 status = self._before.get(entry.path)
                 if status and stat.S_ISREG(status.st_mode) and entry.path not in touched:
                     self._work.untouched[entry] = status
+        if self._work.task.patterns:
+            self._forget_replaced()
+
+    def _forget_replaced(self) -> None:
+        """What has taken the place of a stand-in or a link is new, and may come back."""
+        work = self._work
+        for record in work.result.records:
+            kind = work.given.get(record.path, "") if record.kind == "changed" else ""
+            if kind in stand_ins.FILE_KINDS:
+                if not stand_ins.is_intact(
+                    work.path(record.path), self._before[record.path].st_size
+                ):
+                    del work.given[record.path]
+            elif kind and len(kind) != 64 and kind != TRANSIENT:
+                del work.given[record.path]
 
     def _note_link(self, path: str, now: os.stat_result | None) -> None:
         if not now:
@@ -146,6 +185,13 @@ class Watch:
                 self._record("skipped", path)
             else:
                 self._note_need(path)
+            return
+        if (
+            path in self._reads.written
+            and self._is_stand_in_of_a_result(path)
+            and stand_ins.is_intact(work.path(path), before.st_size)
+        ):
+            self._note_need(path)
             return
         if is_read and (kind == "optional" or path in self._guessed):
             self._record("skipped" if kind == "optional" else "used", path)

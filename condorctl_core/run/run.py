@@ -126,7 +126,7 @@ class Run:
         self._looked_back: Future[None] | None = None if state.has_looked_back else Future()
 
         self._builder = Builder(context.arch, self._run_own)
-        on_pool, images = partial(look_at, access_point), Images(context, self._make)
+        on_pool, images = partial(look_at, access_point), Images(context, self.make)
         self._preparer = Preparer(config, context.digests, self._builder, on_pool, images)
         self._loop = Loop(state, context.journal, self._do)
         self._workers = ThreadedWorkers(
@@ -363,7 +363,8 @@ class Run:
         futures = self._submit([(task, None) for task in tasks], awaits_release=False)
         return [future.result() for future in futures]
 
-    def _make(self, task: Task, path: str) -> tuple[Outcome, object]:
+    def make(self, task: Task, path: str) -> tuple[Outcome, object]:
+        """For our own use: runs the task, and gives the stored file that it has made at `path`."""
         (outcome,) = self._run_own([task])
         return outcome, self._loop.ask(
             lambda state: state.tasks[self._numbers[task]].made.get(path)

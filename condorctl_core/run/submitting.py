@@ -1,7 +1,7 @@
 """Queues the tasks of one command, and leaves them there."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,9 +13,11 @@ from condorctl_core.laptop.liveness import SignOfLife
 from condorctl_core.model import paths
 from condorctl_core.model.config import Config
 from condorctl_core.model.job import Job
+from condorctl_core.model.key import task_key
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.prepared import Predecessor, PreparedJob, PreparedTask, Submission
 from condorctl_core.model.records import Attempt, JobRecord, TaskRecord
+from condorctl_core.model.snapshot import Entry
 from condorctl_core.model.task import Task
 from condorctl_core.remote import lending
 from condorctl_core.remote.access_point import AccessPoint
@@ -27,6 +29,7 @@ from condorctl_core.run.opening import close_context, open_context
 from condorctl_core.run.pool.context import Context, new_id
 from condorctl_core.run.pool.submit_record import SUBMIT_RECORD_FILE, SubmitRecord
 from condorctl_core.run.prepare.builder import Builder
+from condorctl_core.run.prepare.images import Images
 from condorctl_core.run.prepare.job_preparer import add_checkpoints, prepare_job
 from condorctl_core.run.prepare.staging import new_job, note_request
 from condorctl_core.run.prepare.task_preparer import Preparer
@@ -51,7 +54,8 @@ class Submitted:
 class Copy:
     """A job that is to run again by this `order`. `visit` is that file; see node/visits.py.
 
-    With `fresh` it runs that task, in place of the files in the job's folder.
+    With `fresh` it runs that task, in place of the files in the job's folder. A second try has
+    `entries` in place of that task's inputs. `difference` says why the job's checkpoint won't do.
     """
 
     job: Job
@@ -60,6 +64,8 @@ class Copy:
     resumes: bool = True
     visit: bytes = b""
     fresh: Task | None = None
+    entries: Mapping[str, Entry] | None = None
+    difference: str | None = None
 
 
 def _queue(context: Context, first: messages.Submitted | messages.Planned) -> Submitted:
@@ -97,14 +103,17 @@ def new_run(
 def submit(context: Context, tasks: Sequence[Task], options: Sequence[str] = ()) -> Submitted:
     """In a `new_run`. `options` are for condor_submit."""
     context.options = options
-    prepared = map(_preparer(context).prepare, tasks)
+    prepared = map(_preparer(context, tasks).prepare, tasks)
     new = [messages.NewTask(n, one.task, prepared=one) for n, one in enumerate(prepared)]
     return _queue(context, messages.Submitted(new))
 
 
 def repeat(context: Context, copies: Sequence[Copy]) -> tuple[Submitted, list[JobRecord]]:
     """Queue the copies. Gives the record of each too."""
-    context.options, preparer = copies[0].order.options, _preparer(context)
+    context.options, preparer = (
+        copies[0].order.options,
+        _preparer(context, [one.fresh for one in copies if one.fresh]),
+    )
     jobs = [
         _fresh_job(context, one, preparer.prepare(one.fresh))
         if one.fresh
@@ -118,11 +127,15 @@ def repeat(context: Context, copies: Sequence[Copy]) -> tuple[Submitted, list[Jo
 
 
 def submit_text(tasks: Sequence[Task], config: Config) -> str:
-    """What `submit` would hand to condor_submit, but for the pin, which needs the pool."""
+    """What `submit` would hand to condor_submit, but for the pin, which needs the pool, and the
+    software, whose build would connect to the channels."""
     digests = DigestCache()
     try:
         preparer = Preparer(config, digests, Builder(config.required_arch or "X86_64"))
-        jobs = [prepare_job([preparer.prepare(task).snapshot], Attempt(), config) for task in tasks]
+        jobs = [
+            prepare_job([preparer.prepare(task).snapshot], Attempt(), config)
+            for task in map(_without_software, tasks)
+        ]
     finally:
         digests.close()
     clusters: dict[object, list[Submission]] = {}
@@ -132,23 +145,40 @@ def submit_text(tasks: Sequence[Task], config: Config) -> str:
     return "\n".join(render(own, config, run_id) for own in clusters.values())
 
 
-def _preparer(context: Context) -> Preparer:
-    builder = Builder(context.arch, partial(_run_and_wait, context.access_point))
-    return Preparer(context.config, context.digests, builder)
+def _without_software(task: Task) -> Task:
+    stages = (tuple(replace(command, software=()) for command in stage) for stage in task.stages)
+    return replace(task, stages=tuple(stages))
 
 
-def _predecessor(copy: Copy, difference: str | None = None) -> Predecessor:
+def _preparer(context: Context, tasks: Sequence[Task]) -> Preparer:
+    """A job that is alone would gain nothing by waiting here for its image."""
+    access_point, images = context.access_point, None
+    if any(task.label for task in tasks):
+        images = Images(context, partial(_make, access_point))
+    builder = Builder(context.arch, partial(_run_and_wait, access_point))
+    return Preparer(context.config, context.digests, builder, images=images)
+
+
+def _predecessor(copy: Copy) -> Predecessor:
     earlier = replace(copy.job.record, resumed=copy.job.progress.resumed)
-    return Predecessor(earlier, copy.task, difference, is_retry=not copy.visit)
+    return Predecessor(earlier, copy.task, copy.difference, is_retry=not copy.visit)
+
+
+def _files_read(copy: Copy) -> float:
+    return copy.task.files_read or copy.job.record.created
 
 
 def _fresh_job(context: Context, copy: Copy, task: PreparedTask) -> messages.NewJob:
-    difference = None if task.key == copy.task.key else "its files or software have changed"
-    earlier = _predecessor(copy, difference) if task.task.checkpoint and copy.resumes else None
+    if copy.entries is not None:
+        snapshot = replace(task.snapshot, entries=copy.entries)
+        task = replace(task, snapshot=snapshot, key=task_key(snapshot, context.config))
+    earlier = _predecessor(copy) if task.task.checkpoint and copy.resumes else None
     prepared = prepare_job(
         [task.snapshot], Attempt(), context.config, predecessor=earlier, python=context.python()
     )
     job = new_job(context, [task], Attempt(), prepared)
+    if copy.entries is not None:
+        job.tasks[0].files_read = _files_read(copy)
     return messages.NewJob(job.record, job.tasks, prepared)
 
 
@@ -172,16 +202,28 @@ def _copied_job(context: Context, copy: Copy) -> messages.NewJob:
         prepared, context.config, context.options
     ).encode()
     name = f"shell in {own.name}" if copy.visit else own.name
-    task = TaskRecord(record.id, 0, own.key, name, own.label, workdir=own.workdir)
-    task.parameters = own.parameters
+    task = TaskRecord(record.id, 0, own.key, name, own.label, files_read=_files_read(copy))
+    for kept in "workdir", "parameters", "has_stand_ins", "unkeyed", "software":
+        setattr(task, kept, getattr(own, kept))
     return messages.NewJob(record, [task], prepared)
 
 
-def _run_and_wait(access_point: AccessPoint, tasks: Sequence[Task]) -> list[Outcome]:
-    """For what must be compiled before the user's job can be queued."""
+@contextmanager
+def _run_beforehand(access_point: AccessPoint) -> Iterator[Run]:
+    """For what must be compiled or pulled before the user's job can be queued."""
     was_patient = access_point.is_patient
     with lending.offered(access_point), Run(access_point.config) as run:
-        futures = run.submit_all([(task, None) for task in tasks])
+        yield run
     if was_patient:
         access_point.be_patient()
+
+
+def _run_and_wait(access_point: AccessPoint, tasks: Sequence[Task]) -> list[Outcome]:
+    with _run_beforehand(access_point) as run:
+        futures = run.submit_all([(task, None) for task in tasks])
     return [future.result() for future in futures]
+
+
+def _make(access_point: AccessPoint, task: Task, path: str) -> tuple[Outcome, object]:
+    with _run_beforehand(access_point) as run:
+        return run.make(task, path)

@@ -12,7 +12,7 @@ NOT_YET = pytest.mark.xfail(reason="it does not run in a copy of the project yet
     "front_end",
     [
         front_ends.as_rules,
-        pytest.param(front_ends.as_scripts, marks=NOT_YET),
+        front_ends.as_scripts,
         pytest.param(front_ends.as_calls, marks=NOT_YET),
     ],
 )

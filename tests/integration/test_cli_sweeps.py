@@ -108,7 +108,7 @@ def test_resubmit_points_out_a_fix_and_keeps_secrets(pool, workdir):
     pulled = answer("pull")
     assert [row["state"] for row in table(pulled["table"])] == ["done", "done"]
     for job in pulled["jobs"]:
-        assert Path(job["folder"], "seen").read_text() == "hush{n} ours  7\n"
+        assert Path(job["folder"], "seen").read_text() == "hush{n} ours x 7\n"
     assert not list(Path().rglob("__pycache__"))
     texts = [file.read_bytes() for file in (*workdir.rglob("jobs.sub"), *state_folder().glob("j*"))]
     assert b"hush" not in b"".join(texts) and "hush" not in json.dumps(pool.history())
@@ -164,7 +164,10 @@ def test_pull_and_resubmit_say_where_files_and_table_part_ways():
     write(Path(), {"fit.sh": script, "t.csv": 'x\n"a,b=c"\nbad\n', "out/sweep-0.csv": ""})
     options = "--each", "t.csv", "--local-out", "out", "--", "{x}"
     said = condorctl("run", "fit.sh", *options, check=False).stderr
-    assert "are lost: ../stray." in said and "another sweep (sweep-0.csv)" in said
+    assert (
+        Path("out/0/elsewhere/stray").read_text() == "a,b=c\n"
+        and "another sweep (sweep-0.csv)" in said
+    )
     [job] = answer("status", "x=a,b=c")
 
     write(Path(), {"fit.sh": "echo $1 >score\n", "t.csv": "x\ngood\n"})

@@ -12,7 +12,7 @@ NOT_YET = pytest.mark.xfail(reason="it does not run in a copy of the project yet
     "front_end",
     [
         front_ends.as_rules,
-        pytest.param(front_ends.as_a_sweep, marks=NOT_YET),
+        front_ends.as_a_sweep,
         pytest.param(front_ends.as_calls, marks=NOT_YET),
     ],
 )

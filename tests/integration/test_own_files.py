@@ -98,14 +98,14 @@ def test_results_that_are_pulled_into_the_project_spare_what_the_job_was_not_giv
     enter_project(pool, tmp_path / "project", monkeypatch)
     script = "echo $1 | tee -a log.csv study.db study.db-wal >plot"
     write(Path(), {"job.sh": script, "log.csv": "old\n", "study.db": "old\n"})
-    done = condorctl("run", "job.sh", "--local-out", ".", "--", "1", check=False)
+    unseen = "--leave-out", "log.csv", "--leave-out", "*.db"
+    done = condorctl("run", "job.sh", *unseen, "--local-out", ".", "--", "1", check=False)
     assert done.returncode and "log.csv, study.db" in done.stderr and "--input" in done.stderr
     assert Path("log.csv").read_text() == Path("study.db").read_text() == "old\n"
     assert [path.read_text() for path in Path().glob("log.csv.job-*")] == ["1\n"]
     assert not Path("study.db-wal").exists()
 
-    inputs = "--input", "log.csv", "--input", "study.db", "--input", "plot"
-    condorctl("run", "job.sh", *inputs, "--local-out", ".", "--", "2")
+    condorctl("run", "job.sh", "--local-out", ".", "--", "2")
     condorctl("pull", "--local-out", ".")
     assert (Path("log.csv").read_text(), Path("plot").read_text()) == ("old\n2\n", "2\n")
     kept = {path.name: path.read_text() for path in Path().glob("replaced-files/*/*")}

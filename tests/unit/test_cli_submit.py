@@ -1,6 +1,8 @@
 """What the command line decides before it connects. The config's host is never reached."""
 
 import json
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from condorctl_core.cli import app
-from condorctl_core.commands.description import Description, make_tasks
+from condorctl_core.commands.description import Description
+from condorctl_core.commands.drafting import Drafter
 from condorctl_core.commands.lookup import find
 from condorctl_core.commands.program import Probe
 from condorctl_core.commands.resources import variables
@@ -18,7 +21,7 @@ from condorctl_core.laptop.folders import state_folder
 from condorctl_core.laptop.journal import Journal
 from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
 from condorctl_core.run.pool.context import pool_identity
-from support.cli import condorctl, tree, write
+from support.cli import condorctl, write
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +33,9 @@ def project(tmp_path, monkeypatch):
 
 def task(script="job.sh", **fields):
     config = make_config({"transport": "local"})
-    return make_tasks(Description(script, **fields), config, lambda _: Probe("/home/a"))[0]
+    return Drafter(Description(script, **fields), config, lambda _: Probe("/home/a")).first_tries()[
+        0
+    ]
 
 
 def test_every_help_has_an_example_and_loads_no_heavy_module():
@@ -47,11 +52,11 @@ def test_every_help_has_an_example_and_loads_no_heavy_module():
     assert shown.count(b"Example:") == shown.count(b"  --config FILE") == len(names)
 
 
-def test_a_dry_run_prints_submit_text_and_records_nothing():
+def test_a_dry_run_prints_submit_text_and_records_no_job():
     done = condorctl("run", "job.sh", "--dry-run", "--memory", "4 GiB", "--", "secret word")
     assert "request_memory = 4096MB" in done.stdout and "secret" not in done.stdout
     assert "./job.sh 'secret word'" in done.stderr
-    assert tree(state_folder()) == []
+    assert not list(state_folder().glob("journal*"))
 
 
 def test_a_dry_run_shows_each_cluster_of_a_sweep():
@@ -105,10 +110,44 @@ def test_a_shell_script_from_windows_is_refused():
         task()
 
 
+def kinds(**fields):
+    inputs = task(**fields).inputs
+    found = {os.path.relpath(f"/{path}"): type(source).__name__ for path, source in inputs.items()}
+    return {name: kind for name, kind in found.items() if kind != "Folder"}
+
+
+def test_each_row_is_equipped_by_its_own_command_and_nothing_that_is_left_out():
+    files = {"a.py": "", "b.py": "import helper", "helper.py": "", "job": "python $1 <data/x"}
+    write(Path(), files | {"data/x": "x"})
+    sweep = Description("job", ["{m}"], grid=["m=a.py,b.py"], left_out=["data/*"])
+    rows = Drafter(sweep, make_config({"transport": "local"}), lambda _: Probe("/")).first_tries()
+    names = [{Path(path).name for path in row.inputs} - {"project", "data"} for row in rows]
+    assert names == [{"job", "a.py"}, {"job", "b.py", "helper.py"}]
+
+
+def test_rows_share_their_files_unless_a_number_names_one():
+    write(Path(), {"data/2.txt": "2"})
+    sweep = Description("job.sh", ["--seed={index}", "data/{index}.txt"], count=4)
+    rows = Drafter(sweep, make_config({"transport": "local"}), lambda _: Probe("/")).first_tries()
+    has_it = [os.path.abspath("data/2.txt")[1:] in row.inputs for row in rows]
+    assert has_it == [False, False, True, False] and rows[0].view is rows[3].view
+    assert next(rows[3].commands()).script.endswith(" --seed=3 data/3.txt")
+
+
+def test_a_dry_run_shows_what_would_be_sent_and_why():
+    write(Path(), {"fit.py": "import yaml, lib", "lib.py": "", "conf.txt": "12345"})
+    said = condorctl("run", "fit.py", "--dry-run", "--input", "../one", "--", "conf.txt").stderr
+    assert re.search(r"script names them:\n +5 bytes +conf.txt\n", said), said
+    assert re.search(r"(?s)imports them:.* lib.py.*Software: pyyaml .*, since it imports", said)
+
+
 def test_where_inputs_arrive():
     inputs = ["data/x", "./data/", "../one/x", "job.sh", "https://host.invalid/a/big.tar"]
-    assert set(task(inputs=inputs).inputs) == {"work/job.sh", "work/data", "work/x", "work/big.tar"}
-    assert set(task(inputs=[".", "../one/x"]).inputs) == {"work", "work/x"}
+    files = {"job.sh": "LaptopFile", "data/x": "LaptopFile", "big.tar": "PoolFile"}
+    assert kinds(inputs=inputs) == files | {"x": "LaptopFile", "../one/x": "Link"}
+    named = kinds(inputs=inputs, arguments=["../one/x"])
+    assert named == files | {"x": "Link", "../one/x": "LaptopFile"}
+    assert {"x", "data/x", "condorctl.yaml"} < kinds(inputs=[".", "../one/x"]).keys()
     for clash in (["../one/x", "../two/x"], ["../one/data", "data/x"], [".", "../one/data"]):
         with pytest.raises(TaskError, match="would both arrive"):
             task(inputs=clash)
@@ -116,7 +155,7 @@ def test_where_inputs_arrive():
 
 def test_an_input_on_the_access_point_starts_at_the_home_there():
     inputs = task(inputs=["condorssh://sets/a/", "condorssh:///b", "condorssh://~/c"]).inputs
-    places = {name: inputs[f"work/{name}"].location for name in "abc"}
+    places = {name: inputs[os.path.abspath(name)[1:]].location for name in "abc"}
     assert places == {"a": "/home/a/sets/a", "b": "/b", "c": "/home/a/c"}
 
 

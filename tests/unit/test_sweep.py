@@ -1,7 +1,8 @@
 import pytest
 
 from condorctl_core.commands import placeholders, sweep
-from condorctl_core.commands.description import Description, make_tasks
+from condorctl_core.commands.description import Description
+from condorctl_core.commands.drafting import Drafter
 from condorctl_core.commands.program import Probe
 from condorctl_core.commands.resources import Resources
 from condorctl_core.commands.summary_table import as_text
@@ -121,9 +122,16 @@ def test_only_known_names_are_filled_and_only_once():
     assert placeholders.fill('{"n": {index}} {a} {print}', values) == '{"n": 3} {index} {print}'
 
 
+@pytest.fixture(autouse=True)
+def in_a_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def tasks(*arguments, **fields):
     config = make_config({"transport": "local", "twins": False})
-    return make_tasks(Description("/bin/echo", arguments, **fields), config, lambda _: Probe("/"))
+    return Drafter(
+        Description("/bin/echo", arguments, **fields), config, lambda _: Probe("/")
+    ).first_tries()
 
 
 @pytest.mark.parametrize(
@@ -165,8 +173,7 @@ def test_formats_work_in_every_kind_of_sweep():
     assert tasks(count=2, outputs=["{index:02d}.txt"])[1].patterns == ("01.txt",)
 
 
-def test_an_empty_cell_is_an_empty_argument_and_names_no_file(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_an_empty_cell_is_an_empty_argument_and_names_no_file(tmp_path):
     (tmp_path / "reads").mkdir()
     for name in "abc":
         (tmp_path / "reads" / name).touch()
@@ -174,7 +181,8 @@ def test_an_empty_cell_is_an_empty_argument_and_names_no_file(tmp_path, monkeypa
     inputs = ["reads/{fastq_1}", "reads/{fastq_2}"]
     paired, single = tasks("{fastq_2}", "{sample}", inputs=inputs, table=tmp_path / "t.csv")
     assert next(single.commands()).script.endswith(" '' single")
-    assert [*paired.inputs, *single.inputs] == [f"work/reads/{name}" for name in "abc"]
+    sent = [[path[-1] for path in task.inputs if "/reads/" in path] for task in (paired, single)]
+    assert sent == [["a", "b"], ["c"]]
     assert placeholders.fill_paths(["{a}", "{a}/", "x{a}", "/"], {"a": ""}) == ["x", "/"]
     with pytest.raises(TaskError, match="into /data"):
         placeholders.fill_paths(["{a}/data"], {"a": ""})

@@ -107,6 +107,15 @@ class Needs:
                 self._leads[owner] = leads
                 self._of_leads.write(owner, leads)
 
+    def are_alike_for_all(self, job: tuple[str, str]) -> bool:
+        """Whether what is known of the job depends neither on its label nor on its wildcards."""
+        if any(json.dumps(job) in known for known in (self._needs, self._leads, self._tries)):
+            return False
+        needed, leads = self._recorded(job[0]), self._leads.get(job[0], ())
+        patterns = [*needed.files, *needed.folders, *needed.overwritten]
+        patterns += (text for lead in leads for text in (lead.where, lead.detail))
+        return not any(map(has_wildcards, patterns)) and all(lead.way != "rows" for lead in leads)
+
     def tries(self, job: tuple[str, str]) -> Tries:
         return self._tries.get(json.dumps(job)) or Tries()
 

@@ -60,6 +60,8 @@ def _about(draft: Draft) -> Iterator[tuple[Hashable, str]]:
             f"{draft.subject} names {moved[0]}, and is given its path on the node instead. "
             f"If that is only text to it, {project.wording.to_leave_out(moved[0])}.",
         )
+    for remark in draft.remarks:
+        yield remark, remark
     for name in draft.secrets:
         yield ("secret", name), f"{draft.subject}: {secret_stays(name, project)}"
     if unlisted := draft.views.sources.unlisted:

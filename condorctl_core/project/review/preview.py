@@ -1,8 +1,8 @@
 """Shows what would leave the laptop, for a dry run. Nothing is built or sent."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from condorctl_core.model.task import Ingredient, LaptopFile
 from condorctl_core.project.layout import Project
@@ -32,7 +32,7 @@ class Preview:
             if isinstance(source, LaptopFile) and (path := str(source.path)) not in self._seen:
                 self._seen.add(path)
                 reason = draft.clues.reasons.get(path, Reason.DECLARED)
-                self.files.setdefault(reason, {})[path] = os.path.getsize(path)
+                self.files.setdefault(reason, {})[path] = _size(source.path)
         for command in draft.task.commands():
             self.variables.update(set(command.from_shell) - LOCALE_VARIABLES - {"TZ"})
             for recipe in command.software:
@@ -80,6 +80,11 @@ class Preview:
         if len(paths) > most:
             rows.append(f"  and {len(paths) - most:,} more")
         return [heading, *rows]
+
+
+def _size(path: Path) -> int:
+    files = path.rglob("*") if path.is_dir() else [path]
+    return sum(file.stat().st_size for file in files if file.is_file())
 
 
 def preview_of(project: Project, drafts: Iterable[Draft]) -> Preview:

@@ -102,6 +102,11 @@ class Search:
         self._note_code(name)
         self._beside_script(name)
 
+    def add_started_script(self, name: str) -> None:
+        """It is one whatever its name and mode. With neither an ending nor a `#!`, bash runs it."""
+        self.add_script(name)
+        self._read_if_script(self._project.absolute(name), is_started=True)
+
     def in_variables(self, values: Mapping[str, str], folders: Mapping[str, list[str]]) -> None:
         """`folders` are the entries of PATH and its like. Any other folder may be large, and is
         sent only to a job that names its variable."""
@@ -354,18 +359,19 @@ class Search:
     def _is_cached_source(self, path: str) -> bool:
         return any(is_below(path, cache) for cache in self._project.moved) and os.path.isfile(path)
 
-    def _read_if_script(self, path: str) -> None:
-        could_be = CODE.fullmatch(path) or os.access(path, os.X_OK)
+    def _read_if_script(self, path: str, is_started: bool = False) -> None:
+        could_be = is_started or CODE.fullmatch(path) or os.access(path, os.X_OK)
         if path in self.found.scripts or not (could_be and os.access(path, os.R_OK)):
             return
         if os.path.getsize(path) <= _LARGEST_SCRIPT:
             with open(path, errors="replace") as stream:
                 text = stream.read()
-            if CODE.fullmatch(path) or text.startswith("#!"):
+            tells_its_kind = CODE.fullmatch(path) or text.startswith("#!")
+            if tells_its_kind or (is_started and "\0" not in text):
                 self.found.scripts.append(path)
                 self._note_code(path)
                 is_shell = path.endswith((".sh", ".bash")) or bool(_SHELL_SCRIPT.match(text))
-                self.in_source(text, os.path.dirname(path), is_shell)
+                self.in_source(text, os.path.dirname(path), is_shell or not tells_its_kind)
 
     # Outside the project
 

@@ -16,7 +16,8 @@ class Draft:
     paths outside the project that it names.
 
     `software_with` gives the software that it would get if it were known to use that much more.
-    It `may_repeat` unless it updates a file that the nodes share.
+    It `may_repeat` unless it updates a file that the nodes share. `remarks` are for the user.
+    `rewrite` gives a text the paths that its command has.
     """
 
     task: Task
@@ -27,6 +28,8 @@ class Draft:
     moved: Sequence[str]
     software_with: Callable[[Uses], Sequence[Software]]
     may_repeat: bool = True
+    remarks: Sequence[str] = ()
+    rewrite: Callable[[str], str] = str
 
     @property
     def identity(self) -> tuple[str, str]:

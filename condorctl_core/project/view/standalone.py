@@ -38,13 +38,17 @@ class Sketch:
     """A task before its texts are read. Its one command has the laptop's paths.
 
     Its `task.inputs` are what is not on the laptop, by paths in the tree. `inputs` are the names
-    of the laptop's files that go at once. `python_sources` are run by `python`, which imports from
-    `import_folders`. With `software` of its own, it gets none of the laptop's.
+    of the laptop's files that go at once, as does the `script` that the command starts.
+    `python_sources` are run by `python`, which imports from `import_folders`.
+    It gets the shell's `variables` as if it had named them.
+    With `software` of its own, it gets none of the laptop's.
     """
 
     task: Task
     part: Part
     inputs: Sequence[str] = ()
+    script: str | None = None
+    variables: Sequence[str] = ()
     python_sources: Sequence[str] = ()
     import_folders: Sequence[str] = ()
     python: Environment | None = None
@@ -66,15 +70,19 @@ def render(views: Views, sketch: Sketch) -> Draft:
     task, tree = sketch.task, Tree(views.project)
     [command], identity = task.commands(), (task.name, task.label)
     tree.inputs |= task.inputs
-    for name in sketch.inputs:
+    for name in filter(None, [*sketch.inputs, sketch.script]):
         tree.add_input(name)
     builder = ViewBuilder(views, [sketch.part], identity, tree, written=())
     search = builder.search_for(sketch.part)
     search.beside_inputs(sketch.inputs)
+    if sketch.script:
+        search.add_started_script(sketch.script)
     search.in_command(command.script)
     for source in sketch.python_sources:
         search.in_source(source, views.project.cwd, is_shell=False)
-    variables = names_in(command.script).union(*map(names_in, sketch.python_sources))
+    variables = names_in(command.script).union(
+        sketch.variables, *map(names_in, sketch.python_sources)
+    )
     # A variable may name a script, which names further variables.
     while send_named_paths(search, variables, command.environment.keys()):
         pass
@@ -86,7 +94,9 @@ def render(views: Views, sketch: Sketch) -> Draft:
         tree.add_link(spelling, laptop.full_path(spelling), target)
     search.imported(list(map(str, sources_of(choice.layers))))
 
-    view, clues = builder.finish(task.checkpoint.paths if task.checkpoint else ())
+    # It starts without the laptop's checkpoint, unless that is the whole working folder.
+    saved = task.checkpoint.paths if task.checkpoint else ()
+    view, clues = builder.finish(path for path in saved if path != tree.workdir)
     command = replace(
         command,
         script=tree.rewrite(command.script),
@@ -110,8 +120,27 @@ def render(views: Views, sketch: Sketch) -> Draft:
         clues=clues,
         secrets=secrets,
         moved=search.found.moved,
+        rewrite=tree.rewrite,
+        remarks=choice.warnings(views.project.wording.subject(task.name)),
         software_with=lambda more: choose(more).layers,
     )
+
+
+def render_like(other: Draft, sketch: Sketch) -> Draft:
+    """For a sketch whose texts name the same files, software and variables as the other's did."""
+    task, [typed], [command] = sketch.task, sketch.task.commands(), other.task.commands()
+    environment = {name: other.rewrite(value) for name, value in typed.environment.items()}
+    command = replace(command, script=other.rewrite(typed.script), environment=environment)
+    task = replace(
+        other.task,
+        label=task.label,
+        stages=((command,),),
+        patterns=task.patterns,
+        request=task.request,
+        parameters=task.parameters,
+    )
+    clues = replace(other.clues, wildcards=[sketch.part.wildcards])
+    return replace(other, task=task, parts=[sketch.part], clues=clues)
 
 
 def _top_of_project(folder: str) -> str:

@@ -9,6 +9,7 @@ from condorctl_core.laptop import tars
 from condorctl_core.model import paths
 from condorctl_core.model.config import Config
 from condorctl_core.model.job import Job
+from condorctl_core.model.key import software_fingerprint
 from condorctl_core.model.policy import user_command_names
 from condorctl_core.model.prepared import PreparedJob, PreparedTask
 from condorctl_core.model.records import POOL_SCHEME, Attempt, JobRecord, TaskRecord
@@ -133,6 +134,8 @@ def _task_record(
     record.logs = {one.path: _place(one) for one in watched_logs(task)}
     record.has_stand_ins = bool(task.view and task.view.outlines)
     record.parameters = dict(task.parameters)
+    if task.view and task.patterns:
+        record.software = software_fingerprint(task)
     note_beside_the_key(record, prepared, config)
     return record
 

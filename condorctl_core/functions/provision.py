@@ -1,9 +1,7 @@
-"""What a submitted script takes along unasked: its local modules, and the laptop's software."""
+"""What a call takes along unasked: its local modules, and the laptop's software."""
 
 import logging
 import operator
-import os
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -12,14 +10,13 @@ from pathlib import Path
 from condorctl_core.errors import TaskError
 from condorctl_core.model.config import Config
 from condorctl_core.project.credentials import is_credential
-from condorctl_core.software.commands import CODE, Uses, in_script, in_shell, in_source
+from condorctl_core.software.commands import Uses, in_script, in_source
 from condorctl_core.software.environments import Environment
-from condorctl_core.software.imports import python_code_in, scan_imports
+from condorctl_core.software.imports import scan_imports
 from condorctl_core.software.laptop import Choice, Chooser
 from condorctl_core.text import printable
 from condorctl_core.units import MB
 
-_PYTHON_SHEBANG = re.compile(r"#!.*\b(python|uv run)")
 _LARGEST_SCRIPT = 10 * MB
 
 _log = logging.getLogger(__name__)
@@ -31,27 +28,6 @@ class Reading:
 
     uses: Uses = field(default_factory=Uses)
     modules: dict[Path, Path] = field(default_factory=dict)
-
-
-def read(command: str, script: Path | None) -> Reading:
-    """Follows the scripts that the command and `script` name."""
-    texts = {script: _text_of(script)} if script else {}
-    uses = reduce(operator.or_, map(_uses_of, texts.items()), in_shell(command))
-    named = (Path(word).absolute() for call in uses.calls for word in call if CODE.fullmatch(word))
-    others = {path: _text_of(path) for path in named if path not in texts and os.path.isfile(path)}
-    uses = reduce(operator.or_, map(_uses_of, others.items()), uses)
-
-    modules: dict[Path, Path] = {}
-    sources = [(Path.cwd(), code) for code in python_code_in(command)]
-    for path, text in (texts | others).items():
-        if path.suffix.lower() == ".py" or _PYTHON_SHEBANG.match(text):
-            sources.append((path.parent, text))
-        else:
-            sources += [(Path.cwd(), code) for code in python_code_in(text)]
-    for folder, code in sources:
-        own = _imports([code], [folder])
-        uses, modules = uses | own.uses, modules | own.modules
-    return Reading(uses, modules)
 
 
 def read_python(sources: Sequence[str], folders: Sequence[Path]) -> Reading:
@@ -90,10 +66,6 @@ def _imports(sources: Sequence[str], folders: Sequence[Path]) -> Reading:
     own = {file: top for file in sorted(files) for top in outer_first if file.is_relative_to(top)}
     in_modules = (in_script(file.name, _text_of(file)) for file in own if file.suffix == ".py")
     return Reading(reduce(operator.or_, in_modules, Uses(modules=imported)), own)
-
-
-def _uses_of(script: tuple[Path, str]) -> Uses:
-    return in_script(script[0].name, script[1])
 
 
 def _text_of(file: Path) -> str:

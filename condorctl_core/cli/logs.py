@@ -26,6 +26,8 @@ def logs(
 ) -> None:
     """Print a job's stdout, stderr and `log:` files, also while it runs.
 
+    Those of its earlier tries come first, on stderr.
+
     \b
     Example:
       condorctl-core logs -f train
@@ -54,12 +56,14 @@ def logs(
             for job, task in tasks:
                 if len(tasks) > 1:
                     note(f"==> {job.record.job_id} {task.title} <==")
-                show(tracker, job, task, follow)
+                show(tracker, job, task, follow, with_earlier_jobs=len(tasks) == 1)
 
 
-def show(tracker: "Tracker", job: "Job", task: "TaskRecord", follow: bool) -> None:
+def show(
+    tracker: "Tracker", job: "Job", task: "TaskRecord", follow: bool, with_earlier_jobs: bool = True
+) -> None:
     from condorctl_core.commands import streams
-    from condorctl_core.commands.tracking import is_running
+    from condorctl_core.commands.tracking import is_active, is_running
     from condorctl_core.commands.verdicts import state_word
 
     if state_word(job) == "idle":
@@ -68,7 +72,13 @@ def show(tracker: "Tracker", job: "Job", task: "TaskRecord", follow: bool) -> No
         note(f"DAGMan has not started {task.title} yet.")
     elif is_running(job) and streams.running_task(tracker, job) is not task:
         note(f"{task.title} shares its job. It shows in its turn, or at the job's end.")
-    screen = _Screen(has_headings=bool(task.logs))
+    earlier = b""
+    if with_earlier_jobs:
+        earlier = streams.transcripts_of_earlier_jobs(tracker.context, job, task)
+    has_moved_on = is_running(job) or (follow and is_active(job))
+    earlier += streams.transcripts_of_job(tracker.context, job, task, has_moved_on)
+    _Screen(has_headings=False).writer("stderr", None)(earlier)
+    screen = _Screen(has_headings=bool(task.logs or earlier))
     own = [
         streams.Stream(tracker, job, task, name, screen.writer(name, task.logs.get(name)))
         for name in (*streams.NAMES, *task.logs)

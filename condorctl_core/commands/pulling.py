@@ -224,6 +224,9 @@ def _deliver(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) 
                 file.touch()
                 name = f"{subfolder(plan.job)}job-{plan.job.record.job_id}.{suffix}"
                 plan.is_whole &= _keep(file, pulled.folder, name)
+            for number, file in enumerate(plan.report.earlier_transcripts, 1):
+                name = f"{subfolder(plan.job)}job-{plan.job.record.job_id}.try-{number}"
+                plan.is_whole &= _keep(file, pulled.folder, name)
     deliveries = [
         Delivery(
             f"{plan.job.id}.{plan.task.position}",

@@ -51,6 +51,33 @@ def result_of(context: Context, job: Job, position: int) -> Result:
     return Result()
 
 
+def transcripts_of_job(context: Context, job: Job, task: TaskRecord, has_moved_on: bool) -> bytes:
+    """Of the tries that HTCondor or DAGMan has made before the one that the streams show.
+
+    If the job `has_moved_on`, the streams are not those of the last try that has come back.
+    """
+    if task.stdout is not None:
+        return _joined(task.earlier_transcripts)
+    if job.record.is_foreign or not job.has_folder:
+        return b""
+    request = words("print_transcripts", job.id, task.position, "all" if has_moved_on else "")
+    return context.access_point.call(in_workdir(request))
+
+
+def transcripts_of_earlier_jobs(context: Context, job: Job, task: TaskRecord) -> bytes:
+    """Of the jobs that the same run has had for the task."""
+    journal, found = context.journal, []
+    for other in journal.tasks_named(task.name, task.label):
+        record = journal.job(other.job)
+        if record and record.owner == job.record.owner and record.created < job.record.created:
+            found.append((record.created, [*other.earlier_transcripts, other.transcript]))
+    return _joined([file for _, files in sorted(found) for file in files])
+
+
+def _joined(files: Sequence[str]) -> bytes:
+    return b"".join(file.read_bytes() for file in map(Path, files) if file.is_file())
+
+
 def place_in_pack(job: Job, task: TaskRecord) -> int | None:
     """None if it has HTCondor's job to itself."""
     return task.position if len(job.tasks) > 1 else job.progress.place_in_pack

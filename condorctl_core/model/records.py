@@ -218,6 +218,9 @@ class TaskRecord:
     # Files on the laptop, once they are fetched. Empty if nothing was printed.
     stdout: str | None = None
     stderr: str | None = None
+    # Transcripts: of its job's earlier tries, and of the last one if that has not succeeded.
+    earlier_transcripts: list[str] = field(default_factory=list)
+    transcript: str = ""
 
     @property
     def title(self) -> str:

@@ -165,7 +165,7 @@ def _is_worth_saving(work: Work) -> bool:
 def finish(work: Work) -> bool:
     """Whether the job is to exit with the checkpoint code, so that HTCondor starts it again."""
     code, history = work.task.checkpoint_code, History(work)
-    all_tries = history.add_this_try()
+    all_tries = history.add_this_try(existing_paths(work))
     if work.status == code:
         if _save(work, existing_paths(work), all_tries) and not work.is_stopped:
             if not os.path.exists(_CURRENT):

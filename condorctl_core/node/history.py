@@ -6,14 +6,18 @@ as its program has left it, since some programs check their log when they resume
 
 import json
 import os
+import stat
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
-from condorctl_core.node import file_parts, files
+from condorctl_core.node import file_parts, files, stand_ins
 from condorctl_core.node.state import Work
 
 # Of each stream and log, as much as the laptop fetches of a stream.
 _MOST_BYTES = 8 << 20
+_MOST_NAMES = 1000
 _SEAM = b"--- It goes on from its checkpoint. ---\n"
 
 
@@ -26,9 +30,12 @@ class History:
         stored: dict[str, Any] = {}
         if os.path.exists(self._file):
             with suppress(ValueError):
-                stored = json.loads(files.read(self._file).decode("latin-1"))
+                stored = json.loads(files.read(self._file).decode("utf-8", "surrogatepass"))
         self._streams: list[str] = stored.get("streams", ["", ""])
         self._logs: dict[str, tuple[str, int, str]] = stored.get("logs", {})
+        # New files that no checkpoint has: on this node, and on earlier ones.
+        self._unsaved: list[str] = stored.get("unsaved", [])
+        self._left_behind: list[str] = stored.get("left_behind", [])
         self._earlier_measured: list[tuple[str, str]] = stored.get("measured", [])
 
     def replay_streams(self, is_new_node: bool) -> None:
@@ -43,7 +50,7 @@ class History:
         if is_new_node and self._streams[1]:
             files.write_all(self._work.streams[1], _SEAM)
 
-    def add_this_try(self) -> bytes:
+    def add_this_try(self, saved: list[str]) -> bytes:
         """Gives the whole history, for a checkpoint."""
         work = self._work
         for index, descriptor in enumerate(work.streams):
@@ -51,13 +58,19 @@ class History:
                 self._streams[index] = printed.decode("latin-1")
         for path in work.task.watched_logs:
             self._add_log(path)
+        # It lasts as long as the tree.
+        if not os.path.exists(mark := f"{work.private}/has-history"):
+            self._left_behind = sorted({*self._left_behind, *self._unsaved})[:_MOST_NAMES]
+            files.write(mark)
         measured = [(one.detail, one.path) for one in work.result.records if one.kind == "measured"]
         fields = {
             "streams": self._streams,
             "logs": self._logs,
+            "unsaved": list(islice(_new_files(work, saved), _MOST_NAMES)),
+            "left_behind": self._left_behind,
             "measured": [*self._earlier_measured, *measured],
         }
-        text = json.dumps(fields, ensure_ascii=False).encode("latin-1", "backslashreplace")
+        text = json.dumps(fields, ensure_ascii=False).encode("utf-8", "surrogatepass")
         files.write(self._file, text)
         return text
 
@@ -74,6 +87,9 @@ class History:
         work = self._work
         for detail, number in self._earlier_measured:
             work.result.add("measured earlier", detail, number)
+        for path in self._left_behind:
+            if not os.path.lexists(work.path(path)):
+                work.result.add("left behind", "", path)
         for path, (overwritten, _, _) in self._logs.items():
             file = work.path(path)
             if overwritten and not (os.path.islink(file) or os.path.isdir(file)):
@@ -83,6 +99,15 @@ class History:
                     file_parts.append_from(whole, file, 0)
                 files.make_folder(os.path.dirname(file))
                 os.rename(whole, file)
+
+
+def _new_files(work: Work, saved: list[str]) -> Iterator[str]:
+    known = {*saved, *work.task.logs}
+    for file, status in files.walk(work.path(work.task.workdir)):
+        path = file.removeprefix(f"{work.folder}/")
+        is_new = stat.S_ISREG(status.st_mode) and path not in work.given
+        if is_new and not (files.top_of(path, known) or stand_ins.is_cache(work, path)):
+            yield path
 
 
 def _end_of_stream(descriptor: int) -> bytes | None:

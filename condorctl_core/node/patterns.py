@@ -12,13 +12,13 @@ ELSEWHERE = "elsewhere"
 _PYTHON_CACHE = "__pycache__"
 
 
-def returned_as(task: Task, path: str) -> str | None:
+def returned_as(task: Task, path: str, with_hidden: bool = False) -> str | None:
     """The path that a file has in the result, if one of the task's patterns takes it."""
     name = path.removeprefix(f"{task.workdir}/")
     if name == path:
         outside = os.path.relpath(f"/{path}", f"/{task.workdir}")
-        # Hidden files out there are programs' own, such as caches in the home folder.
-        if not task.view or re.search(r"(^|/)\.[^./]", outside):
+        # Hidden files out there are programs' own, and may be huge; see undeclared.py.
+        if not task.view or (not with_hidden and re.search(r"(^|/)\.[^./]", outside)):
             return None
         name = f"{ELSEWHERE}/{path if outside.startswith('../../') else outside[3:]}"
     wanted = task.patterns

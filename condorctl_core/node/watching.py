@@ -30,7 +30,10 @@ class CannotWatchError(Exception):
 
 
 class Watch:
-    """`rewritten` are files whose new contents stay here, and `renewed` those that go back."""
+    """`rewritten` are files whose new contents stay here, and `renewed` those that go back.
+
+    `added_from` has the old sizes of the rewritten ones that still start as they did.
+    """
 
     def __init__(self, work: Work, outlined: list[Outlined]) -> None:
         assert work.task.view
@@ -38,6 +41,7 @@ class Watch:
             stand_ins.forget_replaced(work, outlined)
         self.rewritten: list[str] = []
         self.renewed: list[str] = []
+        self.added_from: dict[str, int] = {}
         self._work = work
         self._view = work.task.view
         self._guessed = set(self._view.guessed)
@@ -50,6 +54,9 @@ class Watch:
         self._targets: dict[str, str] = {}
         self._misled_at: float | None = None
         self._next_look = 0.0
+        # After a checkpoint on this node, the tree is older than this watch.
+        ready = files.status_of(f"{work.private}/ready") if work.task.checkpoint_code else None
+        self._laid_out_ns = ready.st_mtime_ns if ready else None
         self._looked_at: set[str] = set()
         try:
             is_frugal = are_watches_scarce(len(self._stand_ins) + len(self._guessed))
@@ -67,6 +74,8 @@ class Watch:
         for path in self._paths:
             status = work.taken_over.get(path) or files.status_of(work.path(path))
             if not status:
+                if self._laid_out_ns and _is_a_file(work.given.get(path, "")):
+                    self._record("deleted", path)
                 continue
             kind = work.given.get(path)
             if kind:
@@ -180,6 +189,7 @@ class Watch:
     ) -> None:
         work, kind = self._work, self._work.given[path]
         is_written = not now or _look(now) != _look(before) or path in self._reads.written
+        is_written |= bool(self._laid_out_ns and before.st_ctime_ns > self._laid_out_ns)
         if is_read and kind in _GUARDED:
             if kind == "private" and not is_written and self._was_searched(self._holders[path]):
                 self._record("skipped", path)
@@ -237,6 +247,8 @@ class Watch:
             is_extended = has_grown and digest_of_start(file, before.st_size) == given
         if is_extended:
             self._record("extended", path)
+        if is_extended or (given in _READS_MATTER and stand_ins.starts_as_one(file)):
+            self.added_from[path] = before.st_size
 
     def _note_need(self, path: str) -> None:
         file = self._work.path(path)
@@ -257,6 +269,10 @@ class Watch:
 
     def _record(self, kind: str, path: str) -> None:
         self._work.result.add(kind, "", path)
+
+
+def _is_a_file(given: str) -> bool:
+    return given == "needed" or len(given) == 64
 
 
 def _look(status: os.stat_result) -> tuple[int, int, int]:

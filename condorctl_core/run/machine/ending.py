@@ -324,3 +324,5 @@ def _note_report(record: TaskRecord, job: JobState, report: Report) -> None:
     record.cpu_seconds = sum(usage.cpu_seconds for usage in executions)
     record.stdout = str(report.streams.get("stdout", ""))
     record.stderr = str(report.streams.get("stderr", ""))
+    record.earlier_transcripts = list(map(str, report.earlier_transcripts))
+    record.transcript = str(report.last_transcript or "")

@@ -145,6 +145,13 @@ checkpoints.finish = fail
         assert runner.wait() == 1 and result_in(scratch).fault
 
 
+def test_files_of_earlier_tries_that_no_checkpoint_has_are_named(folder):
+    folder.run(COUNT + "touch plot-1 again; false")
+    folder.run(COUNT + "touch plot-2; false")
+    result = run_runner(folder.start("touch again out", None, ["state"]))[0]
+    assert result.left_behind == ["work/plot-1", "work/plot-2"]
+
+
 def test_a_commands_own_signals_work_as_they_do_locally(folder):
     script = "bash -c 'sleep 5; true' & sleep 0.3; kill $!; wait $!; echo $? >out"
     assert run_runner(folder.start(script, 85, ["state"]))[1] == {"work/out": b"143\n"}

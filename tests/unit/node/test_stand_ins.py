@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 
-from condorctl_core import Command, LaptopFile, Output, Task
+from condorctl_core import Checkpoint, Command, LaptopFile, Output, Task
 from condorctl_core.model.task import Folder, Link, Outline, StandIn, View
 from support.awkward import names
 from support.sandbox import lay_out, run_runner
@@ -193,6 +193,18 @@ def test_a_stand_in_that_is_only_opened_for_writing_is_not_read(tmp_path, watche
     assert list(result.traces.needed) == (
         [] if shows_mapping else ["work/data/a", "work/data/large"]
     )
+
+
+def test_changes_before_a_checkpoint_on_the_same_node_still_count(tmp_path):
+    (tmp_path / "in").write_text("real")
+    script = "test -e state || { sleep 0.02; touch state; echo fake >in; rm data/a; exit 85; }"
+    inputs = {"work/in": LaptopFile(tmp_path / "in")}
+    view, checkpoint = View((Outline(PROJECT),), gate=None), Checkpoint(85, ("work/state",))
+    task = Task("t", ((Command(script),),), inputs=inputs, view=view, checkpoint=checkpoint)
+    lay_out(task, tmp_path / "scratch")
+    assert run_runner(tmp_path / "scratch")[0].exit_code is None
+    result = run_runner(tmp_path / "scratch")[0]
+    assert noticed(result) == {"in": "changed", "data/a": "deleted", "state": "stayed"}
 
 
 def test_a_short_task_runs_on_and_shows_all_that_it_needs(tmp_path):

@@ -14,7 +14,7 @@ from condorctl_core.errors import (
     LinkError,
 )
 from condorctl_core.report.summary import closing_words
-from condorctl_core.run.run import has_abandoned_jobs
+from condorctl_core.run.earlier_jobs import has_abandoned_jobs
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.display.progress import Progress
 from snakemake_executor_plugin_condorssh.display.reporter import Reporter
@@ -77,7 +77,7 @@ class Driver:
 
     def _steer(self, run_scheduler: Callable[[], bool]) -> bool:
         is_detaching = getattr(self._executor.executor_settings, "detach", False)
-        if not (is_detaching or (self._pool and self._pool.run.has_adoptable_dag)):
+        if not (is_detaching or (self._pool and self._pool.run.earlier.has_adoptable_dag)):
             self._selection.steer(lambda: self._connect().renderer.project.config.scouts)
             return run_scheduler()
         self._selection.steer(lambda: False)
@@ -85,9 +85,9 @@ class Driver:
         pool = self._connect()
         run, renderer = pool.run, pool.renderer
         try:
-            run.look_back()
+            run.earlier.look_back()
             internals.dag.overlook_outputs(self._workflow, renderer.makers.is_spent)
-            if is_detaching and (running := run.running_dags):
+            if is_detaching and (running := run.earlier.running_dags):
                 logger.warning(
                     "Nothing was handed over, since a DAG is still running. To run a changed rule "
                     "now, stop the DAG first, or leave out --condorssh-detach."
@@ -137,7 +137,7 @@ class Driver:
     def abort(self, remove_jobs: bool) -> None:
         if not (pool := self._pool):
             return
-        dags = pool.run.running_dags
+        dags = pool.run.earlier.running_dags
         try:
             if remove_jobs:
                 pool.cancel()

@@ -147,17 +147,19 @@ class Dispatcher:
                 continue
             count = len(pacing.waiting)
             if self._may_decide:
-                count = pacing.allowed(now, self._run.is_running(name))
+                count = pacing.allowed(now, self._run.status.is_running(name))
             if numbers := pacing.take(count, self._open):
                 self._submit(numbers, self._pack(name, version, len(numbers)), bool(pacing.waiting))
 
     def _pack(self, name: str, version: str, ready: int) -> Pack | None:
-        known = self._run.experience(name) if self._may_decide else None
+        known = self._run.status.experience(name) if self._may_decide else None
         if not known or known.version != version or known.successes < scouts.ENOUGH_SUCCESSES:
             return None
         plan = partial(scouts.plan_pack, known.seconds, known.size, ready, self._most_jobs)
         return (
-            None if plan(0).size == 1 else plan(self._run.slots_for(known.cpus, known.granted_mb))
+            None
+            if plan(0).size == 1
+            else plan(self._run.status.slots_for(known.cpus, known.granted_mb))
         )
 
     def _submit(self, numbers: list[int], pack: Pack | None, is_holding_back: bool) -> None:
@@ -171,7 +173,10 @@ class Dispatcher:
             own.task = replace(own.task, request=request)
         outcomes = self._run.submit_all([(own.task, None) for own in calls])
         for number, own, outcome in zip(numbers, calls, outcomes, strict=True):
-            own.outcome, own.future.has_started = outcome, partial(self._run.has_started, own.task)
+            own.outcome, own.future.has_started = (
+                outcome,
+                partial(self._run.status.has_started, own.task),
+            )
             outcome.add_done_callback(partial(self._post, self._finish, number))
 
     def _refuse(self, pacing: Pacing) -> None:
@@ -216,6 +221,6 @@ class Dispatcher:
     def _explain_a_wait(self) -> None:
         if self._open and time.monotonic() >= self._overview_due:
             self._overview_due = time.monotonic() + _OVERVIEW_SECONDS
-            if (why := self._run.overview().why) and why != self._why:
+            if (why := self._run.status.overview().why) and why != self._why:
                 self._why = why
                 _log.warning("Waiting for a node. %s", why)

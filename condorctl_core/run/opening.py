@@ -1,4 +1,4 @@
-"""Begins and ends a run's context."""
+"""Begins a run, with what earlier ones have left, and ends it."""
 
 import os
 import time
@@ -15,6 +15,8 @@ from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
 from condorctl_core.remote.access_point import AccessPoint
 from condorctl_core.remote.store import Store
 from condorctl_core.remote.traffic import Traffic
+from condorctl_core.run.machine import adopting, keeping
+from condorctl_core.run.machine.state import RunState
 from condorctl_core.run.pool.context import Context, new_id, pool_identity
 
 # What the journal keeps of a config: enough to reach the pool again, and nothing secret.
@@ -103,6 +105,17 @@ def open_context(
         run=run,
         folder=folder,
     )
+
+
+def initial_state(context: Context, most_jobs: int | None) -> RunState:
+    """With all that the project's earlier runs have left and learned."""
+    journal, run = context.journal, context.run
+    state = RunState(run, context.config, most_jobs=most_jobs)
+    state.rules = {rule.name: rule for rule in journal.rules_of(run.project)}
+    adopting.inherit(state, inherited_jobs(journal, run))
+    state.shared_dags = shared_dags(journal, state.earlier)
+    keeping.inherit(state, [*jobs_with_remains(journal, run), *state.earlier])
+    return state
 
 
 def close_context(context: Context) -> None:

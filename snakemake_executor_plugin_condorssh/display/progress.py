@@ -72,7 +72,7 @@ class Progress:
 
     def _must_give_way(self) -> bool:
         run = self._current_run()
-        return self._is_over.is_set() or run is None or run.is_reconnecting
+        return self._is_over.is_set() or run is None or run.status.is_reconnecting
 
     def _show_live(self, line: StatusLine) -> None:
         # A terminal that has been closed is no reason to fail.
@@ -91,7 +91,7 @@ class Progress:
         tasks = 0
         while not self._is_over.wait(max(seconds, tasks * _SECONDS_FOR_EACH_TASK)):
             run = self._current_run()
-            overview = run.overview() if run else Overview({}, "", {})
+            overview = run.status.overview() if run else Overview({}, "", {})
             tasks = sum(overview.counts.values())
             if not self._is_over.is_set():
                 yield describe(overview, with_bars)

@@ -158,7 +158,7 @@ class PoolJobs:
         internals.scheduler.record_successes(self._workflow)
 
     def forget_pending(self) -> None:
-        if not self.run.leaves_work:
+        if not self.run.earlier.leaves_work:
             self.old_outputs.give_up(internals.dag.all_jobs(self._workflow))
 
     def _note_start(self, stages: Mapping[Task, int]) -> None:
@@ -183,7 +183,7 @@ class PoolJobs:
 
     def awaits_verdict(self, adopted: list[Job]) -> bool:
         if not self._workflow.execution_settings.keep_going:
-            failed = (job for job in adopted if self.run.has_failed_job_for(*identity(job)))
+            failed = (job for job in adopted if self.run.earlier.has_failed_job_for(*identity(job)))
             self._adopted_failures.update(failed)
         return bool(self._adopted_failures)
 
@@ -209,13 +209,13 @@ class PoolJobs:
 
     def can_adopt(self, job: Job) -> bool:
         run, renderer = self.run, self.renderer
-        if not run.has_job_for(*identity(job)):
+        if not run.earlier.has_job_for(*identity(job)):
             return False
         renderer.refresh()
         try:
             renderer.fetch_inputs(job)
             renderer.updates.begin(members_of(job))
-            return run.can_adopt(renderer.render(job).task)
+            return run.earlier.can_adopt(renderer.render(job).task)
         except (LinkError, LoginError, RemoteError):
             raise
         except Exception:  # noqa: BLE001 - it is reported when the job is started

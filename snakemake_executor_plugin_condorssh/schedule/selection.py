@@ -177,7 +177,7 @@ class Selection:
             self._scouting[name] = Scouting(now)
         scouting = self._scouting[name]
         if not scouting.is_over:
-            is_running = self._connect().is_running(name)
+            is_running = self._connect().status.is_running(name)
             scouting.running_since = (scouting.running_since or now) if is_running else None
         if scouting.has_shown_enough(now):
             return jobs
@@ -190,10 +190,10 @@ class Selection:
         if len(jobs) <= scouts.HANDFUL or not self._may_decide() or self._measure(jobs[0].rule):
             return False
         # A run that was killed has been past that.
-        return not self._connect().has_jobs_named(jobs[0].name)
+        return not self._connect().earlier.has_jobs_named(jobs[0].name)
 
     def _measure(self, rule: Rule) -> RuleRecord | None:
-        known = self._connect().experience(rule.name)
+        known = self._connect().status.experience(rule.name)
         is_current = known and known.version == rule_version(rule)
         return (
             known if known and is_current and known.successes >= scouts.ENOUGH_SUCCESSES else None
@@ -219,7 +219,7 @@ class Selection:
             or scouts.plan_pack(known.seconds, known.size, len(jobs), limit, 0).size == 1
         ):
             return Pack(1)
-        slots = self._connect().slots_for(known.cpus, known.granted_mb)
+        slots = self._connect().status.slots_for(known.cpus, known.granted_mb)
         return scouts.plan_pack(known.seconds, known.size, len(jobs), limit, slots)
 
     def _look_again_soon(self) -> None:

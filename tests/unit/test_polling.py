@@ -45,9 +45,9 @@ class World:
 
     def reasons(self, seconds, waiter):
         loop = SimpleNamespace(ask=lambda _: ({}, waiter(self.now)))
-        asker, reasons = status.Status(self.context, loop), {}
+        asker, reasons = status.Status(self.context, loop, None), {}
         for self.now in range(0, seconds, 10):
-            reasons[self.now] = asker.look().why
+            reasons[self.now] = asker.overview().why
         return reasons
 
 
@@ -84,7 +84,7 @@ def test_many_rules_cost_no_more_than_one_and_get_no_reason_of_another(world):
 
 
 def test_packing_lists_the_pool_ever_more_rarely(world):
-    asker = status.Status(world.context, SimpleNamespace(ask=lambda _: 0))
+    asker = status.Status(world.context, SimpleNamespace(ask=lambda _: 0), None)
     for world.now in range(HOUR):
         asker.slots_for(1, 100)
     assert len(world.asked) == 5

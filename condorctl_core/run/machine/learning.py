@@ -3,7 +3,6 @@
 The record is apart from the runs, so `clean` does not make a rule unknown.
 """
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from condorctl_core.model.config import Config
@@ -17,10 +16,6 @@ from condorctl_core.text import printable
 
 # Beyond this many, earlier measurements fade.
 _MOST_WEIGHT = 50
-
-
-def inherit(state: RunState, rules: Iterable[RuleRecord]) -> None:
-    state.rules = {rule.name: rule for rule in rules}
 
 
 def at_least(attempt: Attempt, other: Attempt | None) -> Attempt:

@@ -76,7 +76,7 @@ class Deliveries:
 
     def accounts_for(self, path: str) -> bool:
         """Whether the job got this input with another, or as it is here."""
-        return top_of(path, self._awaits) is not None or self.is_intact(path)
+        return bool(top_of(path, self._awaits)) or self.is_intact(path)
 
     def as_awaited(self, counted: Mapping[str, Entry]) -> dict[str, Entry] | None:
         """The entries as they were when the DAG was handed over. None if they differ."""

@@ -2,8 +2,10 @@
 
 import os
 import stat
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+
+from condorctl_core.node.tree_paths import top_of as top_of
 
 
 def read(path: str) -> bytes:
@@ -115,10 +117,3 @@ def with_parents(folders: Iterable[str]) -> set[str]:
             found.add(folder)
             folder = folder.rpartition("/")[0]
     return found
-
-
-def top_of(path: str, tops: Container[str]) -> str:
-    """The one that it is or lies in, or nothing."""
-    while path and path not in tops:
-        path = path.rpartition("/")[0]
-    return path

@@ -20,6 +20,7 @@ from condorctl_core.node.tools import digest_of
 # As for a stand-in that was read, so that one try shows all that a short task lacks.
 _GRACE_SECONDS = 10
 _MOST_RECORDS = 200
+_PLACES_OF_GIT = "/usr/bin/git", "/usr/local/bin/git", "/opt/homebrew/bin/git"
 
 # A handler runs in a subshell. The message is bash's own.
 _START_OF_BASH = """\
@@ -57,6 +58,8 @@ def steps(work: Work) -> list[Step]:
     last = f"{work.private}/last" if view.programs and view.programs.named else ""
     if first or last:
         found.append(Step("extend", "PATH", first, last))
+    if first and view.git and view.git.subcommands:
+        found.append(Step("set", "GIT_TRACE_SETUP", _git_trace(work)))
     if view.programs:
         found.append(Step("alias", "CONDORSSH_BASH_ENV", "BASH_ENV"))
         found.append(Step("set", "BASH_ENV", f"{work.private}/bash-env"))
@@ -67,7 +70,11 @@ def lay_out(work: Work) -> None:
     if not (view := work.task.view):
         return
     if view.programs:
-        files.write(f"{work.private}/bash-env", _START_OF_BASH.format(notes=quote(_notes(work))))
+        start = _START_OF_BASH.format(notes=quote(_notes(work)))
+        if view.git and view.git.version:
+            ours = quote(f"{work.private}/first/git")
+            start += "".join(f'function {path} {{ {ours} "$@"; }}\n' for path in _PLACES_OF_GIT)
+        files.write(f"{work.private}/bash-env", start)
         for name in view.programs.named:
             _write_program(work, "last", name)
     if view.git and view.git.version:
@@ -76,6 +83,11 @@ def lay_out(work: Work) -> None:
 
 def _notes(work: Work) -> str:
     return f"{work.private}/calls"
+
+
+def _git_trace(work: Work) -> str:
+    """Where a real git notes its repository, if a command gets past ours."""
+    return f"{work.private}/git-trace"
 
 
 def _write_program(work: Work, place: str, name: str, answering: str = "") -> None:
@@ -103,6 +115,7 @@ def _asking_our_git(work: Work, has_own_image: bool) -> str:
     lines = [
         f'LC_ALL=C LD_PRELOAD= {join([*python, "-c", code, *arguments])} "$@"',
         f"_status=$?; [[ $_status == {FOR_THE_NODES_GIT} ]] || exit $_status",
+        "unset GIT_TRACE_SETUP",
     ]
     if has_own_image:
         lines = ["if [[ $_real ]]; then", *lines, "fi"]
@@ -130,6 +143,17 @@ class Calls:
         work.is_misled |= self._misled_at is not None
         if work.task.view and work.task.view.git:
             self._note_files_as_told(work.task.view.git)
+            self._note_real_git(work.task.view.git)
+
+    def _note_real_git(self, git: Git) -> None:
+        work = self._work
+        if not os.path.exists(_git_trace(work)):
+            return
+        trace = os.fsdecode(files.read(_git_trace(work)))
+        tops = (work.root + checkout.top for checkout in git.checkouts if checkout.git_dir)
+        if any(f" worktree: {top}\n" in trace for top in tops):
+            work.result.add("refused", "git")
+            work.is_misled = True
 
     def _note_files_as_told(self, git: Git) -> None:
         if git.are_files_read:

@@ -33,4 +33,6 @@ def refusal(outcome: Outcome, wording: Wording) -> Outcome:
         "`git log -1 --format=%H`, if its text has those words. Work out anything else here, and "
         f"give it to the job. To let it go on without git, {wording.to_leave_out('.git')}."
     )
+    if outcome.traces.refused[0] == "git":
+        advice = "It has reached another git, by a full path or by changing PATH. Call plain `git`."
     return replace(outcome, failure=failure, advice=advice, stderr=None, exit_code=None)

@@ -1,6 +1,8 @@
 """The small git, against the real one."""
 
+import os
 import shlex
+import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -90,6 +92,7 @@ def test_a_job_sees_what_a_local_one_does(top, tmp_path, setup, place):
     script = f"""
         git describe --tags --match 'v*' || echo unknown; git log -1 --format='%H %cI'; echo $?
         sh -c 'git -C . rev-parse --show-toplevel'; cat .git/HEAD ../.git/HEAD
+        /usr/bin/git describe --always
         git -C vendor describe --tags; echo HEAD | git cat-file --batch-check | wc -w | grep 3
         cd $(mktemp -d); git init -q -b own; {COMMIT}; git log --format=%s; git branch"""
     if "commit" not in setup:
@@ -109,6 +112,13 @@ def test_another_call_fails_the_job(top, tmp_path, call):
     disguised = f"$(echo {shlex.quote(call.upper().replace('-C', '@'))} | tr A-Z a-z | sed s/@/-C/)"
     result, _ = on_a_node(task_in(top, f"{disguised} || true"), tmp_path / "node")
     assert (result.exit_code, result.traces.refused) == (1, [call])
+
+
+def test_the_nodes_git_does_not_answer_in_its_place(top, tmp_path):
+    shell(top, START)
+    script = f"PATH={os.path.dirname(shutil.which('git'))}; git describe --always || echo unknown"
+    result, _ = on_a_node(task_in(top, script), tmp_path / "node")
+    assert (result.exit_code, result.traces.refused) == (1, ["git"])
 
 
 def test_the_rest_of_the_folder_is_missed(top, tmp_path):

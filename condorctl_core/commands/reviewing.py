@@ -19,7 +19,7 @@ from condorctl_core.model.progress import State
 from condorctl_core.model.records import JobChange, TaskRecord
 from condorctl_core.model.results import Result
 from condorctl_core.model.task import GpuRequest, Request
-from condorctl_core.project.review import hints, second_try
+from condorctl_core.project.review import git_use, hints, second_try
 from condorctl_core.project.review.second_try import Lack
 from condorctl_core.project.view.draft import Draft
 from condorctl_core.remote.access_point import AccessPoint, in_workdir
@@ -137,7 +137,9 @@ def _judge(drafter: Drafter, draft: Draft, outcome: Outcome, record: TaskRecord,
     """`draft` has all that is known by now, which may be more than the job had."""
     project, lack = draft.views.project, second_try.lack_of(draft, outcome)
     verdict: Draft | Outcome = outcome
-    if lack and not lack.paths and _has_gained_software(draft, record, lack):
+    if git_use.was_refused(outcome):
+        verdict = git_use.refusal(outcome, project.wording)
+    elif lack and not lack.paths and _has_gained_software(draft, record, lack):
         verdict = draft
     elif lack:
         render = partial(drafter.draft, record.label)

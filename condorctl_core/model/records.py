@@ -177,6 +177,8 @@ class TaskRecord:
     outside: dict[str, Any] = field(default_factory=dict)
     # Fingerprints of the variables that it took from the user's shell. 300347a took none.
     from_shell: dict[str, str] | None = None
+    # The fingerprint of what git answers to the calls in its texts, if it has any.
+    git_answers: str = ""
 
     # In a DAG: its inputs from other jobs, all inputs that its key counts, and fingerprints of
     # what those jobs have delivered for it.

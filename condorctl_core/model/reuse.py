@@ -5,6 +5,7 @@ from dataclasses import dataclass
 OTHER_KEY = "its command, inputs or software have changed"
 OTHER_SETTINGS = "its settings have changed"
 OTHER_REGION = "your shell has another time zone or locale"
+OTHER_COMMIT = "git now gives it another answer"
 
 
 @dataclass(frozen=True)
@@ -18,5 +19,5 @@ class ReuseCheck:
     @property
     def other_work(self) -> str | None:
         """Why the job's checkpoint is not the task's. Another request is no reason."""
-        is_same = self.difference in (OTHER_SETTINGS, OTHER_REGION) or self.differs_only_in_sizes
-        return None if is_same else self.difference
+        is_same = self.difference in (OTHER_SETTINGS, OTHER_REGION, OTHER_COMMIT)
+        return None if is_same or self.differs_only_in_sizes else self.difference

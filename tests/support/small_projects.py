@@ -193,6 +193,7 @@ CASES = (
         shell="cd stage && mkdir -p deep/er && tr a-z A-Z <words.txt >deep/er/loud.txt && ls",
         files={"stage/words.txt": "quiet", "stage/diary.md": PRIVATE},
     ),
+    Case("names_the_branch", shell="git symbolic-ref HEAD || echo unknown; cat .git/HEAD"),
     Case("from_the_shell", python="return os.environ.get('TABLE_SEED', 0)"),
     Case(
         "hidden_settings",

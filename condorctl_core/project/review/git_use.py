@@ -22,6 +22,11 @@ def has_old_answer(outcome: Outcome) -> bool:
     return False
 
 
+def was_refused(outcome: Outcome) -> bool:
+    """With the files that it lacked, a job may take another way."""
+    return bool(outcome.traces.refused) and not outcome.traces.needed
+
+
 def refusal(outcome: Outcome, wording: Wording) -> Outcome:
     """What it has printed since would only mislead."""
     failure = (

@@ -97,6 +97,8 @@ def render(views: Views, sketch: Sketch) -> Draft:
     # It starts without the laptop's checkpoint, unless that is the whole working folder.
     saved = task.checkpoint.paths if task.checkpoint else ()
     view, clues = builder.finish(path for path in saved if path != tree.workdir)
+    texts = command.script, *sketch.python_sources
+    view = views.tools.add_to(view, texts, [search], sketch.part.left_out, bool(task.image))
     command = replace(
         command,
         script=tree.rewrite(command.script),

@@ -14,7 +14,13 @@ from condorctl_core.model.dag_inputs import Deliveries
 from condorctl_core.model.key import entry_fingerprint, task_key
 from condorctl_core.model.prepared import PreparedTask
 from condorctl_core.model.records import JobRecord, TaskRecord
-from condorctl_core.model.reuse import OTHER_KEY, OTHER_REGION, OTHER_SETTINGS, ReuseCheck
+from condorctl_core.model.reuse import (
+    OTHER_COMMIT,
+    OTHER_KEY,
+    OTHER_REGION,
+    OTHER_SETTINGS,
+    ReuseCheck,
+)
 from condorctl_core.model.snapshot import Awaited, Entry, StoredFile, fingerprint
 from condorctl_core.model.task import Command, Folder, Request, Task, Text
 from condorctl_core.software.locales import LOCALE_VARIABLES
@@ -109,6 +115,7 @@ def note_beside_the_key(record: TaskRecord, prepared: PreparedTask, config: Conf
         record.sizeless_key = _key_with(_sizeless_script, prepared, config)
         record.sizeless_recipe = _SIZELESS_RECIPE
     record.from_shell = _in_the_shell(_taken_from_shell(prepared.task))
+    record.git_answers = _git_answers(prepared.task)
     record.unkeyed = {
         path: None if isinstance(entry, Awaited) else entry_fingerprint(entry)
         for path, entry in _unkeyed(prepared.task, prepared.snapshot.entries)
@@ -138,7 +145,16 @@ def difference(
         return f"the variable {min(others)} has changed"
     if record.settings != _settings(task, config):
         return OTHER_SETTINGS
+    if record.git_answers and record.git_answers != _git_answers(task):
+        return OTHER_COMMIT
     return OTHER_REGION if variables else None
+
+
+def _git_answers(task: Task) -> str:
+    """What else a job has asked shows in its result; see project/review/git_use.py."""
+    checkouts = task.view.git.checkouts if task.view and task.view.git else []
+    answers = {checkout.top: checkout.answers for checkout in checkouts if checkout.answers}
+    return fingerprint(answers) if answers else ""
 
 
 def _taken_from_shell(task: Task) -> set[str]:

@@ -79,14 +79,14 @@ def show(
     earlier += streams.transcripts_of_job(tracker.context, job, task, has_moved_on)
     _Screen(has_headings=False).writer("stderr", None)(earlier)
     screen = _Screen(has_headings=bool(task.logs or earlier))
-    own = [
+    followed = [
         streams.Stream(tracker, job, task, name, screen.writer(name, task.logs.get(name)))
         for name in (*streams.NAMES, *task.logs)
     ]
     if follow:
-        streams.follow(tracker, job, own)
+        streams.follow(tracker, job, followed)
     else:
-        for stream in own:
+        for stream in followed:
             stream.catch_up()
 
 
@@ -95,10 +95,10 @@ def follow_quietly(tracker: "Tracker", job: "Job") -> None:
     from condorctl_core.commands import streams
 
     screen, task = _Screen(has_headings=False), job.tasks[0]
-    own = [
+    followed = [
         streams.Stream(tracker, job, task, one, screen.writer(one, None)) for one in streams.NAMES
     ]
-    streams.follow(tracker, job, own)
+    streams.follow(tracker, job, followed)
 
 
 class _Screen:

@@ -105,7 +105,8 @@ def _entry(tracker: "Tracker", pulled: "Pulled") -> dict[str, object]:
         "checkpoints": list(map(str, pulled.checkpoints)),
         "problems": pulled.problems,
         "jobs": [
-            job_entry(job) | {"folder": existing(pulled.folder / (subfolder(job) * is_command))}
+            job_entry(job)
+            | {"folder": existing(pulled.folder / (subfolder(job) if is_command else ""))}
             for job in tracker.jobs
         ],
     }

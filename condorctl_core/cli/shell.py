@@ -72,9 +72,9 @@ def shell(
             raise TaskError(f"DAGMan has not started {task.title}, so it lacks its inputs.")
         code = _join(tracker, job, task, wish) if is_running(job) and not here else None
         if here:
-            code = _visit_here(tracker, job, task, wish)
+            code = _debug_here(tracker, job, task, wish)
         elif code is None:
-            code = _visit(tracker, job, task, wish, config)
+            code = _debug(tracker, job, task, wish, config)
     raise typer.Exit(code)
 
 
@@ -103,13 +103,14 @@ def _join(tracker: "Tracker", job: "Job", task: "TaskRecord", wish: str) -> int 
         return None
 
 
-def _visit(
+def _debug(
     tracker: "Tracker", job: "Job", task: "TaskRecord", wish: str, config: Path | None
 ) -> int:
-    from condorctl_core.commands import joining, verdicts, visiting
+    from condorctl_core.commands import joining, verdicts
+    from condorctl_core.commands.debug_job import debug_job
 
     if joining.has_terminal() or not wish:
-        with visiting.visit(tracker, job, task, "", keep_policy=config is None) as debugging:
+        with debug_job(tracker, job, task, "", keep_policy=config is None) as debugging:
             _await_start(debugging, task)
             if not wish:
                 note(f"You are in {task.title} on {debugging.jobs[0].progress.node}. {_AGAIN}")
@@ -121,7 +122,7 @@ def _visit(
                 if not wish:
                     raise NoEntryError(f"{error} {_ways_without_ssh(job)}") from None
                 note(f"{error} The command runs as a plain job instead.")
-    with visiting.visit(tracker, job, task, wish, keep_policy=config is None) as debugging:
+    with debug_job(tracker, job, task, wish, keep_policy=config is None) as debugging:
         [copy] = debugging.jobs
         note(f"Queued the command as job {copy.shown_id}, a copy of {task.title}.")
         logs.follow_quietly(debugging, copy)
@@ -148,14 +149,14 @@ def _await_start(debugging: "Tracker", task: "TaskRecord") -> None:
         raise TaskError(verdicts.verdict(debugging.context, copy))
 
 
-def _visit_here(tracker: "Tracker", job: "Job", task: "TaskRecord", wish: str) -> int:
-    from condorctl_core.commands.local_visit import sandbox_of, visit_here
+def _debug_here(tracker: "Tracker", job: "Job", task: "TaskRecord", wish: str) -> int:
+    from condorctl_core.commands.debug_here import debug_here, sandbox_of
 
     folder = sandbox_of(tracker.context, job)
     if not wish:
         state = "is as you left it in" if folder.exists() else "is laid out in"
         note(f"{task.title} {state} {folder}. {_AGAIN}")
-    return visit_here(tracker, job, task, wish)
+    return debug_here(tracker, job, task, wish)
 
 
 def _ways_without_ssh(job: "Job") -> str:

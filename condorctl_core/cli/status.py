@@ -80,7 +80,8 @@ def await_jobs(
         nonlocal shown, next_time
         if time.monotonic() >= next_time and any(map(is_active, jobs)) and summary(jobs) != shown:
             shown = summary(jobs)
-            next_time = time.monotonic() + _SECONDS_BETWEEN_COUNTS * (len(jobs) > 1)
+            if len(jobs) > 1:
+                next_time = time.monotonic() + _SECONDS_BETWEEN_COUNTS
             note(f"{job_id}: {shown}")
 
     go_on = f"`condorctl-core status {job_id}` waits again"
@@ -105,9 +106,11 @@ def report(tracker: "Tracker", code: ExitCode, tell: Callable[[str], None] = say
 
     jobs = tracker.as_named()
     # After giving up, the link may be down.
-    troubled = [] if code is ExitCode.GAVE_UP else [j for j in jobs if state_word(j) != "done"]
-    for job in jobs if len(jobs) == 1 else troubled[:MOST_EXPLAINED]:
-        tell(verdict(tracker.context, job))
+    if len(jobs) == 1:
+        tell(verdict(tracker.context, jobs[0]))
+    elif code is not ExitCode.GAVE_UP:
+        for job in [job for job in jobs if state_word(job) != "done"][:MOST_EXPLAINED]:
+            tell(verdict(tracker.context, job))
     if len(jobs) > 1:
         tell(f"{len(jobs):,} jobs: {summary(jobs)}.")
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from condorctl_core.model.job import Job
     from condorctl_core.model.task import Task
     from condorctl_core.remote.access_point import AccessPoint
-    from condorctl_core.run.submitting import Submitted
+    from condorctl_core.run.submitting import QueuedJobs
 
 _MOST_SHOWN = 20
 
@@ -83,7 +83,7 @@ def _command(task: "Task") -> str:
 
 def queue_job(
     access_point: "AccessPoint", job: JobOptions, outputs: Sequence[str], will_wait: bool = False
-) -> "Submitted":
+) -> "QueuedJobs":
     """If the caller `will_wait`, a lost link is waited out once the login has worked."""
     from condorctl_core.commands import origin
     from condorctl_core.commands.drafting import Drafter
@@ -130,8 +130,8 @@ def remark(jobs: Sequence["Job"]) -> None:
 
 
 def submission_entry(jobs: Sequence["Job"]) -> dict[str, object]:
-    own = {"id": str(_clusters(jobs)[0]), "run": jobs[0].record.run}
-    return {**own, "jobs": list(map(job_entry, jobs))}
+    ids = {"id": str(_clusters(jobs)[0]), "run": jobs[0].record.run}
+    return {**ids, "jobs": list(map(job_entry, jobs))}
 
 
 def _clusters(jobs: Sequence["Job"]) -> list[int]:

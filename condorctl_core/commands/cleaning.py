@@ -95,8 +95,8 @@ class Cleaner:
         return list(self._heaps.values())
 
     def _clean_pool(self) -> None:
-        own = (run for run in self._runs if is_on_pool(run, self._access_point.config))
-        runs = [run for run in own if run.id not in self._live]
+        on_pool = (run for run in self._runs if is_on_pool(run, self._access_point.config))
+        runs = [run for run in on_pool if run.id not in self._live]
         gone: set[str] = set()
         # Settling a submission that was cut off takes a little room, so those runs come last.
         unsettled = [run for run in runs if self._is_unsettled(run)]
@@ -106,7 +106,7 @@ class Cleaner:
             self._clean_store(gone)
         for run in unsettled:
             gone |= self._clean_jobs(run)
-        gone |= self._clean_remains(runs, gone)
+        gone |= self._clean_kept_folders(runs, gone)
         self._clean_store(gone)
         self._clean_downloads(gone)
         self._clean_runs(runs, gone)
@@ -118,13 +118,13 @@ class Cleaner:
         runs = [run for run in self._runs if run.id in owners]
         their_files = {*self._ask("print_needs", (record.id for record in records)).split()}
         gone = {job for run in runs for job in self._clean_jobs(run)}
-        gone |= self._clean_remains(runs, gone)
+        gone |= self._clean_kept_folders(runs, gone)
         self._clean_store(gone, their_files)
         sweeps = set(map(_sweep_of, runs))
         related = (
             run for run in self._runs if _sweep_of(run) in sweeps and run.id not in self._live
         )
-        # Remains that were not named need their run too.
+        # Kept folders that were not named need their run too.
         folders = {*_ID.findall(self._ask("ls", [paths.JOBS]))} - gone
         jobs_of = self._journal.jobs_owned_by
         idle = [run for run in related if folders.isdisjoint(job.id for job in jobs_of(run.id))]
@@ -135,7 +135,7 @@ class Cleaner:
 
     def _clean_runs(self, runs: list[RunRecord], gone: set[str]) -> None:
         """A sweep's records stay together, so that its first id goes on naming every row."""
-        left = [one for one in self._journal.find(JobRecord, is_open=True) if one.id not in gone]
+        left = [job for job in self._journal.find(JobRecord, is_open=True) if job.id not in gone]
         left += (job.record for job in self.saved)
         in_use = {run_id for record in left for run_id in (record.run, record.owner)}
         sweeps = {_sweep_of(run) for run in self._runs if run.id in in_use or run.id in self._live}
@@ -158,7 +158,7 @@ class Cleaner:
         """Gives the ids of the jobs whose folders go."""
         if not (unwanted := self._unwanted_jobs(run)):
             return set()
-        jobs = self._given_up(self._without_checkpoints(unwanted))
+        jobs = self._give_up(self._spare_checkpoints(unwanted))
         packs = _ID.findall(self._ask("job_packs", (job.id for job in jobs if job.is_dagman)))
         self._delete(
             "job folders", list(map(paths.job_folder, [*packs, *(job.id for job in jobs)]))
@@ -166,20 +166,20 @@ class Cleaner:
         self._close(jobs)
         return {job.id for job in jobs}
 
-    def _clean_remains(self, runs: list[RunRecord], gone: set[str]) -> set[str]:
+    def _clean_kept_folders(self, runs: list[RunRecord], gone: set[str]) -> set[str]:
         """The folders of closed jobs. A crash may have left one that no task has a use for."""
         owners, journal = {run.id for run in runs}, self._journal
         names = {*_ID.findall(self._ask("ls", [paths.JOBS]))} - gone
         names = set(filter(self._is_named, names))
         records = journal.closed_jobs(names)
         jobs = load_jobs(journal, (record for record in records if record.owner in owners))
-        jobs = self._without_checkpoints(jobs)
+        jobs = self._spare_checkpoints(jobs)
         if not self._dry_run:
             journal.save(replace(task, has_remains=False) for job in jobs for task in job.tasks)
         self._delete("job folders", [paths.job_folder(job.id) for job in jobs])
         return {job.id for job in jobs}
 
-    def _without_checkpoints(self, jobs: list[Job]) -> list[Job]:
+    def _spare_checkpoints(self, jobs: list[Job]) -> list[Job]:
         """Notes those whose checkpoint the user has neither got nor given up."""
         wanted = [
             job
@@ -225,7 +225,7 @@ class Cleaner:
                 unwanted.append(job)
         return unwanted
 
-    def _given_up(self, jobs: list[Job]) -> list[Job]:
+    def _give_up(self, jobs: list[Job]) -> list[Job]:
         """Close the jobs' tasks, unless a new run has adopted them meanwhile."""
         if self._dry_run:
             return jobs
@@ -263,15 +263,15 @@ class Cleaner:
             needed = {*self._ask("print_needs", jobs).split()}
         if only is not None:
             found, holdings = [], [holding for holding in holdings if holding.digest in only]
-        found = [one for one in found if one.digest not in needed]
-        stale = [one for one in found if not one.may_be_in_use(bool(self._live))]
+        found = [transfer for transfer in found if transfer.digest not in needed]
+        stale = [transfer for transfer in found if not transfer.may_be_in_use(bool(self._live))]
         unused = [holding for holding in holdings if holding.digest not in needed]
         if not self._dry_run:
-            self._ask("delete_leftovers", (one.path for one in stale))
+            self._ask("delete_partial_transfers", (transfer.path for transfer in stale))
             store.drop({holding.digest for holding in unused})
         self._count("store files", len(unused), sum(holding.size for holding in unused))
-        self._count("unfinished uploads", len(stale), sum(one.size for one in stale))
-        self.recent_bytes = sum(one.size for one in {*found} - {*stale})
+        self._count("unfinished uploads", len(stale), sum(transfer.size for transfer in stale))
+        self.recent_bytes = sum(transfer.size for transfer in {*found} - {*stale})
 
     def _clean_downloads(self, gone: set[str]) -> None:
         folders = {cache_folder() / "runs", *(Path(run.files) for run in self._runs if run.files)}

@@ -19,7 +19,7 @@ from condorctl_core.run.pool.context import Context
 from condorctl_core.run.pool.removing import remove_from_queue
 from condorctl_core.run.pool.submit_record import SUBMIT_RECORD_FILE, SubmitRecord
 
-_ORDER = TypeAdapter(SubmitRecord)
+_SUBMIT_RECORD = TypeAdapter(SubmitRecord)
 
 
 def remove(context: Context, jobs: Sequence[Job]) -> list[Job]:
@@ -62,7 +62,7 @@ def withdraw_unstarted(context: Context, jobs: Sequence[Job]) -> None:
         withdrawn.note(Path(context.run.files), [(task.name, task.label) for task in tasks])
 
 
-def read_orders(context: Context, jobs: Sequence[Job]) -> list[SubmitRecord]:
+def read_submit_records(context: Context, jobs: Sequence[Job]) -> list[SubmitRecord]:
     requests = (
         words("print_from", "+1", paths.in_job(job.id, SUBMIT_RECORD_FILE)) + " && echo"
         for job in jobs
@@ -74,14 +74,16 @@ def read_orders(context: Context, jobs: Sequence[Job]) -> list[SubmitRecord]:
                 f"The folder of job {job.record.job_id} is gone from the access point, as after "
                 "`condorctl-core clean`. Submit the job anew."
             )
-    return [_ORDER.validate_json(line) for line in lines]
+    return [_SUBMIT_RECORD.validate_json(line) for line in lines]
 
 
-def take_policy(access_point: AccessPoint, order: SubmitRecord) -> None:
+def take_policy(access_point: AccessPoint, submit_record: SubmitRecord) -> None:
     """Go by the site's attributes of an earlier submission."""
-    access_point.config = Config.model_validate(access_point.config.model_dump() | order.policy)
+    access_point.config = Config.model_validate(
+        access_point.config.model_dump() | submit_record.policy
+    )
 
 
-def with_request(order: SubmitRecord, changes: Mapping[str, int]) -> SubmitRecord:
-    request = replace(order.submission.request, **changes)  # type: ignore[arg-type]
-    return replace(order, submission=replace(order.submission, request=request))
+def with_request(submit_record: SubmitRecord, changes: Mapping[str, int]) -> SubmitRecord:
+    request = replace(submit_record.submission.request, **changes)  # type: ignore[arg-type]
+    return replace(submit_record, submission=replace(submit_record.submission, request=request))

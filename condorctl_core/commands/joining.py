@@ -22,7 +22,7 @@ from condorctl_core.remote.ssh.session import Reply
 from condorctl_core.run.pool.context import Context
 from condorctl_core.text import printable
 
-# The access point hangs up after 45 s of silence; see `pass_keys` in requests.sh.
+# The access point hangs up after 45 s of silence; see `pass_keys` in running_jobs.sh.
 _SIGN_OF_LIFE_SECONDS = 5
 _ARRIVED = b"condorssh-has-arrived"
 _PROMPTS = b"$ ", b"# ", b"> ", b"% "

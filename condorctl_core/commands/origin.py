@@ -89,8 +89,8 @@ class Origin:
 
     def config(self) -> Config:
         """With the first submission's settings, as for `environment` and `shared_paths`."""
-        own = self._access_point.config.model_dump()
-        return Config.model_validate(own | self._record["config"])
+        settings = self._access_point.config.model_dump()
+        return Config.model_validate(settings | self._record["config"])
 
     def edited_table(self) -> str | None:
         """The file of `--each`, if it is no longer what the rows were read from."""
@@ -115,7 +115,7 @@ class Origin:
         script = Path(self._folder, os.path.expanduser(typed["script"]))
         if self._record.get("is_script_here") and not script.is_file():
             raise TaskError(f"{printable(str(script))} is gone. Move it back, or submit anew.")
-        cuda = self._record["cuda"] or any(own.gpus.count for own in requests.values())
+        cuda = self._record["cuda"] or any(request.gpus.count for request in requests.values())
         description = replace(
             Description(**typed),
             conda=typed["conda"] and Path(typed["conda"]),

@@ -22,7 +22,7 @@ from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import TaskRecord
-from condorctl_core.model.results import Report
+from condorctl_core.model.results import Position, Report
 from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import Link
 from condorctl_core.project.delivery import Delivery
@@ -211,10 +211,10 @@ def _deliver(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) 
     with tempfile.TemporaryDirectory(dir=scratch) as streams:
         reports = fetch_reports(
             context.access_point,
-            {(job.id, task.position) for job, task in tasks},
-            lambda position, name: Path(streams, f"{position[0]}.{name}"),
+            {Position(job.id, task.position) for job, task in tasks},
+            lambda position, name: Path(streams, f"{position.job}.{name}"),
         )
-        plans = [_Plan(job, task, reports[job.id, task.position]) for job, task in tasks]
+        plans = [_Plan(job, task, reports[Position(job.id, task.position)]) for job, task in tasks]
         for plan in plans:
             _check_result(plan, pulled)
             _choose_places(plan, context.run.kind, wishes, pulled)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from condorctl_core.commands import earlier_files
-from condorctl_core.commands.control import read_orders, remove, take_policy
+from condorctl_core.commands.control import read_submit_records, remove, take_policy
 from condorctl_core.commands.origin import Origin
 from condorctl_core.commands.tracking import Tracker, is_running
 from condorctl_core.commands.tries import id_of
@@ -22,7 +22,7 @@ from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import Request, Task
 from condorctl_core.run.pool.context import Context
 from condorctl_core.run.pool.submit_record import SubmitRecord
-from condorctl_core.run.submitting import Copy, Submitted, new_run, repeat
+from condorctl_core.run.submitting import Copy, QueuedJobs, new_run, repeat
 from condorctl_core.text import printable, some_of
 from condorctl_core.units import MB
 
@@ -66,7 +66,7 @@ def worth_repeating(context: Context, jobs: Sequence[Job], is_changed: bool) -> 
 
 
 def _without_the_cleaned(jobs: list[Job]) -> list[Job]:
-    """If that is all of them, the error comes when their orders are read."""
+    """If that is all of them, the error comes when their submit records are read."""
     kept = [job for job in jobs if job.has_folder]
     if 0 < len(kept) < len(jobs):
         cleaned = some_of([title(job) for job in jobs if not job.has_folder])
@@ -76,19 +76,19 @@ def _without_the_cleaned(jobs: list[Job]) -> list[Job]:
 
 def resubmit(
     tracker: Tracker, jobs: Sequence[Job], change: Change, is_fresh: bool, keep_policy: bool
-) -> Submitted:
+) -> QueuedJobs:
     """Queue new tries of the jobs, each with a `change` to its request, and remove the old ones.
 
     With `keep_policy`, the site's settings are those of the first submission.
     """
     earlier, access_point = tracker.context, tracker.context.access_point
-    orders = read_orders(earlier, jobs)
+    submit_records = read_submit_records(earlier, jobs)
     origin = Origin.of(access_point, earlier.run)
     if keep_policy:
         access_point.config = origin.config()
-        take_policy(access_point, orders[0])
+        take_policy(access_point, submit_records[0])
     config = access_point.config
-    copies = _copies(jobs, orders, change, config)
+    copies = _copies(jobs, submit_records, change, config)
     changes, problems = "", list[str]()
     if is_fresh:
         copies = _fresh(earlier, origin, copies)
@@ -119,10 +119,10 @@ def resubmit(
     return submitted
 
 
-def try_again(tracker: Tracker, jobs: Sequence[Job]) -> Submitted:
+def try_again(tracker: Tracker, jobs: Sequence[Job]) -> QueuedJobs:
     """For a command that waits. A job that has lacked nothing is replaced only if it gains."""
     context, config = tracker.context, tracker.context.access_point.config
-    copies = _copies(jobs, read_orders(context, jobs), lambda _, request: request, config)
+    copies = _copies(jobs, read_submit_records(context, jobs), lambda _, request: request, config)
     origin = Origin.of(context.access_point, context.run)
     tasks = _tasks(origin, copies, config, is_unattended=False)
     wanted = [one for one in copies if one.task.lacked or _gains(one.task, tasks[one.job])]
@@ -145,7 +145,7 @@ def _tasks(
     """With the files as they are now."""
     if not copies:
         return {}
-    requests = {copy.task.label: copy.order.submission.request for copy in copies}
+    requests = {copy.task.label: copy.submit_record.submission.request for copy in copies}
     with origin.drafter(requests, config, is_fresh, is_unattended) as drafter:
         return dict(zip((copy.job for copy in copies), drafter.tasks(requests), strict=True))
 
@@ -196,10 +196,10 @@ def _as_second_tries(
     return second_tries, problems
 
 
-def _queue_in_place_of(tracker: Tracker, copies: Sequence[Copy]) -> Submitted:
+def _queue_in_place_of(tracker: Tracker, copies: Sequence[Copy]) -> QueuedJobs:
     earlier, first = tracker.context, tracker.context.run
     if not copies:
-        return Submitted(earlier, [], [])
+        return QueuedJobs(earlier, [], [])
     with new_run(earlier.access_point, "command", earlier.store.traffic, first.schedd) as context:
         run = context.run
         run.connection, run.folder = first.connection, first.folder
@@ -217,22 +217,25 @@ def _queue_in_place_of(tracker: Tracker, copies: Sequence[Copy]) -> Submitted:
 
 
 def _copies(
-    jobs: Sequence[Job], orders: Sequence[SubmitRecord], change: Change, config: Config
+    jobs: Sequence[Job], submit_records: Sequence[SubmitRecord], change: Change, config: Config
 ) -> list[Copy]:
-    return [_copy(job, order, change, config) for job, order in zip(jobs, orders, strict=True)]
+    return [
+        _copy(job, submit_record, change, config)
+        for job, submit_record in zip(jobs, submit_records, strict=True)
+    ]
 
 
-def _copy(job: Job, order: SubmitRecord, change: Change, config: Config) -> Copy:
+def _copy(job: Job, submit_record: SubmitRecord, change: Change, config: Config) -> Copy:
     """With the same request, a job that ran out of memory or disk would do so again."""
-    before = order.submission.request
-    request, hold = change(job, before), job.progress.hold
-    resource = policy.POLICY[hold.cause].resource if hold else None
-    if resource and job.progress.state in (State.HELD, State.REMOVED):
-        field, had = f"{resource.name}_mb", job.record.granted[resource.name]
-        wanted = policy.grown(had, resource.used_mb(job.progress.usage))
-        size = max(had, min(wanted, policy.ceiling(resource, before, config)))
+    before = submit_record.submission.request
+    request, shortage = change(job, before), policy.shortage_of(job.progress, job.record.granted)
+    if shortage and job.progress.state in (State.HELD, State.REMOVED):
+        resource, size = shortage.resource, shortage.allowed_mb(before, config)
+        field = f"{resource.name}_mb"
         if getattr(request, field) == getattr(before, field) != size:
             request = replace(request, **{field: size})  # type: ignore[arg-type]
             _log.warning("%s ran out of %s, and now gets %d MB.", title(job), resource.name, size)
-    order = replace(order, submission=replace(order.submission, request=request))
-    return Copy(job, job.tasks[0], order, resumes=state_word(job) != "done")
+    submit_record = replace(
+        submit_record, submission=replace(submit_record.submission, request=request)
+    )
+    return Copy(job, job.tasks[0], submit_record, resumes=state_word(job) != "done")

@@ -40,8 +40,10 @@ def remote_files(context: Context, job: Job, name: str, tasks: Sequence[TaskReco
     if job.record.is_foreign:
         path = files_of(context, [job])[0].path("Out" if name == "stdout" else "Err")
         return [path] if path else []
-    packed = (paths.returned_file(job.id, task.position, name) for task in tasks)
-    return [paths.in_job(job.id, name), *(packed if len(job.tasks) > 1 else ())]
+    files = [paths.in_job(job.id, name)]
+    if len(job.tasks) > 1:
+        files += [paths.returned_file(job.id, task.position, name) for task in tasks]
+    return files
 
 
 def result_of(context: Context, job: Job, position: int) -> Result:
@@ -88,8 +90,10 @@ def running_task(tracker: Tracker, job: Job) -> TaskRecord | None:
     if place_in_pack(job, job.tasks[0]) is None:
         return job.tasks[0]
     position = _peek(tracker, job, "-no-stdout", job.shown_id, paths.watched("task")) or b""
-    own = (one for one in job.tasks if position.startswith(f"{place_in_pack(job, one)}\n".encode()))
-    return next(own, None)
+    running = (
+        one for one in job.tasks if position.startswith(f"{place_in_pack(job, one)}\n".encode())
+    )
+    return next(running, None)
 
 
 def _peek(tracker: Tracker, job: Job, *arguments: str) -> bytes | None:

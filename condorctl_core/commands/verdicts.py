@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from condorctl_core.commands.control import read_orders
+from condorctl_core.commands.control import read_submit_records
 from condorctl_core.commands.layout import is_cache
 from condorctl_core.commands.streams import remote_files, result_of
 from condorctl_core.condor.schedd import read_defaults
@@ -58,7 +58,9 @@ def verdict(context: Context, job: Job) -> str:
     past = " and ".join(
         f"{what} {counted(count, 'time')}" for what, count in counts.items() if count
     )
-    lines = [_present(context, job), *[f"It {past}."] * bool(past)]
+    lines = [_present(context, job)]
+    if past:
+        lines.append(f"It {past}.")
     if job.record.replaced_by:
         lines.append(f"It was resubmitted as {job.record.replaced_by}.")
     return "\n".join(lines)
@@ -149,8 +151,8 @@ def _failure(context: Context, job: Job, place: str) -> End:
 
 def _what_is_left(job: Job, result: Result) -> Iterator[str]:
     def listed(files: Iterable[str]) -> str:
-        own = (file for file in files if not is_cache(file))
-        return some_of([file.removeprefix(f"{job.tasks[0].workdir}/") for file in own])
+        shown = (file for file in files if not is_cache(file))
+        return some_of([file.removeprefix(f"{job.tasks[0].workdir}/") for file in shown])
 
     if made := listed(path for path, one in result.made.items() if isinstance(one, StoredFile)):
         yield f"It left {made}, which `condorctl-core pull {job.shown_id}` fetches."
@@ -179,9 +181,8 @@ def _hold(context: Context, job: Job) -> End:
             return End(failure, "Ask for more in the submit file, and submit it again.")
         return End(failure, advice_for(hold))
     again = f"`condorctl-core resubmit {job_id}"
-    if resource := policy.POLICY[hold.cause].resource:
-        had = job.record.granted[resource.name]
-        wanted = policy.grown(had, resource.used_mb(job.progress.usage))
+    if shortage := policy.shortage_of(job.progress, job.record.granted):
+        resource, had, wanted = shortage
         return End(failure, f"It had {had} MB. Give it more: {again} --{resource.name} {wanted}MB`")
     if hold.cause is Cause.TIME:
         minutes = math.ceil(2 * (job.record.runtime or 12 * 3600) / 60)
@@ -226,11 +227,13 @@ def _obstacle(context: Context, job: Job) -> str:
 
 def _request(context: Context, job: Job) -> Request | None:
     if context.run.kind == "command":
-        request = read_orders(context, [job])[0].submission.request
+        request = read_submit_records(context, [job])[0].submission.request
         return replace(
             request, machine=request.machine and context.config.machine_name(request.machine)
         )
     if context.run.kind == "existing":
         return None
-    own = job.record
-    return Request(own.cpus, own.granted["memory"], own.granted["disk"], gpus=GpuRequest(own.gpus))
+    record = job.record
+    return Request(
+        record.cpus, record.granted["memory"], record.granted["disk"], gpus=GpuRequest(record.gpus)
+    )

@@ -68,11 +68,11 @@ def requeue_limit(node_retries: int, saves_checkpoints: bool = False) -> HoldRul
 
 
 def retries(
-    own: Mapping[str, str], firsts: Mapping[Resource, str], asked: Request, config: Config
+    commands: Mapping[str, str], firsts: Mapping[Resource, str], asked: Request, config: Config
 ) -> dict[str, str]:
     """Commands that release a held job as the policy table says, with more of what it lacked.
 
-    `own` are its commands so far, and `firsts` its first requests in HTCondor's units.
+    `commands` are its commands so far, and `firsts` its first requests in HTCondor's units.
     """
     limits = {resource: ceiling(resource, asked, config) for resource in (MEMORY, DISK)}
     requests = {
@@ -83,7 +83,7 @@ def retries(
     chances = [expressions.may_grow(resource, limit) for resource, limit in limits.items()]
     chances.append(f"{expressions.is_held_for_a_fault()} && NumHolds <= {config.node_retries}")
     release = f"NumHolds <= {_MOST_HOLDS} && ({' || '.join(chances)})"
-    if users := own.get("periodic_release"):
+    if users := commands.get("periodic_release"):
         release = f"({users}) =?= true || {release}"
     return requests | {"periodic_release": release}
 
@@ -129,6 +129,6 @@ def with_hold_rule(commands: Mapping[str, str], rule: HoldRule) -> dict[str, str
     commands = {names[1]: literal(f"Its {rule.command} became true: {theirs}"), **commands}
     applies = f"({rule.condition}) =?= true"
     return commands | {
-        name: f"{applies} ? {own} : ({commands.get(name) or 'undefined'})"
-        for name, own in zip(names, ("true", rule.reason, rule.subcode), strict=True)
+        name: f"{applies} ? {value} : ({commands.get(name) or 'undefined'})"
+        for name, value in zip(names, ("true", rule.reason, rule.subcode), strict=True)
     }

@@ -34,7 +34,8 @@ class Pacing:
         scouting.running_since = (scouting.running_since or now) if is_running else None
         if self.started + len(self.waiting) <= scouts.HANDFUL:
             return len(self.waiting)
-        if not scouting.has_shown_enough(now):
+        scouting.end_if_enough(now)
+        if not scouting.is_over:
             return max(0, scouts.SCOUTS - self.started)
         if scouting.successes < scouts.ENOUGH_SUCCESSES:
             return max(0, _MOST_UNMEASURED - self.started + self.ended)

@@ -182,15 +182,16 @@ def _stopped(ending: Ending, hold: Hold, attempt: Attempt, config: Config) -> Re
         shun = hold.cause is not Cause.INPUT or hold.subcode != errno.ENOENT
         verdict = retry_elsewhere(ending, attempt, config, f"could not run ({reason})", shun)
         return verdict if isinstance(verdict, Retry) else held
-    if not (resource := POLICY[hold.cause].resource):
+    if not (shortage := policy.shortage_of(ending.progress, ending.granted)):
         return held
 
-    had, limit = ending.granted[resource.name], policy.ceiling(resource, ending.asked, config)
-    wanted = policy.grown(had, resource.used_mb(ending.progress.usage))
-    if had >= limit:
+    resource, had, wanted = shortage
+    size = shortage.allowed_mb(ending.asked, config)
+    if size == had:
+        if not policy.ceiling(resource, ending.asked, config):
+            return held
         advice = f"Set `{resource.setting}={wanted}` or more, or raise `max_{resource.name}`."
-        return replace(held, advice=f"It had {had} MB. {advice}") if limit else held
-    size = min(wanted, limit)
+        return replace(held, advice=f"It had {had} MB. {advice}")
     is_memory = resource is policy.MEMORY
     larger = replace(attempt, memory_mb=size) if is_memory else replace(attempt, disk_mb=size)
     return Retry(

@@ -7,7 +7,9 @@ from condorctl_core.model.task import Command, Link, PoolFile, Software, Task, T
 
 def task_key(snapshot: Snapshot, config: Config) -> str:
     task = snapshot.task
-    inputs = {path: own for path, own in snapshot.entries.items() if path not in task.incidental}
+    inputs = {
+        path: entry for path, entry in snapshot.entries.items() if path not in task.incidental
+    }
     # An image that was pulled for the task counts by its URL, as if its node had pulled it.
     image = task.image if isinstance(task.image, PoolFile) else snapshot.image
     return fingerprint(
@@ -41,7 +43,7 @@ def _command(command: Command) -> object:
     inherited = {
         name: value for name, value in command.inherited.items() if name not in command.from_shell
     }
-    return [
+    parts: list[object] = [
         command.script,
         command.shell,
         dict(command.environment),
@@ -50,9 +52,11 @@ def _command(command: Command) -> object:
         command.is_service,
         command.touches,
         command.benchmark_repeats,
-        # Only if there are some, as the recipe has always been.
-        *([inherited] if inherited else []),
     ]
+    # Only if there are some, as the recipe has always been.
+    if inherited:
+        parts.append(inherited)
+    return parts
 
 
 def _contents(entry: Entry) -> object:

@@ -7,9 +7,11 @@ import enum
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from condorctl_core.model.config import Config
 from condorctl_core.model.holds import Cause, Hold
+from condorctl_core.model.progress import Progress
 from condorctl_core.model.task import Request
 
 MAX_EVICTIONS = 10
@@ -156,6 +158,27 @@ def grown(had_mb: float, used_mb: float) -> int:
     """What to ask for after a job has run out of memory or disk."""
     wanted = max(TIMES_WHAT_IT_HAD * had_mb, TIMES_WHAT_IT_USED * used_mb)
     return math.ceil(wanted / STEP_MB) * STEP_MB
+
+
+class Shortage(NamedTuple):
+    """What a job has run out of, and what it should ask for next."""
+
+    resource: Resource
+    had_mb: int
+    wanted_mb: int
+
+    def allowed_mb(self, asked: Request, config: Config) -> int:
+        """It is what the job had, if that cannot grow."""
+        return max(self.had_mb, min(self.wanted_mb, ceiling(self.resource, asked, config)))
+
+
+def shortage_of(progress: Progress, granted: Mapping[str, int]) -> Shortage | None:
+    """By what has stopped the job, or else by its last hold."""
+    hold = progress.stop or progress.hold
+    if not (hold and (resource := POLICY[hold.cause].resource)):
+        return None
+    had = granted[resource.name]
+    return Shortage(resource, had, grown(had, resource.used_mb(progress.usage)))
 
 
 def ceiling(resource: Resource, asked: Request, config: Config) -> int:

@@ -3,6 +3,7 @@
 import posixpath
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from condorctl_core.model.misplaced import Misplaced
 from condorctl_core.model.snapshot import StoredFile
@@ -129,8 +130,11 @@ class Result:
         return notices
 
 
-# A task's place in a job: the submission id, and its position in the pack.
-Position = tuple[str, int]
+class Position(NamedTuple):
+    """A task's place: its job's submission id, and its position in the pack."""
+
+    job: str
+    in_pack: int
 
 
 @dataclass

@@ -40,8 +40,7 @@ class Scouting:
     faults: list[Hashable] = field(default_factory=list)
     is_over: bool = False
 
-    def has_shown_enough(self, now: float) -> bool:
-        """Once true, it stays so."""
+    def end_if_enough(self, now: float) -> None:
         is_long = self.running_since is not None and now - self.running_since >= ENOUGH_SECONDS
         self.is_over |= (
             self.successes >= ENOUGH_SUCCESSES
@@ -49,7 +48,6 @@ class Scouting:
             or is_long
             or now - self.began >= MOST_SECONDS
         )
-        return self.is_over
 
     @property
     def common_fault(self) -> Hashable:

@@ -87,7 +87,9 @@ class Snapshot:
 
     @property
     def input_bytes(self) -> int:
-        files = (one for one in self.entries.values() if isinstance(one, StoredFile | PoolFile))
+        files = (
+            entry for entry in self.entries.values() if isinstance(entry, StoredFile | PoolFile)
+        )
         return sum(file.size for file in files)
 
     def sandbox_files(self) -> Iterator[StoredFile]:
@@ -107,7 +109,11 @@ class Snapshot:
         """The same files, for the same work rendered again with another request."""
         kept = {path: entry for path, entry in self.entries.items() if not isinstance(entry, Text)}
         texts = {path: text for path, text in task.inputs.items() if isinstance(text, Text)}
-        inputs = {path: own for path, own in self.task.inputs.items() if not isinstance(own, Text)}
+        inputs = {
+            path: source
+            for path, source in self.task.inputs.items()
+            if not isinstance(source, Text)
+        }
         task = replace(task, inputs=inputs | texts, view=self.task.view)
         return replace(self, task=task, entries=kept | texts)
 

@@ -1,6 +1,6 @@
 """Lets a user step into a task.
 
-A visit is a copy of a job with the file `visit`; see commands/visiting.py. A visitor, to that or
+A debug job is a copy with the file `visit`; see commands/debug_job.py. A visitor, to that or
 to a running job, starts a second runner by the file `enter`:
 
     enter shell POSITION COMMAND TERMINAL ROWS COLUMNS WISH     the wish in hex, after an x

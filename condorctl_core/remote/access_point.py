@@ -36,9 +36,11 @@ _LIBRARY = (
     "remote/access_point.sh",
     "remote/store.sh",
     "remote/job_folders.sh",
-    "remote/remains.sh",
+    "remote/kept_folders.sh",
     "condor/schedd.sh",
-    "commands/requests.sh",
+    "remote/running_jobs.sh",
+    "remote/submit_files.sh",
+    "remote/partial_transfers.sh",
     "remote/pool_files/requests.sh",
 )
 _OTHER_FORMAT = 90

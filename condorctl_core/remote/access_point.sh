@@ -7,7 +7,7 @@
 #   store/<shelf>/<sha256>  file contents; see remote/store.sh
 #   incoming/               uploads that are not verified yet, and what else is unfinished
 #   jobs/<submission id>/   a job's manifest, the digests that it needs, and its result.
-#                           It is kept if it has not succeeded; see remote/remains.sh
+#                           It is kept if it has not succeeded; see remote/kept_folders.sh
 #   runs/<run id>/          a run's runner, event log, and the receipt of each submission
 #   runs/<run id>/dag/      the DAG that the run handed over, with its own event log
 #   glideins/<id>/          a glidein's pilot script, token and logs
@@ -74,4 +74,20 @@ describe_login() {
 describe_workdir() {
   probe=$(mktemp incoming/probe.XXXXXX) && echo probe >"$probe" && rm "$probe" || return
   stat -f -c '%a %S' . && pwd
+}
+
+# Prints the home folder, then "file" if the path, which starts there, is a file that can be sent.
+probe_path() {
+  cd && pwd && { ! [ -f "$1" ] || ! [ -r "$1" ] || echo file; }
+}
+
+# Prints a file from a byte on, as `tail -c` counts, or nothing if there is no such file.
+print_from() {
+  ! [ -f "$2" ] || tail -c "$1" -- "$2"
+}
+
+# Prints "<KB> <path>" for those of the paths that exist.
+print_sizes() {
+  du -sk -- "$@" 2>/dev/null
+  return 0
 }

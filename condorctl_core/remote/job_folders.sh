@@ -97,3 +97,54 @@ job_delete() {
   # shellcheck disable=SC2046 # generated names
   set -- $(job_packs "$@") "$@" && cd jobs && rm -rf -- "$@" && cd ..
 }
+
+# Makes the folder of a job that repeats another, without what the other brought back.
+job_copy() {
+  mkdir -p "jobs/$2" || return
+  for file in "jobs/$1"/*; do
+    case ${file##*/} in
+      out | stdout | stderr | unpacked.* | watch-* | checkpoints | rescued | visit) ;;
+      needed) cp -- "$file" "jobs/$2/needs" || return ;;
+      *) cp -RPT -- "$file" "jobs/$2/${file##*/}" || return ;;
+    esac
+  done
+  [ -f "jobs/$2/bundle.tar" ] || ! [ -f "jobs/$2/bundle.list" ] || job_bundle "$2"
+}
+
+# job_take_runner JOB RUNNER: unless the job that it repeats had one of its own.
+job_take_runner() {
+  own=jobs/$1/own-runner.sh
+  [ -f "$own" ] || ln "$2" "$own" 2>/dev/null || { cp "$2" "$own.part" && mv -f "$own.part" "$own"; }
+}
+
+# Prints a tar of the jobs' results, without their streams and files.
+send_results() {
+  for job; do ! [ -f "jobs/$job/out/0.result" ] || echo "jobs/$job/out/0.result"; done | tar -cf - -T -
+}
+
+print_needs() {
+  for job; do ! [ -f "jobs/$job/needs" ] || cat "jobs/$job/needs"; done
+}
+
+# print_transcripts JOB POSITION [all]: without `all`, not that of the try whose result is there.
+print_transcripts() {
+  for file in "jobs/$1/$2".*.try "jobs/$1/out/$2".*.try; do
+    [ -f "$file" ] || continue
+    if [ "${3-}" = all ] || ! grep -qsF ".${file#*.}" "jobs/$1/out/$2.result"; then cat "$file"; fi
+  done
+}
+
+# Prints the end of each job's stdout and of its stderr, with a NUL after each.
+print_last_words() {
+  for job; do
+    for name in stdout stderr; do
+      print_from 65536 "jobs/$job/$name" | tr -d '\0'
+      printf '\0'
+    done
+  done
+}
+
+# Names the stderr of each job that may have gone on without a program.
+print_missing_programs() {
+  for job; do echo "jobs/$job/stderr"; done | in_batches grep -slE 'not found|env: ' || true
+}

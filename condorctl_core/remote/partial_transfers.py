@@ -34,7 +34,7 @@ class PartialTransfer:
 
 def on_access_point(access_point: AccessPoint) -> Iterator[PartialTransfer]:
     staging = access_point.config.staging
-    request = words("list_leftovers", staging.folder if staging else "")
+    request = words("list_partial_transfers", staging.folder if staging else "")
     now, *records = os.fsdecode(access_point.call(in_workdir(request))).split("\0")
     for record in filter(None, map(_RECORD.fullmatch, records)):
         session, kilobytes, changed, path = record.groups()

@@ -6,6 +6,7 @@ from functools import partial
 from condorctl_core.laptop.journal import Journal
 from condorctl_core.model.config import Config
 from condorctl_core.model.prepared import Maker, Predecessor, PreparedTask
+from condorctl_core.model.results import Position
 from condorctl_core.model.task import Task
 from condorctl_core.run.loop import Loop
 from condorctl_core.run.machine import adopting, keeping
@@ -91,6 +92,6 @@ class EarlierJobs:
     def _reuse_checks(self, prepared: PreparedTask) -> adopting.ReuseChecks:
         earlier = self._loop.ask(partial(adopting.to_compare_with, task=prepared.task))
         return {
-            (job.id, record.position): compare(job, record, prepared, self._config)
+            Position(job.id, record.position): compare(job, record, prepared, self._config)
             for job, record in earlier
         }

@@ -60,7 +60,7 @@ def shared_dags(journal: Journal, inherited: Sequence[Job]) -> set[str]:
     return shared
 
 
-def jobs_with_remains(journal: Journal, run: RunRecord) -> list[Job]:
+def jobs_with_kept_folders(journal: Journal, run: RunRecord) -> list[Job]:
     """Those that the project's earlier runs have closed. The others are inherited."""
     runs = journal.workflow_runs(run.pool, run.project)
     ended = {earlier.id for earlier in runs if not is_alive(earlier.id)}
@@ -114,7 +114,7 @@ def initial_state(context: Context, most_jobs: int | None) -> RunState:
     state.rules = {rule.name: rule for rule in journal.rules_of(run.project)}
     adopting.inherit(state, inherited_jobs(journal, run))
     state.shared_dags = shared_dags(journal, state.earlier)
-    keeping.inherit(state, [*jobs_with_remains(journal, run), *state.earlier])
+    keeping.inherit(state, [*jobs_with_kept_folders(journal, run), *state.earlier])
     return state
 
 

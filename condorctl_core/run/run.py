@@ -24,7 +24,7 @@ from condorctl_core.run.earlier_jobs import EarlierJobs
 from condorctl_core.run.loop import Loop
 from condorctl_core.run.machine.actions import Action, EndLookBack, GiveUp, Resolve
 from condorctl_core.run.machine.messages import (
-    Ending,
+    RunEnds,
     Salvaged,
     Stopped,
     TakenBack,
@@ -250,7 +250,7 @@ class Run:
                 self._workers.finish_closing(_PATIENCE_SECONDS)
             self._workers.stop(_PATIENCE_SECONDS)
             loop.stop()
-            loop.work_off(Ending(how, salvages=bool(salvage)))
+            loop.work_off(RunEnds(how, salvages=bool(salvage)))
             if salvage:
                 salvage()
                 loop.work_off(Salvaged())

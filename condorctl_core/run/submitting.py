@@ -38,7 +38,7 @@ from condorctl_core.run.workers.dispatch import Workers
 
 
 @dataclass(frozen=True)
-class Submitted:
+class QueuedJobs:
     """Some jobs may be queued even if there are problems."""
 
     context: Context
@@ -52,7 +52,7 @@ class Submitted:
 
 @dataclass(frozen=True)
 class Copy:
-    """A job that is to run again by this `order`. `visit` is that file; see node/visits.py.
+    """A job that is to run again as on record. For a debug job's settings, see node/visits.py.
 
     With `fresh` it runs that task, in place of the files in the job's folder. A second try has
     `entries` in place of that task's inputs. `difference` says why the job's checkpoint won't do.
@@ -60,22 +60,22 @@ class Copy:
 
     job: Job
     task: TaskRecord
-    order: SubmitRecord
+    submit_record: SubmitRecord
     resumes: bool = True
-    visit: bytes = b""
+    debug_settings: bytes = b""
     fresh: Task | None = None
     entries: Mapping[str, Entry] | None = None
     difference: str | None = None
 
 
-def _queue(context: Context, first: messages.Submitted | messages.Planned) -> Submitted:
+def _queue(context: Context, first: messages.Submitted | messages.Planned) -> QueuedJobs:
     """Runs a workflow's state machine, in this thread, until the jobs are in the queue."""
     state = RunState(context.run, context.config)
     loop = Loop(state, context.journal, lambda action: workers.do(action))
     workers = Workers(context, loop.post)
     loop.work_off(first)
     queued: list[Job] = [job for job in state.jobs.values() if job.record.job_id]
-    return Submitted(context, queued, state.refusals)
+    return QueuedJobs(context, queued, state.refusals)
 
 
 @contextmanager
@@ -100,25 +100,25 @@ def new_run(
         sign_of_life.end()
 
 
-def submit(context: Context, tasks: Sequence[Task], options: Sequence[str] = ()) -> Submitted:
+def submit(context: Context, tasks: Sequence[Task], options: Sequence[str] = ()) -> QueuedJobs:
     """In a `new_run`. `options` are for condor_submit."""
     context.options = options
     prepared = map(_preparer(context, tasks).prepare, tasks)
-    new = [messages.NewTask(n, one.task, prepared=one) for n, one in enumerate(prepared)]
+    new = [messages.NewTask(n, ready.task, prepared=ready) for n, ready in enumerate(prepared)]
     return _queue(context, messages.Submitted(new))
 
 
-def repeat(context: Context, copies: Sequence[Copy]) -> tuple[Submitted, list[JobRecord]]:
+def repeat(context: Context, copies: Sequence[Copy]) -> tuple[QueuedJobs, list[JobRecord]]:
     """Queue the copies. Gives the record of each too."""
     context.options, preparer = (
-        copies[0].order.options,
-        _preparer(context, [one.fresh for one in copies if one.fresh]),
+        copies[0].submit_record.options,
+        _preparer(context, [copy.fresh for copy in copies if copy.fresh]),
     )
     jobs = [
-        _fresh_job(context, one, preparer.prepare(one.fresh))
-        if one.fresh
-        else _copied_job(context, one)
-        for one in copies
+        _fresh_job(context, copy, preparer.prepare(copy.fresh))
+        if copy.fresh
+        else _copied_job(context, copy)
+        for copy in copies
     ]
     submitted = _queue(context, messages.Planned(jobs))
     if len(submitted.jobs) < len(jobs) and not submitted.problems:
@@ -142,7 +142,7 @@ def submit_text(tasks: Sequence[Task], config: Config) -> str:
     for job in jobs:
         clusters.setdefault(cluster_kind(job.submission, config), []).append(job.submission)
     run_id = new_id()
-    return "\n".join(render(own, config, run_id) for own in clusters.values())
+    return "\n".join(render(cluster, config, run_id) for cluster in clusters.values())
 
 
 def _without_software(task: Task) -> Task:
@@ -161,7 +161,7 @@ def _preparer(context: Context, tasks: Sequence[Task]) -> Preparer:
 
 def _predecessor(copy: Copy) -> Predecessor:
     earlier = replace(copy.job.record, resumed=copy.job.progress.resumed)
-    return Predecessor(earlier, copy.task, copy.difference, is_retry=not copy.visit)
+    return Predecessor(earlier, copy.task, copy.difference, is_retry=not copy.debug_settings)
 
 
 def _files_read(copy: Copy) -> float:
@@ -183,28 +183,30 @@ def _fresh_job(context: Context, copy: Copy, task: PreparedTask) -> messages.New
 
 
 def _copied_job(context: Context, copy: Copy) -> messages.NewJob:
-    job, own, order = copy.job, copy.task, copy.order
-    files = tuple(dict.fromkeys((*order.submission.files, paths.OWN_RUNNER)))
-    submission = replace(order.submission, id=new_id(), pin=None, files=files)
+    job, earlier, submit_record = copy.job, copy.task, copy.submit_record
+    files = tuple(dict.fromkeys((*submit_record.submission.files, paths.OWN_RUNNER)))
+    submission = replace(submit_record.submission, id=new_id(), pin=None, files=files)
     record = JobRecord(submission.id, context.run.id, context.run.id, created=time.time())
     record.checkpoints, record.is_late = job.record.checkpoints, job.record.is_late
     record.checkpoint_code = submission.checkpoint_exit_code
     note_request(record, submission.request)
-    prepared = PreparedJob(submission, {}, {}, {}, [*order.publications], repeats=job.record)
+    prepared = PreparedJob(
+        submission, {}, {}, {}, [*submit_record.publications], repeats=job.record
+    )
     if paths.CHECKPOINTS in submission.files:
         add_checkpoints(prepared)
     if paths.CHECKPOINTS in submission.files and copy.resumes:
         prepared.predecessor = _predecessor(copy)
-    if copy.visit:
-        prepared.folder_files[paths.VISIT] = copy.visit
+    if copy.debug_settings:
+        prepared.folder_files[paths.VISIT] = copy.debug_settings
         record.visits, record.checkpoints, record.is_discarded = job.id, False, True
     prepared.folder_files[SUBMIT_RECORD_FILE] = SubmitRecord.of(
         prepared, context.config, context.options
     ).encode()
-    name = f"shell in {own.name}" if copy.visit else own.name
-    task = TaskRecord(record.id, 0, own.key, name, own.label, files_read=_files_read(copy))
+    name = f"shell in {earlier.name}" if copy.debug_settings else earlier.name
+    task = TaskRecord(record.id, 0, earlier.key, name, earlier.label, files_read=_files_read(copy))
     for kept in "workdir", "parameters", "has_stand_ins", "unkeyed", "software":
-        setattr(task, kept, getattr(own, kept))
+        setattr(task, kept, getattr(earlier, kept))
     return messages.NewJob(record, [task], prepared)
 
 

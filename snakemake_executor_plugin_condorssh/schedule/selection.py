@@ -179,7 +179,8 @@ class Selection:
         if not scouting.is_over:
             is_running = self._connect().status.is_running(name)
             scouting.running_since = (scouting.running_since or now) if is_running else None
-        if scouting.has_shown_enough(now):
+        scouting.end_if_enough(now)
+        if scouting.is_over:
             return jobs
         self._look_again_soon()
         new = [job for job in jobs if job not in scouting.scouts]

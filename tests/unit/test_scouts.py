@@ -33,7 +33,9 @@ from snakemake_executor_plugin_condorssh.schedule.selection import always_calls
     ],
 )
 def test_when_the_scouts_have_shown_enough(facts, now, is_enough):
-    assert Scouting(0, **facts).has_shown_enough(now) == is_enough
+    scouting = Scouting(0, **facts)
+    scouting.end_if_enough(now)
+    assert scouting.is_over == is_enough
 
 
 @pytest.mark.parametrize(

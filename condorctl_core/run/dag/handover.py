@@ -37,7 +37,7 @@ _JOBS_PER_REQUEST = 500
 _PACKS_PER_REQUEST = 20
 _MOST_TRIAL_SUBMISSIONS = 50
 _SCRIPT = (
-    *("remote/store.sh", "remote/job_folders.sh", "remote/remains.sh"),
+    *("remote/store.sh", "remote/job_folders.sh", "remote/kept_folders.sh"),
     *("run/dag/packs.sh", "run/dag/node.sh"),
 )
 

@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # shellcheck disable=SC2154 # store.sh sets $shelf
-# DAGMan's PRE and POST script, after remote/store.sh, job_folders.sh, remains.sh and packs.sh.
+# DAGMan's PRE and POST script, after remote/store.sh, job_folders.sh, kept_folders.sh and packs.sh.
 # It runs in the work folder.
 #
 #   node.sh before DAG JOB [PACK]

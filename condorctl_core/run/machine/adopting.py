@@ -157,7 +157,7 @@ def _descendants(state: RunState, job: JobState) -> Iterator[Closing]:
 
 
 def _objection(job: JobState, record: TaskRecord, checks: ReuseChecks) -> str | None:
-    state, check = job.progress.state, checks[job.id, record.position]
+    state, check = job.progress.state, checks[Position(job.id, record.position)]
     if not job.was_submitted or state is State.SKIPPED or not record.is_open:
         return "it was never submitted"
     if cause := record.replaced_because or check.difference:

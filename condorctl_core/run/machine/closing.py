@@ -71,7 +71,7 @@ def release(
     if not (cause or record.failure) and (changed := keeping.drop_all(state, record)):
         yield Save(changed)
     if _may_be_missed(state, task, job) and not (cause or record.failure):
-        state.spent_jobs[job.id], job.is_kept = (job, [record]), True
+        state.kept_open[job.id], job.is_kept = (job, [record]), True
     else:
         record.replaced_because = cause
         yield from close(state, [(job, [record])])
@@ -92,24 +92,24 @@ def _children_of_other_runs(state: RunState, name: str) -> list[JobState]:
     return [child for child in children if child.tasks[0].is_open and not state.owns(child)]
 
 
-def pass_on_spent_jobs(state: RunState) -> Actions:
+def pass_on_jobs_kept_open(state: RunState) -> Actions:
     """A run with other targets has collected only a part of a DAG. The run that collects the rest
     will miss the same files, so their jobs stay open, and get that run's goal."""
     goals = {
         child.dagman: child.record.goal
-        for name in state.spent_jobs
+        for name in state.kept_open
         for child in _children_of_other_runs(state, name)
     }
-    jobs = [job for job, _ in state.spent_jobs.values() if job.dagman in goals]
+    jobs = [job for job, _ in state.kept_open.values() if job.dagman in goals]
     for job in jobs:
         job.record.goal = goals[job.dagman]
-        del state.spent_jobs[job.id]
+        del state.kept_open[job.id]
     if jobs:
         yield Save([job.record for job in jobs])
 
 
-def close_spent_jobs(state: RunState) -> Actions:
-    closings, state.spent_jobs = state.spent_jobs.values(), {}
+def close_jobs_kept_open(state: RunState) -> Actions:
+    closings, state.kept_open = state.kept_open.values(), {}
     yield from close(state, closings)
 
 

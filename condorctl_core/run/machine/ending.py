@@ -12,7 +12,7 @@ from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.policy import POLICY, advice_for, is_fault
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import TaskRecord
-from condorctl_core.model.results import Report
+from condorctl_core.model.results import Position, Report
 from condorctl_core.run.machine import (
     adopting,
     closing,
@@ -40,12 +40,12 @@ _SETUP_STEPS = "software", "job_setup"
 
 def take_news(state: RunState, news: Sequence[JobNews]) -> Actions:
     jobs = []
-    for own in news:
-        if job := state.jobs.get(own.job):
-            job.progress = own.progress
-            job.record.cluster, job.record.proc = own.job_id or (None, None)
+    for item in news:
+        if job := state.jobs.get(item.job):
+            job.progress = item.progress
+            job.record.cluster, job.record.proc = item.job_id or (None, None)
             # Once we have removed it, the log has no say in that.
-            job.left_the_queue = own.has_left or bool(job.final and job.left_the_queue)
+            job.left_the_queue = item.has_left or bool(job.final and job.left_the_queue)
             jobs.append(job)
     yield from look_at(state, jobs)
 
@@ -129,13 +129,13 @@ def judge(state: RunState, fetched: Fetched) -> Actions:
         if isinstance(verdict, Retry):
             retries.append((task, verdict))
             continue
-        position, snapshot = (task.job.id, task.record.position), task.prepared.snapshot
+        position, snapshot = Position(task.job.id, task.record.position), task.prepared.snapshot
         wanted = {output.path for output in task.task.outputs if not output.is_expendable}
         expendable = [path for path in task.record.expendable if path not in wanted]
         deliveries.append(
             ToDeliver(number, position, snapshot, report, verdict, ending.where, expendable, begun)
         )
-    held_up = _hold_up(retries, [state.tasks[one.number] for one in deliveries])
+    held_up = _hold_up(retries, [state.tasks[delivery.number] for delivery in deliveries])
     yield from _retry(state, retries, held_up)
     if cut_short:
         yield NoteStart(cut_short)
@@ -160,7 +160,8 @@ def finish(state: RunState, delivered: Delivered) -> Actions:
         end = verdict
     record, outcome = task.record, _outcome(task, end, delivered)
     record.failure, record.advice, record.delivered = end.failure, end.advice, delivered.time
-    yield from () if end.failure else learning.learn(state, task)
+    if end.failure is None:
+        yield from learning.learn(state, task)
     task.made, task.spent, task.report = delivered.made, delivered.spent, None
     yield from adopting.pass_on_delivery(state, task)
     yield from starting.resolve(state, task, Resolve(task.number, outcome, delivered.files))
@@ -214,9 +215,14 @@ def _hold_up(
     held_up = set()
     for task, _ in retries:
         assert task.report
-        own = last.get(task.job)
-        if own and own.task.halts_pack and own.awaits_release and task.report.result.is_unstarted:
-            own.held_up.append(task)
+        last_ended = last.get(task.job)
+        if (
+            last_ended
+            and last_ended.task.halts_pack
+            and last_ended.awaits_release
+            and task.report.result.is_unstarted
+        ):
+            last_ended.held_up.append(task)
             held_up.add(task)
     return held_up
 

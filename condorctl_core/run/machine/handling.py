@@ -104,7 +104,7 @@ def _handle(state: RunState, message: Message) -> Actions:  # noqa: C901 - one c
             yield from _give_up(state, error)
         case messages.Stopped():
             state.is_stopped = True
-        case messages.Ending(how, salvages):
+        case messages.RunEnds(how, salvages):
             state.is_salvaging = salvages
             yield from _begin_to_end(state, how)
         case _:
@@ -205,8 +205,8 @@ def _begin_to_end(state: RunState, how: str) -> Actions:
 
 def _end(state: RunState) -> Actions:
     if state.ending == "complete":
-        yield from closing.pass_on_spent_jobs(state)
-        yield from closing.close_spent_jobs(state)
+        yield from closing.pass_on_jobs_kept_open(state)
+        yield from closing.close_jobs_kept_open(state)
         yield from adopting.drop_the_unclaimed(state)
     if state.ending != "cancel":
         yield from cancelling.close_the_cancelled(state)

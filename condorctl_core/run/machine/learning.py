@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from condorctl_core.model.config import Config
 from condorctl_core.model.job import Job
-from condorctl_core.model.policy import DISK, MEMORY, POLICY, ceiling, grown
+from condorctl_core.model.policy import DISK, MEMORY, ceiling, shortage_of
 from condorctl_core.model.records import Attempt, RuleRecord
 from condorctl_core.model.task import Request, Task
 from condorctl_core.run.machine.actions import Actions, Save, Say
@@ -82,11 +82,10 @@ def learn(state: RunState, task: TaskState) -> Actions:
 
 def _grown_in_the_queue(job: Job) -> Attempt | None:
     """Under DAGMan a job gets more by itself, and only its hold tells of that."""
-    hold = job.progress.hold
-    if not (job.dagman and hold and (resource := POLICY[hold.cause].resource)):
+    if not (job.dagman and (shortage := shortage_of(job.progress, job.record.granted))):
         return None
-    size = grown(job.record.granted[resource.name], resource.used_mb(job.progress.usage))
-    return Attempt(memory_mb=size) if resource is MEMORY else Attempt(disk_mb=size)
+    size = shortage.wanted_mb
+    return Attempt(memory_mb=size) if shortage.resource is MEMORY else Attempt(disk_mb=size)
 
 
 def note_need(rule: RuleRecord, asked: Request, needed: Attempt, is_same_request: bool) -> None:

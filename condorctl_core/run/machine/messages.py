@@ -79,7 +79,7 @@ class Stopped:
 
 
 @dataclass(frozen=True)
-class Ending:
+class RunEnds:
     """The workers have stopped. The run leaves its jobs to the next one, drops those that no task
     has asked for, or removes all. If it then `salvages`, it closes them only after `Salvaged`."""
 
@@ -268,7 +268,7 @@ class Failed:
 
 Message = (
     (Submitted | Released | TakenBack | WindingDown | Cancelled | LookBackWanted)
-    | (Stopped | Ending | Salvaged)
+    | (Stopped | RunEnds | Salvaged)
     | (Prepared | Unsendable | Planned | Sent | NotSent | InputsChanged | StoreIsFull)
     | (Answered | Settled | TimeHasPassed | TakenOver | LookedBack)
     | (News | HandedBack | Fetched | Delivered | Removed | Closed | Failed)

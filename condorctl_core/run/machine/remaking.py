@@ -10,12 +10,12 @@ from condorctl_core.model.contents import Contents
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import Task, TaskOutput
 from condorctl_core.run.machine.actions import Actions
-from condorctl_core.run.machine.closing import close_spent_jobs
+from condorctl_core.run.machine.closing import close_jobs_kept_open
 from condorctl_core.run.machine.state import RunState, TaskState
 from condorctl_core.text import printable
 
 
-def spent_makers(task: TaskState) -> set[Task]:
+def makers_of_deleted_temps(task: TaskState) -> set[Task]:
     if not any(maker.spent for maker in task.makers.values()):
         return set()
     sources = (source for source in task.task.inputs.values() if isinstance(source, TaskOutput))
@@ -25,7 +25,7 @@ def spent_makers(task: TaskState) -> set[Task]:
 def await_remakes(state: RunState, task: TaskState) -> Iterator[TaskState]:
     """Gives those that are new."""
     makers = dict(task.makers)
-    for parent in spent_makers(task):
+    for parent in makers_of_deleted_temps(task):
         maker = makers[parent]
         if not maker.remake:
             maker.remake = state.tasks[~maker.number] = _copy(maker)
@@ -56,7 +56,7 @@ def check(state: RunState, remake: TaskState, outcome: Outcome) -> Actions:
         f"ran again. {problem}\nRun the same command again. It then repeats all that depends on "
         "that file."
     )
-    yield from close_spent_jobs(state)
+    yield from close_jobs_kept_open(state)
 
 
 def _copy(maker: TaskState) -> TaskState:

@@ -68,7 +68,7 @@ def plan(state: RunState, tasks: Iterable[TaskState], suspects: Iterable[str] = 
             outcome = Outcome(task.task, NOT_STARTED if is_dropped else "was cancelled.")
             yield from resolve(state, task, Resolve(task.number, outcome))
             continue
-        if remaking.spent_makers(task):
+        if remaking.makers_of_deleted_temps(task):
             lacking.append(task)
             remakes += remaking.await_remakes(state, task)
             continue

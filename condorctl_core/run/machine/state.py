@@ -102,7 +102,7 @@ class RunState:
     # The ids of DAGMan's jobs that also have nodes which a run beside this one has taken over.
     shared_dags: set[str] = field(default_factory=set)
     # Released, but a later run would ask for them again; see `closing.release`.
-    spent_jobs: dict[str, tuple[JobState, Sequence[TaskRecord]]] = field(default_factory=dict)
+    kept_open: dict[str, tuple[JobState, Sequence[TaskRecord]]] = field(default_factory=dict)
     is_looking_back: bool = False
     has_looked_back: bool = True
     held_back: list[TaskState] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""Gets a task's checkpoint from one of its jobs to the next; remote/remains.sh is the other side.
+"""Gets a task's checkpoint from one job to the next; remote/kept_folders.sh is the other side.
 
 A checkpoint lies in its job's folder, which is among the job's inputs and outputs. So it comes back
 with any orderly stop, and goes out with the next start. The task's next job gets a link to it.

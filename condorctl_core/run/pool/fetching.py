@@ -28,7 +28,7 @@ def fetch_reports(
     stream_limit: int | None = None,
     is_quiet: bool = False,
 ) -> dict[Position, Report]:
-    """One request for the results, stdout and stderr of many tasks, each (job id, position).
+    """One request for the results, stdout and stderr of many tasks.
 
     With `is_quiet`, the results' notices are left to the caller.
     """
@@ -40,7 +40,7 @@ def fetch_reports(
             for member in archive:
                 transcript = paths.TRANSCRIPT.fullmatch(member.name)
                 match = transcript or paths.RETURNED_FILE.fullmatch(member.name)
-                position = (match[1], int(match[2] or 0)) if match else None
+                position = Position(match[1], int(match[2] or 0)) if match else None
                 source = archive.extractfile(member) if member.isreg() else None
                 if not (match and source and position in reports):
                     continue
@@ -61,9 +61,10 @@ def fetch_reports(
     cuts = [words("job_cut_streams", stream_limit, *jobs)] if stream_limit else []
     script = in_workdir(*cuts, words("job_results", *jobs))
     reports = access_point.patiently(lambda: access_point.attempt(script, receive))
-    notices = dict(item for one in reports.values() for item in one.result.notices().items())
-    for notice in () if is_quiet else notices.values():
-        _log.warning("A job %s", notice)
+    notices = dict(item for report in reports.values() for item in report.result.notices().items())
+    if not is_quiet:
+        for notice in notices.values():
+            _log.warning("A job %s", notice)
     return reports
 
 
@@ -104,7 +105,13 @@ def download(
         if must_admit:
             raise
         found = store.download_unadmitted(copies, first.jobs)
-        failed = store.download({one: copies[one] for one in copies.keys() - found}, sizes, ())
+        failed = store.download(
+            {digest: copies[digest] for digest in copies.keys() - found}, sizes, ()
+        )
     if failed:
         store.purge_damaged(failed)
-    return [one for one in deliveries if any(file.digest in failed for _, file in one.files())]
+    return [
+        delivery
+        for delivery in deliveries
+        if any(file.digest in failed for _, file in delivery.files())
+    ]

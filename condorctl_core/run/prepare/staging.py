@@ -50,8 +50,8 @@ def new_job(
     if job.predecessor and not job.predecessor.difference:
         record.predecessor = job.predecessor.job.id
     job.folder_files[SUBMIT_RECORD_FILE] = SubmitRecord.of(job, config, context.options).encode()
-    own = (_task_record(record, at, task, attempt, config) for at, task in enumerate(tasks))
-    return Job(record, list(own))
+    records = (_task_record(record, at, task, attempt, config) for at, task in enumerate(tasks))
+    return Job(record, list(records))
 
 
 def note_request(record: JobRecord, request: Request) -> None:
@@ -117,9 +117,9 @@ def upload(
     whole = (job for job in jobs if changed.isdisjoint(job.needs))
     needed = [file for job in whole for file in job.needs.values()]
     # The runner's Python is none of the user's files.
-    own = [file for file in needed if not context.is_python(file)]
+    users_files = [file for file in needed if not context.is_python(file)]
     sent = sum(uploads[digest].size for digest in arrived if not context.is_python(uploads[digest]))
-    context.store.traffic.spare(max(0, sum(file.size for file in own) - sent))
+    context.store.traffic.spare(max(0, sum(file.size for file in users_files) - sent))
     return changed
 
 
@@ -129,9 +129,9 @@ def _task_record(
     task = prepared.task
     record = TaskRecord(job.id, position, prepared.key, task.name, task.label, attempt=attempt)
     record.request, record.workdir = request_fingerprint(task.request), task.workdir
-    outputs = (_place(one) for one in task.outputs if one.is_result)
+    outputs = (_place(output) for output in task.outputs if output.is_result)
     record.outputs = list(islice(filter(None, outputs), _MOST_RECORDED_OUTPUTS))
-    record.logs = {one.path: _place(one) for one in watched_logs(task)}
+    record.logs = {output.path: _place(output) for output in watched_logs(task)}
     record.has_stand_ins = bool(task.view and task.view.outlines)
     record.parameters = dict(task.parameters)
     if task.view and task.patterns:

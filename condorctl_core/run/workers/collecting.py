@@ -15,7 +15,7 @@ from condorctl_core.laptop.tails import tail
 from condorctl_core.model.contents import Contents
 from condorctl_core.model.endings import End, refusal
 from condorctl_core.model.facts import Facts
-from condorctl_core.model.results import Made, Result
+from condorctl_core.model.results import Made, Position, Result
 from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import PoolFile, Task
 from condorctl_core.model.task_paths import top_of
@@ -48,7 +48,7 @@ _IMPOSSIBLE_NAME = (errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL, errno.EEXIST
 class _Outputs:
     """Where one task's files go: `destinations` on the laptop, `pool_paths` on the access point."""
 
-    order: ToDeliver
+    to_deliver: ToDeliver
     end: End
     destinations: dict[str, Path] = field(default_factory=dict)
     pool_paths: dict[str, str] = field(default_factory=dict)
@@ -58,17 +58,21 @@ class _Outputs:
 
     @property
     def task(self) -> Task:
-        return self.order.snapshot.task
+        return self.to_deliver.snapshot.task
 
     @property
     def result(self) -> Result:
-        return self.order.report.result
+        return self.to_deliver.report.result
 
     def last_words(self) -> str:
-        return tail(self.order.report.streams.get("stderr"))
+        return tail(self.to_deliver.report.streams.get("stderr"))
 
     def refuse(self, problem: str) -> None:
-        self.end, self.destinations, self.pool_paths = refusal(self.order.where, problem), {}, {}
+        self.end, self.destinations, self.pool_paths = (
+            refusal(self.to_deliver.where, problem),
+            {},
+            {},
+        )
 
 
 class Collecting:
@@ -86,7 +90,10 @@ class Collecting:
         self._renaming = threading.Lock()
 
     def fetch(self, tasks: Sequence[ToFetch]) -> None:
-        began, by_position = time.time(), {(task.job.id, task.position): task for task in tasks}
+        began, by_position = (
+            time.time(),
+            {Position(task.job.id, task.position): task for task in tasks},
+        )
         remove_from_queue(self._context, {task.job.id: task.job for task in tasks}.values())
         reports = fetch_reports(
             self._context.access_point,
@@ -99,7 +106,9 @@ class Collecting:
 
     def deliver(self, tasks: Sequence[ToDeliver]) -> None:
         try:
-            self._note_start({one.number: one.stages_begun for one in tasks if one.stages_begun})
+            self._note_start(
+                {task.number: task.stages_begun for task in tasks if task.stages_begun}
+            )
             self._deliver(list(map(_with_destinations, tasks)))
         except OSError as error:
             raise CondorctlError(
@@ -109,21 +118,29 @@ class Collecting:
             ) from None
 
     def _deliver(self, each: list[_Outputs]) -> None:
-        self._leave_out_the_spent([outputs for outputs in each if outputs.order.expendable])
+        self._leave_out_deleted_temps(
+            [outputs for outputs in each if outputs.to_deliver.expendable]
+        )
         deliveries = {self._prepared_delivery(outputs): outputs for outputs in each}
-        requests = admission((outputs.order.position[0], outputs.result) for outputs in each)
-        some_stay = any(not one.destination for outputs in each for one in outputs.task.outputs)
+        requests = admission((outputs.to_deliver.position.job, outputs.result) for outputs in each)
+        some_stay = any(
+            not output.destination for outputs in each for output in outputs.task.outputs
+        )
         store = self._context.store
         incomplete = set(download(store, list(deliveries), requests, must_admit=some_stay))
-        self._store_limit.add(sum(outputs.order.size for outputs in each))
+        self._store_limit.add(sum(outputs.to_deliver.size for outputs in each))
         incomplete |= self._place(
-            {one: own for one, own in deliveries.items() if one not in incomplete}
+            {
+                delivery: outputs
+                for delivery, outputs in deliveries.items()
+                if delivery not in incomplete
+            }
         )
         delivered = {}
         for delivery, outputs in deliveries.items():
             if delivery in incomplete:
                 delivery.discard()
-                lost = Delivered(outputs.order.number, outputs.end, time.time())
+                lost = Delivered(outputs.to_deliver.number, outputs.end, time.time())
                 self._post(replace(lost, has_lost_an_output=True, last_words=outputs.last_words()))
                 continue
             # Two jobs may have made the same undeclared file.
@@ -138,7 +155,7 @@ class Collecting:
         """No task fails for these files. One that cannot be had is only named."""
         folder, deliveries = self._context.folder, {}
         for outputs in each:
-            name = "{}.{}.0".format(*outputs.order.position)
+            name = "{}.{}.0".format(*outputs.to_deliver.position)
             if places := kept_files.destinations(outputs.task, outputs.result, folder):
                 with suppress(OSError):
                     delivery = Delivery(name, outputs.result.kept, places, folder / SCRATCH)
@@ -146,7 +163,7 @@ class Collecting:
                     deliveries[delivery] = outputs, places
         if not deliveries:
             return
-        requests = admission((outputs.order.position[0], outputs.result) for outputs in each)
+        requests = admission((outputs.to_deliver.position.job, outputs.result) for outputs in each)
         # Closing a job deletes what is left of its downloads.
         with suppress(OSError):
             incomplete = download(self._context.store, list(deliveries), requests)
@@ -158,16 +175,19 @@ class Collecting:
                         traces.kept = places
                         traces.kept_folder = kept_files.folder_of(outputs.task, folder)
 
-    def _leave_out_the_spent(self, each: Sequence[_Outputs]) -> None:
+    def _leave_out_deleted_temps(self, each: Sequence[_Outputs]) -> None:
         """What is still there once it is pinned stays there, and is downloaded."""
         if not each:
             return
-        pins = admission((outputs.order.position[0], outputs.result) for outputs in each).requests
+        pins = admission(
+            (outputs.to_deliver.position.job, outputs.result) for outputs in each
+        ).requests
         files = {
             (outputs, top, entry.digest)
             for outputs in each
             for path, entry in outputs.result.made.items()
-            if isinstance(entry, StoredFile) and (top := top_of(path, outputs.order.expendable))
+            if isinstance(entry, StoredFile)
+            and (top := top_of(path, outputs.to_deliver.expendable))
         }
         missing = self._context.store.missing({digest for *_, digest in files}, first=pins)
         for outputs, top, digest in files:
@@ -178,16 +198,22 @@ class Collecting:
     def _place(self, deliveries: dict[Delivery, _Outputs]) -> set[Delivery]:
         """Give outputs their paths on the access point. Gives the deliveries that lack a file."""
         access_point = self._context.access_point
-        placements = {one: _placement(own) for one, own in deliveries.items() if own.pool_paths}
+        placements = {
+            delivery: _placement(outputs)
+            for delivery, outputs in deliveries.items()
+            if outputs.pool_paths
+        }
         missing = placing.missing_digests(access_point, placements.values())
         whole = {
-            one: it for one, it in placements.items() if missing.isdisjoint(placing.digests_of(it))
+            delivery: it
+            for delivery, it in placements.items()
+            if missing.isdisjoint(placing.digests_of(it))
         }
         placed = placing.place(access_point, whole.values())
         for delivery, placement in whole.items():
             outputs = deliveries[delivery]
             outputs.placed = {path: placed[path] for path in placement if path in placed}
-            inputs = {file.digest for file in outputs.order.snapshot.stored_files()}
+            inputs = {file.digest for file in outputs.to_deliver.snapshot.stored_files()}
             outputs.copies = frozenset(placing.digests_of(placement) - inputs)
         return placements.keys() - whole.keys()
 
@@ -206,7 +232,7 @@ class Collecting:
         return delivery
 
     def _delivery(self, outputs: _Outputs) -> Delivery:
-        name, scratch = "{}.{}".format(*outputs.order.position), self._context.folder / SCRATCH
+        name, scratch = "{}.{}".format(*outputs.to_deliver.position), self._context.folder / SCRATCH
         return Delivery(name, outputs.result.made, outputs.destinations, scratch)
 
     def _stream(self, task: ToFetch, name: str) -> Path:
@@ -216,7 +242,7 @@ class Collecting:
         return folder / f"{task.job.record.job_id or task.job.id}{position}.{name}"
 
     def _report(self, outputs: _Outputs, files: dict[Path, StoredFile]) -> None:
-        context, size, title = self._context, outputs.order.size, printable(outputs.task.title)
+        context, size, title = self._context, outputs.to_deliver.size, printable(outputs.task.title)
         context.in_store.update(file.digest for file in files.values())
         if (limit := context.config.transfer_limit) and size > limit * MB:
             context.warn_once(
@@ -225,11 +251,12 @@ class Collecting:
                 f"{format_bytes(limit * MB)} for a job. Split the job.",
             )
         is_success = outputs.end.failure is None
-        for topic, notice in outputs.result.notices().items() if is_success else ():
-            context.warn_once((outputs.task.name, topic), f"{title} {notice}")
+        if is_success:
+            for topic, notice in outputs.result.notices().items():
+                context.warn_once((outputs.task.name, topic), f"{title} {notice}")
         self._post(
             Delivered(
-                outputs.order.number,
+                outputs.to_deliver.number,
                 outputs.end,
                 time.time(),
                 {path: (file, os.stat(path).st_ino) for path, file in files.items()},
@@ -242,10 +269,10 @@ class Collecting:
         )
 
 
-def _with_destinations(order: ToDeliver) -> _Outputs:
-    outputs = _Outputs(order, order.end)
+def _with_destinations(to_deliver: ToDeliver) -> _Outputs:
+    outputs = _Outputs(to_deliver, to_deliver.end)
     task, result = outputs.task, outputs.result
-    if order.end.failure:
+    if to_deliver.end.failure:
         task = replace(task, outputs=tuple(output for output in task.outputs if output.is_log))
         task = replace(task, view=task.view and replace(task.view, open_folders={}))
     try:
@@ -276,9 +303,9 @@ def _check_folders(result: Result, destinations: dict[str, Path]) -> None:
 
 
 def _placement(outputs: _Outputs) -> placing.Placement:
-    contents = Contents({**outputs.order.snapshot.entries, **outputs.result.made})
+    contents = Contents({**outputs.to_deliver.snapshot.entries, **outputs.result.made})
     found = {place: list(contents.below(path)) for path, place in outputs.pool_paths.items()}
-    return {place: own for place, own in found.items() if own}
+    return {place: below for place, below in found.items() if below}
 
 
 def _made(outputs: _Outputs, files: dict[Path, StoredFile]) -> dict[str, Made | PoolFile]:

@@ -133,9 +133,9 @@ class ThreadedWorkers(Workers):
                 self._fetch.put(action.tasks)
             case actions.Deliver(ended):
                 # A pack's files enter the store together, which two workers must not do at once.
-                large = {task.position[0] for task in ended if task.size > LARGE_BYTES}
-                self._deliver.put(task for task in ended if task.position[0] not in large)
-                self._deliver_large.put(task for task in ended if task.position[0] in large)
+                large = {task.position.job for task in ended if task.size > LARGE_BYTES}
+                self._deliver.put(task for task in ended if task.position.job not in large)
+                self._deliver_large.put(task for task in ended if task.position.job in large)
             case Close(is_urgent=True):
                 self._close_at_once.put([action])
             case Close():

@@ -11,6 +11,7 @@ from typing import Any
 from condorctl_core.errors import TaskError
 from condorctl_core.model.prepared import PreparedTask
 from condorctl_core.model.records import JobRecord, TaskRecord
+from condorctl_core.model.results import Position
 from condorctl_core.model.reuse import ReuseCheck
 from condorctl_core.run.machine.actions import ToPrepare
 from condorctl_core.run.machine.messages import Post, Prepared, Ready, Unsendable
@@ -79,7 +80,7 @@ class Preparing:
                 self._post(Unsendable([task.number], str(error)))
                 continue
             checks = {
-                (job.id, record.position): self._compare(job, record, prepared)
+                Position(job.id, record.position): self._compare(job, record, prepared)
                 for job, record in task.earlier
             }
             ready.append(Ready(task.number, prepared, is_large, checks))

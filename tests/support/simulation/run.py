@@ -35,7 +35,7 @@ class SimulatedRun:
         self.known = {job.id: job.record.owner for job in inherited}
         adopting.inherit(self.state, inherited)
         self.state.shared_dags = shared_dags(world.journal, inherited)
-        keeping.inherit(self.state, [*self.jobs_with_remains(), *self.state.earlier])
+        keeping.inherit(self.state, [*self.jobs_with_kept_folders(), *self.state.earlier])
         world.runs[self.id], world.goals[self.id] = self, goal
 
     def inherit(self, goal):
@@ -47,7 +47,7 @@ class SimulatedRun:
                 jobs.append(world.journal.whole_job(record))
         return jobs
 
-    def jobs_with_remains(self):
+    def jobs_with_kept_folders(self):
         journal = self.world.journal
         for record in journal.jobs.values():
             if not record.is_open and record.owner not in self.world.runs:
@@ -98,7 +98,7 @@ class SimulatedRun:
                 if how == "salvage":
                     self.salvage()
                 else:
-                    self.loop.work_off(messages.Ending(how))
+                    self.loop.work_off(messages.RunEnds(how))
         except Crash:
             pass
         world.seen[how] += 1
@@ -116,7 +116,7 @@ class SimulatedRun:
             for number, task in self.state.tasks.items()
             if task.job in self.state.removable() and not task.is_cancelled
         }
-        self.loop.work_off(messages.Ending("cancel", salvages=True))
+        self.loop.work_off(messages.RunEnds("cancel", salvages=True))
         for number in self.outcomes.keys() - known:
             assert self.outcomes[number].succeeded, "Ctrl-C is taken for a failure"
             self.record(number, self.outcomes[number])

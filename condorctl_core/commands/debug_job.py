@@ -1,4 +1,4 @@
-"""A visit: a copy of a job that lays out its task, and then does what the user wants."""
+"""A debug job: a copy of a job that lays out its task, and then does what the user wants."""
 
 import os
 import shlex
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from condorctl_core.commands.control import erase, read_orders, take_policy, with_request
+from condorctl_core.commands.control import erase, read_submit_records, take_policy, with_request
 from condorctl_core.commands.tracking import Tracker
 from condorctl_core.errors import CondorctlError, TaskError
 from condorctl_core.model import paths
@@ -22,12 +22,12 @@ from condorctl_core.text import counted, printable
 _LEAST_SECONDS = 2 * 3600
 
 
-def visit_file(task: TaskRecord, wish: str) -> bytes:
+def debug_settings(task: TaskRecord, wish: str) -> bytes:
     settings = f"_visited={task.position} _entered={task.failed_command or 0}"
     return os.fsencode(f"{settings} _wish={shlex.quote(wish)}\n")
 
 
-def order_of_a_visit(tracker: Tracker, job: Job, task: TaskRecord) -> SubmitRecord:
+def submit_record_for_debugging(tracker: Tracker, job: Job, task: TaskRecord) -> SubmitRecord:
     """Refuses a job that cannot be laid out again."""
     context, title = tracker.context, printable(task.title)
     again = "Run the workflow again" if context.run.kind == "workflow" else "Submit it anew"
@@ -36,43 +36,45 @@ def order_of_a_visit(tracker: Tracker, job: Job, task: TaskRecord) -> SubmitReco
             f"The folder of {title} (job {job.shown_id}) is gone from the access point, as after "
             f"a success, a later try or `condorctl-core clean`. {again}."
         )
-    [order] = read_orders(context, [job])
-    reply = context.access_point.call(in_workdir(words("describe_remains", job.id)))
+    [submit_record] = read_submit_records(context, [job])
+    reply = context.access_point.call(in_workdir(words("describe_kept_folder", job.id)))
     made_kb, *missing = reply.decode().split()
     if missing := [name for name in missing if name not in job.record.staged]:
         raise TaskError(
             f"The store no longer has {counted(len(missing), 'file')} of {title}, as happens when "
             f"it reaches `store_limit`. {again}, and then this."
         )
-    request = order.submission.request
+    request = submit_record.submission.request
     changes = {"disk_mb": (request.disk_mb or 0) + 2 * int(made_kb) // 1024}
     if request.runtime_seconds:
         changes["runtime_seconds"] = max(request.runtime_seconds, _LEAST_SECONDS)
-    files = order.submission.files
+    files = submit_record.submission.files
     if job.dagman:
         files += ("made",)
     submission = replace(
-        with_request(order, changes).submission,
+        with_request(submit_record, changes).submission,
         files=(*files, paths.VISIT),
         returns=(),
         checkpoint_exit_code=None,
         avoid=(),
     )
-    return replace(order, submission=submission)
+    return replace(submit_record, submission=submission)
 
 
 @contextmanager
-def visit(
+def debug_job(
     tracker: Tracker, job: Job, task: TaskRecord, wish: str, keep_policy: bool
 ) -> Iterator[Tracker]:
-    """Gives the visit's tracker. With no `wish` it waits for a visitor. It ends with this block."""
+    """Gives its tracker. With no `wish` it waits for the user's shell. It ends with this block."""
     earlier, access_point = tracker.context, tracker.context.access_point
-    order = order_of_a_visit(tracker, job, task)
+    submit_record = submit_record_for_debugging(tracker, job, task)
     if keep_policy:
-        take_policy(access_point, order)
+        take_policy(access_point, submit_record)
     with new_run(access_point, "command", schedd=earlier.run.schedd) as context:
         context.run.connection = earlier.run.connection
-        submitted, _ = repeat(context, [Copy(job, task, order, visit=visit_file(task, wish))])
+        submitted, _ = repeat(
+            context, [Copy(job, task, submit_record, debug_settings=debug_settings(task, wish))]
+        )
     submitted.raise_problems()
     with context_of(access_point, context.run) as context:
         debugging = Tracker(context, submitted.jobs)

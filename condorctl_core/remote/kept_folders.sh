@@ -44,7 +44,7 @@ copy_from_spool() {
   mv -f "$part" "jobs/$1/rescued"
 }
 
-# job_resume JOB PREDECESSOR [POSITION]: hands on that task's leftovers, or else the checkpoint.
+# job_resume JOB PREDECESSOR [POSITION]: hands on that task's retry files, or else the checkpoint.
 job_resume() {
   checkpoint=jobs/$2/out/${3-}-leftovers
   [ -f "$checkpoint" ] || find_checkpoint "$2" || return 0
@@ -57,7 +57,7 @@ job_start_afresh() {
   ! find_checkpoint "$2" || echo "afresh $1"
 }
 
-# Cuts folders down to their remains. The store may then drop their inputs, if it needs the room.
+# Cuts folders down to what is kept. The store may then drop their inputs, if it needs the room.
 job_keep() {
   for job; do
     ! [ -f "jobs/$job/needs" ] || mv -f "jobs/$job/needs" "jobs/$job/needed" || return
@@ -73,7 +73,7 @@ job_print() {
   if store_find "$2"; then tail -c "$3" "$stored"; else tar -xOf "jobs/$1/out/bundle.tar" "$2" 2>/dev/null | tail -c "$3"; fi
 }
 
-### Visits
+### Debug jobs
 
 # An empty line sets off the outputs that were pinned later.
 print_needed() {
@@ -81,7 +81,7 @@ print_needed() {
 }
 
 # Prints the KB that earlier jobs of its DAG have given a job, and then what the store lacks for it.
-describe_remains() {
+describe_kept_folder() {
   size=$(du -skL --apparent-size "jobs/$1/made" 2>/dev/null)
   size=${size%%[!0-9]*} && echo "${size:-0}"
   # shellcheck disable=SC2046 # digests hold no spaces

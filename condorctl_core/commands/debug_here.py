@@ -14,9 +14,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from condorctl_core.commands.debug_job import debug_settings, submit_record_for_debugging
 from condorctl_core.commands.earlier_files import stored_sizes
 from condorctl_core.commands.tracking import Tracker
-from condorctl_core.commands.visiting import order_of_a_visit, visit_file
 from condorctl_core.condor.schedd import read_defaults
 from condorctl_core.errors import TaskError
 from condorctl_core.laptop.unpacking import unpack_plain
@@ -40,20 +40,22 @@ def sandbox_of(context: Context, job: Job) -> Path:
     return context.folder / "sandboxes" / job.id
 
 
-def visit_here(tracker: Tracker, job: Job, task: TaskRecord, wish: str) -> int:
+def debug_here(tracker: Tracker, job: Job, task: TaskRecord, wish: str) -> int:
     """The sandbox stays, with whatever the user changes in it. Gives the exit code."""
     context, folder = tracker.context, sandbox_of(tracker.context, job)
     arch = context.arch or read_defaults(context.access_point).arch
     if sys.platform != "linux" or canonical_arch(platform.machine()) != canonical_arch(arch):
         raise TaskError(f"The job's software is for Linux on {printable(arch)}. {_ON_THE_POOL}")
-    order = order_of_a_visit(tracker, job, task)
-    launcher = _launcher(order.submission.image, folder)
+    submit_record = submit_record_for_debugging(tracker, job, task)
+    launcher = _launcher(submit_record.submission.image, folder)
     if not folder.exists():
         checkpoints.gather(context, [job])
-        _lay_out(context, job, order, folder)
-    (folder / paths.VISIT).write_bytes(visit_file(task, wish) + b"_is_here=1\n")
+        _lay_out(context, job, submit_record, folder)
+    (folder / paths.VISIT).write_bytes(debug_settings(task, wish) + b"_is_here=1\n")
     # The launcher needs its settings, and keeps them from the job.
-    environment = {name: own for name, own in os.environ.items() if launcher or name in _PASSED_ON}
+    environment = {
+        name: value for name, value in os.environ.items() if launcher or name in _PASSED_ON
+    }
     environment["_CONDOR_SCRATCH_DIR"] = str(folder)
     # Ctrl-C is for the shell. A handler, unlike SIG_IGN, is not inherited.
     signal.signal(signal.SIGINT, lambda *_: None)
@@ -78,16 +80,16 @@ def _is_staged_image(url: str) -> bool:
     return len(posixpath.basename(url)) == len(".sif") + 64 and url.endswith(".sif")
 
 
-def _lay_out(context: Context, job: Job, order: SubmitRecord, folder: Path) -> None:
+def _lay_out(context: Context, job: Job, submit_record: SubmitRecord, folder: Path) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         part = Path(scratch, "sandbox")
         _fetch_folder(context, job, part)
         _fetch_stored_files(context, job, part)
-        image = order.submission.image or ""
+        image = submit_record.submission.image or ""
         if _is_staged_image(image):
             (part / posixpath.basename(image).removesuffix(".sif")).rename(part / _IMAGE)
-        _fetch_urls([name for name in order.submission.files if "://" in name], part)
+        _fetch_urls([name for name in submit_record.submission.files if "://" in name], part)
         part.rename(folder)
 
 

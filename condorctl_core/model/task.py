@@ -100,15 +100,13 @@ class StandIn:
     """A name that exists and lists, without the contents. An empty file needs none, so is whole.
 
     A task that reads a "needed" one, or lists such a folder, fails. So it does for a "private" one,
-    unless its view `is_searching` and it has read all of the folder `holder`.
-    An "optional" one is only reported.
+    which no text of the task names. An "optional" one is only reported.
     """
 
     size: int
     mode: int = 0o644
     mtime: float = 0
     kind: Literal["needed", "private", "optional"] = "needed"
-    holder: str = ""
     is_folder: bool = False
 
 

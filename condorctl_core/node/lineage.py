@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 
 from condorctl_core.node import files, stand_ins
-from condorctl_core.node.manifest import Outlined
+from condorctl_core.node.manifest import Outlined, Placement
 from condorctl_core.node.outputs import MOST_UNDECLARED
 from condorctl_core.node.result import Record, encode, read_records
 from condorctl_core.node.state import Work
@@ -55,16 +55,27 @@ def outline(work: Work) -> tuple[list[Outlined], list[str]]:
     return entries, [record.path for record in records if record.kind == "deleted"]
 
 
+def with_modes(placements: list[Placement], inherited: list[Outlined]) -> list[Placement]:
+    """An earlier job may have made a file of the laptop executable."""
+    programs = {entry.path for entry in inherited if entry.mode & 0o100}
+    return [
+        one._replace(mode=one.mode | 0o111)
+        if one.path in programs and not one.mode & 0o100
+        else one
+        for one in placements
+    ]
+
+
 def pass_on(work: Work, outputs: set[str]) -> bytes:
     return encode([*_left(work, outputs), *_inherited(work)[0]])
 
 
 def _left(work: Work, outputs: set[str]) -> Iterator[Record]:
-    lost, temporary = set(), set(work.task.temporary)
+    temporary = set(work.task.temporary)
     for kind, detail, path in work.result.records:
         if not path or files.top_of(path, outputs) in temporary or stand_ins.is_cache(work, path):
             continue
-        if kind == "file" or (kind == "shape" and path in lost):
+        if kind in ("file", "shape"):
             mode, size = detail.split(":")[:2]
             yield Record("program" if int(mode, 8) & 0o100 else "file", size, path)
         elif kind == "link":
@@ -72,7 +83,8 @@ def _left(work: Work, outputs: set[str]) -> Iterator[Record]:
         elif kind == "folder" or (kind, detail) == ("undeclared", "folder"):
             yield Record("folder", "0", path)
         elif (kind, detail) == ("undeclared", "file") or (kind == "changed" and detail):
-            lost.add(path)
+            # Its shape has a record too.
+            continue
         elif kind in ("undeclared", "changed"):
             yield Record("file", str(len(stand_ins.TEXT)), path)
         elif kind == "deleted":

@@ -49,7 +49,7 @@ OutlineKind = Literal[
 class Outlined(NamedTuple):
     """An entry of an outline. An "unlisted" one is a needed folder.
 
-    `detail` is a link's target, or the folder that holds a private file.
+    `detail` is a link's target.
     """
 
     kind: OutlineKind
@@ -89,6 +89,7 @@ class View(NamedTuple):
     """`outlines` are files of the sandbox, the nearest first. `lineages` are offers.
 
     A tree with the laptop's paths has that one's `home`, which is `real_home` without links.
+    In a DAG, `laptop_tops` are the top folders below which the user's files may lie.
     """
 
     outlines: list[str]
@@ -98,10 +99,10 @@ class View(NamedTuple):
     renewable: list[str]
     open_folders: list[str]
     by_product_bytes: int
-    is_searching: bool
     keeps_leftovers: bool
     home: str
     real_home: str
+    laptop_tops: list[str]
     programs: Programs | None
     git: Git | None
 

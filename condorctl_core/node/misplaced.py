@@ -95,8 +95,8 @@ def _saved(work: Work) -> list[str]:
 def _earlier_root(work: Work, paths: Iterable[str]) -> str | None:
     """Earlier releases let a job succeed that had listed files by their paths on its node."""
     top = work.task.workdir.partition("/")[0]
-    for path, text in _texts(work, paths, containing="/tree"):
-        for line in _lines_with("/tree", text):
+    for path, text in texts(work, paths, containing="/tree"):
+        for line in lines_with("/tree", text):
             found = re.search(rf"(/[^\s,;\"'=]*/tree\d+)/{re.escape(top)}/", line)
             if not found or found[1] == work.folder or os.path.lexists(work.path(found[1][1:])):
                 continue
@@ -116,7 +116,7 @@ def _in_commands(work: Work) -> str | None:
 
 
 def _in_inputs(work: Work, paths: Iterable[str]) -> str | None:
-    for path, text in _texts(work, paths):
+    for path, text in texts(work, paths):
         is_script = path.endswith(_SCRIPTS)
         if name := _unreachable_in(work, text, _REMARK if is_script else _HEADER):
             return f"finds the path {name} in /{path}"
@@ -127,8 +127,8 @@ def _in_inputs(work: Work, paths: Iterable[str]) -> str | None:
 
 def _in_outputs(work: Work, paths: Iterable[str]) -> str | None:
     """No local run would have the same path for a temporary file either."""
-    for path, text in _texts(work, paths, containing=work.root):
-        for line in _lines_with(work.root, text):
+    for path, text in texts(work, paths, containing=work.root):
+        for line in lines_with(work.root, text):
             if re.search(rf"{re.escape(work.root)}/(?!\.tmp\b|\.sources/)", line):
                 return f"writes absolute paths into /{path}"
     return None
@@ -138,7 +138,7 @@ def _uses_a_path_as_text(script: str) -> bool:
     return any(re.search(pattern, script) for pattern in _AS_TEXT)
 
 
-def _texts(work: Work, paths: Iterable[str], containing: str = "/") -> Iterator[tuple[str, str]]:
+def texts(work: Work, paths: Iterable[str], containing: str = "/") -> Iterator[tuple[str, str]]:
     """The starts of text files and pickles, but for logs. Other formats keep paths in headers."""
     for path in paths:
         if _LOG.search(path.removeprefix(f"{work.task.workdir}/")):
@@ -156,7 +156,7 @@ def _texts(work: Work, paths: Iterable[str], containing: str = "/") -> Iterator[
             yield path, os.fsdecode(data)
 
 
-def _lines_with(part: str, text: str, skipped: str = _HEADER) -> Iterator[str]:
+def lines_with(part: str, text: str, skipped: str = _HEADER) -> Iterator[str]:
     return (line for line in text.splitlines() if part in line and not re.match(skipped, line))
 
 
@@ -164,7 +164,7 @@ def _unreachable_in(work: Work, text: str, skipped: str) -> str | None:
     """The first absolute path that leads to something in the tree, but not on the node."""
     tops = {path.partition("/")[0] for path in work.given if not path.startswith(".")}
     pattern = rf"{_START}(?=(/(?:{'|'.join(map(re.escape, sorted(tops)))})/{_REST}))"
-    lines = _lines_with("/", text, skipped)
+    lines = lines_with("/", text, skipped)
     names = (name for line in lines for name in re.findall(pattern, line))
     for name in list(dict.fromkeys(names))[:_MOST_NAMES]:
         # It may have spaces, or be followed by other words.

@@ -66,8 +66,12 @@ def _attempt(work: Work, earlier: Work | None) -> int:
     try:
         outlined = lay_out(work, earlier)
         misplaced.check_before(work)
+        if work.task.view and work.task.view.laptop_tops and not work.is_misplaced:
+            from condorctl_core.node import unforeseen
+
+            unforeseen.check(work)
         watch = Watch(work, outlined) if work.task.view else None
-        if not work.is_misplaced and equip(work):
+        if not (work.is_misplaced or work.is_misled) and equip(work):
             fault = "could not be run"
             work.sandbox.first_command_began = work.sandbox.first_command_began or time.monotonic()
             Stages(work, watch, Peephole()).run()
@@ -126,7 +130,7 @@ def lay_out(work: Work, earlier: Work | None = None) -> list[Outlined]:
 def survey(work: Work) -> tuple[list[Placement], list[Outlined]]:
     """Works out what the tree is to hold, and where commands are to see it."""
     placements = inputs.note_inputs(work)
-    outlined = _choose_stand_ins(work)
+    outlined = _choose_stand_ins(work, placements)
     if work.has_laptop_paths:
         outlined = home.without_settings(work, outlined)
         home.add_to(work, placements, outlined)
@@ -138,14 +142,16 @@ def _may_have_leftovers() -> bool:
     return os.path.exists("checkpoints") or os.path.exists("made/leftovers.tar")
 
 
-def _choose_stand_ins(work: Work) -> list[Outlined]:
+def _choose_stand_ins(work: Work, placements: list[Placement]) -> list[Outlined]:
     if not work.task.view:
         return []
     if not work.task.view.lineages:
         return stand_ins.choose(work, (), ())
     from condorctl_core.node import lineage
 
-    return stand_ins.choose(work, *lineage.outline(work))
+    inherited, deleted = lineage.outline(work)
+    placements[:] = lineage.with_modes(placements, inherited)
+    return stand_ins.choose(work, inherited, deleted)
 
 
 def equip(work: Work) -> bool:

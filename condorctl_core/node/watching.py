@@ -46,10 +46,9 @@ class Watch:
         self._view = work.task.view
         self._guessed = set(self._view.guessed)
         self._renewable = set(self._view.renewable)
-        self._holders = {one.path: one.detail for one in outlined if one.kind == "private"}
         self._stand_ins = [one for one in outlined if one.kind in _READS_MATTER]
         self._folders = {one.path for one in outlined if one.kind == "folder"}
-        self._paths = sorted(filter(None, work.given | dict.fromkeys(self._holders.values())))
+        self._paths = sorted(filter(None, work.given))
         self._before: dict[str, os.stat_result] = {}
         self._targets: dict[str, str] = {}
         self._misled_at: float | None = None
@@ -70,7 +69,7 @@ class Watch:
         self.descriptor = self._reads.descriptor
 
     def _start(self) -> None:
-        work, others = self._work, {*self._guessed, *self._folders, *self._holders.values()}
+        work, others = self._work, {*self._guessed, *self._folders}
         for path in self._paths:
             status = work.taken_over.get(path) or files.status_of(work.path(path))
             if not status:
@@ -102,8 +101,7 @@ class Watch:
         return now - self._misled_at > _GRACE_SECONDS
 
     def _is_surely_needed(self, path: str) -> bool:
-        kind = self._work.given.get(path)
-        return kind in _GUARDED and not (kind == "private" and self._view.is_searching)
+        return self._work.given.get(path) in _GUARDED
 
     def _adds_to_a_result(self) -> bool:
         """A stand-in that has another size was added to, or else it was replaced and is none."""
@@ -191,10 +189,7 @@ class Watch:
         is_written = not now or _look(now) != _look(before) or path in self._reads.written
         is_written |= bool(self._laid_out_ns and before.st_ctime_ns > self._laid_out_ns)
         if is_read and kind in _GUARDED:
-            if kind == "private" and not is_written and self._was_searched(self._holders[path]):
-                self._record("skipped", path)
-            else:
-                self._note_need(path)
+            self._note_need(path)
             return
         if (
             path in self._reads.written
@@ -214,6 +209,8 @@ class Watch:
                 self.renewed.append(path)
             else:
                 self._note_rewritten(path, before, now)
+        elif (now.st_mode ^ before.st_mode) & stat.S_IXUSR:
+            self.rewritten.append(path)
 
     def _is_secretly_changed(self, path: str, before: os.stat_result, now: os.stat_result) -> bool:
         """An input may have other contents, and its old size and time."""
@@ -253,19 +250,12 @@ class Watch:
     def _note_need(self, path: str) -> None:
         file = self._work.path(path)
         is_intact = os.path.isdir(file) or stand_ins.starts_as_one(file)
-        self._work.result.add("needed", "read" if is_intact else "replaced", path)
+        # What was read before it was written or deleted is no scratch file.
+        is_replaced = path in self._reads.written or self._work.given[path] == "unlisted"
+        self._work.result.add(
+            "needed", "replaced" if is_replaced and not is_intact else "read", path
+        )
         self._work.is_misled = True
-
-    def _was_searched(self, folder: str) -> bool:
-        """Whether it was listed and all its stand-ins were read, as by `grep -r`."""
-        read, given = self._reads.found, self._work.given
-        if not self._view.is_searching or folder not in read:
-            return False
-        try:
-            paths = [f"{folder}/{name}" for name in os.listdir(self._work.path(folder))]
-        except OSError:
-            return False
-        return all(path in read for path in paths if given.get(path) in ("needed", "private"))
 
     def _record(self, kind: str, path: str) -> None:
         self._work.result.add(kind, "", path)

@@ -12,9 +12,10 @@ _LOADABLE = re.compile(
     r"|.*\.(smk|py[cd]|pth|so|dylib|pin\.txt)",
     re.IGNORECASE | re.DOTALL,
 )
-# Tools look for these by themselves, and work without them.
+# Tools look for these by themselves, and a job's results are the same without them.
 _SETTINGS = re.compile(
-    r"\.((?!(net|env|npm|pypi)rc)[\w.-]*(rc|ignore)|git(attributes|modules|keep)|Rprofile|Renviron"
+    r"\.((conda|mamba|coverage|pylint|prettier|shellcheck|vim|ex)rc|[\w.-]*ignore"
+    r"|git(attributes|modules|keep)"
     r"|editorconfig|flake8|lintr|here|\w+-versions?|(isort|ruff|mypy|pytest|style)\.\w+"
     r"|clang-\w+|pre-commit-config\.yaml|(vscode|idea)/[^/]+)"
 )
@@ -44,6 +45,9 @@ def is_hidden(path: str, project: Project) -> bool:
 
 def is_settings(path: str) -> bool:
     *_, folder, name = f"/{path}".split("/")
+    if name in (".Rprofile", ".Renviron"):
+        # Those in the home folder are not the project's.
+        return os.path.dirname(path) == os.path.realpath(os.path.expanduser("~"))
     return bool(_SETTINGS.fullmatch(name) or _SETTINGS.fullmatch(f"{folder}/{name}"))
 
 
@@ -75,6 +79,11 @@ def is_too_general(folder: str, project: Project) -> bool:
 def holds_the_home_folder(folder: str) -> bool:
     """Also true of the places that all users share."""
     return bool(_PLACE_FOR_ALL.fullmatch(folder)) or is_below(os.path.expanduser("~"), folder)
+
+
+def top_folders() -> list[str]:
+    """The names of those below which the user's files may lie."""
+    return [name for name in sorted(os.listdir("/")) if not _SYSTEM.match(f"/{name}/tmp/")]
 
 
 def belongs_to_the_machine(path: str) -> bool:

@@ -108,4 +108,4 @@ def _listed(path: str, entry: Outlined, size: int) -> manifest.Outlined:
         is_needed = entry.kind == "needed"
         return manifest.Outlined("unlisted" if is_needed else "optional folder", path, mtime=mtime)
     kind: manifest.OutlineKind = entry.kind if entry.size else "empty"
-    return manifest.Outlined(kind, path, size, entry.mode, mtime, entry.holder)
+    return manifest.Outlined(kind, path, size, entry.mode, mtime)

@@ -53,12 +53,10 @@ def stand_in(path: str, status: os.stat_result, project: Project) -> StandIn:
     mode, size = status.st_mode & 0o777, status.st_size
     if not size or not (names.is_hidden(path, project) or credentials.has_a_credentials_name(path)):
         return StandIn(size, mode, status.st_mtime)
-    visible = names.visible_part(path, project)
-    holder = os.path.dirname(path) if visible == path else visible
     if names.is_settings(path):
         # With all of its text, it is a comment to the tool.
         return StandIn(len(STAND_IN_TEXT), mode, status.st_mtime, "optional")
-    return StandIn(size, mode, status.st_mtime, "private", holder.lstrip("/") or ".")
+    return StandIn(size, mode, status.st_mtime, "private")
 
 
 class _Scan:

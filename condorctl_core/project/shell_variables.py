@@ -12,6 +12,7 @@ import sys
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import accumulate
 from pathlib import Path
 
 from condorctl_core.project.credentials import is_secret_variable
@@ -46,6 +47,10 @@ _EXPANDED = re.compile(r"\$\{*[#!]?([A-Za-z_]\w*)", re.ASCII)
 _QUOTED = re.compile(r"""["']([A-Za-z_]\w*)\\?["']""", re.ASCII)
 # Where a name needs neither a dollar nor quotes.
 _AFTER_A_READER = re.compile(r"(?:\b(?:printenv|env|ENV|let|declare)\b|\(\(|(?:\[|test|!) -v )(.*)")
+_COMPUTED_NAME = re.compile(
+    r"""\$\{!|\b(eval|printenv)\b[^\n;]*\$|\$ENV\{[^}]*\$"""
+    r"""|\b(environ\[|environ\.get\(|getenv\(|ENV\[)(?!\s*["']\w+["']\s*[]),])"""
+)
 _WORD = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _ASSIGNED = re.compile(r"(?<![\w-])(\w+)=")
 _LARGEST_SCRIPT = MB
@@ -61,7 +66,7 @@ class FromShell:
 
 def choose(names: Container[str], shell: Mapping[str, str] = os.environ) -> FromShell:
     chosen = FromShell()
-    for name in sorted(name for name in shell if name in names):
+    for name in sorted(name for name in shell if _is_among(name, names)):
         if not _WORD.fullmatch(name) or _describes_the_laptop(name, shell):
             continue
         if is_secret_variable(name, shell[name]):
@@ -71,14 +76,28 @@ def choose(names: Container[str], shell: Mapping[str, str] = os.environ) -> From
     return chosen
 
 
+def _is_among(name: str, names: Container[str]) -> bool:
+    first, *others = name.split("_")
+    patterns = [f"{start}_*" for start in accumulate([first, *others[:-1]], "{}_{}".format)]
+    if others and any(pattern in names for pattern in [*patterns, f"*_{others[-1]}"]):
+        return True
+    return name in names
+
+
 @lru_cache(maxsize=256)
 def names_in(text: str) -> frozenset[str]:
     """All that could be a variable which the text reads, in any language.
 
-    One too many does no harm, since a local job has them all.
+    One too many does no harm, since a local job has them all. If it computes a name, any of its
+    words may be one, or the start or end of one, as in `SEED_*`.
     """
     code = _COMMENT_LINE.sub("", text)
     bare = _WORD.findall(" ".join(_AFTER_A_READER.findall(code)))
+    if _COMPUTED_NAME.search(code):
+        bare += _WORD.findall(code)
+        parts = [word for word in bare if word.strip("_")]
+        bare += [f"{word}*" for word in parts if word.endswith("_")]
+        bare += [f"*{word}" for word in parts if word.startswith("_")]
     return frozenset([*_EXPANDED.findall(code), *_QUOTED.findall(code), *bare])
 
 

@@ -1,5 +1,6 @@
 """The texts in a job's params, and which of them its script uses."""
 
+import os
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -92,6 +93,18 @@ def config_texts(source: str, config: object) -> Iterator[str]:
             waiting += (value[key] for key in sorted(keys & value.keys()))
         elif isinstance(value, str) and len(value) < LONGEST_NAME and "\0" not in value:
             yield value
+
+
+def all_texts(config: object) -> Iterator[str]:
+    """A script may compute the keys that it looks up."""
+    waiting = [config]
+    for value in waiting:
+        if isinstance(value, dict):
+            waiting += value.values()
+        elif isinstance(value, list | tuple):
+            waiting += value
+        elif isinstance(value, str | os.PathLike):
+            yield os.fspath(value)
 
 
 def uses_by(source: str, texts: list[ParamText], wildcards: Collection[str]) -> list[Use]:

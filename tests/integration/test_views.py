@@ -245,11 +245,11 @@ def test_tools_that_probe_search_and_reuse_scratch_files_still_work(project):
         rule probe:
             output: "probed.txt"
             shell:
-                "for n in Rprofile gitignore coveragerc; do cat .$n >/dev/null; done; "
+                "for n in $(ls -A | grep -E '(gitignore|coveragerc)$'); do cat $n >/dev/null; done; "
                 "mkdir .pytest_cache; echo x >.pytest_cache/v; echo ran >{output}"
         rule search:
             output: "found.txt"
-            shell: "grep -rl 'ne[e]dle' . --exclude-dir=.snakemake | sort >{output}"
+            shell: "grep -rl 'ne[e]dle' . --exclude-dir=.snakemake --exclude='.*' | sort >{output}"
         rule first:
             input: "found.txt", "probed.txt"
             output: "first.txt"
@@ -266,7 +266,7 @@ def test_tools_that_probe_search_and_reuse_scratch_files_still_work(project):
     assert (project / "found.txt").read_text() == "./a/b/hay.txt\n"
     assert (project / "first.txt").read_text() == "1\n2\n"
     assert (project / "second.txt").read_text() == "3\n4\n"
-    assert "Rule probe looked into .Rprofile, .coveragerc, .gitignore, and ran without" in output
+    assert "Rule probe looked into .coveragerc, .gitignore, and ran without" in output
     assert "pytest_cache" not in output.replace("mkdir .pytest_cache", "")
     assert b"hush" not in stored_contents(project)
 

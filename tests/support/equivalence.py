@@ -79,7 +79,7 @@ def _wrong_other_files(case, states, run):
     for path, (before, local, pool) in states.items():
         if path in case.each(*case.outputs):
             continue
-        if before and pool != before and path not in case.each(*case.inputs):
+        if before and pool not in (before, local) and path not in case.each(*case.inputs):
             yield f"{path} was not declared, and has changed to {pool!r:.300}"
         elif pool and not before and not local and not is_named:
             yield f"{path} exists only after the run on the pool"

@@ -26,6 +26,17 @@ def test_ways_not_to(text):
     assert "SEED" not in names_in(text)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("v=SEED_$n; echo ${!v}", 'os.environ.get(f"SEED_{n}")', 'getenv(name + "_A")'),
+        'for v in SEED_A SEED_B; do eval "echo \\$$v"; done',
+    ],
+)
+def test_a_computed_name_brings_the_variables_that_it_could_be(text):
+    assert choose(names_in(text), {"SEED_A": "1", "OTHER_B2": "2"}) == FromShell({"SEED_A": "1"})
+
+
 def test_only_scripts_are_searched_and_an_edit_is_seen(tmp_path):
     for name, text in ("tool", "#!/bin/sh\necho $A"), ("data", "$A"), ("a.R", "$A"):
         (tmp_path / name).write_text(text)

@@ -11,6 +11,7 @@ from condorctl_core.commands.lookup import find
 from condorctl_core.errors import UnknownJobError
 from condorctl_core.laptop.journal import Journal
 from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
+from condorctl_core.model.task import Text
 from condorctl_core.remote.traffic import Traffic
 from condorctl_core.run.prepare.buffering import prints_data
 from condorctl_core.run.status import Overview
@@ -88,6 +89,8 @@ def test_failures_are_alike_but_for_wildcards_numbers_and_nodes():
 def test_python_is_unbuffered_unless_it_may_print_data(script, keeps_its_buffer):
     outputs = Output("work/out/a b.txt"), Output("work/x.log", is_log=True)
     assert prints_data(Command(script), Task("t", (), outputs=outputs)) == keeps_its_buffer
+    task = Task("t", (), outputs=outputs, inputs={"work/run.sh": Text(script)})
+    assert prints_data(Command("bash run.sh"), task) == keeps_its_buffer
 
 
 def test_a_name_or_an_output_stands_for_the_latest_jobs_of_this_folder(tmp_path, monkeypatch):

@@ -1,20 +1,17 @@
 """The files that a text names, such as a sample sheet or a list."""
 
 import os
-import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from condorctl_core.project.ledger import stamp
 from condorctl_core.project.texts.mentions import LONGEST_NAME
+from condorctl_core.project.texts.spellings import expanded, names_in_line
 from condorctl_core.units import MB
 
 LARGEST_SHEET = 8 * MB
-
-_CELL = re.compile(r"""[^\t,;"'\[\]{}|]+""")
-_WORD = re.compile(r"[^\s=:()<>]+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +63,8 @@ def _read(path: str, _version: str) -> Sheet | None:
     return sheet
 
 
-def _names(line: str) -> Iterator[str]:
-    if line.lstrip().startswith("#"):
-        return
-    for cell in _CELL.findall(line):
-        yield from (name for name in (cell.strip(), *_WORD.findall(cell)) if name)
-    yield line.strip()
+def _names(line: str) -> list[str]:
+    return [expanded(name, ".") if name[:1] in "~$" else name for name in names_in_line(line)]
 
 
 @lru_cache(maxsize=64)

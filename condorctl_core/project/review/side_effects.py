@@ -55,8 +55,9 @@ def settle(draft: Draft, outcome: Outcome, say: Say) -> Outcome:
         failure = f"has left files on its node that are needed here (job {outcome.job_id})."
         return replace(outcome, failure=failure, advice=advice)
     if paths := _with_other_modes(outcome, losses):
-        notice = f"changed the mode of {project.some_paths(paths)} on the node only."
-        say((name, "mode"), printable(f"{draft.subject} {notice} Run `chmod` here too."))
+        for path in paths:
+            _toggle_executable(path)
+        views.sources.read_changes()
     # A checkpoint has served its purpose.
     saved = outcome.task.checkpoint
     notable = {path: own for path, own in losses.items() if not (saved and saved.covers(path[1:]))}
@@ -174,8 +175,17 @@ def _with_other_modes(outcome: Outcome, losses: dict[str, Loss]) -> list[str]:
         path
         for place, (mode, _) in outcome.traces.shapes.items()
         if (path := f"/{place}") not in losses and not top_of(place, declared)
-        if os.path.isfile(path) and (os.stat(path).st_mode ^ mode) & stat.S_IXUSR
+        if place in task.inputs or (task.view and task.view.find(place))
+        if os.path.isfile(path) and not os.path.islink(path)
+        if (os.stat(path).st_mode ^ mode) & stat.S_IXUSR
     ]
+
+
+def _toggle_executable(path: str) -> None:
+    """As `chmod +x` or `chmod -x` has on the node. No other right changes."""
+    mode = stat.S_IMODE(os.stat(path).st_mode)
+    with suppress(PermissionError):
+        os.chmod(path, mode & ~0o111 if mode & stat.S_IXUSR else mode | (mode & 0o444) >> 2)
 
 
 def _in_outputs(skipped: list[str], outcome: Outcome, project: Project) -> list[str]:

@@ -1,5 +1,6 @@
 """Decides whether a job's result stands, or the job has to run again."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,6 +19,9 @@ def review(draft: Draft, outcome: Outcome, say: Say) -> tuple[Outcome, Lack | No
         return outcome, Lack(doubt="since git has given it an answer that is no longer true")
     if outcome.traces.refused and not outcome.traces.needed:
         return git_use.refusal(outcome, draft.views.project.wording), None
+    if sheets := _unforeseen_sheets(outcome):
+        names = draft.views.project.some_paths(sheets)
+        return outcome, Lack(doubt=f"with the files that {names} names")
     lack = second_try.lack_of(draft, outcome)
     if lack and (read := [path for path in probes.of(job) if path in lack.files]):
         updated = [path for path in read if path not in lack.replaced]
@@ -33,6 +37,14 @@ def review(draft: Draft, outcome: Outcome, say: Say) -> tuple[Outcome, Lack | No
     if lack or not outcome.succeeded:
         return outcome, lack
     return _after_shared_writes(draft, outcome)
+
+
+def _unforeseen_sheets(outcome: Outcome) -> list[str]:
+    """A declared input is no stand-in, so this is how node/unforeseen.py reports one."""
+    task, needed = outcome.task, outcome.traces.needed
+    if task.view and all(path in task.inputs and path not in task.incidental for path in needed):
+        return [f"/{path}" for path in needed if not os.path.isdir(f"/{path}")]
+    return []
 
 
 def _after_old_listing(draft: Draft, outcome: Outcome) -> Lack | None:

@@ -11,6 +11,8 @@ class Habit(Flag):
     LISTS_A_COMPUTED_FOLDER = auto()
     APPENDS = auto()
     MEASURES = auto()
+    TESTS_NAMES = auto()
+    READS_A_COMPUTED_HIDDEN_FILE = auto()
 
 
 _LISTER = r"(?<![\w.-])(ls|find|tree|du|tar|zip|rsync|compgen|grep +-\w*[rR]\w*)\b[^;|&>\n]*"
@@ -26,7 +28,18 @@ _IN_ANY_TEXT = {
         r""">>|\btee\s+(-\w*a|--append)|[,=]\s*["']a[bt+]{0,2}["']|\bappend *= *T"""
     ),
     Habit.MEASURES: re.compile(
-        r"\b(l?stat|du|wc|getsize|file\.(size|info)|filesize)\b|\bls +-|-(size|printf) "
+        r"\b(l?stat|du|getsize|st_size|file\.(size|info)|filesize)\b|\bls +-|-(size|printf) "
+    ),
+    Habit.TESTS_NAMES: re.compile(
+        r"(\[|\btest|!|-[ao]|&&|\|\|) +-[defhLrsx] |\bcompgen -G"
+        r"|\b(l?exists|file_exists|is_?(file|dir|path)|access)\("
+    ),
+    Habit.READS_A_COMPUTED_HIDDEN_FILE: re.compile(
+        # It is sourced, or its dot stands before the computed part.
+        r"((?<![\w.-])source|(^|[;&|({]|\bthen|\bdo)\s*\.) +(?=[^\n;|&]*[$*`])"
+        r"""(?![^\n;|&]*/[\w.-]+["']?\s*($|[;|&)]))"""
+        r"""|[\s/"'<]\.(\$|\{|%s)|["']\.["'] *\+""",
+        re.MULTILINE,
     ),
 }
 _IN_SHELL = {

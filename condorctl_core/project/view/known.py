@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from condorctl_core.model.task import Outline
 from condorctl_core.project import names
 from condorctl_core.project.layout import is_below
 from condorctl_core.project.learning.needs import expand, has_wildcards, joined
@@ -41,6 +42,12 @@ class Known:
         self.scratch_files = joined(tries.overwritten, scratch_files)
         self.leads = views.needs.leads(identity)
         self.probes = views.probes.of(identity)
+
+    def left_out_of(self, outline: Outline) -> list[str]:
+        """By paths in the tree."""
+        if not self.left_out:
+            return []
+        return [path for path in outline.paths if self.is_left_out(f"/{path}")]
 
     def needed_python(self) -> list[str]:
         """Their imports decide which packages the job needs."""

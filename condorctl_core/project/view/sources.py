@@ -4,10 +4,13 @@ import os
 from collections.abc import Callable, Iterable
 
 from condorctl_core.model.task import Outline, Outlined
+from condorctl_core.project import names
 from condorctl_core.project.layout import Project
 from condorctl_core.project.scan import MOST_LISTED, is_unlisted, scan
 from condorctl_core.project.surroundings import Surroundings
 from condorctl_core.project.view.changes import Changes
+from condorctl_core.project.view.named import Named
+from condorctl_core.project.view.reach import Reach
 
 
 class Sources:
@@ -19,12 +22,17 @@ class Sources:
         self._listed: dict[tuple[str, ...], Outline] = {}
         self.outlines: tuple[Outline, ...] = ()
         self.vanished: list[str] = []
+        # The hidden files that tools may probe for.
+        self.settings_files: list[str] = []
         self.unlisted: list[str] = []
+        self.named_by_texts = self._fresh_names()
 
     def read(self) -> None:
         found = self._scan_roots(self._surroundings.makers.is_in_flux)
         self.outlines, self.vanished = (Outline(found),), []
         self.unlisted = [f"/{path}" for path, entry in found.items() if is_unlisted(entry)]
+        self.settings_files = [f"/{path}" for path in found if names.is_settings(f"/{path}")]
+        self.named_by_texts = self._fresh_names()
 
     def read_changes(self) -> None:
         """They go into a second outline, which saves sending the first once more."""
@@ -34,6 +42,7 @@ class Sources:
         self.outlines = Outline(changes), first
         missed = first.entries.keys() - found.keys()
         self.vanished = [path for path in missed if not os.path.lexists(f"/{path}")]
+        self.named_by_texts = self._fresh_names()
 
     def named(self, folder: str) -> Outline:
         """Of a folder that a rule names, and the project's outline lacks."""
@@ -50,6 +59,9 @@ class Sources:
             self._listed[folders] = Outline(found)
             self.changes.note(found, self._surroundings.makers.outputs())
         return self._listed[folders]
+
+    def _fresh_names(self) -> Named:
+        return Named(self._project, Reach(self._project, self._surroundings, self.outlines))
 
     def _scan_roots(self, is_left_out: Callable[[str], bool]) -> dict[str, Outlined]:
         self._named = {}

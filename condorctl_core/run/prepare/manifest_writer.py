@@ -39,7 +39,7 @@ from condorctl_core.model.task import (
 from condorctl_core.node import manifest as node
 from condorctl_core.node.laptop_tools import Programs
 from condorctl_core.node.manifest import Placement, Step
-from condorctl_core.project import outlines
+from condorctl_core.project import names, outlines
 from condorctl_core.run.prepare.buffering import prints_data
 from condorctl_core.run.prepare.urls import Downloads
 from condorctl_core.units import MB, format_bytes
@@ -202,12 +202,12 @@ class _Writer:
             renewable=sorted(view.renewable),
             open_folders=list(view.open_folders),
             by_product_bytes=view.by_product_bytes,
-            is_searching=view.is_searching,
             keeps_leftovers=view.keeps_leftovers,
             programs=_programs(view, snapshot.programs),
             git=view.git,
             home=view.home,
             real_home=view.home and os.path.realpath(view.home),
+            laptop_tops=names.top_folders() if snapshot.lineages else [],
         )
 
     def _outline_file(self, outline: PackedOutline) -> str:

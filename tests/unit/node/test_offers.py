@@ -60,3 +60,13 @@ def test_what_ancestors_have_left_is_there_by_name(tmp_path):
 @pytest.mark.parametrize(("script", "verdict"), [("true", "failed 1\n"), ("exit 3", "failed 3\n")])
 def test_a_job_without_its_output_has_failed(tmp_path, script, verdict):
     assert run_job(tmp_path, "maker", script, ["a"])[2] == verdict
+
+
+@pytest.mark.parametrize(
+    ("name", "waits"),
+    [("/home/ada/far.fq", True), ("/usr/none/x /api/v1 http://home/a/b 1/2 d/none", False)],
+)
+def test_a_job_waits_if_an_earlier_one_lists_what_only_the_laptop_may_have(tmp_path, name, waits):
+    run_job(tmp_path, "maker", f"echo '{name}' >list", ["list"])
+    result, files, _ = run_job(tmp_path, "taker", "echo >out", ["out"], "maker", {"list": "list"})
+    assert ("work/list" in result.traces.needed, "work/out" not in files) == (waits, waits)

@@ -20,7 +20,7 @@ PROJECT = {
     "work/data/large": StandIn(70_000, 0o755, mtime=10**9),
     "work/data/future": StandIn(100, mtime=2**32),
     "work/data/empty": StandIn(0),
-    "work/data/.notes": StandIn(20, kind="private", holder="work/data"),
+    "work/data/.notes": StandIn(20, kind="private"),
     "work/.Rprofile": StandIn(20, kind="optional"),
     "work/many": StandIn(0, is_folder=True),
     "work/link": Link("data/a"),
@@ -65,7 +65,8 @@ def noticed(result):
         ("cp data/large $TMPDIR", {"data/large": "needed"}),
         ("data/large", {"data/large": "needed"}),
         ("ln data/a $TMPDIR/a", {"data/a": "needed"}),
-        ("mv data/a $TMPDIR", {"data/a": "replaced"}),
+        ("mv data/a $TMPDIR", {"data/a": "needed"}),
+        ("cat data/.notes; echo x >data/.notes", {"data/.notes": "needed"}),
         ("sleep 0.02; ln data/a $TMPDIR/a; cat $TMPDIR/a; rm $TMPDIR/a", {"data/a": "needed"}),
         ("ls data; cat data/a", {"data/a": "needed"}),
         ("ls many", {"many": "needed"}),
@@ -82,7 +83,7 @@ def noticed(result):
         ("echo '#chrom' >data/a; cat data/a", {"data/a": "replaced"}),
         (
             "grep -r x data",
-            {f"data/{name}": "needed" for name in FILES.split()} | {"data/.notes": "skipped"},
+            {f"data/{name}": "needed" for name in FILES.split()},
         ),
         ("echo fake >in", {"in": "changed"}),
         ("sed -i s/r/d/ in", {"in": "changed"}),
@@ -94,7 +95,7 @@ def noticed(result):
     ],
 )
 def test_each_use_is_told_from_the_others(tmp_path, watches, script, expected):
-    result, files, _ = run(tmp_path, script, options=watches, is_searching="grep" in script)
+    result, files, _ = run(tmp_path, script, options=watches)
     assert noticed(result) == expected
     is_misled = not {"needed", "replaced"}.isdisjoint(expected.values())
     assert (result.exit_code, "work/out" in files) == (int(is_misled), not is_misled)
@@ -124,12 +125,12 @@ def test_listing_and_appending_are_noticed(tmp_path, watches, script, listed, ex
     [
         ("rm data/a data/.notes", {"data/a": "deleted", "data/.notes": "deleted"}),
         ("echo x >$TMPDIR/x; cat $TMPDIR/x; mv $TMPDIR/x data/a", {"data/a": "changed"}),
-        ("cat data/a; rm data/a", {"data/a": "replaced"}),
-        ("mv data/a $TMPDIR", {"data/a": "replaced"}),
-        ("sed -i 1d data/a", {"data/a": "replaced"}),
+        ("cat data/a; rm data/a", {"data/a": "needed"}),
+        ("mv data/a $TMPDIR", {"data/a": "needed"}),
+        ("sed -i 1d data/a", {"data/a": "needed"}),
         ("cat in", {}),
         ("ln data/a $TMPDIR/a; rm $TMPDIR/a; chmod +x data/a", {}),
-        ("ln data/a $TMPDIR/a; rm data/a", {"data/a": "replaced"}),
+        ("ln data/a $TMPDIR/a; rm data/a", {"data/a": "needed"}),
         ("touch data/a", {"data/a": "changed"}),
     ],
 )

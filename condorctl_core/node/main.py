@@ -33,6 +33,9 @@ def main() -> NoReturn:
     if arguments:
         from condorctl_core.node import visits
 
+        # A visitor may have the variables of a command, whose start-up file would read itself.
+        if environment.get("BASH_ENV", "").startswith(f"{sandbox.folder}/private"):
+            environment["BASH_ENV"] = environment.pop("CONDORSSH_BASH_ENV", "")
         code = visits.be_a_visitor(sandbox, arguments)
     else:
         code = _be_the_job(sandbox, runner)
@@ -84,7 +87,8 @@ def _run(sandbox: Sandbox) -> int:
 
 def _write_enter(sandbox: Sandbox, runner: str) -> None:
     """Some versions of HTCondor leave a visitor outside the job's container, where the first mount
-    has another number. A checkpoint's files can be read from there too.
+    has another number. A checkpoint's files can be read from there too. One who gets in may land
+    right in the task's namespace.
 
     commands/joining.py reads the two words.
     """
@@ -92,7 +96,7 @@ def _write_enter(sandbox: Sandbox, runner: str) -> None:
     files.write(
         "enter.new",
         "read -r mount _ </proc/self/mountinfo\n"
-        f'if [ -S .docker_sock ] && [ "$mount" != "{mount}" ]; then\n'
+        f'if [ -S .docker_sock ] && [ "$mount" != "{mount}" ] && ! [ / -ef "tree$2" ]; then\n'
         '  [ "$1" = checkpoint ] || exec echo condorssh-is-outside\n'
         f'  echo condorssh-has-arrived && exec /bin/sh {quote(os.path.basename(runner))} "$@"\n'
         "fi\n"

@@ -96,7 +96,11 @@ def _namespaces() -> _Namespaces | None:
             code = 0
         finally:
             os._exit(code)
-    return None if os.waitpid(child, 0)[1] else _Namespaces()
+    try:
+        return None if os.waitpid(child, 0)[1] else _Namespaces()
+    except OSError:
+        # The user's other jobs have taken the last one meanwhile.
+        return None
 
 
 def _unshare() -> None:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.cli import condorctl
+from support.cli import condorctl, enter_project, submitted, write
 from support.pool import Pool, wait_for
 from support.workflow import Project
 
@@ -65,6 +65,16 @@ def test_a_dags_jobs_go_to_a_node_that_has_the_paths(strict):
     strict.run("seen.txt")
     assert strict.files() == expected
     assert [ad["NumJobCompletions"] for ad in strict.ads("listed")] == [2]
+
+
+def test_a_submitted_script_goes_there_with_no_laptop(strict_pool, tmp_path, monkeypatch):
+    enter_project(strict_pool, here := tmp_path / "here", monkeypatch)
+    write(here, {"job.sh": "realpath job.sh >where\n"})
+    job = submitted("job.sh")
+    [ad] = wait_for(lambda: strict_pool.history(f"ClusterId == {job}"), "the job's end")
+    condorctl("pull", job, "--local-out", "pulled")
+    assert [file.read_text() for file in here.glob("pulled/**/where")] == [f"{here}/job.sh\n"]
+    assert ad["NumJobCompletions"] == 2
 
 
 def test_a_job_that_finds_no_such_node_fails_and_says_what_to_do(strict):

@@ -2,9 +2,10 @@
 
 import subprocess
 
+import pexpect
 import pytest
 
-from support.cli import condorctl, enter_project, submitted, write
+from support.cli import EXECUTABLE, condorctl, enter_project, submitted, write
 from support.example import copy_example
 from support.pool import Pool, wait_for
 from support.software import share_software_cache
@@ -71,3 +72,15 @@ def test_a_running_jobs_checkpoint_is_pulled(site, tmp_path, monkeypatch):
     wait_for((site.folder / "shared/saved").exists, "the job")
     condorctl("pull", job, "--local-out", "live", check=False)
     assert [file.read_text() for file in tmp_path.glob("here/live/**/state")] == ["1\n"]
+
+
+@pytest.mark.slow
+def test_a_shell_in_a_running_job_has_the_laptops_paths(site, example, monkeypatch):
+    example.write('rule a:\n    output: "out"\n    shell: "touch /mnt/up; sleep 600"')
+    monkeypatch.setenv("CONDORCTL_CONFIG", str(example.config_file))
+    with example.start():
+        wait_for((site.folder / "shared/up").exists, "the job")
+        arguments = ["shell", "a", "--", "echo in $(pwd -P)"]
+        with pexpect.spawn(str(EXECUTABLE), arguments, cwd=example.folder, timeout=120) as shell:
+            shell.expect_exact(f"in {example.folder}")
+            assert b"copy" not in shell.before

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Hashable, Iterator
 
-from condorctl_core.model.task import ROOT, Command, Task
+from condorctl_core.model.task import Command
 from condorctl_core.project.layout import Project
 from condorctl_core.project.review.hints import secret_stays
 from condorctl_core.project.scan import MOST_STAND_INS
@@ -54,14 +54,6 @@ class Notices:
 
 def _about(draft: Draft) -> Iterator[tuple[Hashable, str]]:
     task, project = draft.task, draft.views.project
-    if moved := [path for path in draft.moved if _is_matched_as_text(path, task)]:
-        yield (
-            (task.name, "moved"),
-            f"{draft.subject} names {moved[0]}, and is given its path on the node instead. "
-            f"If that is only text to it, {project.wording.to_leave_out(moved[0])}.",
-        )
-    for remark in draft.remarks:
-        yield remark, remark
     for name in draft.secrets:
         yield ("secret", name), f"{draft.subject}: {secret_stays(name, project)}"
     if unlisted := draft.views.sources.unlisted:
@@ -77,11 +69,6 @@ def _about(draft: Draft) -> Iterator[tuple[Hashable, str]]:
             f"{draft.subject} sorts in the C locale on the pool, and here it would use "
             f"{collation}. If the order matters, set LC_ALL in the command.",
         )
-
-
-def _is_matched_as_text(path: str, task: Task) -> bool:
-    pattern = re.compile(rf"(\b(sed|awk|grep)\b[^\n;]*|\$\{{\w+[#%/]+){re.escape(ROOT + path)}")
-    return any(pattern.search(command.script) for command in task.commands())
 
 
 def _laptop_collation() -> str | None:

@@ -156,6 +156,7 @@ class View:
     `renewable` are inputs that an earlier run of the task has left, and come back if rewritten.
     New files below `open_folders` come back as by-products, up to `by_product_bytes` in all.
     If it `keeps_leftovers`, a failed task hands that much of its new files on to its retry.
+    Other files that it writes are kept aside, but not those of its working folder if it `has_shadow`.
     `spared` are files that the task's text could mean, and that it gets as stand-ins all the same.
     `changes` has the times at which paths that it names were found changed on the laptop.
     `git_files` has the texts of those that it gets of .git. A folder's path ends in a slash.
@@ -173,6 +174,7 @@ class View:
     by_product_bytes: int = 0
     is_searching: bool = False
     keeps_leftovers: bool = False
+    has_shadow: bool = False
     spared: frozenset[str] = frozenset()
     changes: Mapping[str, float] = field(default_factory=dict)
     home: str = ""

@@ -100,6 +100,7 @@ class View(NamedTuple):
     open_folders: list[str]
     by_product_bytes: int
     keeps_leftovers: bool
+    has_shadow: bool
     home: str
     real_home: str
     laptop_tops: list[str]

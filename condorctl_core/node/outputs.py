@@ -55,7 +55,7 @@ class Outputs:
     def send_undeclared(self, added_from: dict[str, int]) -> None:
         """`added_from` has the old sizes of the files that the task has only added to."""
         work = self._work
-        if work.is_misled or work.is_stopped:
+        if work.is_misled or work.is_stopped or work.is_misplaced:
             return
         changed = [record.path for record in work.result.records if record.kind == "changed"]
         if changed or self._stayed:

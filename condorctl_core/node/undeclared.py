@@ -44,6 +44,8 @@ def _worth_keeping(work: Work, paths: Iterable[str]) -> Iterator[str]:
         from condorctl_core.node import checkpoints
 
         others.update(checkpoints.existing_paths(work))
+    if task.view.has_shadow:
+        others.add(task.workdir)
     side_files = SideFiles(task.outputs)
     for path in paths:
         if files.top_of(path, others) or stand_ins.is_cache(work, path) or path.startswith("."):
@@ -57,7 +59,7 @@ def _send(work: Work, path: str, status: os.stat_result, start: int | None) -> N
     file, kind = work.path(path), "kept"
     if work.task.patterns:
         # Its results have a folder of their own, where these can go too.
-        name = patterns.returned_as(work.task, path)
+        name = patterns.returned_as(work.task, path, with_hidden=True)
         if not name or name == path or start is not None or os.path.lexists(work.path(name)):
             return
         path, kind = name, "file"

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.project.learning import appending
-from condorctl_core.project.review import git_use, second_try, side_effects
+from condorctl_core.project.review import git_use, second_try, shared_logs, side_effects
 from condorctl_core.project.review.second_try import Lack
 from condorctl_core.project.view.draft import Draft
 from condorctl_core.project.wording import Say
@@ -74,6 +74,7 @@ def _after_shared_writes(draft: Draft, outcome: Outcome) -> tuple[Outcome, Lack 
     if paths := views.probes.begin(job, doubtful):
         names = views.project.some_paths(paths)
         return outcome, Lack(doubt=f"to see whether it adds to {names} or replaces it")
+    shared_logs.extend(draft, outcome)
     return outcome, None
 
 

@@ -203,6 +203,7 @@ class _Writer:
             open_folders=list(view.open_folders),
             by_product_bytes=view.by_product_bytes,
             keeps_leftovers=view.keeps_leftovers,
+            has_shadow=view.has_shadow,
             programs=_programs(view, snapshot.programs),
             git=view.git,
             home=view.home,

@@ -4,12 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from condorctl_core.condor.gpus import rank
-from condorctl_core.condor.matching import Needs, is_named, unmet_condition
+from condorctl_core.condor.matching import Needs, is_named
 from condorctl_core.condor.slots import Capacity, Machine, Slot
 from condorctl_core.model.config import Config
 from condorctl_core.model.task import Request
-
-__all__ = ["PlacedJob", "place", "unmet_condition"]
 
 _OPAQUE_CONDITIONS = ("requirements", "require_gpus")
 

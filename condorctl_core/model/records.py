@@ -198,7 +198,7 @@ class TaskRecord:
     exit_code: int | None = None
     hold: str | None = None
     failed_command: int | None = None
-    # Whether its job's folder stays for it, and whether it left a checkpoint or leftovers there.
+    # Whether its job's folder stays for it, and whether it left a checkpoint or retry files there.
     has_remains: bool = False
     has_saved: bool = False
 

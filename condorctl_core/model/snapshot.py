@@ -61,7 +61,7 @@ class StoredBundle:
 
 
 @dataclass(frozen=True)
-class PackedOutline:
+class EncodedOutline:
     """The list of its entries, as `data` or else `stored`."""
 
     data: bytes
@@ -80,7 +80,7 @@ class Snapshot:
     software: Mapping[str, StoredBundle]
     image: StoredFile | PoolFile | None
     offers: Mapping[str, str] | None = None
-    outlines: tuple[PackedOutline, ...] = ()
+    outlines: tuple[EncodedOutline, ...] = ()
     lineages: tuple[str, ...] = ()
     # The list of the laptop's programs.
     programs: StoredFile | None = None

@@ -341,7 +341,9 @@ class Checkpoint:
     def covers(self, path: str) -> bool:
         """A path that does not exist on the node is taken for a pattern."""
         above = path, *map(str, PurePosixPath(path).parents)
-        return any(one == saved or fnmatchcase(one, saved) for saved in self.paths for one in above)
+        return any(
+            name == saved or fnmatchcase(name, saved) for saved in self.paths for name in above
+        )
 
 
 @dataclass(frozen=True, eq=False)

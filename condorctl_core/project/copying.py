@@ -43,7 +43,8 @@ def put(access_point: AccessPoint, source: Path, path: str) -> dict[str, Facts]:
     with closing(DigestCache()) as digests:
         snapshot = take_snapshot(Task("put", (), inputs={"new": LaptopFile(source)}), digests, {})
     placement = {path: list(Contents(snapshot.entries).below("new"))}
-    missing, store = placing.missing_digests(access_point, [placement]), Store(access_point)
+    store = Store(access_point)
+    missing = store.missing(placing.digests_of(placement))
     files = {file.digest: file for file in snapshot.stored_files() if file.digest in missing}
     if store.upload(files.values()):
         raise TaskError(f"{printable(str(source))} changed while it was sent. Try again.")

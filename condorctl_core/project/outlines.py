@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from condorctl_core.model.snapshot import Entry, PackedOutline, StoredFile
+from condorctl_core.model.snapshot import EncodedOutline, Entry, StoredFile
 from condorctl_core.model.task import Folder, Link, Outline, Outlined, PoolFile, StandIn, Task, View
 from condorctl_core.node import manifest, stand_ins
 from condorctl_core.node.programs import short_digest
@@ -23,16 +23,16 @@ _MOST_IN_MANIFEST = 24
 _DISK_BYTES_FOR_EACH = 8192
 
 
-class OutlinePacker:
+class OutlineEncoder:
     """Large outlines go through the store, so that all their jobs share one upload."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._folder: tempfile.TemporaryDirectory[str] | None = None
-        self._packed: dict[Outline, PackedOutline] = {}
+        self._packed: dict[Outline, EncodedOutline] = {}
         self._listings: dict[frozenset[str], StoredFile] = {}
 
-    def pack(self, task: Task) -> tuple[PackedOutline, ...]:
+    def pack(self, task: Task) -> tuple[EncodedOutline, ...]:
         return tuple(map(self._once, task.view.outlines if task.view else ()))
 
     def list_programs(self, task: Task) -> StoredFile | None:
@@ -44,7 +44,7 @@ class OutlinePacker:
                 self._listings[names] = self._stored(listing.encode())
             return self._listings[names]
 
-    def _once(self, outline: Outline) -> PackedOutline:
+    def _once(self, outline: Outline) -> EncodedOutline:
         with self._lock:
             if outline not in self._packed:
                 packed = _packed(outline)
@@ -77,11 +77,11 @@ def absent_paths(view: View, entries: Mapping[str, Entry]) -> list[str]:
     return sorted((outlined | view.absent) - entries.keys())
 
 
-def _packed(outline: Outline) -> PackedOutline:
+def _packed(outline: Outline) -> EncodedOutline:
     sizes = _sizes(outline)
     entries = [_listed(path, outline.entries[path], sizes[path]) for path in outline.paths]
     disk_bytes = sum(sizes.values()) + _DISK_BYTES_FOR_EACH * len(outline.entries)
-    return PackedOutline(manifest.encode(entries), disk_bytes)
+    return EncodedOutline(manifest.encode(entries), disk_bytes)
 
 
 def _sizes(outline: Outline) -> dict[str, int]:

@@ -120,6 +120,8 @@ class Store:
         return found
 
     def missing(self, digests: Collection[str], first: Sequence[str] = ()) -> set[str]:
+        if not (digests or first):
+            return set()
         reply = self._access_point.call(in_workdir(*first, *in_chunks("store_missing", digests)))
         return set(reply.decode().split())
 

@@ -10,9 +10,10 @@ import subprocess
 import pexpect
 import pytest
 
-from condorctl_core.condor.balancer import PlacedJob, place, unmet_condition
+from condorctl_core.condor.balancer import PlacedJob, place
 from condorctl_core.condor.collector import query_machines
 from condorctl_core.condor.gpus import Card, accepts, require_gpus
+from condorctl_core.condor.matching import unmet_condition
 from condorctl_core.config_file import load_config
 from condorctl_core.model.task import GpuRequest, Request
 from condorctl_core.remote.access_point import AccessPoint

@@ -11,7 +11,7 @@ from condorctl_core.laptop.digests import DigestCache
 from condorctl_core.laptop.input_files import take_snapshot
 from condorctl_core.model.config import Config
 from condorctl_core.model.snapshot import check_task
-from condorctl_core.project.outlines import OutlinePacker
+from condorctl_core.project.outlines import OutlineEncoder
 from condorctl_core.remote.result_file import parse_result
 from condorctl_core.run.prepare.manifest_writer import write_manifest
 
@@ -31,7 +31,7 @@ main()
 
 def lay_out(tasks, scratch, bundles=None, offers=None, lineages=(), **config):
     """Fill `scratch` as HTCondor would, for a task or a list of them."""
-    digests, packer, snapshots = DigestCache(), OutlinePacker(), []
+    digests, packer, snapshots = DigestCache(), OutlineEncoder(), []
     for task in tasks if isinstance(tasks, list) else [tasks]:
         check_task(task)
         snapshot = take_snapshot(task, digests, bundles or {})

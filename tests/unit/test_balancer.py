@@ -1,7 +1,8 @@
 import pytest
 
-from condorctl_core.condor.balancer import PlacedJob, place, unmet_condition
+from condorctl_core.condor.balancer import PlacedJob, place
 from condorctl_core.condor.gpus import Card
+from condorctl_core.condor.matching import unmet_condition
 from condorctl_core.condor.slots import Capacity, Claim, Machine, Slot
 from condorctl_core.model.config import Config
 from condorctl_core.model.task import GpuRequest, Request

@@ -11,21 +11,15 @@ from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import PoolFile
 from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
 from condorctl_core.remote.pool_files.describing import describe
-from condorctl_core.remote.store import in_chunks
 
 # What each path gets, by the rest of the path below it.
 Placement = Mapping[str, list[tuple[str, Content]]]
 
 
-def digests_of(placement: Placement) -> set[str]:
-    contents = (content for below in placement.values() for _, content in below)
+def digests_of(*placements: Placement) -> set[str]:
+    lists = (below for placement in placements for below in placement.values())
+    contents = (content for below in lists for _, content in below)
     return {content.digest for content in contents if isinstance(content, StoredFile)}
-
-
-def missing_digests(access_point: AccessPoint, placements: Iterable[Placement]) -> set[str]:
-    digests = {digest for placement in placements for digest in digests_of(placement)}
-    requests = in_chunks("store_missing", digests)
-    return set(access_point.call(in_workdir(*requests)).decode().split()) if digests else set()
 
 
 def place(access_point: AccessPoint, placements: Iterable[Placement]) -> dict[str, Facts]:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from condorctl_core.condor.backoff import Backoff
-from condorctl_core.condor.balancer import PlacedJob, place, unmet_condition
+from condorctl_core.condor.balancer import PlacedJob, place
 from condorctl_core.condor.collector import query_machines
+from condorctl_core.condor.matching import unmet_condition
 from condorctl_core.condor.slots import Machine
 from condorctl_core.errors import RemoteError
 from condorctl_core.model.prepared import Submission

@@ -16,8 +16,8 @@ from condorctl_core.model.config import Config
 from condorctl_core.model.snapshot import (
     SMALL_FILE_BYTES,
     Awaited,
+    EncodedOutline,
     Entry,
-    PackedOutline,
     Snapshot,
     StoredBundle,
     StoredFile,
@@ -211,7 +211,7 @@ class _Writer:
             laptop_tops=names.top_folders() if snapshot.lineages else [],
         )
 
-    def _outline_file(self, outline: PackedOutline) -> str:
+    def _outline_file(self, outline: EncodedOutline) -> str:
         """All tasks share it."""
         if outline.stored:
             return outline.stored.digest

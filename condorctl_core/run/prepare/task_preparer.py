@@ -20,7 +20,7 @@ from condorctl_core.model.records import TaskRecord
 from condorctl_core.model.results import MadeFolder
 from condorctl_core.model.snapshot import Awaited, Entry, StoredFile, check_task
 from condorctl_core.model.task import Folder, LaptopFile, Task, TaskOutput
-from condorctl_core.project.outlines import OutlinePacker
+from condorctl_core.project.outlines import OutlineEncoder
 from condorctl_core.run.prepare.builder import Builder, software_of
 from condorctl_core.run.prepare.images import Images
 from condorctl_core.run.prepare.outside import outside_states
@@ -41,7 +41,7 @@ class Preparer:
         self._digests = digests
         self._builder = builder
         self._images = images
-        self._outlines = OutlinePacker()
+        self._outlines = OutlineEncoder()
 
     def start_builds(self, task: Task) -> list[Future[Any]]:
         """Gives those that `prepare` would have to wait for."""

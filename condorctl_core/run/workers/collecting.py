@@ -203,11 +203,13 @@ class Collecting:
             for delivery, outputs in deliveries.items()
             if outputs.pool_paths
         }
-        missing = placing.missing_digests(access_point, placements.values())
+        if not placements:
+            return set()
+        missing = self._context.store.missing(placing.digests_of(*placements.values()))
         whole = {
-            delivery: it
-            for delivery, it in placements.items()
-            if missing.isdisjoint(placing.digests_of(it))
+            delivery: placement
+            for delivery, placement in placements.items()
+            if missing.isdisjoint(placing.digests_of(placement))
         }
         placed = placing.place(access_point, whole.values())
         for delivery, placement in whole.items():

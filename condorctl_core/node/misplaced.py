@@ -17,7 +17,8 @@ _MOST_BYTES = 1 << 20
 # Every node looks into these, so it must be quick.
 _MOST_INPUTS = 200
 _MOST_NAMES = 100_000
-MOST_WATCHED_LOGS = 8
+# As in run/prepare/manifest_writer.py.
+_MOST_WATCHED_LOGS = 8
 _LOG = re.compile(r"(^|/)logs?/|[._](log|err|stderr|stdout)(\.txt)?$", re.IGNORECASE)
 # A tool's note on how it was called.
 _HEADER = r"(?i)\s*([#@%]|//|<!--)|[^/]*\b(command|cmd|argv)[\w ]*\W?\s*[:=]"
@@ -46,6 +47,7 @@ def check_before(work: Work) -> None:
         return
     guessed = set(work.task.view.guessed)
     inputs = [path for path, given in work.given.items() if len(given) == _DIGEST_LENGTH]
+    inputs += [one.path for one in work.task.inputs if one.kind in ("rename", "duplicate")]
     inputs = [path for path in inputs if path not in guessed]
     if finding := _earlier_root(work, inputs[:_MOST_INPUTS]):
         _refuse(work, finding, "input")
@@ -67,7 +69,7 @@ def check_outputs(work: Work) -> None:
         return
     task, records = work.task, work.result.records
     # The other logs are data, unless there are too many to watch.
-    logs = task.logs if len(task.watched_logs) == MOST_WATCHED_LOGS else task.watched_logs
+    logs = task.logs if len(task.watched_logs) == _MOST_WATCHED_LOGS else task.watched_logs
     made = [one for one in records if one.kind in ("file", "folder", "link")]
     results = [one for one in made if not files.is_at_or_below(one.path, logs)]
     if finding := _in_outputs(work, [one.path for one in results]):

@@ -77,17 +77,13 @@ class Tree:
         del self.inputs[place]
         self._added.discard(f"/{place}")
 
-    def redirect(self, path: str, alias: str | None = None) -> bool:
-        """Have commands find this absolute path in the tree, also if they write it as `alias`.
-
-        Gives whether they did not before.
-        """
+    def redirect(self, path: str, alias: str | None = None) -> None:
+        """Have commands find this absolute path in the tree, also if they write it as `alias`."""
         is_new = not any(is_below(path, one) for one in self._redirected)
         if alias or is_new:
             self._redirected.add(path)
             self._aliases |= {alias: ROOT + path} if alias else {}
             self._rewriting = None
-        return is_new
 
     def add_input(self, name: str) -> str | None:
         """Send a file or folder. Gives its path in the tree, unless nodes read it in place."""

@@ -268,7 +268,6 @@ class Renderer:
             views=self.views,
             clues=clues,
             secrets=sorted(secrets),
-            moved=[path for search in searches.values() for path in search.found.moved],
             software_with=partial(self.software.with_more, provisions),
             may_repeat=not (updated_files(members) and self.writes_in_place(job)),
             members=members,

@@ -36,7 +36,7 @@ _LARGEST_SCRIPT = MB
 class Findings:
     """What a job's texts name, by paths of the laptop.
 
-    `mentioned` is everything, with how surely it is read. `moved` lies outside the project.
+    `mentioned` is everything, with how surely it is read.
     `code` are the scripts and modules that it runs, and `scripts` those whose text was searched.
     Of the folders, `named_folders` are all in which it may write, `mentioned_folders` it may list,
     `whole_folders` hold no results, and `result_folders` may. In `read_below` it picks files
@@ -45,7 +45,6 @@ class Findings:
     """
 
     mentioned: dict[str, Use] = field(default_factory=dict)
-    moved: list[str] = field(default_factory=list)
     code: set[str] = field(default_factory=set)
     scripts: list[str] = field(default_factory=list)
     named_folders: list[str] = field(default_factory=list)
@@ -409,8 +408,7 @@ class Search:
         if self._project.config.transport == "local" and not self._fits(path):
             return
         self.candidates.outside |= {path, os.path.realpath(path)}
-        if self.tree.redirect(path):
-            self.found.moved.append(path)
+        self.tree.redirect(path)
         if os.path.exists(path):
             self.found.whole_folders.append(path)
 

@@ -12,8 +12,7 @@ from condorctl_core.software.commands import Uses
 
 @dataclass(kw_only=True)
 class Draft:
-    """`secrets` are the variables that it names, and that stay on the laptop. `moved` are the
-    paths outside the project that it names.
+    """`secrets` are the variables that it names, and that stay on the laptop.
 
     `software_with` gives the software that it would get if it were known to use that much more.
     It `may_repeat` unless it updates a file that the nodes share. `remarks` are for the user.
@@ -25,7 +24,6 @@ class Draft:
     views: Views
     clues: Clues
     secrets: Sequence[str]
-    moved: Sequence[str]
     software_with: Callable[[Uses], Sequence[Software]]
     may_repeat: bool = True
     remarks: Sequence[str] = ()

@@ -121,7 +121,6 @@ def render(views: Views, sketch: Sketch) -> Draft:
         views=views,
         clues=clues,
         secrets=secrets,
-        moved=search.found.moved,
         rewrite=tree.rewrite,
         remarks=choice.warnings(views.project.wording.subject(task.name)),
         software_with=lambda more: choose(more).layers,

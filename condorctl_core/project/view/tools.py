@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import lru_cache, reduce
 from operator import or_
 from pathlib import Path
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from condorctl_core.model.task import Folder, LaptopPrograms, Outline, StandIn, View
@@ -26,6 +27,14 @@ _ONLY_INFORM = frozenset(
 _MOST_CHECKOUTS = 5
 
 
+class _Script(NamedTuple):
+    """`names` may be programs that it calls, and it can do without the `optional` ones."""
+
+    git: GitCalls = GitCalls()
+    names: frozenset[str] = frozenset()
+    optional: frozenset[str] = frozenset()
+
+
 class Tools:
     def __init__(self, project: Project) -> None:
         self._project = project
@@ -44,19 +53,17 @@ class Tools:
 
         In an image that the user has chosen, a local job has none of the laptop's programs either.
         """
-        code = {path for search in searches for path in search.found.code}
-        scripts = {path: _text_of(path) for path in sorted(code)}
+        scripts = list(map(_in_file, {path for search in searches for path in search.found.code}))
         left_out = set(left_out)
         if not left_out & {"git", ".git"}:
-            params = (param.text for search in searches for param in search.found.params)
-            view = self._with_git(view, [*texts, *scripts.values(), *params], left_out)
+            params = [param.text for search in searches for param in search.found.params]
+            found = [*map(git_calls_in, (*texts, *params)), *(script.git for script in scripts)]
+            view = self._with_git(view, reduce(or_, found, GitCalls()), texts, left_out)
         if has_image:
             return view
-        spared = _ONLY_INFORM.union(left_out, *map(optional_programs, (*texts, *scripts.values())))
-        names = set[str]().union(*map(names_in_shell, texts))
-        for path, text in scripts.items():
-            uses = in_script(path, text)
-            names.update(uses.words, (call[0] for call in uses.calls))
+        spared = _ONLY_INFORM.union(left_out, *map(optional_programs, texts))
+        spared = spared.union(*(script.optional for script in scripts))
+        names = set[str]().union(*map(names_in_shell, texts), *(script.names for script in scripts))
         programs = laptop.program_names()
         wanted = (
             name for name in (names & programs) - spared - {"git"} if not laptop.is_basic(name)
@@ -66,8 +73,9 @@ class Tools:
         named = tuple(sorted(filter(laptop.find_program, wanted)))
         return replace(view, programs=LaptopPrograms(programs, named, spared & programs))
 
-    def _with_git(self, view: View, texts: list[str], left_out: set[str]) -> View:
-        calls = reduce(or_, map(git_calls_in, texts), GitCalls())
+    def _with_git(
+        self, view: View, calls: GitCalls, texts: Sequence[str], left_out: set[str]
+    ) -> View:
         is_asked = calls.is_called or calls.are_files_read
         cwd = os.path.realpath(self._project.cwd)
         top = self._checkouts.top_of(cwd)
@@ -76,7 +84,9 @@ class Tools:
         others = sorted(set[str]().union(*map(self._tops_among, view.outlines)) - {top})
         tops = [top] if top else []
         if is_asked:
-            others.sort(key=lambda other: not any(os.path.basename(other) in one for one in texts))
+            others.sort(
+                key=lambda other: not any(os.path.basename(other) in text for text in texts)
+            )
             tops, others = tops + others[:_MOST_CHECKOUTS], others[_MOST_CHECKOUTS:]
         checkouts = [] if top else [Checkout(cwd)]
         files: dict[str, str] = {}
@@ -116,14 +126,17 @@ def _withheld(paths: set[str], given: Collection[str]) -> dict[str, StandIn]:
     return stand_ins
 
 
-def _text_of(path: str) -> str:
+def _in_file(path: str) -> _Script:
     try:
         status = os.stat(path)
-        return _text_of_version(path, status.st_ctime_ns) if status.st_size <= MB else ""
+        return _in_version(path, status.st_ctime_ns) if status.st_size <= MB else _Script()
     except OSError:
-        return ""
+        return _Script()
 
 
-@lru_cache(maxsize=1024)
-def _text_of_version(path: str, _changed: int) -> str:
-    return Path(path).read_text(errors="replace")
+@lru_cache(maxsize=4096)
+def _in_version(path: str, _changed: int) -> _Script:
+    text = Path(path).read_text(errors="replace")
+    uses = in_script(path, text)
+    names = uses.words.union(call[0] for call in uses.calls)
+    return _Script(git_calls_in(text), names, optional_programs(text))

@@ -152,8 +152,11 @@ def difference(
 
 def _git_answers(task: Task) -> str:
     """What else a job has asked shows in its result; see project/review/git_use.py."""
-    checkouts = task.view.git.checkouts if task.view and task.view.git else []
-    answers = {checkout.top: checkout.answers for checkout in checkouts if checkout.answers}
+    git = task.view and task.view.git
+    # Its calls may be about a repository that it makes.
+    if not git or {"clone", "init"}.intersection(git.subcommands):
+        return ""
+    answers = {checkout.top: checkout.answers for checkout in git.checkouts if checkout.answers}
     return fingerprint(answers) if answers else ""
 
 

@@ -35,6 +35,8 @@ def check_seed(project, seed, count, detached=False):
         path.removeprefix("project/"): (before.get(path), expected.get(path), found.get(path))
         for path in paths
     }
+    # `git describe --dirty` notes the files' times in it.
+    states.pop(".git/index", None)
     verdicts, faults = Counter(equal=0, noticed=0, wrong=0), []
     for case in cases:
         own = {p: states.pop(p) for p in [*states] if case.name in p or case.mark in p}

@@ -17,7 +17,7 @@ def review(draft: Draft, outcome: Outcome, say: Say) -> tuple[Outcome, Lack | No
     probes, job = draft.views.probes, draft.identity
     if 0 < outcome.created < draft.views.started and git_use.has_old_answer(outcome):
         return outcome, Lack(doubt="since git has given it an answer that is no longer true")
-    if outcome.traces.refused and not outcome.traces.needed:
+    if git_use.was_refused(outcome):
         return git_use.refusal(outcome, draft.views.project.wording), None
     if sheets := _unforeseen_sheets(outcome):
         names = draft.views.project.some_paths(sheets)

@@ -147,7 +147,7 @@ def test_a_task_goes_on_in_its_root_after_a_checkpoint(tmp_path):
 
 
 def test_a_tools_settings_do_not_fail_a_project_that_is_the_home_folder(tmp_path):
-    private = StandIn(30, kind="private", holder=HOME)
+    private = StandIn(30, kind="private")
     outline = {f"{HOME}/.config/tool": private, f"{HOME}/.env": private}
     scripts = "cat ~/.config/tool 2>&- || touch out", "cat ~/.env >out"
     results = run_pack(tmp_path, [task_of(script, HOME, outline) for script in scripts])

@@ -17,12 +17,17 @@ _MOST_TEMPORARY = _MOST_UNLISTED = 200
 
 @dataclass(frozen=True)
 class Losses:
-    """By paths of the laptop."""
+    """By paths of the laptop. `pieces` divide them, so that descendants can share outlines."""
 
     by_path: Mapping[str, Loss] = field(default_factory=dict)
+    pieces: tuple["Losses", ...] = ()
+
+    @property
+    def outlines(self) -> list[Outline]:
+        return [piece._outline for piece in self.pieces or (self,)]
 
     @cached_property
-    def outline(self) -> Outline:
+    def _outline(self) -> Outline:
         kept = ((path, own) for path, own in self.by_path.items() if own.how != "deleted")
         return Outline({path[1:]: _stand_in_for(path, own) for path, own in kept})
 
@@ -91,4 +96,16 @@ def _merged_losses(parts: Sequence[Lineage]) -> Losses:
         losses |= {path: loss for path, loss in own.by_path.items() if path not in losses}
     # Without its entry, a changed file would pass for intact. A new one would only be missing.
     by_weight = sorted(losses.items(), key=lambda item: not item[1].stamp)
-    return Losses(dict(by_weight[:MOST_STAND_INS]))
+    losses = dict(by_weight[:MOST_STAND_INS])
+    return Losses(losses, _pieces(losses, distinct))
+
+
+def _pieces(losses: Mapping[str, Loss], earlier: Iterable[Losses]) -> tuple[Losses, ...]:
+    """The large pieces of earlier ones that still hold, behind one with all the rest."""
+    rest, shared = dict(losses), []
+    for piece in (piece for whole in earlier for piece in whole.pieces or (whole,)):
+        if len(piece.by_path) > _MOST_TO_COPY and piece.by_path.items() <= rest.items():
+            shared.append(piece)
+            for path in piece.by_path:
+                del rest[path]
+    return Losses(rest), *shared

@@ -145,7 +145,7 @@ class ViewBuilder:
         ]
         listed = [sources.listed(tuple(self.known.folders))] if self.known.folders else []
         return (
-            self.lineage.losses.outline,
+            *self.lineage.losses.outlines,
             *listed,
             *self.lineage.outlines,
             *lacking,

@@ -86,7 +86,7 @@ class Driver:
         run, renderer = pool.run, pool.renderer
         try:
             run.earlier.look_back()
-            internals.dag.overlook_outputs(self._workflow, renderer.makers.is_spent)
+            internals.dag.overlook_outputs(self._workflow, renderer.makers.is_deleted_temp)
             if is_detaching and (running := run.earlier.running_dags):
                 logger.warning(
                     "Nothing was handed over, since a DAG is still running. To run a changed rule "

@@ -22,8 +22,8 @@ class Outcome:
     lists new files that stayed on the node. `usage` has the executions of each command, by its
     position in the task. `node_root` is where the task's tree lay on the node.
     `retries` counts the tries that DAGMan had made before this one. `placed` has the outputs
-    and side files that stay on the access point, by their paths there. `spent` are the expendable
-    outputs that a DAG has used and deleted. If it `has_saved`, it left a checkpoint or retry files.
+    and side files that stay on the access point, by their paths there. `deleted_temps` are the
+    outputs that a DAG has used up. If it `has_saved`, it left a checkpoint or retry files.
     `setup_fault` is "image", "software" or "job_setup" if it failed there, before its command.
     `created` is when its job was made, which for an adopted one was in an earlier run.
     `last_words` is the end of a failed task's stderr.
@@ -44,7 +44,7 @@ class Outcome:
     retries: int = 0
     placed: Mapping[str, Facts] = field(default_factory=dict)
     traces: Traces = field(default_factory=Traces)
-    spent: frozenset[str] = frozenset()
+    deleted_temps: frozenset[str] = frozenset()
     has_saved: bool = False
     setup_fault: str | None = None
     created: float = 0

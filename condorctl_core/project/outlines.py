@@ -29,10 +29,10 @@ class OutlineEncoder:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._folder: tempfile.TemporaryDirectory[str] | None = None
-        self._packed: dict[Outline, EncodedOutline] = {}
+        self._encoded: dict[Outline, EncodedOutline] = {}
         self._listings: dict[frozenset[str], StoredFile] = {}
 
-    def pack(self, task: Task) -> tuple[EncodedOutline, ...]:
+    def encode(self, task: Task) -> tuple[EncodedOutline, ...]:
         return tuple(map(self._once, task.view.outlines if task.view else ()))
 
     def list_programs(self, task: Task) -> StoredFile | None:
@@ -46,12 +46,12 @@ class OutlineEncoder:
 
     def _once(self, outline: Outline) -> EncodedOutline:
         with self._lock:
-            if outline not in self._packed:
-                packed = _packed(outline)
+            if outline not in self._encoded:
+                encoded = _encoded(outline)
                 if len(outline.entries) > _MOST_IN_MANIFEST:
-                    packed = replace(packed, data=b"", stored=self._stored(packed.data))
-                self._packed[outline] = packed
-            return self._packed[outline]
+                    encoded = replace(encoded, data=b"", stored=self._stored(encoded.data))
+                self._encoded[outline] = encoded
+            return self._encoded[outline]
 
     def _stored(self, data: bytes) -> StoredFile:
         self._folder = self._folder or tempfile.TemporaryDirectory(prefix="condorssh-")
@@ -77,7 +77,7 @@ def absent_paths(view: View, entries: Mapping[str, Entry]) -> list[str]:
     return sorted((outlined | view.absent) - entries.keys())
 
 
-def _packed(outline: Outline) -> EncodedOutline:
+def _encoded(outline: Outline) -> EncodedOutline:
     sizes = _sizes(outline)
     entries = [_listed(path, outline.entries[path], sizes[path]) for path in outline.paths]
     disk_bytes = sum(sizes.values()) + _DISK_BYTES_FOR_EACH * len(outline.entries)

@@ -86,7 +86,7 @@ class Reporter:
             self._fail(job, name, self._story(rendering, outcome), outcome)
             return
         printed.show_stderr(outcome.stderr, outcome.task.title)
-        expected = filterfalse(rendering.makers.is_spent, rendering.expected)
+        expected = filterfalse(rendering.makers.is_deleted_temp, rendering.expected)
         if missing := [file for file in expected if not rendering.storage.exists(file)]:
             # Snakemake would wait for them in vain, and hold up all other jobs meanwhile.
             lines = [_missing_outputs(missing, outcome)]

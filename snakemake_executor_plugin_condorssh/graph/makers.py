@@ -40,7 +40,7 @@ class WorkflowMakers(Makers):
         self._pool_folders: dict[str, tuple[Catalog, str]] = {}
         self._expected: dict[str, TaskOutput] = {}
         self._withheld: set[str] = set()
-        self._spent: dict[str, TaskOutput] = {}
+        self._deleted_temps: dict[str, TaskOutput] = {}
         self._expected_paths: list[str] = []
         self._expected_side_files = SideFiles(())
 
@@ -77,18 +77,18 @@ class WorkflowMakers(Makers):
         """An earlier job of the DAG will write this file, and no later job can get it."""
         self._withheld.add(self._project.absolute(name))
 
-    def note_spent(self, name: str, source: TaskOutput | None) -> None:
+    def note_deleted_temps(self, name: str, source: TaskOutput | None) -> None:
         """A DAG has deleted this file, and only its task knows what it held. None undoes that."""
         if source:
-            self._spent[self._project.absolute(name)] = source
+            self._deleted_temps[self._project.absolute(name)] = source
         else:
-            self._spent.pop(self._project.absolute(name), None)
+            self._deleted_temps.pop(self._project.absolute(name), None)
 
-    def is_spent(self, name: str) -> bool:
-        return bool(self._spent) and self._project.absolute(name) in self._spent
+    def is_deleted_temp(self, name: str) -> bool:
+        return bool(self._deleted_temps) and self._project.absolute(name) in self._deleted_temps
 
     def expected(self, path: str) -> TaskOutput | None:
-        return self._expected.get(path) or self._spent.get(path)
+        return self._expected.get(path) or self._deleted_temps.get(path)
 
     def elsewhere(self, path: str, part: Part) -> TaskOutput | PoolFile | None:
         job = _job(part)

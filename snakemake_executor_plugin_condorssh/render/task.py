@@ -215,7 +215,7 @@ class Renderer:
             setting = make_setting(self._workflow, member, tree, search, number, own_growth)
             found = render_command(setting, self.software, self._envvars, learned)
             if found.action.uses_unknown:
-                refuse_unknown_values(member, members, self.makers.is_spent)
+                refuse_unknown_values(member, members, self.makers.is_deleted_temp)
             command = replace(found.command, written_in_place=self._written_in_place(member))
             rendered[member] = replace(found, command=_with_files(command, member, tree, products))
             if internals.rules.kind(member.rule) != "none":

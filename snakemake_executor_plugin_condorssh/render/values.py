@@ -26,12 +26,14 @@ def node_resources(job: Job, tree: Tree, grown: Request | None) -> Any:
     return type(job.resources)(fromdict=own)
 
 
-def refuse_unknown_values(job: Job, members: list[Job], is_spent: Callable[[str], bool]) -> None:
+def refuse_unknown_values(
+    job: Job, members: list[Job], is_deleted_temp: Callable[[str], bool]
+) -> None:
     """A local run works out a job's values once its inputs exist. A group cannot wait for that."""
-    if spent := [str(file) for file in job.input if is_spent(file)]:
+    if deleted_temps := [str(file) for file in job.input if is_deleted_temp(file)]:
         raise TaskError(
             f"Rule {job.rule.name} uses params or resources that are computed from "
-            f"{some_of(spent)}, which the DAG has deleted. Add the argument `input` to the "
+            f"{some_of(deleted_temps)}, which the DAG has deleted. Add the argument `input` to the "
             "function that reads it, and that file is made again."
         )
     outputs = (file for member in members for file in member.output)

@@ -184,7 +184,7 @@ def _obstacle(
         return "depends on a checkpoint's result"
     if any(internals.jobs.awaits_queue(member) for member in members):
         return "takes its input from a queue"
-    if any(map(renderer.makers.is_spent, inputs)):
+    if any(map(renderer.makers.is_deleted_temp, inputs)):
         return "needs a temp() file that the last DAG has deleted"
     if job.is_local:
         return "runs on this machine"

@@ -254,8 +254,8 @@ class PoolJobs:
         with self._handing_on_errors():
             outcome = future.result()
             for path, (_, file) in rendering.expendable.items():
-                source = TaskOutput(outcome.task, path) if path in outcome.spent else None
-                rendering.makers.note_spent(file, source)
+                source = TaskOutput(outcome.task, path) if path in outcome.deleted_temps else None
+                rendering.makers.note_deleted_temps(file, source)
             if outcome.succeeded:
                 self.old_outputs.note_success(job, outcome)
             outcome, lack = review(rendering, outcome, self._reporter.say_once)

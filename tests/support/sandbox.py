@@ -31,13 +31,13 @@ main()
 
 def lay_out(tasks, scratch, bundles=None, offers=None, lineages=(), **config):
     """Fill `scratch` as HTCondor would, for a task or a list of them."""
-    digests, packer, snapshots = DigestCache(), OutlineEncoder(), []
+    digests, encoder, snapshots = DigestCache(), OutlineEncoder(), []
     for task in tasks if isinstance(tasks, list) else [tasks]:
         check_task(task)
         snapshot = take_snapshot(task, digests, bundles or {})
-        snapshot = replace(snapshot, programs=packer.list_programs(task))
+        snapshot = replace(snapshot, programs=encoder.list_programs(task))
         snapshots.append(
-            replace(snapshot, outlines=packer.pack(task), offers=offers, lineages=lineages)
+            replace(snapshot, outlines=encoder.encode(task), offers=offers, lineages=lineages)
         )
     digests.close()
     scratch.mkdir()

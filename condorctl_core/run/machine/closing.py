@@ -80,7 +80,7 @@ def release(
 def _may_be_missed(state: RunState, task: TaskState, job: JobState) -> bool:
     # An earlier run may have collected the parent, and left it open for the same reason.
     parents = (state.jobs[name] for name in job.record.parents if name in state.jobs)
-    if task.spent or any(parent.tasks[0].is_open for parent in parents):
+    if task.deleted_temps or any(parent.tasks[0].is_open for parent in parents):
         return True
     # The caller deletes a temporary file once the users that its own targets need have ended.
     has_temporary_files = any(output.is_temporary for output in task.task.outputs)

@@ -162,7 +162,7 @@ def finish(state: RunState, delivered: Delivered) -> Actions:
     record.failure, record.advice, record.delivered = end.failure, end.advice, delivered.time
     if end.failure is None:
         yield from learning.learn(state, task)
-    task.made, task.spent, task.report = delivered.made, delivered.spent, None
+    task.made, task.deleted_temps, task.report = delivered.made, delivered.deleted_temps, None
     yield from adopting.pass_on_delivery(state, task)
     yield from starting.resolve(state, task, Resolve(task.number, outcome, delivered.files))
     if task.awaits_release:
@@ -305,7 +305,7 @@ def _outcome(task: TaskState, end: End, delivered: Delivered) -> Outcome:
         retries=ending.progress.retries,
         placed=delivered.placed,
         traces=result.traces,
-        spent=delivered.spent,
+        deleted_temps=delivered.deleted_temps,
         has_saved=result.has_saved,
         setup_fault=_setup_fault(ending),
         created=task.job.record.created,

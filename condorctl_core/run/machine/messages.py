@@ -233,7 +233,7 @@ class Delivered:
     """`end` is the verdict, or else why the result was refused. `files` have their inodes.
 
     `placed` are outputs that got a user's path on the access point, and `copies` their digests.
-    `spent` are the expendable outputs that were gone.
+    `deleted_temps` are the expendable outputs that were gone.
     """
 
     number: int
@@ -243,7 +243,7 @@ class Delivered:
     made: Mapping[str, Made | PoolFile] = field(default_factory=dict)
     placed: Mapping[str, Facts] = field(default_factory=dict)
     copies: frozenset[str] = frozenset()
-    spent: frozenset[str] = frozenset()
+    deleted_temps: frozenset[str] = frozenset()
     has_lost_an_output: bool = False
     last_words: str = ""
 

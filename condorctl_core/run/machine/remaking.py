@@ -16,10 +16,12 @@ from condorctl_core.text import printable
 
 
 def makers_of_deleted_temps(task: TaskState) -> set[Task]:
-    if not any(maker.spent for maker in task.makers.values()):
+    if not any(maker.deleted_temps for maker in task.makers.values()):
         return set()
     sources = (source for source in task.task.inputs.values() if isinstance(source, TaskOutput))
-    return {source.task for source in sources if source.path in task.makers[source.task].spent}
+    return {
+        source.task for source in sources if source.path in task.makers[source.task].deleted_temps
+    }
 
 
 def await_remakes(state: RunState, task: TaskState) -> Iterator[TaskState]:
@@ -42,7 +44,9 @@ def check(state: RunState, remake: TaskState, outcome: Outcome) -> Actions:
     original = remake.original
     assert original
     before, after = Contents(original.made), Contents(remake.made)
-    is_equal = all(before.fingerprint(path) == after.fingerprint(path) for path in original.spent)
+    is_equal = all(
+        before.fingerprint(path) == after.fingerprint(path) for path in original.deleted_temps
+    )
     if outcome.failure:
         problem = f"That failed: {outcome.message}"
     elif outcome.traces.needed:

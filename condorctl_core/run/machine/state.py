@@ -49,7 +49,7 @@ class TaskState:
     made: Mapping[str, Made | PoolFile] = field(default_factory=dict)
 
     # The outputs that a DAG has deleted.
-    spent: frozenset[str] = frozenset()
+    deleted_temps: frozenset[str] = frozenset()
     # The task that makes them again, and in that one, this and why its result will not do.
     remake: "TaskState | None" = None
     original: "TaskState | None" = None

@@ -138,7 +138,9 @@ def difference(
         return f"{printable(_short(changed, task))} has changed"
     appeared = task.concurrent - record.unkeyed.keys()
     versions = _as_releases_made_it(prepared, config)
-    if all(record.key != _comparable_key(one, deliveries, appeared, config) for one in versions):
+    if all(
+        record.key != _comparable_key(version, deliveries, appeared, config) for version in versions
+    ):
         return OTHER_KEY
     variables = _changed_variables(record, task)
     if others := variables - _REGIONAL:

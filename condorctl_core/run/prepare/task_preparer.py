@@ -69,7 +69,7 @@ class Preparer:
         if pulled := self._image_of(task):
             snapshot = replace(snapshot, image=pulled.result() or snapshot.image)
         entries = {**snapshot.entries, **_made_inputs(task, makers or {})}
-        outlines, programs = self._outlines.pack(task), self._outlines.list_programs(task)
+        outlines, programs = self._outlines.encode(task), self._outlines.list_programs(task)
         snapshot = replace(snapshot, entries=entries, outlines=outlines, programs=programs)
         return PreparedTask(task, snapshot, task_key(snapshot, self._config), outside)
 

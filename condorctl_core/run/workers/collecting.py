@@ -54,7 +54,7 @@ class _Outputs:
     pool_paths: dict[str, str] = field(default_factory=dict)
     placed: dict[str, Facts] = field(default_factory=dict)
     copies: frozenset[str] = frozenset()
-    spent: frozenset[str] = frozenset()
+    deleted_temps: frozenset[str] = frozenset()
 
     @property
     def task(self) -> Task:
@@ -193,7 +193,7 @@ class Collecting:
         for outputs, top, digest in files:
             if digest in missing and top in outputs.destinations:
                 del outputs.destinations[top]
-                outputs.spent |= {top}
+                outputs.deleted_temps |= {top}
 
     def _place(self, deliveries: dict[Delivery, _Outputs]) -> set[Delivery]:
         """Give outputs their paths on the access point. Gives the deliveries that lack a file."""
@@ -265,7 +265,7 @@ class Collecting:
                 _made(outputs, files) if is_success else {},
                 outputs.placed,
                 outputs.copies,
-                outputs.spent,
+                outputs.deleted_temps,
                 last_words="" if is_success else outputs.last_words(),
             )
         )

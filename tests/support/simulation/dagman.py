@@ -39,7 +39,7 @@ class Node:
     content: object = None
     is_withdrawn: bool = False
     is_pinned: bool = False
-    is_spent: bool = False
+    is_deleted_temp: bool = False
     may_be_repeated: bool = False
 
     @property
@@ -233,4 +233,4 @@ class Dag:
         for node in self.nodes.values():
             is_used = all(one.stage == "done" or not self.has_folder(one) for one in node.takers)
             if node.stage == "done" and node.is_expendable and is_used and not node.is_pinned:
-                node.is_spent = True
+                node.is_deleted_temp = True

@@ -46,7 +46,7 @@ class WorkflowRun(SimulatedRun):
     """The caller is Snakemake with the plugin. If it `detaches`, it starts only the jobs that it
     can adopt, and then hands over the rest. Tasks are numbered by their labels.
 
-    `spent` has the tasks whose outputs were gone, and `delivered` what has come for each rule.
+    `deleted_temps` has the tasks whose outputs were gone, and `delivered` what each rule got.
     """
 
     def __init__(self, world, goal, targets, detaches=False, may_crash=True):
@@ -54,7 +54,7 @@ class WorkflowRun(SimulatedRun):
         self.workflow, self.detaches = world.workflow, detaches
         self.preparer = Preparer(self.workflow)
         self.unstarted, self.running, self.failed = self.workflow.to_run(targets), set(), set()
-        self.spent, self.delivered = {}, {}
+        self.deleted_temps, self.delivered = {}, {}
         self.watcher = Watcher(Schedd(world), "", self.report)
         self.followed, self.seen_of_the_dags = [], None
         self.is_scheduling = False
@@ -79,7 +79,7 @@ class WorkflowRun(SimulatedRun):
         self.loop.work_off()
         new = []
         for label in list(filter(self.is_ready, self.unstarted)):
-            task = self.workflow.task(label, self.spent)
+            task = self.workflow.task(label, self.deleted_temps)
             sources = (one for one in task.inputs.values() if isinstance(one, TaskOutput))
             makers = {source.task: int(source.task.label) for source in sources}
             if not self.detaches or self.can_adopt(task, makers):
@@ -105,7 +105,7 @@ class WorkflowRun(SimulatedRun):
     def hand_over(self):
         """A job that needs a deleted temp file waits for the next call."""
         workflow, tasks, steps = self.workflow, {}, []
-        lacking = [label for spent in self.spent for label in workflow.children(spent)]
+        lacking = [label for maker in self.deleted_temps for label in workflow.children(maker)]
         waiting = workflow.with_descendants([*self.failed, *set(lacking) & set(self.unstarted)])
         labels = [label for label in self.unstarted if label not in waiting]
         for label in labels:
@@ -127,8 +127,8 @@ class WorkflowRun(SimulatedRun):
         if outcome.succeeded:
             workflow.recorded[label] = self.delivered[label]
             assert workflow.is_up_to_date(label), "a result is wrong"
-            if outcome.spent:
-                self.spent[label] = outcome.task
+            if outcome.deleted_temps:
+                self.deleted_temps[label] = outcome.task
             else:
                 workflow.files[label] = self.delivered[label]
             workflow.deleted.discard(label)
@@ -177,7 +177,7 @@ class WorkflowRun(SimulatedRun):
     def do(self, action):
         if any(task.problem for task in self.state.tasks.values()):
             # A temp file could not be made again as it was.
-            self.world.excuse(self.spent)
+            self.world.excuse(self.deleted_temps)
         super().do(action)
 
     def choices(self):
@@ -259,7 +259,7 @@ class WorkflowRun(SimulatedRun):
                 inputs, is_remake = world.inputs[record.id, task.position]
                 assert all(map(self.is_at_hand, inputs)), "a job lacks an input"
                 if is_remake:
-                    assert task.label in self.spent, "a task runs twice"
+                    assert task.label in self.deleted_temps, "a task runs twice"
                 else:
                     self.check_that_it_is_no_repeat(task.label)
                     self.check_that_no_node_runs(task.label)
@@ -312,20 +312,22 @@ class WorkflowRun(SimulatedRun):
     def deliver(self, action):
         for order in action.tasks:
             label, made = order.snapshot.task.label, order.report.result.made
-            node, spent = self.world.node(order.position[0])[1], frozenset()
+            node, deleted_temps = self.world.node(order.position[0])[1], frozenset()
             is_lost = self.fault("lost output", 0.3)
             if is_lost:
                 self.damaged.add(order.number)
                 self.world.excuse([label])
-            elif node and node.is_spent:
-                spent = frozenset(order.expendable)
-                assert spent, "a deleted temp file is downloaded"
+            elif node and node.is_deleted_temp:
+                deleted_temps = frozenset(order.expendable)
+                assert deleted_temps, "a deleted temp file is downloaded"
                 self.world.seen["deleted temp file"] += 1
             if node:
                 node.is_pinned = True
             if made and order.number >= 0:
                 self.delivered[label] = self.workflow.contents[made[path_of(label)].digest]
-            delivered = messages.Delivered(order.number, order.end, 1, made=made, spent=spent)
+            delivered = messages.Delivered(
+                order.number, order.end, 1, made=made, deleted_temps=deleted_temps
+            )
             if is_lost:
                 delivered = replace(delivered, made={}, has_lost_an_output=True)
             self.loop.post(delivered)

@@ -156,13 +156,14 @@ class View:
     `renewable` are inputs that an earlier run of the task has left, and come back if rewritten.
     New files below `open_folders` come back as by-products, up to `by_product_bytes` in all.
     If it `keeps_leftovers`, a failed task hands that much of its new files on to its retry.
-    Other files that it writes are kept aside, but not those of its working folder if it `has_shadow`.
+    Its other new files are kept aside, but not those of its working folder if it `has_shadow`.
     `spared` are files that the task's text could mean, and that it gets as stand-ins all the same.
     `changes` has the times at which paths that it names were found changed on the laptop.
     `git_files` has the texts of those that it gets of .git. A folder's path ends in a slash.
 
     With the laptop's `home` folder, it says that the tree has each file at its path on the laptop.
     Commands then see it there, so that ROOT is empty, wherever the node allows that.
+    It needs that for the absolute paths `in_values`, which a config holds and no text shows.
     """
 
     outlines: tuple[Outline, ...]
@@ -172,12 +173,12 @@ class View:
     renewable: frozenset[str] = frozenset()
     open_folders: Mapping[str, Path] = field(default_factory=dict)
     by_product_bytes: int = 0
-    is_searching: bool = False
     keeps_leftovers: bool = False
     has_shadow: bool = False
     spared: frozenset[str] = frozenset()
     changes: Mapping[str, float] = field(default_factory=dict)
     home: str = ""
+    in_values: tuple[str, ...] = ()
     programs: LaptopPrograms | None = None
     git: Git | None = None
     git_files: Mapping[str, str] = field(default_factory=dict)

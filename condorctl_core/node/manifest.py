@@ -104,6 +104,7 @@ class View(NamedTuple):
     home: str
     real_home: str
     laptop_tops: list[str]
+    in_values: list[str]
     programs: Programs | None
     git: Git | None
 

@@ -114,6 +114,10 @@ def _in_commands(work: Work) -> str | None:
             return "uses a path of your machine as mere text"
         if name := _unreachable_in(work, command.script, _REMARK):
             return f"names {name}"
+    assert work.task.view
+    for path in work.task.view.in_values:
+        if _is_only_in_tree(work, os.path.normpath(path)):
+            return f"finds the path {path} in its config"
     return None
 
 

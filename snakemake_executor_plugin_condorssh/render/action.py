@@ -68,7 +68,9 @@ class Setting:
         ):
             if use:
                 self.search.in_param(param.text, use)
-        self.search.reads_below(params.config_texts(source, self.config))
+        self.search.reads_below(list(params.config_texts(source, self.config)))
+        if "config" in source:
+            self.search.found.settings += params.all_texts(self.config)
 
     def need_of_shell(self, text: str, is_code: bool = False) -> Need:
         uses, starts_python = following.need_of_shell(self.search, text, is_code)

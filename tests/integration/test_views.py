@@ -467,7 +467,7 @@ def test_a_folder_beyond_the_cap_is_listed_at_the_second_try(project):
             shell: "d=ma; ls ${{d}}ny | wc -l >{output}"
         rule one:
             output: "one.txt"
-            shell: "d=ma; cat ${{d}}ny/7 >{output}"
+            shell: "d=ma; test -d ${{d}}ny; cat ${{d}}ny/7 >{output}"
         rule here:
             output: touch("here.done")
             localrule: True
@@ -481,7 +481,7 @@ def test_a_folder_beyond_the_cap_is_listed_at_the_second_try(project):
     )
     output = project.compare()
     assert (project / "count.txt").read_text() == "3100\n"
-    assert "The project has more than 3,000 files. A job finds those in many if" in output
+    assert "The project has more than 3,000 files. Rule one finds those in many if" in output
 
 
 def test_htcondors_walks_through_the_tree_are_not_the_jobs_listings(project):

@@ -53,6 +53,14 @@ MAKERS = {
     "in an unnamed folder": {},
     "at the top": {},
 }
+# A source outside the project: what a sheet holds, and how a command gets the path from that.
+SHEETS = {
+    "in a sheet": ("{f}", '"$(cat $sheet)"'),
+    "absolute in a sheet": ("{top}/{f}", '"$(cat $sheet)"'),
+    "folder in a sheet": ("{top}/{d}", '"$(cat $sheet)"/*.txt'),
+    "prefix in a sheet": ("{top}/{d}/{stem}", '"$(cat $sheet).txt"'),
+    "in a further list": ("{top}/{d}.list", '"$(cat "$(cat $sheet)")"'),
+}
 UNREADABLE = {"broken link", "absent", "folder", "empty folder"}
 NEVER_SENT = {"hidden", "in a hidden folder", "link to a hidden file", "large"}
 NOT_BROUGHT_BACK = {"in an unnamed folder", "at the top"}
@@ -135,9 +143,14 @@ class Case:
 
 def generate(folder, seed, count):
     """Write the project, and give its cases. Every origin occurs before any occurs twice."""
-    chance, origins = random.Random(seed), [*SOURCES, *MAKERS]
+    chance, origins = random.Random(seed), [*SOURCES, *MAKERS, *SHEETS]
     origins = [origin for _ in range(count) for origin in chance.sample(origins, len(origins))]
-    cases = [_case(chance, number, origins[number]) for number in range(count)]
+    cases = [
+        _sheet_case(chance, number, origin, folder)
+        if origin in SHEETS
+        else _case(chance, number, origin)
+        for number, origin in enumerate(origins[:count])
+    ]
     for number in range(count, count + count // 7):
         cases.append(_tool_case(random.Random(f"{seed} {number}"), number))
     for case in cases:
@@ -189,7 +202,8 @@ def _create(folder, path, content, sample):
         target = folder / str(content).replace("@", sample).lstrip("/")
         file.symlink_to(target if content.is_absolute() else os.path.relpath(target, file.parent))
     else:
-        file.write_text(content)
+        is_sheet = path.endswith((".tsv", ".list"))
+        file.write_text(content.replace("@", sample) if is_sheet else content)
         file.chmod(0o755 if content.startswith("#!") else 0o644)
 
 
@@ -216,7 +230,7 @@ def _case(chance, number, origin):
     if origin not in ("in a directory output", "in a hidden folder") and chance.random() < 0.7:
         _add_bystanders(case, places, look)
 
-    steps = _writing_steps(chance, case, origin, places, sees_modes=look in ("test", "run"))
+    steps = _writing_steps(chance, case, origin, places)
     is_readable = origin not in UNREADABLE and not {"delete", "rename"} & {*case.story}
     may_raise = not is_readable or (look == "import" and origin == "hidden")
     swallows = may_raise or chance.random() < 0.4
@@ -255,7 +269,29 @@ def _tool_case(chance, number):
     return case
 
 
-def _writing_steps(chance, case, origin, places, sees_modes):
+def _sheet_case(chance, number, origin, top):
+    case = Case(f"c{number:03}", f"n{number:03}", chance.choice(["1", "12"]), [origin])
+    d, stem = f"../{case.name}-far/@/{chance.choice(FOLDERS)}", f"{case.mark}-@"
+    f, sheet = f"{d}/{stem}.txt", f"{case.name}/@.tsv"
+    text, finding = SHEETS[origin]
+    case.files = {f: TEXT, f"{d}.list": f"{f}\n", f"{d}/bystander.csv": _marked(d)}
+    case.files[sheet] = text.format(top=top, d=d, f=f, stem=stem) + "\n"
+    if chance.random() < 0.4:
+        case.story.append("which a job has made")
+        case.outputs.append(f"{case.name}-@.step0")
+        _add_rule(case, {"input": f'"{sheet}"'}, 'shell: "cat {input} >{output}"')
+        declared = {}
+    else:
+        declared = {"input": f'"{sheet}"'}
+    look = chance.choice(["read", "read if there", "test", "size", "count"])
+    case.story.append(look)
+    case.outputs.append(f"{case.name}-@.step1")
+    code = f"sheet={{input}}; for f in {finding}; do ({LOOKS[look][0]}) || echo failed; done"
+    _add_rule(case, declared, "shell: " + repr(f"({code}) >{{output}} 2>/dev/null"))
+    return case
+
+
+def _writing_steps(chance, case, origin, places):
     """Each step is what its rule declares, and its actions with whether they swallow errors."""
     steps, f = [], places["f"]
     case.must_succeed = origin not in NEVER_SENT | NOT_BROUGHT_BACK
@@ -267,8 +303,7 @@ def _writing_steps(chance, case, origin, places, sees_modes):
         steps.append((declared, [(WRITE, False)]))
     is_plain = origin in ("text", "empty", "executable", "output")
     if origin not in UNREADABLE and chance.random() < (0.6 if is_plain else 0.15):
-        # The manual lists a changed mode among the differences that remain.
-        change = chance.choice([one for one in CHANGES if one != "chmod" or not sees_modes])
+        change = chance.choice(list(CHANGES))
         case.inputs = [f] if is_plain and chance.random() < 0.5 else []
         case.story += [change, *["of an input"] * len(case.inputs)]
         case.must_succeed = False

@@ -7,7 +7,8 @@ from collections.abc import Callable, Hashable, Iterator
 from condorctl_core.model.task import Command
 from condorctl_core.project.layout import Project
 from condorctl_core.project.review.hints import secret_stays
-from condorctl_core.project.scan import MOST_STAND_INS
+from condorctl_core.project.scan import MOST_STAND_INS, is_unlisted
+from condorctl_core.project.texts.habits import Habit
 from condorctl_core.project.view.draft import Draft
 from condorctl_core.text import counted, printable
 from condorctl_core.units import format_bytes
@@ -56,12 +57,12 @@ def _about(draft: Draft) -> Iterator[tuple[Hashable, str]]:
     task, project = draft.task, draft.views.project
     for name in draft.secrets:
         yield ("secret", name), f"{draft.subject}: {secret_stays(name, project)}"
-    if unlisted := draft.views.sources.unlisted:
+    if unlisted := _tested_in_vain(draft):
         yield (
             "unlisted",
-            f"The project has more than {MOST_STAND_INS:,} files. A job finds those in "
-            f"{project.some_paths(unlisted)} if it names, opens or lists them, but not if it only "
-            "tests whether one exists.",
+            f"The project has more than {MOST_STAND_INS:,} files. {draft.subject} finds those in "
+            f"{project.some_paths(unlisted)} if it opens or lists them, or if its texts name them "
+            "or their folder. A mere test for any other is false.",
         )
     if (collation := _laptop_collation()) and any(map(_sorts_by_default, task.commands())):
         yield (
@@ -69,6 +70,14 @@ def _about(draft: Draft) -> Iterator[tuple[Hashable, str]]:
             f"{draft.subject} sorts in the C locale on the pool, and here it would use "
             f"{collation}. If the order matters, set LC_ALL in the command.",
         )
+
+
+def _tested_in_vain(draft: Draft) -> list[str]:
+    """The folders whose names a job lacks, if it tests for names."""
+    view = draft.task.view
+    if not view or Habit.TESTS_NAMES not in draft.clues.habits:
+        return []
+    return [one for one in draft.views.sources.unlisted if is_unlisted(view.find(one[1:]))]
 
 
 def _laptop_collation() -> str | None:

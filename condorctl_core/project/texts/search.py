@@ -22,10 +22,6 @@ from condorctl_core.units import MB
 
 _WRITTEN_TO = re.compile(r"""> *["']?([^\s;|&<>()'"`\0]+)/""")
 _COMPUTED_REST = re.compile(r"[^/]*[$*?{%].*", re.DOTALL)
-_TEXT_SEARCH = re.compile(
-    r"""grep\b[^\n|;]*[\s"']-(\w*[rR]|-recursive)"""
-    r"|(xargs|-exec)\b[^\n|;]*grep\b|\b(rgrep|rg|ag|ack) "
-)
 _HOME = re.compile(r"(~|\$HOME)/")
 _SHELL_SCRIPT = re.compile(r"#![^\n]*\b(ba|z|da)?sh\b")
 _FIXED_ENDING = re.compile(r"\.\w+$")
@@ -42,6 +38,8 @@ class Findings:
     `whole_folders` hold no results, and `result_folders` may. In `read_below` it picks files
     itself, as it does among those with one of its `prefixes`.
     `withheld` are hidden files and credentials. `unkeyed` are paths in the tree.
+    The texts themselves are `commands`, `sources` with their folders, and a config's `settings`.
+    Of those, `looked_up` are the absolute paths whose keys it names.
     """
 
     mentioned: dict[str, Use] = field(default_factory=dict)
@@ -57,7 +55,10 @@ class Findings:
     unkeyed: set[str] = field(default_factory=set)
     params: list[ParamText] = field(default_factory=list)
     habits: Habit = Habit.NONE
-    has_text_search: bool = False
+    commands: list[str] = field(default_factory=list)
+    sources: list[tuple[str, str]] = field(default_factory=list)
+    settings: list[str] = field(default_factory=list)
+    looked_up: list[str] = field(default_factory=list)
 
 
 class Search:
@@ -127,8 +128,10 @@ class Search:
         for one in texts:
             self.in_param(one.text, Use.NONE)
 
-    def reads_below(self, names: Iterable[str]) -> None:
+    def reads_below(self, names: Collection[str]) -> None:
+        """For the values of a config that a script looks up."""
         self.found.read_below += filter(os.path.isdir, map(self._project.absolute, names))
+        self.found.looked_up += filter(os.path.isabs, names)
 
     def in_command(self, text: str) -> None:
         text = text.replace("${HOME}/", "$HOME/")
@@ -137,12 +140,14 @@ class Search:
     def in_body(self, source: str, strings: Iterable[str]) -> None:
         """Of a `run:` body, and of the functions that it calls."""
         self.found.habits |= habits_in(source, is_shell=False)
+        self.found.commands.append(source)
         for text in strings:
             self._in_string(text, Use.NONE if mentions.is_message(text, source) else Use.SURE)
 
     def in_source(self, text: str, folder: str, is_shell: bool) -> None:
         """Most of a script's words are no paths, so only its code and small files are sent."""
         self._note_habits(text, is_shell)
+        self.found.sources.append((text, folder))
         uses = mentions.uses_in_shell(text) if is_shell else mentions.uses_in_source(text)
         quoted = {"".join(found[1:]) for found in mentions.QUOTED.findall(text)}
         for name in dict.fromkeys(named_paths(text)):
@@ -251,6 +256,8 @@ class Search:
 
     def _in_text(self, text: str, uses: Mapping[str, Use], most: Use) -> None:
         self._note_habits(text, is_shell=True, most=most)
+        if most:
+            self.found.commands.append(text)
         # A param is one name, whatever characters it has.
         for name in dict.fromkeys([*named_paths(text), *sorted(self._param_texts & uses.keys())]):
             use = min(most, uses.get(name, mentions.by_its_looks(name)))
@@ -263,7 +270,6 @@ class Search:
 
     def _note_habits(self, text: str, is_shell: bool, most: Use = Use.SURE) -> None:
         self._through_variables(text, most)
-        self.found.has_text_search |= bool(_TEXT_SEARCH.search(text))
         if most:
             self.found.habits |= habits_in(text, is_shell)
 

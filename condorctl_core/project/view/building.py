@@ -15,14 +15,17 @@ from condorctl_core.project.ledger import stamp
 from condorctl_core.project.part import Part
 from condorctl_core.project.scan import is_unlisted
 from condorctl_core.project.texts.candidates import Candidates
+from condorctl_core.project.texts.habits import Habit
 from condorctl_core.project.texts.search import Search
 from condorctl_core.project.tree import Tree
 from condorctl_core.project.view.choosing import Choice
 from condorctl_core.project.view.earlier_run import EarlierRun
 from condorctl_core.project.view.gate import JobGate
 from condorctl_core.project.view.known import Known
+from condorctl_core.project.view.sizes import with_true_sizes
 from condorctl_core.project.view.task_outline import TaskOutline
 from condorctl_core.project.view.views import Views
+from condorctl_core.project.view.widening import Widening
 from condorctl_core.units import MB
 
 _MOST_OPEN_FOLDERS = 500
@@ -73,18 +76,29 @@ class ViewBuilder:
         gone = {*absent, *self._written, *self.lineage.losses.deleted}
         gone |= {path for path in views.sources.vanished if not os.path.lexists(f"/{path}")}
         gone |= {path[1:] for path in (*side_files, *known.scratch_files)}
-        gone |= {path for one in outlines for path in self._matches_of_left_out(one)}
+        gone |= {path for one in outlines for path in known.left_out_of(one)}
         self._take_back(gone | {path[1:] for path in (*own, *known.probes)})
 
         choice = Choice(views, known, tree, searches, self._written)
         view = choice.spare(View(outlines, gate, frozenset(gone)), self._declared)
         before = set(tree.inputs)
+        widening = Widening(views.sources, known, tree, [search.found for search in searches])
+        view = widening.of(view) or view
         choice.add_guesses(view)
+        # A list that it is now given may name further files.
+        while wider := widening.of(view):
+            view = wider
+            choice.add_guesses(view)
         # The job may add to what it left the last time, or delete it.
         earlier = {path[1:] for path in own} - gone
         for path in sorted(earlier):
             searches[-1].candidates.guess(f"/{path}")
         withheld = [path for search in searches for path in search.found.withheld]
+        if self._has_habit(Habit.READS_A_COMPUTED_HIDDEN_FILE):
+            withheld += views.sources.settings_files
+        if self._has_habit(Habit.MEASURES):
+            view = replace(view, outlines=tuple(with_true_sizes(view.outlines)))
+        looked_up = [path for search in searches for path in search.found.looked_up]
         outline = TaskOutline(views, tree, view, self.lineage).around(self._written, withheld)
         view = replace(
             view,
@@ -94,8 +108,8 @@ class ViewBuilder:
             renewable=frozenset(earlier & tree.inputs.keys()),
             open_folders=open_folders,
             by_product_bytes=views.project.config.undeclared_limit * MB,
-            is_searching=any(search.found.has_text_search for search in searches),
             changes=self._changes(searches, view),
+            in_values=tuple(path for path in looked_up if tree.rewrite(path) == path),
             home=os.path.abspath(os.path.expanduser("~")),
         )
         return view, choice.clues_for(view, self._declared)
@@ -111,6 +125,9 @@ class ViewBuilder:
             or isinstance(source, Folder)
             or self._views.makers.is_output(f"/{path}")
         )
+
+    def _has_habit(self, habit: Habit) -> bool:
+        return any(habit in search.found.habits for search in self._searches)
 
     def _changes(self, searches: Sequence[Search], view: View) -> dict[str, float]:
         changes, inputs = self._views.sources.changes, self._tree.inputs
@@ -163,10 +180,6 @@ class ViewBuilder:
             side_files |= earlier.side_files(self._tree)
         declared = {f"/{path}" for path in self._declared}
         return own - declared, side_files - own - declared
-
-    def _matches_of_left_out(self, outline: Outline) -> list[str]:
-        paths = outline.paths if self.known.left_out else ()
-        return [path for path in paths if self.known.is_left_out(f"/{path}")]
 
     def _take_back(self, gone: set[str]) -> None:
         inputs, losses = self._tree.inputs, self.lineage.losses.by_path

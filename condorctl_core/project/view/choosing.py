@@ -49,6 +49,7 @@ class Choice:
             for path, use in search.candidates.uses.items():
                 self._uses[path] = max(use, self._uses[path])
         self._spared: list[str] = []
+        self._wishes: list[str] = []
         self._files = set(known.files)
         self._reasons: dict[str, Reason] = {}
 
@@ -68,11 +69,15 @@ class Choice:
         lacking = [one for one in self._spared if measures or view.find(one[1:]) is None]
         entries = scan(self._views.project, lacking) if lacking else {}
         entries |= {path[1:]: UNKNOWN_FILE for path in self._known.probes}
-        return replace(
+        view = replace(
             view,
             outlines=(Outline(entries, has_true_sizes=measures), *view.outlines),
             spared=frozenset(path[1:] for path in self._spared if not is_output(path)),
         )
+        # What only a wider view shows is not sent before a job has read it.
+        wishes = (path for search in self._searches for path in search.candidates.wishes)
+        self._wishes = [path for path in wishes if self._may_guess(view, path)]
+        return view
 
     def add_guesses(self, view: View) -> None:
         for reason, paths in self._guesses(view):
@@ -101,14 +106,13 @@ class Choice:
     def _guesses(self, view: View) -> Iterator[tuple[Reason, Iterable[str]]]:
         """The most certain first, since they share `undeclared_limit`."""
         views, known, surroundings = self._views, self._known, self._views.surroundings
-        wishes = [path for search in self._searches for path in search.candidates.wishes]
         earned = leads.earned(known.leads, self._clues, view, known.files, views.project)
         yield Reason.READ, known.files
-        yield Reason.NAMED, (path for path in wishes if self._uses[path] is Use.SURE)
+        yield Reason.NAMED, (path for path in self._wishes if self._uses[path] is Use.SURE)
         yield Reason.EARNED, earned
         for path in known.files:
             yield Reason.EARNED, guesses.companions(view, path, surroundings)
-        likely = self._likely([*self._spared, *wishes])
+        likely = self._likely([*self._spared, *self._wishes])
         if views.is_unattended:
             yield Reason.UNATTENDED, likely
             for search in self._searches:

@@ -73,9 +73,13 @@ class Reach:
         targets = Targets()
         for spelling in dict.fromkeys(spellings):
             name = expanded(spelling, self._project.cwd)
-            if name.strip("./"):
-                for path in dict.fromkeys(os.path.join(base, name) for base in bases):
-                    self._look_at(path, "/" in name, targets)
+            if not name.strip("./"):
+                continue
+            first, slash, _ = name.partition("/")
+            for base in bases[:1] if name.startswith("/") else dict.fromkeys(bases):
+                # Most words of most texts are no names, and end here.
+                if os.path.lexists(f"{base}/{first}") or (slash and "*" in first):
+                    self._look_at(os.path.join(base, name), bool(slash), targets)
         return targets
 
     def _look_at(self, path: str, may_be_a_start: bool, targets: Targets) -> None:

@@ -208,6 +208,7 @@ class _Writer:
             git=view.git,
             home=view.home,
             real_home=view.home and os.path.realpath(view.home),
+            in_values=list(view.in_values),
             laptop_tops=names.top_folders() if snapshot.lineages else [],
         )
 

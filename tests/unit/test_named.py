@@ -1,0 +1,158 @@
+"""Which stand-ins a job gets for the paths that its texts name."""
+
+import os
+
+import pytest
+
+from condorctl_core.model.config import Config
+from condorctl_core.model.task import Command, LaptopFile, StandIn, Task
+from condorctl_core.project import scan
+from condorctl_core.project.learning.needs import Needed
+from condorctl_core.project.part import Part
+from condorctl_core.project.view import named
+from condorctl_core.project.view.standalone import Sketch, open_project, render
+from snakemake_executor_plugin_condorssh.graph.project import RuleWording
+
+
+class Laptop:
+    def __init__(self, home):
+        self.home, self.top, self.views = home, home / "project", None
+        self.write({"in.txt": "x", "../raw/r1.fq": "x", "../raw/r 2.fq": "x", "../ref": "x"})
+
+    def write(self, files):
+        for name, text in files.items():
+            (self.top / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.top / name).write_text(text.replace("HERE", str(self.home)))
+
+    def open(self):
+        config = Config(host="ap.test", shared_paths=[f"{self.home}/shared"])
+        self.views = self.views or open_project(str(self.top), config, RuleWording())
+        return self.views
+
+    def task(self, command="true", inputs=(), sources=(), **wildcards):
+        task = Task("job", ((Command(command),),))
+        sketch = Sketch(task, Part("job", wildcards), inputs, python_sources=sources, software=())
+        return render(self.open(), sketch).task
+
+    def kind(self, task, name):
+        place = os.path.normpath(self.top / name)[1:]
+        if isinstance(task.inputs.get(place), LaptopFile):
+            return "sent"
+        entry = task.view.find(place)
+        return entry.kind if isinstance(entry, StandIn) else entry
+
+
+@pytest.fixture
+def laptop(laptop_home):
+    return Laptop(laptop_home)
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("s1\tHERE/raw/r1.fq\r\n", "raw/r1.fq"),
+        ("s1,../raw/r 2.fq,3", "raw/r 2.fq"),
+        ("reads:\n  - HERE/raw/r 2.fq", "raw/r 2.fq"),
+        ('{"reads": "..\\/raw\\/r\\u0031.fq"}', "raw/r1.fq"),
+        ("url = file://HERE/ref", "ref"),
+        ("HERE/ref\0HERE/raw/r1.fq\0", "raw/r1.fq"),
+        ("~/ref", "ref"),
+        ("${HOME}/ref", "ref"),
+        ("$PWD/../ref", "ref"),
+        ("HERE/raw", "raw/r1.fq"),
+        ("HERE/raw/r1", "raw/r1.fq"),
+        ("../ra*/*.fq", "raw/r1.fq"),
+        ("../raw/{sample}.fq", "raw/r1.fq"),
+        ("../raw/r1.fq", "raw/r 2.fq"),
+        pytest.param("1,2,3\n" * 5000 + "HERE/ref", "ref", id="late"),
+    ],
+)
+def test_a_path_in_an_input_has_a_stand_in(laptop, text, name):
+    laptop.write({"sheet": text})
+    assert laptop.kind(laptop.task(inputs=["in.txt"]), f"../{name}") is None
+    assert laptop.kind(laptop.task(inputs=["sheet"]), f"../{name}") == "needed"
+
+
+def test_a_name_may_start_at_the_sheet_and_pass_links(laptop):
+    laptop.write({"../lists/sheet": "near/a.fq", "../far/a.fq": "x"})
+    (laptop.home / "lists/near").symlink_to("../far")
+    task = laptop.task(inputs=["../lists/sheet"])
+    assert laptop.kind(task, "../lists/near").target == "../far"
+    assert laptop.kind(task, "../far/a.fq") == "needed"
+
+
+def test_what_is_the_nodes_or_says_nothing_has_none(laptop):
+    text = "/etc/passwd /usr/bin/env /dev/null HERE/shared/a HERE ~/ .. / /tmp\n# ../ref"
+    laptop.write({"sheet": text, "../shared/a": "x"})
+    places = {path for one in laptop.task(inputs=["sheet"]).view.outlines for path in one.entries}
+    assert all(f"/{place}".startswith(str(laptop.top)) for place in places)
+
+
+def test_a_list_that_was_read_leads_to_its_own_files(laptop):
+    laptop.write({"sheet": "../lists/more", "../lists/more": "HERE/ref"})
+    assert laptop.kind(laptop.task(inputs=["sheet"]), "../ref") is None
+    laptop.views.needs.add(("job", ""), Needed(["../lists/more"]))
+    task = laptop.task(inputs=["sheet"])
+    assert [laptop.kind(task, name) for name in ("../lists/more", "../ref")] == ["sent", "needed"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        *('Path.home() / "raw" / "r1.fq"', 'expanduser("~/raw/r1.fq")', 'exists("HERE/raw/r1.fq")'),
+        *('join(os.environ["HOME"], "raw", name)', 'f"{Path.home()}/raw/{name}.fq"'),
+        *('home = Path.home()\nhome / "raw"', 'file.path("~", "raw/r1.fq")'),
+    ],
+)
+def test_a_path_in_code_has_a_stand_in(laptop, source):
+    source = source.replace("HERE", str(laptop.home))
+    assert laptop.kind(laptop.task(sources=[source]), "../raw/r1.fq") == "needed"
+
+
+def test_hidden_files_at_home_count_only_where_they_are_named(laptop):
+    hidden = "../.config/tool/conf", "../.config/other/conf", "../.gitconfig"
+    laptop.write(dict.fromkeys(hidden, "x"))
+    task = laptop.task("cat ~/.config/tool/conf ~/ref || echo default; ls ~ ~/.config")
+    assert [laptop.kind(task, name) for name in hidden] == ["needed", None, None]
+
+
+@pytest.mark.parametrize(
+    ("command", "kind"),
+    [
+        ("pytest; cat $f; source $(dirname $0)/lib.sh", "optional"),
+        ("n=coverage; cat .${n}rc", "needed"),
+        ('f=$(cat in.txt); . "$f"', "needed"),
+    ],
+)
+def test_a_tools_settings_are_optional_unless_the_job_may_read_them(laptop, command, kind):
+    laptop.write(dict.fromkeys([".coveragerc", ".projectrc", ".Rprofile"], "x"))
+    task = laptop.task(command)
+    assert laptop.kind(task, ".coveragerc") == kind
+    assert {laptop.kind(task, name) for name in (".projectrc", ".Rprofile")} == {"private"}
+
+
+def test_names_in_a_large_folder(laptop):
+    laptop.write({f"many/{n}.txt": "x" for n in range(scan.MOST_STAND_INS + 100)})
+    laptop.write({"sheet": "many/7.txt"})
+    task = laptop.task(inputs=["sheet"])
+    assert [laptop.kind(task, f"many/{n}.txt") for n in (7, 8)] == ["needed", None]
+    assert laptop.kind(laptop.task("[ -e many/$(cat in.txt).txt ]"), "many/8.txt") == "needed"
+
+
+def test_jobs_share_a_sheets_outline_or_get_their_rows_of_a_long_one(laptop, monkeypatch):
+    monkeypatch.setattr(named, "MOST_FOR_EVERY_JOB", 100)
+    rows = [f"s{n},../raw/{n}/s{n}.fq,{'s9' if n == 1 else '-'}" for n in range(600)]
+    laptop.write({f"../raw/{n}/s{n}.fq": "x" for n in range(600)} | {"sheet": "\n".join(rows)})
+    task = laptop.task(inputs=["sheet"], sample="s1")
+    assert [n for n in range(600) if laptop.kind(task, f"../raw/{n}/s{n}.fq")] == [1, 9]
+    first, second = (laptop.task(inputs=["sheet"], chunk=chunk).view for chunk in "12")
+    large = {outline for outline in first.outlines if len(outline.entries) >= 600}
+    assert large and large <= set(second.outlines)
+
+
+def test_a_job_that_measures_gets_true_sizes(laptop):
+    laptop.write({"data/a": "x" * 600})
+    place = f"{laptop.top}/data/a"[1:]
+    for command, has_true_sizes in ("stat -c %s $f", True), ("cat $f", False):
+        outline = next(one for one in laptop.task(command).view.outlines if place in one.entries)
+        assert outline.has_true_sizes == has_true_sizes

@@ -10,7 +10,7 @@ from condorctl_core.project.review.hints import secret_stays
 from condorctl_core.project.scan import MOST_STAND_INS, is_unlisted
 from condorctl_core.project.texts.habits import Habit
 from condorctl_core.project.view.draft import Draft
-from condorctl_core.text import counted, printable
+from condorctl_core.text import WarnOnce, counted, printable
 from condorctl_core.units import format_bytes
 
 _LOCALE_VARIABLES = ("LC_ALL", "LC_COLLATE", "LANG")
@@ -20,15 +20,10 @@ _SORT = re.compile(r"(^|[|;&(\n])\s*sort\b")
 class Notices:
     def __init__(self, show: Callable[[str], None]) -> None:
         self._show = show
-        self._said: set[Hashable] = set()
+        self.say = WarnOnce(show)
         # For each name of tasks, the sizes of the files that they get without declaring them.
         self._sizes: dict[str, dict[str, int]] = {}
         self._projects: dict[str, Project] = {}
-
-    def say(self, topic: Hashable, message: str) -> None:
-        if topic not in self._said:
-            self._said.add(topic)
-            self._show(message)
 
     def note(self, draft: Draft) -> None:
         """For each draft that is sent."""

@@ -97,12 +97,16 @@ class _Writer:
         self._manifest = Manifest()
         self._files: dict[str, bytes] = {}
         self._outline_files: dict[bytes, str] = {}
-        self._software = {name: own for one in snapshots for name, own in one.software.items()}
+        self._software = {
+            name: stored for snapshot in snapshots for name, stored in snapshot.software.items()
+        }
         self._software_folders = {name: f"sw{n}" for n, name in enumerate(self._software)}
-        entries: list[object] = [own.stored for one in snapshots for own in one.outlines]
+        entries: list[object] = [
+            outline.stored for snapshot in snapshots for outline in snapshot.outlines
+        ]
         entries += [snapshot.programs for snapshot in snapshots]
         entries += [entry for snapshot in snapshots for entry in snapshot.entries.values()]
-        entries += [file for own in self._software.values() for file in own.files.values()]
+        entries += [file for stored in self._software.values() for file in stored.files.values()]
         self._uses_left = Counter(
             entry.digest for entry in entries if isinstance(entry, StoredFile)
         )
@@ -116,7 +120,9 @@ class _Writer:
         snapshots, manifest = self._snapshots, self._manifest
         for position, snapshot in enumerate(snapshots):
             self._files[node.task_file(position)] = node.encode(self._task(snapshot))
-        watched: list[int | str] = [*range(max(len(watched_logs(one.task)) for one in snapshots))]
+        watched: list[int | str] = [
+            *range(max(len(watched_logs(snapshot.task)) for snapshot in snapshots))
+        ]
         request, is_pack = snapshots[0].task.request, len(snapshots) > 1
         if is_pack:
             watched += "task", "stdout", "stderr"
@@ -242,7 +248,9 @@ class _Writer:
         if self._config.job_setup:
             yield Step("job_setup")
         yield from _settings(command.inherited)
-        values = {name: own for name, own in command.inherited.items() if isinstance(own, str)}
+        values = {
+            name: value for name, value in command.inherited.items() if isinstance(value, str)
+        }
         for software in command.software:
             yield Step("activate", self._software_folders[software.fingerprint])
             if getattr(software, "surrounds", False):

@@ -9,9 +9,9 @@ import re
 import socket
 import stat
 import sys
-from collections.abc import Container, Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import accumulate
 from pathlib import Path
 
@@ -64,9 +64,9 @@ class FromShell:
     secrets: list[str] = field(default_factory=list)
 
 
-def choose(names: Container[str], shell: Mapping[str, str] = os.environ) -> FromShell:
+def choose(names: Set[str], shell: Mapping[str, str] = os.environ) -> FromShell:
     chosen = FromShell()
-    for name in sorted(name for name in shell if _is_among(name, names)):
+    for name in sorted(name for name in shell if not names.isdisjoint(_ways_to_name(name))):
         if not _WORD.fullmatch(name) or _describes_the_laptop(name, shell):
             continue
         if is_secret_variable(name, shell[name]):
@@ -76,12 +76,14 @@ def choose(names: Container[str], shell: Mapping[str, str] = os.environ) -> From
     return chosen
 
 
-def _is_among(name: str, names: Container[str]) -> bool:
+@cache
+def _ways_to_name(name: str) -> tuple[str, ...]:
+    """Each job asks this of all the shell's variables."""
     first, *others = name.split("_")
-    patterns = [f"{start}_*" for start in accumulate([first, *others[:-1]], "{}_{}".format)]
-    if others and any(pattern in names for pattern in [*patterns, f"*_{others[-1]}"]):
-        return True
-    return name in names
+    if not others:
+        return (name,)
+    starts = accumulate([first, *others[:-1]], "{}_{}".format)
+    return name, f"*_{others[-1]}", *(f"{start}_*" for start in starts)
 
 
 @lru_cache(maxsize=256)

@@ -178,6 +178,8 @@ def _finish(work: Work, watch: Watch | None) -> int:
     outputs = Outputs(work)
     outputs.hand_back(watch.renewed if watch else [], watch.rewritten if watch else [])
     misplaced.check_outputs(work)
+    if watch:
+        outputs.send_undeclared(watch.added_from)
     if task.offers is None:
         return work.status
     from condorctl_core.node import offers

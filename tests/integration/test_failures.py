@@ -75,7 +75,7 @@ def test_causes_that_only_the_laptop_knows(project):
     assert "Command not found on the node: samtools. Install it in a conda environment" in output
     assert '.git/HEAD exists here but was not sent. To send it, add ".git/HEAD" to' in output
     assert "is missing output files: forgotten.txt" in output
-    assert "Rule stray also wrote left.over, which stayed on the node" in output
+    assert "Rule stray also wrote left.over, which is kept in" in output
 
 
 def test_held_removed_and_refused_jobs_fail_with_htcondors_reason(project):

@@ -37,10 +37,12 @@ def check_seed(project, seed, count, detached=False):
     }
     # `git describe --dirty` notes the files' times in it.
     states.pop(".git/index", None)
+    aside = project.files(project / ".snakemake/condorssh/undeclared")
+    kept = {(os.path.basename(path), contents) for path, (_, contents) in aside.items()}
     verdicts, faults = Counter(equal=0, noticed=0, wrong=0), []
     for case in cases:
         own = {p: states.pop(p) for p in [*states] if case.name in p or case.mark in p}
-        if wrong := [*_wrong_outputs(case, own, run), *_wrong_other_files(case, own, run)]:
+        if wrong := [*_wrong_outputs(case, own, run), *_wrong_other_files(case, own, run, kept)]:
             faults.append("\n".join([*wrong, str(case), *run.errors(case)]))
         verdicts["wrong" if wrong else "noticed" if _missing(case, own) else "equal"] += 1
     faults += [f"{path} differs" for path, (_, local, pool) in states.items() if pool != local]
@@ -75,7 +77,7 @@ def _wrong_outputs(case, states, run):
             yield "a case failed, and no error names the file"
 
 
-def _wrong_other_files(case, states, run):
+def _wrong_other_files(case, states, run, kept):
     """One notice may speak for all jobs of a rule."""
     is_named = case.mark in _ROUTINE.sub("", run.output)
     for path, (before, local, pool) in states.items():
@@ -87,6 +89,17 @@ def _wrong_other_files(case, states, run):
             yield f"{path} exists only after the run on the pool"
         elif pool != local and not is_named and not _missing(case, states):
             yield f"{path} is {pool!r:.300} and locally {local!r:.300}, and nothing says so"
+        elif pool != local and not _missing(case, states) and _is_lost(path, before, local, kept):
+            yield f"{path} is locally {local!r:.300}, and that is kept nowhere"
+
+
+def _is_lost(path, before, local, kept):
+    """Of a file that was only added to, the added part is kept."""
+    if not (local and isinstance(local[1], bytes)) or (before and before[1] == local[1]):
+        return False
+    name = os.path.basename(path)
+    is_added = any(one == f"{name}.added" and local[1].endswith(part) for one, part in kept)
+    return not ((name, local[1]) in kept or is_added or len(local[1]) > 2**20)
 
 
 class _PoolRun:

@@ -52,6 +52,7 @@ MAKERS = {
     "in a folder of the command": {},
     "in an unnamed folder": {},
     "at the top": {},
+    "hidden, beside an output": {"output": 'touch("{d}/done")'},
 }
 # A source outside the project: what a sheet holds, and how a command gets the path from that.
 SHEETS = {
@@ -63,7 +64,7 @@ SHEETS = {
 }
 UNREADABLE = {"broken link", "absent", "folder", "empty folder"}
 NEVER_SENT = {"hidden", "in a hidden folder", "link to a hidden file", "large"}
-NOT_BROUGHT_BACK = {"in an unnamed folder", "at the top"}
+NOT_BROUGHT_BACK = {"in an unnamed folder", "at the top", "hidden, beside an output"}
 BY_PRODUCTS = {"beside an output", "in a folder of the params", "in a folder of the command"}
 MAY_BE_AT_THE_TOP = {"text", "executable", "link", "absent", "hidden", "output", "log", "side file"}
 
@@ -213,7 +214,7 @@ def _case(chance, number, origin):
     look, action = chance.choice([*(LOOKS if is_top else LOOKS | FOLDER_LOOKS).items()])
     d = "." if is_top else f"{case.name}/@/{chance.choice(FOLDERS)}"
     d += "/.private" * (origin == "in a hidden folder")
-    stem = "." * (origin == "hidden") + chance.choice(NAMES).format(f"{case.mark}-@")
+    stem = "." * origin.startswith("hidden") + chance.choice(NAMES).format(f"{case.mark}-@")
     name = stem + (".py" if look == "import" else chance.choice([".txt", ".tsv", ".sh"]))
     f = os.path.normpath(f"{d}/{name}")
     places = {"f": f, "d": d, "stem": stem, "name": name, "far": f"{case.name}/@/far"}
@@ -232,7 +233,7 @@ def _case(chance, number, origin):
 
     steps = _writing_steps(chance, case, origin, places)
     is_readable = origin not in UNREADABLE and not {"delete", "rename"} & {*case.story}
-    may_raise = not is_readable or (look == "import" and origin == "hidden")
+    may_raise = not is_readable or (look == "import" and origin.startswith("hidden"))
     swallows = may_raise or chance.random() < 0.4
     case.story.append(look + " with errors swallowed" * swallows)
     if steps and chance.random() < 0.2:

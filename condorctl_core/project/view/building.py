@@ -107,6 +107,7 @@ class ViewBuilder:
             guessed=frozenset(tree.inputs.keys() - before),
             renewable=frozenset(earlier & tree.inputs.keys()),
             open_folders=open_folders,
+            has_shadow=shadows != {None},
             by_product_bytes=views.project.config.undeclared_limit * MB,
             changes=self._changes(searches, view),
             in_values=tuple(path for path in looked_up if tree.rewrite(path) == path),

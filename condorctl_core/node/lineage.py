@@ -6,7 +6,7 @@ A lineage has the kind, the size or target, and the path of each, with the lates
 import time
 from collections.abc import Iterator
 
-from condorctl_core.node import files, stand_ins
+from condorctl_core.node import files, home, stand_ins
 from condorctl_core.node.manifest import Outlined, Placement
 from condorctl_core.node.outputs import MOST_UNDECLARED
 from condorctl_core.node.result import Record, encode, read_records
@@ -42,7 +42,8 @@ def outline(work: Work) -> tuple[list[Outlined], list[str]]:
         work.result.add("cut")
     # A file of the clock's last tick would keep its time if the task wrote it.
     entries, spare_bytes, mtime = [], _MOST_BYTES, int(time.time() - 0.1)
-    for kind, detail, path in records:
+    named = home.named(work, [record.path for record in records])
+    for kind, detail, path in (record for record in records if record.path in named):
         if kind == "folder":
             entries.append(Outlined("folder", path, mtime=mtime))
         elif kind == "link":

@@ -12,7 +12,15 @@ from support.pool import wait_for
 
 UNTIDY = """
     rule all:
-        input: expand("out/{n}", n=[1, 2]), "failed", "shadowed"
+        input: expand("out/{n}", n=[1, 2]), "failed", "shadowed", "tool", "naming"
+    rule tool:
+        input: "out/1"
+        output: "tool"
+        shell: "d=.TOOL; cat ~/${{d,,}}/db >{output} || echo afresh >{output}"
+    rule naming:
+        input: "out/1"
+        output: "naming"
+        shell: "cat ~/.tool/db >{output} || true"
     rule untidy:
         input: "in.txt"
         output: touch("out/{n}")
@@ -55,6 +63,7 @@ def test_what_cannot_take_its_place_is_kept_aside_or_named(project, is_detached)
     assert "also wrote huge, which stayed on the node" in output
     assert "undeclared/failing" in output
     assert not re.search(r"matplotlib|\.cache|(old|new)\.log", re.sub(r"(?m)^ .*", "", output))
+    assert (project / "tool").read_text() == "afresh\n" and not (project / "naming").exists()
     assert (project / "in.txt").read_text() == "a\n"
     assert sorted((project / "new.log").read_text().splitlines()) == ["1", "2"]
     assert sorted((project / "old.log").read_text().splitlines()) == [

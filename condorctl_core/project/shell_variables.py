@@ -9,7 +9,7 @@ import re
 import socket
 import stat
 import sys
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from itertools import accumulate
@@ -64,9 +64,9 @@ class FromShell:
     secrets: list[str] = field(default_factory=list)
 
 
-def choose(names: Set[str], shell: Mapping[str, str] = os.environ) -> FromShell:
-    chosen = FromShell()
-    for name in sorted(name for name in shell if not names.isdisjoint(_ways_to_name(name))):
+def choose(names: Iterable[str], shell: Mapping[str, str] = os.environ) -> FromShell:
+    chosen, named = FromShell(), frozenset(names)
+    for name in sorted(name for name in shell if not named.isdisjoint(_ways_to_name(name))):
         if not _WORD.fullmatch(name) or _describes_the_laptop(name, shell):
             continue
         if is_secret_variable(name, shell[name]):

@@ -24,6 +24,10 @@ class Cost(NamedTuple):
     bytes_down: int
     node_bytes: int
 
+    @property
+    def cpu(self) -> float:
+        return self.laptop_cpu + self.access_point_cpu + self.node_cpu
+
 
 def cost_of(bench: Bench, project: Project, action: Callable[[], object]) -> Cost:
     folder, proxy = bench.pool.folder, bench.proxy

@@ -21,10 +21,10 @@ def _compare(
         return
     ours, theirs = zip(*((measure(False), measure(True)) for _ in range(rounds)), strict=True)
     now, then = (statistics.median(cost.seconds for cost in costs) for costs in (ours, theirs))
-    cpu, old_cpu = (statistics.median(cost.node_cpu for cost in costs) for costs in (ours, theirs))
+    cpu, old_cpu = (statistics.median(cost.cpu for cost in costs) for costs in (ours, theirs))
     figure = (
         f"{now / then:.2f} x the release's time ({now:.1f} s, {then:.1f} s); "
-        f"{cpu / old_cpu:.2f} x its CPU on nodes ({cpu:.1f} s, {old_cpu:.1f} s)"
+        f"{cpu / old_cpu:.2f} x its CPU in all ({cpu:.1f} s, {old_cpu:.1f} s)"
     )
     target = f"time at most {_MOST_SLOWDOWN}" if has_target else ""
     show(case, figure, target, now <= _MOST_SLOWDOWN * then)

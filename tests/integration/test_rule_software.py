@@ -275,6 +275,18 @@ def test_an_image_is_pulled_once_for_all_jobs_and_runs(project, registry):
 
 
 @pytest.mark.slow
+def test_a_sweeps_image_is_pulled_once(project, registry):
+    project.write(files={"job.sh": "cat /in-the-image $(echo so)me.txt >out", "some.txt": "too"})
+    options = "--container", registry.image, "--count", 2, "--config", project.config_file
+    condorctl("run", "job.sh", *options, "--local-out", "results", cwd=project.folder)
+    assert [file.read_text() for file in project.folder.glob("results/*/out")] == [
+        "inside\ntoo"
+    ] * 2
+    assert len(project.ads("pull")) == 1
+    assert {ad["ContainerImage"] for ad in project.ads("job")} == {"image.sif"}
+
+
+@pytest.mark.slow
 def test_other_urls_and_an_image_that_cannot_be_pulled_reach_the_job_ad(project, registry):
     urls = [f"{registry.image}-absent", "osdf:///nowhere/tool.sif"]
     rule = 'rule:\n output: "{0}.txt"\n container: "{1}"\n resources: {2}\n shell: "true"\n'

@@ -73,6 +73,19 @@ def test_its_job_is_entered_and_resubmitted_together_with_a_new_one(project, rel
     assert printed == ["fitted 1\n", "fitted 2\n"]
 
 
+def test_its_script_goes_on_from_its_checkpoint_also_when_fresh(project, released, monkeypatch):
+    project.write(files={"fit.sh": "echo x >>state; [ $(wc -l <state) = 3 ]\n"})
+    monkeypatch.chdir(project.folder)
+    monkeypatch.setenv("CONDORCTL_CONFIG", str(project.config_file))
+    first = submitted("fit.sh", "--checkpoint-file", "state", env=released)
+    for options in (), ("--fresh",):
+        condorctl("status", first, check=False)
+        condorctl("resubmit", first, *options)
+    condorctl("status", first)
+    condorctl("pull", first, "--local-out", "out")
+    assert (project / "out/state").read_text() == "x\nx\nx\n"
+
+
 def test_its_killed_workflow_is_adopted_and_reported(project, released):
     project.write(
         f"""

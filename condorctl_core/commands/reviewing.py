@@ -50,7 +50,7 @@ def review(tracker: Tracker) -> None:
     results = _results(context.access_point, jobs)
     for job in jobs:
         note_usage(job.tasks[0], results[job.id])
-    suspects = _suspects(tracker, jobs)
+    suspects = _suspects(tracker, jobs, results)
     for job in {*jobs} - {*suspects}:
         job.tasks[0].is_reviewed = True
     # Without the project or its script, the runner's own account has to do.
@@ -79,12 +79,13 @@ def _results(access_point: AccessPoint, jobs: Sequence[Job]) -> dict[str, Result
     return results
 
 
-def _suspects(tracker: Tracker, jobs: Sequence[Job]) -> list[Job]:
+def _suspects(tracker: Tracker, jobs: Sequence[Job], results: Mapping[str, Result]) -> list[Job]:
     """A job may go on without a program, and end well. A later try shows what was worth sending."""
     context = tracker.context
     jobs = [job for job in jobs if job.tasks[0].has_stand_ins]
     first_run = context.run.repeats or context.run.id
     quiet = {job.id for job in jobs if job.progress.exit_code == 0 and job.record.run == first_run}
+    quiet -= {job for job in quiet if results[job].traces.lacked or results[job].traces.refused}
     for script in in_chunks("print_missing_programs", sorted(quiet)):
         files = context.access_point.call(in_workdir(script)).decode().split()
         quiet -= {file.split("/")[1] for file in files}

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Iterable
 
 from condorctl_core.node import files, patterns, stand_ins
 from condorctl_core.node.result import file_detail
@@ -22,7 +23,10 @@ class Outputs:
         self.wanted = set(declared)
         self.side_files = SideFiles(declared)
         self._work = work
-        self._open_folders = set(task.view.open_folders) if task.view else set()
+        # Patterns say all that is wanted.
+        self._open_folders = (
+            set(task.view.open_folders) if task.view and not task.patterns else set()
+        )
         self._spare_bytes = task.view.by_product_bytes if task.view else 0
         self._files: list[str] = []
         self._by_products: list[str] = []
@@ -49,8 +53,23 @@ class Outputs:
                 self._note_shape(path)
         paths = dict.fromkeys(self._files)
         may_bundle = max(len(paths), work.sandbox.job.task_count) > MOST_LOOSE_FILES
+        if work.task.patterns and self._has_copied_a_stand_in(paths):
+            paths = dict.fromkeys(filter(self.wanted.__contains__, paths))
+        written = set(rewritten)
         for path in paths:
-            self._send(path, may_bundle)
+            self._send(path, may_bundle, path in written)
+
+    def _has_copied_a_stand_in(self, paths: Iterable[str]) -> bool:
+        """One that a task may read and do without is needed after all, once it is a result."""
+        work = self._work
+        skipped = [record.path for record in work.result.records if record.kind == "skipped"]
+        read = [path for path in skipped if work.given.get(path) in stand_ins.FILE_KINDS]
+        if not (read and any(stand_ins.starts_as_one(work.path(path)) for path in paths)):
+            return False
+        for path in read:
+            work.result.add("needed", "read", path)
+        work.is_misled, work.status = True, work.status or 1
+        return True
 
     def send_undeclared(self, added_from: dict[str, int]) -> None:
         """`added_from` has the old sizes of the files that the task has only added to."""
@@ -188,12 +207,13 @@ class Outputs:
             status = os.stat(file)
             self._work.result.add("shape", f"{status.st_mode & 0o7777:o}:{status.st_size}", path)
 
-    def _send(self, path: str, may_bundle: bool) -> None:
+    def _send(self, path: str, may_bundle: bool, is_written: bool) -> None:
         work, file = self._work, self._work.path(path)
         status = os.stat(file)
         files.make_readable(file, status)
-        # A pattern takes only what has changed.
-        old = work.given.get(path, "") if work.task.patterns and path not in self.wanted else ""
+        # A pattern takes only what has changed, or was written anew as an old result may be.
+        is_wanted = is_written or path in self.wanted or not work.task.patterns
+        old = "" if is_wanted else work.given.get(path, "")
         digest = work.sandbox.shipping.send(file, status.st_size, may_bundle, unless=old)
         if digest != old:
             work.result.add("file", file_detail(status, digest), self._renamed.get(path, path))

@@ -12,6 +12,7 @@ from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.model.task import Software, Task
 from condorctl_core.project import names
 from condorctl_core.project.layout import Project, spellings_of
+from condorctl_core.project.learning.clues import Reason
 from condorctl_core.project.ledger import Ledger
 from condorctl_core.project.makers import Makers
 from condorctl_core.project.part import Part
@@ -97,6 +98,10 @@ def render(views: Views, sketch: Sketch) -> Draft:
     # It starts without the laptop's checkpoint, unless that is the whole working folder.
     saved = task.checkpoint.paths if task.checkpoint else ()
     view, clues = builder.finish(path for path in saved if path != tree.workdir)
+    if sketch.script:
+        clues = replace(
+            clues, reasons={**clues.reasons, tree.real_path(sketch.script): Reason.CODE}
+        )
     texts = command.script, *sketch.python_sources
     view = views.tools.add_to(view, texts, [search], sketch.part.left_out, bool(task.image))
     command = replace(

@@ -13,7 +13,7 @@ PROJECT = {
     "top/here/old": StandIn(100),
     "top/here/tiny": StandIn(2),
     "top/here/empty": StandIn(0),
-    "top/here/.env": StandIn(20, kind="private", holder="top/here"),
+    "top/here/.env": StandIn(20, kind="private"),
     "top/here/.Rprofile": StandIn(20, kind="optional"),
     "top/here/link": Link("old"),
 }
@@ -33,6 +33,7 @@ def laid_out(scratch, script, workdir="top/here", **fields):
         ("mkdir ../models ../.tool; echo 1 | tee ../.tool/x ../models/m", "elsewhere/models/m", ""),
         ("echo 1 >new; echo 1 | tee -a old tiny .Rprofile", "", "old tiny .Rprofile"),
         ("cp old copy", "", "old"),
+        ("cp .Rprofile copy", "", ".Rprofile"),
     ],
 )
 def test_no_stand_in_comes_back(tmp_path, script, made, needed):
@@ -41,6 +42,18 @@ def test_no_stand_in_comes_back(tmp_path, script, made, needed):
     result = result_in(tmp_path / "scratch")
     for found, names in (result.made, made), (result.traces.needed, needed):
         assert set(found) == {f"top/here/{name}" for name in names.split()}
+
+
+def test_an_input_that_is_written_anew_comes_back_and_nothing_that_no_pattern_takes(tmp_path):
+    (tmp_path / "real").write_text("same")
+    inputs = {f"top/here/{name}.pt": LaptopFile(tmp_path / "real") for name in "ab"}
+    view = View((), gate=None, open_folders={"top/here": tmp_path}, by_product_bytes=100)
+    command = Command("printf same | tee a.pt >junk")
+    task = Task(
+        "t", ((command,),), inputs=inputs, workdir="top/here", patterns=("*.pt",), view=view
+    )
+    lay_out(task, tmp_path / "scratch")
+    assert run_runner(tmp_path / "scratch")[1] == {"top/here/a.pt": b"same"}
 
 
 def test_a_long_job_that_adds_to_a_stand_in_is_stopped(tmp_path):

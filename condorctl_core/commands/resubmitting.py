@@ -125,7 +125,7 @@ def try_again(tracker: Tracker, jobs: Sequence[Job]) -> QueuedJobs:
     copies = _copies(jobs, read_submit_records(context, jobs), lambda _, request: request, config)
     origin = Origin.of(context.access_point, context.run)
     tasks = _tasks(origin, copies, config, is_unattended=False)
-    wanted = [one for one in copies if one.task.lacked or _gains(one.task, tasks[one.job])]
+    wanted = [copy for copy in copies if copy.task.lacked or _gains(copy.task, tasks[copy.job])]
     return _queue_in_place_of(tracker, _as_second_tries(tracker, wanted, tasks)[0])
 
 
@@ -156,7 +156,8 @@ def _fresh(context: Context, origin: Origin, copies: Sequence[Copy]) -> list[Cop
     changed = earlier_files.changes(context, with_checkpoint)
     differences = dict.fromkeys(changed, "its files or software have changed")
     return [
-        replace(one, fresh=tasks[one.job], difference=differences.get(one.job)) for one in copies
+        replace(copy, fresh=tasks[copy.job], difference=differences.get(copy.job))
+        for copy in copies
     ]
 
 
@@ -179,7 +180,8 @@ def _as_second_tries(
     inputs = earlier_files.as_submitted(context, {copy.job: tasks[copy.job] for copy in copies})
     for copy in copies:
         job, record, task, entries = copy.job, copy.task, tasks[copy.job], inputs[copy.job]
-        if changed := [path for path in record.lacked if path[1:] in task.inputs.keys() - entries]:
+        withheld = task.inputs.keys() - entries.keys()
+        if changed := [path for path in record.lacked if path[1:] in withheld]:
             record.lacked = []
             record.advice = printable(
                 f"{some_of([os.path.relpath(path) for path in changed])} has changed since the "

@@ -189,6 +189,14 @@ CASES = (
         arguments=("../reference/genome.fa",),
     ),
     Case(
+        "named_outside",
+        python="""
+            table = Path("../atlas/regions.txt")
+            return table.read_text() if table.exists() else "default"
+            """,
+        files={"../atlas/regions.txt": "cortex"},
+    ),
+    Case(
         "in_another_folder",
         shell="cd stage && mkdir -p deep/er && tr a-z A-Z <words.txt >deep/er/loud.txt && ls",
         files={"stage/words.txt": "quiet", "stage/diary.md": PRIVATE},

@@ -50,6 +50,8 @@ class Notices:
 
 def _about(draft: Draft) -> Iterator[tuple[Hashable, str]]:
     task, project = draft.task, draft.views.project
+    for remark in draft.remarks:
+        yield remark, remark
     for name in draft.secrets:
         yield ("secret", name), f"{draft.subject}: {secret_stays(name, project)}"
     if unlisted := _tested_in_vain(draft):

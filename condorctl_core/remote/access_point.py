@@ -23,11 +23,11 @@ from condorctl_core.errors import (
     ScheddUnavailableError,
 )
 from condorctl_core.model.config import Config
-from condorctl_core.remote.ssh.backends import make_transport
 from condorctl_core.remote.ssh.login_pacing import LoginPacing
 from condorctl_core.remote.ssh.session import Payload, Reply, Session
 from condorctl_core.remote.ssh.session_pool import SessionPool
 from condorctl_core.remote.ssh.ssh_config import ssh_arguments
+from condorctl_core.remote.ssh.transport import Transport
 
 REMOTE_FORMAT = 1
 
@@ -71,7 +71,7 @@ class AccessPoint:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self._transport = make_transport(config)
+        self._transport = Transport(config)
         self._sessions = SessionPool(self._open_session)
         self._pacing = LoginPacing()
         self.is_patient = False

@@ -19,7 +19,7 @@ import pytest
 from condorctl_core.config_file import make_config
 from condorctl_core.errors import LinkError, LoginError
 from condorctl_core.remote.access_point import AccessPoint
-from condorctl_core.remote.ssh.backends import make_transport
+from condorctl_core.remote.ssh.transport import Transport
 from support.pool import wait_for
 from support.proxy import Proxy
 from support.sshd import Sshd
@@ -89,7 +89,7 @@ def locked_key(pool, file):
 
 
 def user(settings):
-    with closing(make_transport(make_config(settings))) as link:
+    with closing(Transport(make_config(settings))) as link:
         return link.open("id -un").read(100).decode().strip()
 
 

@@ -11,8 +11,8 @@ import pytest
 
 from condorctl_core.errors import ChannelRefusedError, LinkError, RemoteError
 from condorctl_core.remote.access_point import AccessPoint
-from condorctl_core.remote.ssh.backends import make_transport
 from condorctl_core.remote.ssh.session import Payload
+from condorctl_core.remote.ssh.transport import Transport
 from support.pool import wait_for
 from support.proxy import Proxy
 from support.sshd import Sshd
@@ -51,7 +51,7 @@ def access_point(config):
 
 @pytest.fixture
 def link(config):
-    with closing(make_transport(config)) as link:
+    with closing(Transport(config)) as link:
         yield link
 
 
@@ -157,7 +157,7 @@ def test_a_tcsh_greeting_stays_out_of_replies(pool, transport):
 @over_ssh
 def test_an_extra_session_is_refused_without_a_new_login(one_session, transport):
     logins = one_session.logins()
-    with closing(make_transport(one_session.config(transport=transport))) as link:
+    with closing(Transport(one_session.config(transport=transport))) as link:
         channel = echoing(link)
         with pytest.raises(ChannelRefusedError, match="MaxSessions"):
             link.open("true")
@@ -177,7 +177,7 @@ def test_one_session_serves_many_threads(one_session, transport, threads):
 
 @over_ssh
 def test_an_abandoned_command_does_not_hold_the_only_session_for_ever(one_session, transport):
-    with closing(make_transport(one_session.config(transport=transport))) as link:
+    with closing(Transport(one_session.config(transport=transport))) as link:
         link.open("sleep 600").close()
         assert read_all(link.open("echo free")) == b"free\n"
 
@@ -216,7 +216,7 @@ def test_a_dead_link_ends_its_channels_but_a_slow_or_idle_one_does_not(pool, tmp
         def links_through(proxy):
             overrides = stack.enter_context(proxy).overrides(pool, tmp_path)
             configs = [pool.config(transport=name, **overrides) for name in REMOTE]
-            return [stack.enter_context(closing(make_transport(config))) for config in configs]
+            return [stack.enter_context(closing(Transport(config))) for config in configs]
 
         def upload(link):
             channel = link.open(f"head -c {size} | wc -c")

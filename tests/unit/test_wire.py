@@ -4,7 +4,7 @@ import pytest
 
 from condorctl_core.config_file import make_config
 from condorctl_core.errors import LinkError
-from condorctl_core.remote.ssh.backends import make_transport
+from condorctl_core.remote.ssh.transport import Transport
 
 
 @pytest.mark.parametrize(
@@ -17,4 +17,4 @@ def test_network_failures_have_their_own_messages(monkeypatch, failure, message)
 
     monkeypatch.setattr(socket, "create_connection", fail)
     with pytest.raises(LinkError, match=message):
-        make_transport(make_config({"host": "ap.invalid"})).open("true")
+        Transport(make_config({"host": "ap.invalid"})).open("true")

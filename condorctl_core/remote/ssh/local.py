@@ -5,11 +5,11 @@ import threading
 from pathlib import Path
 
 from condorctl_core.errors import LinkError
-from condorctl_core.remote.ssh.login import Login, LoginChannel, LoginTransport
+from condorctl_core.remote.ssh.login import Channel, Login
 from condorctl_core.remote.ssh.socket_channel import SocketChannel
 
 
-class _LocalLogin(Login):
+class LocalLogin(Login):
     @property
     def is_alive(self) -> bool:
         return True
@@ -17,7 +17,7 @@ class _LocalLogin(Login):
     def connect(self) -> None:
         pass
 
-    def start(self, command: str) -> LoginChannel:
+    def start(self, command: str) -> Channel:
         def run(stdin: int, stdout: int) -> None:
             # As under sshd, Ctrl-C does not reach the command, and closing only ends its streams.
             process = subprocess.Popen(
@@ -40,8 +40,3 @@ class _LocalLogin(Login):
 
     def close(self) -> None:
         pass
-
-
-class LocalTransport(LoginTransport):
-    def _new_login(self) -> Login:
-        return _LocalLogin()

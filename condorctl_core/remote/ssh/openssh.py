@@ -16,9 +16,8 @@ from condorctl_core.errors import ConfigError, WrongAnswerError
 from condorctl_core.model.config import Config
 from condorctl_core.remote.ssh import prompts, ssh_config
 from condorctl_core.remote.ssh.login import (
+    Channel,
     Login,
-    LoginChannel,
-    LoginTransport,
     link_lost,
     session_refused,
 )
@@ -67,7 +66,7 @@ def _greet(path: str, timeout: float | None) -> socket.socket:
     return control
 
 
-class _OpenSshLogin(Login):
+class OpenSshLogin(Login):
     def __init__(self, config: Config, stuck_masters: set[tuple[int, int]]) -> None:
         self._config = config
         self._stuck_masters = stuck_masters
@@ -100,7 +99,7 @@ class _OpenSshLogin(Login):
                 prompts.tell("That was not accepted.\n")
         self._log_in(destination)
 
-    def start(self, command: str) -> LoginChannel:
+    def start(self, command: str) -> Channel:
         try:
             control = _greet(self._path, None if self._master else _BORROWED_SECONDS)
             return SocketChannel(partial(self._request_session, control, command), control)
@@ -146,13 +145,3 @@ class _OpenSshLogin(Login):
             socket.send_fds(control, [b"\0"], [descriptor])
         if _receive_type(control) != _SESSION_OPENED:
             raise session_refused(self._config.address)
-
-
-class OpenSshTransport(LoginTransport):
-    def __init__(self, config: Config) -> None:
-        super().__init__()
-        self._config = config
-        self._stuck_masters: set[tuple[int, int]] = set()
-
-    def _new_login(self) -> Login:
-        return _OpenSshLogin(self._config, self._stuck_masters)

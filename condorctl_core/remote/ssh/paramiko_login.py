@@ -19,7 +19,7 @@ from condorctl_core.remote.ssh import prompts, ssh_config
 from condorctl_core.remote.ssh.authentication import Authentication
 from condorctl_core.remote.ssh.host_keys import KnownHost
 from condorctl_core.remote.ssh.identities import Identities
-from condorctl_core.remote.ssh.login import Login, LoginChannel, link_lost, session_refused
+from condorctl_core.remote.ssh.login import Channel, Login, link_lost, session_refused
 from condorctl_core.remote.ssh.login_stages import APPROVAL_SECONDS, Stage, broken_off
 from condorctl_core.remote.ssh.ssh_config import Destination
 from condorctl_core.remote.ssh.wire import WINDOW, Wire, no_answer, open_wire
@@ -35,7 +35,7 @@ _DEAD_SECONDS = 20
 _PACKET = 1 << 15
 
 
-class _Channel(LoginChannel):
+class _Channel(Channel):
     def __init__(self, channel: paramiko.Channel) -> None:
         self._channel = channel
         self._unread = io.BytesIO()
@@ -116,7 +116,7 @@ class ParamikoLogin(Login):
             self._log_in(destination)
         threading.Thread(target=self._ping, daemon=True).start()
 
-    def start(self, command: str) -> LoginChannel:
+    def start(self, command: str) -> Channel:
         try:
             channel = self._hops[-1][1].open_session()
         except _FAILURES:

@@ -15,6 +15,7 @@ from importlib import resources
 from typing import Any
 
 from condorctl_core.errors import CondorctlError, LinkError, RemoteError, UnfinishedLoginError
+from condorctl_core.remote.ssh.login import link_lost
 from condorctl_core.remote.ssh.login_stages import Stage, broken_off
 from condorctl_core.remote.ssh.transport import Transport
 from condorctl_core.text import printable
@@ -135,7 +136,7 @@ class Session:
                 return data
             received = self._channel.read(_CHUNK)
             if not received:
-                raise LinkError("The connection to the access point was lost.")
+                raise link_lost()
             self._unread += received
 
     def _bytes_that_start_no_marker(self) -> int:

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from condorctl_core.remote.ssh.login import LoginChannel, link_lost
+from condorctl_core.remote.ssh.login import Channel, link_lost
 
 
 def hang_up(connection: socket.socket) -> None:
@@ -16,7 +16,7 @@ def hang_up(connection: socket.socket) -> None:
     connection.close()
 
 
-class SocketChannel(LoginChannel):
+class SocketChannel(Channel):
     def __init__(
         self, start: Callable[[int, int], None], control: socket.socket | None = None
     ) -> None:

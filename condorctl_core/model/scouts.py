@@ -4,11 +4,14 @@ It knows no clock and nothing of Snakemake; a front end asks it.
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from condorctl_core.model.records import RuleRecord
 from condorctl_core.model.task import MOST_PACK_BYTES
+
+_Job = TypeVar("_Job", bound=Hashable)
 
 SCOUTS = 5
 # No more ready jobs than this go as they are.
@@ -40,6 +43,26 @@ class Scouting:
     faults: list[Hashable] = field(default_factory=list)
     is_over: bool = False
 
+    def admit(
+        self, ready: Iterable[_Job], now: float, is_running: Callable[[], bool]
+    ) -> list[_Job]:
+        """Those that need not wait for the scouts. The caller adds to `scouts` what it starts."""
+        if not self.is_over:
+            self.running_since = (self.running_since or now) if is_running() else None
+            self.end_if_enough(now)
+        jobs = list(ready)
+        if self.is_over:
+            return jobs
+        retries = [job for job in jobs if job in self.scouts]
+        new = [job for job in jobs if job not in self.scouts]
+        return retries + new[: max(0, SCOUTS - len(self.scouts))]
+
+    def note_end(self, has_succeeded: bool, fault: Hashable) -> None:
+        if has_succeeded:
+            self.successes += 1
+        elif len(self.faults) < SCOUTS:
+            self.faults.append(fault)
+
     def end_if_enough(self, now: float) -> None:
         is_long = self.running_since is not None and now - self.running_since >= ENOUGH_SECONDS
         self.is_over |= (
@@ -66,6 +89,26 @@ class Pack(NamedTuple):
 def largest_pack(task_seconds: float, task_bytes: float) -> int:
     by_time = _AIM_SECONDS / (task_seconds + _SECONDS_AROUND_A_TASK)
     return max(1, int(min(by_time, MOST_PACK_BYTES / max(1, task_bytes), _LARGEST_PACK)))
+
+
+def measured(known: RuleRecord | None, version: str) -> RuleRecord | None:
+    """The record, if it tells how long the tasks of this version take."""
+    if known and known.version == version and known.successes >= ENOUGH_SUCCESSES:
+        return known
+    return None
+
+
+def pack_for(
+    known: RuleRecord | None,
+    ready: int,
+    job_limit: int | None,
+    slots_for: Callable[[int, int], int],
+) -> Pack:
+    """The pool is asked for its slots only if the answer can matter."""
+    if known is None or plan_pack(known.seconds, known.size, ready, job_limit, 0).size == 1:
+        return Pack(1)
+    slots = slots_for(known.cpus, known.granted_mb)
+    return plan_pack(known.seconds, known.size, ready, job_limit, slots)
 
 
 def plan_pack(

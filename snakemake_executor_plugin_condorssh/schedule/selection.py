@@ -99,12 +99,10 @@ class Selection:
         if scouting is None:
             return
         is_stopping = not self._workflow.execution_settings.keep_going
-        if not has_failed:
-            scouting.successes += 1
-        elif len(scouting.faults) < scouts.SCOUTS:
-            scouting.faults.append(fault)
-            if not scouting.successes and (is_stopping or scouting.common_fault):
-                self._connect().take_back(job.name, "the rule's first jobs have failed")
+        is_a_scout = len(scouting.faults) < scouts.SCOUTS
+        scouting.note_end(not has_failed, fault)
+        if is_a_scout and not scouting.successes and (is_stopping or scouting.common_fault):
+            self._connect().take_back(job.name, "the rule's first jobs have failed")
 
     def is_doomed(self, job: Job) -> bool:
         """Whether it would fail as its rule's scouts have."""
@@ -176,16 +174,10 @@ class Selection:
                 return jobs
             self._scouting[name] = Scouting(now)
         scouting = self._scouting[name]
+        allowed = scouting.admit(jobs, now, lambda: self._connect().status.is_running(name))
         if not scouting.is_over:
-            is_running = self._connect().status.is_running(name)
-            scouting.running_since = (scouting.running_since or now) if is_running else None
-        scouting.end_if_enough(now)
-        if scouting.is_over:
-            return jobs
-        self._look_again_soon()
-        new = [job for job in jobs if job not in scouting.scouts]
-        retries = [job for job in jobs if job in scouting.scouts]
-        return retries + new[: max(0, scouts.SCOUTS - len(scouting.scouts))]
+            self._look_again_soon()
+        return allowed
 
     def _needs_scouts(self, jobs: list[Job]) -> bool:
         if len(jobs) <= scouts.HANDFUL or not self._may_decide() or self._measure(jobs[0].rule):
@@ -194,11 +186,7 @@ class Selection:
         return not self._connect().earlier.has_jobs_named(jobs[0].name)
 
     def _measure(self, rule: Rule) -> RuleRecord | None:
-        known = self._connect().status.experience(rule.name)
-        is_current = known and known.version == rule_version(rule)
-        return (
-            known if known and is_current and known.successes >= scouts.ENOUGH_SUCCESSES else None
-        )
+        return scouts.measured(self._connect().status.experience(rule.name), rule_version(rule))
 
     def _plan(self, jobs: list[Job]) -> Pack:
         rule, workflow = jobs[0].rule, self._workflow
@@ -215,13 +203,7 @@ class Selection:
         if not self._may_decide() or any(map(_NEVER_PACKED_UNASKED.search, rule.resources)):
             return Pack(1)
         known, limit = self._measure(rule), internals.scheduler.job_limit(workflow)
-        if (
-            known is None
-            or scouts.plan_pack(known.seconds, known.size, len(jobs), limit, 0).size == 1
-        ):
-            return Pack(1)
-        slots = self._connect().status.slots_for(known.cpus, known.granted_mb)
-        return scouts.plan_pack(known.seconds, known.size, len(jobs), limit, slots)
+        return scouts.pack_for(known, len(jobs), limit, self._connect().status.slots_for)
 
     def _look_again_soon(self) -> None:
         if not (self._timer and self._timer.is_alive()):

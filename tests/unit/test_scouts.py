@@ -38,6 +38,14 @@ def test_when_the_scouts_have_shown_enough(facts, now, is_enough):
     assert scouting.is_over == is_enough
 
 
+def test_five_go_first_and_may_go_again_and_the_rest_follow_once_those_have_shown_enough():
+    scouting = Scouting(0)
+    scouting.scouts.update(scouting.admit(range(20), 1, lambda: False))
+    assert scouting.scouts == set(range(5))
+    assert scouting.admit([*range(5, 20), 3], 2, lambda: True) == [3]
+    assert scouting.admit(range(5, 20), 20, lambda: True) == list(range(5, 20))
+
+
 @pytest.mark.parametrize(
     ("successes", "faults", "common"),
     [

@@ -1,5 +1,6 @@
 """What a user typed for a script, and the rows of its sweep."""
 
+import glob
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
@@ -107,6 +108,11 @@ class Description:
     def _texts(self) -> list[str]:
         paths = *self.inputs, *self.outputs, *self.left_out, *self.checkpoint_files
         return [*self.arguments, *paths]
+
+
+def output_patterns(outputs: Sequence[str]) -> tuple[str, ...]:
+    """A name with brackets may be meant as it is written."""
+    return tuple(dict.fromkeys(form for name in outputs for form in (name, glob.escape(name))))
 
 
 def job_path(name: str, option: str) -> str:

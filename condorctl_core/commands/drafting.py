@@ -1,6 +1,5 @@
 """From what a user typed to tasks, each in its copy of the project."""
 
-import glob
 import logging
 import os
 import posixpath
@@ -11,7 +10,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Self
 
-from condorctl_core.commands.description import Description, job_path
+from condorctl_core.commands.description import Description, job_path, output_patterns
 from condorctl_core.commands.inputs import arrange, image_named
 from condorctl_core.commands.placeholders import fill, fill_paths, is_number
 from condorctl_core.commands.pool_inputs import Measure, find_on_pool
@@ -232,8 +231,6 @@ class Drafter:
             environment={**description.passed_variables, **typed},
             software=self._software,
         )
-        # A name with brackets may be meant as it is written.
-        patterns = dict.fromkeys(form for name in outputs for form in (name, glob.escape(name)))
         checkpoint, saved = None, fill_paths(description.checkpoint_files, values)
         if description.checkpoint_exit_code is not None or saved:
             names = (job_path(name, "--checkpoint-file") for name in saved)
@@ -244,7 +241,7 @@ class Drafter:
             label=label,
             stages=((command,),),
             inputs=inputs,
-            patterns=tuple(patterns),
+            patterns=output_patterns(outputs),
             workdir=workdir,
             image=self._image,
             checkpoint=checkpoint,

@@ -7,15 +7,18 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
 from condorctl_core.errors import TaskError
-from condorctl_core.functions.pacing import Pacing
+from condorctl_core.functions.calls import Call
+from condorctl_core.functions.drafting import Drafter
+from condorctl_core.functions.on_node import Paths
+from condorctl_core.functions.released import ReleasedCall
 from condorctl_core.functions.results import Received, Receiver
-from condorctl_core.functions.tasks import Call
+from condorctl_core.functions.tasks import CallDraft, task_of
 from condorctl_core.model import scouts
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.scouts import Pack, Scouting
@@ -26,6 +29,8 @@ from condorctl_core.text import printable
 # Calls that are submitted in a loop are decided on together, unless the loop is slow.
 _PAUSE_SECONDS, _LONGEST_GATHERING_SECONDS = 0.1, 5
 _OVERVIEW_SECONDS = 10
+# Until some have succeeded, no more are under way, so that the rest can still be packed.
+_MOST_UNMEASURED = 1000
 
 _log = logging.getLogger(__name__)
 
@@ -49,27 +54,43 @@ class CallFuture(Future[Any]):
 
 @dataclass
 class _Open:
-    """A call whose future is not done. It has an `outcome` to wait for once it is with the run."""
+    """A call whose future is not done. It has an `outcome` to wait for while it is with the run."""
 
     call: Call
-    task: Task
+    draft: CallDraft
+    released: ReleasedCall | None
     future: CallFuture
     outcome: Future[Outcome] | None = None
+
+
+@dataclass
+class _Function:
+    """The calls of one name and version, by their numbers."""
+
+    scouting: Scouting
+    waiting: dict[int, None] = field(default_factory=dict)
+    under_way: int = 0
 
 
 class Dispatcher:
     """Callbacks of futures run in its thread. Unless it `may_decide`, all calls go as they are."""
 
     def __init__(
-        self, run: Run, receiver: Receiver, may_decide: bool, most_jobs: int | None
+        self,
+        run: Run,
+        drafter: Drafter,
+        receiver: Receiver,
+        may_decide: bool,
+        most_jobs: int | None,
     ) -> None:
         self._run = run
+        self._drafter = drafter
         self._receiver = receiver
         self._may_decide = may_decide
         self._most_jobs = most_jobs
         self._inbox = SimpleQueue[Callable[[], object]]()
         self._open: dict[int, _Open] = {}
-        self._pacings: dict[tuple[str, str], Pacing] = {}
+        self._functions: dict[tuple[str, str], _Function] = {}
         self._is_closing = False
         self._quiet_from = self._gathering_until = self._overview_due = 0.0
         self._why = ""
@@ -87,19 +108,24 @@ class Dispatcher:
         """Whether a call is being pickled."""
         self._quiet_from = math.inf if is_coming else time.monotonic() + _PAUSE_SECONDS
 
-    def add(self, number: int, call: Call, task: Task) -> CallFuture:
+    def add(
+        self, number: int, call: Call, draft: CallDraft, released: ReleasedCall | None
+    ) -> CallFuture:
         future = CallFuture()
         future.add_done_callback(partial(self._note_cancelling, number))
-        self._open[number] = _Open(call, task, future)
-        self._inbox.put(partial(self._take_in, number, (task.name, task.version)))
+        self._open[number] = _Open(call, draft, released, future)
+        self._inbox.put(partial(self._take_in, number, (call.name, call.version)))
         return future
 
     def futures(self) -> list[CallFuture]:
-        return [own.future for own in list(self._open.values())]
+        return [entry.future for entry in list(self._open.values())]
 
     def close(self) -> None:
         """Once all calls have ended, so does the run."""
         self._inbox.put(partial(setattr, self, "_is_closing", True))
+
+    def remove_jobs(self) -> None:
+        self._run.cancel()
 
     def wait(self) -> None:
         if threading.current_thread() is not self._thread:
@@ -122,16 +148,20 @@ class Dispatcher:
             self._has_ended.set()
 
     def _handle_inbox(self) -> None:
-        is_pacing = any(pacing.waiting for pacing in self._pacings.values())
-        seconds = _PAUSE_SECONDS if is_pacing else _OVERVIEW_SECONDS
+        is_holding_back = any(function.waiting for function in self._functions.values())
+        seconds = _PAUSE_SECONDS if is_holding_back else _OVERVIEW_SECONDS
         with suppress(Empty):
             self._inbox.get(timeout=seconds)()
         for _ in range(self._inbox.qsize()):
             self._inbox.get()()
 
     def _take_in(self, number: int, kind: tuple[str, str]) -> None:
-        now = time.monotonic()
-        self._pacings.setdefault(kind, Pacing(Scouting(now))).waiting.append(number)
+        now, known = time.monotonic(), self._functions.get(kind)
+        # In a notebook, the fault may have been mended since.
+        if not known or (known.scouting.common_fault and not (known.waiting or known.under_way)):
+            self._functions[kind] = _Function(Scouting(now))
+        if number in self._open:
+            self._functions[kind].waiting[number] = None
         self._gathering_until = self._gathering_until or now + _LONGEST_GATHERING_SECONDS
 
     def _start_calls(self) -> None:
@@ -139,53 +169,62 @@ class Dispatcher:
         if now < min(self._quiet_from, self._gathering_until):
             return
         self._gathering_until = 0
-        for (name, version), pacing in self._pacings.items():
-            if not pacing.waiting:
+        for (name, version), function in self._functions.items():
+            if not function.waiting:
                 continue
-            if self._may_decide and pacing.scouting.common_fault:
-                self._refuse(pacing)
-                continue
-            count = len(pacing.waiting)
-            if self._may_decide:
-                count = pacing.allowed(now, self._run.status.is_running(name))
-            if numbers := pacing.take(count, self._open):
-                self._submit(numbers, self._pack(name, version, len(numbers)), bool(pacing.waiting))
+            if self._may_decide and function.scouting.common_fault:
+                self._refuse(function)
+            elif numbers := self._admitted(name, function, now):
+                self._submit(function, numbers, self._pack(name, version, len(numbers)))
 
-    def _pack(self, name: str, version: str, ready: int) -> Pack | None:
-        known = self._run.status.experience(name) if self._may_decide else None
-        if not known or known.version != version or known.successes < scouts.ENOUGH_SUCCESSES:
-            return None
-        plan = partial(scouts.plan_pack, known.seconds, known.size, ready, self._most_jobs)
-        return (
-            None
-            if plan(0).size == 1
-            else plan(self._run.status.slots_for(known.cpus, known.granted_mb))
-        )
+    def _admitted(self, name: str, function: _Function, now: float) -> list[int]:
+        scouting, waiting = function.scouting, function.waiting
+        is_a_handful = len(scouting.scouts) + len(waiting) <= scouts.HANDFUL
+        if not self._may_decide or is_a_handful:
+            return list(waiting)
+        numbers = scouting.admit(waiting, now, partial(self._run.status.is_running, name))
+        if scouting.successes < scouts.ENOUGH_SUCCESSES:
+            return numbers[: max(0, _MOST_UNMEASURED - function.under_way)]
+        return numbers
 
-    def _submit(self, numbers: list[int], pack: Pack | None, is_holding_back: bool) -> None:
-        calls = [self._open[number] for number in numbers]
-        for own in calls:
-            request = replace(
-                own.task.request, more_to_come=is_holding_back or bool(self._most_jobs)
-            )
-            if pack and not request.gpus.count:
-                request = replace(request, pack=pack.size, pack_seconds=pack.seconds)
-            own.task = replace(own.task, request=request)
-        outcomes = self._run.submit_all([(own.task, None) for own in calls])
-        for number, own, outcome in zip(numbers, calls, outcomes, strict=True):
-            own.outcome, own.future.has_started = (
-                outcome,
-                partial(self._run.status.has_started, own.task),
-            )
+    def _pack(self, name: str, version: str, ready: int) -> Pack:
+        status = self._run.status
+        known = scouts.measured(status.experience(name), version) if self._may_decide else None
+        return scouts.pack_for(known, ready, self._most_jobs, status.slots_for)
+
+    def _submit(self, function: _Function, numbers: list[int], pack: Pack) -> None:
+        for number in numbers:
+            del function.waiting[number]
+        function.under_way += len(numbers)
+        if not function.scouting.is_over:
+            function.scouting.scouts.update(numbers)
+        entries = [self._open[number] for number in numbers]
+        more_to_come = bool(function.waiting or self._most_jobs)
+        tasks = [self._task(entry, pack, more_to_come) for entry in entries]
+        outcomes = self._run.submit_all([(task, None) for task in tasks])
+        for number, entry, task, outcome in zip(numbers, entries, tasks, outcomes, strict=True):
+            entry.outcome = outcome
+            entry.future.has_started = partial(self._run.status.has_started, task)
             outcome.add_done_callback(partial(self._post, self._finish, number))
 
-    def _refuse(self, pacing: Pacing) -> None:
-        for number in pacing.take(len(pacing.waiting), self._open):
-            own = self._open.pop(number)
-            text = f"{printable(own.task.title)} was not queued, since the first calls all failed"
-            own.future.end(
-                None, TaskError(f"{text} in the same way: {pacing.scouting.common_fault}")
+    def _task(self, entry: _Open, pack: Pack, more_to_come: bool) -> Task:
+        """It gets what other calls have turned out to need while it waited, if that can be had."""
+        with suppress(TaskError, OSError):
+            entry.draft = self._drafter.draft(entry.call, entry.draft)
+        task = entry.released.task if entry.released else task_of(entry.call, entry.draft)
+        request = replace(task.request, more_to_come=more_to_come)
+        if pack.size > 1 and not request.gpus.count:
+            request = replace(request, pack=pack.size, pack_seconds=pack.seconds)
+        return replace(task, request=request)
+
+    def _refuse(self, function: _Function) -> None:
+        numbers, function.waiting = function.waiting, {}
+        for entry in map(self._open.pop, numbers):
+            text = (
+                f"{printable(entry.draft.task.title)} was not queued, since the first calls all "
+                f"failed in the same way: {function.scouting.common_fault}"
             )
+            entry.future.end(None, TaskError(text))
 
     def _post(self, handle: Callable[[int], None], number: int, _: object = None) -> None:
         self._inbox.put(partial(handle, number))
@@ -197,26 +236,36 @@ class Dispatcher:
             self._post(self._cancel, number)
 
     def _cancel(self, number: int) -> None:
-        if (own := self._open.get(number)) and own.outcome:
-            own.outcome.cancel()
-        else:
-            self._open.pop(number, None)
+        if (entry := self._open.get(number)) and entry.outcome:
+            entry.outcome.cancel()
+        elif self._open.pop(number, None):
+            for function in self._functions.values():
+                function.waiting.pop(number, None)
+                function.scouting.scouts.discard(number)
 
     def _finish(self, number: int) -> None:
-        own = self._open[number]
-        assert own.outcome
-        pacing = self._pacings[own.task.name, own.task.version]
-        if own.outcome.cancelled() or own.future.cancelled():
-            own.future.cancel()
-            pacing.ended += 1
+        entry = self._open[number]
+        assert entry.outcome
+        function = self._functions[entry.call.name, entry.call.version]
+        function.under_way -= 1
+        if entry.outcome.cancelled() or entry.future.cancelled():
+            entry.future.cancel()
+            function.scouting.scouts.discard(number)
+        elif isinstance(received := self._receive(entry, entry.outcome), CallDraft):
+            entry.draft, entry.released, entry.outcome = received, None, None
+            function.waiting[number] = None
+            return
         else:
-            try:
-                received = self._receiver.receive(own.call, own.outcome.result())
-            except Exception as error:  # noqa: BLE001 - it fails this call, and no other
-                received = Received(None, error)
-            pacing.note_end(received.error is None, received.fault)
-            own.future.end(received.value, received.error)
+            function.scouting.note_end(received.error is None, received.fault)
+            entry.future.end(received.value, received.error)
         del self._open[number]
+
+    def _receive(self, entry: _Open, outcome: Future[Outcome]) -> Received | CallDraft:
+        paths = entry.released.paths if entry.released else Paths()
+        try:
+            return self._receiver.receive(entry.call, entry.draft, outcome.result(), paths)
+        except Exception as error:  # noqa: BLE001 - it fails this call, and no other
+            return Received(None, error)
 
     def _explain_a_wait(self) -> None:
         if self._open and time.monotonic() >= self._overview_due:

@@ -1,92 +1,143 @@
-"""Keeps a call's files as they were when it was submitted, since it may be sent hours later."""
+"""Keeps the project as it was when a call was submitted, since that may be sent hours later."""
 
-import hashlib
+import heapq
+import itertools
 import os
 import shutil
 import stat
-import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
-from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from condorctl_core.errors import TaskError
-from condorctl_core.laptop.input_files import laptop_files
-from condorctl_core.model.task import Folder, LaptopFile, Source, Task
+from condorctl_core.laptop.digests import could_change_unseen, stamp_of
+from condorctl_core.laptop.input_files import PinnedFile, laptop_files
+from condorctl_core.model.snapshot import SMALL_FILE_BYTES
+from condorctl_core.model.task import Folder, LaptopFile, Source, StandIn, Task
+from condorctl_core.project.view.views import Views
 from condorctl_core.text import printable
 from condorctl_core.units import MB
 
-# An input with more is not copied.
-_MOST_FILES, _MOST_BYTES = 200, 250 * MB
-# On some disks, a second write within this time leaves a file's times as they are.
-_TICK_SECONDS = 2
-
-Stamps = Mapping[Path, int | None]
-
-
-class Frozen(NamedTuple):
-    """`watched` has files of the inputs that were too large to copy."""
-
-    inputs: dict[str, Source]
-    watched: Stamps
+# For all large files of an executor, and for the files of one task. The others are only pinned.
+_MOST_LARGE_BYTES, _MOST_COPIES = 500 * MB, 10_000
+# A script that rewrites a file for each call may find out only later that calls read it.
+_NEWEST_FILES = 200
 
 
 class Freezer:
-    """For one executor. `folder` gets one copy of each version of a file."""
+    """For one executor. `folder`, if it has one, gets a copy of each version of a file."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path | None) -> None:
         self._folder = folder
-        self._copies: dict[object, LaptopFile] = {}
+        self._copies: dict[tuple[Path, str], LaptopFile] = {}
+        self._numbers = itertools.count()
+        self._bytes_left = _MOST_LARGE_BYTES
 
-    def inputs(self, task: Task) -> Frozen:
-        inputs, watched = dict(task.inputs), []
-        for place, source in task.inputs.items():
-            alone = replace(task, inputs={place: source})
-            found = list(islice(laptop_files(alone), _MOST_FILES + 1))
-            if len(found) > _MOST_FILES or sum(own.st_size for *_, own in found) > _MOST_BYTES:
-                watched += [file for _, file, _ in found]
-            elif found:
-                del inputs[place]
-                for path, file, status in found:
-                    inputs[path] = Folder() if stat.S_ISDIR(status.st_mode) else self.copy(file)
-        return Frozen(inputs, stamps(*watched))
-
-    def copy(self, file: Path) -> LaptopFile:
+    def version(self, file: Path, status: os.stat_result, may_copy: bool = True) -> LaptopFile:
+        stamp, is_large = stamp_of(status), status.st_size > SMALL_FILE_BYTES
+        if known := self._copies.get((file, stamp)):
+            return known
+        if not (self._folder and may_copy) or (is_large and status.st_size > self._bytes_left):
+            return PinnedFile(file, stamp)
+        is_settled = not could_change_unseen(status)
         try:
-            status = file.stat()
-            version = file, status.st_ino, status.st_ctime_ns, status.st_mtime_ns
-            is_settled = time.time() - status.st_ctime > _TICK_SECONDS
-            copy = self._copies.get(version) or LaptopFile(self._copied(file))
+            self._folder.mkdir(parents=True, exist_ok=True)
+            copy = LaptopFile(self._folder / str(next(self._numbers)))
+            shutil.copy2(file, copy.path)
         except OSError as error:
             raise TaskError(
                 f"Cannot copy {printable(str(file))} to {self._folder}: {error.strerror}."
             ) from None
+        if is_large:
+            self._bytes_left -= status.st_size
         if is_settled:
-            self._copies[version] = copy
+            self._copies[file, stamp] = copy
         return copy
 
-    def _copied(self, file: Path) -> Path:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-            new = Path(shutil.copy2(file, scratch))
-            with new.open("rb") as stream:
-                digest = hashlib.file_digest(stream, "sha256").hexdigest()
-            status = new.stat()
-            kept = self._folder / f"{digest}-{status.st_mode}-{status.st_mtime_ns}"
-            # An earlier call's copy may be on its way.
-            return kept if kept.exists() else new.replace(kept)
+
+class Moment:
+    """One state of the project and of the variables. All calls that are submitted in it share it.
+
+    `views` were read after `began`.
+    """
+
+    def __init__(self, views: Views, freezer: Freezer, began: float) -> None:
+        self.views = views
+        self._freezer = freezer
+        self._began = began
+        self._variables = dict(os.environ)
+        self._stamps: dict[str, str] = {}
+        self._versions: dict[Path, LaptopFile] = {}
+        self._is_settled = True
+        outlines = views.sources.outlines
+        entries = {path: one for outline in outlines[::-1] for path, one in outline.entries.items()}
+        self._watch(f"/{path}" for path in entries)
+        # A call may ask git for the commit.
+        self._watch(f"{root}/.git/logs/HEAD" for root in views.project.roots)
+        small = (
+            (entry.mtime, Path("/", path))
+            for path, entry in entries.items()
+            if isinstance(entry, StandIn) and entry.kind == "needed"
+            if 0 < entry.size <= SMALL_FILE_BYTES
+        )
+        for _, file in heapq.nlargest(_NEWEST_FILES, small):
+            with suppress(OSError, TaskError):
+                self._versions[file] = freezer.version(file, file.stat())
+
+    def is_current(self) -> bool:
+        if not self._is_settled or self._variables != os.environ:
+            return False
+        return all(_stamp(path) == stamp for path, stamp in self._stamps.items())
+
+    def has_changed(self, path: str, submitted: float) -> bool:
+        if path in self._stamps:
+            return _stamp(path) != self._stamps[path]
+        return os.path.exists(path) and os.stat(path).st_ctime > submitted
+
+    def has_lost(self, path: str, submitted: float) -> bool:
+        """Whether a call that was submitted then can no longer get the file as it was."""
+        return Path(path) not in self._versions and self.has_changed(path, submitted)
+
+    def frozen(self, task: Task) -> dict[str, Source]:
+        """Its inputs, which stay as they are."""
+        inputs: dict[str, Source] = {
+            path: source
+            for path, source in task.inputs.items()
+            if not isinstance(source, LaptopFile)
+        }
+        outlines = task.view.outlines if task.view else ()
+        self._watch(f"/{path}" for path in inputs)
+        for outline in set(outlines).difference(self.views.sources.outlines):
+            self._watch(f"/{path}" for path in outline.entries)
+        # Code comes after the user's inputs, and is the most likely to be edited.
+        for count, (path, file, status) in enumerate(list(laptop_files(task))[::-1]):
+            self._watch([str(file)] if path in task.inputs else [str(file), str(file.parent)])
+            if stat.S_ISDIR(status.st_mode):
+                inputs[path] = Folder()
+                continue
+            if file not in self._versions:
+                self._versions[file] = self._freezer.version(file, status, count < _MOST_COPIES)
+            inputs[path] = self._versions[file]
+        return inputs
+
+    def _watch(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            if path in self._stamps:
+                continue
+            try:
+                status = os.stat(path)
+            except OSError:
+                self._stamps[path] = ""
+                continue
+            self._stamps[path] = stamp_of(status)
+            # It may have changed after the views were read, or may yet change and look the same.
+            if self._began < status.st_ctime < time.time() or could_change_unseen(status):
+                self._is_settled = False
 
 
-def stamps(*paths: Path) -> Stamps:
-    times = dict[Path, int | None].fromkeys(paths)
-    for path in times:
-        with suppress(OSError):
-            times[path] = os.stat(path).st_mtime_ns
-    return times
-
-
-def first_changed(earlier: Stamps) -> Path | None:
-    return next((path for path, now in stamps(*earlier).items() if now != earlier[path]), None)
+def _stamp(path: str) -> str:
+    try:
+        return stamp_of(os.stat(path))
+    except OSError:
+        return ""

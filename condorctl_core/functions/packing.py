@@ -21,21 +21,27 @@ from pathlib import Path
 from typing import Any
 
 from condorctl_core.functions import on_node
-from condorctl_core.functions.on_node import Places, codes_in, namesakes
+from condorctl_core.functions.on_node import Paths, codes_in, namesakes
+from condorctl_core.project.texts.mentions import LONGEST_NAME
 
 # From this size on, a piece is a file, and so travels once for all calls that have it.
 _FILE_BYTES = 4096
 # Pickle hands over a larger array or text whole, and all else in smaller frames.
 _WHOLE_BYTES = 256 * 1024
+_MOST_TEXTS = 1000
 
 
 @dataclass
 class Parcel:
-    """`pieces`, joined, are its pickles. `sources` is Python text that shows what they import."""
+    """`pieces`, joined, are its pickles. `sources` is Python text that shows what they import.
+
+    `texts` are the first of its strings that look like names of files.
+    """
 
     pieces: list[str] = field(default_factory=list)
     files: dict[str, Path] = field(default_factory=dict)
     sources: set[str] = field(default_factory=set)
+    texts: set[str] = field(default_factory=set)
 
 
 class Packer:
@@ -46,16 +52,17 @@ class Packer:
         self._names: dict[type, bytes] = {}
         self._lock = threading.Lock()
 
-    def pack(self, values: Iterable[object], places: Places) -> Parcel:
+    def pack(self, values: Iterable[object], paths: Paths) -> Parcel:
         """Each value begins a piece, so that a large one is the same piece in every call."""
         parcel = Parcel()
         cutter = _Cutter(parcel, self._folder)
-        pickler = _Pickler(cutter, places, parcel.sources)
+        pickler = _Pickler(cutter, paths, parcel)
         for value in values:
             pickler.dump(value)
             cutter.cut()
         pickler.dump({self._name(kind): kind for kind in pickler.classes})
         cutter.cut()
+        parcel.texts -= pickler.code_files
         return parcel
 
     def classes(self) -> dict[bytes, type]:
@@ -119,14 +126,23 @@ class _Cutter:
 
 
 class _Pickler(on_node.Pickler):
-    def __init__(self, file: _Cutter, places: Places, sources: set[str]) -> None:
+    def __init__(self, file: _Cutter, paths: Paths, parcel: Parcel) -> None:
         main: dict[str, Any] = {}
-        super().__init__(file, places, {b"main": main})
+        super().__init__(file, paths, {b"main": main})
         # The script's functions share their globals on the node too, whichever pickle has them.
         self.globals_ref[id(vars(sys.modules["__main__"]))] = main
-        self._sources = sources
+        self._sources, self._texts = parcel.sources, parcel.texts
         self._modules: set[str | None] = {None, "__main__"}
         self.classes: list[type] = []
+        self.code_files: set[str] = set()
+
+    def persistent_id(self, value: object) -> object:
+        if type(value) is not str:
+            return self._names.get(id(value))
+        has_room = len(self._texts) < _MOST_TEXTS and len(value) < LONGEST_NAME
+        if has_room and ("/" in value or "." in value):
+            self._texts.add(value)
+        return self._paths.name_of(value)
 
     def reducer_override(self, value: Any) -> Any:
         reduced = super().reducer_override(value)
@@ -138,9 +154,12 @@ class _Pickler(on_node.Pickler):
             )
         elif isinstance(value, type):
             self.classes.append(value)
-        elif isinstance(value, types.FunctionType) and imported_by(value.__code__):
-            # Its imports may be relative.
-            self._note(value.__globals__.get("__package__") or None)
+        elif isinstance(value, types.FunctionType):
+            # It takes `__file__` along, whether or not it uses that.
+            self.code_files.add(value.__globals__.get("__file__", ""))
+            if imported_by(value.__code__):
+                # Its imports may be relative.
+                self._note(value.__globals__.get("__package__") or None)
         return reduced
 
     def describe(self, code: types.CodeType) -> tuple[Any, ...]:

@@ -21,12 +21,12 @@ _NO_SIGN_OF_DAMAGE = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL")
 _FAILURES = (sqlite3.DatabaseError, UnicodeDecodeError, MemoryError)
 
 
-def _stamp(status: os.stat_result) -> str:
+def stamp_of(status: os.stat_result) -> str:
     # The change time catches an edit that restores the modification time.
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
-def _could_change_unseen(status: os.stat_result) -> bool:
+def could_change_unseen(status: os.stat_result) -> bool:
     """A second write within one tick of the filesystem's clock would leave the same stamp."""
     tick = 2 * _SECOND if status.st_ctime_ns % _SECOND == 0 else _SECOND // 50
     return abs(time.time_ns() - status.st_ctime_ns) < tick
@@ -47,14 +47,14 @@ class DigestCache:
             query = "SELECT stamp, digest FROM digests WHERE path = ?"
             rows = [self._unsaved[name]] if name in self._unsaved else self._read(query, name)
         for stamp, digest in rows:
-            if stamp == _stamp(status) and _DIGEST.fullmatch(str(digest)):
+            if stamp == stamp_of(status) and _DIGEST.fullmatch(str(digest)):
                 return str(digest)
         return None
 
     def digest(self, path: Path, status: os.stat_result) -> str:
         if digest := self.known(path, status):
             return digest
-        is_settled = not _could_change_unseen(status)
+        is_settled = not could_change_unseen(status)
         hasher = hashlib.sha256()
         # hashlib.file_digest would spend more on its buffer than on a small file.
         with open(path, "rb", buffering=0) as stream:
@@ -72,13 +72,13 @@ class DigestCache:
         found = {}
         for path, stamp, digest in (row for row in rows if row[2] in digests):
             with suppress(OSError):
-                if stamp == _stamp(os.stat(path)):
+                if stamp == stamp_of(os.stat(path)):
                     found[digest] = Path(os.fsdecode(path))
         return found
 
     def remember(self, path: Path, status: os.stat_result, digest: str) -> None:
         with self._lock:
-            self._unsaved[os.fsencode(path)] = _stamp(status), digest
+            self._unsaved[os.fsencode(path)] = stamp_of(status), digest
 
     def forget(self, path: Path) -> None:
         with self._lock:

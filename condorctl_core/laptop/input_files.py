@@ -3,10 +3,11 @@
 import os
 import stat
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from condorctl_core.errors import TaskError
-from condorctl_core.laptop.digests import DigestCache
+from condorctl_core.laptop.digests import DigestCache, stamp_of
 from condorctl_core.model.snapshot import MAX_FILES, Entry, Snapshot, StoredBundle, StoredFile
 from condorctl_core.model.task import (
     Bundle,
@@ -19,6 +20,13 @@ from condorctl_core.model.task_paths import MAX_DEPTH
 from condorctl_core.text import printable
 
 
+@dataclass(frozen=True)
+class PinnedFile(LaptopFile):
+    """A file that may be sent only for as long as it has this `stamp`."""
+
+    stamp: str
+
+
 def laptop_files(task: Task) -> Iterator[tuple[str, Path, os.stat_result]]:
     """Every file and empty folder that the task takes from the laptop, by its path in the task."""
     count = 0
@@ -28,6 +36,11 @@ def laptop_files(task: Task) -> Iterator[tuple[str, Path, os.stat_result]]:
                 count += 1
                 if count > MAX_FILES:
                     raise TaskError(too_many_files(source.path))
+                if isinstance(source, PinnedFile) and stamp_of(found[2]) != source.stamp:
+                    raise TaskError(
+                        f"{printable(str(source.path))} changed before it was sent, and was too "
+                        "large to keep a copy of. Give each version a name of its own."
+                    )
                 yield found
 
 

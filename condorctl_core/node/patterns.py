@@ -2,9 +2,9 @@
 
 import os
 import re
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
-
-from condorctl_core.node.manifest import Task
+from typing import Protocol
 
 # Below the working folder, for what a script writes outside that.
 ELSEWHERE = "elsewhere"
@@ -12,7 +12,18 @@ ELSEWHERE = "elsewhere"
 _PYTHON_CACHE = "__pycache__"
 
 
-def returned_as(task: Task, path: str, with_hidden: bool = False) -> str | None:
+class _Task(Protocol):
+    """As the runner or the laptop has it."""
+
+    @property
+    def workdir(self) -> str: ...
+    @property
+    def patterns(self) -> Sequence[str]: ...
+    @property
+    def view(self) -> object: ...
+
+
+def returned_as(task: _Task, path: str, with_hidden: bool = False) -> str | None:
     """The path that a file has in the result, if one of the task's patterns takes it."""
     name = path.removeprefix(f"{task.workdir}/")
     if name == path:
@@ -20,13 +31,18 @@ def returned_as(task: Task, path: str, with_hidden: bool = False) -> str | None:
         # Hidden files out there are programs' own, and may be huge; see undeclared.py.
         if not task.view or (not with_hidden and re.search(r"(^|/)\.[^./]", outside)):
             return None
-        name = f"{ELSEWHERE}/{path if outside.startswith('../../') else outside[3:]}"
+        name = name_elsewhere(path, task.workdir)
     wanted = task.patterns
     if task.view and _PYTHON_CACHE in name.split("/"):
         wanted = [pattern for pattern in wanted if _PYTHON_CACHE in pattern]
     if any(covers(pattern, name) for pattern in wanted):
         return f"{task.workdir}/{name}"
     return None
+
+
+def name_elsewhere(path: str, workdir: str) -> str:
+    outside = os.path.relpath(f"/{path}", f"/{workdir}")
+    return f"{ELSEWHERE}/{path if outside.startswith('../../') else outside[3:]}"
 
 
 def for_python(pattern: str) -> str:

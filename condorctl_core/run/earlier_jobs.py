@@ -13,6 +13,7 @@ from condorctl_core.run.machine import adopting, keeping
 from condorctl_core.run.machine.messages import (
     LookBackWanted,
 )
+from condorctl_core.run.machine.state import RunState
 from condorctl_core.run.opening import (
     abandoned_runs,
 )
@@ -71,6 +72,15 @@ class EarlierJobs:
 
     def has_jobs_named(self, name: str) -> bool:
         return self._loop.ask(lambda state: any(other == name for other, _ in state.adoptable))
+
+    def left_in(self, workdir: str) -> set[tuple[str, str]]:
+        """The names and labels of their tasks that had this working folder."""
+
+        def find(state: RunState) -> set[tuple[str, str]]:
+            records = (record for jobs in state.adoptable.values() for _, record in jobs)
+            return {(record.name, record.label) for record in records if record.workdir == workdir}
+
+        return self._loop.ask(find)
 
     def can_adopt(self, task: Task) -> bool:
         """Whether `Run.submit` would find the task's work done, or else under way."""

@@ -5,16 +5,9 @@ import pytest
 from support import front_ends
 from support.small_projects import CASES
 
-NOT_YET = pytest.mark.xfail(reason="it does not run in a copy of the project yet", run=False)
-
 
 @pytest.mark.parametrize(
-    "front_end",
-    [
-        front_ends.as_rules,
-        front_ends.as_a_sweep,
-        pytest.param(front_ends.as_calls, marks=NOT_YET),
-    ],
+    "front_end", [front_ends.as_rules, front_ends.as_a_sweep, front_ends.as_calls]
 )
 def test_small_projects_give_the_local_files_or_fail_and_name_the_file(project, front_end):
     front_ends.check(project, CASES, front_end)

@@ -138,7 +138,8 @@ with CondorExecutor(pack=50, job_name="kinds", inputs=["data", Path("../far.txt"
         submit(lambda n, data: data[n], 0, BIG): BIG[0],
         submit(lambda nested: nested["data"][1], {"data": BIG}): BIG[1],
         submit(bytes, 2**24 + 1): bytes(2**24 + 1),
-        submit(lambda: [os.path.exists(name) for name in ("optional", ".env", "nowhere")]): [False] * 3,
+        submit(lambda: [os.path.exists(name) for name in ("optional", ".env", "nowhere")]): [False, True, False],
+        submit(lambda: [*Path("results").glob("*.csv")]): [Path("results/a.csv")],
         submit(lambda: Path("../stray.txt").write_text("stray")): 5,
         submit(outside.beside, "table.txt"): "table",
         submit(writes, "one"): None,
@@ -147,7 +148,6 @@ with CondorExecutor(pack=50, job_name="kinds", inputs=["data", Path("../far.txt"
     Path("data/a.txt").write_text("b")
     expected[submit(reads, far)] = "b", "b", "far", far
     made = submit(adder, 10)
-    unsure = submit(lambda: [*Path("results").glob("*.csv")])
     problems = {
         submit(fails): "Odd: 7 because of this",
         submit(sys.exit, 3): "SystemExit: 3",
@@ -155,10 +155,6 @@ with CondorExecutor(pack=50, job_name="kinds", inputs=["data", Path("../far.txt"
         submit(os._exit, 9): "exit code 9",
         submit(threading.Lock): "returned a value that cannot be pickled",
         submit(print, threading.Lock()): "kinds cannot be sent to a node",
-        submit(open, "unsent.txt"): "lacks unsent.txt, which you have. Add",
-        unsure: "went on without it, so its result may be wrong. The node lacks results,",
-        submit(Path("unsent.txt").is_file): "may be wrong. The node lacks unsent.txt",
-        submit(lambda: max(os.walk("results"))): "lacks results,",
     }
     chunks = executor.map(pow, range(5), [2] * 9, chunksize=3)
 
@@ -166,7 +162,6 @@ import traceback
 for future, value in expected.items():
     assert future.result() == value, (future.result(), value)
 assert made.result()(1) == 11 and list(chunks) == [0, 1, 4, 9, 16]
-assert unsure.exception().value == []
 SCALE = 4
 assert Point(1).scaled() == (4, "laptop")
 for future, words in problems.items():
@@ -189,7 +184,6 @@ def test_what_people_pass_return_raise_write_and_print(project):
         ".env": "",
         "data/a.txt": "a",
         "../far.txt": "far",
-        "unsent.txt": "",
         "same.txt": "old",
         "results/a.csv": "",
     }
@@ -198,7 +192,6 @@ def test_what_people_pass_return_raise_write_and_print(project):
     assert sorted(out.splitlines()) == ["100% one", "100% two"]
     assert "remark one" in errors and "Traceback" not in errors
     assert errors.count("has replaced") == 1
-    assert re.findall(r"lacks (\S+),", errors) == [".env"]
     assert (project / "elsewhere/stray.txt").read_text() == "stray" and "wrote outside" in errors
     versions = [project / "same.txt", *project.folder.glob("replaced-files/*/*/same.txt")]
     assert sorted(file.read_text() for file in versions) == ["old", "one", "two"]
@@ -250,23 +243,81 @@ def test_short_calls_are_packed_and_keep_their_order(project):
     assert 5 < len(project.ads()) < 20
 
 
-def test_an_edit_does_not_reach_the_calls_that_wait(project):
+FILES = """
+import sqlite3
+HERE = Path(__file__).absolute().parent
+def read(start, end): return open(start + end).read()
+def add_row(name):
+    with sqlite3.connect(name + ".db") as database:
+        database.execute("insert into t values (2)")
+        return database.execute("select * from t").fetchall()
+def add_line(name, text):
+    with open(name + ".csv", "a") as table:
+        table.write(text)
+def log(text):
+    with open("fit.log", "a") as stream:
+        stream.write(text)
+def write(name, text): Path(name + ".txt").write_text(text)
+with sqlite3.connect("trials.db") as database:
+    database.executescript("create table t (n); insert into t values (1)")
+
+with CondorExecutor(pack=50, job_name="files", inputs="many") as executor:
+    submit = executor.submit
+    values = {submit(read, "many/", "299"): "old", submit(read, "no", "te"): "first"}
+    Path("many/299").write_text("new")
+    Path("note").write_text("second")
+    values[submit(read, "no", "te")] = "second"
+    values[submit(add_row, "trials")] = [(1,), (2,)]
+    values[submit(lambda: os.remove("doo" + "med"))] = None
+    values |= {submit(log, text): None for text in "ab"}
+    values[submit(write, "linked/far", "through")] = None
+    values[submit(write, "made", "by a call")] = None
+    too_late = submit(read, "lar", "ge")
+    Path("large").write_text("other")
+    rivals = [submit(add_line, name, text) for name in ("old", "new") for text in "ab"]
+    for future, value in values.items():
+        assert future.result() == value, (future.result(), value)
+    cf.wait(rivals)
+    assert submit(read, "ma", "de.txt").result() == "by a call"
+    os.chdir("sub")
+    assert submit(lambda: (os.listdir(), os.getcwd(), write("here", "sub"))).result()[:2] == (["x"], str(HERE / "sub"))
+assert "large has changed since the call was submitted" in str(too_late.exception()), too_late.exception()
+print(*[future.exception() is None for future in rivals])
+"""
+
+
+def test_files_are_as_at_the_submission_and_no_call_loses_what_another_has_added(project):
+    files = {f"many/{number}": "old" for number in range(300)}
+    files |= {"note": "first", "doomed": "x", "large": 2**21 * "x", "old.csv": "0", "sub/x": ""}
+    project.write(files={"../disk/other": ""})
+    (project / "linked").symlink_to("../disk")
+    out, errors = run(project, FILES, files | {"fit.log": "0"})
+    succeeded = [word == "True" for word in out.split()]
+    for name, start, (first, second) in ("old", "0", succeeded[:2]), ("new", "", succeeded[2:]):
+        assert first != second and (project / f"{name}.csv").read_text() == start + "ab"[second]
+    assert (project / "fit.log").read_text() in ("0ab", "0ba")
+    assert (project / "sub/here.txt").read_text() == "sub"
+    assert (project.top / "disk/far.txt").read_text() == "through"
+    assert re.findall(r"changed or deleted (.*) on the node only", errors) == ["doomed"], errors
+    assert not (project / "elsewhere").exists()
+
+
+def test_calls_that_wait_get_what_the_first_have_needed_but_no_later_edit(project):
     script = """
         import model
         model.LR = 0.5
-        with CondorExecutor(max_workers=1, inputs="many") as executor:
+        with CondorExecutor(max_workers=1) as executor:
             versions = executor.map(model.version, range(11))
-            next(versions)
             Path("model.py").write_text("def version(_): return 'newer'")
-            Path("many/0").write_text("newer")
             print(*versions)
         """
-    files = {f"many/{number}": "" for number in range(201)}
-    out, errors = run(
-        project, script, {**files, "model.py": "LR = 1\ndef version(_): return 'old'"}
-    )
+    files = {f"parts/{number}.txt": f"old{number}" for number in range(11)}
+    files["model.py"] = "LR = 1\ndef version(n): return open(f'parts/{n}.txt').read()"
+    out, errors = run(project, script, files)
     assert errors.count("model.LR has another value here than in its file") == 1
-    assert out.split() == ["old"] * 10 and errors.count("many/0 has changed since") == 1
+    assert out.split() == [f"old{number}" for number in range(11)]
+    assert errors.count("and runs again") == 1
+    assert sum(ad["ExitCode"] != 0 for ad in project.ads()) <= 5
 
 
 @pytest.mark.slow

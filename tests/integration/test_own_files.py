@@ -29,55 +29,36 @@ def adds():
     return study.execute("select count(*) from t").fetchone()[0]
 
 def dies():
-    os.system("echo new >>log.csv")
+    os.system("echo new >>last.txt")
     os._exit(1)
 
 def overwrites():
-    import torch
     Path("plain.txt").write_text("new")
     shutil.copy("plain.txt", "copied.txt")
-    os.system("echo -n new | tee part left-out.txt; mkdir parts; echo -n new >parts/moved.txt")
+    os.system("echo -n new | tee part left-out.txt; mkdir -p parts; echo -n new >parts/moved.txt")
     os.replace("part", "renamed.txt")
+    shutil.rmtree("folder")
     os.rename("parts", "folder")
-    torch.save("new", "model.pt")
+    os.system("n=model; echo -n new >$n.pt")
 
 def shares():
     with open("shared.txt", "a") as log:
         log.write(os.urandom(8).hex() + "\\n")
 
-ADDED = ["study.db", "log.csv", "tool.txt", "asked.txt", "globbed.txt"]
-before = {name: Path(name).read_bytes() for name in ADDED}
 with CondorExecutor(pack=50, job_name="a", leave_out="left-out.txt", inputs="shared.txt") as executor:
     added, died, overwritten, *shared = map(executor.submit, (adds, dies, overwrites, shares, shares))
-assert all(name in str(added.exception()) for name in [*ADDED, "`inputs`"]), added.exception()
-assert "log.csv" in died.exception().__notes__[0]
-assert before == {name: Path(name).read_bytes() for name in ADDED}
-assert glob.glob("study.db-*") == [] and Path("fresh.txt").read_text() == "new"
+assert added.result() == 2 and "exit code 1" in str(died.exception()), died.exception()
 overwritten.result()
 [error] = filter(None, (one.exception() for one in shared))
 assert "shared.txt" in str(error) and "a file of its own" in str(error)
-
-with CondorExecutor(inputs=ADDED) as executor:
-    assert executor.submit(adds).result() == 2
-"""
-# Like the real one, it opens its file where Python does not see it.
-TORCH = """
-import os
-def _open_zipfile_writer(name):
-    return os.popen(f"cat >{name}", "w")
-def save(value, name):
-    with _open_zipfile_writer(name) as file:
-        file.write(value)
 """
 
 
-def test_a_call_replaces_only_what_it_was_given_or_has_plainly_overwritten(project):
-    added = "log.csv", "tool.txt", "asked.txt", "globbed.txt"
+def test_a_call_adds_to_files_that_nobody_has_named_and_what_it_replaces_is_kept(project):
+    added = "log.csv", "tool.txt", "asked.txt", "globbed.txt", "last.txt"
     overwritten = [f"{name}.txt" for name in ("plain", "copied", "renamed", "left-out")]
     overwritten += ["folder/moved.txt", "model.pt"]
     files = dict.fromkeys((*added, *overwritten, "shared.txt"), "old\n")
-    torch = {"__init__": "from .serialization import save\nfrom . import nn", "nn": ""}
-    files |= {f"torch/{name}.py": text for name, text in {**torch, "serialization": TORCH}.items()}
     project.write(files=files | {"main.py": CALLS})
     with closing(sqlite3.connect(project / "study.db")) as study:
         study.executescript("create table t(x); insert into t values (1)")

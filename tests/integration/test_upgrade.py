@@ -111,26 +111,45 @@ def test_its_killed_workflow_is_adopted_and_reported(project, released):
     assert "done" in page.read_text()
 
 
-def test_its_killed_script_picks_up_its_call(project, released, tmp_path):
-    script = (
-        "from condorctl_core import CondorExecutor\n"
-        'with CondorExecutor(settings={"+Go": "False"}, requirements="MY.Go") as executor:\n'
-        "    print(executor.submit(pow, 2, 5).result())\n"
-    )
-    project.write(files={"main.py": script})
+def test_its_killed_script_picks_up_its_calls(project, released, tmp_path):
+    """All but the one that it would have failed, for a file that it did not send."""
+    script = """
+        import os, model
+        from pathlib import Path
+        from condorctl_core import CondorExecutor
+        def fit(file):
+            Path("fitted").write_text(model.parse(file.read_text() + open("far").read()))
+            return file
+        def looks(name):
+            return os.path.exists(name)
+        options = {"inputs": ["data", "../far"], "settings": {"+Go": "False"}}
+        with CondorExecutor(**options, requirements="MY.Go") as executor:
+            data = Path("data/a").absolute()
+            calls = executor.submit(fit, data), executor.submit(looks, "unsent")
+        print(calls[0].result() == data, calls[1].result())
+        """
+    files = {"data/a": "a", "../far": "b", "unsent": "c"}
+    project.write(files={"main.py": script, "model.py": "from yaml import safe_load as parse"})
+    project.write(files=files)
     command = sys.executable, "main.py"
     variables = os.environ | {"CONDORCTL_CONFIG": str(project.config_file)}
     variables |= released
     with subprocess.Popen(command, cwd=project.folder, env=variables) as process:
         try:
-            wait_for(project.queue, "the call's job")
+            wait_for(lambda: len(project.queue()) == 2, "the calls' jobs")
         finally:
             process.kill()
     project.let_go()
     # The folder stays, since a call's import path is a part of its key.
     shutil.rmtree(tmp_path / "released/condorctl_core")
-    printed = subprocess.check_output(command, cwd=project.folder, env=variables, timeout=120)
-    assert printed == b"32\n" and len(project.ads()) == 1
+    with subprocess.Popen(command, cwd=project.folder, env=variables, stdout=-1) as process:
+        try:
+            wait_for(lambda: project.let_go(strict=False) or process.poll() is not None, "the end")
+        finally:
+            process.kill()
+        printed = process.stdout.read()
+    assert printed == b"True True\n" and (project / "fitted").read_text() == "ab"
+    assert [len(project.ads(name)) for name in ("fit", "looks")] == [1, 2]
 
 
 @pytest.mark.parametrize("detached", [False, True], ids=["killed", "detached"])

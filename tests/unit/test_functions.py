@@ -2,12 +2,10 @@
 
 import io
 import os
+import re
 import runpy
-import subprocess
 import sys
-import time
 import types
-from collections import deque
 from pathlib import Path
 
 import numpy
@@ -28,23 +26,23 @@ from condorctl_core.functions import on_node
 from condorctl_core.functions.dispatching import CallFuture
 from condorctl_core.functions.freezing import Freezer
 from condorctl_core.functions.module_values import settings_in
-from condorctl_core.functions.on_node import Places
-from condorctl_core.functions.pacing import Pacing
+from condorctl_core.functions.on_node import Paths
 from condorctl_core.functions.packing import Packer
-from condorctl_core.functions.unsent import Unsent
-from condorctl_core.model.scouts import Scouting
+from condorctl_core.laptop.input_files import laptop_files
 from condorctl_core.run.vetting import first_mistake
 
 STAGES = ((Command("true"),),)
 
 
-def test_paths_follow_their_place_and_other_text_stays():
-    stream = io.BytesIO()
-    values = ["/a/p", "/a/p/in/x", Path("/a/p/y"), "/a/paper", "see /a/p", "/a/p/\udcff"]
-    on_node.Pickler(stream, Places(["/a/p", "/a/p/in"]), {}).dump(values)
-    stream.seek(0)
-    there = on_node.Unpickler(stream, Places(["/w", "/i"]), {}).load()
-    assert there == ["/w", "/i/x", Path("/w/y"), "/a/paper", "see /a/p", "/w/\udcff"]
+def test_paths_in_the_tree_get_the_root_of_a_node_and_lose_it_again():
+    def sent(values, source, destination):
+        on_node.Pickler(stream := io.BytesIO(), source, {}).dump(values)
+        return on_node.Unpickler(io.BytesIO(stream.getvalue()), destination, {}).load()
+
+    values = ["/a/p", Path("/a/p/y"), "/a/paper", "see /a/p", "/a/p/\udcff", "/"]
+    there = sent(values, Paths(), node := Paths("/r", ["/a/p"]))
+    assert there == ["/r/a/p", Path("/r/a/p/y"), "/a/paper", "see /a/p", "/r/a/p/\udcff", "/"]
+    assert sent(there, node, Paths()) == values
 
 
 @pytest.mark.parametrize(
@@ -57,10 +55,10 @@ def test_paths_follow_their_place_and_other_text_stays():
     ],
 )
 def test_a_large_argument_is_one_file_for_all_calls(tmp_path, large):
-    packer, places = Packer(tmp_path), Places([])
+    packer, paths = Packer(tmp_path), Paths()
     for seed in range(3):
-        parcel = packer.pack([f"seed {seed}", large], places)
-        label, loaded, _ = on_node._load(parcel.pieces, tmp_path, places, {})
+        parcel = packer.pack([f"seed {seed}", large], paths)
+        label, loaded, _ = on_node._load(parcel.pieces, tmp_path, paths, {})
         assert label == f"seed {seed}" and numpy.all(loaded == large)
     assert len(os.listdir(tmp_path)) == 1
 
@@ -71,44 +69,44 @@ def test_a_parcel_names_what_its_code_imports(tmp_path):
 
         return yaml, numpy.sin
 
-    sources = Packer(tmp_path).pack([function], Places([])).sources
+    sources = Packer(tmp_path).pack([function], Paths()).sources
     assert {"import yaml.composer", "import numpy"} <= sources and "import pytest" not in sources
 
 
-def test_each_call_keeps_the_version_of_a_file_that_it_was_submitted_with(tmp_path):
-    (data := tmp_path / "data/empty").mkdir(parents=True)
-    task = Task("own", STAGES, inputs={"work/data": LaptopFile(data.parent)})
-    freezer, calls = Freezer(tmp_path / "copies"), []
-    for text in "aab":
-        data.with_name("fold").write_text(text)
-        calls.append(freezer.inputs(task).inputs)
-    data.with_name("fold").unlink()
-    assert [own["work/data/fold"].path.read_text() for own in calls] == [*"aab"]
-    assert calls[0].keys() == {"work/data/empty", "work/data/fold"}
+def test_a_file_that_is_too_large_to_copy_is_not_sent_once_it_has_changed(tmp_path):
+    with (file := tmp_path / "large").open("wb") as stream:
+        stream.truncate(2**30)
+    version = Freezer(tmp_path / "copies").version(file, file.stat())
+    task = Task("call", STAGES, inputs={"large": version})
+    assert [origin for _, origin, _ in laptop_files(task)] == [file]
+    file.write_text("other")
+    with pytest.raises(CondorctlError, match="large changed before it was sent"):
+        list(laptop_files(task))
 
 
-def test_a_node_notes_what_a_call_has_looked_for_in_vain(tmp_path):
-    script = """if True:
-        import contextlib, glob, os, pathlib, pickle, shutil
-        from condorctl_core.functions.on_node import _Searches
-        (searches := _Searches()).watch()
-        os.path.isfile("a[1]"), pathlib.Path("../b").exists(), list(os.walk("/absent/c"))
-        glob.glob("*.csv", root_dir="d"), list(pathlib.Path().rglob("*.pt"))
-        os.makedirs("made/below"), open("scratch", "w").close(), os.remove("scratch")
-        pathlib.Path("unused").resolve(), os.path.exists("/laptop/script.py")
-        os.access("e", os.R_OK), os.access(".", os.R_OK), pickle.dumps(os.stat)
-        type("Accessor", (), {"stat": os.stat})().stat(".")
-        for name, look in {"f": os.path.getsize, "g": os.stat, "h": pathlib.Path.stat}.items():
-            with contextlib.suppress(OSError):
-                look(pathlib.Path(name))
-        os.symlink("made", "link"), shutil.copy2("link", "copy", follow_symlinks=False)
-        print(*searches.in_vain({os.getcwd(): "", os.path.abspath(".."): "../"}))
-        """
-    found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
-    assert {*found.split()} == {
-        *("a[[]1]", "../b", "/absent/c", "d", "d/*.csv", "**/*.pt"),
-        *"efgh",
-    }
+def test_a_dry_run_lists_what_calls_name_and_connects_to_nothing(tmp_path, monkeypatch, capsys):
+    def fit(name):
+        import yaml
+
+        return yaml.safe_load(open("settings.yaml")), name
+
+    monkeypatch.chdir(tmp_path)
+    for name in "settings.yaml", "a.csv", "b.csv", "c.csv", "labels.txt":
+        Path(name).write_text("12345")
+    config = Config(transport="local", remote_workdir=str(tmp_path / "never"))
+    with CondorExecutor(config=config, inputs="labels.txt", dry_run=True) as executor:
+        results = executor.map(fit, ["a.csv", "b.csv"])
+    with pytest.raises(CondorctlError, match="this is a dry run"):
+        next(results)
+    shown = capsys.readouterr().out
+    assert shown.count("2 calls of fit would send") == 1 and "software: pyyaml" in shown.lower()
+    assert re.findall(r"5 bytes +(\S+)\n", shown) == [
+        "labels.txt",
+        "a.csv",
+        "b.csv",
+        "settings.yaml",
+    ]
+    assert not (tmp_path / "never").exists()
 
 
 @pytest.mark.parametrize(
@@ -123,8 +121,8 @@ def test_an_exception_with_its_own_arguments_keeps_its_message(base, arguments):
             self.both = first, second
 
     stream, error = io.BytesIO(), OwnError(1, 2)
-    on_node.Pickler(stream, Places([]), {}).dump(error)
-    back = on_node.Unpickler(io.BytesIO(stream.getvalue()), Places([]), {}).load()
+    on_node.Pickler(stream, Paths(), {}).dump(error)
+    back = on_node.Unpickler(io.BytesIO(stream.getvalue()), Paths(), {}).load()
     assert (str(back), back.both) == (str(error), (1, 2))
 
 
@@ -169,28 +167,6 @@ def test_a_callback_that_exits_does_not_stop_the_other_calls(caplog):
     future.add_done_callback(CallFuture.result)
     future.end(None, SystemExit("bad setting"))
     assert future.done() and "bad setting" in caplog.text
-
-
-def test_only_files_that_the_user_had_at_the_time_count_as_unsent(tmp_path):
-    (tmp_path / "spare").mkdir()
-    for name in "a.csv", "b.csv", "spare/b":
-        (tmp_path / name).touch()
-    unsent, now = Unsent(tmp_path, ["spare/"]), time.time()
-    patterns = ["*.csv", "spare/*", "absent", "/etc/passwd"]
-    assert unsent.names(patterns, now, []) == ["a.csv", "b.csv"]
-    assert unsent.names(patterns, now - 60, []) == []
-    assert unsent.names(["/etc", "/etc/passwd"], now, [Path("/etc")]) == ["/etc"]
-
-
-def test_five_calls_go_first_and_the_rest_when_those_have_shown_enough():
-    assert Pacing(Scouting(0), deque(range(10))).allowed(1, False) == 10
-    pacing = Pacing(Scouting(0), deque(range(5000)))
-    assert pacing.take(pacing.allowed(1, False), range(1, 5000)) == [1, 2, 3, 4, 5]
-    assert pacing.allowed(2, True) == 0
-    assert pacing.allowed(20, True) == 995
-    for _ in range(3):
-        pacing.note_end(True, None)
-    assert pacing.allowed(21, True) == 4994
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,9 @@ class Probes:
         for path in self._of_jobs.pop(job, ()):
             self._appends[job[0], path] = path in appended or self.is_appended_to(job[0], path)
 
+    def is_replaced(self, rule: str, path: str) -> bool:
+        return self._appends.get((rule, path)) is False
+
     def is_appended_to(self, rule: str, path: str) -> bool:
         return self._appends.get((rule, path), False)
 

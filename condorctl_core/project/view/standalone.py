@@ -1,8 +1,9 @@
 """Renders a task that belongs to no workflow: a script's, a sweep's row or a call."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from condorctl_core.project.makers import Makers
 from condorctl_core.project.part import Part
 from condorctl_core.project.shell_variables import names_in
 from condorctl_core.project.texts import following
+from condorctl_core.project.texts.mentions import ParamText, Use
 from condorctl_core.project.texts.search import Search
 from condorctl_core.project.texts.variables import add_variables, names_in_inputs, send_named_paths
 from condorctl_core.project.tree import Tree
@@ -26,10 +28,11 @@ from condorctl_core.project.view.draft import Draft
 from condorctl_core.project.view.views import Views
 from condorctl_core.project.wording import Wording
 from condorctl_core.software import laptop
-from condorctl_core.software.commands import Uses, in_source
+from condorctl_core.software.commands import Uses, in_script, in_source
 from condorctl_core.software.editable import sources_of
 from condorctl_core.software.environments import Environment
 from condorctl_core.software.laptop import Choice, Chooser
+from condorctl_core.software.python import laptop_python
 
 _MARKS_OF_A_PROJECT = ("pyproject.toml", "setup.py", "pixi.toml", ".git")
 
@@ -42,6 +45,7 @@ class Sketch:
     of the laptop's files that go at once, as does the `script` that the command starts.
     `python_sources` are run by `python`, which imports from `import_folders`.
     It gets the shell's `variables` as if it had named them.
+    `names` are further paths that it is given, and `params` those among its arguments.
     With `software` of its own, it gets none of the laptop's.
     """
 
@@ -52,6 +56,8 @@ class Sketch:
     variables: Sequence[str] = ()
     python_sources: Sequence[str] = ()
     import_folders: Sequence[str] = ()
+    names: Mapping[str, Use] = field(default_factory=dict)
+    params: Sequence[ParamText] = ()
     python: Environment | None = None
     software: tuple[Software, ...] | None = None
     may_launch: bool = True
@@ -79,6 +85,9 @@ def render(views: Views, sketch: Sketch) -> Draft:
     if sketch.script:
         search.add_started_script(sketch.script)
     search.in_command(command.script)
+    search.in_params(list(sketch.params))
+    for name, use in sketch.names.items():
+        search.named(name, use)
     for source in sketch.python_sources:
         search.in_source(source, views.project.cwd, is_shell=False)
     variables = names_in(command.script).union(
@@ -160,18 +169,25 @@ def _top_of_project(folder: str) -> str:
 
 
 def _uses(search: Search, sketch: Sketch, script: str) -> Uses:
-    uses, starts_python = following.need_of_shell(search, script)
+    uses, starts_python = following.need_of_shell(search, script, bool(sketch.python_sources))
     if sketch.python_sources:
         sources = list(sketch.python_sources)
         uses |= Uses(modules=following.python_modules(search, sources, sketch.import_folders))
         uses |= following.in_scripts(search)
         for source in sources:
             uses |= in_source(source)
+        for module in sorted(path for path in search.found.code if path.endswith(".py")):
+            with suppress(OSError):
+                uses |= in_script(module, Path(module).read_text("utf-8-sig", "replace"))
     return following.with_python(uses) if starts_python and not sketch.python else uses
 
 
 def _choose(sketch: Sketch, config: Config, uses: Uses, more: Uses) -> Choice:
-    if sketch.software is not None or not laptop.is_wanted(config):
-        return Choice(list(sketch.software or ()))
-    chooser = Chooser(uses | more, config.is_shared, sketch.may_launch)
-    return chooser.choose(sketch.python, cuda=bool(sketch.task.request.gpus.count))
+    cuda = bool(sketch.task.request.gpus.count)
+    if sketch.software is not None:
+        return Choice(list(sketch.software))
+    if laptop.is_wanted(config):
+        return Chooser(uses | more, config.is_shared, sketch.may_launch).choose(sketch.python, cuda)
+    if sketch.python:
+        return Choice(list(laptop_python((uses | more).modules, cuda=cuda)))
+    return Choice()

@@ -1,5 +1,6 @@
 """What the views of one run share."""
 
+import copy
 import functools
 import os
 import time
@@ -40,6 +41,14 @@ class Views:
         self.real_path = functools.lru_cache(maxsize=4096)(os.path.realpath)
         # A rule's jobs mostly name the same folders, and each keeps them while it waits.
         self.open_folder = functools.lru_cache(maxsize=4096)(self._open_folder)
+
+    def read_again(self) -> "Views":
+        """Of the project as it is now. These keep their outlines, and both learn together."""
+        later = copy.copy(self)
+        later.sources = copy.copy(self.sources)
+        later.sources.read_changes()
+        later.tools = Tools(self.project)
+        return later
 
     def _open_folder(self, name: str) -> tuple[str, Path] | None:
         """Its path in a task, and on the laptop."""

@@ -1,0 +1,90 @@
+"""Puts the files that a call has written into the folder where it was submitted."""
+
+import logging
+import os
+import shutil
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from condorctl_core.functions.calls import WRITTEN, Call
+from condorctl_core.model.outcome import Outcome
+from condorctl_core.model.task import Link
+from condorctl_core.node.patterns import ELSEWHERE, name_elsewhere
+from condorctl_core.project.layout import is_below
+from condorctl_core.project.placing import REPLACED, OldFile, Placer
+from condorctl_core.project.view.draft import Draft
+from condorctl_core.project.wording import Say
+from condorctl_core.text import printable
+
+_log = logging.getLogger(__name__)
+
+
+class Written:
+    """They wait in the call's folder, where they stay only if they cannot be placed."""
+
+    def __init__(self, call: Call, draft: Draft) -> None:
+        self._call = call
+        self._project = project = draft.views.project
+        staged = call.folder / WRITTEN
+        # The folders in which they wait, each with its destination.
+        self._tops = {staged: Path(project.cwd)} if staged.exists() else {}
+        if (staged / ELSEWHERE).exists():
+            for folder in sorted(_linked_folders(draft)):
+                self._take_out(staged / name_elsewhere(folder[1:], project.cwd[1:]), folder)
+
+    def _take_out(self, staged: Path, folder: str) -> None:
+        """What was written through a link of the working folder belongs where that leads."""
+        if staged.is_dir() and not staged.is_symlink():
+            self._tops[staged.rename(self._call.folder / f"{WRITTEN}-{len(self._tops)}")] = Path(
+                folder
+            )
+            while (staged := staged.parent).name != WRITTEN and not any(staged.iterdir()):
+                staged.rmdir()
+
+    def files(self) -> Iterator[tuple[Path, Path]]:
+        """Each with its destination, but for those below ELSEWHERE, which no call adds to."""
+        for staged, top in self._tops.items():
+            for file in sorted(staged.rglob("*")):
+                if not file.is_relative_to(self._call.folder / WRITTEN / ELSEWHERE):
+                    yield file, top / file.relative_to(staged)
+
+    def place(self, outcome: Outcome, held_back: Collection[str], run: str, say: Say) -> None:
+        """Those that are `held_back` get longer names, and the user's files there stay."""
+        call, title = self._call, printable(outcome.task.title)
+        replaced = Path(self._project.cwd, REPLACED, run[:8])
+
+        def judge(_: str, place: Path) -> OldFile:
+            return OldFile.UNSEEN if str(place) in held_back else OldFile.MOVED
+
+        if (call.folder / WRITTEN / ELSEWHERE).exists():
+            say(ELSEWHERE, f"{title} wrote outside its folder. Those files are in {ELSEWHERE}/.")
+        for staged, top in self._tops.items():
+            kept = replaced / f"{call.name}-{call.label}"
+            placer = Placer(str(outcome.job_id), outcome.task.workdir, kept, judge)
+            try:
+                problem = "" if placer.put_all(staged, top) else "something is in their way"
+            except OSError as error:
+                problem = printable(str(error))
+            if problem:
+                _log.warning("Files of %s stay in %s: %s.", title, staged, problem)
+            else:
+                shutil.rmtree(staged, ignore_errors=True)
+            if placer.moved:
+                say(
+                    REPLACED,
+                    f"{title} has replaced {printable(placer.moved[0])}. All files that calls "
+                    f"replace are kept in {printable(self._project.shown(str(replaced)))}.",
+                )
+
+
+def _linked_folders(draft: Draft) -> set[str]:
+    assert draft.task.view
+    cwd = draft.views.project.cwd
+    links = (
+        f"/{path}"
+        for outline in draft.task.view.outlines
+        for path in outline.at_or_below(cwd[1:])
+        if isinstance(outline.entries[path], Link)
+    )
+    targets = set(map(os.path.realpath, filter(os.path.isdir, links)))
+    return {folder for folder in targets if not (is_below(folder, cwd) or is_below(cwd, folder))}

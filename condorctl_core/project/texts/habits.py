@@ -28,7 +28,8 @@ _IN_ANY_TEXT = {
         r""">>|\btee\s+(-\w*a|--append)|[,=]\s*["']a[bt+]{0,2}["']|\bappend *= *T"""
     ),
     Habit.MEASURES: re.compile(
-        r"\b(l?stat|du|getsize|st_size|file\.(size|info)|filesize)\b|\bls +-|-(size|printf) "
+        r"\b(l?stat|du|getsize|st_size|file\.(size|info)|filesize)\b(?! *=[^=])"
+        r"|\bls( +-\S+)* +-\w*[lsS]|-(size|printf) "
     ),
     Habit.TESTS_NAMES: re.compile(
         r"(\[|\btest|!|-[ao]|&&|\|\|) +-[defhLrsx] |\bcompgen -G"

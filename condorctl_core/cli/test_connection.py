@@ -69,13 +69,9 @@ def report_connection(access_point: "AccessPoint", as_json: bool = False) -> Non
 
 
 def _probe_workdir(access_point: "AccessPoint") -> tuple[str, int]:
-    from condorctl_core.remote.access_point import in_workdir
-
     config = access_point.config
     try:
-        space, _, path = printable(access_point.call(in_workdir("describe_workdir"))).partition(
-            "\n"
-        )
+        space, _, path = printable(access_point.ask("describe_workdir")).partition("\n")
     except RemoteError as error:
         raise RemoteError(
             f"The work folder {config.remote_workdir} on {config.address} is not writable: "

@@ -5,8 +5,8 @@ import re
 import stat
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Collection, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,11 +23,12 @@ from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import JobChange, JobRecord, RunRecord
+from condorctl_core.node.files import walk
 from condorctl_core.project import kept_files
 from condorctl_core.project.delivery import SCRATCH, delete_download, parts_of_download
 from condorctl_core.remote import partial_transfers
-from condorctl_core.remote.access_point import AccessPoint, in_workdir
-from condorctl_core.remote.store import Store, in_chunks
+from condorctl_core.remote.access_point import AccessPoint
+from condorctl_core.remote.store import Store
 from condorctl_core.run.job_reader import context_of
 from condorctl_core.run.pool.checkpoints import with_checkpoints
 
@@ -61,6 +62,7 @@ class Cleaner:
     ) -> None:
         self._only = None if only is None else {record.id: record for record in only}
         self._access_point = access_point
+        self._ask = access_point.ask_about
         self._journal = journal
         self._dry_run = dry_run
         self._heaps: dict[str, Heap] = {}
@@ -249,10 +251,6 @@ class Cleaner:
             self._ask("rm", folders, "-rf", "--")
         self._count(kind, len(sizes), 1024 * sum(sizes))
 
-    def _ask(self, request: str, names: Iterable[str], *first: str) -> str:
-        scripts = (in_workdir(script) for script in in_chunks(request, names, *first))
-        return b"".join(map(self._access_point.call, scripts)).decode(errors="replace")
-
     def _clean_store(self, gone: set[str], only: set[str] | None = None) -> None:
         store = Store(self._access_point)
         # Listed before the needs are read, since a job writes its needs before it uploads.
@@ -332,11 +330,4 @@ def _last_change(tree: list[os.stat_result]) -> float:
 
 
 def _statuses(top: Path) -> list[os.stat_result]:
-    below = os.walk(top) if not top.is_symlink() else ()
-    inside = (Path(folder, name) for folder, folders, files in below for name in (*folders, *files))
-    statuses = []
-    for path in (top, *inside):
-        # A live run may take it away meanwhile.
-        with suppress(OSError):
-            statuses.append(path.lstat())
-    return statuses
+    return [status for _, status in walk(str(top))]

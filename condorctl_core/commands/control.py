@@ -43,7 +43,7 @@ def erase(context: Context, jobs: Sequence[Job]) -> None:
     """Remove all the jobs of a run that nobody will ask for, and every trace of it."""
     remove_from_queue(context, jobs)
     folders = *(paths.job_folder(job.id) for job in jobs), paths.run_folder(context.run.id)
-    context.access_point.call(in_workdir(words("rm", "-rf", "--", *folders)))
+    context.access_point.ask("rm", "-rf", "--", *folders)
     context.journal.delete_run(context.run.id)
 
 

@@ -7,10 +7,10 @@ import shutil
 import signal
 import subprocess
 import sys
-import tarfile
 import tempfile
 import urllib.request
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -25,7 +25,6 @@ from condorctl_core.model.config import canonical_arch
 from condorctl_core.model.job import Job
 from condorctl_core.model.records import TaskRecord
 from condorctl_core.remote.access_point import in_workdir, words
-from condorctl_core.remote.ssh.session import Reply
 from condorctl_core.run.pool import checkpoints
 from condorctl_core.run.pool.context import Context
 from condorctl_core.run.pool.submit_record import SubmitRecord
@@ -84,22 +83,16 @@ def _lay_out(context: Context, job: Job, submit_record: SubmitRecord, folder: Pa
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         part = Path(scratch, "sandbox")
-        _fetch_folder(context, job, part)
+        request = words("send_job_folder", job.id, paths.run_folder(job.record.run))
+        context.access_point.receive_archive(
+            in_workdir(request), partial(unpack_plain, folder=part)
+        )
         _fetch_stored_files(context, job, part)
         image = submit_record.submission.image or ""
         if _is_staged_image(image):
             (part / posixpath.basename(image).removesuffix(".sif")).rename(part / _IMAGE)
         _fetch_urls([name for name in submit_record.submission.files if "://" in name], part)
         part.rename(folder)
-
-
-def _fetch_folder(context: Context, job: Job, folder: Path) -> None:
-    def receive(reply: Reply) -> None:
-        with tarfile.open(fileobj=reply, mode="r|") as archive:
-            unpack_plain(archive, folder)
-
-    script = in_workdir(words("send_job_folder", job.id, paths.run_folder(job.record.run)))
-    context.access_point.attempt(script, receive)
 
 
 def _fetch_stored_files(context: Context, job: Job, folder: Path) -> None:

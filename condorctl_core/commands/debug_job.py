@@ -12,7 +12,6 @@ from condorctl_core.errors import CondorctlError, TaskError
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.records import TaskRecord
-from condorctl_core.remote.access_point import in_workdir, words
 from condorctl_core.run.job_reader import context_of
 from condorctl_core.run.pool.submit_record import SubmitRecord
 from condorctl_core.run.submitting import Copy, new_run, repeat
@@ -37,7 +36,7 @@ def submit_record_for_debugging(tracker: Tracker, job: Job, task: TaskRecord) ->
             f"a success, a later try or `condorctl-core clean`. {again}."
         )
     [submit_record] = read_submit_records(context, [job])
-    reply = context.access_point.call(in_workdir(words("describe_kept_folder", job.id)))
+    reply = context.access_point.ask("describe_kept_folder", job.id)
     made_kb, *missing = reply.decode().split()
     if missing := [name for name in missing if name not in job.record.staged]:
         raise TaskError(

@@ -15,7 +15,6 @@ from condorctl_core.model.snapshot import Entry, Snapshot, StoredFile
 from condorctl_core.model.task import Task
 from condorctl_core.node.manifest import Placement, task_file
 from condorctl_core.remote.access_point import in_workdir, words
-from condorctl_core.remote.store import in_chunks
 from condorctl_core.run.pool.context import Context
 
 
@@ -26,8 +25,7 @@ def changes(context: Context, tasks: Mapping[Job, Task]) -> dict[Job, list[str]]
         snapshot = take_snapshot(task, context.digests, {})
         if _differs(context, job, snapshot):
             differing[job] = snapshot
-    scripts = map(in_workdir, in_chunks("print_needs", [job.id for job in differing]))
-    sent = {name for one in scripts for name in context.access_point.call(one).decode().split()}
+    sent = set(context.access_point.ask_about("print_needs", (job.id for job in differing)).split())
     submitted, found = first_run(context.journal, context.run).started, {}
     for job, snapshot in differing.items():
         new = [file.origin for file in _counted(job, snapshot) if file.digest not in sent]
@@ -85,7 +83,7 @@ def as_submitted(context: Context, tasks: Mapping[Job, Task]) -> dict[Job, dict[
 
 def stored_sizes(context: Context, job: Job) -> dict[str, int]:
     """Of the job's files in the store, by their digests."""
-    listing = context.access_point.call(in_workdir(words("print_inputs", job.id))).decode()
+    listing = context.access_point.ask("print_inputs", job.id).decode()
     return {name[-64:]: int(size) for size, name in map(str.split, listing.splitlines())}
 
 

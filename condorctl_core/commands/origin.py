@@ -76,8 +76,7 @@ class Origin:
 
     @classmethod
     def of(cls, access_point: AccessPoint, run: RunRecord) -> Self:
-        request = words("print_from", "+1", paths.description(run.repeats or run.id))
-        data = access_point.call(in_workdir(request))
+        data = access_point.ask("print_from", "+1", paths.description(run.repeats or run.id))
         # It names the files to send, so the access point's word is not enough.
         if hashlib.sha256(data).hexdigest() != run.description:
             raise TaskError("What was typed for this job is not on record. Submit it anew.")

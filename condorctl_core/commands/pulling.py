@@ -27,7 +27,7 @@ from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import Link
 from condorctl_core.project.delivery import Delivery
 from condorctl_core.project.placing import REPLACED, Placer, free_place, unused
-from condorctl_core.remote.access_point import in_workdir, words
+from condorctl_core.remote.access_point import in_workdir
 from condorctl_core.run.pool.context import Context
 from condorctl_core.run.pool.fetching import admission, download, fetch_reports
 from condorctl_core.text import counted, printable, some_of
@@ -174,7 +174,7 @@ def _pull_results(context: Context, ready: list[Job], wishes: Wishes, pulled: Pu
         for start in range(0, len(ready), _JOBS_PER_ROUND):
             _pull_round(context, ready[start : start + _JOBS_PER_ROUND], wishes, pulled)
         for first in {job.log: job for job in reversed(ready)}.values():
-            log = context.access_point.call(in_workdir(words("print_from", "+1", first.log)))
+            log = context.access_point.ask("print_from", "+1", first.log)
             _write(log, pulled.folder, f"job-{first.record.cluster}.log")
     for remark, names in pulled.remarks.items():
         if names:
@@ -193,7 +193,7 @@ def _pull_existing(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pu
     if not pulled.problems:
         # The originals are still in their folder, so the store need not keep copies.
         own = paths.job_folder(jobs[0].id)
-        context.access_point.call(in_workdir(words("rm", "-rf", f"{own}/needs", f"{own}/out")))
+        context.access_point.ask("rm", "-rf", f"{own}/needs", f"{own}/out")
         context.store.drop({file.digest for file in plan.report.result.stored_files()})
     _mark_collected(context, jobs if plan.is_whole else [])
 

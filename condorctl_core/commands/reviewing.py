@@ -22,10 +22,9 @@ from condorctl_core.model.task import GpuRequest, Request
 from condorctl_core.project.review import git_use, hints, second_try
 from condorctl_core.project.review.second_try import Lack
 from condorctl_core.project.view.draft import Draft
-from condorctl_core.remote.access_point import AccessPoint, in_workdir
+from condorctl_core.remote.access_point import AccessPoint, in_chunks, in_workdir
 from condorctl_core.remote.result_file import MAX_RESULT_BYTES, parse_result
 from condorctl_core.remote.ssh.session import Reply
-from condorctl_core.remote.store import in_chunks
 from condorctl_core.text import printable, some_of
 
 

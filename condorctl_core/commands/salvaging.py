@@ -92,10 +92,8 @@ def _from_access_point(tracker: Tracker, job: Job, archive: Path) -> None:
         with archive.open("wb") as copy:
             shutil.copyfileobj(reply, copy)
 
-    access_point, script = (
-        tracker.context.access_point,
-        in_workdir(words("send_checkpoint", job.id)),
-    )
+    access_point = tracker.context.access_point
+    script = in_workdir(words("send_checkpoint", job.id))
     access_point.patiently(partial(access_point.attempt, script, receive))
 
 

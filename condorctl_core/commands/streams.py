@@ -47,9 +47,9 @@ def remote_files(context: Context, job: Job, name: str, tasks: Sequence[TaskReco
 
 
 def result_of(context: Context, job: Job, position: int) -> Result:
-    request = words("print_from", MAX_RESULT_BYTES, paths.returned_file(job.id, position, "result"))
+    file = paths.returned_file(job.id, position, "result")
     with suppress(ResultError):
-        return parse_result(context.access_point.call(in_workdir(request)))
+        return parse_result(context.access_point.ask("print_from", MAX_RESULT_BYTES, file))
     return Result()
 
 
@@ -62,8 +62,9 @@ def transcripts_of_job(context: Context, job: Job, task: TaskRecord, has_moved_o
         return _joined(task.earlier_transcripts)
     if job.record.is_foreign or not job.has_folder:
         return b""
-    request = words("print_transcripts", job.id, task.position, "all" if has_moved_on else "")
-    return context.access_point.call(in_workdir(request))
+    return context.access_point.ask(
+        "print_transcripts", job.id, task.position, "all" if has_moved_on else ""
+    )
 
 
 def transcripts_of_earlier_jobs(context: Context, job: Job, task: TaskRecord) -> bytes:

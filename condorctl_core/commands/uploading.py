@@ -18,8 +18,7 @@ from condorctl_core.model.job import Job
 from condorctl_core.model.paths import in_job, job_folder, uploaded_files
 from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import Folder, LaptopFile, Source, Task
-from condorctl_core.remote.access_point import in_workdir, words
-from condorctl_core.remote.store import in_chunks
+from condorctl_core.remote.access_point import in_chunks, in_workdir, words
 from condorctl_core.run.pool.context import Context
 from condorctl_core.text import printable
 from condorctl_core.units import MB

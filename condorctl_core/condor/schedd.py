@@ -95,7 +95,7 @@ class Schedd:
 
     def settle(self, batch: str) -> Receipt:
         """Learn how a submission ended whose answer was never recorded."""
-        return Receipt.parse(self.access_point.call(in_workdir(words("settle_batch", batch))))
+        return Receipt.parse(self.access_point.ask("settle_batch", batch))
 
     def queue(self, constraint: str, attributes: Sequence[str]) -> list[Ad]:
         return self._ads("condor_q", constraint, attributes)

@@ -1,8 +1,7 @@
 """Copies between the laptop and a user's path on the access point, for rules that run here."""
 
 import shutil
-import tarfile
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +17,6 @@ from condorctl_core.project.delivery import SCRATCH, folder_beside
 from condorctl_core.remote.access_point import AccessPoint, words
 from condorctl_core.remote.pool_files import placing
 from condorctl_core.remote.pool_files.describing import describe
-from condorctl_core.remote.ssh.session import Reply
 from condorctl_core.remote.store import LARGE_FILE_BYTES, Store
 from condorctl_core.text import printable
 
@@ -33,7 +31,9 @@ def fetch(access_point: AccessPoint, path: str, facts: Facts, destination: Path)
             if (now := describe(access_point, [path]).get(path)) != facts or not now:
                 raise TaskError(f"{printable(path)} changed while it was fetched. Try again.")
         else:
-            access_point.patiently(partial(_fetch_archive, access_point, path, new))
+            access_point.receive_archive(
+                words("pool_pack", path), partial(unpack_plain, folder=new)
+            )
             new = new if facts.is_folder else next(new.iterdir())
         new.rename(destination)
 
@@ -57,12 +57,3 @@ def _fetch_rest(access_point: AccessPoint, path: str, file: Path) -> None:
     with file.open("ab") as stream:
         request = words("tail", "-c", f"+{stream.tell() + 1}", "--", path)
         access_point.attempt(request, lambda reply: shutil.copyfileobj(reply, stream, 1 << 20))
-
-
-def _fetch_archive(access_point: AccessPoint, path: str, folder: Path) -> None:
-    def unpack(reply: Reply) -> None:
-        # A failed request sends no archive, and its own error follows.
-        with suppress(tarfile.ReadError), tarfile.open(fileobj=reply, mode="r|") as archive:
-            unpack_plain(archive, folder)
-
-    access_point.attempt(words("pool_pack", path), unpack)

@@ -3,10 +3,11 @@
 import logging
 import re
 import shlex
+import tarfile
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from importlib import resources
 from typing import Self, TypeVar
 
@@ -30,6 +31,7 @@ from condorctl_core.remote.ssh.ssh_config import ssh_arguments
 from condorctl_core.remote.ssh.transport import Transport
 
 REMOTE_FORMAT = 1
+MOST_NAMES = 5000
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 20
 _LIBRARY = (
@@ -66,6 +68,13 @@ def in_workdir(*commands: str) -> str:
     return words("in_workdir", " &&\n".join(commands))
 
 
+def in_chunks(request: str, names: Iterable[str], *first: str) -> list[str]:
+    """The same request several times, each with few enough names for one command line."""
+    names = list(names)
+    starts = range(0, len(names), MOST_NAMES)
+    return [words(request, *first, *names[start : start + MOST_NAMES]) for start in starts]
+
+
 class AccessPoint:
     """One login, made at the first request. Any number of threads may send requests."""
 
@@ -96,6 +105,28 @@ class AccessPoint:
     def call(self, script: str, payload: Payload | None = None) -> bytes:
         """Run a script and give its stdout. It is repeated if `be_patient` was called."""
         return self.patiently(lambda: self.attempt(script, Reply.read, payload))
+
+    def ask(self, request: str, *arguments: object) -> bytes:
+        """One request in the work folder."""
+        return self.call(in_workdir(words(request, *arguments)))
+
+    def ask_about(self, request: str, names: Iterable[str], *first: str) -> str:
+        """Like `ask`, for any number of names. With none, nothing is asked."""
+        replies = (self.call(in_workdir(chunk)) for chunk in in_chunks(request, names, *first))
+        return b"".join(replies).decode(errors="replace")
+
+    def receive_archive(self, script: str, consume: Callable[[tarfile.TarFile], None]) -> None:
+        """For a script that prints one or more tars. After a lost link, `consume` starts anew."""
+
+        def receive(reply: Reply) -> None:
+            # A failed request sends no whole archive, and its own error follows.
+            with (
+                suppress(tarfile.ReadError),
+                tarfile.open(fileobj=reply, mode="r|", ignore_zeros=True) as archive,
+            ):
+                consume(archive)
+
+        self.patiently(lambda: self.attempt(script, receive))
 
     def attempt(
         self, script: str, consume: Callable[[Reply], T], payload: Payload | None = None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
+from condorctl_core.remote.access_point import AccessPoint
 
 # Where nothing tells whether a transfer is still under way, this long a rest says that it is not.
 REST_SECONDS = 5 * 60
@@ -34,8 +34,8 @@ class PartialTransfer:
 
 def on_access_point(access_point: AccessPoint) -> Iterator[PartialTransfer]:
     staging = access_point.config.staging
-    request = words("list_partial_transfers", staging.folder if staging else "")
-    now, *records = os.fsdecode(access_point.call(in_workdir(request))).split("\0")
+    reply = access_point.ask("list_partial_transfers", staging.folder if staging else "")
+    now, *records = os.fsdecode(reply).split("\0")
     for record in filter(None, map(_RECORD.fullmatch, records)):
         session, kilobytes, changed, path = record.groups()
         upload = _UPLOAD.fullmatch(path)

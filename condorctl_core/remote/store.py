@@ -16,7 +16,7 @@ from condorctl_core.errors import NoRoomError
 from condorctl_core.laptop import tars
 from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.node.shipping import tar_header
-from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
+from condorctl_core.remote.access_point import MOST_NAMES, AccessPoint, in_chunks, in_workdir, words
 from condorctl_core.remote.ssh.session import Payload, Reply
 from condorctl_core.remote.traffic import Traffic
 from condorctl_core.text import printable
@@ -25,7 +25,6 @@ from condorctl_core.units import MB, format_bytes
 # A file of this size travels alone and can resume. Smaller ones travel in batches.
 LARGE_FILE_BYTES = 8 * MB
 _BATCH_BYTES = 32 * MB
-_BATCH_NAMES = 5000
 # The session must read a failed request's payload to its end, so no request is larger than this.
 _PART_BYTES = 512 * MB
 _CHUNK = MB
@@ -38,13 +37,6 @@ class Holding:
     digest: str
     size: int
     last_used: int
-
-
-def in_chunks(request: str, names: Iterable[str], *first: str) -> list[str]:
-    """The same request several times, each with few enough names for one command line."""
-    names = list(names)
-    starts = range(0, len(names), _BATCH_NAMES)
-    return [words(request, *first, *names[start : start + _BATCH_NAMES]) for start in starts]
 
 
 class Store:
@@ -102,20 +94,16 @@ class Store:
         """Take files from the folders of the jobs that made them. Give the digests found there."""
         found: set[str] = set()
 
-        def receive(reply: Reply) -> None:
-            with (
-                suppress(tarfile.ReadError),
-                tarfile.open(fileobj=reply, mode="r|", ignore_zeros=True) as archive,
-            ):
-                for member in archive:
-                    digest = member.name.rpartition("/")[2]
-                    source = archive.extractfile(member) if member.isreg() else None
-                    if source and digest in copies and digest not in found:
-                        file = StoredFile(digest, member.size, 0, origin=copies[digest][0])
-                        found.update([digest] if self._receive(source, file, 0) else ())
+        def receive(archive: tarfile.TarFile) -> None:
+            for member in archive:
+                digest = member.name.rpartition("/")[2]
+                source = archive.extractfile(member) if member.isreg() else None
+                if source and digest in copies and digest not in found:
+                    file = StoredFile(digest, member.size, 0, origin=copies[digest][0])
+                    if self._receive(source, file, 0):
+                        found.add(digest)
 
-        script = in_workdir(words("job_send_outputs", *jobs))
-        self._access_point.patiently(partial(self._access_point.attempt, script, receive))
+        self._access_point.receive_archive(in_workdir(words("job_send_outputs", *jobs)), receive)
         _multiply(copies[digest] for digest in found)
         return found
 
@@ -141,11 +129,9 @@ class Store:
         self._call_for_each("store_purge_damaged", digests, unpublish="all")
 
     def _call_for_each(self, request: str, digests: Collection[str], unpublish: str) -> None:
-        scripts = in_chunks(request, digests)
+        self._access_point.ask_about(request, digests)
         if staging := self._access_point.config.staging:
-            scripts += in_chunks("store_unpublish", digests, staging.folder, unpublish)
-        for script in scripts:
-            self._access_point.call(in_workdir(script))
+            self._access_point.ask_about("store_unpublish", digests, staging.folder, unpublish)
 
     def _upload_small(self, files: Sequence[StoredFile]) -> bytes:
         def chunks() -> Iterator[bytes]:
@@ -246,7 +232,7 @@ def _batches(files: Iterable[StoredFile]) -> Iterator[list[StoredFile]]:
     batch: list[StoredFile] = []
     size = 0
     for file in sorted(files, key=lambda file: file.size):
-        is_full = size + file.size > _BATCH_BYTES or len(batch) == _BATCH_NAMES
+        is_full = size + file.size > _BATCH_BYTES or len(batch) == MOST_NAMES
         if batch and (is_full or file.size >= LARGE_FILE_BYTES):
             yield batch
             batch, size = [], 0

@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from condorctl_core.model.facts import Facts
-from condorctl_core.remote.access_point import AccessPoint
-from condorctl_core.remote.store import in_chunks
+from condorctl_core.remote.access_point import AccessPoint, in_chunks
 
 
 @dataclass

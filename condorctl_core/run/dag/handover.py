@@ -25,7 +25,6 @@ from condorctl_core.run.machine import learning
 from condorctl_core.run.machine.actions import ToPlan
 from condorctl_core.run.machine.messages import InputsChanged, NotSent, Sent, StoreIsFull
 from condorctl_core.run.pool.context import Context, new_id
-from condorctl_core.run.pool.removing import delete_folders
 from condorctl_core.run.prepare.job_preparer import prepare_job
 from condorctl_core.run.prepare.staging import new_job, stage
 from condorctl_core.run.prepare.task_preparer import Preparer
@@ -100,7 +99,7 @@ class Handover:
         for task in tasks:
             task.is_open = False
         self._save(tasks)
-        delete_folders(self._context, jobs)
+        self._context.access_point.ask_about("job_delete", (job.id for job in jobs))
         for job in jobs:
             job.record.is_open = False
         self._save([job.record for job in jobs])
@@ -260,7 +259,7 @@ class Handover:
             return
         self._tried.add(kind)
         try:
-            self._context.access_point.call(in_workdir(words("dag_try_node", job.id)))
+            self._context.access_point.ask("dag_try_node", job.id)
         except RemoteError as error:
             raise SubmitError(
                 f"HTCondor refuses the jobs of {printable(job.tasks[0].name)}, so nothing was "

@@ -17,7 +17,6 @@ from condorctl_core.model.job import Job
 from condorctl_core.model.prepared import Predecessor, PreparedJob
 from condorctl_core.model.progress import State
 from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
-from condorctl_core.remote.store import in_chunks
 from condorctl_core.run.pool.context import Context
 from condorctl_core.text import printable
 
@@ -63,8 +62,7 @@ def await_last_saves(context: Context, jobs: Iterable[Job]) -> None:
 def with_checkpoints(access_point: AccessPoint, jobs: Iterable[Job]) -> set[str]:
     """The submission ids of those whose folder has one."""
     names = (job.id for job in jobs if job.record.checkpoints)
-    scripts = map(in_workdir, in_chunks("print_those_with_checkpoints", names))
-    return {name for script in scripts for name in access_point.call(script).decode().split()}
+    return set(access_point.ask_about("print_those_with_checkpoints", names).split())
 
 
 def pass_on(context: Context, jobs: Sequence[PreparedJob]) -> set[str]:

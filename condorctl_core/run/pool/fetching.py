@@ -5,7 +5,6 @@ import shutil
 import tarfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,10 +12,9 @@ from condorctl_core.errors import NoRoomError, ResultError
 from condorctl_core.model import paths
 from condorctl_core.model.results import Position, Report, Result
 from condorctl_core.project.delivery import Delivery
-from condorctl_core.remote.access_point import AccessPoint, in_workdir, words
+from condorctl_core.remote.access_point import AccessPoint, in_chunks, in_workdir, words
 from condorctl_core.remote.result_file import MAX_RESULT_BYTES, parse_result
-from condorctl_core.remote.ssh.session import Reply
-from condorctl_core.remote.store import Store, in_chunks
+from condorctl_core.remote.store import Store
 
 _log = logging.getLogger(__name__)
 
@@ -33,34 +31,31 @@ def fetch_reports(
     With `is_quiet`, the results' notices are left to the caller.
     """
 
-    def receive(reply: Reply) -> dict[Position, Report]:
-        reports = {position: Report() for position in positions}
-        # A failed request sends no archive, and its own error follows.
-        with suppress(tarfile.ReadError), tarfile.open(fileobj=reply, mode="r|") as archive:
-            for member in archive:
-                transcript = paths.TRANSCRIPT.fullmatch(member.name)
-                match = transcript or paths.RETURNED_FILE.fullmatch(member.name)
-                position = Position(match[1], int(match[2] or 0)) if match else None
-                source = archive.extractfile(member) if member.isreg() else None
-                if not (match and source and position in reports):
-                    continue
-                if match[3] == "result":
-                    try:
-                        reports[position].result = parse_result(source.read(MAX_RESULT_BYTES + 1))
-                    except ResultError as error:
-                        reports[position].problem = str(error)
-                    continue
-                files = reports[position].transcripts if transcript else reports[position].streams
-                file = files[match[3]] = stream_file(position, match[3])
-                file.parent.mkdir(parents=True, exist_ok=True)
-                with file.open("wb") as copy:
-                    shutil.copyfileobj(source, copy)
-        return reports
+    reports = {position: Report() for position in positions}
+
+    def receive(archive: tarfile.TarFile) -> None:
+        for member in archive:
+            transcript = paths.TRANSCRIPT.fullmatch(member.name)
+            match = transcript or paths.RETURNED_FILE.fullmatch(member.name)
+            position = Position(match[1], int(match[2] or 0)) if match else None
+            source = archive.extractfile(member) if member.isreg() else None
+            if not (match and source and position in reports):
+                continue
+            if match[3] == "result":
+                try:
+                    reports[position].result = parse_result(source.read(MAX_RESULT_BYTES + 1))
+                except ResultError as error:
+                    reports[position].problem = str(error)
+                continue
+            files = reports[position].transcripts if transcript else reports[position].streams
+            file = files[match[3]] = stream_file(position, match[3])
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with file.open("wb") as copy:
+                shutil.copyfileobj(source, copy)
 
     jobs = {job for job, _ in positions}
     cuts = [words("job_cut_streams", stream_limit, *jobs)] if stream_limit else []
-    script = in_workdir(*cuts, words("job_results", *jobs))
-    reports = access_point.patiently(lambda: access_point.attempt(script, receive))
+    access_point.receive_archive(in_workdir(*cuts, words("job_results", *jobs)), receive)
     notices = dict(item for report in reports.values() for item in report.result.notices().items())
     if not is_quiet:
         for notice in notices.values():

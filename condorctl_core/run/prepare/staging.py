@@ -15,9 +15,8 @@ from condorctl_core.model.prepared import PreparedJob, PreparedTask
 from condorctl_core.model.records import POOL_SCHEME, Attempt, JobRecord, TaskRecord
 from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import Output, Request
-from condorctl_core.remote.access_point import in_workdir, words
+from condorctl_core.remote.access_point import in_chunks, in_workdir, words
 from condorctl_core.remote.ssh.session import Payload
-from condorctl_core.remote.store import in_chunks
 from condorctl_core.run.pool.context import Context
 from condorctl_core.run.pool.store_limit import StoreLimit
 from condorctl_core.run.pool.submit_record import SUBMIT_RECORD_FILE, SubmitRecord

@@ -7,8 +7,7 @@ from condorctl_core.condor.submit import RUN_ATTRIBUTE
 from condorctl_core.condor.watcher import constraints
 from condorctl_core.project.delivery import SCRATCH, delete_download
 from condorctl_core.remote import partial_transfers
-from condorctl_core.remote.access_point import in_workdir
-from condorctl_core.remote.store import in_chunks
+from condorctl_core.remote.access_point import in_chunks, in_workdir
 from condorctl_core.run.machine.actions import Close, Remove
 from condorctl_core.run.machine.messages import Closed, Post, Removed
 from condorctl_core.run.pool import checkpoints

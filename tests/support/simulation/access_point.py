@@ -9,6 +9,7 @@ from unittest import mock
 from condorctl_core.condor.submit import JOB_ATTRIBUTE
 from condorctl_core.model import paths
 from condorctl_core.model.records import JobId
+from condorctl_core.remote.access_point import AccessPoint
 from condorctl_core.run.dag import handover
 from condorctl_core.run.machine.messages import Answered
 from condorctl_core.run.workers.sending import Sending
@@ -54,6 +55,8 @@ class Receiver:
     def save(self, records):
         self.crash_perhaps()
         self.world.journal.save(records)
+
+    ask, ask_about = AccessPoint.ask, AccessPoint.ask_about
 
     def call(self, script, payload=None):
         self.crash_perhaps()

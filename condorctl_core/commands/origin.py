@@ -16,6 +16,7 @@ from typing import Any, Self
 from condorctl_core.commands.description import Description
 from condorctl_core.commands.drafting import Drafter
 from condorctl_core.errors import TaskError
+from condorctl_core.laptop.files import file_digest
 from condorctl_core.model import paths
 from condorctl_core.model.config import Config
 from condorctl_core.model.records import RunRecord
@@ -51,7 +52,7 @@ def keep(context: Context, description: Description, tasks: Sequence[Task]) -> N
     }
     record["is_script_here"] = os.path.isfile(os.path.expanduser(description.script))
     if description.table and description.table.is_file():
-        record["table"] = [description.table.resolve(), _digest(description.table)]
+        record["table"] = [description.table.resolve(), file_digest(description.table)]
     data = json.dumps(record, default=str).encode()
     store = f"cat >{paths.description(run.id)}"
     script = in_workdir(words("mkdir", "-p", paths.run_folder(run.id)), store)
@@ -62,10 +63,6 @@ def keep(context: Context, description: Description, tasks: Sequence[Task]) -> N
 
 def _disguised(name: str) -> str:
     return fingerprint(name)[:8]
-
-
-def _digest(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -94,7 +91,7 @@ class Origin:
     def edited_table(self) -> str | None:
         """The file of `--each`, if it is no longer what the rows were read from."""
         name, digest = self._record.get("table", ("", ""))
-        return name if Path(name).is_file() and _digest(Path(name)) != digest else None
+        return name if Path(name).is_file() and file_digest(Path(name)) != digest else None
 
     @contextmanager
     def drafter(

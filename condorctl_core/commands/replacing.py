@@ -1,10 +1,10 @@
 """Says which files on the laptop a pulled result may replace."""
 
-import hashlib
 import os
 from functools import cached_property
 from pathlib import Path
 
+from condorctl_core.laptop.files import file_digest
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.results import Result
@@ -37,10 +37,7 @@ class Replacing:
 
     def _was_given(self, place: Path) -> bool:
         """For a job with no stand-ins, whose result does not tell."""
-        if not place.is_file():
-            return False
-        with place.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest() in self._given
+        return place.is_file() and file_digest(place) in self._given
 
     @cached_property
     def _given(self) -> set[str]:

@@ -26,9 +26,13 @@ def _link(name: str, target: str) -> bytes:
 
 
 def archive(
-    files: Mapping[str, bytes], folders: Iterable[str] = (), links: Mapping[str, str] | None = None
+    files: Mapping[str, bytes],
+    folders: Iterable[str] = (),
+    links: Mapping[str, str] | None = None,
+    mode: int = 0o600,
 ) -> bytes:
     members = [header(folder, mode=0o755, kind=tarfile.DIRTYPE) for folder in sorted(folders)]
-    members += (header(name, len(data)) + data + padding(len(data)) for name, data in files.items())
+    for name, data in files.items():
+        members += header(name, len(data), mode), data, padding(len(data))
     members += (_link(name, target) for name, target in (links or {}).items())
     return b"".join(members) + END_OF_ARCHIVE

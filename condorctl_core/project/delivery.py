@@ -3,12 +3,12 @@
 import os
 import posixpath
 import secrets
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from condorctl_core.laptop.files import delete
 from condorctl_core.model.results import Made, MadeFolder, Result
 from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import ROOT, Link, Task
@@ -143,7 +143,7 @@ class Delivery:
                 signpost.symlink_to(folder)
         for path, (_, entry) in self._entries.items():
             if os.path.lexists(path) and (path.is_symlink() or not os.access(path, os.W_OK)):
-                _delete(path)
+                delete(path)
             _ensure_folder(path if isinstance(entry, MadeFolder) else path.parent)
             if isinstance(entry, StoredFile):
                 path.touch()
@@ -152,7 +152,7 @@ class Delivery:
         """Give everything its final name. Gives the files by their new paths."""
         for top in without:
             del self._entries[self._waiting[top]]
-            _delete(self._waiting.pop(top))
+            delete(self._waiting.pop(top))
         self._complete()
         for top, waiting in self._waiting.items():
             _replace(waiting, self._destinations[top])
@@ -184,7 +184,7 @@ class Delivery:
 
     def discard(self) -> None:
         for waiting in self._waiting.values():
-            _delete(waiting)
+            delete(waiting)
         self._leave()
 
     def _leave(self) -> None:
@@ -216,7 +216,7 @@ def parts_of_download(path: Path) -> list[Path]:
 def delete_download(path: Path) -> None:
     folder = _far_folder(path)
     for part in parts_of_download(path):
-        _delete(part)
+        delete(part)
     if folder:
         with suppress(OSError):
             folder.rmdir()
@@ -237,19 +237,12 @@ def _ensure_folder(folder: Path) -> os.stat_result:
         return folder.stat()
 
 
-def _delete(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        path.unlink(missing_ok=True)
-
-
 def _replace(new: Path, destination: Path) -> None:
     """Only a file can be renamed over another, so a folder on either side goes aside first."""
     old, is_taken = new.with_name(f"{new.name}.old"), os.path.lexists(destination)
     if is_taken and any(path.is_dir() and not path.is_symlink() for path in (new, destination)):
-        _delete(old)
+        delete(old)
         destination.rename(old)
     new.replace(destination)
     if is_taken:
-        _delete(old)
+        delete(old)

@@ -31,11 +31,6 @@ def fingerprint_of(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
-def file_digest(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
 def downloads_folder(kind: str) -> Path:
     folder = folders.cache_folder() / "downloads" / kind
     folder.mkdir(parents=True, exist_ok=True)

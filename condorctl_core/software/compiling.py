@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from condorctl_core.errors import SoftwareError
+from condorctl_core.laptop.files import file_digest
 from condorctl_core.laptop.tails import tail
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import Command, LaptopFile, Output, Software, Task
 from condorctl_core.software import building, sdists
-from condorctl_core.software.cache import downloads_folder, file_digest, fingerprint_of
+from condorctl_core.software.cache import downloads_folder, fingerprint_of
 from condorctl_core.software.editable import COMPILED_SOURCE
 from condorctl_core.software.logins import without_logins
 from condorctl_core.software.requirements import Requirements, local_path, project_files

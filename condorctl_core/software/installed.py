@@ -11,8 +11,9 @@ from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from condorctl_core.laptop.files import file_digest
 from condorctl_core.software import editable
-from condorctl_core.software.cache import file_digest, fingerprint_of
+from condorctl_core.software.cache import fingerprint_of
 from condorctl_core.software.imports import package_files, scan_imports
 from condorctl_core.software.requirements import local_path, project_files
 from condorctl_core.software.target import Target

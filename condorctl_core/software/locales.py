@@ -3,14 +3,12 @@
 Few nodes have it, so glibc's compiled files travel along. A Mac has none that Linux could read.
 """
 
-import io
+import gzip
 import mmap
 import os
 import re
 import shlex
 import struct
-import tarfile
-import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,8 +16,10 @@ from functools import cache, cached_property
 from hashlib import sha256
 from pathlib import Path
 
-from condorctl_core.laptop.folders import cache_folder
+from condorctl_core.laptop import tars
 from condorctl_core.model.task import Bundle, Ingredient
+from condorctl_core.software.cache import cached_build
+from condorctl_core.software.target import Target
 
 # In the order of glibc's archive.
 _CATEGORIES = (
@@ -72,29 +72,21 @@ class Locale:
         return [Ingredient("your locale", "sorting and formats depend on it", size)]
 
     def build(self, arch: str) -> Bundle:
-        archive = cache_folder() / "software" / f"locale-{self.fingerprint[:32]}.tar.gz"
-        if archive.exists():
-            archive.touch()
-        else:
-            self._pack(archive)
+        target = Target.of(arch)
+        return cached_build("your locale", self.fingerprint, target, self._pack, is_quiet=True)
+
+    def _pack(self, folder: Path) -> Bundle:
+        archive = folder / "locales.tar.gz"
+        files = {f"locales/{path}": data for path, data in self.files.items()}
+        archive.write_bytes(gzip.compress(tars.archive(files), compresslevel=6, mtime=0))
         names = " ".join(sorted({path.partition("/")[0] for path in self.files}))
         settings = shlex.join(f"{name}={value}" for name, value in self.settings.items())
         return Bundle(
-            {"locales.tar.gz": archive},
+            {archive.name: archive},
             _INSTALL.format(names=names),
             _ACTIVATE.format(names=names, settings=settings),
             unpacked_bytes=sum(map(len, self.files.values())),
         )
-
-    def _pack(self, archive: Path) -> None:
-        archive.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=archive.parent) as folder:
-            with tarfile.open(Path(folder, "part"), "w:gz", compresslevel=6) as tar:
-                for path, data in self.files.items():
-                    member = tarfile.TarInfo(f"locales/{path}")
-                    member.size = len(data)
-                    tar.addfile(member, io.BytesIO(data))
-            Path(folder, "part").replace(archive)
 
 
 def laptop_locale() -> tuple[dict[str, str], Locale | None]:

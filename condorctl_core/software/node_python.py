@@ -1,16 +1,14 @@
 """The runner's small Python. It brings its own C library, so any image will do."""
 
 import gzip
-import io
 import logging
 import re
 import struct
-import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from condorctl_core.errors import SoftwareError
-from condorctl_core.laptop import folders
+from condorctl_core.laptop import folders, tars
 from condorctl_core.model.task import Bundle
 from condorctl_core.software.cache import cached_build, fingerprint_of
 from condorctl_core.software.package import reachable
@@ -177,10 +175,4 @@ def _archive(files: dict[str, bytes]) -> bytes:
 
 
 def _tar(files: dict[str, bytes]) -> bytes:
-    plain = io.BytesIO()
-    with tarfile.open(fileobj=plain, mode="w", format=tarfile.GNU_FORMAT) as tar:
-        for name, data in sorted(files.items()):
-            member = tarfile.TarInfo(f"{_FOLDER}/{name}")
-            member.size, member.mode = len(data), 0o755
-            tar.addfile(member, io.BytesIO(data))
-    return plain.getvalue()
+    return tars.archive({f"{_FOLDER}/{name}": files[name] for name in sorted(files)}, mode=0o755)

@@ -9,8 +9,8 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
+from condorctl_core.laptop.files import file_digest
 from condorctl_core.software import editable
-from condorctl_core.software.cache import file_digest
 
 _LISTING = re.compile(r"(?:-[rc]|--requirement|--constraint)[\s=]*(?:file:(?://)?)?(.+)")
 _PATH = re.compile(

@@ -1,6 +1,5 @@
 """Carries a job's changes over to a file or folder that its user may have changed too."""
 
-import hashlib
 import json
 import os
 import secrets
@@ -10,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TypeAlias
+
+from condorctl_core.laptop.files import delete, file_digest
 
 # What a path holds: nothing, a text that stands for a file or link, or a folder's entries.
 Version: TypeAlias = "str | dict[str, Version] | None"
@@ -29,15 +30,7 @@ def read_version(path: Path) -> Version:
         return f"link {os.readlink(path)}"
     if not stat.S_ISREG(mode):
         return "special"
-    with path.open("rb") as stream:
-        return f"{mode & 0o777:o} {hashlib.file_digest(stream, 'sha256').hexdigest()}"
-
-
-def delete(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        path.unlink(missing_ok=True)
+    return f"{mode & 0o777:o} {file_digest(path)}"
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from snakemake.logging import logger
 
+from condorctl_core.laptop.files import delete
 from condorctl_core.project.layout import Project
 from condorctl_core.text import printable, some_of
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
-from snakemake_executor_plugin_condorssh.outputs.merging import delete, read_version
+from snakemake_executor_plugin_condorssh.outputs.merging import read_version
 from snakemake_executor_plugin_condorssh.outputs.pending import PendingJobs
 from snakemake_executor_plugin_condorssh.storage.pool_storage import PoolStorage
 from snakemake_storage_plugin_condorssh import StorageObject

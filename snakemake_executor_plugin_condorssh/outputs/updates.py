@@ -7,13 +7,14 @@ from pathlib import Path
 
 from snakemake.logging import logger
 
+from condorctl_core.laptop.files import delete
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.project.layout import Project
 from condorctl_core.text import printable, some_of
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
-from snakemake_executor_plugin_condorssh.outputs.merging import Merge, delete, read_version
+from snakemake_executor_plugin_condorssh.outputs.merging import Merge, read_version
 from snakemake_executor_plugin_condorssh.outputs.spare_copies import keep
 
 _RECORDS = Path(".snakemake/condorssh/updates-1")

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import cloudpickle
-from filelock import FileLock
 
-from condorctl_core.laptop.folders import cache_folder
 from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.model.task import Bundle, Ingredient
+from condorctl_core.software.cache import cached_build
+from condorctl_core.software.target import Target
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.render import on_node
 
@@ -35,15 +35,8 @@ class SnakemakeModules:
         return [Ingredient("Snakemake's modules", "its Python code may use them")]
 
     def build(self, arch: str) -> Bundle:
-        folder = cache_folder() / "software" / f"snakemake-{self.fingerprint[:32]}"
-        folder.mkdir(parents=True, exist_ok=True)
-        archive = folder / "modules.zip"
-        with FileLock(folder / "lock"):
-            if not archive.exists():
-                _write(partial := folder / "partial")
-                partial.replace(archive)
-        folder.touch()
-        return Bundle({archive.name: archive}, install="", activate=_ACTIVATE)
+        target = Target.of(arch)
+        return cached_build("Snakemake's modules", self.fingerprint, target, _pack, is_quiet=True)
 
 
 def _sources() -> Iterator[tuple[str, bytes]]:
@@ -64,11 +57,13 @@ def _fingerprint() -> str:
     return fingerprint([sys.version_info[:2], [(name, data.hex()) for name, data in _sources()]])
 
 
-def _write(file: Path) -> None:
+def _pack(folder: Path) -> Bundle:
     """Python imports from the zip as it is. Another version ignores the bytecode."""
+    file = folder / "modules.zip"
     with zipfile.ZipFile(file, "w") as archive:
         for name, source in _sources():
             code = marshal.dumps(compile(source, name, "exec", dont_inherit=True))
             bytecode = importlib.util.MAGIC_NUMBER + _UNCHECKED_HASH_PYC + code
             for member, data in ((name, source), (f"{name}c", bytecode)):
                 archive.writestr(zipfile.ZipInfo(member), data, zipfile.ZIP_DEFLATED)
+    return Bundle({file.name: file}, install="", activate=_ACTIVATE)

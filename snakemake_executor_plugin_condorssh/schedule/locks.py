@@ -11,6 +11,7 @@ import psutil
 from filelock import FileLock
 from snakemake.logging import logger
 
+from condorctl_core.laptop.files import text_of
 from condorctl_core.laptop.folders import state_folder
 from condorctl_core.laptop.liveness import SignOfLife, is_alive
 from condorctl_core.model.snapshot import fingerprint
@@ -50,9 +51,9 @@ def places() -> list[str]:
     restart, and the nodes of a cluster may share a machine id.
     """
     folder = state_folder()
-    token, status, machine = _token(folder), folder.stat(), _read(_MACHINE_ID)
+    token, status, machine = _token(folder), folder.stat(), text_of(_MACHINE_ID).strip()
     names = [_short(token, "host", machine, socket.gethostname())]
-    if boot := _read(_BOOT_ID):
+    if boot := text_of(_BOOT_ID).strip():
         names.append(_short(token, "boot", boot, status.st_dev))
     if _filesystem(folder) in _OWN_DISKS:
         # A copy of the folder on another machine has another inode.
@@ -64,9 +65,9 @@ def _token(folder: Path) -> str:
     """Tells this state folder from another with the same path."""
     file = folder / "identity"
     with FileLock(folder / "identity.lock"):
-        if not _read(file):
+        if not text_of(file).strip():
             file.write_text(secrets.token_hex(16))
-        return _read(file)
+        return text_of(file).strip()
 
 
 def _filesystem(folder: Path) -> str:
@@ -76,13 +77,6 @@ def _filesystem(folder: Path) -> str:
     except OSError:
         return ""
     return next((str(kinds[path]) for path in (real, *real.parents) if path in kinds), "")
-
-
-def _read(file: Path) -> str:
-    try:
-        return file.read_text(errors="replace").strip()
-    except OSError:
-        return ""
 
 
 def _short(*facts: object) -> str:

@@ -5,7 +5,8 @@ from itertools import count
 
 import pytest
 
-from snakemake_executor_plugin_condorssh.outputs.merging import Merge, delete
+from condorctl_core.laptop.files import delete
+from snakemake_executor_plugin_condorssh.outputs.merging import Merge
 
 GIVEN = {"changed": "old", "deleted": "old", "to folder": "old", "to file": {"a": "old"}}
 RESULT = {"changed": "job", "added": {"a": "job"}, "to folder": {"a": "job"}, "to file": "job"}

@@ -6,6 +6,7 @@ which the jobs are collected. No other file is written this way, since its order
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from condorctl_core.model.outcome import Outcome
@@ -29,7 +30,9 @@ def extend(draft: Draft, outcome: Outcome) -> None:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         with copy.open("rb") as lines, open(path, "ab") as log:
             shutil.copyfileobj(lines, log)
-        _delete_with_empty_folders(copy)
+        copy.unlink()
+        with suppress(OSError):
+            os.removedirs(copy.parent)
 
 
 def _has_appended(draft: Draft, outcome: Outcome, place: str) -> bool:
@@ -50,12 +53,3 @@ def _may_be_written(draft: Draft, path: str) -> bool:
         return False
     is_among_code = folder in draft.views.loaded_folders and folder not in project.roots
     return not (is_among_code or names.is_loadable(path) or names.is_hidden(path, project))
-
-
-def _delete_with_empty_folders(file: Path) -> None:
-    file.unlink()
-    for folder in file.parents:
-        try:
-            folder.rmdir()
-        except OSError:
-            return

@@ -1,6 +1,5 @@
 """Draws the consequences from what a job did beyond its declared files."""
 
-import hashlib
 import mmap
 import os
 import re
@@ -10,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from condorctl_core.laptop.files import file_digest
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.results import Traces
 from condorctl_core.model.task import View
@@ -163,8 +163,7 @@ def _make_if_open(view: View, place: str) -> bool:
 def _has_digest(path: str, digest: str | None) -> bool:
     if not (digest and os.path.isfile(path) and os.access(path, os.R_OK)):
         return False
-    with open(path, "rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest() == digest
+    return file_digest(path) == digest
 
 
 def _with_other_modes(outcome: Outcome, losses: dict[str, Loss]) -> list[str]:

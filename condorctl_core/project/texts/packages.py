@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from pathlib import Path
 
+from condorctl_core.laptop.files import text_of
 from condorctl_core.project.sharing import Sharing
 from condorctl_core.project.texts.habits import Habit, habits_in
 from condorctl_core.project.texts.mentions import Use
@@ -26,16 +26,16 @@ def uses_of(
     modules = (path for path in files if MODULE.fullmatch(path) and path not in ignored)
     sure = [path for path in modules if sources is None or sharing.is_shared(path)]
     uses = dict.fromkeys(sure, Use.SURE)
-    texts = [*(sources or ()), *(_text(path) for path in sure if path.endswith(".py"))]
+    texts = [*(sources or ()), *(text_of(path) for path in sure if path.endswith(".py"))]
     while named := _named_in(texts, [path for path in files if path not in uses]):
         uses |= dict.fromkeys(named, Use.SURE)
-        texts = [_text(path) for path in named if path.endswith(".py")]
+        texts = [text_of(path) for path in named if path.endswith(".py")]
     return {path: uses.get(path, Use.NONE if path in ignored else Use.LIKELY) for path in files}
 
 
 @lru_cache(maxsize=64)
 def append_to_files(modules: tuple[str, ...]) -> bool:
-    sources = (_text(path) for path in modules if path.endswith(".py"))
+    sources = (text_of(path) for path in modules if path.endswith(".py"))
     return any(Habit.APPENDS in habits_in(source, is_shell=False) for source in sources)
 
 
@@ -56,7 +56,3 @@ def _words(text: str) -> frozenset[str]:
 def _imported_words(text: str) -> frozenset[str]:
     statements = re.findall(r"(?:\bfrom +[\w.]+ +)?\bimport\w*(?:\s*\([^)]*\)|.*)", text)
     return frozenset(re.findall(r"\w+", " ".join(statements)))
-
-
-def _text(path: str) -> str:
-    return Path(path).read_text(errors="replace") if os.access(path, os.R_OK) else ""

@@ -13,6 +13,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from paramiko.agent import AgentSSH
 from paramiko.pkey import UnknownKeyType
 
+from condorctl_core.laptop.files import text_of
 from condorctl_core.remote.ssh.ssh_config import DEFAULT_KEY_NAMES, Destination
 
 _UNREADABLE = (
@@ -111,25 +112,20 @@ class _Agent(AgentSSH):
         cast(Any, self)._connect(connection)
 
 
-def _text(file: Path) -> str:
-    try:
-        return file.read_text(errors="replace")
-    except OSError:
-        return ""
-
-
 def _body(file: Path) -> bytes:
     """OpenSSH's format keeps the cipher's settings and the public key outside the encryption."""
     try:
-        return b64decode("".join(line for line in _text(file).splitlines() if "-----" not in line))
+        return b64decode(
+            "".join(line for line in text_of(file).splitlines() if "-----" not in line)
+        )
     except ValueError:
         return b""
 
 
 def _is_locked(file: Path) -> bool:
-    return "ENCRYPTED" in _text(file) or b"bcrypt" in _body(file)[:64]
+    return "ENCRYPTED" in text_of(file) or b"bcrypt" in _body(file)[:64]
 
 
 def _holds(file: Path, key: paramiko.PKey) -> bool:
-    public = _text(file) + _text(Path(f"{file}.pub"))
+    public = text_of(file) + text_of(Path(f"{file}.pub"))
     return key.get_base64() in public or key.asbytes() in _body(file)

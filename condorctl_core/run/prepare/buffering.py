@@ -6,8 +6,8 @@ children's.
 
 import posixpath
 import re
-from contextlib import suppress
 
+from condorctl_core.laptop.files import text_of
 from condorctl_core.model.task import Command, LaptopFile, Source, Task, Text
 from condorctl_core.units import MB
 
@@ -42,8 +42,7 @@ def prints_data(command: Command, task: Task) -> bool:
 
 def _text_of(source: Source) -> str:
     if isinstance(source, LaptopFile):
-        with suppress(OSError), source.path.open(errors="replace") as stream:
-            return stream.read(_LARGEST_SCRIPT)
+        return text_of(source.path, _LARGEST_SCRIPT)
     return source.text if isinstance(source, Text) else ""
 
 

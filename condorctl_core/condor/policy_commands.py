@@ -19,6 +19,8 @@ _MAX_MATCHES = 100
 _MOST_HOLDS = 10
 # In search of a node that allows namespaces.
 _MOST_NODES, _REMEMBERED_NODES, _SEARCH_SECONDS = 10, 4, 60
+# A try that took longer is repeated only once.
+_SHORT_TRY_SECONDS = 120
 
 
 class HoldRule(NamedTuple):
@@ -103,6 +105,7 @@ def with_search_for_namespaces(commands: Mapping[str, str]) -> dict[str, str]:
     )
     goes_on = (
         f"{needs_one} && NumJobCompletions < {_MOST_NODES} "
+        f"&& (NumJobCompletions < 2 || time() - JobCurrentStartDate < {_SHORT_TRY_SECONDS}) "
         f"&& member(MachineAttrMachine0, {{{tried}}}) =!= true"
     )
     search = {

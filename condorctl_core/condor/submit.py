@@ -54,7 +54,7 @@ def job_commands(job: Submission, config: Config) -> dict[str, str]:
     )
     if request.auto_retry:
         commands |= _auto_retry(commands, request, config)
-    if not request.machine:
+    if not (request.machine or job.has_tried_all_nodes):
         commands = policy_commands.with_search_for_namespaces(commands)
     commands = policy_commands.with_hold_rule(commands, policy_commands.DISK_FULL)
     commands = policy_commands.with_hold_rule(

@@ -19,6 +19,8 @@ NO_REASON = "HTCondor gave no reason"
 # Why a task's job was replaced, where that is no retry. The journal has these words.
 CANCELLED = "it was cancelled"
 PACK_WAS_LATE, PACK_STOPPED = "its pack was past its time", "its pack did not get to it"
+_NO_NAMESPACES = "its nodes allow no namespaces"
+_SHORT_TRY_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,10 @@ def judge(ending: Ending, attempt: Attempt, config: Config) -> Retry | End:
         cause = "its pack's node allows no namespaces"
         retry = replace(attempt, is_alone=True, cause=cause)
         return Retry(retry, f"runs again alone: {cause}.", is_routine=True)
+    if config.node_retries and _may_find_namespaces(ending, attempt):
+        avoid = (*attempt.avoid, *sorted(progress.nodes))
+        retry = replace(attempt, avoid=avoid, cause=_NO_NAMESPACES)
+        return Retry(retry, f"waits for other nodes, if there are any: {_NO_NAMESPACES}.")
     # A transfer that fails halfway may have brought the result, but not all its files.
     is_cut_short = progress.stop and progress.stop.is_in_output
     is_complete = result.exit_code is not None and not result.was_stopped and not is_cut_short
@@ -102,6 +108,16 @@ def judge(ending: Ending, attempt: Attempt, config: Config) -> Retry | End:
     if progress.state is State.REMOVED:
         return removal(ending.job_id, progress)
     return _cut_short(ending, attempt, config)
+
+
+def _may_find_namespaces(ending: Ending, attempt: Attempt) -> bool:
+    """The job's own search is short, since it cannot tell whether other nodes are only busy."""
+    result = ending.result
+    if not result.misplaced or result.misplaced.obstacle or ending.asked.machine:
+        return False
+    if ending.progress.state is not State.EXITED or attempt.cause == _NO_NAMESPACES:
+        return False
+    return result.ended - result.started < _SHORT_TRY_SECONDS
 
 
 def handed_back(attempt: Attempt, cause: str) -> Retry:

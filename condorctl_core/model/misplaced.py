@@ -21,9 +21,8 @@ class Misplaced:
         if self.obstacle:
             return (
                 f"It cannot have your machine's paths, because the node uses {self.obstacle} too, "
-                "for its system or as one of `shared_paths`. Keep the project, its inputs and its "
-                "outputs apart from those, or narrow `shared_paths`. "
-                "Or use relative paths."
+                "for itself, in `job_setup` or below `shared_paths`. Keep the project, its inputs "
+                "and its outputs apart from that, or use relative paths."
             )
         return (
             "It can have your machine's paths only on a node that allows user namespaces, and "

@@ -70,6 +70,7 @@ class Submission:
     checkpoint_exit_code: int | None = None
     pin: str | None = None
     avoid: tuple[str, ...] = ()
+    has_tried_all_nodes: bool = False
     stream: bool = False
     returns: tuple[str, ...] = ()
 

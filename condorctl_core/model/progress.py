@@ -82,6 +82,8 @@ class Progress:
 
     state: State = State.IDLE
     node: str | None = None
+    # All that it has started on.
+    nodes: frozenset[str] = frozenset()
     exit_code: int | None = None
     signal: int | None = None
     hold: Hold | None = None
@@ -216,6 +218,8 @@ class Progress:
             self.node = printable(slot[1])
         elif address := _ALIAS.search(event.text):
             self.node = address[1] or address[2]
+        if self.node and event.code == EXECUTE:
+            self.nodes |= {self.node}
 
 
 def _moment(event: Event) -> str | None:

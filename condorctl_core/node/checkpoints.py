@@ -53,7 +53,8 @@ def _close(file: str, history: bytes, number: int) -> None:
         stream.write(history + _HISTORY_LINE % len(history) + _LAST_LINE % number)
 
 
-def restore(work: Work) -> None:
+def restore(work: Work) -> bool:
+    """Whether there was a checkpoint."""
     # The spool comes last: it counts only if it is newer.
     newest, highest, slot = None, 0, _SLOTS[0]
     for file in *_SLOTS, _LEFTOVERS, _CURRENT:
@@ -62,7 +63,7 @@ def restore(work: Work) -> None:
             if file in _SLOTS:
                 slot = _SLOTS[1 - _SLOTS.index(file)]
     if not newest and not work.task.checkpoint_paths:
-        return
+        return False
     files.write(f"{work.private}/slot", slot)
     if newest:
         work.sandbox.tools.run("tar", "-xpf", newest, *_destination(work, newest))
@@ -74,6 +75,7 @@ def restore(work: Work) -> None:
         files.remove(file)
     if newest == _CURRENT:
         _send(work)
+    return newest is not None
 
 
 def _destination(work: Work, file: str) -> list[str]:

@@ -134,6 +134,7 @@ class Job(NamedTuple):
     """`software` is by folder. The times are limits for a pack, or 0.
 
     `watched` are the files through which a running task can be looked into.
+    With `is_project_shared`, a project below `shared_paths` is the very folder that nodes have.
     """
 
     task_count: int
@@ -146,6 +147,7 @@ class Job(NamedTuple):
     task_seconds: int
     is_in_dag: bool
     shared_paths: list[str]
+    is_project_shared: bool
 
 
 def encode(value: Job | Task | list[Outlined]) -> bytes:

@@ -1,6 +1,6 @@
 """Notices a task that cannot be right, because a path does not lead where it does on the laptop.
 
-Each finding continues a sentence that begins with "it".
+What can be mended is mended. Each finding continues a sentence that begins with "it".
 """
 
 import os
@@ -8,7 +8,7 @@ import re
 import stat
 from collections.abc import Iterable, Iterator
 
-from condorctl_core.node import files
+from condorctl_core.node import files, rerooting, stand_ins
 from condorctl_core.node.root import ROOT
 from condorctl_core.node.state import Work
 
@@ -21,18 +21,26 @@ _MOST_NAMES = 100_000
 _MOST_WATCHED_LOGS = 8
 _LOG = re.compile(r"(^|/)logs?/|[._](log|err|stderr|stdout)(\.txt)?$", re.IGNORECASE)
 # A tool's note on how it was called.
-_HEADER = r"(?i)\s*([#@%]|//|<!--)|[^/]*\b(command|cmd|argv)[\w ]*\W?\s*[:=]"
+_HEADER = r"(?i)\s*([#@%]|//|<!--)|[^/]*\b(command|cmd|argv|call|cwd|pwd)[\w ]*\W?\s*[:=]"
+_REPORTS = ".html", ".htm", ".svg"
+# They only tell what has happened: the titles of columns of numbers, and a notebook's outputs.
+_TITLES = r"\A(#.*\n)*+(?=.*\t.*\t).*\n(?=([^/\n]*\t[\d.]+\n){3})"
+_PRINTED = r'(?s)\n   "outputs": \[\n.*?(\n   \]|\Z)'
 _REMARK = r"\s*#"
 _SCRIPTS = ".py", ".sh", ".bash", ".R", ".r", ".Rmd", ".jl", ".pl", ".awk"
 _START = r"(?:(?<![\w.~/})])|(?<=file://))"
 _REST = r"""[^\t\n\r,;"'`|<>]*"""
 _QUOTED = r"""(?:'[^'\n]*|"[^"\n]*)"""
 _A_PATH = rf"(?:{ROOT}/(?!\.)|\bpwd\b|\$\{{?PWD\b|\brealpath\b|\breadlink -[fem])"
+_TOP = rf"{ROOT}(?P<top>/[^\W_]*)"
+_AS_PATTERN = (
+    rf"""\bsed\b[^\n;]*?[\s'"]s([^\w\s/])(?:(?!\1)[^\n])*{_TOP}""",
+    rf"\$\{{\w+[#%/]+[^}}\n]*{_TOP}",
+    # After -f comes a file, and so it does after a redirection in awk.
+    rf"""\b(?:awk|grep)(?:\s+-\S+)*(?<!f)\s+{_QUOTED}?(?<![<>]")(?<![<>] "){_TOP}""",
+)
+_MEASURES = r"\b(?:md5|sha\d+)(?:sum\b|\()|\bcksum\b|\bwc -[cm]"
 _AS_TEXT = (
-    # As a pattern.
-    rf"""\bsed\b[^\n;]*?[\s'"]s([^\w\s/])(?:(?!\1)[^\n])*{ROOT}""",
-    rf"\$\{{\w+[#%/]+[^}}\n]*{ROOT}",
-    rf"\b(?:awk|grep)(?:\s+-\S+)*\s+{_QUOTED}?{ROOT}",
     # Hashed, measured or cut.
     rf"(?:\b(?:echo|printf)\b[^\n;|&<`(]*(?:\$\()?{_A_PATH}|\bpwd\b|\brealpath\b)[^\n;|&]*\|\s*"
     r"""(?:md5sum|sha\d*sum|cksum|base64|wc -[cm]|cut -[bc]|cut[^\n;|]*-d\s*['"]?/)""",
@@ -46,9 +54,7 @@ def check_before(work: Work) -> None:
     if not (work.task.view and work.has_laptop_paths):
         return
     guessed = set(work.task.view.guessed)
-    inputs = [path for path, given in work.given.items() if len(given) == _DIGEST_LENGTH]
-    inputs += [one.path for one in work.task.inputs if one.kind in ("rename", "duplicate")]
-    inputs = [path for path in inputs if path not in guessed]
+    inputs = [path for path in _inputs(work) if path not in guessed]
     if finding := _earlier_root(work, inputs[:_MOST_INPUTS]):
         _refuse(work, finding, "input")
     elif work.root and (finding := _in_commands(work) or _in_inputs(work, inputs + _saved(work))):
@@ -63,6 +69,31 @@ def check_guesses(work: Work) -> None:
             _refuse(work, finding, work.clash)
 
 
+def mend_outputs(work: Work, paths: list[str]) -> None:
+    """Takes the root out, unless another output may have a file's checksum, size or offsets."""
+    if not (work.has_laptop_paths and work.root and work.status == 0):
+        return
+    if not (rooted := list(_with_root(work, paths))):
+        return
+    scripts = [command.script for stage in work.task.stages for command in stage]
+    script_files = [path for path in _inputs(work) if path.endswith(_SCRIPTS)]
+    scripts += [text for _, text in texts(work, script_files, containing="")]
+    is_measured = any(re.search(_MEASURES, script) for script in scripts)
+    indexed = {top for top, ending in map(os.path.splitext, paths) if ending in (".fai", ".idx")}
+    for path in rooted:
+        if path.endswith(_REPORTS) or not (is_measured or path in indexed):
+            rerooting.replace(work.path(path), _root_of_a_path(work), "")
+
+
+def mend_checkpoint(work: Work) -> None:
+    """The node that wrote it may have had the tree in a folder."""
+    for path, text in texts(work, _saved(work), containing="/tree"):
+        for line in lines_with("/tree", text):
+            if found := _other_root_in(work, line):
+                rerooting.replace(work.path(path), f"{re.escape(found[0])}(?=/)", work.root)
+                break
+
+
 def check_outputs(work: Work) -> None:
     """Takes back what only a success hands back."""
     if not (work.has_laptop_paths and work.root and work.status == 0):
@@ -72,10 +103,10 @@ def check_outputs(work: Work) -> None:
     logs = task.logs if len(task.watched_logs) == _MOST_WATCHED_LOGS else task.watched_logs
     made = [one for one in records if one.kind in ("file", "folder", "link")]
     results = [one for one in made if not files.is_at_or_below(one.path, logs)]
-    if finding := _in_outputs(work, [one.path for one in results]):
+    if path := next(_with_root(work, [one.path for one in results]), None):
         dropped = {one for one in results if not task.patterns or one.path in task.logs}
         records[:] = [one for one in records if one not in dropped]
-        _refuse(work, finding, work.clash)
+        _refuse(work, f"writes absolute paths into /{path}", work.clash)
 
 
 def _refuse(work: Work, finding: str, obstacle: str) -> None:
@@ -84,33 +115,47 @@ def _refuse(work: Work, finding: str, obstacle: str) -> None:
     work.status, work.is_misplaced, work.needs_namespace = 1, True, not obstacle
 
 
+def _inputs(work: Work) -> list[str]:
+    stored = [path for path, given in work.given.items() if len(given) == _DIGEST_LENGTH]
+    return stored + [one.path for one in work.task.inputs if one.kind in ("rename", "duplicate")]
+
+
 def _saved(work: Work) -> list[str]:
-    """Another node may have written the laptop's paths into a checkpoint."""
+    """The files of its checkpoint, which another node may have written."""
     if not work.task.checkpoint_paths:
         return []
     from condorctl_core.node import checkpoints
 
     tops = (top for top in checkpoints.existing_paths(work) if top not in work.task.watched_logs)
-    return [work.place_of(file) for top in tops for file, _ in files.walk(work.path(top))]
+    found = (work.place_of(file) for top in tops for file, _ in files.walk(work.path(top)))
+    return [path for path in found if work.given.get(path) not in stand_ins.FILE_KINDS]
 
 
 def _earlier_root(work: Work, paths: Iterable[str]) -> str | None:
     """Earlier releases let a job succeed that had listed files by their paths on its node."""
-    top = work.task.workdir.partition("/")[0]
-    for path, text in texts(work, paths, containing="/tree"):
+    for path, text in data_texts(work, paths, containing="/tree"):
         for line in lines_with("/tree", text):
-            found = re.search(rf"(/[^\s,;\"'=]*/tree\d+)/{re.escape(top)}/", line)
-            if not found or found[1] == work.folder or os.path.lexists(work.path(found[1][1:])):
+            found = _other_root_in(work, line)
+            # In containers, all nodes have the same scratch folder.
+            if not found or found[0] == work.folder:
                 continue
-            # With more words before it, it is a part of a message.
-            if len(re.split(r"""[\t,;"']""", line[: found.start()])[-1].split()) < 2:
+            # Anywhere but in a field of a list or sheet, it is a part of a message or record.
+            if re.fullmatch(r'([^\t,;:]*[\t,;])*\s*"?', line[: found.start()]):
                 return f"has an input, /{path}, that lists files by their paths on an earlier node"
+    return None
+
+
+def _other_root_in(work: Work, line: str) -> re.Match[str] | None:
+    top = re.escape(work.task.workdir.partition("/")[0])
+    for found in re.finditer(rf"(?:/[\w.@+-]+){{1,30}}?/tree\d+(?=/{top}/)", line):
+        if found[0] != work.root and not os.path.lexists(work.path(found[0][1:])):
+            return found
     return None
 
 
 def _in_commands(work: Work) -> str | None:
     for command in (command for stage in work.task.stages for command in stage):
-        if _uses_a_path_as_text(command.script):
+        if _uses_a_path_as_text(command.script) or _seeks_a_path_in_vain(work, command.script):
             return "uses a path of your machine as mere text"
         if name := _unreachable_in(work, command.script, _REMARK):
             return f"names {name}"
@@ -122,7 +167,7 @@ def _in_commands(work: Work) -> str | None:
 
 
 def _in_inputs(work: Work, paths: Iterable[str]) -> str | None:
-    for path, text in texts(work, paths):
+    for path, text in data_texts(work, paths, containing=""):
         is_script = path.endswith(_SCRIPTS)
         if name := _unreachable_in(work, text, _REMARK if is_script else _HEADER):
             return f"finds the path {name} in /{path}"
@@ -131,17 +176,48 @@ def _in_inputs(work: Work, paths: Iterable[str]) -> str | None:
     return None
 
 
-def _in_outputs(work: Work, paths: Iterable[str]) -> str | None:
+def _with_root(work: Work, paths: Iterable[str]) -> Iterator[str]:
+    """It may have lost its first slash."""
+    root, pattern = work.root[1:], _root_of_a_path(work).removeprefix("/")
+    for path, text in texts(work, paths, containing=root):
+        if any(re.search(pattern, line) for line in lines_with(root, text)):
+            yield path
+
+
+def _root_of_a_path(work: Work) -> str:
     """No local run would have the same path for a temporary file either."""
-    for path, text in texts(work, paths, containing=work.root):
-        for line in lines_with(work.root, text):
-            if re.search(rf"{re.escape(work.root)}/(?!\.tmp\b|\.sources/)", line):
-                return f"writes absolute paths into /{path}"
-    return None
+    return rf"{re.escape(work.root)}(?=/(?!\.tmp\b|\.sources/))"
 
 
 def _uses_a_path_as_text(script: str) -> bool:
     return any(re.search(pattern, script) for pattern in _AS_TEXT)
+
+
+def _seeks_a_path_in_vain(work: Work, script: str) -> bool:
+    """A pattern has the root, and so has what the command finds by itself. An input has not."""
+    for found in (found for pattern in _AS_PATTERN for found in re.finditer(pattern, script)):
+        for path in _inputs(work):
+            start = _start_of(work, path)
+            may_hide_it = b"\0" in start and not found[0].startswith("$")
+            if os.fsencode(found["top"]) in start or may_hide_it:
+                return True
+    return False
+
+
+def data_texts(
+    work: Work, paths: Iterable[str], containing: str = "/"
+) -> Iterator[tuple[str, str]]:
+    """Those in which a job may look for paths to use."""
+    for path, text in texts(work, (one for one in paths if not one.endswith(_REPORTS)), containing):
+        yield path, re.sub(_PRINTED if path.endswith(".ipynb") else _TITLES, "", text)
+
+
+def _start_of(work: Work, path: str) -> bytes:
+    status = files.status_of(work.path(path))
+    if not (status and stat.S_ISREG(status.st_mode) and status.st_mode & 0o400):
+        return b""
+    with open(work.path(path), "rb") as file:
+        return file.read(min(status.st_size, _MOST_BYTES))
 
 
 def texts(work: Work, paths: Iterable[str], containing: str = "/") -> Iterator[tuple[str, str]]:
@@ -149,14 +225,10 @@ def texts(work: Work, paths: Iterable[str], containing: str = "/") -> Iterator[t
     for path in paths:
         if _LOG.search(path.removeprefix(f"{work.task.workdir}/")):
             continue
-        status = files.status_of(work.path(path))
-        if not (status and stat.S_ISREG(status.st_mode) and status.st_mode & 0o400):
+        data = _start_of(work, path)
+        if os.fsencode(containing) not in data or data.startswith(b"%PDF"):
             continue
-        with open(work.path(path), "rb") as file:
-            data = file.read(min(status.st_size, _MOST_BYTES))
-        if os.fsencode(containing) not in data:
-            continue
-        if data.startswith((b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5")):
+        if data.startswith(rerooting.PICKLE_STARTS):
             yield path, re.sub(rb"(?s)\x8c.|[^ -~]", b"\n", data).decode()
         elif b"\0" not in data:
             yield path, os.fsdecode(data)
@@ -184,7 +256,9 @@ def _is_only_in_tree(work: Work, path: str) -> bool:
     """A new name in one of the user's folders counts too: an output, a glob or a prefix."""
     view = work.task.view
     assert view
-    if files.is_at_or_below(path, work.sandbox.job.shared_paths):
+    job = work.sandbox.job
+    is_a_copy = not job.is_project_shared and files.is_at_or_below(path[1:], [work.task.workdir])
+    if files.is_at_or_below(path, job.shared_paths) and not is_a_copy:
         return False
     above = files.with_parents([work.task.workdir, view.real_home[1:]]) - {work.task.workdir}
     if path[1:] in above:

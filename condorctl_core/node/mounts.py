@@ -7,7 +7,7 @@ a new absolute path is in the tree. Around them, the node's entries are mounted 
 import os
 import re
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 
 from condorctl_core.node import files, kernel
@@ -18,6 +18,9 @@ from condorctl_core.node.state import Mount, Mounts, Work
 
 # The node's programs need its own files there.
 _SYSTEM = "bin", "dev", "etc", "lib", "lib32", "lib64", "proc", "sbin", "sys", "usr"
+# An input may take the place of a node's file there.
+_SYSTEMS_DATA = "usr/share/", "usr/local/share/"
+_NODES_VARIABLES = "PATH", "LD_LIBRARY_PATH", "X509_USER_PROXY", "BEARER_TOKEN_FILE"
 # The node has its own files in these, whatever the tree knows of the laptop's.
 _COMMON = re.compile(r"[^/]+|(private/|var/|dev/|usr/(local/)?)[^/]+")
 # Beyond that, a folder such as /tmp is full of other jobs' files.
@@ -33,6 +36,16 @@ def plan(work: Work, placements: Iterable[Placement], outlined: Iterable[Outline
     return _Planner(work, placements, outlined).plan()
 
 
+def is_shared(work: Work, path: str) -> bool:
+    """Whether this path of the tree is left to the node. The project and the way to it are not."""
+    workdir = work.task.workdir
+    if files.is_at_or_below(path, [workdir]) or files.is_at_or_below(workdir, [path]):
+        return False
+    return files.is_at_or_below(
+        f"/{path}", [top.rstrip("/") for top in work.sandbox.job.shared_paths]
+    )
+
+
 class _Planner:
     """It looks only at what lies outside the working folder, of which most tasks have nothing."""
 
@@ -43,7 +56,12 @@ class _Planner:
         assert task.view
         self._work = work
         self._home = task.view.real_home[1:]
-        self._shared = [path.strip("/") for path in work.sandbox.job.shared_paths]
+        shared = [path.strip("/") for path in work.sandbox.job.shared_paths]
+        self._around = [
+            top for top in shared if not top or files.is_at_or_below(task.workdir, [top])
+        ]
+        self._within = [top for top in shared if files.is_at_or_below(top, [task.workdir])]
+        self._shared = [top for top in shared if top not in (*self._around, *self._within)]
         self._mounts: Mounts = {}
         inside = f"{task.workdir}/"
 
@@ -69,10 +87,15 @@ class _Planner:
         above = files.with_parents([task.workdir, self._home])
         self._closed = {path for path in whole - above if not _COMMON.fullmatch(path)}
         self._closed |= {task.workdir, *self._shared}
+        if self._around:
+            self._taken = {path for path in self._taken if not is_shared(work, path)}
+            self._folders &= self._taken
 
     def plan(self) -> Mounts:
         self._refuse_clashes()
+        self._refuse_shared_clashes()
         self._merge("", "")
+        self._refuse_to_hide()
         scratch = self._work.sandbox.folder
         # No folder of the tree may hide these.
         for source in sorted({scratch, *(f"/{path}" for path in self._shared)}):
@@ -87,14 +110,48 @@ class _Planner:
         workdir = self._work.task.workdir
         if workdir in ("opt", "var") or (_is_of_the_system(workdir) and _COMMON.fullmatch(workdir)):
             raise ClashError(f"/{workdir}")
+        if f"/{workdir}" == self._work.sandbox.folder:
+            raise ClashError(f"/{workdir}")
         for path in filter(_is_of_the_system, self._taken - self._folders):
-            if os.path.lexists(f"/{path}"):
+            is_data = path in self._contents and path.startswith(_SYSTEMS_DATA)
+            if os.path.lexists(f"/{path}") and not is_data:
                 raise ClashError(f"/{path}")
-        for shared in self._shared:
-            is_in_project = not shared or files.is_at_or_below(shared, [workdir])
-            covered = (files.is_at_or_below(path, [shared]) for path in (workdir, *self._contents))
-            if is_in_project or any(covered):
-                raise ClashError(f"/{shared}")
+
+    def _refuse_shared_clashes(self) -> None:
+        # Commands then use the very project by its absolute paths, and its copy by relative ones.
+        if self._work.sandbox.job.is_project_shared and (self._around or self._within):
+            raise ClashError(f"/{[*self._around, *self._within][0]}")
+        for path in self._contents:
+            if is_shared(self._work, path):
+                raise ClashError(f"/{path}")
+        if self._around:
+            for path in self._written_in_place():
+                if os.path.dirname(path) in self._folders:
+                    raise ClashError(f"/{path}")
+
+    def _written_in_place(self) -> Iterator[str]:
+        """Of the shared paths that it names, those that would be new in a folder of the tree."""
+        work = self._work
+        for command in (command for stage in work.task.stages for command in stage):
+            for path in command.written_in_place:
+                while not os.path.isdir(folder := os.path.dirname(path.rstrip("/"))):
+                    path = folder
+                yield path.strip("/")
+        for folder in files.with_parents([os.path.dirname(work.task.workdir)]):
+            if os.access(f"/{folder}", os.W_OK):
+                for path in (f"{folder}/{name}" for name in self._named_in(f"/{folder}")):
+                    if is_shared(work, path) and not os.path.lexists(f"/{path}"):
+                        yield path
+
+    def _refuse_to_hide(self) -> None:
+        """A node may have its software or a token where the laptop has the project."""
+        work = self._work
+        variables = [work.sandbox.tools.environment.get(name, "") for name in _NODES_VARIABLES]
+        for path in re.findall(r"(?<![\w/~}])/[\w./@+-]+", "\n".join([*variables, _job_setup()])):
+            top = files.top_of(os.path.dirname(path[1:]), self._closed)
+            is_mounted = top in self._shared or files.is_at_or_below(path, [work.sandbox.folder])
+            if top and not is_mounted and os.path.exists(path):
+                raise ClashError(path)
 
     def _merge(self, source: str, place: str) -> None:
         """Gives a folder of the tree those entries of the node's folder that it lacks."""
@@ -122,9 +179,12 @@ class _Planner:
             entries = {name: one for name, one in entries.items() if not name.startswith(".")}
         elif is_complete:
             return entries
-        names += re.findall(rf"(?<![\w/]){re.escape(source)}/([\w.@+-]+)", self._texts)
+        names += self._named_in(source)
         named = {name: _mount_of(f"{source}/{name}") for name in sorted({*names} - {".", ".."})}
         return entries | {name: mount for name, mount in named.items() if mount}
+
+    def _named_in(self, folder: str) -> list[str]:
+        return re.findall(rf"(?<![\w/]){re.escape(folder)}/([\w.@+-]+)", self._texts)
 
     @cached_property
     def _texts(self) -> str:
@@ -133,9 +193,8 @@ class _Planner:
         commands = [command for stage in work.task.stages for command in stage]
         texts = [*work.sandbox.tools.environment.values(), *(one.script for one in commands)]
         texts += [step.value for command in commands for step in command.steps]
-        if os.path.exists(SETUP_FILE):
-            texts.append(os.fsdecode(files.read(SETUP_FILE)))
-        return "\n".join(texts)
+        texts += [one.source for one in work.task.inputs if one.kind in ("link", "shared link")]
+        return "\n".join([*texts, _job_setup()])
 
     def _resolved(self, path: str) -> str:
         """A Mac's /var is a link, and the node's /var must then go where that leads."""
@@ -158,6 +217,11 @@ class _Planner:
             if path not in self._folders or not is_free:
                 raise ClashError(f"/{path}")
             self._mounts[path] = Mount("folder", work.path(path))
+
+
+@cache
+def _job_setup() -> str:
+    return os.fsdecode(files.read(SETUP_FILE)) if os.path.exists(SETUP_FILE) else ""
 
 
 def _is_of_the_system(path: str) -> bool:

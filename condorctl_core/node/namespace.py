@@ -40,9 +40,9 @@ def choose_root(work: Work, placements: list[Placement], outlined: list[Outlined
         of_the_tree = files.with_parents(path for path in planned if work.place_of(f"/{path}"))
         for path in planned.keys() - of_the_tree:
             work.given.setdefault(path, TRANSIENT)
-        if shared := [path[1:] for path in work.sandbox.job.shared_paths]:
-            placements[:] = [one for one in placements if not files.top_of(one.path, shared)]
-            outlined[:] = [one for one in outlined if not files.top_of(one.path, shared)]
+        if work.sandbox.job.shared_paths:
+            placements[:] = [one for one in placements if not mounts.is_shared(work, one.path)]
+            outlined[:] = [one for one in outlined if not mounts.is_shared(work, one.path)]
 
 
 def make_stubs(work: Work) -> None:

@@ -4,7 +4,7 @@ import os
 import stat
 from collections.abc import Iterable
 
-from condorctl_core.node import files, patterns, stand_ins
+from condorctl_core.node import files, misplaced, patterns, stand_ins
 from condorctl_core.node.result import file_detail
 from condorctl_core.node.shipping import MOST_LOOSE_FILES
 from condorctl_core.node.side_files import SideFiles
@@ -55,6 +55,7 @@ class Outputs:
         may_bundle = max(len(paths), work.sandbox.job.task_count) > MOST_LOOSE_FILES
         if work.task.patterns and self._has_copied_a_stand_in(paths):
             paths = dict.fromkeys(filter(self.wanted.__contains__, paths))
+        misplaced.mend_outputs(work, list(paths))
         written = set(rewritten)
         for path in paths:
             self._send(path, may_bundle, path in written)

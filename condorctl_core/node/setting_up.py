@@ -33,16 +33,21 @@ def _first_variables(work: Work) -> dict[str, str]:
     variables |= dict.fromkeys(("TMPDIR", "TMP", "TEMP", "TEMPDIR"), temporary)
     if sandbox.is_pack and variables.get("_CONDOR_SCRATCH_DIR"):
         variables["_CONDOR_SCRATCH_DIR"] = temporary
-    if work.has_shared_workdir:
-        variables["HOME"] = sandbox.tools.account_home
-    elif (view := work.task.view) and view.home:
-        is_there = os.path.isdir(work.root + view.home)
-        variables["HOME"] = work.root + (view.home if is_there else view.real_home)
-    else:
-        variables["HOME"] = f"{work.private}/home"
+    variables["HOME"] = _home(work)
     variables["USER"] = variables.get("USER") or sandbox.job.user
     variables["LOGNAME"] = variables.get("LOGNAME") or variables["USER"]
     return variables
+
+
+def _home(work: Work) -> str:
+    if work.has_shared_workdir:
+        return work.sandbox.tools.account_home
+    if (view := work.task.view) and view.home:
+        for home in work.root + view.home, work.root + view.real_home:
+            # Below `shared_paths` it may be missing or closed, and tools want to write caches.
+            if os.access(home, os.W_OK):
+                return home
+    return f"{work.private}/home"
 
 
 def script_file(work: Work, command: Command) -> str:

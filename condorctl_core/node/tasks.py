@@ -117,7 +117,8 @@ def lay_out(work: Work, earlier: Work | None = None) -> list[Outlined]:
     if may_resume:
         from condorctl_core.node import checkpoints
 
-        checkpoints.restore(work)
+        if checkpoints.restore(work) and work.has_laptop_paths:
+            misplaced.mend_checkpoint(work)
         # That may have replaced some.
         work.taken_over = {}
     # Only after a checkpoint, or in `shell --here`, does a runner find the tree again.

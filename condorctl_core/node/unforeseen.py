@@ -18,7 +18,7 @@ def check(work: Work) -> None:
     offered = (one.path for one in work.task.inputs if one.kind == "offer")
     found = (file for top in offered for file, _ in files.walk(work.path(top)))
     paths = [work.place_of(file) for file in islice(found, _MOST_FILES)]
-    for path, text in misplaced.texts(work, paths):
+    for path, text in misplaced.data_texts(work, paths):
         lines = misplaced.lines_with("/", text)
         names = {name for line in lines for name in re.findall(_NAME, line)}
         if any(_may_be_on_the_laptop(work, name) for name in names):

@@ -64,26 +64,51 @@ def test_a_dags_jobs_go_to_a_node_that_has_the_paths(strict):
     wait_for(lambda: not strict.queue(), "the DAG to end", seconds=200)
     strict.run("seen.txt")
     assert strict.files() == expected
-    assert [ad["NumJobCompletions"] for ad in strict.ads("listed")] == [2]
+    assert [ad["NumJobCompletions"] for ad in (*strict.ads("listed"), *strict.ads("seen"))] == [
+        1,
+        2,
+    ]
 
 
 def test_a_submitted_script_goes_there_with_no_laptop(strict_pool, tmp_path, monkeypatch):
     enter_project(strict_pool, here := tmp_path / "here", monkeypatch)
-    write(here, {"job.sh": "realpath job.sh >where\n"})
+    write(here, {"job.sh": "realpath job.sh | cut -c2- >where\n"})
     job = submitted("job.sh")
     [ad] = wait_for(lambda: strict_pool.history(f"ClusterId == {job}"), "the job's end")
     condorctl("pull", job, "--local-out", "pulled")
-    assert [file.read_text() for file in here.glob("pulled/**/where")] == [f"{here}/job.sh\n"]
+    assert [file.read_text() for file in here.glob("pulled/**/where")] == [f"{here}/job.sh\n"[1:]]
     assert ad["NumJobCompletions"] == 2
 
 
 def test_a_job_that_finds_no_such_node_fails_and_says_what_to_do(strict):
     strict.write(SNAKEFILE, FILES)
     options = "--keep-going", "--default-resources", "platform='cpu1'"
-    output = strict.run("list.txt", "plain.txt", *options, succeeds=False)
+    output = strict.run("seen.txt", "plain.txt", *options, succeeds=False)
     assert (strict / "plain.txt").read_text() == "plain\n"
-    assert f"it writes absolute paths into {strict / 'list.txt'}" in output
-    assert "Use relative paths" in output and not (strict / "list.txt").exists()
+    assert (strict / "list.txt").read_text().startswith(f"{strict / 'data/a.txt'}\n")
+    assert "it uses a path of your machine as mere text" in output
+    assert "Use relative paths" in output and not (strict / "seen.txt").exists()
+
+
+@pytest.mark.slow
+def test_a_job_waits_for_a_busy_node_that_has_the_paths(strict):
+    strict.write(
+        """
+        rule all:
+            input: "busy", "cut"
+        rule busy:
+            output: "busy"
+            threads: 8
+            resources: platform="cpu2"
+            shell: "sleep 100; touch {output}"
+        rule cut:
+            output: "cut"
+            shell: "pwd | cut -c2- >{output}"
+        """
+    )
+    output = strict.run("--cores", "16")
+    assert (strict / "cut").read_text() == f"{strict.folder}\n"[1:]
+    assert "waits for other nodes" in output
 
 
 @pytest.mark.slow

@@ -291,7 +291,9 @@ def test_an_input_below_shared_paths_is_read_in_place(project):
     )
     project.run()
     assert (project / "a").read_text().split()[:2] == ["/usr/share/common-licenses/GPL-3", "GNU"]
-    assert project.ads()[0]["TransferInput"] == "manifest.tar,condorssh-python.tar"
+    # A file of the access point would travel as pool-0. The store has the list of programs.
+    sent = [name for name in project.ads()[0]["TransferInput"].split(",") if "/store/" not in name]
+    assert sent == ["manifest.tar", "condorssh-python.tar"]
 
 
 @pytest.fixture

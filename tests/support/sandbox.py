@@ -41,7 +41,7 @@ def lay_out(tasks, scratch, bundles=None, offers=None, lineages=(), **config):
         )
     digests.close()
     scratch.mkdir()
-    manifest = write_manifest(snapshots, Config(transport="local", **config), 0o022)
+    manifest = write_manifest(snapshots, Config(**{"transport": "local", **config}), 0o022)
     (scratch / "manifest.tar").write_bytes(manifest.archive)
     for file in (file for snapshot in snapshots for file in snapshot.stored_files()):
         shutil.copyfile(file.origin, scratch / file.digest)

@@ -10,6 +10,7 @@ from condorctl_core.model.config import Config
 from condorctl_core.model.endings import End, Ending, Retry, judge, needs_attention
 from condorctl_core.model.events import EventReader
 from condorctl_core.model.holds import REQUEUED_TOO_OFTEN, Cause, Hold
+from condorctl_core.model.misplaced import Misplaced
 from condorctl_core.model.policy import advice_for
 from condorctl_core.model.progress import Progress, State
 from condorctl_core.model.records import Attempt
@@ -175,6 +176,16 @@ def test_a_removal_names_the_hold_before_it(recorded):
     end = verdict(folded(recorded("output-cap") + removal))
     assert "held for a day" in end.failure
     assert "max=5 MB" in end.advice
+
+
+def test_a_short_job_that_found_no_namespaces_waits_once_for_other_nodes():
+    progress = Progress(State.EXITED, "b", nodes=frozenset("ab"))
+    result = Result(exit_code=1, misplaced=Misplaced("names /x", ""))
+    retry = verdict(progress, result)
+    assert retry.attempt.avoid == ("a", "b")
+    assert "names /x" in verdict(progress, result, retry.attempt).failure
+    result.ended = 3600
+    assert "names /x" in verdict(progress, result).failure
 
 
 def test_an_ad_tells_of_a_requeue_and_may_hold_anything():

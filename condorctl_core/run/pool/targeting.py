@@ -81,7 +81,7 @@ class Targeting:
         others = [machine for machine in machines if machine.name not in submission.avoid]
         if others and not unmet_condition(others, submission.request, self._context.arch):
             return submission
-        return replace(submission, avoid=())
+        return replace(submission, avoid=(), has_tried_all_nodes=True)
 
     def _check(self, submission: Submission) -> None:
         request, config = submission.request, self._context.config

@@ -141,6 +141,7 @@ class _Writer:
             task_seconds=(request.runtime_seconds or 0) if is_pack else 0,
             is_in_dag=snapshots[0].offers is not None,
             shared_paths=list(map(posixpath.normpath, self._config.shared_paths)),
+            is_project_shared=self._config.transport == "local",
         )
         self._files[node.JOB_FILE] = node.encode(job)
         self._files[node.PYTHON_FILE] = python_digest.encode()

@@ -1,7 +1,10 @@
 """A task sees the laptop's paths, or does not succeed if it needs them."""
 
+import hashlib
+import json
 import os
 import pickle
+import shutil
 import subprocess
 import tempfile
 from dataclasses import replace
@@ -11,6 +14,7 @@ import pytest
 
 from condorctl_core import Checkpoint, Command, LaptopFile, Output, Task
 from condorctl_core.model.task import ROOT, Folder, Link, Outline, PoolFile, StandIn, View
+from condorctl_core.node import rerooting
 from support.sandbox import lay_out, result_in, run_runner, start_runner
 
 HOME, PROJECT = "Users/ada", "Users/ada/p"
@@ -161,12 +165,13 @@ NEED_THE_PATHS = [
     ("touch out", f"ref: /{HOME}/my ref.fa\n"),
     ("touch out", f"reads = glob('/{PROJECT}/*.fq')\n"),
     ("touch out", pickle.dumps(["x" * 5, A])),
-    ("realpath a >out", ""),
-    ("touch out; realpath a >out.index", ""),
-    ("mkdir out; echo made in $PWD >out/note", ""),
-    (f"sed 's|{ROOT}/{PROJECT}/||' in >out", ""),
-    (f"x=1; echo ${{x#{ROOT}/{PROJECT}}} >out", ""),
-    (f"grep -c '^{ROOT}/{PROJECT}/' in >out", ""),
+    ("touch out", f"id\tfastq\tn\ns1\t{A}\t1\n" * 4),
+    ("realpath a >out; md5sum out >out.md5", ""),
+    ("realpath a >out; touch out.fai", ""),
+    ("echo ${PWD:1}/a >out", ""),
+    (f"sed 's|{ROOT}/{PROJECT}/||' in >out", f"\0{A}"),
+    (f"x=$(cat in); echo ${{x#?{ROOT}/{PROJECT}}} >out", f"#{A}"),
+    (f"grep -c '{ROOT}/{PROJECT}/' in >out", f"#{A}"),
     (f"echo -n {ROOT}{A} | md5sum >out", ""),
     ("pwd | cut -d/ -f2 >out", ""),
 ]
@@ -178,6 +183,12 @@ DO_WITHOUT = [
     (f"sed 's|a|b|' {ROOT}/{PROJECT}/in | md5sum >out; grep x {ROOT}/{PROJECT}/in >>out", "x"),
     ("test -s ~/'my ref.fa' && touch out", ""),
     ("touch out", f"Reading the file /var/execute/dir_7/tree0{A}\n"),
+    ("touch out", f'{{"input": "/var/execute/dir_7/tree0{A}"}}'),
+    ("touch out", f'{{\n "cwd": "/{PROJECT}",\n "call": "kallisto {A}"\n}}'),
+    ("touch out", f"# counts\ngene\tlength\t{A}\n" + "g\t10\t2\n" * 3),
+    (f"grep -vf {ROOT}/{PROJECT}/in in; awk -f {ROOT}/{PROJECT}/in in; touch out", f"#{A}\0"),
+    (f"x={ROOT}{A}; echo ${{x#{ROOT}/{PROJECT}}} >out", "\0"),
+    (f"echo {ROOT}{A} | sed 's|{ROOT}/{PROJECT}/||' >out", "text"),
 ]
 
 
@@ -198,6 +209,104 @@ def test_without_namespaces_only_what_needs_them_is_refused(tmp_path):
         assert bool(result.made) != needs_them
 
 
+def test_without_namespaces_reports_name_paths_and_fail_nothing(tmp_path):
+    notebook = {"cells": [{"outputs": [{"text": [A]}], "source": ["1"]}]}
+    inputs = {
+        f"{PROJECT}/report.html": file_with(tmp_path, f"<td>{A}</td><a href='{A}'>"),
+        f"{PROJECT}/done.ipynb": file_with(tmp_path, json.dumps(notebook, indent=1)),
+    }
+    script = 'mkdir out; realpath a >out/list; echo "<p>$PWD</p>" >out/r.html; chmod 500 out/list'
+    lay_out(task_of(script, inputs=inputs), tmp_path / "scratch")
+    result, made, _ = run_runner(tmp_path / "scratch", before=FORBIDDEN)
+    assert list(made.values()) == [f"{A}\n".encode(), f"<p>/{PROJECT}</p>\n".encode()]
+    listed = result.made[f"{PROJECT}/out/list"]
+    assert (listed.digest, listed.mode) == (hashlib.sha256(f"{A}\n".encode()).hexdigest(), 0o500)
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+@pytest.mark.parametrize(("old", "new"), [("/x/tree0", ""), ("/x/tree0", "/y" * 200)])
+def test_a_pickle_gets_another_root(tmp_path, monkeypatch, protocol, old, new):
+    def pickled(root):
+        value = [root + A, b"/x" * 40_000, {1.5: Path, 2**70: {3}}, root + "/b" * 125, 300, 70_000]
+        return pickle.dumps(value, protocol) * 2
+
+    monkeypatch.chdir(tmp_path)
+    for tail, expected in (b"", new), (b"\xff raw data.", old):
+        Path("file").write_bytes(pickled(old) + tail)
+        rerooting.replace("file", old, new)
+        assert Path("file").read_bytes() == pickled(expected) + tail
+
+
+@pytest.mark.parametrize("before", [FORBIDDEN, pytest.param("", marks=needs_namespaces)])
+def test_a_checkpoints_paths_lead_into_the_new_tree(tmp_path, before):
+    script = """[ -e state ] || { realpath in >state; exit 85; }; cat $(cat state) state >out"""
+    checkpoint, inputs = Checkpoint(85, (f"{PROJECT}/state",)), file_with(tmp_path, "data\n")
+    task = task_of(script, checkpoint=checkpoint, inputs={f"{PROJECT}/in": inputs})
+    for node in "first", "second":
+        lay_out(task, tmp_path / node)
+    with start_runner(tmp_path / "first", before=FORBIDDEN) as runner:
+        assert runner.wait(120) == 85
+    (tmp_path / "first/checkpoint.tar").rename(tmp_path / "second/checkpoint.tar")
+    shutil.rmtree(tmp_path / "first")
+    [printed] = run_runner(tmp_path / "second", before=before)[1].values()
+    assert printed == f"data\n/{PROJECT}/in\n".encode()
+
+
+@needs_namespaces
+def test_a_copy_of_a_project_lies_among_shared_files(tmp_path):
+    for name in "shared/ada/p/old", "shared/ada/.ref", "shared/lab/big":
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{name}\n")
+    shared = f"{tmp_path}/shared"
+    inputs = {
+        f"{shared[1:]}/ada/p/sheet": file_with(tmp_path, f"{shared}/ada/p/sheet\n"),
+        f"{shared[1:]}/ada/.ref": Link(f"{shared}/ada/.ref"),
+        f"{shared[1:]}/lab/big": Link(f"{shared}/lab/big"),
+    }
+    config = {"transport": "openssh", "host": "ap.test", "shared_paths": [shared]}
+    script = f"(xargs cat <sheet; ls; cat ../.ref ../../lab/big) >out; touch {shared}/lab/new"
+    task = task_of(script, f"{shared[1:]}/ada/p", home=f"{shared}/ada", inputs=inputs)
+    assert printed_by(task, tmp_path / "scratch", **config) == [
+        *(f"{shared}/ada/p/sheet", "a", "out", "sheet", "shared/ada/.ref", "shared/lab/big")
+    ]
+    assert (tmp_path / "shared/lab/new").exists()
+    # A new entry beside the project would stay in the tree.
+    task = task_of(f"touch out {shared}/ada/new", f"{shared[1:]}/ada/p")
+    printed_by(task, tmp_path / "beside", **config)
+    assert (tmp_path / "shared/ada/new").exists()
+
+
+def test_a_project_that_is_really_shared_gives_the_local_result(tmp_path):
+    (project := tmp_path / "shared/p").mkdir(parents=True)
+    (project / "sheet").write_text(f"{project}/sheet\n")
+    script = f"(pwd; xargs cat <sheet) >out; touch {project}/in-place"
+    inputs = {f"{project}/sheet"[1:]: Link(f"{project}/sheet")}
+    task = task_of(script, str(project)[1:], inputs=inputs)
+    printed = printed_by(task, tmp_path / "scratch", shared_paths=[str(project.parent)])
+    assert printed == [str(project), f"{project}/sheet"] and (project / "in-place").exists()
+
+
+@needs_namespaces
+def test_the_node_keeps_what_it_needs_where_the_laptop_has_its_folders(tmp_path):
+    (tmp_path / "p").mkdir()
+    (tmp_path / "p/site.sh").write_text("export SITE=found\n")
+    task = task_of("echo $SITE $PWD >out", f"{tmp_path}/p"[1:])
+    printed = printed_by(task, tmp_path / "setup", job_setup=f". {tmp_path}/p/site.sh")
+    assert printed == ["found", f"{tmp_path}/p"]
+    task = task_of("ls >out", f"{tmp_path}/srv"[1:])
+    assert printed_by(task, tmp_path / "srv") == ["a", "out"]
+    task = task_of("mkdir ~/.cache && pwd >out", home=f"{tmp_path}/p/nobody")
+    assert printed_by(task, tmp_path / "home", shared_paths=[f"{tmp_path}/p"]) == [f"/{PROJECT}"]
+
+
+@needs_namespaces
+def test_an_input_takes_the_place_of_the_systems_data(tmp_path):
+    name = str(next(file for file in Path("/usr/share").glob("*/*") if file.is_file()))
+    sheet = {name[1:]: file_with(tmp_path, "mine"), f"{PROJECT}/in": file_with(tmp_path, name)}
+    task = task_of('cat "$(cat in)" >out', inputs=sheet)
+    assert printed_by(task, tmp_path / "scratch") == ["mine"]
+
+
 @pytest.mark.parametrize(
     ("script", "code"), [("touch out", 0), ("cp in out", 216), ("exit 216", 1)]
 )
@@ -212,7 +321,7 @@ def test_a_guessed_input_counts_once_it_is_read(tmp_path, script, code):
 def test_what_no_other_node_would_cure_names_its_obstacle(tmp_path):
     old = {f"{PROJECT}/in": file_with(tmp_path, f"s1\t/var/execute/dir_7/tree0{A}\n")}
     system = {"usr/bin/env": file_with(tmp_path, "")}
-    tasks = [task_of("touch out", inputs=old), task_of("pwd >out", inputs=system)]
+    tasks = [task_of("touch out", inputs=old), task_of("pwd | cut -c2 >out", inputs=system)]
     results = run_pack(tmp_path, [*tasks, task_of("env touch out", inputs=system)])
     assert [result.misplaced.obstacle for result in results[:2]] == ["input", "/usr/bin/env"]
     assert results[2].exit_code == 0

@@ -5,15 +5,13 @@ import pytest
 from support import front_ends
 from support.small_projects import CASES
 
-NOT_YET = pytest.mark.xfail(reason="it does not run in a copy of the project yet", run=False)
-
 
 @pytest.mark.parametrize(
     "front_end",
     [
         front_ends.as_rules,
         front_ends.as_scripts,
-        pytest.param(front_ends.as_calls, marks=NOT_YET),
+        front_ends.as_calls,
     ],
 )
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

@@ -6,7 +6,6 @@ import re
 import humanfriendly
 
 MB = 2**20
-GB = 2**30
 
 _NUMBER = r"(\d{1,18}(?:\.\d*)?|\.\d+)"
 _SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgt])(?:i?b|i)?)?", re.IGNORECASE)
@@ -38,6 +37,20 @@ def seconds(duration: str | float, bare_unit: str = "s") -> int:
         return math.ceil(sum(humanfriendly.parse_timespan(part[0]) for part in parts))
     except humanfriendly.InvalidTimespan:
         raise problem from None
+
+
+def requested_megabytes(size: str | float) -> int:
+    return _positive(megabytes(size))
+
+
+def requested_seconds(duration: str | float) -> int:
+    return _positive(seconds(duration, "m"))
+
+
+def _positive(amount: int) -> int:
+    if not amount:
+        raise ValueError("it must be more than 0")
+    return amount
 
 
 def format_bytes(count: float) -> str:

@@ -3,12 +3,13 @@
 import re
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from condorctl_core.cli.options import JsonOption, amount, connect
+from condorctl_core.cli.options import JsonOption, connect
 from condorctl_core.cli.output import note, print_json, print_table, say
+from condorctl_core.cli.resource_options import Text, Texts, option
 from condorctl_core.errors import SubmitError
 from condorctl_core.text import counted
 
@@ -38,99 +39,93 @@ def _overview() -> None:
     """
 
 
-def _option(name: str, metavar: str | None, text: str, **more: Any) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, **more)
-
-
 LoginOption = Annotated[
-    Path | None, _option("--config", "FILE", "The config of the batch system's login host.")
+    Path | None, option("--config", "FILE", "The config of the batch system's login host.")
 ]
 IdsArgument = Annotated[
     list[str] | None,
     typer.Argument(metavar="ID", help="Glideins (1a2b3c4d) or single pilots (1a2b3c4d.2)."),
 ]
-Text = str | None
-Lines = list[str] | None
 
 
 @app.command("submit")
 def submit(
     system: Annotated[
         str,
-        _option("--system", "NAME", "slurm or htcondor; untested: pbs, torque, sge, lsf."),
+        option("--system", "NAME", "slurm or htcondor; untested: pbs, torque, sge, lsf."),
     ],
-    collector: Annotated[str, _option("--collector", "HOST[:PORT]", "Of the pool to join.")],
-    token_file: Annotated[Path, _option("--token", "FILE", "Your token for that pool, here.")],
+    collector: Annotated[str, option("--collector", "HOST[:PORT]", "Of the pool to join.")],
+    token_file: Annotated[Path, option("--token", "FILE", "Your token for that pool, here.")],
     condor: Annotated[
-        Text, _option("--condor", "PATH", "HTCondor's installation or tarball, on the cluster.")
+        Text, option("--condor", "PATH", "HTCondor's installation or tarball, on the cluster.")
     ] = None,
     from_queue: Annotated[
-        bool, _option("--from-queue", None, "Submit the pilots that your idle jobs need.")
+        bool, option("--from-queue", None, "Submit the pilots that your idle jobs need.")
     ] = False,
     pool_config: Annotated[
-        Path | None, _option("--pool-config", "FILE", "For --from-queue. Otherwise the usual one.")
+        Path | None, option("--pool-config", "FILE", "For --from-queue. Otherwise the usual one.")
     ] = None,
-    count: Annotated[int | None, _option("--count", "N", "Pilots. Otherwise 1.")] = None,
-    cpus: Annotated[int | None, _option("--cpus", "N", "Of each. Otherwise 1.", min=1)] = None,
-    memory: Annotated[Text, _option("--memory", "SIZE", "Of each. Otherwise 2GB a CPU.")] = None,
+    count: Annotated[int | None, option("--count", "N", "Pilots. Otherwise 1.")] = None,
+    cpus: Annotated[int | None, option("--cpus", "N", "Of each. Otherwise 1.", min=1)] = None,
+    memory: Annotated[Text, option("--memory", "SIZE", "Of each. Otherwise 2GB a CPU.")] = None,
     memory_per_cpu: Annotated[
-        Text, _option("--memory-per-cpu", "SIZE", "With --memory, adds CPUs to reach that.")
+        Text, option("--memory-per-cpu", "SIZE", "With --memory, adds CPUs to reach that.")
     ] = None,
     margin: Annotated[
-        str, _option("--memory-margin", "SIZE|N%", "Memory that is not offered to jobs.")
+        str, option("--memory-margin", "SIZE|N%", "Memory that is not offered to jobs.")
     ] = "5%",
-    gpus: Annotated[int | None, _option("--gpus", "N", "Of each.", min=0)] = None,
+    gpus: Annotated[int | None, option("--gpus", "N", "Of each.", min=0)] = None,
     disk: Annotated[
-        Text, _option("--disk", "SIZE", "Of each. Otherwise what is free, or 4 GB under HTCondor.")
+        Text, option("--disk", "SIZE", "Of each. Otherwise what is free, or 4 GB under HTCondor.")
     ] = None,
     whole_node: Annotated[
-        bool, _option("--whole-node", None, "A node each, with all its CPUs and memory.")
+        bool, option("--whole-node", None, "A node each, with all its CPUs and memory.")
     ] = False,
-    partition: Annotated[Text, _option("--partition", "NAME", "Or queue.")] = None,
-    pe: Annotated[str, _option("--pe", "NAME", "Grid Engine's parallel environment.")] = "smp",
-    walltime: Annotated[str, _option("--walltime", "TIME", "A bare number is minutes.")] = "4h",
+    partition: Annotated[Text, option("--partition", "NAME", "Or queue.")] = None,
+    pe: Annotated[str, option("--pe", "NAME", "Grid Engine's parallel environment.")] = "smp",
+    walltime: Annotated[str, option("--walltime", "TIME", "A bare number is minutes.")] = "4h",
     reference_host: Annotated[
-        Text, _option("--reference-host", "NAME", "LSF scales the walltime by this host's speed.")
+        Text, option("--reference-host", "NAME", "LSF scales the walltime by this host's speed.")
     ] = None,
-    idle: Annotated[str, _option("--idle", "TIME", "Leave after this long with no job.")] = "10m",
+    idle: Annotated[str, option("--idle", "TIME", "Leave after this long with no job.")] = "10m",
     scratch: Annotated[
-        Text, _option("--scratch", "DIR", "Where pilots work. Otherwise the node's $TMPDIR.")
+        Text, option("--scratch", "DIR", "Where pilots work. Otherwise the node's $TMPDIR.")
     ] = None,
     owner: Annotated[
-        Text, _option("--owner", "USER", "Whose jobs run, or `anybody`. Otherwise the token's.")
+        Text, option("--owner", "USER", "Whose jobs run, or `anybody`. Otherwise the token's.")
     ] = None,
-    labels: Annotated[Lines, _option("--label", "NAME=TEXT", "Advertised. Repeatable.")] = None,
+    labels: Annotated[Texts, option("--label", "NAME=TEXT", "Advertised. Repeatable.")] = None,
     variables: Annotated[
-        Lines, _option("--env", "NAME=VALUE", "For pilots and their jobs. Repeatable.")
+        Texts, option("--env", "NAME=VALUE", "For pilots and their jobs. Repeatable.")
     ] = None,
     headers: Annotated[
-        Lines, _option("--header", "LINE", "As in --header=--account=lab. Repeatable.")
+        Texts, option("--header", "LINE", "As in --header=--account=lab. Repeatable.")
     ] = None,
     omitted: Annotated[
-        Lines, _option("--omit-header", "TEXT", "Drop the headers that hold it. Repeatable.")
+        Texts, option("--omit-header", "TEXT", "Drop the headers that hold it. Repeatable.")
     ] = None,
-    setup: Annotated[Lines, _option("--setup", "SHELL", "Runs first. Repeatable.")] = None,
+    setup: Annotated[Texts, option("--setup", "SHELL", "Runs first. Repeatable.")] = None,
     wrapper: Annotated[
-        Text, _option("--wrapper", "SHELL", "Runs the pilot, as `apptainer exec el9.sif` does.")
+        Text, option("--wrapper", "SHELL", "Runs the pilot, as `apptainer exec el9.sif` does.")
     ] = None,
-    closing: Annotated[Lines, _option("--closing", "SHELL", "Runs last. Repeatable.")] = None,
+    closing: Annotated[Texts, option("--closing", "SHELL", "Runs last. Repeatable.")] = None,
     start_script: Annotated[
         Path | None,
-        _option("--start-script", "FILE", 'Yours, here. In it, "$@" is the usual pilot.'),
+        option("--start-script", "FILE", 'Yours, here. In it, "$@" is the usual pilot.'),
     ] = None,
     submit_command: Annotated[
-        Text, _option("--submit-command", "SHELL", "In place of sbatch, qsub and the like.")
+        Text, option("--submit-command", "SHELL", "In place of sbatch, qsub and the like.")
     ] = None,
     settings: Annotated[
-        Lines, _option("--condor-setting", "LINE", "For the daemons' configuration. Repeatable.")
+        Texts, option("--condor-setting", "LINE", "For the daemons' configuration. Repeatable.")
     ] = None,
     no_ccb: Annotated[
-        bool, _option("--no-ccb", None, "The pool connects to the nodes, with no broker.")
+        bool, option("--no-ccb", None, "The pool connects to the nodes, with no broker.")
     ] = False,
     keep_logs: Annotated[
-        bool, _option("--keep-logs", None, "Keep the daemons' debug logs.")
+        bool, option("--keep-logs", None, "Keep the daemons' debug logs.")
     ] = False,
-    dry_run: Annotated[bool, _option("--dry-run", None, "Only print the batch script.")] = False,
+    dry_run: Annotated[bool, option("--dry-run", None, "Only print the batch script.")] = False,
     config: LoginOption = None,
 ) -> None:
     """Submit pilots, and print the id of this glidein.
@@ -166,18 +161,18 @@ def submit(
         owner=None if owner == "anybody" else owner or token.identity,
         count=count,
         cpus=cpus,
-        memory=amount("--memory", memory),
-        memory_per_cpu=amount("--memory-per-cpu", memory_per_cpu),
+        memory=_amount("--memory", memory) or None,
+        memory_per_cpu=_amount("--memory-per-cpu", memory_per_cpu) or None,
         margin_mb=margin_mb,
         margin_percent=margin_percent,
         gpus=gpus or 0,
-        disk=amount("--disk", disk),
+        disk=_amount("--disk", disk) or None,
         whole_node=whole_node,
         partition=partition,
         parallel_environment=pe,
-        walltime=_seconds("--walltime", walltime),
+        walltime=_amount("--walltime", walltime, is_time=True),
         reference_host=reference_host,
-        idle=_seconds("--idle", idle),
+        idle=_amount("--idle", idle, is_time=True),
         scratch=scratch,
         labels=_pairs("--label", labels),
         environment=_pairs("--env", variables),
@@ -254,7 +249,7 @@ def logs(
 @app.command("rm")
 def remove(
     ids: IdsArgument = None,
-    everything: Annotated[bool, _option("--all", None, "All your pilots.")] = False,
+    everything: Annotated[bool, option("--all", None, "All your pilots.")] = False,
     config: LoginOption = None,
 ) -> None:
     """Remove pilots, and no other job. The pool runs their jobs again elsewhere.
@@ -273,7 +268,7 @@ def remove(
 
 @app.command("clean")
 def clean(
-    dry_run: Annotated[bool, _option("--dry-run", None, "Only say what would go.")] = False,
+    dry_run: Annotated[bool, option("--dry-run", None, "Only say what would go.")] = False,
     config: LoginOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -366,22 +361,27 @@ def _as_json(pilot: "Pilot") -> dict[str, object]:
     return shown | pilot.record.model_dump(include={"system", "collector", "submitted"})
 
 
-def _seconds(option: str, text: str) -> int:
+def _amount(flag: str, text: Text, is_time: bool = False) -> int:
+    """In MB or in seconds. 0 if it was not given."""
+    from condorctl_core import units
+
+    if text is None:
+        return 0
     try:
-        return amount("--runtime", text) or 0
-    except typer.BadParameter as error:
-        raise typer.BadParameter(error.message, param_hint=option) from None
+        return units.requested_seconds(text) if is_time else units.requested_megabytes(text)
+    except ValueError as error:
+        raise typer.BadParameter(f"{error}.", param_hint=flag) from None
 
 
 def _margin(text: str) -> tuple[int, int]:
     """In MB and in percent, of which one is 0."""
     if percent := re.fullmatch(r"(\d{1,3}) ?%|0", text):
         return 0, int(percent[1] or 0)
-    return amount("--memory-margin", text) or 0, 0
+    return _amount("--memory-margin", text), 0
 
 
-def _pairs(option: str, texts: Lines) -> dict[str, str]:
+def _pairs(flag: str, texts: Texts) -> dict[str, str]:
     for text in texts or ():
         if "=" not in text:
-            raise typer.BadParameter(f"write {text!r} as NAME=VALUE.", param_hint=option)
+            raise typer.BadParameter(f"write {text!r} as NAME=VALUE.", param_hint=flag)
     return dict(text.split("=", 1) for text in texts or ())

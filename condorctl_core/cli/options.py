@@ -71,21 +71,6 @@ LocalOutOption = Annotated[
 ]
 
 
-def amount(option: str, text: str | None) -> int | None:
-    """The seconds of --runtime, or the MB of another option."""
-    from condorctl_core import units
-
-    if text is None:
-        return None
-    try:
-        value = units.seconds(text, "m") if option == "--runtime" else units.megabytes(text)
-    except ValueError as error:
-        raise typer.BadParameter(f"{error}.", param_hint=option) from None
-    if not value:
-        raise typer.BadParameter("it must be more than 0.", param_hint=option)
-    return value
-
-
 def submit_words(options: list[str] | None) -> list[str]:
     try:
         return [word for option in options or () for word in shlex.split(option)]

@@ -97,10 +97,6 @@ def new_job(context: Context, name: str) -> Job:
     return job
 
 
-def workdir_of(context: Context) -> str:
-    return context.access_point.call(in_workdir("pwd")).decode(errors="surrogateescape")[:-1]
-
-
 def with_variables(variables: Mapping[str, str | None], request: str) -> str:
     """Those that are None are unset."""
     steps = [
@@ -113,8 +109,9 @@ def with_variables(variables: Mapping[str, str | None], request: str) -> str:
 def submit_file(context: Context, job: Job, given: SubmitFile, options: Sequence[str]) -> list[Job]:
     run, file, folder = context.run, given.path, given.folder
     log = event_log(run.id)
+    workdir = context.access_point.ask("pwd").decode(errors="surrogateescape")[:-1]
     # A second event log of our own works whatever the file says about its log, or if it has none.
-    additions = f"dagman_log={workdir_of(context)}/{log}", f"MY.{RUN_ATTRIBUTE}={literal(run.id)}"
+    additions = f"dagman_log={workdir}/{log}", f"MY.{RUN_ATTRIBUTE}={literal(run.id)}"
     job.record.batch = paths.batch_folder(run.id, new_id())
     run.submit_folder, place = folder, (folder, f"./{posixpath.relpath(file, folder)}")
     context.journal.save([run, job.record])

@@ -8,18 +8,18 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
-from condorctl_core import units
 from condorctl_core.commands.placeholders import Values, fill, names_in
 from condorctl_core.condor.submit_commands import merge, user_commands
 from condorctl_core.errors import TaskError
 from condorctl_core.model.task import GpuRequest, Request
+from condorctl_core.text import VARIABLE_NAME
+from condorctl_core.units import requested_megabytes, requested_seconds
 
 _EMAIL = re.compile(r"[\w.+%-]+@[\w.-]+", re.ASCII)
 _MOST_OF_A_COUNT = 10**6
 _OF_THE_CARD = ("gpu_model", "gpu_memory", "gpu_capability")
 # The others are expressions, in which a cell would not stay text.
 _SET_BY_ROWS = ("cpus", "memory", "disk", "runtime", "gpus", *_OF_THE_CARD, "platform")
-_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # With this machine's values, a job would miss its programs, its folders or its GPU.
 _NODES_OWN = re.compile(
     r"(|PYTHON|(DY)?LD_LIBRARY_)PATH|(|PYTHON|CUDA_)HOME|(OLD)?PWD|TE?MP(DIR)?|VIRTUAL_ENV|_"
@@ -61,9 +61,9 @@ class Resources:
         return replace(
             base,
             cpus=read("cpus", partial(_count, least=1), base.cpus),
-            memory_mb=read("memory", _size, base.memory_mb),
-            disk_mb=read("disk", _size, base.disk_mb),
-            runtime_seconds=read("runtime", _duration, base.runtime_seconds),
+            memory_mb=read("memory", requested_megabytes, base.memory_mb),
+            disk_mb=read("disk", requested_megabytes, base.disk_mb),
+            runtime_seconds=read("runtime", requested_seconds, base.runtime_seconds),
             gpus=self._gpus(base.gpus, spell),
             machine=self.platform or base.machine,
             submit_commands=self._submit_commands(base.submit_commands, spell),
@@ -108,7 +108,7 @@ class Resources:
         wanted = GpuRequest(
             count=count,
             models=tuple(filter(None, models)) or base.models,
-            memory_mb=read("gpu_memory", _size, base.memory_mb),
+            memory_mb=read("gpu_memory", requested_megabytes, base.memory_mb),
             capability=read("gpu_capability", _capability, base.capability),
             auto_target=base.auto_target and not self.no_auto_target,
         )
@@ -135,7 +135,7 @@ def variables(wanted: Iterable[str], option: str = "--env") -> dict[str, str]:
             named[name] = value if has_value else os.environ[name]
         elif matches := _variables_matching(name):
             matched |= matches
-        elif _VARIABLE_NAME.fullmatch(name):
+        elif VARIABLE_NAME.fullmatch(name):
             raise TaskError(
                 f"{option} {name!r} is not set here. Set it, or write {option} NAME=VALUE."
             )
@@ -149,7 +149,7 @@ def variables(wanted: Iterable[str], option: str = "--env") -> dict[str, str]:
 
 def _variables_matching(pattern: str) -> dict[str, str]:
     names = (name for name in sorted(os.environ) if fnmatchcase(name, pattern))
-    valid = (name for name in names if _VARIABLE_NAME.fullmatch(name))
+    valid = (name for name in names if VARIABLE_NAME.fullmatch(name))
     return {name: os.environ[name] for name in valid if not _NODES_OWN.fullmatch(name)}
 
 
@@ -163,20 +163,6 @@ def _count(value: int | str, least: int) -> int:
     if not match or not least <= int(match[1]) <= _MOST_OF_A_COUNT:
         raise ValueError(f"{value!r} is no whole number from {least} to {_MOST_OF_A_COUNT:,}")
     return int(match[1])
-
-
-def _positive(amount: int) -> int:
-    if not amount:
-        raise ValueError("it must be more than 0")
-    return amount
-
-
-def _size(value: str | float) -> int:
-    return _positive(units.megabytes(value))
-
-
-def _duration(value: str | float) -> int:
-    return _positive(units.seconds(value, "m"))
 
 
 def _capability(value: str | float) -> float:

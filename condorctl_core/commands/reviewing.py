@@ -24,7 +24,6 @@ from condorctl_core.project.review.second_try import Lack
 from condorctl_core.project.view.draft import Draft
 from condorctl_core.remote.access_point import AccessPoint, in_chunks, in_workdir
 from condorctl_core.remote.result_file import MAX_RESULT_BYTES, parse_result
-from condorctl_core.remote.ssh.session import Reply
 from condorctl_core.text import printable, some_of
 
 
@@ -65,16 +64,15 @@ def review(tracker: Tracker) -> None:
 def _results(access_point: AccessPoint, jobs: Sequence[Job]) -> dict[str, Result]:
     results = {job.id: Result() for job in jobs}
 
-    def receive(reply: Reply) -> None:
-        with suppress(tarfile.ReadError), tarfile.open(fileobj=reply, mode="r|") as archive:
-            for member in archive:
-                match = paths.RETURNED_FILE.fullmatch(member.name)
-                if match and member.isreg() and (file := archive.extractfile(member)):
-                    with suppress(ResultError):
-                        results[match[1]] = parse_result(file.read(MAX_RESULT_BYTES + 1))
+    def read(archive: tarfile.TarFile) -> None:
+        for member in archive:
+            match = paths.RETURNED_FILE.fullmatch(member.name)
+            if match and member.isreg() and (file := archive.extractfile(member)):
+                with suppress(ResultError):
+                    results[match[1]] = parse_result(file.read(MAX_RESULT_BYTES + 1))
 
     for script in in_chunks("send_results", results):
-        access_point.patiently(partial(access_point.attempt, in_workdir(script), receive))
+        access_point.receive_archive(in_workdir(script), read)
     return results
 
 
@@ -85,9 +83,8 @@ def _suspects(tracker: Tracker, jobs: Sequence[Job], results: Mapping[str, Resul
     first_run = context.run.repeats or context.run.id
     quiet = {job.id for job in jobs if job.progress.exit_code == 0 and job.record.run == first_run}
     quiet -= {job for job in quiet if results[job].traces.lacked or results[job].traces.refused}
-    for script in in_chunks("print_missing_programs", sorted(quiet)):
-        files = context.access_point.call(in_workdir(script)).decode().split()
-        quiet -= {file.split("/")[1] for file in files}
+    files = context.access_point.ask_about("print_missing_programs", sorted(quiet)).split()
+    quiet -= {file.split("/")[1] for file in files}
     return [job for job in jobs if job.id not in quiet]
 
 

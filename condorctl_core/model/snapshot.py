@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,12 +18,11 @@ from condorctl_core.model.task import (
 )
 from condorctl_core.model.task_paths import MAX_DEPTH, is_inside
 from condorctl_core.node.exit_codes import DISK_FULL_EXIT_CODE
+from condorctl_core.text import VARIABLE_NAME
 from condorctl_core.units import MB
 
 MAX_FILES = 200_000
 SMALL_FILE_BYTES = MB
-
-_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +139,7 @@ def check_task(task: Task) -> None:
                 "A command or variable holds a NUL, which no shell can pass. Remove it."
             )
         for name in (*command.environment, *command.inherited):
-            if not _VARIABLE_NAME.fullmatch(name):
+            if not VARIABLE_NAME.fullmatch(name):
                 raise TaskError(f"{name!r} is no variable name. Use letters, digits and `_`.")
 
 

@@ -8,6 +8,7 @@ import yaml
 
 from condorctl_core.errors import SoftwareError
 from condorctl_core.software.condarc import Condarc
+from condorctl_core.text import VARIABLE_NAME
 
 MAX_DEFINITION_BYTES = 1 << 20
 
@@ -100,7 +101,7 @@ def _with_place(spec: str, settings: Condarc) -> str:
 def _variables(value: object) -> dict[str, str]:
     variables = value or {}
     if not isinstance(variables, dict) or not all(
-        re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and isinstance(text, str) and "\0" not in text
+        VARIABLE_NAME.fullmatch(name) and isinstance(text, str) and "\0" not in text
         for name, text in variables.items()
     ):
         raise SoftwareError("`variables` must hold lines of the form `NAME: value`.")

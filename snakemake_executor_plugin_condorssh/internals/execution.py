@@ -92,7 +92,3 @@ def loaded_files(workflow: Workflow) -> list[str]:
     """The Snakefiles and config files."""
     snakefiles = (file.get_path_or_uri(secret_free=True) for file in workflow.included)
     return [str(file) for file in (*snakefiles, *workflow.configfiles) if os.path.isfile(file)]
-
-
-def keeps_incomplete(workflow: Workflow) -> bool:
-    return bool(workflow.execution_settings.keep_incomplete)

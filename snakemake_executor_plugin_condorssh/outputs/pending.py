@@ -10,7 +10,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 
 from condorctl_core.laptop import withdrawn
 from condorctl_core.project.records import Records
@@ -18,9 +17,8 @@ from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.graph.project import RECORDS
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 
-RUN_FOLDER = Path(".snakemake/condorssh")
 # For old outputs, in the moments in which a DAG is planned.
-HIDING_PLACE = RUN_FOLDER / "hidden"
+HIDING_PLACE = RECORDS / "hidden"
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,7 @@ class PendingJobs:
 
     def unforce_the_withdrawn(self) -> None:
         """With those that wait for them, of which some never had a job."""
-        with withdrawn.taken(RUN_FOLDER) as tasks:
+        with withdrawn.taken(RECORDS) as tasks:
             keys = [key for key, entry in self._entries.items() if tuple(entry.task) in tasks]
             seen = set(keys)
             while keys:

@@ -350,7 +350,7 @@ class Renderer:
 
     def _products(self, job: Job, members: list[Job], tree: Tree) -> _Products:
         workflow, products = self._workflow, _Products()
-        keeps_failed = internals.execution.keeps_incomplete(workflow)
+        keeps_failed = workflow.execution_settings.keep_incomplete
         can_be_repeated = not self.writes_in_place(job)
         for member in members:
             has_side_files = internals.rules.shadow_depth(member.rule) is None

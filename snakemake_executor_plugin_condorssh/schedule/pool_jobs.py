@@ -29,8 +29,8 @@ from condorctl_core.project.review.second_try import Lack
 from condorctl_core.project.review.verdict import review
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.display.reporter import Reporter
+from snakemake_executor_plugin_condorssh.graph.project import RECORDS
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
-from snakemake_executor_plugin_condorssh.outputs.pending import RUN_FOLDER
 from snakemake_executor_plugin_condorssh.render.task import (
     Renderer,
     Rendering,
@@ -75,7 +75,7 @@ class PoolJobs:
             config,
             project=project_name(workflow),
             goal=fingerprint(internals.execution.goal(workflow)),
-            folder=RUN_FOLDER.absolute(),
+            folder=RECORDS.absolute(),
             keep_results=True,
             most_jobs=workflow.resource_settings.nodes,
             on_start=self._note_start,

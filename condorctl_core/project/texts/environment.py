@@ -8,6 +8,7 @@ from itertools import takewhile
 from condorctl_core.model.task import ROOT, PathAddition
 from condorctl_core.project.shell_variables import SEARCH_PATH
 from condorctl_core.project.tree import Tree
+from condorctl_core.text import VARIABLE_NAME
 
 Variables = Mapping[str, str | PathAddition]
 
@@ -15,7 +16,6 @@ TMPDIR_VARIABLES = ("TMPDIR", "TMP", "TEMP", "TEMPDIR")
 
 # Snakemake sets the first ones for each job, and only HTCondor knows which cards are the job's.
 _NOT_INHERITED = (*TMPDIR_VARIABLES, "CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _NODES_OWN = re.compile(r"/(usr|etc|opt|s?bin|lib\w*|var|tmp|run|cvmfs)(/|$)")
 
 
@@ -24,7 +24,7 @@ def inherited(changes: Mapping[str, tuple[str | None, str]]) -> Variables:
     return {
         name: _addition(earlier, value) if earlier and SEARCH_PATH.fullmatch(name) else value
         for name, (earlier, value) in sorted(changes.items())
-        if _NAME.fullmatch(name) and name not in _NOT_INHERITED
+        if VARIABLE_NAME.fullmatch(name) and name not in _NOT_INHERITED
     }
 
 

@@ -146,7 +146,10 @@ class Drafter:
         )
         draft = standalone.render(call.moment.views, sketch)
         task = self._with_command(draft.task, call)
-        task, frozen = _as_submitted(task, call, earlier) if earlier else _as_now(task, call)
+        if earlier:
+            task, frozen = _as_submitted(task, call, earlier)
+        else:
+            frozen = call.moment.frozen(task)
         # The ledger keeps a record for each part, and arguments may be secret.
         draft = replace(draft, task=task, parts=[Part(call.name, left_out=left_out)])
         self._notices.note(draft)
@@ -215,14 +218,10 @@ def _has_a_place(task: Task, path: str) -> bool:
     return is_in_a_folder or path[1:] in task.inputs or task.view.find(path[1:]) is not None
 
 
-def _as_now(task: Task, call: Call) -> tuple[Task, dict[str, Source]]:
-    return task, call.moment.frozen(task)
-
-
 def _as_submitted(task: Task, call: Call, earlier: CallDraft) -> tuple[Task, dict[str, Source]]:
     """For a later rendering. The call keeps what it had, and gets nothing that has come since."""
     [command], [first], view = task.commands(), earlier.task.commands(), task.view
-    assert view
+    assert view and earlier.task.view
 
     def is_new(path: str, source: Source) -> bool:
         if path in earlier.task.inputs or isinstance(source, Folder):
@@ -234,20 +233,20 @@ def _as_submitted(task: Task, call: Call, earlier: CallDraft) -> tuple[Task, dic
         return {path: source for path, source in inputs.items() if path not in view.absent}
 
     new = {path: source for path, source in task.inputs.items() if is_new(path, source)}
-    frozen = without_absent(earlier.frozen.inputs) | call.moment.frozen(replace(task, inputs=new))
+    frozen = call.moment.frozen(replace(task, inputs=new, view=None))
     command = replace(
         command,
         inherited={**command.inherited, **first.inherited},
         from_shell=tuple(dict.fromkeys([*first.from_shell, *command.from_shell])),
     )
-    assert earlier.task.view
-    return replace(
+    task = replace(
         task,
         stages=((command,),),
         inputs=without_absent(earlier.task.inputs) | new,
         incidental=task.incidental | earlier.task.incidental,
         view=replace(view, guessed=view.guessed | earlier.task.view.guessed),
-    ), frozen
+    )
+    return task, without_absent(earlier.frozen.inputs) | frozen
 
 
 def _with_reads_reported(task: Task) -> Task:

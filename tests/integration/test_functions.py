@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from support.leaks import Watch
 from support.pool import wait_for
 from support.workflow import TIGHT
 
@@ -318,6 +319,22 @@ def test_calls_that_wait_get_what_the_first_have_needed_but_no_later_edit(projec
     assert out.split() == [f"old{number}" for number in range(11)]
     assert errors.count("and runs again") == 1
     assert sum(ad["ExitCode"] != 0 for ad in project.ads()) <= 5
+
+
+def test_a_package_leaves_its_ignored_data_and_computed_imports_are_remembered(project):
+    script = """
+        import birds
+        with CondorExecutor() as executor:
+            print(executor.submit(birds.make, "ya" + "ml").result())
+        """
+    code = (
+        "from importlib import import_module\ndef make(name): return import_module(name).__name__"
+    )
+    project.write(files={"birds/__init__.py": code, "birds/sightings.csv": "private-91c3"})
+    project.track("birds/__init__.py", ignored=("*.csv",))
+    with Watch(project, "private-91c3") as watch:
+        assert [run(project, script)[0] for _ in range(2)] == ["yaml\n"] * 2
+    assert not watch.contents and len(project.ads("make")) == 3
 
 
 @pytest.mark.slow

@@ -88,7 +88,7 @@ import os
 os.environ["PATH"] = os.path.abspath("bin") + ":" + os.environ["PATH"]
 """
     rules = (
-        blocks("docs/undeclared-files.md", "python") + blocks("docs/checkpoints.md", "python")[1:]
+        blocks("docs/what-a-job-sees.md", "python") + blocks("docs/checkpoints.md", "python")[1:]
     )
     project.write("".join(rules) + rest, {"scripts/footer.txt": "end\n", "bin/train": TRAIN})
     (project / "bin/train").chmod(0o755)

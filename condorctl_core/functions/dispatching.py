@@ -15,7 +15,7 @@ from typing import Any
 from condorctl_core.errors import TaskError
 from condorctl_core.functions.calls import Call
 from condorctl_core.functions.drafting import Drafter
-from condorctl_core.functions.on_node import Paths
+from condorctl_core.functions.on_node.pickling import Paths
 from condorctl_core.functions.released import ReleasedCall
 from condorctl_core.functions.results import Received, Receiver
 from condorctl_core.functions.tasks import CallDraft, task_of

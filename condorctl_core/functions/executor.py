@@ -31,7 +31,7 @@ from condorctl_core.functions.dispatching import CallFuture, Dispatcher
 from condorctl_core.functions.drafting import Drafter, Options
 from condorctl_core.functions.dry_run import DryRun
 from condorctl_core.functions.freezing import Freezer, Moment
-from condorctl_core.functions.on_node import Paths
+from condorctl_core.functions.on_node.pickling import Paths
 from condorctl_core.functions.packing import Packer, Parcel
 from condorctl_core.functions.results import Receiver
 from condorctl_core.functions.tasks import CallDraft

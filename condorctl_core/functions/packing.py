@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from condorctl_core.functions import on_node
-from condorctl_core.functions.on_node import Paths, codes_in, namesakes
+from condorctl_core.functions.on_node.pickling import Paths, Pickler, codes_in, namesakes
 from condorctl_core.project.texts.mentions import LONGEST_NAME
 
 # From this size on, a piece is a file, and so travels once for all calls that have it.
@@ -125,7 +125,7 @@ class _Cutter:
             unfinished.replace(file)
 
 
-class _Pickler(on_node.Pickler):
+class _Pickler(Pickler):
     def __init__(self, file: _Cutter, paths: Paths, parcel: Parcel) -> None:
         main: dict[str, Any] = {}
         super().__init__(file, paths, {b"main": main})

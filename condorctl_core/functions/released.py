@@ -11,12 +11,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cloudpickle
+
 from condorctl_core.functions import tasks
 from condorctl_core.functions.calls import Call
 from condorctl_core.functions.drafting import Options
-from condorctl_core.functions.on_node import Paths
+from condorctl_core.functions.on_node.pickling import Paths
 from condorctl_core.functions.tasks import CallDraft
-from condorctl_core.model.task import ROOT, LaptopFile, Link, PoolFile, Source, Task
+from condorctl_core.model.task import ROOT, LaptopFile, Link, PoolFile, Source, Task, Text
 from condorctl_core.model.task_paths import is_inside
 from condorctl_core.project import names
 from condorctl_core.project.credentials import is_credential
@@ -27,7 +29,15 @@ from condorctl_core.software.imports import scan_imports
 WORKDIR = "work"
 
 _LAPTOP = "laptop"
+_ON_NODE = f"{tasks.OURS}/condorssh_call.py"
 _DIGEST_OF_ON_NODE = "da9fcfd1351738165e4625a77b721dfda4fbddd9d9b54199f8a150b1f34208d9"
+_START = """import sys
+if sys.version_info < (3, 8):
+    sys.exit("A function needs Python 3.8 or newer, and %s is older." % sys.executable)
+import condorssh_call
+sys.exit(condorssh_call.main())
+"""
+_SCRIPT = "from condorssh_call import script_global as __getattr__\n"
 
 
 class _NumberedPaths(Paths):
@@ -81,10 +91,17 @@ def describe(
         stages=((command,),),
         inputs=inputs,
         workdir=WORKDIR,
-        earlier_digests=((tasks.ON_NODE, _DIGEST_OF_ON_NODE),),
+        earlier_digests=((_ON_NODE, _DIGEST_OF_ON_NODE),),
     )
     paths = _NumberedPaths(list(places))
-    return ReleasedCall(tasks.with_call(task, pickled_with(paths), order), paths)
+    code: dict[str, Source] = {
+        **tasks.package(cloudpickle, "cloudpickle"),
+        f"{tasks.OURS}/start.py": Text(_START),
+        f"{tasks.OURS}/condorssh_script.py": Text(_SCRIPT),
+        # Any file will do, since it counts by the release's digest.
+        _ON_NODE: LaptopFile(Path(__file__)),
+    }
+    return ReleasedCall(tasks.with_call(task, pickled_with(paths), order, code), paths)
 
 
 def _place(top: str, path: str | Path) -> str:

@@ -14,7 +14,7 @@ from condorctl_core.errors import TaskError
 from condorctl_core.functions import clashes, on_node, released
 from condorctl_core.functions.calls import Call
 from condorctl_core.functions.drafting import Drafter
-from condorctl_core.functions.on_node import Paths
+from condorctl_core.functions.on_node.pickling import Paths, Unpickler
 from condorctl_core.functions.packing import Packer
 from condorctl_core.functions.tasks import CallDraft
 from condorctl_core.functions.written import Written
@@ -147,7 +147,7 @@ class Receiver:
     def _load(self, file: Path, paths: Paths) -> Any:
         with file.open("rb") as stream:
             stream.readline()
-            return on_node.Unpickler(stream, paths, self._packer.classes()).load()
+            return Unpickler(stream, paths, self._packer.classes()).load()
 
     def _exception(
         self, file: Path, draft: CallDraft, outcome: Outcome, report: dict[str, str], paths: Paths

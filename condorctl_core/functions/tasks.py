@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 
 import cloudpickle
 
@@ -16,16 +17,15 @@ from condorctl_core.model.task import LaptopFile, Output, Source, Task, Text
 from condorctl_core.project.view.draft import Draft
 
 OURS = "condorssh-call"
-ON_NODE = f"{OURS}/condorssh_call.py"
 
 # Any version of Python can read this.
 _START = """import sys
 if sys.version_info < (3, 8):
     sys.exit("A function needs Python 3.8 or newer, and %s is older." % sys.executable)
-import condorssh_call
-sys.exit(condorssh_call.main())
+from condorssh_call.calling import main
+sys.exit(main())
 """
-_SCRIPT = "from condorssh_call import script_global as __getattr__\n"
+_SCRIPT = "from condorssh_call.calling import script_global as __getattr__\n"
 
 
 @dataclass(kw_only=True)
@@ -49,15 +49,17 @@ def command_with(python: str) -> str:
 
 def task_of(call: Call, draft: CallDraft) -> Task:
     order = {"in_tree": draft.in_tree, "import_folders": draft.import_folders, "argv": call.argv}
-    task = with_call(draft.frozen, call, order)
+    task = with_call(draft.frozen, call, order, _our_code())
     # The runner need not look into these, neither for changes nor for the laptop's paths.
     return replace(task, transient=tuple(task.inputs.keys() - draft.frozen.inputs.keys()))
 
 
-def with_call(task: Task, call: Call, order: Mapping[str, object]) -> Task:
+def with_call(
+    task: Task, call: Call, order: Mapping[str, object], code: Mapping[str, Source]
+) -> Task:
     pickles = {"function": call.function.pieces, "arguments": call.arguments.pieces}
     pieces = call.function.files | call.arguments.files
-    inputs = {**task.inputs, **_our_code()}
+    inputs = {**task.inputs, **code}
     inputs |= {f"{OURS}/{name}": LaptopFile(file) for name, file in pieces.items()}
     text = json.dumps({**pickles, "is_chunk": call.is_chunk, **order})
     inputs[f"{OURS}/{on_node.ORDER}"] = Text(text)
@@ -81,8 +83,10 @@ def _our_code() -> dict[str, Source]:
     code: dict[str, Source] = {
         f"{OURS}/start.py": Text(_START),
         f"{OURS}/{on_node.SCRIPT}.py": Text(_SCRIPT),
-        ON_NODE: LaptopFile(Path(on_node.__file__)),
     }
-    for file in Path(cloudpickle.__file__).parent.glob("*.py"):
-        code[f"{OURS}/cloudpickle/{file.name}"] = LaptopFile(file)
-    return code
+    return code | package(on_node, "condorssh_call") | package(cloudpickle, "cloudpickle")
+
+
+def package(module: ModuleType, name: str) -> dict[str, Source]:
+    files = Path(str(module.__file__)).parent.glob("*.py")
+    return {f"{OURS}/{name}/{file.name}": LaptopFile(file) for file in files}

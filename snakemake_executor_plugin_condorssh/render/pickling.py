@@ -19,7 +19,7 @@ from typing import Any
 import cloudpickle
 
 from condorctl_core.errors import TaskError
-from condorctl_core.functions.on_node import CACHED_FUNCTION, codes_in
+from condorctl_core.functions.on_node.pickling import CACHED_FUNCTION, codes_in
 from condorctl_core.functions.packing import imported_by, module_of
 from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.model.task import ROOT

@@ -22,11 +22,11 @@ from condorctl_core import (
     Task,
     python_environment,
 )
-from condorctl_core.functions import on_node
 from condorctl_core.functions.dispatching import CallFuture
 from condorctl_core.functions.freezing import Freezer
 from condorctl_core.functions.module_values import settings_in
-from condorctl_core.functions.on_node import Paths
+from condorctl_core.functions.on_node import calling
+from condorctl_core.functions.on_node.pickling import Paths, Pickler, Unpickler
 from condorctl_core.functions.packing import Packer
 from condorctl_core.laptop.input_files import laptop_files
 from condorctl_core.run.vetting import first_mistake
@@ -36,8 +36,8 @@ STAGES = ((Command("true"),),)
 
 def test_paths_in_the_tree_get_the_root_of_a_node_and_lose_it_again():
     def sent(values, source, destination):
-        on_node.Pickler(stream := io.BytesIO(), source, {}).dump(values)
-        return on_node.Unpickler(io.BytesIO(stream.getvalue()), destination, {}).load()
+        Pickler(stream := io.BytesIO(), source, {}).dump(values)
+        return Unpickler(io.BytesIO(stream.getvalue()), destination, {}).load()
 
     values = ["/a/p", Path("/a/p/y"), "/a/paper", "see /a/p", "/a/p/\udcff", "/"]
     there = sent(values, Paths(), node := Paths("/r", ["/a/p"]))
@@ -58,7 +58,7 @@ def test_a_large_argument_is_one_file_for_all_calls(tmp_path, large):
     packer, paths = Packer(tmp_path), Paths()
     for seed in range(3):
         parcel = packer.pack([f"seed {seed}", large], paths)
-        label, loaded, _ = on_node._load(parcel.pieces, tmp_path, paths, {})
+        label, loaded, _ = calling._load(parcel.pieces, tmp_path, paths, {})
         assert label == f"seed {seed}" and numpy.all(loaded == large)
     assert len(os.listdir(tmp_path)) == 1
 
@@ -121,8 +121,8 @@ def test_an_exception_with_its_own_arguments_keeps_its_message(base, arguments):
             self.both = first, second
 
     stream, error = io.BytesIO(), OwnError(1, 2)
-    on_node.Pickler(stream, Paths(), {}).dump(error)
-    back = on_node.Unpickler(io.BytesIO(stream.getvalue()), Paths(), {}).load()
+    Pickler(stream, Paths(), {}).dump(error)
+    back = Unpickler(io.BytesIO(stream.getvalue()), Paths(), {}).load()
     assert (str(back), back.both) == (str(error), (1, 2))
 
 

@@ -63,6 +63,14 @@ IntervalOption = Annotated[
     float,
     typer.Option("--pull-interval", metavar="S", min=0, max=86400, help="See --pull-retries."),
 ]
+MetricsOption = Annotated[
+    str | None,
+    typer.Option(
+        "--metrics",
+        metavar="FILE",
+        help="Each row's JSON file for a sweep's table. Otherwise metrics.json.",
+    ),
+]
 LocalOutOption = Annotated[
     Path | None,
     typer.Option(

@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from condorctl_core.cli.exit_codes import ExitCode
-from condorctl_core.cli.options import JobConfigOption, JsonOption, LocalOutOption, WhatArgument
+from condorctl_core.cli.options import (
+    JobConfigOption,
+    JsonOption,
+    LocalOutOption,
+    MetricsOption,
+    WhatArgument,
+)
 from condorctl_core.cli.output import note, print_json, say
 from condorctl_core.cli.progress import shown_traffic
 from condorctl_core.cli.status import MOST_EXPLAINED, job_entry, name_of, summary
@@ -33,6 +39,7 @@ def pull(
             help="Only these results; with =DIR, they go there. Repeatable.",
         ),
     ] = None,
+    metrics: MetricsOption = None,
     config: JobConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -53,7 +60,7 @@ def pull(
 
     if more_outputs and not outputs:
         raise typer.BadParameter("give one, and names of files after --output.", param_hint="WHAT")
-    wishes = Wishes.parse([*(outputs or ()), *(more_outputs or ())])
+    wishes = Wishes.parse([*(outputs or ()), *(more_outputs or ())], metrics)
     with shown_traffic() as traffic, track(what, config, traffic) as tracker:
         name = name_of(tracker, what)
         review(tracker)
@@ -107,6 +114,7 @@ def _entry(tracker: "Tracker", pulled: "Pulled") -> dict[str, object]:
         "jobs": [
             job_entry(job)
             | {"folder": existing(pulled.folder / (subfolder(job) if is_command else ""))}
+            | {"metrics": pulled.metrics.of_job.get(job, {})}
             for job in tracker.jobs
         ],
     }

@@ -8,7 +8,13 @@ import typer
 
 from condorctl_core.cli.exit_codes import ExitCode
 from condorctl_core.cli.job_options import JobOptions
-from condorctl_core.cli.options import IntervalOption, LocalOutOption, RetriesOption, connect
+from condorctl_core.cli.options import (
+    IntervalOption,
+    LocalOutOption,
+    MetricsOption,
+    RetriesOption,
+    connect,
+)
 from condorctl_core.cli.output import note, print_json, say
 from condorctl_core.cli.progress import shown_traffic
 from condorctl_core.cli.pull import pull_jobs
@@ -24,6 +30,7 @@ if TYPE_CHECKING:
 def run(
     job: JobOptions,
     local_out: LocalOutOption = None,
+    metrics: MetricsOption = None,
     no_pull: Annotated[bool, typer.Option("--no-pull", help="Leave the results there.")] = False,
     retries: RetriesOption = None,
     interval: IntervalOption = 10,
@@ -41,7 +48,7 @@ def run(
     from condorctl_core.commands.tracking import Tracker
     from condorctl_core.run.job_reader import context_of
 
-    wishes = Wishes.parse(job.outputs or ())
+    wishes = Wishes.parse(job.outputs or (), metrics)
     outputs = wishes.patterns if wishes.names else ()
     if job.dry_run:
         print_dry_run(job, outputs, will_wait=True)

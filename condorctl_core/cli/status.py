@@ -152,6 +152,7 @@ def job_entry(job: "Job") -> dict[str, object]:
         "evicted": progress.evicted,
         "resumed": job.resumed,
         "parameters": job.tasks[0].parameters,
+        "git_commit": job.tasks[0].commit or None,
         **{name: when and _iso(when) for name, when in used_resources.times(job).items()},
         "seconds": used_resources.seconds(job),
         "peak_memory_mb": used_resources.peak_memory_mb(job),

@@ -6,6 +6,7 @@ import posixpath
 import re
 import shlex
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Self
@@ -25,6 +26,8 @@ from condorctl_core.model.task import (
     Source,
     Task,
 )
+from condorctl_core.project.commits import Commits
+from condorctl_core.project.learning.clues import Reason
 from condorctl_core.project.part import Part
 from condorctl_core.project.review.notices import Notices
 from condorctl_core.project.view import standalone
@@ -86,6 +89,7 @@ class Drafter:
         self.notices = Notices(partial(_log.warning, "%s"))
         self._requests = requests or description.requests
         self._config = config
+        self._commits = Commits()
         self._is_unattended = is_unattended
         self._home = cache(lambda: probe(".").home)
         self._program = find_program(description.script, config, probe)
@@ -137,12 +141,19 @@ class Drafter:
             if kind in by_kind:
                 yield standalone.render_like(by_kind[kind], sketch)
                 continue
-            by_kind[kind] = draft = standalone.render(self.views, sketch)
+            by_kind[kind] = draft = self._with_commit(standalone.render(self.views, sketch))
             self.notices.note(draft)
             yield draft
 
     def draft(self, label: str) -> Draft:
         return standalone.render(self.views, self._sketch(label))
+
+    def _with_commit(self, draft: Draft) -> Draft:
+        source = self._program.source
+        script = os.path.realpath(source.path) if isinstance(source, LaptopFile) else None
+        code = [path for path, reason in draft.clues.reasons.items() if reason is Reason.CODE]
+        commit = self._commits.of(os.path.realpath(self.views.project.cwd), script, code)
+        return replace(draft, task=replace(draft.task, commit=commit))
 
     def _kind(self, label: str) -> Hashable:
         """It is the same for rows that need the same."""

@@ -16,15 +16,19 @@ _PLACEHOLDER = re.compile(r"\{[^{}]*\}")
 
 @dataclass
 class Wishes:
-    """`names` choose files, and with none all are wanted. `routes` send some to other folders."""
+    """`names` choose files, and with none all are wanted. `routes` send some to other folders.
+
+    `metrics` names the file that each row of a sweep leaves for the table.
+    """
 
     names: list[str] = field(default_factory=list)
     routes: list[tuple[str, Path]] = field(default_factory=list)
+    metrics: str | None = None
     _met: set[str] = field(default_factory=set)
 
     @classmethod
-    def parse(cls, outputs: Iterable[str]) -> "Wishes":
-        wishes = cls()
+    def parse(cls, outputs: Iterable[str], metrics: str | None = None) -> "Wishes":
+        wishes = cls(metrics=metrics and job_path(metrics, "--metrics"))
         for output in outputs:
             pattern, has_folder, folder = output.partition("=")
             if has_folder and not (pattern and folder):
@@ -33,6 +37,8 @@ class Wishes:
                 wishes.routes.append((job_path(pattern, "--output"), Path(folder).expanduser()))
             else:
                 wishes.names.append(job_path(pattern, "--output"))
+        if wishes.names and wishes.metrics:
+            wishes.names.append(wishes.metrics)
         return wishes
 
     @property

@@ -12,6 +12,7 @@ from pathlib import Path
 from condorctl_core.commands import salvaging, summary_table
 from condorctl_core.commands.existing import gathering
 from condorctl_core.commands.layout import Wishes, for_its_try, is_cache, subfolder
+from condorctl_core.commands.metrics import Metrics
 from condorctl_core.commands.replacing import Replacing, explain_unseen
 from condorctl_core.commands.tracking import Tracker, is_active, is_running
 from condorctl_core.commands.tries import all_tries
@@ -48,6 +49,7 @@ _log = logging.getLogger(__name__)
 @dataclass
 class Pulled:
     folder: Path
+    metrics: Metrics
     files: int = 0
     size: int = 0
     has_logs: bool = False
@@ -78,7 +80,8 @@ def pull(tracker: Tracker, folder: Path | None, wishes: Wishes) -> Pulled:
     number = first.record.cluster or first.record.run if is_workflow else tracker.first_id
     usual = f"{plain_name(first.tasks[0].name)}-{number}"
     pulled = Pulled(
-        folder or Path("runs", usual if subfolder(first) else for_its_try(usual, first))
+        folder or Path("runs", usual if subfolder(first) else for_its_try(usual, first)),
+        Metrics(jobs if is_sweep(tracker) else (), wishes.metrics),
     )
     unfinished = [job for job in jobs if state_word(job) != "done" and job.has_folder]
     if not (is_workflow or any(job.has_folder or is_active(job) for job in jobs)):
@@ -101,10 +104,18 @@ def pull(tracker: Tracker, folder: Path | None, wishes: Wishes) -> Pulled:
     if ready:
         _pull_results(context, ready, wishes, pulled)
     if pulled.has_logs and tracker.is_whole and is_sweep(tracker):
-        name = f"sweep-{tracker.first_id}.csv"
-        if _write(summary_table.render(jobs, pulled.folder), pulled.folder, name):
-            pulled.table = pulled.folder / name
+        _write_table(tracker, pulled)
     return pulled
+
+
+def _write_table(tracker: Tracker, pulled: Pulled) -> None:
+    for job in tracker.jobs:
+        if not job.record.is_open:
+            pulled.metrics.take_pulled(job, pulled.folder / subfolder(job))
+    table = summary_table.render(tracker.jobs, pulled.folder, pulled.metrics)
+    name = f"sweep-{tracker.first_id}.csv"
+    if _write(table, pulled.folder, name):
+        pulled.table = pulled.folder / name
 
 
 def is_sweep(tracker: Tracker) -> bool:
@@ -255,7 +266,9 @@ def _place(context: Context, plan: _Plan, delivery: Delivery, pulled: Pulled) ->
     placer = Placer(job_id, plan.task.workdir, replaced, Replacing(context, plan.job, result).judge)
 
     def put(path: str, file: Path) -> None:
-        plan.is_whole &= placer.put(file, *plan.places[path])
+        top, name = plan.places[path]
+        pulled.metrics.take(plan.job, name, file)
+        plan.is_whole &= placer.put(file, top, name)
 
     delivery.hand_over(put)
     sizes = [file.size for _, file in delivery.files()]

@@ -204,11 +204,12 @@ class TaskRecord:
 
     # Of a command. `files_read` is when its files were read, if that was for an earlier try.
     # `lacked` are the files or programs that a second try would add, and `software` stands for
-    # what it had.
+    # what it had. `commit` is git's for those files, and may end in "-dirty".
     files_read: float = 0
     is_reviewed: bool = False
     lacked: list[str] = field(default_factory=list)
     software: str = ""
+    commit: str = ""
 
     # What the runner measured.
     seconds: float = 0

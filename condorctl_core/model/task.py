@@ -363,7 +363,7 @@ class Task:
 
     If it `is_retry` of a task that has failed in this run, it goes on from that one's checkpoint
     even if its commands name another request. Tasks of one name and `version` take about as long.
-    `parameters` are shown in place of the label, and are kept in the journal.
+    `parameters` are shown in place of the label. The journal keeps them, and the git `commit`.
 
     If a task that `halts_pack` fails, its pack starts no other.
 
@@ -392,6 +392,7 @@ class Task:
     matches_folder: Path | None = None
     halts_pack: bool = False
     earlier_digests: tuple[tuple[str, str], ...] = ()
+    commit: str = ""
 
     def __post_init__(self) -> None:
         _take_as_path(self, "matches_folder")

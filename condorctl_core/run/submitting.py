@@ -178,7 +178,7 @@ def _fresh_job(context: Context, copy: Copy, task: PreparedTask) -> messages.New
     )
     job = new_job(context, [task], Attempt(), prepared)
     if copy.entries is not None:
-        job.tasks[0].files_read = _files_read(copy)
+        job.tasks[0].files_read, job.tasks[0].commit = _files_read(copy), copy.task.commit
     return messages.NewJob(job.record, job.tasks, prepared)
 
 
@@ -205,7 +205,7 @@ def _copied_job(context: Context, copy: Copy) -> messages.NewJob:
     ).encode()
     name = f"shell in {earlier.name}" if copy.debug_settings else earlier.name
     task = TaskRecord(record.id, 0, earlier.key, name, earlier.label, files_read=_files_read(copy))
-    for kept in "workdir", "parameters", "has_stand_ins", "unkeyed", "software":
+    for kept in "workdir", "parameters", "has_stand_ins", "unkeyed", "software", "commit":
         setattr(task, kept, getattr(earlier, kept))
     return messages.NewJob(record, [task], prepared)
 

@@ -132,7 +132,7 @@ def _task_record(
     record.outputs = list(islice(filter(None, outputs), _MOST_RECORDED_OUTPUTS))
     record.logs = {output.path: _place(output) for output in watched_logs(task)}
     record.has_stand_ins = bool(task.view and task.view.outlines)
-    record.parameters = dict(task.parameters)
+    record.parameters, record.commit = dict(task.parameters), task.commit
     if task.view and task.patterns:
         record.software = software_fingerprint(task)
     note_beside_the_key(record, prepared, config)

@@ -36,6 +36,7 @@ class Call:
     version: str
     function: Parcel
     arguments: Parcel
+    state: Parcel
     wildcards: Mapping[str, str]
     moment: Moment
     import_folders: tuple[str, ...]
@@ -46,7 +47,7 @@ class Call:
 
     @cached_property
     def sources(self) -> tuple[str, ...]:
-        return tuple(sorted(self.function.sources | self.arguments.sources))
+        return tuple(sorted(self.function.sources | self.arguments.sources | self.state.sources))
 
     @property
     def absolute_literals(self) -> list[str]:
@@ -60,7 +61,9 @@ class Call:
     @cached_property
     def names(self) -> dict[str, Use]:
         """The paths among its globals and its arguments."""
-        shared = self._paths_among({*self.function.texts, *self.absolute_literals})
+        shared = self._paths_among(
+            {*self.function.texts, *self.state.texts, *self.absolute_literals}
+        )
         names = dict.fromkeys(shared, Use.SURE if len(shared) <= _FEW_FILES else Use.NONE)
         return names | {param.text: mentions.by_its_looks(param.text) for param in self.params}
 

@@ -34,6 +34,7 @@ from condorctl_core.functions.freezing import Freezer, Moment
 from condorctl_core.functions.on_node.pickling import Paths
 from condorctl_core.functions.packing import Packer, Parcel
 from condorctl_core.functions.results import Receiver
+from condorctl_core.functions.script_state import ScriptState
 from condorctl_core.functions.tasks import CallDraft
 from condorctl_core.laptop.folders import cache_folder
 from condorctl_core.model.config import Config
@@ -92,6 +93,8 @@ class CondorExecutor(Executor):
         self,
         max_workers: int | None = None,
         *,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
         config: Config | _Name | None = None,
         inputs: _Name | Iterable[_Name] = (),
         outputs: _Name | Iterable[_Name] = (),
@@ -133,6 +136,7 @@ class CondorExecutor(Executor):
         self._labels: dict[str, Iterator[int]] = {}
         self._scratch = cache_folder() / "runs" / "calls" / secrets.token_hex(8)
         self._packer = Packer(self._scratch / "pieces")
+        self._state = ScriptState(self._packer, initializer, initargs)
         self._notices = Notices(partial(_log.warning, "%s"))
         self._dry_run = DryRun()
         self._dispatcher: Dispatcher | None = None
@@ -271,12 +275,14 @@ class CondorExecutor(Executor):
         label = str(next(self._labels.setdefault(name, itertools.count())))
         number = next(self._numbers)
         try:
+            parcel, arguments = _sendable(function.parcel), _sendable(self._packed(values, name))
             call = Call(
                 name,
                 label,
                 function.version,
-                function=_sendable(function.parcel),
-                arguments=_sendable(self._packed(values, name)),
+                function=parcel,
+                arguments=arguments,
+                state=self._state.capture(parcel, arguments, not function.moment),
                 wildcards=wildcards_in(values[1:]),
                 moment=function.moment or self._drafter.moment(),
                 import_folders=import_folders(),

@@ -49,7 +49,9 @@ def command_with(python: str) -> str:
 
 def task_of(call: Call, draft: CallDraft) -> Task:
     order = {"in_tree": draft.in_tree, "import_folders": draft.import_folders, "argv": call.argv}
-    task = with_call(draft.frozen, call, order, _our_code())
+    order |= {"state": call.state.pieces, "identity": f"{call.name} {call.label}"}
+    state = {f"{OURS}/{name}": LaptopFile(file) for name, file in call.state.files.items()}
+    task = with_call(draft.frozen, call, order, _our_code() | state)
     # The runner need not look into these, neither for changes nor for the laptop's paths.
     return replace(task, transient=tuple(task.inputs.keys() - draft.frozen.inputs.keys()))
 

@@ -25,8 +25,7 @@ from condorctl_core import (
 from condorctl_core.functions.dispatching import CallFuture
 from condorctl_core.functions.freezing import Freezer
 from condorctl_core.functions.module_values import settings_in
-from condorctl_core.functions.on_node import calling
-from condorctl_core.functions.on_node.pickling import Paths, Pickler, Unpickler
+from condorctl_core.functions.on_node.pickling import Paths, Pickler, Unpickler, load
 from condorctl_core.functions.packing import Packer
 from condorctl_core.laptop.input_files import laptop_files
 from condorctl_core.run.vetting import first_mistake
@@ -58,7 +57,7 @@ def test_a_large_argument_is_one_file_for_all_calls(tmp_path, large):
     packer, paths = Packer(tmp_path), Paths()
     for seed in range(3):
         parcel = packer.pack([f"seed {seed}", large], paths)
-        label, loaded, _ = calling._load(parcel.pieces, tmp_path, paths, {})
+        label, loaded, _ = load(parcel.pieces, tmp_path, paths, {})
         assert label == f"seed {seed}" and numpy.all(loaded == large)
     assert len(os.listdir(tmp_path)) == 1
 

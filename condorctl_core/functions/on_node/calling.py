@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import functools
-import io
 import json
 import sys
 import traceback
@@ -14,35 +12,24 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
-from . import ORDER, PIECE, RESULT, SCRIPT
-from .pickling import Paths, Pickler, Unpickler
-
-
-def _load(pieces: list[str], folder: Path, paths: Paths, script: dict[str, Any]) -> list[Any]:
-    """A piece is a file's name, or else the data itself. `script` gets the script's globals."""
-    data = b"".join(
-        (folder / piece).read_bytes() if piece.startswith(PIECE) else base64.b64decode(piece)
-        for piece in pieces
-    )
-    stream, values = io.BytesIO(data), []
-    unpickler = Unpickler(stream, paths, {b"main": script})
-    while stream.tell() < len(data):
-        values.append(unpickler.load())
-    return values
+from . import ORDER, RESULT, SCRIPT
+from .pickling import Paths, Pickler, load
+from .script import Script
 
 
 def _call(order: dict[str, Any], folder: Path, paths: Paths) -> tuple[str, Any, dict[bytes, Any]]:
     """How it ended, its value or exception, and the classes that the laptop has sent."""
-    ending, classes, script = "no function", {}, vars(sys.modules["__main__"])
+    ending, classes, shared = "no function", {}, {b"main": vars(sys.modules["__main__"])}
     try:
-        function, classes = _load(order["function"], folder, paths, script)
+        script = Script(order["state"], order["function"], folder, paths)
         ending = "no arguments"
-        names, *values, more_classes = _load(order["arguments"], folder, paths, script)
-        ending, classes = "raised", {**classes, **more_classes}
+        names, *values, more_classes = load(order["arguments"], folder, paths, shared)
+        ending, classes = "raised", {**script.classes, **more_classes}
         if order["is_chunk"]:
-            return "returned", [function(*arguments) for arguments in values], classes
+            chunk = [(f"{order['identity']} {number}", row) for number, row in enumerate(values)]
+            return "returned", [script.call(identity, row, {}) for identity, row in chunk], classes
         keywords = {name: values.pop(position - len(names)) for position, name in enumerate(names)}
-        return "returned", function(*values, **keywords), classes
+        return "returned", script.call(order["identity"], values, keywords), classes
     except BaseException as error:  # noqa: BLE001 - handed on to the laptop
         return ending, error, classes
 
@@ -82,7 +69,7 @@ def _script_globals() -> dict[str, Any]:
     order, folder, paths = _read_order()
     script = {"__name__": "__main__"}
     for pieces in order["function"], order["arguments"]:
-        _load(pieces, folder, paths, script)
+        load(pieces, folder, paths, {b"main": script})
     return script
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import base64
 import functools
+import io
 import linecache
 import marshal
 import os
@@ -14,6 +16,8 @@ from pathlib import Path
 from typing import IO, Any
 
 import cloudpickle
+
+from . import PIECE
 
 CACHED_FUNCTION = type(functools.lru_cache(len))
 _PROTOCOL = 5
@@ -83,6 +87,19 @@ class Unpickler(pickle.Unpickler):
 
     def persistent_load(self, name: Any) -> Any:
         return self._shared[name] if isinstance(name, bytes) else self._paths.spell(name)
+
+
+def load(pieces: list[str], folder: Path, paths: Paths, shared: dict[bytes, Any]) -> list[Any]:
+    """A piece is a file's name, or else the data itself."""
+    data = b"".join(
+        (folder / piece).read_bytes() if piece.startswith(PIECE) else base64.b64decode(piece)
+        for piece in pieces
+    )
+    stream, values = io.BytesIO(data), []
+    unpickler = Unpickler(stream, paths, shared)
+    while stream.tell() < len(data):
+        values.append(unpickler.load())
+    return values
 
 
 def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:

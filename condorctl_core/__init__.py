@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from condorctl_core.config_file import load_config
     from condorctl_core.errors import CondorctlError
     from condorctl_core.functions.executor import CondorExecutor
+    from condorctl_core.functions.joblib_calls import joblib_on_pool
     from condorctl_core.model.config import Config
     from condorctl_core.model.outcome import Outcome
     from condorctl_core.model.task import (
@@ -42,6 +43,7 @@ __all__ = [
     "Task",
     "TaskOutput",
     "conda_environment",
+    "joblib_on_pool",
     "load_config",
     "python_environment",
 ]
@@ -53,6 +55,7 @@ _MODULES = {
     "Outcome": "model.outcome",
     "Run": "run.run",
     "conda_environment": "software.public",
+    "joblib_on_pool": "functions.joblib_calls",
     "load_config": "config_file",
     "python_environment": "software.public",
 }

@@ -18,7 +18,6 @@ from condorctl_core.run.opening import (
     abandoned_runs,
 )
 from condorctl_core.run.pool.context import pool_identity
-from condorctl_core.run.prepare.reuse_check import compare
 from condorctl_core.run.prepare.task_preparer import Preparer
 from condorctl_core.run.task_futures import TaskFutures
 
@@ -32,10 +31,7 @@ def has_abandoned_jobs(config: Config, project: str) -> bool:
 class EarlierJobs:
     """`looked_back` is done once their state is known."""
 
-    def __init__(
-        self, config: Config, loop: Loop, preparer: Preparer, futures: TaskFutures
-    ) -> None:
-        self._config = config
+    def __init__(self, loop: Loop, preparer: Preparer, futures: TaskFutures) -> None:
         self._loop = loop
         self._preparer = preparer
         self._futures = futures
@@ -102,6 +98,6 @@ class EarlierJobs:
     def _reuse_checks(self, prepared: PreparedTask) -> adopting.ReuseChecks:
         earlier = self._loop.ask(partial(adopting.to_compare_with, task=prepared.task))
         return {
-            Position(job.id, record.position): compare(job, record, prepared, self._config)
+            Position(job.id, record.position): self._preparer.compare(job, record, prepared)
             for job, record in earlier
         }

@@ -104,7 +104,7 @@ class Run:
             self._futures.note_start,
         )
         self.status = Status(context, self._loop, self._futures)
-        self.earlier = EarlierJobs(config, self._loop, self._preparer, self._futures)
+        self.earlier = EarlierJobs(self._loop, self._preparer, self._futures)
         self._loop.start()
 
     @property

@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,13 @@ from condorctl_core.model.config import Config
 from condorctl_core.model.facts import Facts
 from condorctl_core.model.key import task_key
 from condorctl_core.model.prepared import Maker, PreparedTask
-from condorctl_core.model.records import TaskRecord
+from condorctl_core.model.records import JobRecord, TaskRecord
 from condorctl_core.model.results import MadeFolder
+from condorctl_core.model.reuse import ReuseCheck
 from condorctl_core.model.snapshot import Awaited, Entry, StoredFile, check_task
 from condorctl_core.model.task import Folder, LaptopFile, Task, TaskOutput
 from condorctl_core.project.outlines import OutlineEncoder
+from condorctl_core.run.prepare import reuse_check
 from condorctl_core.run.prepare.builder import Builder, software_of
 from condorctl_core.run.prepare.images import Images
 from condorctl_core.run.prepare.outside import outside_states
@@ -73,7 +76,24 @@ class Preparer:
         snapshot = replace(snapshot, entries=entries, outlines=outlines, programs=programs)
         return PreparedTask(task, snapshot, task_key(snapshot, self._config), outside)
 
-    def as_given_before(
+    def compare(self, job: JobRecord, record: TaskRecord, prepared: PreparedTask) -> ReuseCheck:
+        """By each recipe that the record's key may have. An equal key proves which one it has."""
+        check = self._compare_by_recipe(job, record, prepared, counts_spared=False)
+        view = prepared.task.view
+        if check.other_work and view and view.spared:
+            by_older_recipe = self._compare_by_recipe(job, record, prepared, counts_spared=True)
+            if by_older_recipe.other_work is None:
+                return by_older_recipe
+        return check
+
+    def _compare_by_recipe(
+        self, job: JobRecord, record: TaskRecord, prepared: PreparedTask, counts_spared: bool
+    ) -> ReuseCheck:
+        with suppress(TaskError):
+            prepared = self._as_given_before(prepared, record, counts_spared)
+        return reuse_check.compare(job, record, prepared, self._config)
+
+    def _as_given_before(
         self, prepared: PreparedTask, record: TaskRecord, counts_spared: bool
     ) -> PreparedTask:
         """For comparing: with the files that the record's job got, and the task would not.

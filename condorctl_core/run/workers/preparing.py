@@ -9,14 +9,10 @@ from functools import partial
 from typing import Any
 
 from condorctl_core.errors import TaskError
-from condorctl_core.model.prepared import PreparedTask
-from condorctl_core.model.records import JobRecord, TaskRecord
 from condorctl_core.model.results import Position
-from condorctl_core.model.reuse import ReuseCheck
 from condorctl_core.run.machine.actions import ToPrepare
 from condorctl_core.run.machine.messages import Post, Prepared, Ready, Unsendable
 from condorctl_core.run.pool.context import Context
-from condorctl_core.run.prepare.reuse_check import compare
 from condorctl_core.run.prepare.task_preparer import Preparer
 from condorctl_core.run.workers.worker import LARGE_BYTES, Worker
 
@@ -80,26 +76,9 @@ class Preparing:
                 self._post(Unsendable([task.number], str(error)))
                 continue
             checks = {
-                Position(job.id, record.position): self._compare(job, record, prepared)
+                Position(job.id, record.position): self._preparer.compare(job, record, prepared)
                 for job, record in task.earlier
             }
             ready.append(Ready(task.number, prepared, is_large, checks))
         self._context.digests.save()
         self._post(Prepared(ready))
-
-    def _compare(self, job: JobRecord, record: TaskRecord, prepared: PreparedTask) -> ReuseCheck:
-        """By each recipe that the record's key may have. An equal key proves which one it has."""
-        check = self._compare_by_recipe(job, record, prepared, counts_spared=False)
-        view = prepared.task.view
-        if check.other_work and view and view.spared:
-            by_older_recipe = self._compare_by_recipe(job, record, prepared, counts_spared=True)
-            if by_older_recipe.other_work is None:
-                return by_older_recipe
-        return check
-
-    def _compare_by_recipe(
-        self, job: JobRecord, record: TaskRecord, prepared: PreparedTask, counts_spared: bool
-    ) -> ReuseCheck:
-        with suppress(TaskError):
-            prepared = self._preparer.as_given_before(prepared, record, counts_spared)
-        return compare(job, record, prepared, self._context.config)

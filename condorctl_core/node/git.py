@@ -17,7 +17,10 @@ from condorctl_core.node.laptop_tools import FOR_THE_NODES_GIT, GIT_INDEX, Check
 _NO_REPOSITORY = Checkout("")
 _NEED_NO_REPOSITORY = frozenset(
     {"init", "clone", "help", "--help", "hash-object", "apply", "merge-file", "check-ref-format"}
+    | {"stripspace", "patch-id", "interpret-trailers", "column"}
 )
+_READ_THE_USERS_SETTINGS = "config", "var"
+_SHELLS = "bash", "sh"
 
 
 def main() -> NoReturn:
@@ -55,12 +58,20 @@ class _Answering:
             return FOR_THE_NODES_GIT
         checkout = self._checkouts.get(top, _NO_REPOSITORY if _is_temporary(top) else None)
         if checkout and not (checkout.git_dir and os.path.isdir(self._folder)):
-            return _fail("not a git repository (or any of the parent directories): .git")
+            return self._answer_without_a_repository()
         if not checkout or self._call.is_unusual or "/.git/" in f"{folder}/".removeprefix(top):
             return self._refuse()
         if question == ("cat-file", "--batch-check"):
             return self._look_up_objects(checkout)
         return self._answer(checkout, folder.removeprefix(self._root))
+
+    def _answer_without_a_repository(self) -> int:
+        subcommand, *words = self._call.question
+        if subcommand in _READ_THE_USERS_SETTINGS:
+            return self._refuse()
+        if subcommand == "diff" and sum(not word.startswith("-") for word in words) == 2:
+            return FOR_THE_NODES_GIT
+        return _fail("not a git repository (or any of the parent directories): .git")
 
     def _start_of_search(self) -> str:
         if not (name := self._call.git_dir or os.environ.get("GIT_DIR")):
@@ -127,14 +138,25 @@ class _Answering:
             return True
         # Our parent is the script that programs.py has written.
         parent = processes.describe(os.getppid())
-        return parent is not None and self._runs_a_users_script(parent.parent)
+        if parent is None:
+            return False
+        return self._runs_a_users_script(parent.parent) or self._runs_a_users_make(parent.parent)
 
     def _runs_a_users_script(self, pid: int) -> bool:
         shell, script, *_ = f"{processes.text_of(pid, 'cmdline')}\0".split("\0")
-        if os.path.basename(shell) not in ("bash", "sh") or script[:1] in ("", "-"):
+        if os.path.basename(shell) not in _SHELLS or script[:1] in ("", "-"):
             return False
         tops = [os.path.dirname(self._notes), *self._checkouts]
         return not os.path.isabs(script) or files.is_at_or_below(script, tops)
+
+    def _runs_a_users_make(self, pid: int) -> bool:
+        """It starts git by itself, or through shells."""
+        caller = processes.describe(pid)
+        while caller and caller.name in _SHELLS:
+            caller = processes.describe(caller.parent)
+        if not caller or caller.name not in ("make", "gmake"):
+            return False
+        return files.is_at_or_below(processes.target_of(caller.pid, "cwd"), list(self._checkouts))
 
     def _note(self, kind: str, detail: str, path: str = "") -> None:
         with open(self._notes, "ab") as notes:

@@ -1,6 +1,7 @@
 """Tells a task which programs the laptop has, and what git would say there."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache, reduce
@@ -54,16 +55,18 @@ class Tools:
         In an image that the user has chosen, a local job has none of the laptop's programs either.
         """
         scripts = list(map(_in_file, {path for search in searches for path in search.found.code}))
+        names = set[str]().union(*map(names_in_shell, texts), *(script.names for script in scripts))
         left_out = set(left_out)
         if not left_out & {"git", ".git"}:
             params = [param.text for search in searches for param in search.found.params]
             found = [*map(git_calls_in, (*texts, *params)), *(script.git for script in scripts)]
+            if "make" in names:
+                found.append(_in_makefile(f"{self._project.cwd}/Makefile"))
             view = self._with_git(view, reduce(or_, found, GitCalls()), texts, left_out)
         if has_image:
             return view
         spared = _ONLY_INFORM.union(left_out, *map(optional_programs, texts))
         spared = spared.union(*(script.optional for script in scripts))
-        names = set[str]().union(*map(names_in_shell, texts), *(script.names for script in scripts))
         programs = laptop.program_names()
         wanted = (
             name for name in (names & programs) - spared - {"git"} if not laptop.is_basic(name)
@@ -124,6 +127,14 @@ def _withheld(paths: set[str], given: Collection[str]) -> dict[str, StandIn]:
         elif os.path.isdir(path) and not any(is_below(file, path) for file in given):
             stand_ins[path[1:]] = UNLISTED
     return stand_ins
+
+
+def _in_makefile(path: str) -> GitCalls:
+    try:
+        text = Path(path).read_text(errors="replace")
+    except OSError:
+        return GitCalls()
+    return git_calls_in(re.sub(r"(?m)^\t[@-]+", "", text.replace("$(shell ", "$(")))
 
 
 def _in_file(path: str) -> _Script:

@@ -114,6 +114,24 @@ def test_another_call_fails_the_job(top, tmp_path, call):
     assert (result.exit_code, result.traces.refused) == (1, [call])
 
 
+def test_without_a_repository_the_users_settings_are_missed(top, tmp_path):
+    script = "echo 1 >a; git diff --quiet a a; echo $?; git config user.name || true"
+    result, _ = on_a_node(task_in(top, script), tmp_path / "node")
+    assert result.traces.refused == ["git config user.name"]
+
+
+def test_a_makefile_is_the_users(top, tmp_path):
+    shell(top, START)
+    makefile = "V := $(shell git log -1 --format=%H)\nall:\n\t@echo $(V)\nold:\n\t-$G log | cat\n"
+    (top / "Makefile").write_text(makefile)
+    (tmp_path / "copy").write_text(makefile)
+    script = f"make -sf {tmp_path}/copy"
+    assert on_a_node(task_in(top, script), tmp_path / "node")[1] == shell(top, script).stdout
+    (top / "Makefile").unlink()
+    result, _ = on_a_node(task_in(top, f"G=gi; {script} old G=${{G}}t"), tmp_path / "other")
+    assert result.traces.refused == ["git log -1 --format=%H", "git log"]
+
+
 def test_the_nodes_git_does_not_answer_in_its_place(top, tmp_path):
     shell(top, START)
     script = f"PATH={os.path.dirname(shutil.which('git'))}; git describe --always || echo unknown"

@@ -1,4 +1,4 @@
-"""Whether a file that was opened for writing, and left unwritten, may have been read.
+"""Whether a file that was opened, and neither read nor written, may have been used.
 
 Mapping a file into memory has no event in inotify. On most disks it shows in the access time.
 """

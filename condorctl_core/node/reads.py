@@ -105,10 +105,16 @@ class Reads:
         elif event & (kernel.MODIFY | kernel.CLOSE_WRITE):
             self._unclear.discard(number)
         if event & kernel.CLOSE_WRITE and not watched.events & _TOUCHED:
-            from condorctl_core.node import mapping
-
-            return mapping.may_have_been_mapped(f"{self._top}/{watched.path}", watched.before)
+            return self._may_have_been_mapped(watched)
+        if event & kernel.CLOSE_NOWRITE and watched.is_guarded and number in self._unclear:
+            # If it was only probed, it stays unclear, and so counts unless it is overwritten.
+            return self._may_have_been_mapped(watched)
         return bool(event & _READ)
+
+    def _may_have_been_mapped(self, watched: Watched) -> bool:
+        from condorctl_core.node import mapping
+
+        return mapping.may_have_been_mapped(f"{self._top}/{watched.path}", watched.before)
 
     def _stop_noting_writes(self, number: int, watched: Watched) -> None:
         """There would be an event for each."""
@@ -135,7 +141,7 @@ class Reads:
 
     @property
     def has_open_files(self) -> bool:
-        """Whether some are open that were neither read nor written so far."""
+        """Whether some were opened, and neither read nor written so far."""
         return bool(self._unclear)
 
     def note_mapped(self, mapped: set[str]) -> list[str]:

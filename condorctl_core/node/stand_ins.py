@@ -16,6 +16,9 @@ TEXT = b"#condorssh-stand-in\n"
 MOST_WRITTEN_BYTES = 512
 # Less of the text could be the start of a real file.
 _SHORTEST_TEXT = 10
+_TELLING_END = 4
+_TELLING_ZEROS = 64
+_LARGEST_BLOCK = 8192
 # What tools leave for their own use, and can do without.
 CACHES = (
     r"/(\.snakemake|__pycache__|\.[^/]*cache|\.ipynb_checkpoints|\.hypothesis|\.coverage"
@@ -137,6 +140,27 @@ def is_intact(path: str, size: int) -> bool:
         if start and os.path.isfile(path):
             with open(path, "rb") as file:
                 return file.read(len(start)) == start
+    return False
+
+
+def has_remains(path: str, size: int) -> bool:
+    """Whether a stand-in of that size was added to, cut short or changed in place."""
+    if is_intact(path, size):
+        return True
+    contents = _contents(size)
+    if not (contents and os.path.isfile(path)):
+        return False
+    with suppress(OSError), open(path, "rb") as file:
+        start = file.read(len(contents))
+        if len(start) < len(contents):
+            return bool(start) and contents.startswith(start)
+        if start.endswith(contents[-_TELLING_END:] if size >= _SHORTEST_TEXT else contents[-1:]):
+            return True
+        if size > MOST_WRITTEN_BYTES:
+            file.seek(size - _TELLING_ZEROS)
+            # New files end in zeros too, as archives do, but seldom in a hole.
+            may_be_a_hole = os.stat(path).st_blocks * 512 < size or size <= _LARGEST_BLOCK
+            return may_be_a_hole and file.read(_TELLING_ZEROS) == bytes(_TELLING_ZEROS)
     return False
 
 

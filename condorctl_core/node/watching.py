@@ -194,7 +194,7 @@ class Watch:
         if (
             path in self._reads.written
             and self._is_stand_in_of_a_result(path)
-            and stand_ins.is_intact(work.path(path), before.st_size)
+            and stand_ins.has_remains(work.path(path), before.st_size)
         ):
             self._note_need(path)
             return

@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 
 from condorctl_core import Checkpoint, Command, LaptopFile, Output, Task
 from condorctl_core.model.task import Folder, Link, Outline, StandIn, View
+from condorctl_core.node import mapping
 from support.awkward import names
 from support.sandbox import lay_out, run_runner
 
@@ -73,6 +74,7 @@ def noticed(result):
         ("echo >>data/a; cat data/a", {"data/a": "needed"}),
         ("echo x >data/a; cat data/a", {"data/a": "replaced"}),
         ("echo x >data/a; echo >>data/empty", {"data/a": "changed", "data/empty": "changed"}),
+        (": <data/a", {"data/a": "needed"}),
         ("cat .Rprofile", {".Rprofile": "skipped"}),
         ("cat data/.notes", {"data/.notes": "needed"}),
         ("ls data; cat data/.notes", {"data/.notes": "needed"}),
@@ -206,6 +208,24 @@ def test_changes_before_a_checkpoint_on_the_same_node_still_count(tmp_path):
     assert run_runner(tmp_path / "scratch")[0].exit_code is None
     result = run_runner(tmp_path / "scratch")[0]
     assert noticed(result) == {"in": "changed", "data/a": "deleted", "state": "stayed"}
+
+
+def test_a_file_that_is_probed_and_overwritten_is_not_needed(tmp_path, watches, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result, _, _ = run(tmp_path, ": <data/a; echo x >data/a", options=watches)
+    assert noticed(result) == {"data/a": "changed" if mapping._mapping_shows() else "needed"}
+
+
+def test_a_result_that_is_changed_in_place_is_needed(tmp_path):
+    sizes = {"tiny": 5, "small": 100, "block": 1000, "large": 70_000}
+    entries = {f"work/{how}-{name}": StandIn(sizes[name]) for name in sizes for how in "ecn"}
+    script = "for f in c-*; do truncate -s 3 $f; done; printf ab 1<>e-tiny"
+    script += "; for f in e-[sbl]*; do seq 20 1<>$f; done"
+    script += "; for f in n-*; do seq 20 >$f; done; head -c 70000 /dev/zero >n-large"
+    view = View((Outline({"work": Folder(), **entries}),), gate=None)
+    lay_out(Task("t", ((Command(script),),), patterns=("*",), view=view), tmp_path / "scratch")
+    needed = run_runner(tmp_path / "scratch")[0].traces.needed
+    assert set(needed) == {path for path in entries if "/n-" not in path}
 
 
 def test_a_short_task_runs_on_and_shows_all_that_it_needs(tmp_path):

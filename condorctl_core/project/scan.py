@@ -90,9 +90,24 @@ class _Scan:
             self._entries[self._tree.place(folder)] = UNLISTED_TOP if is_top else UNLISTED
             return
         self._room -= len(found)
+        is_for_all = names.holds_the_home_folder(folder)
         for path in sorted(found):
-            if not CACHES.search(path, len(folder)):
+            if CACHES.search(path, len(folder)):
+                continue
+            if is_for_all and self._is_of_no_project(path):
+                self._entries[self._tree.place(path)] = UNLISTED
+            else:
                 self._add(path, waiting)
+
+    def _is_of_no_project(self, path: str) -> bool:
+        """As ~/.mozilla, or a colleague's folder in /tmp. Even the names in there are private."""
+        if path in self._project.roots or self._is_left_out(path) or names.is_tooling(path):
+            return False
+        with suppress(OSError):
+            status = os.lstat(path)
+            is_private = names.is_hidden(path, self._project) or status.st_uid != os.getuid()
+            return stat.S_ISDIR(status.st_mode) and is_private
+        return False
 
     def _add(self, path: str, waiting: deque[str]) -> None:
         if (place := self._tree.place(path)) in self._entries or self._is_left_out(path):

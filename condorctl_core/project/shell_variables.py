@@ -53,6 +53,14 @@ _COMPUTED_NAME = re.compile(
 )
 _WORD = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _ASSIGNED = re.compile(r"(?<![\w-])(\w+)=")
+_SETTINGS = re.compile(
+    r".*(\.(ya?ml|json|toml|ini|cfg|conf|config|properties|mk)|/(GNU)?[Mm]akefile)"
+)
+# As a shell, make, OmegaConf and the like have it.
+_IN_SETTINGS = re.compile(
+    r"""(?:\$[{(]*(?:(?:oc\.)?env[:.])?|!(?i:env)\s+|^(?=\w+\s*\?=))([A-Za-z_]\w*)""",
+    re.ASCII | re.MULTILINE,
+)
 _LARGEST_SCRIPT = MB
 
 
@@ -108,11 +116,13 @@ def assigned_in(shell_text: str) -> list[str]:
 
 
 def names_in_file(path: str) -> frozenset[str]:
-    """Empty unless it is a script or a module."""
+    """Empty unless it is a script, a module or a file of settings."""
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode) or status.st_size > _LARGEST_SCRIPT:
             return frozenset()
+        if _SETTINGS.fullmatch(path):
+            return _names_in_settings(path, status.st_ctime_ns)
         is_code = CODE.fullmatch(path) or path.endswith((".pm", ".ipynb", ".qmd"))
         if is_code or status.st_mode & 0o100:
             return _names_in_version(path, status.st_ctime_ns, needs_shebang=not is_code)
@@ -127,6 +137,14 @@ def _names_in_version(path: str, _changed: int, needs_shebang: bool) -> frozense
     if needs_shebang and not text.startswith("#!"):
         return frozenset()
     return names_in(text)
+
+
+@lru_cache(maxsize=4096)
+def _names_in_settings(path: str, _changed: int) -> frozenset[str]:
+    text = Path(path).read_text(errors="replace")
+    if "$" not in text and "!" not in text and "?=" not in text:
+        return frozenset()
+    return frozenset(_IN_SETTINGS.findall(_COMMENT_LINE.sub("", text)))
 
 
 def _describes_the_laptop(name: str, shell: Mapping[str, str]) -> bool:

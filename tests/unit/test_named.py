@@ -29,9 +29,10 @@ class Laptop:
         self.views = self.views or open_project(str(self.top), config, RuleWording())
         return self.views
 
-    def task(self, command="true", inputs=(), sources=(), **wildcards):
+    def task(self, command="true", inputs=(), sources=(), shadow=None, **wildcards):
         task = Task("job", ((Command(command),),))
-        sketch = Sketch(task, Part("job", wildcards), inputs, python_sources=sources, software=())
+        part = Part("job", wildcards, shadow=shadow)
+        sketch = Sketch(task, part, inputs, python_sources=sources, software=())
         return render(self.open(), sketch).task
 
     def kind(self, task, name):
@@ -102,11 +103,49 @@ def test_a_list_that_was_read_leads_to_its_own_files(laptop):
         *('Path.home() / "raw" / "r1.fq"', 'expanduser("~/raw/r1.fq")', 'exists("HERE/raw/r1.fq")'),
         *('join(os.environ["HOME"], "raw", name)', 'f"{Path.home()}/raw/{name}.fq"'),
         *('home = Path.home()\nhome / "raw"', 'file.path("~", "raw/r1.fq")'),
+        *('glob(join("..", "raw", "*.fq"))', 'Path(__file__).resolve().parents[1] / "raw"'),
+        *('here = Path(__file__).parent\nhere.parent / "raw"', 'Path.cwd().parent / "raw"'),
+        *('top = ".."\nf"{top}/raw/{name}.fq"', 'top = "HERE"\njoin(top, "raw")'),
+        'join(dirname(dirname(abspath(__file__))), "raw")',
     ],
 )
 def test_a_path_in_code_has_a_stand_in(laptop, source):
     source = source.replace("HERE", str(laptop.home))
     assert laptop.kind(laptop.task(sources=[source]), "../raw/r1.fq") == "needed"
+
+
+@pytest.mark.parametrize(
+    "command",
+    ['cat "$(dirname $0)/../raw/r1.fq"', "cd .. && cat raw/r1.fq", "t=HERE; cat $t/raw/r1.fq"],
+)
+def test_a_path_that_a_shell_joins_has_a_stand_in(laptop, command):
+    command = command.replace("HERE", str(laptop.home))
+    assert laptop.kind(laptop.task(command), "../raw/r1.fq") == "needed"
+
+
+def test_code_that_stays_in_the_project_names_nothing_beside_it(laptop):
+    source = 'out = Path(__file__).parent / "raw"\nout.parent.mkdir()\nprint("wait...")'
+    assert laptop.kind(laptop.task(sources=[source]), "../raw/r1.fq") is None
+
+
+def test_a_minimal_shadow_hides_only_the_project(laptop):
+    laptop.write({"sheet": "HERE/ref\nHERE/project/in.txt"})
+    names = "../ref", "../raw/r1.fq", "in.txt"
+    arguments = f"cat {laptop.home}/raw/r1.fq", ["sheet"], (), "minimal"
+    task = laptop.task(*arguments)
+    assert [laptop.kind(task, name) for name in names] == ["needed", "needed", None]
+    laptop.views.needs.add(("job", ""), Needed(["../ref", "in.txt"]))
+    task = laptop.task(*arguments)
+    assert [laptop.kind(task, name) for name in names] == ["sent", "needed", None]
+
+
+def test_a_command_typed_at_home_shows_no_names_in_hidden_folders(laptop):
+    laptop.top = laptop.home
+    hidden = ".config/tool/conf", ".password-store/bank.gpg"
+    laptop.write(dict.fromkeys(hidden, "x"))
+    task = laptop.task("cat .config/tool/conf")
+    assert [laptop.kind(task, name) for name in hidden] == ["needed", None]
+    assert scan.is_unlisted(task.view.find(f"{laptop.home}/.password-store"[1:]))
 
 
 def test_hidden_files_at_home_count_only_where_they_are_named(laptop):

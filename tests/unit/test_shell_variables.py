@@ -37,6 +37,19 @@ def test_a_computed_name_brings_the_variables_that_it_could_be(text):
     assert choose(names_in(text), {"SEED_A": "1", "OTHER_B2": "2"}) == FromShell({"SEED_A": "1"})
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        *(("a.yaml", "s: ${oc.env:SEED,0}\nOTHER: 1"), ("a.yml", "s: !ENV SEED")),
+        *(("job.conf", "S=${SEED:-0}\n# $OTHER"), ("a.json", '{"OTHER": "$SEED/a"}')),
+        *(("Makefile", "SEED ?= 0\nOTHER = 1"), ("rules.mk", "all:\n\techo $(SEED)")),
+    ],
+)
+def test_settings_name_the_variables_that_they_expand(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert names_in_file(f"{tmp_path}/{name}") == {"SEED"}
+
+
 def test_only_scripts_are_searched_and_an_edit_is_seen(tmp_path):
     for name, text in ("tool", "#!/bin/sh\necho $A"), ("data", "$A"), ("a.R", "$A"):
         (tmp_path / name).write_text(text)

@@ -130,7 +130,9 @@ class Candidates:
 
     def guess(self, path: str) -> None:
         """Send a file that the job has a stand-in for, if the limit allows."""
-        if self.is_enabled and not self._tree.has(path):
+        # Even a minimal shadow reaches what lies outside the project.
+        is_outside = self.bytes_left > 0 and not self._project.contains(path)
+        if (self.is_enabled or is_outside) and not self._tree.has(path):
             self._send(path, self._surroundings.may_send)
 
     def may_send(self, path: str) -> bool:

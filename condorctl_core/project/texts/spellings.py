@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import accumulate
 
 from condorctl_core.project.texts.mentions import LONGEST_NAME, named_paths, without_remarks
@@ -11,13 +12,24 @@ _CELL = re.compile(r"""[^\t,;"'\[\]{}|]+""")
 _WORD = re.compile(r"[^\s=:()<>]+")
 _KEY = re.compile(r"(-\s+|[\w.-]+\s*(=|:\s)\s*)+")
 _JSON_ESCAPE = re.compile(r"\\u([0-9a-f]{4})")
-_BRACED_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_BRACED_VARIABLE = re.compile(r"\$\{(?:(?:oc\.)?env:)?(\w+)\}")
 _VARIABLE = re.compile(r"\$(\w+)")
 
 _FINDS_THE_HOME = re.compile(r"""\b(home|homedir|path_home)\(|["'{]HOME["'}]|["']~/?["']""")
 _LITERAL = r"""(?:"[^"\n]*"|'[^'\n]*')"""
 _JOINED_LITERALS = re.compile(rf"{_LITERAL}(?:\s*[/,+]\s*{_LITERAL})*")
-_AFTER_A_FIELD = re.compile(r"""\}(/[^\s"'{]+)""")
+_AFTER_A_FIELD = re.compile(r"""(?:\}|\$(?!HOME/)\w+"?)/([^\s"'{;)|]+)""")
+_UPWARDS_FROM_A_VALUE = re.compile(r"""(?:[)}"]|\$\w+)/(\.\./[^\s"'{;)|]+)""")
+_ABSOLUTE_FOLDER = re.compile(r"""["'=]((?:/[\w-][\w.-]*)*/[\w-]+)/?(?=["';\s])""")
+_SHELL_GOES_UP = re.compile(r"\b(cd|pushd) [^\n;&|]*\.\.")
+_STEP_UP = re.compile(
+    r"""(?<=["'/= ])\.\.(?=["'/;)\s])|\bpardir\b|\.parent\b(?!\.mkdir)"""
+    r"|(?<!makedirs\(os\.path\.)\bdirname\b"
+)
+_STEPS_UP = re.compile(r"\.parents\[(\d)\]")
+_FINDS_ITSELF = re.compile(r"__file__|\$0|BASH_SOURCE")
+_MOST_STARTS = 5
+_MOST_STEPS_UP = 3
 
 
 def names_in_line(line: str) -> Iterator[str]:
@@ -43,16 +55,49 @@ def _unescaped(escape: re.Match[str]) -> str:
 
 
 def names_in_code(source: str) -> Iterator[str]:
-    """Code that looks up the home folder may put any of its strings behind that."""
-    code = _BRACED_VARIABLE.sub(r"$\1", without_remarks(source))
-    yield from named_paths(code)
-    if not _FINDS_THE_HOME.search(code):
-        return
-    yield from (f"~{rest}" for rest in _AFTER_A_FIELD.findall(code))
+    yield from plain_names(source)
+    yield from joined_names(source)
+
+
+def plain_names(source: str) -> Iterator[str]:
+    return named_paths(_code_in(source))
+
+
+def joined_names(source: str) -> Iterator[str]:
+    """Code that finds a folder beyond the project may put any of its strings behind that."""
+    code = _code_in(source)
+    yield from _UPWARDS_FROM_A_VALUE.findall(code)
+    starts = [*dict.fromkeys(_ABSOLUTE_FOLDER.findall(code))][:_MOST_STARTS]
+    starts += ["/".join([".."] * (steps + 1)) for steps in range(_steps_up(code))]
+    if _FINDS_THE_HOME.search(code):
+        starts.append("~")
+    if starts:
+        rests = dict.fromkeys(_rests_of_paths(code))
+        yield from (f"{start}/{rest}" for start in starts for rest in rests)
+
+
+@lru_cache(maxsize=1)
+def _code_in(source: str) -> str:
+    return _BRACED_VARIABLE.sub(r"$\1", without_remarks(source))
+
+
+def _steps_up(code: str) -> int:
+    """The most that it may take from the working folder, or from its own."""
+    steps = len(_STEP_UP.findall(code)) + max(map(int, _STEPS_UP.findall(code)), default=0)
+    if _FINDS_ITSELF.search(code) and not _STEPS_UP.search(code):
+        # The first only leads to its folder.
+        steps -= 1
+    return min(steps, _MOST_STEPS_UP)
+
+
+def _rests_of_paths(code: str) -> Iterator[str]:
+    yield from _AFTER_A_FIELD.findall(code)
     for joined in _JOINED_LITERALS.findall(code):
         parts = [literal[1:-1].strip("/") for literal in re.findall(_LITERAL, joined)]
-        parts = [part for part in parts if part not in ("", "~", "HOME")]
-        yield from (f"~/{name}" for name in (*parts, *accumulate(parts, os.path.join)))
+        parts = [part for part in parts if part not in ("", "~", "HOME", ".", "..")]
+        yield from (*parts, *accumulate(parts, os.path.join))
+    if moved := _SHELL_GOES_UP.search(code):
+        yield from (name for name in named_paths(code[moved.end() :]) if name.strip("./"))
 
 
 def expanded(name: str, cwd: str) -> str:

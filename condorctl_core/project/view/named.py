@@ -16,7 +16,12 @@ from condorctl_core.model.task import Outline, Outlined
 from condorctl_core.project import names
 from condorctl_core.project.layout import Project
 from condorctl_core.project.ledger import stamp
-from condorctl_core.project.texts.spellings import names_in_code, names_in_line
+from condorctl_core.project.texts.spellings import (
+    joined_names,
+    names_in_code,
+    names_in_line,
+    plain_names,
+)
 from condorctl_core.project.view.reach import Reach, Targets
 from condorctl_core.units import MB
 
@@ -35,6 +40,7 @@ _BINARY = re.compile(rb"[\1-\10\16-\32]")
 _LIKELY_A_SHEET = re.compile(r".*\.([ct]sv|txt|ya?ml|json|toml|li?st|fofn|ini|cfg|conf)")
 _LEAVES_THE_PROJECT = re.compile(r"/|~/|\$|\.\./")
 _HIDDEN = re.compile(r"/\.[^./]")
+_IN_A_HIDDEN_FOLDER = re.compile(r"(\./)?\.(?!git/)[^./][^/]*/.")
 _PIECE = re.compile(r"[^\W_]+")
 
 
@@ -97,11 +103,12 @@ class Named:
         """The search has dealt with most names, and each job has another command."""
         spellings = (
             name
-            for name in names_in_code(command)
+            for name in plain_names(command)
             if name.startswith(("~/", "$HOME/"))
             or (_LEAVES_THE_PROJECT.match(name) and _HIDDEN.search(name))
+            or _IN_A_HIDDEN_FOLDER.match(name)
         )
-        targets = self._reach.targets(spellings, [self._project.cwd])
+        targets = self._reach.targets([*spellings, *joined_names(command)], [self._project.cwd])
         if tests_names:
             wider = self._reach.targets(names_in_code(command), [self._project.cwd])
             targets.open_ended |= wider.open_ended | wider.folders

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from condorctl_core.model.task import LaptopFile, Outline, View
 from condorctl_core.project.texts.habits import Habit
@@ -26,14 +27,30 @@ class Widening:
     def of(self, view: View) -> View | None:
         """None if the texts that the job has got since the last call name nothing new."""
         shared = self._sources.outlines
-        if not (shared and shared[-1] in view.outlines):
+        if not shared:
             return None
-        new = few(outline for outline in self._named() if outline not in view.outlines)
+        if shared[-1] in view.outlines:
+            nearer, named = view.outlines[: -len(shared)], self._named()
+        else:
+            nearer, named, shared = view.outlines, self._named_outside(), ()
+        new = few(outline for outline in named if outline not in view.outlines)
         if not new:
             return None
         left_out = {path for outline in new for path in self._known.left_out_of(outline)}
-        nearer = view.outlines[: -len(shared)]
         return replace(view, outlines=(*nearer, *new, *shared), absent=view.absent | left_out)
+
+    def _named_outside(self) -> Iterator[Outline]:
+        """A minimal shadow hides only the project. No search has followed its command's names."""
+        project = self._tree.project
+        commands = [command for found in self._unread_findings for command in found.commands]
+        by_code = self._sources.named_by_texts.by_code
+        outlines = [by_code(command, project.cwd, self._tests_names) for command in commands]
+        for outline in chain(*outlines, self._named()):
+            inside = {place for place in outline.entries if project.contains(f"/{place}")}
+            if not inside:
+                yield outline
+            elif outside := outline.entries.keys() - inside:
+                yield Outline({place: outline.entries[place] for place in sorted(outside)})
 
     def _named(self) -> Iterator[Outline]:
         named, tests_names = self._sources.named_by_texts, self._tests_names

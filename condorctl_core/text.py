@@ -2,13 +2,15 @@
 
 import bisect
 import re
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import lru_cache
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # Control characters except tab and newline, direction overrides, and undecodable bytes.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LONGEST_SHOWN_VALUE = 60
+_first_equal = lru_cache(maxsize=32)(frozenset[str])
 
 
 def printable(text: str | bytes) -> str:
@@ -42,8 +44,13 @@ def _shortened(value: str) -> str:
 
 
 def starting_with(ordered: list[str], start: str) -> list[str]:
-    first, last = (bisect.bisect_left(ordered, start + end) for end in ("", "\U0010ffff"))
-    return ordered[first:last]
+    first = bisect.bisect_left(ordered, start)
+    return ordered[first : bisect.bisect_left(ordered, start + "\U0010ffff", first)]
+
+
+def frozen(names: Iterable[str]) -> frozenset[str]:
+    """For what each waiting job keeps. Even an empty set takes 200 bytes, so jobs share theirs."""
+    return _first_equal(frozenset(names))
 
 
 class WarnOnce:

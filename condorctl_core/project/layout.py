@@ -33,7 +33,11 @@ class Project:
         return text
 
     def absolute(self, name: str) -> str:
-        return os.path.normpath(os.path.join(self.cwd, self.plain(name)))
+        return os.path.normpath(self.joined(self.plain(name)))
+
+    def joined(self, name: str) -> str:
+        """As `os.path.join` with `cwd`, which is too slow for every word of every job."""
+        return name if name.startswith("/") else self.cwd.rstrip("/") + "/" + name
 
     def relative(self, path: str) -> str:
         return os.path.relpath(os.path.join(self.cwd, path), self.cwd)
@@ -53,8 +57,8 @@ class Project:
         if is_device(path):
             return True
         # On a laptop, a project that happens to lie below a shared path is still not the pool's.
-        is_elsewhere = self.config.transport == "local" or not self.contains(path)
-        return is_elsewhere and self.config.is_shared(path)
+        config = self.config
+        return config.is_shared(path) and (config.transport == "local" or not self.contains(path))
 
 
 def spellings_of(folder: str) -> list[str]:

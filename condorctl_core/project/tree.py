@@ -51,13 +51,13 @@ class Tree:
 
     def real_path(self, name: str) -> str:
         """Every word of a command is asked about, and most lie in a few folders."""
-        name = os.path.join(self.project.cwd, name)
-        folder, base = os.path.split(name)
+        name = self.project.joined(name)
+        folder, _, base = name.rpartition("/")
         if base in ("", ".", "..") or os.path.islink(name):
             return os.path.realpath(name)
         if folder not in self._real_folders:
-            self._real_folders[folder] = os.path.realpath(folder)
-        return os.path.join(self._real_folders[folder], base)
+            self._real_folders[folder] = os.path.realpath(f"{folder}/").rstrip("/")
+        return f"{self._real_folders[folder]}/{base}"
 
     def has_whole(self, place: str) -> bool:
         """Like `has`, for a path in the tree."""
@@ -204,12 +204,12 @@ class Tree:
             if is_below(name, cache):
                 return self.resolve(name[len(cache) :].lstrip("/"), cache)
         path = "/" if os.path.isabs(name) else start or self.project.cwd
-        for part in (part for part in name.split("/") if part not in ("", ".")):
+        for part in [part for part in name.split("/") if part not in ("", ".")]:
             if part == "..":
                 self.inputs.setdefault(self.place(path), Folder())
                 path = os.path.dirname(path)
                 continue
-            folder, path = path, os.path.join(path, part)
+            folder, path = path, f"{path.rstrip('/')}/{part}"
             if os.path.islink(path) and not (
                 self.project.is_in_place(path) or self.is_outdated(path)
             ):

@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import dropwhile
 
 from condorctl_core.model.task import ROOT
+from condorctl_core.text import frozen
 
 Call = tuple[str, ...]
 
@@ -43,7 +44,7 @@ _SHEBANG = re.compile(r"#! *(.*)")
 _DEEPEST = 5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Uses:
     """`calls` are sure to be commands. `words` may name programs too, or be anything else.
 
@@ -99,8 +100,8 @@ class SimpleCommand:
                 yield from map("".join, SUBSTITUTION.findall(word))
 
     def redirected(self, sign: str) -> list[str]:
-        found = (other for other in self.others if other.lstrip("12&").startswith(sign))
-        return [unquoted(other.lstrip("12&").lstrip("<>| \t")) for other in found]
+        others = [other.lstrip("12&") for other in self.others]
+        return [unquoted(other.lstrip("<>| \t")) for other in others if other.startswith(sign)]
 
 
 def simple_commands(text: str, is_substituted: bool = False) -> list[SimpleCommand]:
@@ -145,8 +146,8 @@ def in_shell(text: str) -> Uses:
     return Uses(
         tuple(calls_in(text)),
         names_in_shell(text),
-        assigned=frozenset(_ASSIGNED_PATH.findall(text)),
-        variables=frozenset(VARIABLE.findall(text)),
+        assigned=frozen(_ASSIGNED_PATH.findall(text)),
+        variables=frozen(VARIABLE.findall(text)),
     )
 
 

@@ -93,7 +93,7 @@ class _Entered:
 
 def find_program(name: str) -> str | None:
     """As `which` does, with each folder listed once."""
-    for folder in os.get_exec_path():
+    for folder in _search_path():
         if name in _names_in(folder):
             path = os.path.abspath(os.path.join(folder, name))
             if os.path.isfile(path) and os.access(path, os.X_OK):
@@ -103,7 +103,7 @@ def find_program(name: str) -> str | None:
 
 def program_names() -> frozenset[str]:
     """All that lies in the folders on PATH. The same object, as long as those are the same."""
-    return _names_in_all(tuple(filter(os.path.isabs, os.get_exec_path())))
+    return _names_in_all(tuple(filter(os.path.isabs, _search_path())))
 
 
 def forget() -> None:
@@ -131,6 +131,11 @@ def may_run_scripts(uses: Uses) -> bool:
 
 def full_path(spelling: str) -> str:
     return os.path.abspath(os.path.expanduser(_HOME.sub("~/", spelling)))
+
+
+def _search_path() -> list[str]:
+    """`os.get_exec_path` is slow, as it changes the filters of warnings each time."""
+    return os.environ.get("PATH", os.defpath).split(os.pathsep)
 
 
 @cache

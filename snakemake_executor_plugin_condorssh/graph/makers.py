@@ -3,11 +3,11 @@
 import bisect
 import os
 from collections.abc import Container, Mapping, Sequence
-from pathlib import PurePath
 from typing import cast
 
 from condorctl_core.errors import TaskError
 from condorctl_core.model.task import PoolFile, TaskOutput
+from condorctl_core.model.task_paths import top_of
 from condorctl_core.node.side_files import SideFiles
 from condorctl_core.project.layout import Project
 from condorctl_core.project.learning.refusals import about_loss
@@ -120,10 +120,8 @@ class WorkflowMakers(Makers):
         return path in self._makers
 
     def maker(self, path: str) -> Job | None:
-        for output in (path, *map(str, PurePath(path).parents), self._side_files.owner(path)):
-            if output in self._makers:
-                return self._makers[output][0]
-        return None
+        output = top_of(path, self._makers) or self._side_files.owner(path)
+        return self._makers[output][0] if output in self._makers else None
 
     def holds_outputs(self, folder: str) -> bool:
         return folder in self._output_folders

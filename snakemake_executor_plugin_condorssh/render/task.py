@@ -29,6 +29,7 @@ from condorctl_core.project.tree import Tree
 from condorctl_core.project.view.building import ViewBuilder
 from condorctl_core.project.view.draft import Draft
 from condorctl_core.project.view.views import Views
+from condorctl_core.text import frozen
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.graph.expendable import is_expendable, is_used_only_by
 from snakemake_executor_plugin_condorssh.graph.makers import WorkflowMakers
@@ -242,6 +243,7 @@ class Renderer:
         view = self.views.tools.add_to(view, texts, list(searches.values()), left_out, has_image)
         may_be_retried = job.attempt <= job.restart_times
         view = replace(view, keeps_leftovers=may_be_retried and not checkpoint)
+        timestamps = {path for path in declared if path.endswith(_TIMESTAMP)}
         task = Task(
             name=name,
             label=label,
@@ -249,13 +251,12 @@ class Renderer:
             inputs=tree.inputs,
             outputs=tuple(products.outputs.values()),
             transient=tuple(products.transient),
-            incidental=builder.incidental(view)
-            | {one for one in declared if one.endswith(_TIMESTAMP)},
+            incidental=frozen(builder.incidental(view) | timestamps),
             workdir=tree.workdir,
             image=next(iter(images), None),
             checkpoint=checkpoint,
             request=resources.to_request(_resources(job, members), job.priority),
-            concurrent=self._concurrent(tree, declared, members),
+            concurrent=frozen(self._concurrent(tree, declared, members) | timestamps),
             read_in_place=self._read_in_place(tree, written),
             view=view,
             is_retry=job.attempt > 1,
@@ -325,10 +326,9 @@ class Renderer:
             for swap in merge.edited.values():
                 tree.substitute(swap.path, swap.old)
 
-    def _concurrent(self, tree: Tree, declared: set[str], members: list[Job]) -> frozenset[str]:
+    def _concurrent(self, tree: Tree, declared: set[str], members: list[Job]) -> set[str]:
         """The inputs that are sent or not, depending on how far other jobs have got."""
-        found = {path for path in declared if path.endswith(_TIMESTAMP)}
-        makers = {}
+        found, makers = set(), {}
         for path in tree.inputs.keys() - declared:
             maker = self.makers.maker(f"/{path}")
             if isinstance(tree.inputs[path], Folder):
@@ -337,14 +337,14 @@ class Renderer:
             elif maker:
                 makers[path] = maker
         earlier = internals.dag.upstream_among(self._workflow, makers.values(), members)
-        return frozenset(found | {path for path, maker in makers.items() if maker not in earlier})
+        return found | {path for path, maker in makers.items() if maker not in earlier}
 
     def _read_in_place(self, tree: Tree, written: list[str]) -> frozenset[str]:
         """But for what changes because jobs run: the job's own files, and folders of results."""
         own = set(map(self.project.absolute, written))
         paths = set(map(os.path.normpath, tree.read_in_place)) - own
         paths = {path for path in paths if not tree.is_outdated(path)}
-        return frozenset(
+        return frozen(
             path for path in paths if not (self.makers.holds_outputs(path) or is_device(path))
         )
 

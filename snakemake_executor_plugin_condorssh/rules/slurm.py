@@ -126,7 +126,7 @@ def read_wishes(resources: Mapping[str, object]) -> Wishes:
 
 def _options(text: str) -> Iterator[tuple[str, str]]:
     try:
-        words = shlex.split(text)
+        words = shlex.split(text) if text else []
         # Profiles often put a second pair of quotes around the whole.
         if len(words) == 1 and text.strip()[0] in "'\"":
             words = shlex.split(words[0])

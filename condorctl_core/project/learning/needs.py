@@ -81,7 +81,8 @@ class Needs:
         self._leads = {key: [Lead(*one) for one in own] for key, own in self._of_leads.read()}
 
     def of(self, job: tuple[str, str]) -> Needed:
-        return self._recorded(job[0]) | self._recorded(json.dumps(job))
+        of_rule, of_job = self._recorded(job[0]), self._needs.get(json.dumps(job))
+        return of_rule | of_job if of_job else of_rule
 
     def add(self, job: tuple[str, str], more: Needed) -> None:
         """Jobs that each need other files must not end up with those of all the rest."""

@@ -44,7 +44,7 @@ def python_modules(search: Search, sources: list[str], folders: Iterable[str]) -
 
 def in_scripts(search: Search) -> Uses:
     """What the scripts use that are sent so far."""
-    found = (in_script(path, text) for path, text in _scripts(search).items())
+    found = (in_script(path, text) for path, text in search.found.scripts.items())
     return reduce(operator.or_, found, Uses())
 
 
@@ -55,7 +55,7 @@ def need_of_shell(search: Search, text: str, is_code: bool = False) -> ShellNeed
     """
     scripts, uses = {}, in_shell(text)
     if is_code or may_run_scripts(uses):
-        scripts, uses = _scripts(search), uses | in_scripts(search)
+        scripts, uses = search.found.scripts, uses | in_scripts(search)
     sources = {
         path: source
         for path, source in scripts.items()
@@ -78,7 +78,3 @@ def need_of_shell(search: Search, text: str, is_code: bool = False) -> ShellNeed
 def with_python(uses: Uses) -> Uses:
     """For a job that starts the Python on PATH, though maybe not by a plain call."""
     return uses if starts_python(uses) else uses | as_calls(["python"])
-
-
-def _scripts(search: Search) -> dict[str, str]:
-    return {path: Path(path).read_text(errors="replace") for path in search.found.scripts}

@@ -37,7 +37,6 @@ _TAKE_A_PATTERN = frozenset({"grep", "egrep", "zgrep", "rg", "sed", "awk"})
 # What these are given through a pipe is not opened as a file.
 _ONLY_COUNT_OR_SAVE = frozenset({"tee", "wc"})
 _DEEPEST = 5
-_LONGEST_COMMAND = 2000
 
 _COMMENT = re.compile(r"""("[^"\n]*"|'[^'\n]*')|(?<!\S)#[^\n]*""")
 _DOCSTRING = re.compile(r"""(\A|:)\s*r?("{3}|'{3}).*?\2""", re.DOTALL)
@@ -67,13 +66,12 @@ class ParamText:
         return "/".join([self.param or str(self.position), *self.keys])
 
 
-def named_paths(text: str) -> Iterator[str]:
-    """Every piece of a command or message that could be a path to read."""
-    for pattern in (QUOTED, _WORD):
-        for redirection, *found in pattern.findall(text):
-            name = "".join(found).removeprefix(ROOT)
-            if not redirection and len(name) < LONGEST_NAME and "\0" not in name:
-                yield name
+@lru_cache(maxsize=256)
+def named_paths(text: str) -> tuple[str, ...]:
+    """Every piece of a command or message that could be a path to read, once."""
+    pieces = QUOTED.findall(text) + _WORD.findall(text)
+    names = ("".join(found).removeprefix(ROOT) for redirected, *found in pieces if not redirected)
+    return tuple(one for one in dict.fromkeys(names) if len(one) < LONGEST_NAME and "\0" not in one)
 
 
 def by_its_looks(name: str) -> Use:
@@ -105,20 +103,13 @@ def without_remarks(source: str) -> str:
     return _DOCSTRING.sub(r"\1", _COMMENT.sub(r"\1", source))
 
 
+@lru_cache(maxsize=64)
 def uses_in_shell(text: str) -> Mapping[str, Use]:
     """For each of `named_paths`, and for the whole words."""
-    # A script is the same for all jobs. Of a command, only some parts are.
-    return _uses_in_script(text) if len(text) > _LONGEST_COMMAND else _uses_in_shell(text)
-
-
-def _uses_in_shell(text: str) -> Mapping[str, Use]:
     uses: dict[str, Use] = {}
     for name, use in _uses(text, is_substituted=False, depth=0):
         uses[name] = max(use, uses.get(name, use))
     return {name: by_its_looks(name) for name in named_paths(text)} | uses
-
-
-_uses_in_script = lru_cache(maxsize=64)(_uses_in_shell)
 
 
 @dataclass(frozen=True)
@@ -134,7 +125,7 @@ class _Command:
     is_substituted: bool
     is_passed_on: bool
 
-    @cached_property
+    @property
     def program(self) -> str:
         return _program(self.call)
 
@@ -142,11 +133,7 @@ class _Command:
     def reads_nothing(self) -> bool:
         return _reads_nothing(self.call)
 
-    @cached_property
-    def operands(self) -> list[str]:
-        return [word for word in self.call[1:] if not word.startswith("-")]
-
-    @cached_property
+    @property
     def variables(self) -> set[str]:
         return set(VARIABLE.findall(" ".join([*self.words, *self.others])))
 
@@ -171,10 +158,11 @@ def _uses(text: str, is_substituted: bool, depth: int) -> Iterator[tuple[str, Us
     if depth >= _DEEPEST:
         return
     commands = list(_follow_what_is_printed(simple_commands(text, is_substituted)))
-    opened = {name for one in commands if one.may_open_its_words() for name in one.variables}
-    idle = {name for command in commands for name in command.variables} - opened
-    for command in commands:
-        assigned = _set_variables(command)
+    assignments, idle = list(map(_set_variables, commands)), set[str]()
+    if any(assignments):
+        opened = {name for one in commands if one.may_open_its_words() for name in one.variables}
+        idle = {name for command in commands for name in command.variables} - opened
+    for command, assigned in zip(commands, assignments, strict=True):
         yield from _uses_of(command, bool(assigned) and assigned <= idle, depth)
 
 
@@ -251,7 +239,8 @@ def _uses_of_words(command: _Command, depth: int) -> Iterator[tuple[str, Use]]:
 
 def _unread_word(command: _Command) -> int | None:
     """The position of a destination, or of a pattern for text."""
-    program, operands, words = command.program, command.operands, command.words
+    program, words = command.program, command.words
+    operands = [word for word in command.call[1:] if not word.startswith("-")]
     if program in _WRITE_TO_THE_LAST and len(operands) > 1 and "-t" not in words:
         return len(words) - 1
     takes_a_file = any(re.match(r"-\w*f|--file", word) for word in words)

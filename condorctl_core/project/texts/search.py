@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from condorctl_core.model.snapshot import SMALL_FILE_BYTES
-from condorctl_core.model.task import ROOT
+from condorctl_core.model.task import ROOT, Folder
+from condorctl_core.model.task_paths import top_of
 from condorctl_core.project import credentials, names
-from condorctl_core.project.layout import is_below
 from condorctl_core.project.surroundings import Surroundings
 from condorctl_core.project.texts import mentions, packages
 from condorctl_core.project.texts.candidates import MOST_NAMED_FILES, Candidates, is_index
@@ -33,7 +33,7 @@ class Findings:
     """What a job's texts name, by paths of the laptop.
 
     `mentioned` is everything, with how surely it is read.
-    `code` are the scripts and modules that it runs, and `scripts` those whose text was searched.
+    `code` are the scripts and modules that it runs, and `scripts` the texts that were searched.
     Of the folders, `named_folders` are all in which it may write, `mentioned_folders` it may list,
     `whole_folders` hold no results, and `result_folders` may. In `read_below` it picks files
     itself, as it does among those with one of its `prefixes`.
@@ -44,7 +44,7 @@ class Findings:
 
     mentioned: dict[str, Use] = field(default_factory=dict)
     code: set[str] = field(default_factory=set)
-    scripts: list[str] = field(default_factory=list)
+    scripts: dict[str, str] = field(default_factory=dict)
     named_folders: list[str] = field(default_factory=list)
     mentioned_folders: list[str] = field(default_factory=list)
     whole_folders: list[str] = field(default_factory=list)
@@ -150,7 +150,7 @@ class Search:
         self.found.sources.append((text, folder))
         uses = mentions.uses_in_shell(text) if is_shell else mentions.uses_in_source(text)
         quoted = {"".join(found[1:]) for found in mentions.QUOTED.findall(text)}
-        for name in dict.fromkeys(named_paths(text)):
+        for name in named_paths(text):
             use, path = uses[name], self._project.absolute(name)
             if CODE.fullmatch(name):
                 self._named_code(name, folder, use)
@@ -199,10 +199,10 @@ class Search:
         if not name.strip("./") or self.candidates.is_left_out(path):
             return
         self.found.mentioned[path] = use
-        is_old = os.path.lexists(path) and self.tree.is_old_output(path)
+        is_here = os.path.lexists(path) and not self.tree.is_old_output(path)
         if self._is_cached_source(path):
             self.tree.add_input(name)
-        elif os.path.isdir(path) and not is_old:
+        elif is_here and os.path.isdir(path):
             self._named_folder(name, path, use)
         elif GLOB.search(name):
             self._leave_for(folder := self._note_folder(name, use))
@@ -217,7 +217,7 @@ class Search:
                 self.candidates.file(match, use)
         else:
             self._named_file(name, path, use, may_be_prefix or "/" in name or "." in name)
-        if use and not is_old and os.path.isfile(path) and self.tree.has(path):
+        if use and is_here and os.path.isfile(path) and self.tree.has(path):
             self._read_if_script(path)
 
     def imported(self, files: Collection[str], sources: Iterable[str] | None = None) -> None:
@@ -300,7 +300,7 @@ class Search:
         # Before a hand-over, a folder of results may not exist yet.
         if use and self._surroundings.makers.holds_outputs(path):
             self.found.result_folders.append(path)
-        if not self.tree.has(path):
+        if not (self._project.contains(path) or self.tree.has(path)):
             self._leave_for(path)
         if CODE.fullmatch(path) and os.path.isfile(path):
             self._beside_script(path)
@@ -357,12 +357,16 @@ class Search:
     def _provide_folder(self, path: str, of: str | None = None) -> None:
         """Empty, as the place for a scratch file."""
         candidates = self.candidates
-        is_named = candidates.is_enabled and os.path.isdir(path)
-        if is_named and (candidates.may_send(path) or of in candidates.outside):
+        is_new = candidates.is_enabled and not isinstance(self.tree.inputs.get(path[1:]), Folder)
+        if (
+            is_new
+            and os.path.isdir(path)
+            and (candidates.may_send(path) or of in candidates.outside)
+        ):
             self.tree.add_folder(path)
 
     def _is_cached_source(self, path: str) -> bool:
-        return any(is_below(path, cache) for cache in self._project.moved) and os.path.isfile(path)
+        return bool(top_of(path, self._project.moved)) and os.path.isfile(path)
 
     def _read_if_script(self, path: str, is_started: bool = False) -> None:
         could_be = is_started or CODE.fullmatch(path) or os.access(path, os.X_OK)
@@ -373,7 +377,7 @@ class Search:
                 text = stream.read()
             tells_its_kind = CODE.fullmatch(path) or text.startswith("#!")
             if tells_its_kind or (is_started and "\0" not in text):
-                self.found.scripts.append(path)
+                self.found.scripts[path] = text
                 self._note_code(path)
                 is_shell = path.endswith((".sh", ".bash")) or bool(_SHELL_SCRIPT.match(text))
                 self.in_source(text, os.path.dirname(path), is_shell or not tells_its_kind)

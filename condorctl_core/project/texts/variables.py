@@ -55,6 +55,8 @@ def add_variables(
 def _with(command: Command, values: Variables, software: Software | None = None) -> Command:
     """`software` comes first, since the rule's own may set these variables again."""
     new = {name: value for name, value in values.items() if name not in command.inherited}
+    if not (new or software):
+        return command
     return replace(
         command,
         inherited={**command.inherited, **new},
@@ -90,7 +92,8 @@ def _named(search: Search, in_command: Set[str], given: Set[str]) -> FromShell:
     # As in `os.environ[params.variable]`, or `expandvars(params.path)`.
     params = {one.text for one in found.params}
     names = names.union(params, *(names_in(text) for text in params if "$" in text))
-    return choose(names - given - _set_by_the_config(config) - {"TZ"})
+    names = names - given - _set_by_the_config(config) - {"TZ"}
+    return choose(names) if names else FromShell()
 
 
 def _set_by_the_config(config: Config) -> set[str]:

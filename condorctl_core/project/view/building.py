@@ -26,6 +26,7 @@ from condorctl_core.project.view.sizes import with_true_sizes
 from condorctl_core.project.view.task_outline import TaskOutline
 from condorctl_core.project.view.views import Views
 from condorctl_core.project.view.widening import Widening
+from condorctl_core.text import frozen
 from condorctl_core.units import MB
 
 _MOST_OPEN_FOLDERS = 500
@@ -104,8 +105,8 @@ class ViewBuilder:
             view,
             outlines=tuple(one for one in (outline, *view.outlines) if one.entries),
             absent=view.absent | (earlier - tree.inputs.keys()),
-            guessed=frozenset(tree.inputs.keys() - before),
-            renewable=frozenset(earlier & tree.inputs.keys()),
+            guessed=frozen(tree.inputs.keys() - before),
+            renewable=frozen(earlier & tree.inputs.keys()),
             open_folders=open_folders,
             has_shadow=shadows != {None},
             by_product_bytes=views.project.config.undeclared_limit * MB,
@@ -118,7 +119,7 @@ class ViewBuilder:
     def incidental(self, view: View) -> frozenset[str]:
         """The undeclared inputs that stay out of the key. Journals depend on this recipe."""
         unkeyed = view.guessed.union(*(search.found.unkeyed for search in self._searches))
-        return frozenset(
+        return frozen(
             path
             for path, source in self._tree.inputs.items()
             if path not in self._declared

@@ -25,6 +25,7 @@ from condorctl_core.project.tree import Tree
 from condorctl_core.project.view import guesses
 from condorctl_core.project.view.known import Known
 from condorctl_core.project.view.views import Views
+from condorctl_core.text import frozen
 
 
 class Choice:
@@ -72,7 +73,7 @@ class Choice:
         view = replace(
             view,
             outlines=(Outline(entries, has_true_sizes=measures), *view.outlines),
-            spared=frozenset(path[1:] for path in self._spared if not is_output(path)),
+            spared=frozen(path[1:] for path in self._spared if not is_output(path)),
         )
         # What only a wider view shows is not sent before a job has read it.
         wishes = (path for search in self._searches for path in search.candidates.wishes)

@@ -33,6 +33,7 @@ from condorctl_core.software.editable import sources_of
 from condorctl_core.software.environments import Environment
 from condorctl_core.software.laptop import Choice, Chooser
 from condorctl_core.software.python import laptop_python
+from condorctl_core.text import frozen
 
 _MARKS_OF_A_PROJECT = ("pyproject.toml", "setup.py", "pixi.toml", ".git")
 
@@ -128,7 +129,7 @@ def render(views: Views, sketch: Sketch) -> Draft:
             inputs=tree.inputs,
             incidental=builder.incidental(view),
             workdir=tree.workdir,
-            read_in_place=frozenset(tree.read_in_place),
+            read_in_place=frozen(tree.read_in_place),
             view=view,
         ),
         parts=[sketch.part],

@@ -129,6 +129,8 @@ class CondorExecutor(Executor):
         cuda, image = bool(request.gpus.count), os.fspath(container) if container else None
         software = CondaEnvironment.from_file(Path(conda).expanduser(), cuda) if conda else None
 
+        # Dask keeps this many calls under way. Without it, as many as the laptop has cores.
+        self._max_workers = max_workers or 10_000
         self._job_name = job_name
         self._lock = threading.RLock()
         self._is_shut_down = False

@@ -18,7 +18,7 @@ _MOST_FILES = 2000
 def send(work: Work, paths: Iterable[str], added_from: Mapping[str, int], spare_bytes: int) -> None:
     """The smallest first. Of a file that the task has only added to, the part from that byte on."""
     found = []
-    for path in _worth_keeping(work, paths):
+    for path in _worth_keeping(work, dict.fromkeys(paths)):
         status = files.status_of(work.path(path))
         if status and stat.S_ISREG(status.st_mode):
             size = status.st_size - added_from.get(path, 0)
@@ -60,7 +60,9 @@ def _send(work: Work, path: str, status: os.stat_result, start: int | None) -> N
     if work.task.patterns:
         # Its results have a folder of their own, where these can go too.
         name = patterns.returned_as(work.task, path, with_hidden=True)
-        if not name or name == path or start is not None or os.path.lexists(work.path(name)):
+        if not name or patterns.returned_as(work.task, path) or start is not None:
+            return
+        if name not in work.given and os.path.lexists(work.path(name)):
             return
         path, kind = name, "file"
     files.make_readable(file, status)

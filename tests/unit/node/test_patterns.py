@@ -88,3 +88,11 @@ def test_a_checkpoint_from_the_folder_work_is_restored_in_the_project(tmp_path):
     )
     second = laid_out(tmp_path / "2", "cat a/b >&2", checkpoint=new)
     assert resume(first, second)[1].endswith(b"7\n")
+
+
+def test_files_outside_come_back_once_whatever_was_there(tmp_path):
+    names = "models/m", ".tool/x"
+    old = [f"top/{folder}{name}" for name in names for folder in ("", "here/elsewhere/")]
+    view = View((Outline(dict.fromkeys(old, StandIn(100))),), gate=None, by_product_bytes=100)
+    scratch = laid_out(tmp_path / "scratch", "echo 1 | tee ../models/m ../.tool/x", view=view)
+    assert {f"top/here/elsewhere/{name}" for name in names} == set(run_runner(scratch)[1])

@@ -59,7 +59,7 @@ def names_in_code(source: str) -> Iterator[str]:
     yield from joined_names(source)
 
 
-def plain_names(source: str) -> Iterator[str]:
+def plain_names(source: str) -> tuple[str, ...]:
     return named_paths(_code_in(source))
 
 

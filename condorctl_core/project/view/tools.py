@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from condorctl_core.laptop.files import text_of
 from condorctl_core.model.task import Folder, LaptopPrograms, Outline, StandIn, View
 from condorctl_core.node.laptop_tools import Checkout, Git
 from condorctl_core.project.checkouts import Checkouts
@@ -19,6 +20,7 @@ from condorctl_core.project.texts.git_calls import GitCalls, git_calls_in
 from condorctl_core.project.texts.search import Search
 from condorctl_core.software import laptop
 from condorctl_core.software.commands import in_script, names_in_shell, optional_programs
+from condorctl_core.text import frozen
 from condorctl_core.units import MB
 
 # Scripts call these for their logs. What they print is never the same on a node.
@@ -74,7 +76,7 @@ class Tools:
         if not view.git:
             spared |= {"git"}
         named = tuple(sorted(filter(laptop.find_program, wanted)))
-        return replace(view, programs=LaptopPrograms(programs, named, spared & programs))
+        return replace(view, programs=LaptopPrograms(programs, named, frozen(spared & programs)))
 
     def _with_git(
         self, view: View, calls: GitCalls, texts: Sequence[str], left_out: set[str]
@@ -130,11 +132,7 @@ def _withheld(paths: set[str], given: Collection[str]) -> dict[str, StandIn]:
 
 
 def _in_makefile(path: str) -> GitCalls:
-    try:
-        text = Path(path).read_text(errors="replace")
-    except OSError:
-        return GitCalls()
-    return git_calls_in(re.sub(r"(?m)^\t[@-]+", "", text.replace("$(shell ", "$(")))
+    return git_calls_in(re.sub(r"(?m)^\t[@-]+", "", text_of(path).replace("$(shell ", "$(")))
 
 
 def _in_file(path: str) -> _Script:

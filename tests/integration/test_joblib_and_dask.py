@@ -41,6 +41,17 @@ COMPARISON = """
     assert list(search.cv_results_["mean_test_score"]) == list(local.cv_results_["mean_test_score"])
     assert search.best_params_ == {"max_depth": 8} and search.score(X, y) == local.score(X, y)
     """
+DASK = """
+    import dask, os
+    from dask.callbacks import Callback
+    from condorctl_core import CondorExecutor
+    under_way = []
+    count = Callback(pretask=lambda key, graph, state: under_way.append(len(state["running"])))
+    parts = [dask.delayed(pow)(n, 2) for n in range(os.cpu_count() + 3)]
+    with CondorExecutor(pack=len(parts)) as executor, count:
+        assert dask.compute(*parts, scheduler=executor) == dask.compute(*parts, scheduler="sync")
+    assert max(under_way) == len(parts)
+    """
 
 
 def run(project, python=sys.executable):
@@ -49,6 +60,14 @@ def run(project, python=sys.executable):
     return subprocess.check_output(
         command, cwd=project.folder, env=variables, text=True, timeout=850
     )
+
+
+def python_with(package, environment):
+    variables = os.environ | {"UV_CACHE_DIR": "/var/tmp/condorssh-test-uv"}
+    subprocess.check_call(["uv", "venv", "--python", sys.executable, environment], env=variables)
+    install = ["uv", "pip", "install", "--python", environment, CHECKOUT, package]
+    subprocess.check_call(install, env=variables)
+    return environment / "bin/python"
 
 
 @pytest.mark.lowest
@@ -63,13 +82,15 @@ def test_joblibs_loops_run_on_nodes_and_an_error_removes_the_other_jobs(project)
 
 
 @pytest.mark.slow
+def test_dask_submits_more_tasks_than_the_laptop_has_cores(project, tmp_path):
+    project.write(files={"main.py": DASK})
+    run(project, python_with("dask", tmp_path / "environment"))
+
+
+@pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_the_manuals_grid_search_gives_the_local_scores(project, tmp_path, monkeypatch):
-    monkeypatch.setenv("UV_CACHE_DIR", "/var/tmp/condorssh-test-uv")
-    python = tmp_path / "environment/bin/python"
-    subprocess.check_call(["uv", "venv", "--python", sys.executable, python.parents[1]])
-    packages = CHECKOUT, "scikit-learn"
-    subprocess.check_call(["uv", "pip", "install", "--python", python, *packages])
+def test_the_manuals_grid_search_gives_the_local_scores(project, tmp_path):
+    python = python_with("scikit-learn", tmp_path / "environment")
     [example] = [code for code in blocks("docs/functions.md", "python") if "GridSearchCV" in code]
     project.write(files={"main.py": dedent(SEARCH) + example + dedent(COMPARISON)})
     run(project, python)

@@ -1,5 +1,6 @@
 """Tar streams whose size is known before any file is read."""
 
+import gzip
 import tarfile
 from collections.abc import Iterable, Mapping
 
@@ -36,3 +37,8 @@ def archive(
         members += header(name, len(data), mode), data, padding(len(data))
     members += (_link(name, target) for name, target in (links or {}).items())
     return b"".join(members) + END_OF_ARCHIVE
+
+
+def compressed(files: Mapping[str, bytes], links: Mapping[str, str] | None = None) -> bytes:
+    """Job folders are much alike, so the quickest level will do."""
+    return gzip.compress(archive(files, links=links), compresslevel=1)

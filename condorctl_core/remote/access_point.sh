@@ -43,9 +43,9 @@ enter_workdir_and_run() {
   eval "$1"
 }
 
-# Reads a tar of job folders, and makes sure that the run's event log can be followed.
+# Reads a tar.gz of job folders, and makes sure that the run's event log can be followed.
 receive_jobs() {
-  tar -xmf - && : >>"$1"
+  tar -xmzf - && : >>"$1"
 }
 
 # Prints "<inode> <size>", then the log's bytes from the offset on, as they are written.

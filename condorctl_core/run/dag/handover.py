@@ -197,7 +197,7 @@ class Handover:
         if not planned:
             return
         listing = "".join(f"{name}\n" for name, _ in planned).encode()
-        archive = tars.archive({paths.in_job(self._dagman.id, "packs"): listing})
+        archive = tars.compressed({paths.in_job(self._dagman.id, "packs"): listing})
         request = words("receive_jobs", paths.event_log(context.run.id))
         context.access_point.call(in_workdir(request), Payload.of(archive))
         for start in range(0, len(planned), _PACKS_PER_REQUEST):
@@ -278,7 +278,7 @@ class Handover:
         for command in dag_file.manager_commands(record.id, context.config, run_id):
             options += ["-append", command]
         requests = words("receive_jobs", self._dagman.log), words("dag_prepare", dag, *options)
-        context.access_point.call(in_workdir(*requests), Payload.of(tars.archive(files)))
+        context.access_point.call(in_workdir(*requests), Payload.of(tars.compressed(files)))
 
         answer = None
         while not (answer and (answer.job_ids or answer.refusal is not None)):

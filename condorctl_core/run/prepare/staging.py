@@ -86,7 +86,7 @@ def stage(context: Context, jobs: Sequence[PreparedJob]) -> tuple[set[str], dict
     requests.append(words("mv", "-f", runner, paths.runner(run)))
     needs = {digest for job in jobs for digest in job.needs}
     script = in_workdir(*requests, *in_chunks("store_missing", needs))
-    reply = context.access_point.call(script, Payload.of(tars.archive(files, links=links)))
+    reply = context.access_point.call(script, Payload.of(tars.compressed(files, links)))
 
     lines = [line.split() for line in reply.decode().splitlines()]
     missing = {line[0] for line in lines if len(line) == 1}

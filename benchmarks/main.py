@@ -9,6 +9,7 @@ import peer
 import release
 import scheduling
 import software
+import sweeps
 import transfers
 from bench import open_bench
 
@@ -27,6 +28,7 @@ CASES = {
         *(scheduling.broken_rule, scheduling.many_jobs),
         *(transfers.large_file, transfers.small_files, transfers.unchanged_inputs),
         *(overhead.node_cpu, overhead.large_project, overhead.home_folder),
+        *(sweeps.small_sweeps, sweeps.waiting_sweep, sweeps.large_sweep, sweeps.large_values),
         *(scheduling.scale, software.software),
     )
 }

@@ -11,8 +11,7 @@ import sys
 import textwrap
 import threading
 import types
-import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -23,6 +22,7 @@ from typing import Any
 from condorctl_core.functions import on_node
 from condorctl_core.functions.on_node.pickling import Paths, Pickler, codes_in, namesakes
 from condorctl_core.project.texts.mentions import LONGEST_NAME
+from condorctl_core.quiet import no_warnings
 
 # From this size on, a piece is a file, and so travels once for all calls that have it.
 _FILE_BYTES = 4096
@@ -52,11 +52,16 @@ class Packer:
         self._names: dict[type, bytes] = {}
         self._lock = threading.Lock()
 
-    def pack(self, values: Iterable[object], paths: Paths) -> Parcel:
+    def pack(
+        self,
+        values: Iterable[object],
+        paths: Paths,
+        make_pickler: Callable[..., "ParcelPickler"] | None = None,
+    ) -> Parcel:
         """Each value begins a piece, so that a large one is the same piece in every call."""
         parcel = Parcel()
         cutter = _Cutter(parcel, self._folder)
-        pickler = _Pickler(cutter, paths, parcel)
+        pickler = (make_pickler or ParcelPickler)(cutter, paths, parcel)
         for value in values:
             pickler.dump(value)
             cutter.cut()
@@ -125,7 +130,7 @@ class _Cutter:
             unfinished.replace(file)
 
 
-class _Pickler(Pickler):
+class ParcelPickler(Pickler):
     def __init__(self, file: _Cutter, paths: Paths, parcel: Parcel) -> None:
         main: dict[str, Any] = {}
         super().__init__(file, paths, {b"main": main})
@@ -186,7 +191,7 @@ def _described(code: types.CodeType, file: str) -> tuple[tuple[Any, ...], list[s
 def _origin(code: types.CodeType, file: str) -> tuple[bytes, bytes, int, int] | None:
     """Where it is in its script or notebook cell, unless that has been edited since."""
     source = "".join(linecache.getlines(file))
-    with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+    with suppress(SyntaxError, ValueError), no_warnings():
         found = list(map(_outline, namesakes(source, file, code.co_name, code.co_firstlineno)))
         return _encoded(source), os.fsencode(file), code.co_firstlineno, found.index(_outline(code))
     return None

@@ -1,56 +1,122 @@
-"""Reads what a forked process would inherit from the script. on_node/script.py applies it."""
+"""Makes one parcel of the script's state, and makes it anew only when that has changed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from condorctl_core.errors import TaskError
 from condorctl_core.functions.on_node import messages, settings
 from condorctl_core.functions.on_node.pickling import Paths
 from condorctl_core.functions.on_node.seeds import Seeds
 from condorctl_core.functions.packing import Packer, Parcel
+from condorctl_core.functions.state.module_packing import PackedModules
+from condorctl_core.functions.state.user_modules import is_library
+from condorctl_core.text import printable
+
+_MOST_KEPT = 16
+
+
+@dataclass
+class _Captured:
+    """`function` is that of the latest call, which it is known to be current for."""
+
+    function: Parcel
+    facts: dict[str, Any]
+    modules: PackedModules
+    parcel: Parcel
 
 
 class ScriptState:
-    """For one executor."""
+    """For one executor. `given` are the variables of its `env=`."""
 
     def __init__(
-        self, packer: Packer, initializer: Callable[..., object] | None, initargs: Iterable[Any]
+        self,
+        packer: Packer,
+        initializer: Callable[..., object] | None,
+        initargs: Iterable[Any],
+        given: Mapping[str, str] = {},
     ) -> None:
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
         self._packer = packer
         self._initializer = initializer
         self._initargs = tuple(initargs)
+        self._given = given
         self._seeds = Seeds()
-        self._latest: tuple[Parcel, Parcel] | None = None
+        self._known: dict[frozenset[str], _Captured] = {}
 
     def capture(self, function: Parcel, arguments: Parcel, may_have_changed: bool) -> Parcel:
         """Gives the same object for as long as nothing changes.
 
         Unless it `may_have_changed`, no code of the user's has run since `function` was packed.
         """
-        if self._latest and self._latest[0] is function and not may_have_changed:
-            return self._latest[1]
-        parcel = self._read()
-        if self._latest and self._latest[1] == parcel:
-            parcel = self._latest[1]
-        self._latest = function, parcel
-        return parcel
+        sources = frozenset(function.sources | arguments.sources)
+        known = self._known.get(sources)
+        if known and known.function is function and not may_have_changed:
+            return known.parcel
+        if len(self._known) > _MOST_KEPT:
+            self._known.clear()
+        try:
+            captured = self._known[sources] = self._read(function, sources, known)
+        except TaskError:
+            raise
+        except Exception as error:
+            raise TaskError(
+                printable(f"The script's settings or its `initializer` cannot be sent: {error}. ")
+                + "Let the initializer open files, locks and connections itself."
+            ) from error
+        return captured.parcel
 
-    def _read(self) -> Parcel:
-        files = {}
-
-        def pieces(values: Iterable[object]) -> list[str]:
-            inner = self._packer.pack(values, Paths())
-            files.update(inner.files)
-            return inner.pieces
-
-        state = {
-            "settings": {name: pieces([found]) for name, found in settings.read().items()},
-            "logging": messages.read_logging(lambda _: True),
+    def _read(
+        self, function: Parcel, sources: frozenset[str], known: _Captured | None
+    ) -> _Captured:
+        facts: dict[str, Any] = {
+            "settings": settings.read(),
+            "logging": messages.read_logging(is_library),
             "warnings": messages.read_warnings(),
             "seeds": self._seeds.read(),
-            "initializer": self._initializer and (self._initializer, pieces(self._initargs)),
+            "initializer": [],
         }
-        parcel = self._packer.pack([state], Paths())
-        parcel.files |= files
-        return parcel
+        if self._initializer:
+            initializer = self._packer.pack([self._initializer], Paths())
+            facts["initializer"] = [initializer, self._packed_initargs]
+        if known and known.facts == facts and known.modules.is_current():
+            known.function = function
+            return known
+        sources = sources.union(*(parcel.sources for parcel in facts["initializer"]))
+        modules = PackedModules(self._packer, sources, self._given)
+        parcel = self._parcel(facts, modules)
+        if known and known.parcel == parcel:
+            parcel = known.parcel
+        return _Captured(function, facts, modules, parcel)
+
+    @cached_property
+    def _packed_initargs(self) -> Parcel:
+        """Once, as the workers of a process pool start once."""
+        return self._packer.pack(self._initargs, Paths())
+
+    def _parcel(self, facts: dict[str, Any], modules: PackedModules) -> Parcel:
+        # They are loaded only if the call imports their library, so their imports do not count.
+        changed = {
+            library: self._packer.pack([changes], Paths())
+            for library, changes in facts["settings"].items()
+        }
+        later = self._packer.pack([facts["logging"], modules.description["subclasses"]], Paths())
+        state = {
+            **facts,
+            "settings": {library: parcel.pieces for library, parcel in changed.items()},
+            "logging": later.pieces,
+            "initializer": [parcel.pieces for parcel in facts["initializer"]],
+            "reseeded": modules.reseeded,
+            "modules": {**modules.description, "subclasses": None},
+        }
+        whole = self._packer.pack([state], Paths())
+        whole.texts.clear()
+        for part in modules.parcel, later, *facts["initializer"]:
+            whole.sources |= part.sources
+            whole.texts |= part.texts
+            whole.files |= part.files
+        for part in changed.values():
+            whole.files |= part.files
+        return whole

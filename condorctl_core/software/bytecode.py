@@ -5,8 +5,8 @@ import marshal
 import re
 import struct
 import sys
-import warnings
 
+from condorctl_core.quiet import no_warnings
 from condorctl_core.software.tree import File, Tree
 
 # Every file in an archive has this time, which a .pyc must name to count as fresh.
@@ -45,7 +45,7 @@ def add_bytecode(tree: Tree) -> int:
 
 def _compiled(source: bytes, path: str) -> bytes | None:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with no_warnings():
             return marshal.dumps(compile(source, path, "exec", dont_inherit=True, optimize=0))
     except (SyntaxError, ValueError, RecursionError):
         return None

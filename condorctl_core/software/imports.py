@@ -3,10 +3,11 @@
 import ast
 import os
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
+
+from condorctl_core.quiet import no_warnings
 
 _ANY_USE = ""
 # For each library, the helpers that it imports only on use, and the text that shows such a use.
@@ -146,7 +147,7 @@ def _imported(source: str) -> frozenset[str]:
 
 def _parsed(source: str) -> ast.Module | None:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with no_warnings():
             return ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None

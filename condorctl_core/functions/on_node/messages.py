@@ -17,7 +17,7 @@ def read_warnings() -> list[tuple[Any, ...]]:
     return [
         (action, _pattern(text), (kind.__module__, kind.__qualname__), _pattern(module), line)
         for action, text, kind, module, line in list(warnings.filters)
-        if isinstance(kind, type)
+        if isinstance(kind, type) and isinstance(module, (str, re.Pattern, type(None)))
     ]
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import base64
 import functools
+import importlib
 import io
 import linecache
 import marshal
 import os
 import pickle
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from typing import IO, Any
@@ -18,6 +19,7 @@ from typing import IO, Any
 import cloudpickle
 
 from . import PIECE
+from .seeds import global_generators
 
 CACHED_FUNCTION = type(functools.lru_cache(len))
 _PROTOCOL = 5
@@ -64,6 +66,17 @@ class Pickler(cloudpickle.Pickler):
             return _make_code, self.describe(value)
         if isinstance(value, CACHED_FUNCTION) and value.__module__ == "__main__":
             return _make_cached, (value.__wrapped__, value.cache_info().maxsize, _is_typed(value))
+        if type(value) is functools.cached_property:
+            # Its lock is made anew.
+            return functools.cached_property, (value.func,), {"attrname": value.attrname}
+        if type(value).__name__ in ("Random", "RandomState", "Generator"):
+            for module, generator in global_generators().items():
+                if value is generator:
+                    return _global_generator, (module,)
+        if is_dispatcher(value) and super().reducer_override(value) is not NotImplemented:
+            # Its cases may call it, so they come afterwards.
+            cases = dict(value.registry)
+            return _make_dispatcher, (value.__name__,), cases, None, None, _fill_dispatcher
         if isinstance(value, BaseException) and _has_own_arguments(type(value)):
             facts = {
                 name: getattr(value, name, None)
@@ -80,16 +93,18 @@ class Pickler(cloudpickle.Pickler):
 
 
 class Unpickler(pickle.Unpickler):
-    def __init__(self, file: IO[bytes], paths: Paths, shared: dict[bytes, Any]) -> None:
+    def __init__(self, file: IO[bytes], paths: Paths, shared: Mapping[bytes, Any]) -> None:
         super().__init__(file)
         self._paths = paths
-        self._shared = {**_HELPERS, **shared}
+        self._shared = shared
 
     def persistent_load(self, name: Any) -> Any:
-        return self._shared[name] if isinstance(name, bytes) else self._paths.spell(name)
+        if not isinstance(name, bytes):
+            return self._paths.spell(name)
+        return _HELPERS[name] if name in _HELPERS else self._shared[name]
 
 
-def load(pieces: list[str], folder: Path, paths: Paths, shared: dict[bytes, Any]) -> list[Any]:
+def load(pieces: list[str], folder: Path, paths: Paths, shared: Mapping[bytes, Any]) -> list[Any]:
     """A piece is a file's name, or else the data itself."""
     data = b"".join(
         (folder / piece).read_bytes() if piece.startswith(PIECE) else base64.b64decode(piece)
@@ -141,6 +156,32 @@ def _make_cached(function: Any, size: int | None, is_typed: bool) -> Any:
     return functools.lru_cache(size, is_typed)(function)
 
 
+def _global_generator(module: str) -> Any:
+    importlib.import_module(module)
+    return global_generators()[module]
+
+
+def is_dispatcher(value: object) -> bool:
+    """Whether `functools.singledispatch` has made it."""
+    if type(value) is not types.FunctionType:
+        return False
+    return value.__globals__ is vars(functools) and hasattr(value, "registry")
+
+
+def _make_dispatcher(name: str) -> Any:
+    def nothing(_: object) -> None:
+        pass
+
+    nothing.__name__ = name
+    return functools.singledispatch(nothing)
+
+
+def _fill_dispatcher(dispatcher: Any, cases: dict[type, Any]) -> None:
+    functools.update_wrapper(dispatcher, cases[object])
+    for kind, function in cases.items():
+        dispatcher.register(kind, function)
+
+
 def _is_typed(cached: Any) -> bool:
     return hasattr(cached, "cache_parameters") and bool(cached.cache_parameters()["typed"])
 
@@ -159,5 +200,13 @@ def _make_exception(kind: type[BaseException], arguments: tuple[Any, ...]) -> Ba
 
 _HELPERS = {
     helper.__name__.encode(): helper
-    for helper in (_make_code, _make_path, _make_cached, _make_exception)
+    for helper in (
+        _make_code,
+        _make_path,
+        _make_cached,
+        _make_exception,
+        _global_generator,
+        _make_dispatcher,
+        _fill_dispatcher,
+    )
 }

@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections import UserDict
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from . import messages, seeds, settings
+from .modules import Modules
 from .pickling import Paths, load
+
+
+class _Shared(UserDict):  # type: ignore[type-arg]
+    def __init__(self, find: Callable[[bytes], Any], script: dict[str, Any]) -> None:
+        super().__init__({b"main": script})
+        self._find = find
+
+    def __missing__(self, reference: bytes) -> Any:
+        return self._find(reference)
 
 
 class Script:
@@ -23,22 +34,25 @@ class Script:
         self._globals = vars(sys.modules["__main__"])
         self.classes: dict[bytes, type] = {}
         [self._state] = self._load(state)
+        self._modules = Modules(self._state["modules"], lambda pieces: self._load(pieces)[0])
+        self._modules.apply()
         [self._function] = self._load(function)
         changed = self._state["settings"]
         settings.apply(list(changed), lambda name: self._load(changed[name])[0])
-        messages.apply_logging(self._state["logging"])
+        # A class is among its parent's subclasses only while it lives.
+        logging, self._subclasses = self._load(self._state["logging"])
+        messages.apply_logging(logging)
+        messages.apply_warnings(self._state["warnings"])
         self._seeds = self._state["seeds"]
         self._initialize()
         # Loading a call's arguments may set them again.
         self._prepared_globals = dict(self._globals)
-        named = [*self._globals.items(), ("the function", self._function)]
-        self._generators = seeds.SharedGenerators(named, ["__main__"])
+        self._generators = self._shared_generators()
 
     def call(self, identity: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """`identity` is the same in each run of the script, and another one for each call."""
         self._globals.update(self._prepared_globals)
         seeds.seed(self._seeds, identity)
-        messages.apply_warnings(self._state["warnings"])
         value = self._function(*arguments, **keywords)
         for name in self._generators.used():
             raise RuntimeError(
@@ -48,11 +62,28 @@ class Script:
         return value
 
     def _initialize(self) -> None:
-        if self._state["initializer"]:
-            initializer, arguments = self._state["initializer"]
-            initializer(*self._load(arguments))
+        parts = list(map(self._load, self._state["initializer"]))
+        self._modules.share_with(self._globals)
+        if parts:
+            [initializer], arguments = parts
+            seeds.seed(self._seeds, "initializer")
+            before = seeds.Seeds().read()
+            initializer(*arguments)
+            after = seeds.Seeds().read()
+            self._seeds.update(after.items() - before.items())
+
+    def _shared_generators(self) -> seeds.SharedGenerators:
+        named, homes = list(self._globals.items()), self._state["modules"]["modules"]
+        for home in filter(sys.modules.get, homes):
+            named += [(f"{home}.{name}", value) for name, value in vars(sys.modules[home]).items()]
+        named = [(name, value) for name, value in named if not name.endswith("__")]
+        named = [pair for pair in named if pair[0].split(".")[-1] not in self._state["reseeded"]]
+        if not self._state["reseeded"]:
+            named.append(("the function", self._function))
+        return seeds.SharedGenerators(named, ["__main__", *homes])
 
     def _load(self, pieces: list[str]) -> list[Any]:
-        *values, classes = load(pieces, self._folder, self._paths, {b"main": self._globals})
+        shared = _Shared(lambda reference: self._modules.find(reference), self._globals)
+        *values, classes = load(pieces, self._folder, self._paths, shared)
         self.classes.update(classes)
         return values

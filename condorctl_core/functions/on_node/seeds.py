@@ -104,7 +104,7 @@ def seed(seeds: dict[str, str], identity: str) -> None:
 
     for name in _SEEDERS:
         if name in seeds or sys.modules.get(name):
-            when_imported(name, functools.partial(set_seed, name))
+            when_imported(name, "seed", functools.partial(set_seed, name))
 
 
 def global_generators() -> dict[str, Any]:

@@ -188,6 +188,6 @@ def apply(names: list[str], load: Callable[[str], dict[str, Any]]) -> None:
 
     for name, library in _LIBRARIES.items():
         if name in names:
-            when_imported(name, functools.partial(set_changes, name))
+            when_imported(name, "settings", functools.partial(set_changes, name))
         elif sys.modules.get(name):
             library.set({}, sys.modules[name])

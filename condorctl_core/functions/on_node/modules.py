@@ -1,0 +1,193 @@
+"""Gives the user's modules, which a node imports afresh, the laptop's values."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import importlib
+import json
+import sys
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    # A module's name, and the attributes or keys that lead to a value.
+    Place = tuple[str, ...]
+else:
+    Place = tuple
+
+_ABSENT = object()
+
+
+def reference_to(place: Place) -> bytes:
+    return json.dumps(place).encode()
+
+
+class Unavailable:
+    """In the place of a value that could not travel. Only a call that uses it fails."""
+
+    def __init__(self, problem: str) -> None:
+        object.__setattr__(self, "problem", problem)
+
+    def __getattribute__(self, name: str) -> Any:
+        return Unavailable if name == "__class__" else _refuse(self)
+
+
+def _refuse(value: Unavailable, *_: object, **__: object) -> Any:
+    raise RuntimeError(object.__getattribute__(value, "problem"))
+
+
+for _use in (
+    *("call", "bool", "str", "repr", "format", "eq", "ne", "lt", "gt", "len", "iter", "next"),
+    *("contains", "getitem", "setitem", "setattr", "enter", "exit", "add", "radd", "fspath"),
+):
+    setattr(Unavailable, f"__{_use}__", _refuse)
+
+
+class Modules:
+    """`description` is made by state/module_packing.py. `load` unpickles the pieces of a value."""
+
+    def __init__(self, description: dict[str, Any], load: Callable[[list[str]], Any]) -> None:
+        self._description = description
+        self._load = load
+        self._waiting = dict(description["pickled"])
+        self._aliases = dict(description["aliases"])
+        self._updated: set[int] = set()
+
+    def apply(self) -> None:
+        plain: dict[str, list[Any]] = {}
+        for place, value in self._description["plain"].items():
+            plain.setdefault(place[0], []).append((place, value))
+        # A later import may read them, and may also change them.
+        for name in self._description["modules"]:
+            if _can_import(name):
+                _put_all(plain.get(name, []))
+        for name in filter(_can_import, self._description["modules"]):
+            _put_all(plain.get(name, []))
+        for place, (problem, kind) in self._description["missing"].items():
+            if place[0] in sys.modules and type(_find(place)).__name__ != kind:
+                _withhold(place, problem)
+        for place in [*self._waiting, *self._aliases]:
+            if place[0] in sys.modules:
+                self._settle(place)
+
+    def find(self, reference: bytes) -> Any:
+        place = tuple(json.loads(reference))
+        importlib.import_module(place[0])
+        self._settle(place)
+        value = _find(place)
+        if value is _ABSENT:
+            raise AttributeError(f"{'.'.join(place)} does not exist on the node")
+        return value
+
+    def share_with(self, script: dict[str, Any]) -> None:
+        """After `from settings import OPTIONS`, the script and the module have one object."""
+        for name, place in self._description["in_script"].items():
+            if name in script and place[0] in sys.modules:
+                value = _find(place)
+                if value is not _ABSENT and type(value) is not Unavailable:
+                    script[name] = value
+
+    def _settle(self, place: Place) -> None:
+        if place in self._aliases:
+            source = self._aliases.pop(place)
+            self._settle(source)
+            if _find(source) is not _ABSENT:
+                _put(place, _find(source))
+        elif place in self._waiting:
+            pieces, is_rebound = self._waiting.pop(place)
+            try:
+                value = self._load(pieces)
+            except Exception as error:  # noqa: BLE001 - a class may raise anything
+                _withhold(place, f"cannot be loaded there: {error!r}")
+                return
+            old = _find(place)
+            if type(old) is types.MappingProxyType and place[-1] == "registry":
+                for kind, function in value.items():
+                    if kind is not object:
+                        _find(place[:-1]).register(kind, function)
+            elif is_rebound or id(old) in self._updated or not _update(old, value):
+                _put(place, value)
+            else:
+                self._updated.add(id(old))
+
+
+def _can_import(name: str) -> bool:
+    """A call that needs it meets the error itself."""
+    with contextlib.suppress(Exception, SystemExit):
+        return bool(importlib.import_module(name))
+    return False
+
+
+def _find(place: Place) -> Any:
+    value: Any = sys.modules.get(place[0], _ABSENT)
+    for name in place[1:]:
+        if type(value) is Unavailable or value is _ABSENT:
+            return _ABSENT
+        if isinstance(value, dict):
+            value = value.get(name, _ABSENT)
+        elif isinstance(value, type):
+            value = vars(value).get(name, _ABSENT)
+        else:
+            value = getattr(value, name, _ABSENT)
+    return value
+
+
+def _put(place: Place, value: Any) -> None:
+    owner = _find(place[:-1])
+    if owner is _ABSENT or owner is None:
+        # The laptop's was made after the import, and has a part that cannot travel.
+        if len(place) > 2:
+            _withhold(place[:-1], "has a part that cannot be pickled, or seems to be secret")
+    elif isinstance(owner, dict):
+        owner[place[-1]] = value
+    elif isinstance(owner, type):
+        setattr(owner, place[-1], value)
+    elif type(owner) is not Unavailable:
+        # It may be frozen.
+        object.__setattr__(owner, place[-1], value)
+
+
+def _put_all(values: list[tuple[Place, Any]]) -> None:
+    for place, value in values:
+        # Another version of Python, or a branch in the file, may have made another kind of thing.
+        if place[-1] != "__defaults__" or type(_find(place[:-1])) is types.FunctionType:
+            _put(place, value)
+
+
+def _withhold(place: Place, problem: str) -> None:
+    text = (
+        f"{'.'.join(place)} has not come to the node, since it {problem}. "
+        "Let the function or an `initializer` make it."
+    )
+    _put(place, Unavailable(text))
+
+
+class _Ordinary:
+    pass
+
+
+def _update(old: Any, new: Any) -> bool:
+    """In place if it can be, since a default argument or a closure may hold the object too."""
+    kind = type(old)
+    if old is new or kind is not type(new) or isinstance(old, enum.Enum):
+        return False
+    if kind in (dict, set):
+        old.clear()
+        old.update(new)
+    elif kind is list:
+        old[:] = new
+    elif kind.__basicsize__ == _Ordinary.__basicsize__ and _has_only_a_dict(kind):
+        if not isinstance(getattr(kind, "__getstate__", None), types.FunctionType):
+            vars(old).clear()
+        vars(old).update(vars(new))
+        # Its parts may refer to the copy.
+        object.__setattr__(new, "__dict__", vars(old))
+    else:
+        return False
+    return True
+
+
+def _has_only_a_dict(kind: type) -> bool:
+    return bool(kind.__dictoffset__) and not any(vars(k).get("__slots__") for k in kind.__mro__)

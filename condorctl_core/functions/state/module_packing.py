@@ -1,0 +1,268 @@
+"""Pickles the values of the user's modules, each by itself, so that one spoils no other."""
+
+import hashlib
+import os
+import re
+import sys
+import types
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from functools import partial, update_wrapper
+from typing import Any
+
+from condorctl_core.functions.on_node.modules import Place, reference_to
+from condorctl_core.functions.on_node.pickling import Paths
+from condorctl_core.functions.packing import Packer, Parcel, ParcelPickler
+from condorctl_core.functions.state import user_modules
+from condorctl_core.functions.state.module_texts import Stores
+from condorctl_core.functions.state.module_values import Survey, is_plain
+from condorctl_core.functions.state.user_modules import UserModule
+from condorctl_core.functions.state.variables import set_by_script
+from condorctl_core.laptop.digests import stamp_of
+from condorctl_core.project.credentials import is_secret_variable
+
+_DEEPEST_PLACE = 5
+_MOST_JUDGED_TEXTS = 2000
+_SHORTEST_SECRET, _LONGEST_SECRET = 6, 8192
+# Inside a function.
+_RESEEDED = re.compile(r"(?m)^[ \t]+(?:\w+\.)*(\w+)\.(?:seed|manual_seed|set_?state)\(")
+_SURE_NAME = re.compile(r"passw|secret", re.IGNORECASE)
+
+
+class _SecretError(Exception):
+    pass
+
+
+class _Secrets:
+    """A module may hold what it has read from a variable or from a file of credentials."""
+
+    def __init__(self, given: Mapping[str, str], texts: list[str]) -> None:
+        self._given = set(given.values())
+        self._texts = texts
+        self._of_the_shell = [
+            value
+            for name, value in os.environ.items()
+            if len(value) >= _SHORTEST_SECRET and value not in self._given
+            if is_secret_variable(name, value) and not os.path.exists(value)
+        ]
+
+    def is_in(self, text: str) -> bool:
+        return any(secret in text for secret in self._of_the_shell)
+
+    def looks_like_one(self, name: str, text: str) -> bool:
+        """Code travels anyway. Under a name like `key`, a mere word is no secret."""
+        if not _SHORTEST_SECRET <= len(text) <= _LONGEST_SECRET:
+            return False
+        is_a_word = " " in text or not any(map(str.isdigit, text))
+        if not name.isidentifier() or (is_a_word and not _SURE_NAME.search(name)):
+            name = ""
+        if not is_secret_variable(name, text) or any(one in text for one in self._given if one):
+            return False
+        return not (os.path.exists(text) or any(text in code for code in self._texts))
+
+
+class _ValuePickler(ParcelPickler):
+    """For the value at `place`. Other objects in `places` are sent as references."""
+
+    def __init__(
+        self,
+        *arguments: Any,
+        place: Place,
+        root: object,
+        places: Mapping[int, Place],
+        modules: Mapping[str, UserModule],
+        secrets: _Secrets | None,
+    ) -> None:
+        super().__init__(*arguments)
+        self._root = root
+        self._places = places
+        self._user_modules = modules
+        self._secrets = secrets
+        self._latest_text, self._judged = place[-1], 0
+
+    def persistent_id(self, value: object) -> object:
+        if type(value) is str and self._secrets:
+            self._judged += 1
+            if self._secrets.is_in(value) or (
+                self._judged < _MOST_JUDGED_TEXTS
+                and self._secrets.looks_like_one(self._latest_text, value)
+            ):
+                raise _SecretError
+            # A key comes right before its value.
+            self._latest_text = value
+        elif id(value) in self._places and value is not self._root:
+            return reference_to(self._places[id(value)])
+        return super().persistent_id(value)
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is not types.FunctionType:
+            return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        home = value.__globals__.get("__name__")
+        if reduced is NotImplemented or home not in self._user_modules or len(reduced) < 6:
+            return reduced
+        # It must see its module's globals, and no copy of them.
+        self._sources.add(f"import {home}")
+        make, (code, _, *arguments), (attributes, slots), *rest = reduced
+        slots = {**slots, "__globals__": {}, "_cloudpickle_submodules": []}
+        return make, (code, value.__globals__, *arguments), (attributes, slots), *rest
+
+
+def _apart_from_its_name(value: Any) -> Any:
+    """After `functools.wraps`, pickle would send a patch as the name of what it has replaced."""
+    if type(value) is not types.FunctionType or value.__code__.co_qualname == value.__qualname__:
+        return value
+    copy = types.FunctionType(
+        value.__code__, value.__globals__, None, value.__defaults__, value.__closure__
+    )
+    copy.__kwdefaults__ = value.__kwdefaults__
+    update_wrapper(copy, value)
+    copy.__dict__ = vars(value)
+    return copy
+
+
+class PackedModules:
+    """The modules that `sources` can reach, as they are now. `given` are the variables of `env=`.
+
+    `description` is for on_node/modules.py. `parcel` has what the node needs for that, and
+    `values` all that was pickled. `reseeded` names the generators that its code seeds itself.
+    """
+
+    def __init__(self, packer: Packer, sources: Collection[str], given: Mapping[str, str]) -> None:
+        self._packer = packer
+        self._given = given
+        self._loaded = user_modules.loaded()
+        self._count = len(sys.modules)
+        texts = [*user_modules.script_texts(), *(one.text for one in self._loaded.values())]
+        self._stores = Stores(texts)
+        self._secrets = _Secrets(given, texts)
+        self._modules = user_modules.reached(sources, self._loaded)
+        self._pack()
+        # A registry leads to the modules that have filled it.
+        while more := [
+            module
+            for module in user_modules.reached({*sources, *self.parcel.sources}, self._loaded)
+            if module not in self._modules
+        ]:
+            self._modules = [one for one in self._loaded.values() if one in [*self._modules, *more]]
+            self._pack()
+        self._mark = self._present_mark()
+        code = "\n".join([*sources, *(module.text for module in self._modules)])
+        self.reseeded = sorted(set(_RESEEDED.findall(code)) - {"random", "torch", "cuda"})
+
+    def is_current(self) -> bool:
+        if self._count != len(sys.modules):
+            if user_modules.loaded() != self._loaded:
+                return False
+            self._count = len(sys.modules)
+        return self._mark is not None and self._mark == self._present_mark()
+
+    def _present_mark(self) -> object:
+        """It takes no longer than one pickling of what can change."""
+        if not self._modules:
+            return ()
+        digest = hashlib.sha256()
+
+        def write(data: Any) -> None:
+            digest.update(data.raw() if hasattr(data, "raw") else data)
+
+        with suppress(Exception):
+            if self._changeable:
+                file = types.SimpleNamespace(write=write)
+                pickler = self._pickler(("",), None, self._unsent, None)(file, Paths(), Parcel())
+                pickler.dump(self._changeable)
+            stamps = [stamp_of(os.stat(module.file)) for module in self._modules]
+            ids = [list(map(id, namespace.values())) for namespace in self._namespaces]
+            return digest.digest(), stamps, ids
+        return None
+
+    def _pack(self) -> None:
+        for module in self._modules:
+            user_modules.refuse_if_edited(module)
+        survey = Survey(self._modules, self._stores, set_by_script().keys() - self._given.keys())
+        self.parcel = Parcel(sources={f"import {module.name}" for module in self._modules})
+        self.values: dict[Place, Any] = {}
+        self.description: dict[str, Any] = {
+            "modules": [module.name for module in self._modules],
+            "plain": {},
+            "pickled": {},
+            "missing": {},
+            "aliases": survey.aliases,
+            "in_script": {
+                name: survey.places[id(value)]
+                for name, value in list(vars(sys.modules["__main__"]).items())
+                if id(value) in survey.places and not name.startswith("_")
+            },
+            "subclasses": survey.subclasses,
+        }
+        globals_ = {id(vars(one.module)): (name, "__dict__") for name, one in self._loaded.items()}
+        self._places = survey.places | globals_
+        self._namespaces = survey.namespaces
+        for place, value in survey.values.items():
+            self._add(place, value)
+        self._changeable = [value for value in self.values.values() if not is_plain(value)]
+        sent = set(map(id, self._changeable))
+        self._unsent = {key: place for key, place in self._places.items() if key not in sent}
+        # An id stands for one object only while that lives.
+        self._alive = [list(namespace.values()) for namespace in self._namespaces]
+
+    def _add(self, place: Place, value: Any) -> None:
+        name, value = place[-1], _apart_from_its_name(value)
+        try:
+            pickler = self._pickler(place, value, self._places, self._secrets)
+            parcel = self._packer.pack([value], Paths(), pickler)
+        except _SecretError:
+            problem = "seems to hold a secret that `env=` does not name"
+            may_be_new = len(place) > 2 and self._stores.may_change(place[1])
+            self._add_in_parts(place, value, problem, may_be_new)
+            return
+        except Exception as error:  # noqa: BLE001 - a class may raise anything
+            self._add_in_parts(place, value, f"cannot be pickled ({type(error).__name__})")
+            return
+        self.values[place] = value
+        self.parcel.sources |= parcel.sources
+        self.parcel.texts |= self._new_texts(place, value, parcel)
+        if is_plain(value) and not parcel.files:
+            self.description["plain"][place] = value
+        else:
+            self.parcel.files |= parcel.files
+            self.description["pickled"][place] = parcel.pieces, self._stores.may_rebind(name)
+
+    def _new_texts(self, place: Place, value: object, parcel: Parcel) -> set[str]:
+        """The paths that the module's file names are weighed with its code."""
+        may_be_new = self._stores.may_rebind if is_plain(value) else self._stores.may_change
+        if not any(map(may_be_new, place[1:])):
+            return set()
+        code = self._loaded[place[0]].text
+        return {text for text in parcel.texts if text not in code}
+
+    def _add_in_parts(
+        self, place: Place, value: Any, problem: str, may_be_new: bool = False
+    ) -> None:
+        """The node keeps what its import has made, if that is of the same kind."""
+        if not self._add_members(place, value):
+            may_be_new |= self._stores.may_rebind(place[-1])
+            kind = None if may_be_new else type(value).__name__
+            self.description["missing"][place] = problem, kind
+
+    def _add_members(self, place: Place, value: Any) -> bool:
+        """Into the node's object, so that a lock or a key does not hold back what is beside it."""
+        members = value
+        if type(value).__module__ in (*self._loaded, "types", "argparse"):
+            members = value if isinstance(value, dict) else getattr(value, "__dict__", None)
+        if not isinstance(members, dict) or not all(type(key) is str for key in members):
+            return False
+        if len(place) >= _DEEPEST_PLACE or (len(place) == 2 and self._stores.may_rebind(place[1])):
+            return False
+        self._namespaces.append(members)
+        for key, member in list(members.items()):
+            self._add((*place, key), member)
+        return True
+
+    def _pickler(
+        self, place: Place, root: object, places: Mapping[int, Place], secrets: _Secrets | None
+    ) -> Callable[..., ParcelPickler]:
+        modules = self._loaded
+        return partial(
+            _ValuePickler, place=place, root=root, places=places, modules=modules, secrets=secrets
+        )

@@ -1,0 +1,186 @@
+"""Finds the loaded modules that are the user's own, and those of them that a call can reach."""
+
+import ast
+import inspect
+import linecache
+import marshal
+import os
+import re
+import sys
+import types
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from importlib.util import MAGIC_NUMBER, decode_source
+from pathlib import Path
+
+import psutil
+
+from condorctl_core.errors import TaskError
+from condorctl_core.functions.calls import import_folders
+from condorctl_core.functions.on_node.pickling import codes_in
+from condorctl_core.functions.state.module_texts import Scope, scope_of
+from condorctl_core.quiet import no_warnings
+from condorctl_core.software.imports import scan_imports
+from condorctl_core.text import printable
+
+_OURS = re.compile(r"condorctl_core|snakemake_\w+_condorssh|__main__|__mp_main__")
+_FINDS_MODULES_ITSELF = re.compile(
+    r"\b(import_module|__import__|__subclasses__|instantiate|pydoc\.locate)\(|\bsys\.modules\b"
+)
+# The system gives a process's start only roughly.
+_SECONDS_OF_DOUBT = 2
+
+
+@dataclass(frozen=True)
+class UserModule:
+    name: str
+    module: types.ModuleType
+    file: str
+
+    @property
+    def root(self) -> Path:
+        """The folder that it is imported from."""
+        return Path(self.file).parents[self.name.count(".") + self.file.endswith("/__init__.py")]
+
+    @property
+    def text(self) -> str:
+        try:
+            return decode_source(Path(self.file).read_bytes())
+        except (OSError, SyntaxError, ValueError):
+            return ""
+
+    @property
+    def scope(self) -> Scope:
+        return _scope_in(self.text)
+
+
+def loaded() -> dict[str, UserModule]:
+    """In the order in which their imports have ended."""
+    found = {}
+    for name, module in list(sys.modules.items()):
+        file = vars(module).get("__file__") if type(module) is types.ModuleType else None
+        if isinstance(file, str) and _is_users(name, file):
+            found[name] = UserModule(name, module, os.path.abspath(file))
+    return found
+
+
+@lru_cache(maxsize=2**16)
+def _is_users(name: str, file: str) -> bool:
+    if "-packages/" in file or file.startswith(f"{os.path.dirname(os.__file__)}/"):
+        return False
+    path = "/" + name.replace(".", "/")
+    is_importable = f"/{file}".endswith((f"{path}.py", f"{path}/__init__.py"))
+    return is_importable and not _OURS.fullmatch(name.partition(".")[0])
+
+
+def is_library(top: str) -> bool:
+    file = getattr(sys.modules.get(top), "__file__", None)
+    return top != "__main__" and isinstance(file, str) and not _is_users(top, file)
+
+
+def reached(sources: Collection[str], modules: dict[str, UserModule]) -> list[UserModule]:
+    """By the sources' imports. One that registers something may have done so for them."""
+    folders = list(map(Path, import_folders()))
+    on_the_path = [module for module in modules.values() if module.root in folders]
+    folders += {module.root for module in modules.values()}.difference(folders)
+
+    def imported(more: list[UserModule]) -> list[UserModule]:
+        tops, _ = scan_imports([*sources, *(f"import {module.name}" for module in more)], folders)
+        return [module for name, module in modules.items() if name.partition(".")[0] in tops]
+
+    found = imported([module for module in on_the_path if module.scope.registers])
+    if any(map(_FINDS_MODULES_ITSELF.search, [*sources, *(module.text for module in found)])):
+        found = imported(on_the_path)
+    # Its import is what submits the calls.
+    return [one for one in found if not getattr(one.module.__spec__, "_initializing", False)]
+
+
+def script_texts() -> list[str]:
+    """The script, the cells of a notebook, or what follows `python -c`."""
+    script = vars(sys.modules["__main__"])
+    cells = script["_ih"] if isinstance(script.get("_ih"), list) else []
+    return ["".join(linecache.getlines(script.get("__file__") or "")), *cells, *sys.orig_argv]
+
+
+def refuse_if_edited(module: UserModule) -> None:
+    """A node imports the file. Values need no check, since they travel."""
+    with suppress(OSError):
+        if os.stat(module.file).st_ctime < psutil.Process().create_time() - _SECONDS_OF_DOUBT:
+            return
+    if not _is_as_loaded(module):
+        raise TaskError(
+            printable(
+                f"{module.file} has changed since it was imported, so a node would run other "
+                f"code than this Python does. Run `importlib.reload({module.name})`, or start "
+                "Python again."
+            )
+        )
+
+
+def _is_as_loaded(module: UserModule) -> bool:
+    try:
+        with no_warnings():
+            whole = compile(Path(module.file).read_bytes(), module.file, "exec", dont_inherit=True)
+    except (OSError, SyntaxError, ValueError):
+        return False
+    # Another loader, such as pytest's, may have rewritten the code.
+    if type(module.module.__loader__).__name__ != "SourceFileLoader":
+        return True
+    outlines = set(map(_outline, codes_in(whole)))
+    codes = _loaded_codes(module.module, module.scope, module.file)
+    if not outlines.issuperset(map(_outline, codes)):
+        return False
+    # IPython's autoreload runs the new code, and may leave the compiled file.
+    if sys.dont_write_bytecode or "IPython.extensions.autoreload" in sys.modules:
+        return True
+    with suppress(OSError, ValueError, EOFError):
+        compiled = Path(vars(module.module).get("__cached__") or "").read_bytes()
+        if compiled.startswith(MAGIC_NUMBER):
+            return _outline(marshal.loads(compiled[16:])) == _outline(whole)
+    return True
+
+
+def _loaded_codes(owner: object, scope: Scope, file: str) -> Iterator[types.CodeType]:
+    """A reload leaves functions behind that the file no longer has, so only its names count."""
+    for name, binding in scope.names.items():
+        value = vars(owner).get(name)
+        if binding.members and isinstance(value, type):
+            yield from _loaded_codes(value, binding.members, file)
+        for function in functions_in(value):
+            if os.path.abspath(function.__code__.co_filename) == file:
+                yield function.__code__
+
+
+def functions_in(value: object) -> list[types.FunctionType]:
+    """Itself and what it wraps, from the outside in."""
+    found: list[types.FunctionType] = []
+    for _ in range(10):
+        if type(value) is types.FunctionType:
+            found.append(value)
+        if type(value) is property:
+            value = value.fget
+        elif type(value) in (staticmethod, classmethod):
+            value = value.__func__  # type: ignore[attr-defined]
+        elif callable(value):
+            value = inspect.getattr_static(value, "__wrapped__", None)
+        else:
+            break
+    return found
+
+
+def _outline(code: types.CodeType) -> tuple[object, ...]:
+    """What it does, wherever its lines are."""
+    constants = (
+        _outline(value) if isinstance(value, types.CodeType) else (type(value), value)
+        for value in code.co_consts
+    )
+    return code.co_name, code.co_code, code.co_names, code.co_varnames, *constants
+
+
+@lru_cache(maxsize=4096)
+def _scope_in(text: str) -> Scope:
+    with suppress(SyntaxError, ValueError, RecursionError), no_warnings():
+        return scope_of(ast.parse(text))
+    return Scope()

@@ -1,0 +1,31 @@
+"""Compiles users' code without repeating Python's warnings about it."""
+
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+
+class _ThisThread:
+    """It stands where a filter has a pattern for modules."""
+
+    def __init__(self) -> None:
+        self.thread: int | None = threading.get_ident()
+
+    def match(self, _module: str) -> bool:
+        return self.thread == threading.get_ident()
+
+
+@contextmanager
+def no_warnings() -> Iterator[None]:
+    """`catch_warnings` would silence the user's threads too, and undo the filters that they set."""
+    filters: Any = warnings.filters
+    pattern = _ThisThread()
+    filters.insert(0, entry := ("ignore", None, Warning, pattern, 0))
+    try:
+        yield
+    finally:
+        pattern.thread = None
+        with suppress(ValueError):
+            filters.remove(entry)

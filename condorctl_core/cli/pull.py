@@ -17,7 +17,7 @@ from condorctl_core.cli.output import note, print_json, say
 from condorctl_core.cli.progress import shown_traffic
 from condorctl_core.cli.status import MOST_EXPLAINED, job_entry, name_of, summary
 from condorctl_core.errors import ResultError
-from condorctl_core.text import counted, some_of
+from condorctl_core.text import counted, printable, some_of
 
 if TYPE_CHECKING:
     from condorctl_core.commands.layout import Wishes
@@ -57,12 +57,16 @@ def pull(
     from condorctl_core.commands.reviewing import review
     from condorctl_core.commands.tracking import is_active, track
     from condorctl_core.commands.verdicts import state_word, verdict
+    from condorctl_core.functions.saved import PROJECT
 
     if more_outputs and not outputs:
         raise typer.BadParameter("give one, and names of files after --output.", param_hint="WHAT")
     wishes = Wishes.parse([*(outputs or ()), *(more_outputs or ())], metrics)
     with shown_traffic() as traffic, track(what, config, traffic) as tracker:
         name = name_of(tracker, what)
+        if tracker.context.run.project.startswith(PROJECT):
+            _pull_calls(tracker, local_out, as_json)
+            return
         review(tracker)
         pull_jobs(tracker, local_out, wishes, as_json)
         if tracker.context.run.kind == "command":
@@ -71,6 +75,35 @@ def pull(
     if any(state_word(job) != "done" for job in tracker.jobs):
         note(f"{name}: {summary(tracker.jobs)}. `condorctl-core status {name}` says more.")
     if any(map(is_active, tracker.jobs)):
+        raise typer.Exit(ExitCode.GAVE_UP)
+
+
+def _pull_calls(tracker: "Tracker", folder: Path | None, as_json: bool) -> None:
+    """Their files go where they were submitted, and their values wait for Python."""
+    from condorctl_core.commands import salvaging
+    from condorctl_core.commands.verdicts import state_word
+    from condorctl_core.functions import pulling
+    from condorctl_core.functions.saved import PROJECT
+
+    context, tell = tracker.context, note if as_json else say
+    saving = [job for job in tracker.jobs if state_word(job) != "done" and job.has_folder]
+    folder = folder or Path("runs", f"calls-{tracker.first_id}")
+    if places := list(map(str, salvaging.pull_checkpoints(tracker, saving, folder))):
+        tell(f"Pulled the last checkpoint to {some_of(places)}")
+    top, counts = context.run.project.removeprefix(PROJECT), {}
+    for name in sorted({task.name for job in tracker.jobs for task in job.tasks}):
+        counts[name] = pulled = pulling.pull(top, name, context.config)
+        if any(pulled):
+            words = f"{pulled.returned} returned, {pulled.failed} failed, {pulled.unfinished} to go"
+            step = (
+                f"Their files are in place, and `CondorExecutor.load({name!r})` gives the values."
+            )
+            tell(printable(f"Calls of {name}: {words}. {step}"))
+        else:
+            tell(printable(f"No call of {name} waits here. To get them, run its script again."))
+    if as_json:
+        print_json({"calls": {name: pulled._asdict() for name, pulled in counts.items()}})
+    if any(pulled.unfinished for pulled in counts.values()):
         raise typer.Exit(ExitCode.GAVE_UP)
 
 

@@ -107,6 +107,16 @@ def _is_confirmed(trackers: list["Tracker"], discard: bool) -> bool:
         raise CondorctlError("No answer came, so nothing was removed. Add --yes.") from None
 
 
+def _discard_calls(tracker: "Tracker") -> None:
+    from condorctl_core.functions.saved import PROJECT, SavedCalls
+
+    if (project := tracker.context.run.project).startswith(PROJECT):
+        tasks = [task for job in tracker.jobs for task in job.tasks]
+        for name in {task.name for task in tasks}:
+            labels = {task.label for task in tasks if task.name == name}
+            SavedCalls(project.removeprefix(PROJECT), name).discard(labels)
+
+
 def _remove(tracker: "Tracker", name: str, discard: bool) -> None:
     from condorctl_core.commands import control
 
@@ -122,4 +132,5 @@ def _remove(tracker: "Tracker", name: str, discard: bool) -> None:
         say(f"Checkpoints are kept, and `condorctl-core pull {name}` gives them.")
     if discard:
         control.discard(tracker.context, tracker.jobs)
+        _discard_calls(tracker)
         say(f"The next `condorctl-core clean` deletes the results of {name}.")

@@ -5,7 +5,7 @@ import reprlib
 import shlex
 import threading
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,15 @@ from condorctl_core.functions.module_values import Setting, settings_in
 from condorctl_core.functions.tasks import CallDraft
 from condorctl_core.functions.wording import CallWording
 from condorctl_core.model.config import Config
-from condorctl_core.model.task import Folder, LaptopFile, PoolFile, Software, Source, Task
+from condorctl_core.model.task import (
+    Checkpoint,
+    Folder,
+    LaptopFile,
+    PoolFile,
+    Software,
+    Source,
+    Task,
+)
 from condorctl_core.project.layout import Project, is_below
 from condorctl_core.project.part import Part
 from condorctl_core.project.review.notices import Notices
@@ -39,7 +47,7 @@ _MOST_WATCHED_INPUTS = 2000
 class Options:
     """What all calls of an executor share. `inputs` and `left_out` were typed in `folder`.
 
-    `template` has the variables, patterns, image and request.
+    `template` has the variables, patterns, image and request. `conda` is told whether GPUs are.
     """
 
     config: Config
@@ -48,7 +56,7 @@ class Options:
     inputs: Sequence[str] = ()
     on_pool: Mapping[str, PoolFile] = field(default_factory=dict)
     left_out: Sequence[str] = ()
-    conda: CondaEnvironment | None = None
+    conda: Callable[[bool], CondaEnvironment] | None = None
     is_dry_run: bool = False
 
     @property
@@ -74,9 +82,9 @@ class Drafter:
         self._drafts = WeakKeyDictionary[Moment, dict[Hashable, CallDraft]]()
         self._installed = installed_folders()
 
-    def moment(self) -> Moment:
+    def moment(self, folder: str = "") -> Moment:
         """Of the working folder, as it is now."""
-        folder, began = os.getcwd(), time.time()
+        folder, began = folder or os.getcwd(), time.time()
         with self.lock:
             latest = self._latest.get(folder)
             if latest and latest.is_current():
@@ -99,7 +107,8 @@ class Drafter:
             )
             if earlier and lessons == earlier.lessons:
                 return earlier
-            key = lessons, call.name, call.sources, call.import_folders, *call.names.items()
+            kind = call.name, call.needs.key, call.sources, call.import_folders
+            key = lessons, *kind, *call.names.items()
             drafts = self._drafts.setdefault(call.moment, {})
             if key not in drafts or not needs.are_alike_for_all(identity):
                 if len(drafts) >= _MOST_KEPT_DRAFTS:
@@ -107,11 +116,7 @@ class Drafter:
                 drafts[key] = self._render(call, lessons, earlier)
             draft = drafts[key]
             self._point_out_changes(draft.settings)
-        return replace(
-            draft,
-            task=replace(draft.task, label=call.label),
-            clues=replace(draft.clues, wildcards=[call.wildcards]),
-        )
+        return draft
 
     def inputs(self, project: Project, text: str = "") -> Inputs:
         """After `os.chdir`, those of the laptop are only where they were."""
@@ -132,8 +137,10 @@ class Drafter:
             for folder in call.import_folders
             if not (project.contains(folder) or folder in self._installed)
         )
+        task = replace(options.template, name=call.name, label=call.label, inputs=inputs.placed)
+        task = replace(task, request=call.needs.request, checkpoint=_checkpoint(call))
         sketch = standalone.Sketch(
-            replace(options.template, name=call.name, label=call.label, inputs=inputs.placed),
+            task,
             Part(call.name, call.wildcards, left_out),
             inputs.at_once,
             python_sources=call.sources,
@@ -141,7 +148,7 @@ class Drafter:
             names=dict.fromkeys(outside, Use.NONE) | call.names,
             params=call.params,
             python=own_environment(),
-            software=self._given_software(),
+            software=self._given_software(call),
             may_launch=not options.is_dry_run,
         )
         draft = standalone.render(call.moment.views, sketch)
@@ -160,15 +167,17 @@ class Drafter:
             **vars(draft),
             frozen=_with_reads_reported(replace(task, inputs=frozen)),
             lessons=lessons,
+            is_for_any_arguments=draft.views.needs.are_alike_for_all(draft.identity),
             in_tree=[path for path in dict.fromkeys(in_tree) if not project.is_in_place(path)],
             import_folders=self._import_folders(call, draft),
             settings=settings_in([Path(path) for path in draft.clues.reasons]),
         )
 
-    def _given_software(self) -> tuple[Software, ...] | None:
+    def _given_software(self, call: Call) -> tuple[Software, ...] | None:
         options = self._options
         if options.conda:
-            return (*laptop_python((), unless=options.conda), options.conda)
+            conda = options.conda(bool(call.needs.request.gpus.count))
+            return (*laptop_python((), unless=conda), conda)
         if options.template.image or options.config.python != "laptop":
             return ()
         return None
@@ -176,7 +185,7 @@ class Drafter:
     def _with_command(self, task: Task, call: Call) -> Task:
         """It comes after the rendering, since its text names nothing of the user's."""
         python = '"$CONDORSSH_PYTHON"'
-        if self._given_software() == ():
+        if self._given_software(call) == ():
             python = "python3" if task.image else shlex.quote(self._options.config.python)
         script = tasks.command_with(python)
         if literals := [text for text in call.absolute_literals if text in call.names]:
@@ -209,6 +218,14 @@ class Drafter:
                 f"{reprlib.repr(setting.in_file)}. To give them yours, pass it as an argument, or "
                 "set it inside the function.",
             )
+
+
+def _checkpoint(call: Call) -> Checkpoint | None:
+    needs, workdir = call.needs, call.moment.views.project.cwd[1:]
+    if not needs.checkpoint:
+        return None
+    paths = (workdir if name == "*" else f"{workdir}/{name}" for name in needs.checkpoint_files)
+    return Checkpoint(needs.checkpoint_exit_code, tuple(paths))
 
 
 def _has_a_place(task: Task, path: str) -> bool:

@@ -1,7 +1,7 @@
 """`CondorExecutor`: calls of Python functions as jobs."""
 
 import concurrent.futures.thread  # noqa: F401 - see the end of this file
-import dataclasses
+import copy
 import itertools
 import logging
 import os
@@ -10,10 +10,11 @@ import secrets
 import shutil
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
@@ -22,24 +23,26 @@ from condorctl_core.commands.description import job_path, output_patterns
 from condorctl_core.commands.inputs import image_named
 from condorctl_core.commands.pool_inputs import find_on_pool
 from condorctl_core.commands.program import probe_path
-from condorctl_core.commands.resources import Resources, variables
+from condorctl_core.commands.resources import variables
 from condorctl_core.config_file import load_config
-from condorctl_core.errors import TaskError
-from condorctl_core.functions import released
+from condorctl_core.errors import CondorctlError, TaskError
+from condorctl_core.functions import identity, loading, needs, released
 from condorctl_core.functions.calls import Call, import_folders, wildcards_in
-from condorctl_core.functions.dispatching import CallFuture, Dispatcher
+from condorctl_core.functions.dispatching import Dispatcher
 from condorctl_core.functions.drafting import Drafter, Options
 from condorctl_core.functions.dry_run import DryRun
 from condorctl_core.functions.freezing import Freezer, Moment
+from condorctl_core.functions.futures import CallFuture, OpenCall, Place, note_fetched
+from condorctl_core.functions.needs import Name
 from condorctl_core.functions.on_node.pickling import Paths
-from condorctl_core.functions.packing import Packer, Parcel
-from condorctl_core.functions.results import Receiver
+from condorctl_core.functions.packing import Parcel
+from condorctl_core.functions.saved import PROJECT, SavedCalls
 from condorctl_core.functions.script_state import ScriptState
 from condorctl_core.functions.tasks import CallDraft
 from condorctl_core.laptop.folders import cache_folder
 from condorctl_core.model.config import Config
 from condorctl_core.model.snapshot import check_task
-from condorctl_core.model.task import Command, PoolFile, Request, Task
+from condorctl_core.model.task import Command, PoolFile, Task
 from condorctl_core.project.review.notices import Notices
 from condorctl_core.remote import lending
 from condorctl_core.remote.access_point import AccessPoint
@@ -51,14 +54,9 @@ from condorctl_core.text import counted, printable
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
-_Name = str | os.PathLike[str]
-
-# The notice of a retry names these.
-_OTHER_NAMES = {"mem_mb": "memory", "disk_mb": "disk"}
 
 _log = logging.getLogger(__name__)
 _unfinished: set["CondorExecutor"] = set()
-_made = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -75,6 +73,10 @@ class _Function:
     takes_chunks: bool = False
     is_mapped: bool = False
     moment: Moment | None = None
+    import_folders: tuple[str, ...] = field(default_factory=import_folders)
+    argv: tuple[str, ...] = field(default_factory=lambda: tuple(sys.argv))
+    # With a `moment`, what its calls have in common, by their state and the paths that they name.
+    setups: dict[Hashable, tuple[str, CallDraft]] = field(default_factory=dict)
 
 
 class CondorExecutor(Executor):
@@ -82,7 +84,8 @@ class CondorExecutor(Executor):
 
     `resources` are the flags of `submit`: cpus, memory, disk, runtime, gpus, gpu_model, gpu_memory,
     gpu_capability, platform, no_auto_target, requirements, rank, notify and settings. So are
-    `inputs`, `outputs`, `leave_out`, `env`, `conda`, `container` and `job_name`. No more than
+    `inputs`, `outputs`, `leave_out`, `env`, `conda`, `container`, `job_name`, `checkpoint_file` and
+    `checkpoint_exit_code`. No more than
     `max_workers` jobs are in the queue at a time. `pack` calls share a job; without it, their time
     decides that. A `dry_run` connects to nothing, prints what would be sent, and runs no call.
 
@@ -95,49 +98,66 @@ class CondorExecutor(Executor):
         *,
         initializer: Callable[..., object] | None = None,
         initargs: Iterable[Any] = (),
-        config: Config | _Name | None = None,
-        inputs: _Name | Iterable[_Name] = (),
-        outputs: _Name | Iterable[_Name] = (),
-        leave_out: _Name | Iterable[_Name] = (),
+        config: Config | Name | None = None,
+        inputs: Name | Iterable[Name] = (),
+        outputs: Name | Iterable[Name] = (),
+        leave_out: Name | Iterable[Name] = (),
         env: str | Iterable[str] | Mapping[str, object] = (),
-        conda: _Name | None = None,
-        container: _Name | None = None,
+        conda: Name | None = None,
+        container: Name | None = None,
         job_name: str | None = None,
         pack: int | None = None,
         dry_run: bool = False,
         **resources: Any,
     ) -> None:
         _check_counts(max_workers=max_workers, pack=pack)
-        request = replace(_request(resources), pack=pack or 1)
+        self._needs, self._pack = needs.read(resources, pack), pack
+        config_file = None if isinstance(config, Config) or not config else os.path.abspath(config)
+        inputs, outputs, leave_out = map(needs.texts, (inputs, outputs, leave_out))
         if not isinstance(config, Config):
             config = load_config(Path(config) if config else None)
         # In a notebook, packages may have been installed since the last executor was made.
         laptop.forget()
         if isinstance(env, Mapping):
             env = [f"{name}={value}" for name, value in env.items()]
+        # For `load`, which makes another executor like this one.
+        self._keywords = {
+            "max_workers": max_workers,
+            "config": config_file,
+            "pack": pack,
+            "inputs": inputs,
+            "outputs": outputs,
+            "leave_out": leave_out,
+            "env": (env := needs.texts(env)),
+            "conda": conda,
+            "container": container,
+        }
         # Compiled modules would only be thrown away.
         command = Command(
             "",
-            environment=variables(_texts(env), "env"),
+            environment=variables(needs.texts(env), "env"),
             inherited={"PYTHONDONTWRITEBYTECODE": "1"},
         )
         patterns = output_patterns(
-            [job_path(name, "`outputs`") for name in _texts(outputs)] or ["*"]
+            [job_path(name, "`outputs`") for name in needs.texts(outputs)] or ["*"]
         )
-        template = Task("call", ((command,),), patterns=patterns, request=request)
+        template = Task("call", ((command,),), patterns=patterns, request=self._needs.request)
         check_task(template)
-        cuda, image = bool(request.gpus.count), os.fspath(container) if container else None
-        software = CondaEnvironment.from_file(Path(conda).expanduser(), cuda) if conda else None
+        image, software = os.fspath(container) if container else None, None
+        if conda:
+            software = cache(partial(CondaEnvironment.from_file, Path(conda).expanduser()))
+            software(bool(template.request.gpus.count))
 
         # Dask keeps this many calls under way. Without it, as many as the laptop has cores.
         self._max_workers = max_workers or 10_000
         self._job_name = job_name
         self._lock = threading.RLock()
-        self._is_shut_down = False
-        self._numbers = itertools.count()
+        self._is_shut_down = threading.Event()
+        self._is_loading = False
+        self._saved: dict[str, SavedCalls] = {}
         self._labels: dict[str, Iterator[int]] = {}
         self._scratch = cache_folder() / "runs" / "calls" / secrets.token_hex(8)
-        self._packer = Packer(self._scratch / "pieces")
+        self._packer = identity.IdentifyingPacker(self._scratch / "pieces")
         self._state = ScriptState(self._packer, initializer, initargs)
         self._notices = Notices(partial(_log.warning, "%s"))
         self._dry_run = DryRun()
@@ -146,11 +166,18 @@ class CondorExecutor(Executor):
         with ExitStack() as on_error:
             on_error.callback(self._tidy)
             access_point = None if dry_run else on_error.enter_context(AccessPoint(config))
-            names = _texts(inputs)
+            names = needs.texts(inputs)
             on_pool = _find_on_pool(access_point, [*names, image or ""])
             template = replace(template, image=image_named(image, on_pool))
             self._options = Options(
-                config, os.getcwd(), template, names, on_pool, _texts(leave_out), software, dry_run
+                config,
+                os.getcwd(),
+                template,
+                names,
+                on_pool,
+                needs.texts(leave_out),
+                software,
+                dry_run,
             )
             freezer = Freezer(None if dry_run else self._scratch / "pieces")
             self._drafter = Drafter(self._options, freezer, self._notices)
@@ -162,18 +189,29 @@ class CondorExecutor(Executor):
         _unfinished.add(self)
 
     def _start(self, access_point: AccessPoint, most_jobs: int | None, may_decide: bool) -> None:
-        # A script that was killed finds its jobs again, each executor its own.
-        project, goal = f"functions in {self._options.folder}", f"{sys.argv[:1]} {next(_made)}"
         with lending.offered(access_point):
-            run = Run(access_point.config, project=project, goal=goal, most_jobs=most_jobs)
-        self._earlier = run.earlier
+            run = Run(
+                access_point.config,
+                project=f"{PROJECT}{self._options.folder}",
+                # No earlier job is this run's before a call has asked for it.
+                goal=self._scratch.name,
+                keep_results=True,
+                keeps_unclaimed=True,
+                most_jobs=most_jobs,
+            )
+        self._earlier, self._run_id = run.earlier, run.id
         self._left_by_300347a = run.earlier.left_in(released.WORKDIR)
-        receiver = Receiver(self._packer, self._drafter, run.id, self._notices.say)
-        self._dispatcher = Dispatcher(run, self._drafter, receiver, may_decide, most_jobs)
+        self._dispatcher = Dispatcher(
+            *(run, self._drafter, self._packer, self._saved.__getitem__, self._scratch),
+            *(self._notices.say, may_decide, most_jobs),
+        )
         self._dispatcher.start(self._tidy)
 
     def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
         """The function and its arguments are pickled now. `cancel()` removes the call's job."""
+        return self._submit_any(fn, args, kwargs)
+
+    def _submit_any(self, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> CallFuture:
         self._refuse_if_shut_down()
         self._expect_more(True)
         try:
@@ -194,7 +232,7 @@ class CondorExecutor(Executor):
         chunksize: int = 1,
         **options: Any,
     ) -> Iterator[_T]:
-        """The function is pickled once. `chunksize` calls share one start of Python."""
+        """The function is pickled once. `chunksize` calls share one process."""
         _check_counts(chunksize=chunksize)
         self._refuse_if_shut_down()
         function: Any = replace(self._pickled(fn), takes_chunks=chunksize > 1, is_mapped=True)
@@ -203,14 +241,65 @@ class CondorExecutor(Executor):
         if chunksize > 1:
             calls = zip(*iterables, strict=False)
             iterables = (iter(lambda: list(itertools.islice(calls, chunksize)), []),)
-        results = super().map(function, *iterables, timeout=timeout, **options)
+        if options:
+            results = super().map(function, *iterables, timeout=timeout, **options)
+        else:
+            rows = zip(*iterables, strict=False)
+            results = _in_order([self._submit_any(function, row, {}) for row in rows], timeout)
         self._dry_run.show()
         return results if chunksize == 1 else (value for chunk in results for value in chunk)
+
+    def options(self, *, job_name: str | None = None, **resources: Any) -> "CondorExecutor":
+        """The same executor, for calls with other resources, another checkpoint or name."""
+        other = copy.copy(self)
+        other._needs = needs.read({**self._needs.typed, **resources}, self._pack)
+        other._job_name = job_name or self._job_name
+        check_task(replace(self._options.template, request=other._needs.request))
+        return other
+
+    def detach(self) -> None:
+        """Waits until all calls are in the queue, and leaves them there for `load`."""
+        with self._lock:
+            self._is_shut_down.set()
+        if self._dispatcher:
+            self._dispatcher.leave(once_queued=True)
+            self._dispatcher.wait()
+        else:
+            self.shutdown()
+
+    @classmethod
+    def load(
+        cls, name: str, *, back: int = 0, config: Config | Name | None = None
+    ) -> list[Future[Any]]:
+        """The futures of the latest calls of this name that were left in this folder, in order.
+
+        `back=1` gives those of the executor before. Their jobs go on if this process ends.
+        """
+        executor, futures = cls._reopened(name, back, config)
+        executor.shutdown(wait=False)
+        return futures
+
+    @classmethod
+    def _reopened(
+        cls, name: str, back: int, config: Config | Name | None
+    ) -> tuple["CondorExecutor", list[Future[Any]]]:
+        saved = SavedCalls(os.getcwd(), name)
+        listing = loading.choose(saved, name, back)
+        keywords = listing.header["keywords"] | ({"config": config} if config else {})
+        try:
+            executor = cls(**keywords)
+        except CondorctlError:
+            # What has ended can be fetched without the files and variables that it was given.
+            executor = cls(**{key: keywords[key] for key in ("config", "outputs", "pack")})
+        executor._is_loading, executor._saved[name] = True, saved
+        assert executor._dispatcher
+        dispatcher, drafter = executor._dispatcher, executor._drafter
+        return executor, loading.restore(name, saved, listing, dispatcher, drafter)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """`cancel_futures` spares the calls that are on a node. Ctrl-C removes all jobs."""
         with self._lock:
-            self._is_shut_down = True
+            self._is_shut_down.set()
         if not self._dispatcher:
             self._dry_run.show()
             self._tidy()
@@ -274,8 +363,10 @@ class CondorExecutor(Executor):
 
     def _submit(self, function: _Function, values: list[object]) -> CallFuture:
         name = function.name
-        label = str(next(self._labels.setdefault(name, itertools.count())))
-        number = next(self._numbers)
+        with self._lock:
+            if name not in self._labels:
+                self._begin(name)
+            label = str(next(self._labels[name]))
         try:
             parcel, arguments = _sendable(function.parcel), _sendable(self._packed(values, name))
             call = Call(
@@ -287,14 +378,16 @@ class CondorExecutor(Executor):
                 state=self._state.capture(parcel, arguments, not function.moment),
                 wildcards=wildcards_in(values[1:]),
                 moment=function.moment or self._drafter.moment(),
-                import_folders=import_folders(),
-                folder=self._scratch / str(number),
+                import_folders=function.import_folders,
+                needs=self._needs,
+                argv=function.argv,
                 is_chunk=function.takes_chunks,
             )
-            draft = self._drafter.draft(call)
+            call.setup, draft = self._set_up(function, call)
+            call.id = identity.next_id(call.setup, identity.of(arguments))
             if not self._dispatcher:
                 self._dry_run.add(call, draft)
-                raise TaskError(f"{printable(draft.task.title)} was not run: this is a dry run.")
+                raise TaskError(printable(f"{name} ({label}) was not run: this is a dry run."))
             earlier = self._as_released(call, draft, function, values)
         except TaskError as error:
             failed = CallFuture()
@@ -302,7 +395,26 @@ class CondorExecutor(Executor):
             return failed
         with self._lock:
             self._refuse_if_shut_down()
-            return self._dispatcher.add(number, call, draft, earlier)
+            future = CallFuture()
+            self._dispatcher.add(OpenCall(call, draft, future, self._dispatcher.cancel, earlier))
+        return future
+
+    def _begin(self, name: str) -> None:
+        if self._dispatcher:
+            self._saved[name] = saved = SavedCalls(self._options.folder, name)
+            saved.begin(self._run_id, {"submitted": time.time(), "keywords": self._keywords})
+        self._labels[name] = itertools.count()
+
+    def _set_up(self, function: _Function, call: Call) -> tuple[str, CallDraft]:
+        """Most calls of a map get what the one before has got."""
+        state, arguments = identity.of(call.state), call.arguments
+        kind = state, frozenset(arguments.sources), call.params
+        if not (function.moment and (known := function.setups.get(kind))):
+            setup = identity.of_setup(call.function, call.state, call.argv, call.is_chunk)
+            known = setup, self._drafter.draft(call)
+            if known[1].is_for_any_arguments:
+                function.setups[kind] = known
+        return known
 
     def _as_released(
         self, call: Call, draft: CallDraft, function: _Function, values: list[object]
@@ -319,13 +431,17 @@ class CondorExecutor(Executor):
         return described if self._earlier.can_adopt(described.task) else None
 
     def _refuse_if_shut_down(self) -> None:
-        if self._is_shut_down:
+        if self._is_shut_down.is_set():
             raise RuntimeError("cannot schedule new futures after shutdown")
 
     def _remove_all(self) -> None:
+        """Calls that were only loaded are left as they are."""
         with self._lock:
-            self._is_shut_down = True
-        if self._dispatcher:
+            self._is_shut_down.set()
+        if self._dispatcher and self._is_loading:
+            self._dispatcher.leave(once_queued=False)
+            self._dispatcher.wait()
+        elif self._dispatcher:
             self._dispatcher.remove_jobs()
             for future in self._dispatcher.futures():
                 future.cancel()
@@ -333,7 +449,7 @@ class CondorExecutor(Executor):
 
     def _tidy(self) -> None:
         """A result that could not be delivered stays."""
-        self._is_shut_down = True
+        self._is_shut_down.set()
         _unfinished.discard(self)
         if self._dispatcher:
             self._notices.sum_up()
@@ -361,24 +477,32 @@ def _check_counts(**counts: object) -> None:
             raise ValueError(f"`{name}` is {count!r}. Give a whole number from 1 up.")
 
 
-def _request(resources: dict[str, Any]) -> Request:
-    given = {_OTHER_NAMES.get(name, name): value for name, value in resources.items()}
-    known = [field.name for field in dataclasses.fields(Resources)]
-    for name in sorted(given.keys() - known):
-        raise TypeError(f"CondorExecutor takes no `{name}`. Its resources are {', '.join(known)}.")
-    return Resources(**given).request(spell="`{}`".format)
+def _in_order(futures: list[CallFuture], timeout: float | None) -> Iterator[Any]:
+    """The results count as fetched only at its end, since a killed script has lost them."""
+    end, given = None if timeout is None else time.monotonic() + timeout, list[Place]()
 
+    def results() -> Iterator[Any]:
+        futures.reverse()
+        try:
+            while futures:
+                Future.exception(futures[-1], end and end - time.monotonic())
+                if place := futures[-1].place:
+                    given.append(place)
+                yield Future.result(futures.pop())
+        finally:
+            for future in futures:
+                future.cancel()
+            note_fetched(given)
 
-def _texts(names: _Name | Iterable[_Name]) -> list[str]:
-    several = [names] if isinstance(names, str | os.PathLike) else names or ()
-    return [os.fspath(name) for name in several]
+    return results()
 
 
 def _at_exit() -> None:
     """As other executors do, it lets the calls end, unless Ctrl-C has ended the script."""
     is_script = not hasattr(sys, "ps1")
     for executor in list(_unfinished):
-        if is_script and isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        last_error = getattr(sys, "last_value", None)
+        if executor._is_loading or (is_script and isinstance(last_error, KeyboardInterrupt)):
             executor.__exit__(KeyboardInterrupt)
         executor.shutdown()
 

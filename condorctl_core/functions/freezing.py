@@ -91,13 +91,15 @@ class Moment:
         return all(_stamp(path) == stamp for path, stamp in self._stamps.items())
 
     def has_changed(self, path: str, submitted: float) -> bool:
-        if path in self._stamps:
+        # A call that is loaded by name is older than its moment.
+        if path in self._stamps and submitted >= self._began:
             return _stamp(path) != self._stamps[path]
         return os.path.exists(path) and os.stat(path).st_ctime > submitted
 
     def has_lost(self, path: str, submitted: float) -> bool:
         """Whether a call that was submitted then can no longer get the file as it was."""
-        return Path(path) not in self._versions and self.has_changed(path, submitted)
+        has_copy = Path(path) in self._versions and submitted >= self._began
+        return not has_copy and self.has_changed(path, submitted)
 
     def frozen(self, task: Task) -> dict[str, Source]:
         """Its inputs, which stay as they are."""

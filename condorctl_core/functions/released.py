@@ -3,6 +3,7 @@ describes the call in the same way. Such a task is only ever adopted: it cannot 
 """
 
 import glob
+import json
 import os
 import posixpath
 from collections.abc import Callable, Sequence
@@ -101,7 +102,15 @@ def describe(
         # Any file will do, since it counts by the release's digest.
         _ON_NODE: LaptopFile(Path(__file__)),
     }
-    return ReleasedCall(tasks.with_call(task, pickled_with(paths), order, code), paths)
+    old = pickled_with(paths)
+    pickles = {"function": old.function.pieces, "arguments": old.arguments.pieces}
+    text = json.dumps({**pickles, "is_chunk": call.is_chunk, **order})
+    code[f"{tasks.OURS}/order.json"] = Text(text)
+    for name, file in (old.function.files | old.arguments.files).items():
+        code[f"{tasks.OURS}/{name}"] = LaptopFile(file)
+    task = replace(task, name=call.name, label=call.label, inputs=inputs | code)
+    # Where they go is no part of its key.
+    return ReleasedCall(tasks.with_results(task, Path(top, "result"), Path(top)), paths)
 
 
 def _place(top: str, path: str | Path) -> str:

@@ -1,21 +1,20 @@
-"""What comes back from a call: its value or exception, what it printed, and its files."""
+"""Decides whether a batch's result stands, and puts its files in place."""
 
-import json
-import reprlib
 import shutil
-import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from enum import Enum, auto
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any
 
 from condorctl_core.errors import TaskError
-from condorctl_core.functions import clashes, on_node, released
+from condorctl_core.functions import clashes, released
 from condorctl_core.functions.calls import Call
 from condorctl_core.functions.drafting import Drafter
-from condorctl_core.functions.on_node.pickling import Paths, Unpickler
-from condorctl_core.functions.packing import Packer
+from condorctl_core.functions.futures import Sent
+from condorctl_core.functions.reports import Report
+from condorctl_core.functions.saved import Arrival
 from condorctl_core.functions.tasks import CallDraft
 from condorctl_core.functions.written import Written
 from condorctl_core.model.outcome import Outcome
@@ -26,79 +25,66 @@ from condorctl_core.project.review.verdict import review
 from condorctl_core.project.wording import Say
 from condorctl_core.text import printable
 
-_PROBLEMS = {
-    "no function": "could not be loaded{where}: {summary}",
-    "no arguments": "has arguments that could not be loaded{where}: {summary}",
-    "unsendable": "returned a value that cannot be pickled{where}: {summary}\n"
-    "Return plain data, or write it to a file.",
-    "raised": "raised an exception{where} that cannot be sent here: {summary}",
-}
-_OTHER_PYTHON = (
-    "\nThe node has Python {}, unlike this machine. Define the function and its classes in a "
-    "module that you import, or use the same version."
-)
+
+class Doubt(Enum):
+    """Why the calls of a batch run again in smaller ones: we cannot tell which was at fault."""
+
+    FAILED = auto()
+    WROTE = auto()
 
 
-class RemoteTracebackError(Exception):
-    """The cause of an exception that was raised on a node. Its text is the traceback there."""
-
-
-class FileClashError(TaskError):
-    """A call has added to a file that has changed meanwhile. `value` is what it returned."""
-
-    value: object = None
-
-
-class Received(NamedTuple):
-    """`fault` is the cause of the `error`, if it cannot depend on the arguments."""
-
-    value: Any
-    error: BaseException | None = None
-    fault: str | None = None
-
-
-class Receiver:
-    def __init__(self, packer: Packer, drafter: Drafter, run: str, say: Say) -> None:
-        self._packer = packer
+class Reviewer:
+    def __init__(self, drafter: Drafter, run: str, say: Say) -> None:
         self._drafter = drafter
         self._run = run
         self._say = say
 
-    def receive(
-        self, call: Call, draft: CallDraft, outcome: Outcome, paths: Paths
-    ) -> Received | CallDraft:
-        """Gives a draft if the call has to run again, and then drops all that it has made."""
-        report: dict[str, Any] = {}
-        with suppress(FileNotFoundError), (call.folder / on_node.RESULT).open("rb") as stream:
-            report = json.loads(stream.readline())
-        written = Written(call, draft)
+    def settle(
+        self, sent: Sent, outcome: Outcome, reports: Mapping[int, Report], given: Any
+    ) -> Arrival | CallDraft | Doubt:
+        """Gives the lead's next draft if they have to run again, and drops all that was made."""
+        call, draft, last = sent.lead.call, sent.draft, reports.get(max(reports, default=0), {})
+        written = Written(sent.folder, draft)
+        files = list(written.files())
         with self._drafter.lock:
-            found = clashes.find(call, draft, outcome, written.files())
-            verdict: Outcome | CallDraft = outcome
-            if outcome.task.view:
+            found = clashes.find(call, draft, outcome, files)
+            verdict: Outcome | CallDraft | Doubt = outcome
+            if sent.batch.size > 1:
+                # The node has ended the batch with the call that it saw writing.
+                has_written = written.exist or outcome.traces.changed or outcome.traces.deleted
+                is_misled = outcome.traces.needed
+                if found.paths or (has_written and not (last.get("is_apart") or is_misled)):
+                    verdict = Doubt.WROTE
+                else:
+                    verdict = self._review(call, draft, outcome, found)
+                if isinstance(verdict, Outcome) and (verdict.failure or not reports):
+                    verdict = Doubt.FAILED
+            elif outcome.task.view:
                 verdict = self._review(call, draft, outcome, found)
-            elif found.paths or not report or released.has_lacked_a_file(call, draft, report):
+            elif found.paths or not last or released.has_lacked_a_file(call, draft, last):
                 verdict = draft
-            if isinstance(verdict, CallDraft):
-                shutil.rmtree(call.folder, ignore_errors=True)
+            if not isinstance(verdict, Outcome):
+                shutil.rmtree(sent.folder, ignore_errors=True)
                 return verdict
             draft.views.needs.forget_tries(draft.identity)
 
         for lines in found.logs:
             lines.move()
         written.place(outcome, found.paths, self._run, self._say)
-        _echo(verdict.stdout, sys.stdout)
-        _echo(verdict.stderr, sys.stderr, without=report.get("traceback", ""))
-        if verdict.failure != outcome.failure:
-            (call.folder / on_node.RESULT).unlink(missing_ok=True)
-            received = Received(None, TaskError(verdict.message), verdict.advice or None)
-        else:
-            received = self._as_reported(call, draft, verdict, report, paths)
-        if found.paths:
-            received = _with_clashes(received, draft, outcome, found.paths)
         with suppress(OSError):
-            call.folder.rmdir()
-        return received
+            sent.folder.rmdir()
+        arrival = Arrival(
+            given,
+            f" on {outcome.node} (job {outcome.job_id})",
+            outcome.node_root,
+            outcome.traces.listed,
+            outcome.traces.told,
+            [str(place) for _, place in files],
+            [str(verdict.stdout or ""), str(verdict.stderr or "")],
+            has_saved=outcome.has_saved and not outcome.succeeded and bool(sent.task.checkpoint),
+            clash=_about_clashes(draft, outcome, found.paths) if found.paths else "",
+        )
+        return _with_failure(arrival, draft, outcome, verdict, last)
 
     def _review(
         self, call: Call, draft: CallDraft, outcome: Outcome, found: clashes.Clashes
@@ -119,62 +105,21 @@ class Receiver:
             )
         return self._drafter.draft(call, draft)
 
-    def _as_reported(
-        self, call: Call, draft: CallDraft, outcome: Outcome, report: dict[str, str], paths: Paths
-    ) -> Received:
-        title, file = printable(outcome.task.title), call.folder / on_node.RESULT
-        has_returned = report.get("ending") == "returned"
-        # The runner fails a task with this code. A crash at Python's exit spoils no value.
-        if not report or (has_returned and outcome.exit_code == 1):
-            file.unlink(missing_ok=True)
-            early = f"{title} ended its process, and returned nothing."
-            fault = outcome.setup_fault and f"their {outcome.setup_fault} could not be set up."
-            return Received(None, TaskError(outcome.message if outcome.failure else early), fault)
-        if not has_returned:
-            return self._exception(file, draft, outcome, report, paths)
-        try:
-            value = self._load(file, paths)
-        except Exception as error:  # noqa: BLE001 - a class may raise anything
-            problem = TaskError(
-                f"The value of {title} cannot be loaded here: {printable(repr(error))}\nInstall "
-                f"what it needs, or return plain data. It is kept in {file}."
-            )
-            problem.__cause__ = error
-            return Received(None, problem)
-        file.unlink()
-        return Received(value)
 
-    def _load(self, file: Path, paths: Paths) -> Any:
-        with file.open("rb") as stream:
-            stream.readline()
-            return Unpickler(stream, paths, self._packer.classes()).load()
-
-    def _exception(
-        self, file: Path, draft: CallDraft, outcome: Outcome, report: dict[str, str], paths: Paths
-    ) -> Received:
-        ending, title = report["ending"], outcome.task.title
-        where = f" on {outcome.node} (job {outcome.job_id})"
-        error = None
-        with suppress(Exception):
-            error = self._load(file, paths)
-        file.unlink()
-        if ending != "raised" or not isinstance(error, BaseException):
-            story = _PROBLEMS[ending].format(where=where, summary=report["summary"])
-            if ending.startswith("no ") and report["python"] != "{}.{}".format(*sys.version_info):
-                story += _OTHER_PYTHON.format(report["python"])
-            error = TaskError(printable(f"{title} {story}"))
-        remote = report["traceback"].replace(outcome.node_root, "").rstrip()
-        # An exception that is a frozen dataclass takes neither.
-        with suppress(AttributeError):
-            error.__cause__ = RemoteTracebackError(printable(f"{title}{where}:\n{remote}"))
-            for advice in (
-                outcome.advice,
-                *hints.hints(outcome, draft.secrets, draft.views.project),
-            ):
-                if advice:
-                    error.add_note(printable(advice))
-        fault = printable(report["summary"]) if ending == "no function" else None
-        return Received(None, error, fault)
+def _with_failure(
+    arrival: Arrival, draft: CallDraft, outcome: Outcome, verdict: Outcome, report: Report
+) -> Arrival:
+    if verdict.failure != outcome.failure:
+        return replace(arrival, failure=verdict.message, fault=verdict.advice or None)
+    # The runner fails a task with this code. A crash at Python's exit spoils no value.
+    if not report or (report.get("ending") == "returned" and verdict.exit_code == 1):
+        early = f"{printable(verdict.task.title)} ended its process, and returned nothing."
+        fault = verdict.setup_fault and f"their {verdict.setup_fault} could not be set up."
+        return replace(arrival, failure=verdict.message if verdict.failure else early, fault=fault)
+    if verdict.failure:
+        notes = verdict.advice, *hints.hints(verdict, draft.secrets, draft.views.project)
+        return replace(arrival, notes=list(filter(None, notes)))
+    return arrival
 
 
 def _as_of_the_draft(outcome: Outcome, draft: CallDraft) -> Outcome:
@@ -195,31 +140,11 @@ def _as_of_the_draft(outcome: Outcome, draft: CallDraft) -> Outcome:
     return replace(outcome, task=task, traces=traces)
 
 
-def _with_clashes(
-    received: Received, draft: CallDraft, outcome: Outcome, paths: list[str]
-) -> Received:
+def _about_clashes(draft: CallDraft, outcome: Outcome, paths: list[str]) -> str:
     project = draft.views.project
-    text = printable(
+    return printable(
         f"{outcome.task.title} wrote {project.some_paths(paths)} without having what is there now. "
         "Calls that run side by side cannot add to one file, so give each a file of its own. If "
         f"it only overwrites it, {project.wording.to_leave_out(project.shown(paths[0]))}. Your "
         f"files are untouched, and the call's end in .job-{outcome.job_id}."
     )
-    if received.error:
-        with suppress(AttributeError):
-            received.error.add_note(text)
-        return received
-    shown = printable(reprlib.repr(received.value))
-    error = FileClashError(f"{text}\nIt returned {shown}, which is this exception's `value`.")
-    error.value = received.value
-    return Received(None, error)
-
-
-def _echo(file: Path | None, stream: TextIO | None, without: str = "") -> None:
-    """Of a progress bar, only its last state is shown."""
-    if file and stream:
-        with suppress(OSError, ValueError):
-            text = file.read_bytes().decode(errors="replace").replace(without, "")
-            lines = (line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
-            stream.write(printable("\n".join(lines)))
-            stream.flush()

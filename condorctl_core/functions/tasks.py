@@ -1,7 +1,7 @@
 """Adds a call's pickles, and the code that loads them, to its copy of the project."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -13,6 +13,8 @@ from condorctl_core.commands.program import in_tree
 from condorctl_core.functions import on_node
 from condorctl_core.functions.calls import WRITTEN, Call
 from condorctl_core.functions.module_values import Setting
+from condorctl_core.functions.saved import Batch
+from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.model.task import LaptopFile, Output, Source, Task, Text
 from condorctl_core.project.view.draft import Draft
 
@@ -41,43 +43,39 @@ class CallDraft(Draft):
     in_tree: Sequence[str]
     import_folders: Sequence[str]
     settings: Sequence[Setting]
+    is_for_any_arguments: bool
+
+    def for_call(self, call: Call) -> "CallDraft":
+        """Calls share a draft, which has the label and the wildcards of the first."""
+        clues = replace(self.clues, wildcards=[call.wildcards])
+        return replace(self, task=replace(self.task, label=call.label), clues=clues)
 
 
 def command_with(python: str) -> str:
     return f"exec {python} -X faulthandler {in_tree(OURS)}/start.py"
 
 
-def task_of(call: Call, draft: CallDraft) -> Task:
-    order = {"in_tree": draft.in_tree, "import_folders": draft.import_folders, "argv": call.argv}
-    order |= {"state": call.state.pieces, "identity": f"{call.name} {call.label}"}
-    state = {f"{OURS}/{name}": LaptopFile(file) for name, file in call.state.files.items()}
-    task = with_call(draft.frozen, call, order, _our_code() | state)
-    # The runner need not look into these, neither for changes nor for the laptop's paths.
-    return replace(task, transient=tuple(task.inputs.keys() - draft.frozen.inputs.keys()))
-
-
-def with_call(
-    task: Task, call: Call, order: Mapping[str, object], code: Mapping[str, Source]
-) -> Task:
-    pickles = {"function": call.function.pieces, "arguments": call.arguments.pieces}
-    pieces = call.function.files | call.arguments.files
-    inputs = {**task.inputs, **code}
-    inputs |= {f"{OURS}/{name}": LaptopFile(file) for name, file in pieces.items()}
-    text = json.dumps({**pickles, "is_chunk": call.is_chunk, **order})
-    inputs[f"{OURS}/{on_node.ORDER}"] = Text(text)
-    # As a log, it comes back from a call that has failed too.
-    result = Output(
-        f"{OURS}/{on_node.RESULT}", call.folder / on_node.RESULT, is_log=True, is_data=True
-    )
+def task_of(batch: Batch, lead: Call, draft: CallDraft) -> Task:
+    order = {**batch.plan.order, "in_tree": draft.in_tree, "import_folders": draft.import_folders}
+    # The calls' ids stand for all else, and the places follow from the inputs.
+    text = Text(json.dumps(order), fingerprint([batch.ids, draft.import_folders]))
+    ours = {**_our_code(), f"{OURS}/{on_node.ORDER}": text}
+    ours |= {f"{OURS}/{name}": LaptopFile(batch.folder / name) for name in batch.plan.files}
     return replace(
-        task,
-        name=call.name,
-        label=call.label,
-        version=call.version,
-        inputs=inputs,
-        outputs=(result,),
-        matches_folder=call.folder / WRITTEN,
+        draft.frozen,
+        name=lead.name,
+        label=batch.plan.label,
+        version=lead.version,
+        inputs={**draft.frozen.inputs, **ours},
+        # The runner need not look into these, neither for changes nor for the laptop's paths.
+        transient=tuple(ours),
     )
+
+
+def with_results(task: Task, result: Path, folder: Path) -> Task:
+    """As a log, the result comes back from a call that has failed too."""
+    output = Output(f"{OURS}/{on_node.RESULT}", result, is_log=True, is_data=True)
+    return replace(task, outputs=(output,), matches_folder=folder / WRITTEN)
 
 
 @cache

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from condorctl_core.functions.calls import WRITTEN, Call
+from condorctl_core.functions.calls import WRITTEN
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import Link
 from condorctl_core.node.patterns import ELSEWHERE, name_elsewhere
@@ -20,24 +20,24 @@ _log = logging.getLogger(__name__)
 
 
 class Written:
-    """They wait in the call's folder, where they stay only if they cannot be placed."""
+    """They wait in `folder`, where they stay only if they cannot be placed."""
 
-    def __init__(self, call: Call, draft: Draft) -> None:
-        self._call = call
+    def __init__(self, folder: Path, draft: Draft) -> None:
+        self._folder = folder
+        self._name = "-".join(draft.identity)
         self._project = project = draft.views.project
-        staged = call.folder / WRITTEN
+        staged = folder / WRITTEN
+        self.exist = staged.is_dir() and any(staged.iterdir())
         # The folders in which they wait, each with its destination.
         self._tops = {staged: Path(project.cwd)} if staged.exists() else {}
         if (staged / ELSEWHERE).exists():
-            for folder in sorted(_linked_folders(draft)):
-                self._take_out(staged / name_elsewhere(folder[1:], project.cwd[1:]), folder)
+            for linked in sorted(_linked_folders(draft)):
+                self._take_out(staged / name_elsewhere(linked[1:], project.cwd[1:]), linked)
 
     def _take_out(self, staged: Path, folder: str) -> None:
         """What was written through a link of the working folder belongs where that leads."""
         if staged.is_dir() and not staged.is_symlink():
-            self._tops[staged.rename(self._call.folder / f"{WRITTEN}-{len(self._tops)}")] = Path(
-                folder
-            )
+            self._tops[staged.rename(self._folder / f"{WRITTEN}-{len(self._tops)}")] = Path(folder)
             while (staged := staged.parent).name != WRITTEN and not any(staged.iterdir()):
                 staged.rmdir()
 
@@ -45,21 +45,21 @@ class Written:
         """Each with its destination, but for those below ELSEWHERE, which no call adds to."""
         for staged, top in self._tops.items():
             for file in sorted(staged.rglob("*")):
-                if not file.is_relative_to(self._call.folder / WRITTEN / ELSEWHERE):
+                if not file.is_relative_to(self._folder / WRITTEN / ELSEWHERE):
                     yield file, top / file.relative_to(staged)
 
     def place(self, outcome: Outcome, held_back: Collection[str], run: str, say: Say) -> None:
         """Those that are `held_back` get longer names, and the user's files there stay."""
-        call, title = self._call, printable(outcome.task.title)
+        title = printable(outcome.task.title)
         replaced = Path(self._project.cwd, REPLACED, run[:8])
 
         def judge(_: str, place: Path) -> OldFile:
             return OldFile.UNSEEN if str(place) in held_back else OldFile.MOVED
 
-        if (call.folder / WRITTEN / ELSEWHERE).exists():
+        if (self._folder / WRITTEN / ELSEWHERE).exists():
             say(ELSEWHERE, f"{title} wrote outside its folder. Those files are in {ELSEWHERE}/.")
         for staged, top in self._tops.items():
-            kept = replaced / f"{call.name}-{call.label}"
+            kept = replaced / self._name
             placer = Placer(str(outcome.job_id), outcome.task.workdir, kept, judge)
             try:
                 problem = "" if placer.put_all(staged, top) else "something is in their way"

@@ -368,6 +368,7 @@ class Task:
     If a task that `halts_pack` fails, its pack starts no other.
 
     `earlier_digests` pairs an input of ours with a release's version of it, whose jobs will do too.
+    One that `adopts_any` takes the job of its name and label, whatever that was given.
     """
 
     name: str
@@ -392,6 +393,7 @@ class Task:
     matches_folder: Path | None = None
     halts_pack: bool = False
     earlier_digests: tuple[tuple[str, str], ...] = ()
+    adopts_any: bool = False
     commit: str = ""
 
     def __post_init__(self) -> None:

@@ -2,10 +2,12 @@
 
 from concurrent.futures import Future
 from functools import partial
+from typing import Any
 
 from condorctl_core.laptop.journal import Journal
 from condorctl_core.model.config import Config
 from condorctl_core.model.prepared import Maker, Predecessor, PreparedTask
+from condorctl_core.model.records import JobRecord, TaskRecord
 from condorctl_core.model.results import Position
 from condorctl_core.model.task import Task
 from condorctl_core.run.loop import Loop
@@ -20,6 +22,17 @@ from condorctl_core.run.opening import (
 from condorctl_core.run.pool.context import pool_identity
 from condorctl_core.run.prepare.task_preparer import Preparer
 from condorctl_core.run.task_futures import TaskFutures
+
+# What a job was given for a task, as JSON can hold it.
+Given = dict[str, Any]
+_COMPARED = (
+    *("key", "workdir", "has_stand_ins", "settings", "unkeyed", "outside", "from_shell"),
+    "git_answers",
+)
+
+
+def _given(job: JobRecord, task: TaskRecord) -> Given:
+    return {"created": job.created, "task": {name: getattr(task, name) for name in _COMPARED}}
 
 
 def has_abandoned_jobs(config: Config, project: str) -> bool:
@@ -77,6 +90,31 @@ class EarlierJobs:
             return {(record.name, record.label) for record in records if record.workdir == workdir}
 
         return self._loop.ask(find)
+
+    def labels(self) -> set[tuple[str, str]]:
+        """The names and labels of all their tasks."""
+        return self._loop.ask(lambda state: set(state.adoptable))
+
+    def given_to(self, task: Task) -> Given | None:
+        """Of the job that was left for a task so named."""
+        found = self._loop.ask(lambda state: adopting.candidates(state, task)[-1:])
+        return _given(found[0][0].record, found[0][1]) if found else None
+
+    def given_now(self, task: Task) -> Given | None:
+        """Of this run's job for a task that is not yet released. A later run may ask about it."""
+
+        def find(state: RunState) -> Given | None:
+            ours = state.tasks[self._futures.number_of(task)]
+            return _given(ours.job.record, ours.record) if ours.job and ours.record else None
+
+        return self._loop.ask(find)
+
+    def is_same_work(self, given: Given, task: Task) -> bool:
+        """Whether the task would be given the same. That job may be long gone."""
+        job = JobRecord("", "", "", created=given["created"])
+        record = TaskRecord("", 0, name=task.name, label=task.label, **given["task"])
+        prepared = self._preparer.prepare(task, {})
+        return self._preparer.compare(job, record, prepared).difference is None
 
     def can_adopt(self, task: Task) -> bool:
         """Whether `Run.submit` would find the task's work done, or else under way."""

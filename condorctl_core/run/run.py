@@ -54,7 +54,8 @@ class Run:
     """Logs in when it is made. As a context manager it waits for all tasks, or cancels on error.
 
     A run with a `project` adopts the jobs that earlier runs of that project left, if their tasks
-    are unchanged. When it completes, it removes the rest of those that had the same `goal`.
+    are unchanged. When it completes, it removes the rest of those that had the same `goal`,
+    unless it `keeps_unclaimed` ones.
     Jobs' stdout and stderr are saved below `folder`. With `keep_results`, each result stays on the
     access point until `release`, so that a crash before the caller has recorded it loses nothing.
     No more than `most_jobs` are in the queue at a time.
@@ -74,6 +75,7 @@ class Run:
         goal: str = "",
         folder: Path | str | None = None,
         keep_results: bool = False,
+        keeps_unclaimed: bool = False,
         most_jobs: int | None = None,
         on_start: Callable[[Mapping[Task, int]], None] = lambda _: None,
     ) -> None:
@@ -89,6 +91,7 @@ class Run:
         self._sign_of_life = SignOfLife(self.id)
         context.journal.save([context.run])
         state = initial_state(context, most_jobs)
+        state.keeps_unclaimed = keeps_unclaimed
 
         self._builder = Builder(context.arch, self._run_helpers)
         on_pool, images = partial(look_at, access_point), Images(context, self.make)

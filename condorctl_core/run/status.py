@@ -3,7 +3,7 @@
 import copy
 import shlex
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -17,6 +17,7 @@ from condorctl_core.model.task import Request, Task
 from condorctl_core.remote.traffic import Direction
 from condorctl_core.run.loop import Loop
 from condorctl_core.run.machine import census
+from condorctl_core.run.machine.state import RunState
 from condorctl_core.run.pool.context import Context
 from condorctl_core.run.task_futures import TaskFutures
 from condorctl_core.text import printable
@@ -67,6 +68,15 @@ class Status:
     def has_started(self, task: Task) -> bool:
         """Whether its job is on a node, or over."""
         return self._loop.ask(lambda state: state.tasks[self._futures.number_of(task)].has_started)
+
+    def are_queued(self, tasks: Sequence[Task]) -> bool:
+        """Whether each has a job that needs nothing more of the laptop, and has not ended."""
+
+        def check(state: RunState) -> bool:
+            jobs = (state.tasks[self._futures.number_of(task)].job for task in tasks)
+            return all(job and job.record.job_id and job.waiting and not job.final for job in jobs)
+
+        return self._loop.ask(check)
 
     def overview(self) -> Overview:
         """It may ask the pool why a job waits."""

@@ -3,14 +3,12 @@
 import os
 import re
 import signal
-import subprocess
-import sys
 import textwrap
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from support.calls import START, run, started
 from support.leaks import Watch
 from support.pool import wait_for
 from support.workflow import TIGHT
@@ -18,42 +16,6 @@ from support.workflow import TIGHT
 EXAMPLES = re.findall(
     r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/functions.md").read_text(), re.DOTALL
 )
-START = """
-import concurrent.futures as cf, os, sys, time
-from functools import cache, partial
-from pathlib import Path
-from condorctl_core import CondorExecutor, CondorctlError
-GATED = {"settings": {"+Go": "False"}, "requirements": "MY.Go"}
-def until(condition):
-    while not condition():
-        time.sleep(0.05)
-"""
-
-
-@contextmanager
-def started(project, text, files=(), start=START):
-    project.write(files={"main.py": start + textwrap.dedent(text), **dict(files)})
-    process = subprocess.Popen(
-        [sys.executable, "-u", "main.py"],
-        cwd=project.folder,
-        env=os.environ | {"CONDORCTL_CONFIG": str(project.config_file)},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
-    with process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def run(project, *script, **options):
-    with started(project, *script, **options) as process:
-        out, errors = process.communicate(timeout=280)
-    assert process.returncode == 0, out + errors
-    return out, errors
 
 
 def test_the_sweep_of_the_manual_with_a_point_that_needs_more_memory(project):
@@ -240,8 +202,7 @@ def test_short_calls_are_packed_and_keep_their_order(project):
             print(list(executor.map(lambda x: x * x, range(30))))
         """
     assert eval(run(project, script)[0]) == [x * x for x in range(30)]
-    # On a busy machine a pack may hand some back.
-    assert 5 < len(project.ads()) < 20
+    assert len(project.ads()) < 10
 
 
 FILES = """

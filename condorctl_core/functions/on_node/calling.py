@@ -1,40 +1,83 @@
-"""Makes a call on a node."""
+"""Makes the calls of an order on a node. A single one needs no fork."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
+import io
 import json
+import os
+import pickle
 import sys
+import time
 import traceback
 import types
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
-from . import ORDER, RESULT, SCRIPT
+from . import ORDER, RESULT, SCRIPT, forking
 from .pickling import Paths, Pickler, load
 from .script import Script
 
-
-def _call(order: dict[str, Any], folder: Path, paths: Paths) -> tuple[str, Any, dict[bytes, Any]]:
-    """How it ended, its value or exception, and the classes that the laptop has sent."""
-    ending, classes, shared = "no function", {}, {b"main": vars(sys.modules["__main__"])}
-    try:
-        script = Script(order["state"], order["function"], folder, paths)
-        ending = "no arguments"
-        names, *values, more_classes = load(order["arguments"], folder, paths, shared)
-        ending, classes = "raised", {**script.classes, **more_classes}
-        if order["is_chunk"]:
-            chunk = [(f"{order['identity']} {number}", row) for number, row in enumerate(values)]
-            return "returned", [script.call(identity, row, {}) for identity, row in chunk], classes
-        keywords = {name: values.pop(position - len(names)) for position, name in enumerate(names)}
-        return "returned", script.call(order["identity"], values, keywords), classes
-    except BaseException as error:  # noqa: BLE001 - handed on to the laptop
-        return ending, error, classes
+# For the processes that a call of a batch spawns.
+_NUMBER = "CONDORSSH_CALL"
 
 
-def _report(ending: str, error: BaseException) -> dict[str, str]:
+class _Caller:
+    """Loads the script's state and the function, once for all calls of the order."""
+
+    def __init__(self, order: dict[str, Any], folder: Path, paths: Paths) -> None:
+        self._order, self._folder, self._paths = order, folder, paths
+        self._script = Script(order["state"], order["function"], folder, paths)
+        self._shared = {b"main": vars(sys.modules["__main__"])}
+
+    def call(self, number: int) -> tuple[str, Any, dict[bytes, Any]]:
+        """How it ended, its value or exception, and the classes that the laptop has sent."""
+        (identity, pieces), script = self._order["calls"][number], self._script
+        ending, classes = "no arguments", script.classes
+        try:
+            names, *values, more_classes = load(pieces, self._folder, self._paths, self._shared)
+            ending, classes = "raised", {**classes, **more_classes}
+            if self._order["is_chunk"]:
+                chunk = [(f"{identity} {place}", row) for place, row in enumerate(values)]
+                return "returned", [script.call(name, row, {}) for name, row in chunk], classes
+            keywords = {name: values.pop(place - len(names)) for place, name in enumerate(names)}
+            return "returned", script.call(identity, values, keywords), classes
+        except BaseException as error:  # noqa: BLE001 - handed on to the laptop
+            return ending, error, classes
+
+    def entry(self, number: int) -> bytes:
+        """In a fork: makes the call, and gives its part of the result file."""
+        os.putenv(_NUMBER, str(number))
+        ending, value, classes = self.call(number)
+        if ending == "raised" and _may_show_a_lack(value):
+            return b'{"call": %d, "size": 0, "ending": "%b"}\n' % (number, forking.ALONE.encode())
+        report = _report(ending, value) if ending != "returned" else None
+        try:
+            data = _pickled(value, self._paths, classes)
+        except Exception as error:  # noqa: BLE001 - handed on to the laptop
+            report, data = report or _report("unsendable", error), _pickled(None, self._paths, {})
+        if report is None:
+            return b'{"call": %d, "size": %d, "ending": "returned"}\n' % (number, len(data)) + data
+        return json.dumps({"call": number, "size": len(data), **report}).encode() + b"\n" + data
+
+
+def _may_show_a_lack(error: BaseException) -> bool:
+    """The laptop finds what is missing only in the last words of a task that has failed."""
+    is_missing = isinstance(error, (ImportError, FileNotFoundError, MemoryError))
+    return is_missing or type(error).__name__ == "CalledProcessError"
+
+
+def _pickled(value: Any, paths: Paths, classes: dict[bytes, Any]) -> bytes:
+    if value is None or type(value) in (int, float, bool):
+        return pickle.dumps(value, 4)
+    Pickler(stream := io.BytesIO(), paths, classes).dump(value)
+    return stream.getvalue()
+
+
+def _report(ending: str, error: BaseException) -> dict[str, Any]:
     below_us = error.__traceback__ and error.__traceback__.tb_next
     summary = "".join(traceback.format_exception_only(type(error), error)).strip()
     whole = "".join(traceback.format_exception(type(error), error, below_us))
@@ -68,7 +111,7 @@ def script_global(name: str) -> Any:
 def _script_globals() -> dict[str, Any]:
     order, folder, paths = _read_order()
     script = {"__name__": "__main__"}
-    for pieces in order["function"], order["arguments"]:
+    for pieces in order["function"], order["calls"][int(os.environ.get(_NUMBER, 0))][1]:
         load(pieces, folder, paths, {b"main": script})
     return script
 
@@ -81,8 +124,65 @@ def main() -> int:
     sys.modules["__main__"] = types.ModuleType("__main__")
     sys.modules["__main__"].__spec__ = ModuleSpec(SCRIPT, None)
 
-    ending, value, classes = _call(order, folder, paths)
-    report = {"ending": ending} if ending == "returned" else _report(ending, value)
+    try:
+        caller = _Caller(order, folder, paths)
+    except BaseException as error:  # noqa: BLE001 - handed on to the laptop
+        return _end(folder, paths, "no function", error, {}, {})
+    if len(order["calls"]) == 1:
+        return _call_here(caller, order, folder, paths)
+    for name in order["imports"]:
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+    with (folder / "unfinished").open("wb", buffering=0) as result:
+        forking.Forker(caller.entry, result, order["limits"]).run(len(order["calls"]))
+    (folder / "unfinished").replace(folder / RESULT)
+    return 0
+
+
+def _call_here(caller: _Caller, order: dict[str, Any], folder: Path, paths: Paths) -> int:
+    """It tells what the function's other calls can expect."""
+    modules, surroundings = set(sys.modules), _surroundings()
+    began = time.monotonic()
+    ending, value, classes = caller.call(0)
+    code = order["checkpoint_exit_code"]
+    if code and ending == "raised" and isinstance(value, SystemExit) and value.code == code:
+        return int(code)
+    measured: dict[str, Any] = {}
+    if ending == "returned":
+        measured["seconds"] = time.monotonic() - began
+        # It may have set a variable for the sake of an import.
+        if _surroundings() == surroundings:
+            measured["imported"] = _installed_modules(modules)
+    return _end(folder, paths, ending, value, classes, measured)
+
+
+def _surroundings() -> object:
+    """Scikit-learn's import sets the variables of one library."""
+    variables = {name: text for name, text in os.environ.items() if not name.startswith("KMP_")}
+    return variables, list(sys.path)
+
+
+def _installed_modules(known: set[str]) -> list[str]:
+    """The user's own may do anything on import, so each call imports those itself."""
+    library = os.path.dirname(os.__file__)
+    names = []
+    for name, module in list(sys.modules.items()):
+        if name not in known and type(module) is types.ModuleType:
+            file = vars(module).get("__file__") or ""
+            if "-packages/" in file or file.startswith(library):
+                names.append(name)
+    return names
+
+
+def _end(
+    folder: Path,
+    paths: Paths,
+    ending: str,
+    value: Any,
+    classes: dict[bytes, Any],
+    measured: dict[str, Any],
+) -> int:
+    report = {"ending": ending, **measured} if ending == "returned" else _report(ending, value)
     try:
         _write(folder / RESULT, report, value, paths, classes)
     except Exception as error:  # noqa: BLE001 - handed on to the laptop

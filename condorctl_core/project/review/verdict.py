@@ -15,8 +15,8 @@ from condorctl_core.project.wording import Say
 def review(draft: Draft, outcome: Outcome, say: Say) -> tuple[Outcome, Lack | None]:
     """What it lacks is for `second_try.prepare`."""
     probes, job = draft.views.probes, draft.identity
-    if 0 < outcome.created < draft.views.started and git_use.has_old_answer(outcome):
-        return outcome, Lack(doubt="since git has given it an answer that is no longer true")
+    if lack := _after_old_answer(draft, outcome):
+        return outcome, lack
     if git_use.was_refused(outcome):
         return git_use.refusal(outcome, draft.views.project.wording), None
     if sheets := _unforeseen_sheets(outcome):
@@ -37,6 +37,17 @@ def review(draft: Draft, outcome: Outcome, say: Say) -> tuple[Outcome, Lack | No
     if lack or not outcome.succeeded:
         return outcome, lack
     return _after_shared_writes(draft, outcome)
+
+
+def why_outdated(draft: Draft, outcome: Outcome) -> Lack | None:
+    """For a result of an earlier run, which has stood its review then."""
+    return _after_old_answer(draft, outcome) or _after_old_listing(draft, outcome)
+
+
+def _after_old_answer(draft: Draft, outcome: Outcome) -> Lack | None:
+    if 0 < outcome.created < draft.views.started and git_use.has_old_answer(outcome):
+        return Lack(doubt="since git has given it an answer that is no longer true")
+    return None
 
 
 def _unforeseen_sheets(outcome: Outcome) -> list[str]:

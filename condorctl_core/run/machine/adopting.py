@@ -129,7 +129,9 @@ def close_the_used(state: RunState) -> Actions:
 def drop_the_unclaimed(state: RunState) -> Actions:
     """When a run is complete: what no task has asked for, from runs with this run's goal."""
     left = [(job, task) for job, task in chain(*state.adoptable.values()) if task.is_open]
-    owned: Sequence[Closing] = [(job, [task]) for job, task in left if state.owns(job)]
+    owned: Sequence[Closing] = [
+        (job, [task]) for job, task in left if state.owns(job) and not state.keeps_unclaimed
+    ]
     if started := sum(job.record.job_id is not None for job, _ in owned):
         yield Say(f"Dropping {counted(started, 'task')} that this run no longer needed.")
     if others := len(left) - len(owned):

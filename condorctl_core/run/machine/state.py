@@ -103,6 +103,8 @@ class RunState:
     shared_dags: set[str] = field(default_factory=set)
     # Released, but a later run would ask for them again; see `closing.release`.
     kept_open: dict[str, tuple[JobState, Sequence[TaskRecord]]] = field(default_factory=dict)
+    # What no task has asked for stays, though it shares a job with one that was adopted.
+    keeps_unclaimed: bool = False
     is_looking_back: bool = False
     has_looked_back: bool = True
     held_back: list[TaskState] = field(default_factory=list)

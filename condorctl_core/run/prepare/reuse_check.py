@@ -41,6 +41,8 @@ _REGIONAL = LOCALE_VARIABLES | {"TZ"}
 def compare(
     job: JobRecord, record: TaskRecord, prepared: PreparedTask, config: Config
 ) -> ReuseCheck:
+    if prepared.task.adopts_any:
+        return ReuseCheck(None, asks_the_same=True)
     request = prepared.task.request
     # In a DAG, sizes that follow from the inputs were left to the defaults.
     sizes: list[int | None] = [None] if job.dagman else []

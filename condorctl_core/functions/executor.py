@@ -453,6 +453,8 @@ class CondorExecutor(Executor):
         _unfinished.discard(self)
         if self._dispatcher:
             self._notices.sum_up()
+        for saved in list(self._saved.values()):
+            saved.close()
         shutil.rmtree(self._scratch / "pieces", ignore_errors=True)
         with suppress(OSError):
             self._scratch.rmdir()

@@ -131,7 +131,7 @@ class SavedCalls:
         self._folder = state_folder() / "calls-1" / fingerprint([folder, name])[:24]
         self._lock = threading.RLock()
         self._used_up: set[Batch] = set()
-        self._is_busy = False
+        self._is_busy = self._is_closed = False
         self._listing: Path | None = None
         self.left: list[Batch] = []
         self.in_use: list[Batch] = []
@@ -227,6 +227,13 @@ class SavedCalls:
             while self._used_up and not is_busy:
                 if not ((batch := self._used_up.pop()).folder / _KEPT).exists():
                     shutil.rmtree(batch.folder, ignore_errors=True)
+            if self._is_closed and self._listing and not any(self._folder.glob(f"*/{_PLAN}")):
+                self._listing.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        """No further calls come."""
+        self._is_closed = True
+        self.note_busy(False)
 
     def keep(self, batches: Iterable[Batch]) -> None:
         """They can be loaded again after they were fetched, until the name is used anew."""

@@ -97,7 +97,10 @@ def test_a_map_is_left_on_the_pool_and_loaded_by_name_after_an_edit(project):
         executor.detach()
         """
     run(project, script, {"model.py": "WEIGHT = 10"})
-    assert "grid" in command(project, "queue")[1] and "3" in command(project, "status", "grid")[1]
+    assert (
+        "grid" in command(project, "queue")[1]
+        and "3" in command(project, "status", "grid", "--json")[1]
+    )
     code, said = command(project, "pull", "grid")
     assert code == 2 and "3 to go" in said, said
     project.write(files={"model.py": "WEIGHT = 20"})
@@ -154,7 +157,7 @@ print([trial for trial, _ in found] == [Trial(rate**2) for rate in range(40)])
         kernel.execute(second)
         wait_for(lambda: len(project.queue()) == 3)
         project.let_go()
-        wait_for(lambda: len(project.ads()) >= 3 and project.queue())
+        wait_for(lambda: [ad["Go"] for ad in project.queue()] == [False])
         os.kill(int(kernel.parent.provisioner.pid), signal.SIGKILL)
     project.let_go()
     wait_for(lambda: not project.queue())

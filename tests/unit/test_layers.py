@@ -23,7 +23,7 @@ LAYERS = (
     *("remote.ssh", "remote", "remote.pool_files", "condor", "software", "config_file"),
     *("project", "project.texts", "project.learning", "project.view", "project.review"),
     *("run.machine", "run.pool", "run.prepare", "run.workers", "run.dag", "run"),
-    *("commands", "report", "functions", "glidein", "cli", "__init__"),
+    *("commands", "report", "functions.on_node", "functions", "glidein", "cli", "__init__"),
 )
 FRONT_ENDS = ("commands", "report", "functions", "glidein", "cli")
 RUN_SURFACE = {

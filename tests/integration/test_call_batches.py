@@ -97,15 +97,12 @@ def test_a_map_is_left_on_the_pool_and_loaded_by_name_after_an_edit(project):
         executor.detach()
         """
     run(project, script, {"model.py": "WEIGHT = 10"})
-    assert (
-        "grid" in command(project, "queue")[1]
-        and "3" in command(project, "status", "grid", "--json")[1]
-    )
+    assert "grid" in command(project, "queue")[1]
     code, said = command(project, "pull", "grid")
     assert code == 2 and "3 to go" in said, said
     project.write(files={"model.py": "WEIGHT = 20"})
     project.let_go()
-    wait_for(lambda: not project.queue())
+    assert "ZeroDivisionError" in command(project, "status", "grid", "--pull-interval", "1")[1]
     code, said = command(project, "pull", "grid")
     assert code == 0 and "2 returned, 1 failed" in said and (project / "2.txt").exists(), said
     loading = "print([repr(f.exception() or (type(f.result()).__name__, f.result()))[:12] for f in CondorExecutor.load('grid')])"

@@ -99,6 +99,8 @@ def _pull_calls(tracker: "Tracker", folder: Path | None, as_json: bool) -> None:
                 f"Their files are in place, and `CondorExecutor.load({name!r})` gives the values."
             )
             tell(printable(f"Calls of {name}: {words}. {step}"))
+            if pulled.first_error:
+                note(printable(pulled.first_error))
         else:
             tell(printable(f"No call of {name} waits here. To get them, run its script again."))
     if as_json:

@@ -281,7 +281,7 @@ class CondorExecutor(Executor):
 
     @classmethod
     def _reopened(
-        cls, name: str, back: int, config: Config | Name | None
+        cls, name: str, back: int, config: Config | Name | None, with_values: bool = True
     ) -> tuple["CondorExecutor", list[Future[Any]]]:
         saved = SavedCalls(os.getcwd(), name)
         listing = loading.choose(saved, name, back)
@@ -294,7 +294,7 @@ class CondorExecutor(Executor):
         executor._is_loading, executor._saved[name] = True, saved
         assert executor._dispatcher
         dispatcher, drafter = executor._dispatcher, executor._drafter
-        return executor, loading.restore(name, saved, listing, dispatcher, drafter)
+        return executor, loading.restore(name, saved, listing, dispatcher, drafter, with_values)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """`cancel_futures` spares the calls that are on a node. Ctrl-C removes all jobs."""

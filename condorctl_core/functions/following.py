@@ -125,7 +125,10 @@ class Follower:
                     unused.append(number)
                     continue
                 title = titled(call.call.name, call.call.label, {})
-                received = reports.receive(title, report, arrival, load, batch.result)
+                if call.wants_value:
+                    received = reports.receive(title, report, arrival, load, batch.result)
+                else:
+                    received = reports.summary(title, report, arrival)
                 if not (received.is_unloaded or arrival.has_saved):
                     call.future.place = Place(saved, batch, number)
                     if received.value is None:

@@ -92,6 +92,8 @@ class OpenCall:
     sent: "Sent | None" = None
     place: Place | None = None
     is_outdated: bool = False
+    # Otherwise nothing is unpickled, and its future has only None or a summary.
+    wants_value: bool = True
 
 
 @dataclass(eq=False)

@@ -1,7 +1,6 @@
 """What a call is known by in another process, whatever has become of the rest of its script."""
 
 import hashlib
-import secrets
 import sys
 import types
 from collections import Counter
@@ -49,8 +48,9 @@ class IdentifyingPacker(Packer):
         parcel = super().pack(values, *more, **options)
         parcel.pieces = pieces = Pieces(parcel.pieces)
         is_plain = all(type(one) in _PLAIN or (type(one) is list and not one) for one in values)
-        # The pickle of plain values is the same in any process.
-        pieces.identity = " ".join(pieces) if is_plain else _describe(values)
+        # The pickle of plain values is the same in any process. That of others may happen to be.
+        described = None if is_plain else _describe(values)
+        pieces.identity = described or " ".join(pieces)
         return parcel
 
 
@@ -65,8 +65,7 @@ def of_setup(function: Parcel, state: Parcel, argv: Sequence[str], is_chunk: boo
     return fingerprint([of(function), of(state), typed, is_chunk])
 
 
-def _describe(value: object) -> str:
-    """What cannot be described equals nothing, so that its call is only run anew."""
+def _describe(value: object) -> str | None:
     digest = hashlib.sha256()
 
     def write(data: Any) -> None:
@@ -75,7 +74,7 @@ def _describe(value: object) -> str:
     try:
         _Describer(types.SimpleNamespace(write=write), Paths(), {}).dump(value)
     except Exception:  # noqa: BLE001 - a class may raise anything
-        return secrets.token_hex()
+        return None
     return digest.hexdigest()
 
 

@@ -43,7 +43,12 @@ def choose(saved: SavedCalls, name: str, back: int) -> Listing:
 
 
 def restore(
-    name: str, saved: SavedCalls, listing: Listing, dispatcher: Dispatcher, drafter: Drafter
+    name: str,
+    saved: SavedCalls,
+    listing: Listing,
+    dispatcher: Dispatcher,
+    drafter: Drafter,
+    with_values: bool,
 ) -> list[Future[Any]]:
     saved.keep({place[0] for place in listing.places if place})
     futures: list[Future[Any]] = []
@@ -66,7 +71,7 @@ def restore(
         if batch not in first:
             first[batch] = call, drafter.draft(call)
         waiting = OpenCall(call, first[batch][1], future, dispatcher.cancel)
-        waiting.place = Place(saved, batch, number)
+        waiting.place, waiting.wants_value = Place(saved, batch, number), with_values
         restored.append(waiting)
     for waiting in restored:
         dispatcher.add(waiting)

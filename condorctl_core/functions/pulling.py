@@ -1,7 +1,6 @@
 """`pull` for calls: it does what `CondorExecutor.load` does, without waiting for any job."""
 
 import contextlib
-from concurrent.futures import Future
 from typing import NamedTuple
 
 from condorctl_core.config_file import load_config
@@ -17,6 +16,7 @@ class Pulled(NamedTuple):
     returned: int
     failed: int
     unfinished: int
+    first_error: str
 
 
 def pull(folder: str, name: str, recorded: Config) -> Pulled:
@@ -28,10 +28,9 @@ def pull(folder: str, name: str, recorded: Config) -> Pulled:
             with contextlib.suppress(CondorctlError):
                 whole = load_config(listing.config_file)
                 config = whole if pool_identity(whole) == pool_identity(recorded) else recorded
-            executor, futures = CondorExecutor._reopened(name, back, config)
+            executor, futures = CondorExecutor._reopened(name, back, config, with_values=False)
             executor.detach()
-            # A look at them must not count as fetching them.
-            errors += map(Future.exception, futures)
-    returned = errors.count(None)
-    unfinished = sum(isinstance(error, LeftOnThePoolError) for error in errors)
-    return Pulled(returned, len(errors) - returned - unfinished, unfinished)
+            errors += [future.exception() for future in futures]
+    failures = [error for error in errors if error and not isinstance(error, LeftOnThePoolError)]
+    returned, first = errors.count(None), str(failures[0]) if failures else ""
+    return Pulled(returned, len(failures), len(errors) - returned - len(failures), first)

@@ -87,6 +87,11 @@ def receive(
     return _with_clash(received, arrival.clash) if arrival.clash else received
 
 
+def summary(title: str, report: Report, arrival: Arrival) -> Received:
+    problem = arrival.failure or arrival.clash or report.get("summary")
+    return Received(None, TaskError(f"{title}: {problem}") if problem else None, is_unloaded=True)
+
+
 def echo_streams(arrival: Arrival, without: str) -> None:
     """What the task has printed outside its forks."""
     for name, stream in zip(arrival.streams, (sys.stdout, sys.stderr), strict=True):

@@ -3,6 +3,7 @@
 import argparse
 import signal
 
+import calls
 import growth
 import overhead
 import peer
@@ -29,6 +30,7 @@ CASES = {
         *(transfers.large_file, transfers.small_files, transfers.unchanged_inputs),
         *(overhead.node_cpu, overhead.large_project, overhead.home_folder),
         *(sweeps.small_sweeps, sweeps.waiting_sweep, sweeps.large_sweep, sweeps.large_values),
+        *(*calls.BESIDE_DASK, calls.most_calls),
         *(scheduling.scale, software.software),
     )
 }
@@ -40,14 +42,18 @@ def main() -> None:
     known = f"of {', '.join(CASES)}. `release` stands for all up to {group[-1]}"
     parser.add_argument("cases", nargs="*", metavar="CASE", help=known)
     parser.add_argument("--no-release", action="store_true", help="leave out the last release")
-    parser.add_argument("--no-peer", action="store_true", help="leave out the official plugin")
+    parser.add_argument("--no-peer", action="store_true", help="leave out the official plugin and Dask")
     options = parser.parse_args()
     names = [one for name in options.cases for one in (group if name == "release" else [name])]
     if unknown := set(names) - CASES.keys():
         parser.error(f"there is no case {min(unknown)}")
     # Cases end Snakemake with Ctrl-C, which a background command and its children ignore.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    software = "" if options.no_peer else str(peer.install())
+    beside_dask = {case.__name__ for case in calls.BESIDE_DASK}
+    peers = {
+        calls.install_dask if name in beside_dask else peer.install for name in names or CASES
+    }
+    software = "" if options.no_peer else " ".join(str(install()) for install in peers)
     print("| Case | Measured | Target | |\n|---|---|---|---|")
     with open_bench(not options.no_peer, not options.no_release, POOL_SOFTWARE=software) as bench:
         # A new pool's first match takes longer, which no contender should pay for.

@@ -1,21 +1,18 @@
 """Gives a call its copy of the project. Calls that would get the same share one rendering."""
 
 import os
-import reprlib
 import shlex
 import threading
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from condorctl_core.commands.inputs import Inputs, arrange
 from condorctl_core.functions import tasks
 from condorctl_core.functions.calls import Call, installed_folders
 from condorctl_core.functions.freezing import Freezer, Moment
-from condorctl_core.functions.module_values import Setting, settings_in
 from condorctl_core.functions.tasks import CallDraft
 from condorctl_core.functions.wording import CallWording
 from condorctl_core.model.config import Config
@@ -114,9 +111,7 @@ class Drafter:
                 if len(drafts) >= _MOST_KEPT_DRAFTS:
                     drafts.clear()
                 drafts[key] = self._render(call, lessons, earlier)
-            draft = drafts[key]
-            self._point_out_changes(draft.settings)
-        return draft
+            return drafts[key]
 
     def inputs(self, project: Project, text: str = "") -> Inputs:
         """After `os.chdir`, those of the laptop are only where they were."""
@@ -170,7 +165,6 @@ class Drafter:
             is_for_any_arguments=draft.views.needs.are_alike_for_all(draft.identity),
             in_tree=[path for path in dict.fromkeys(in_tree) if not project.is_in_place(path)],
             import_folders=self._import_folders(call, draft),
-            settings=settings_in([Path(path) for path in draft.clues.reasons]),
         )
 
     def _given_software(self, call: Call) -> tuple[Software, ...] | None:
@@ -209,15 +203,6 @@ class Drafter:
             *call.import_folders[:1],
             *(one for one in call.import_folders[1:] if one not in brought),
         ]
-
-    def _point_out_changes(self, settings: Sequence[Setting]) -> None:
-        for setting in filter(Setting.has_changed, settings):
-            self._notices.say(
-                setting.name,
-                f"{setting.name} has another value here than in its file. Calls get the file's, "
-                f"{reprlib.repr(setting.in_file)}. To give them yours, pass it as an argument, or "
-                "set it inside the function.",
-            )
 
 
 def _checkpoint(call: Call) -> Checkpoint | None:

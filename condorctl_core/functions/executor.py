@@ -37,7 +37,7 @@ from condorctl_core.functions.needs import Name
 from condorctl_core.functions.on_node.pickling import Paths
 from condorctl_core.functions.packing import Parcel
 from condorctl_core.functions.saved import PROJECT, SavedCalls
-from condorctl_core.functions.script_state import ScriptState
+from condorctl_core.functions.state.capturing import ScriptState
 from condorctl_core.functions.tasks import CallDraft
 from condorctl_core.laptop.folders import cache_folder
 from condorctl_core.model.config import Config
@@ -158,7 +158,7 @@ class CondorExecutor(Executor):
         self._labels: dict[str, Iterator[int]] = {}
         self._scratch = cache_folder() / "runs" / "calls" / secrets.token_hex(8)
         self._packer = identity.IdentifyingPacker(self._scratch / "pieces")
-        self._state = ScriptState(self._packer, initializer, initargs)
+        self._state = ScriptState(self._packer, initializer, initargs, command.environment)
         self._notices = Notices(partial(_log.warning, "%s"))
         self._dry_run = DryRun()
         self._dispatcher: Dispatcher | None = None

@@ -157,6 +157,8 @@ class ParcelPickler(Pickler):
             self._note(
                 module_of(value) or (getattr(value, "__module__", None) if is_named else None)
             )
+        elif isinstance(value, types.ModuleType):
+            self._note(value.__name__)
         elif isinstance(value, type):
             self.classes.append(value)
         elif isinstance(value, types.FunctionType):

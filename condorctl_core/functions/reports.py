@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from condorctl_core.errors import TaskError
+from condorctl_core.functions.on_node.messages import without_log_lines
 from condorctl_core.functions.saved import Arrival
 from condorctl_core.text import printable
 
@@ -148,6 +149,7 @@ def _echo(text: str, stream: TextIO | None) -> None:
     """Of a progress bar, only its last state is shown."""
     if text and stream:
         with suppress(OSError, ValueError):
+            text = without_log_lines(text)
             lines = (line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
             stream.write(printable("\n".join(lines)))
             stream.flush()

@@ -12,7 +12,6 @@ import cloudpickle
 from condorctl_core.commands.program import in_tree
 from condorctl_core.functions import on_node
 from condorctl_core.functions.calls import WRITTEN, Call
-from condorctl_core.functions.module_values import Setting
 from condorctl_core.functions.saved import Batch
 from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.model.task import LaptopFile, Output, Source, Task, Text
@@ -42,7 +41,6 @@ class CallDraft(Draft):
     lessons: str
     in_tree: Sequence[str]
     import_folders: Sequence[str]
-    settings: Sequence[Setting]
     is_for_any_arguments: bool
 
     def for_call(self, call: Call) -> "CallDraft":

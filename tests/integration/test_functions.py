@@ -267,7 +267,6 @@ def test_files_are_as_at_the_submission_and_no_call_loses_what_another_has_added
 def test_calls_that_wait_get_what_the_first_have_needed_but_no_later_edit(project):
     script = """
         import model
-        model.LR = 0.5
         with CondorExecutor(max_workers=1) as executor:
             versions = executor.map(model.version, range(11))
             Path("model.py").write_text("def version(_): return 'newer'")
@@ -276,7 +275,6 @@ def test_calls_that_wait_get_what_the_first_have_needed_but_no_later_edit(projec
     files = {f"parts/{number}.txt": f"old{number}" for number in range(11)}
     files["model.py"] = "LR = 1\ndef version(n): return open(f'parts/{n}.txt').read()"
     out, errors = run(project, script, files)
-    assert errors.count("model.LR has another value here than in its file") == 1
     assert out.split() == [f"old{number}" for number in range(11)]
     assert errors.count("and runs again") == 1
     assert sum(ad["ExitCode"] != 0 for ad in project.ads()) <= 5
@@ -415,6 +413,8 @@ def test_a_notebook(project, monkeypatch):
             "executor.submit(score, 0).result()"
         )
         project.write(files={"helper.py": "import yaml\ndef f(x): return yaml.safe_load('81')"})
+        assert "helper.py has changed since" in cell("executor.submit(score, 1).result()")
+        cell("import importlib\nimportlib.reload(helper)")
         assert cell("print(executor.submit(score, 1).result())") == "at 1\n9\n"
         waiting = kernel.execute(
             "with CondorExecutor(**GATED) as gated: gated.submit(abs, 1).result()"

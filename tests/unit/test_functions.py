@@ -3,9 +3,6 @@
 import io
 import os
 import re
-import runpy
-import sys
-import types
 from pathlib import Path
 
 import numpy
@@ -24,7 +21,6 @@ from condorctl_core import (
 )
 from condorctl_core.functions.dispatching import CallFuture
 from condorctl_core.functions.freezing import Freezer
-from condorctl_core.functions.module_values import settings_in
 from condorctl_core.functions.on_node.pickling import Paths, Pickler, Unpickler, load
 from condorctl_core.functions.packing import Packer
 from condorctl_core.laptop.input_files import laptop_files
@@ -123,42 +119,6 @@ def test_an_exception_with_its_own_arguments_keeps_its_message(base, arguments):
     Pickler(stream, Paths(), {}).dump(error)
     back = Unpickler(io.BytesIO(stream.getvalue()), Paths(), {}).load()
     assert (str(back), back.both) == (str(error), (1, 2))
-
-
-def test_values_that_the_program_has_changed_in_a_module_are_found(tmp_path, monkeypatch):
-    (file := tmp_path / "own_settings.py").write_text(
-        """\
-import enum, typing
-LR: float = 0.1
-OPTIONS = {"depth": 1}
-WEIGHTS = None
-SAME = (1, "a")
-_cache = None
-DEVICE = "cuda"
-if SAME:
-    DEVICE = "cpu"
-FOUND = []
-FOUND.append(1)
-MODELS = {}
-(lambda one: MODELS.setdefault("a", one))(len)
-class Net:
-    depth = 1
-NESTED = {"a": {}}
-NESTED["a"]["b"] = 2
-class Point(typing.NamedTuple):
-    x: float = 0.1
-class Colour(enum.Enum):
-    RED = 1
-"""
-    )
-    monkeypatch.setitem(sys.modules, "own_settings", module := types.ModuleType("own_settings"))
-    vars(module).update(runpy.run_path(str(file)))
-    settings = settings_in([file])
-    assert not any(setting.has_changed() for setting in settings)
-    module.LR, module.OPTIONS["depth"], module.Net.depth = 0.5, 2, 7
-    module.WEIGHTS, module._cache = numpy.ones(2), 1
-    changed = [setting.path for setting in settings if setting.has_changed()]
-    assert changed == [("LR",), ("OPTIONS",), ("WEIGHTS",), ("Net", "depth")]
 
 
 def test_a_callback_that_exits_does_not_stop_the_other_calls(caplog):

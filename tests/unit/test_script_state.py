@@ -33,9 +33,10 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 from condorctl_core import functions
+from condorctl_core.functions.on_node.messages import without_log_lines
 from condorctl_core.functions.on_node.pickling import Paths
 from condorctl_core.functions.packing import Packer
-from condorctl_core.functions.script_state import ScriptState
+from condorctl_core.functions.state.capturing import ScriptState
 
 packer = Packer(Path("pieces"))
 
@@ -45,8 +46,9 @@ def on_node(function, count=1, initializer=None, initargs=(), env={{}}):
     order = json.dumps([state.pieces, parcel.pieces, count])
     start = f"import sys; sys.path.append({{functions.__path__[0]!r}})"
     done = subprocess.run(
-        [sys.executable, "-c", start + {NODE!r}], input=order, text=True, stdout=-1, env=env, check=True
+        [sys.executable, "-c", start + {NODE!r}], input=order, text=True, capture_output=True, env=env
     )
+    print(without_log_lines(done.stderr), file=sys.stderr)
     return [eval(line) for line in done.stdout.splitlines()]
 
 def compare(function, **options):
@@ -80,7 +82,7 @@ def run(tmp_path):
 
 
 SETTINGS = """
-import dataclasses, enum, functools, threading, time, typing
+import argparse, dataclasses, enum, functools, threading, time, typing
 from math import *
 @dataclasses.dataclass
 class Options:
@@ -96,10 +98,14 @@ class Colour(enum.Enum):
     RED, BLUE = 1, 2
 class Point(typing.NamedTuple):
     x: int = 0
-class Plugin: pass
+class Plugin:
+    named = {}
+    def __init_subclass__(cls): cls.named[cls.__name__] = cls
+PARSER = argparse.ArgumentParser("any")
 CONF, GUARDED, COLOUR, MISSING = Options(), Guarded(), Colour.RED, object()
 LR, SIZE, EARLY, STAMP, _table = 0.1, 1, 1, time.time(), None
 MODELS, HOLDER = {}, {"conf": CONF, "missing": MISSING}
+NESTED = {"inner": {"a": 1}, "file": len(__file__) > 0}
 def init(size):
     global _table
     _table = list(range(size))
@@ -127,6 +133,10 @@ def test_values_and_patches_in_the_users_modules(run):
         cfg.COLOUR = cfg.Colour.BLUE
         for name in ["SIZE"]: setattr(cfg, name, 6)
         cfg.init(3)
+        class Mine(cfg.Plugin):
+            size = 8
+        inner = cfg.NESTED["inner"]
+        inner["a"] = 2
         cfg.score = cfg.cached = lambda: "patched"
         cfg.Net.forward = lambda self: "patched"
         cfg.Net.kind = staticmethod(lambda: "patched")
@@ -144,6 +154,8 @@ def test_values_and_patches_in_the_users_modules(run):
                 cfg.show(1), cfg.show(""), model.early(), model.score(), model.Early().value,
                 cfg.HOLDER["conf"] is cfg.CONF is model.CONF, cfg.HOLDER["missing"] is cfg.MISSING,
                 cfg.MODELS["tree"](), cfg.wrapped(), cfg.floor(1.5),
+                Mine.size, cfg.Plugin.named["Mine"].size, vars(cfg.PARSER.parse_args([])),
+                cfg.NESTED["inner"]["a"],
             ]
             CONF.lr, cfg.LR = 9, 10
             return [*found, cfg.by_default(), cfg.wrapped()]
@@ -170,6 +182,7 @@ def test_what_stays_the_nodes_and_what_cannot_travel(run):
         WORKERS = PID + 1
         CONF = {"lr": 1, "password": "none"}
         COPIED = database = None
+        OPEN, LOGIN = [], [b"hunter"]
         def connect():
             global database
             database = sqlite3.connect(":memory:")
@@ -179,6 +192,7 @@ def test_what_stays_the_nodes_and_what_cannot_travel(run):
         os.environ["API_KEY"] = secret = "hunter" + str(22 * 101)
         import cfg, harness
         cfg.connect()
+        cfg.OPEN.append(cfg.sqlite3.connect("")), cfg.LOGIN.append(secret.encode())
         cfg.COPIED, cfg.CONF["lr"], cfg.CONF["password"] = secret, 2, secret[::-1]
         def tried(use):
             try:
@@ -186,12 +200,13 @@ def test_what_stays_the_nodes_and_what_cannot_travel(run):
             except RuntimeError as error:
                 return str(error)
         def call():
-            uses = lambda: cfg.database.cursor(), lambda: f"{cfg.COPIED}", lambda: cfg.CONF["password"] + ""
+            uses = lambda: cfg.database.cursor(), lambda: cfg.LOGIN[0], lambda: f"{cfg.COPIED}", lambda: cfg.CONF["password"] + ""
             return cfg.WORKERS == os.getppid() + 1, cfg.MODE, cfg.CONF["lr"], *map(tried, uses)
         [found] = harness.on_node(call, env={"MODE": "fast"})
         assert found[:3] == (True, "fast", 2), found
         assert "cfg.database has not come to the node, since it cannot be pickled" in found[3]
         assert all("a secret that `env=` does not name" in text for text in found[4:]), found
+        assert "cfg.OPEN has not come" in harness.on_node(lambda: len(cfg.OPEN))[0]
         assert harness.on_node(lambda: cfg.COPIED, env={"API_KEY": secret}) == [secret]
 
         parcel = harness.packer.pack([call], harness.Paths())
@@ -294,7 +309,7 @@ def test_calls_never_draw_the_same_numbers_by_accident(run):
         assert are_apart(on_node(draw, 2) + on_node(draw, 2))
         def seeded(seed):
             random.seed(seed), numpy.random.seed(seed)
-            [uniform() for _ in range(1000)]
+            [uniform() for _ in range(50_000)]
             return on_node(draw, 2)
         first = seeded(0)
         assert first == seeded(0) and are_apart(first + seeded(1))
@@ -308,3 +323,22 @@ def test_calls_never_draw_the_same_numbers_by_accident(run):
         assert on_node(from_a_seed) == [from_a_seed()]
         """
     run(script, noise="import numpy\nclass Source: rng = numpy.random.default_rng(0)")
+
+
+def test_the_state_is_known_again_in_another_run(run):
+    script = """
+        import logging, os, random, cfg, harness
+        from condorctl_core.functions import identity
+        logging.basicConfig(filename=f"{os.getpid()}.log")
+        random.seed(0)
+        class Mine(cfg.Plugin): pass
+        cfg.STAMP, cfg.NAMES, cfg.score = 0, set("abcdef"), lambda: cfg.LR
+        cfg.register(lambda: 1)
+        cfg.HOLDER["lock"] = cfg.GUARDED
+        packer = identity.IdentifyingPacker(harness.Path("pieces"))
+        parcel = packer.pack([cfg.wrapped], harness.Paths())
+        print(identity.of(harness.ScriptState(packer, None, (), {}).capture(parcel, parcel, True)))
+        """
+    first = run(script, cfg=SETTINGS)
+    assert run(script.replace("random.seed", "import numpy; random.seed"), cfg=SETTINGS) == first
+    assert run(script.replace("lambda: cfg.LR", "lambda: cfg.SIZE"), cfg=SETTINGS) != first

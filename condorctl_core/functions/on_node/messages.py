@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
-import os
 import re
 import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
 
+_FOR_A_FILE = re.compile(r"\[log file (\d+) of (.*?)\] (.*\n?)")
 
-def read_warnings() -> list[tuple[Any, ...]]:
-    """A category goes by its name, so that a node need not have its library."""
-    return [
-        (action, _pattern(text), (kind.__module__, kind.__qualname__), _pattern(module), line)
-        for action, text, kind, module, line in list(warnings.filters)
-        if isinstance(kind, type) and isinstance(module, (str, re.Pattern, type(None)))
-    ]
+
+def read_warnings(is_in_users_code: Callable[[str], bool]) -> list[tuple[Any, ...]]:
+    """A category goes by its name, so that a node need not have its library.
+
+    Libraries add narrow filters on import, on a node too. One more import should change no call,
+    so those travel only if their order can decide between a warning and an error.
+    """
+    filters, has_errors = [], any(entry[0] == "error" for entry in warnings.filters)
+    for action, text, kind, module, line in list(warnings.filters):
+        if not (isinstance(kind, type) and isinstance(module, (str, re.Pattern, type(None)))):
+            continue
+        words = getattr(text or module, "pattern", "")
+        if not words and kind.__module__ != "builtins":
+            words = kind.__name__
+        if has_errors or not words or is_in_users_code(words):
+            category = kind.__module__, kind.__qualname__
+            filters.append((action, _pattern(text), category, _pattern(module), line))
+    return filters
 
 
 def _pattern(expression: Any) -> str:
@@ -34,10 +44,12 @@ class _NamedCategory(type):
 
 
 def apply_warnings(filters: list[tuple[Any, ...]]) -> None:
+    of_imports = [entry for entry in warnings.filters if entry[0] != "error"]
     warnings.resetwarnings()
     for action, text, (home, name), module, line in filters:
         kind: Any = _NamedCategory(name, (_Category,), {"__module__": home})
         warnings.filterwarnings(action, text, kind, module, line, append=True)
+    warnings.filters.extend(of_imports)  # type: ignore[attr-defined]
 
 
 class _Category(Warning):
@@ -57,7 +69,7 @@ def read_logging(is_library: Callable[[str], bool]) -> dict[str, Any]:
         if not (name and is_library(name.partition(".")[0])):
             facts["propagate"] = logger.propagate
             facts["filters"] = list(filter(_can_travel, logger.filters))
-            facts["handlers"] = list(map(_read_handler, logger.handlers))
+            facts["handlers"] = [_read_handler(handler, logger) for handler in logger.handlers]
         elif not (logger.level or logger.disabled):
             continue
         loggers[name] = facts
@@ -76,11 +88,11 @@ def _can_travel(part: object) -> bool:
     return "-packages/" not in file
 
 
-def _read_handler(handler: logging.Handler) -> dict[str, Any]:
+def _read_handler(handler: logging.Handler, logger: logging.Logger) -> dict[str, Any]:
     """What a handler would send elsewhere, as by mail, is printed."""
     target: str | None = "stderr"
     if isinstance(handler, logging.FileHandler):
-        target = handler.baseFilename
+        target = f"[log file {_file_handlers(logger).index(handler)} of {logger.name}] "
     elif isinstance(handler, logging.NullHandler):
         target = None
     elif getattr(handler, "stream", None) is sys.stdout:
@@ -103,16 +115,45 @@ def apply_logging(setup: dict[str, Any]) -> None:
             logger.handlers = list(map(_make_handler, facts["handlers"]))
 
 
+class _MarkingHandler(logging.StreamHandler):  # type: ignore[type-arg]
+    """The script has its log file open, so no copy may take its place. It gets these lines."""
+
+    def __init__(self, mark: str) -> None:
+        super().__init__()
+        self._mark = mark
+
+    def format(self, record: logging.LogRecord) -> str:
+        return "\n".join(self._mark + line for line in super().format(record).split("\n"))
+
+
+def without_log_lines(printed: str) -> str:
+    """On the laptop. They go to their file, if the script has that open."""
+
+    def write(line: re.Match[str]) -> str:
+        handlers = _file_handlers(logging.getLogger(line[2]))
+        if int(line[1]) >= len(handlers):
+            return line[0]
+        handler: Any = handlers[int(line[1])]
+        with handler.lock:
+            handler.stream = handler.stream or handler._open()
+            handler.stream.write(line[3])
+            handler.flush()
+        return ""
+
+    return _FOR_A_FILE.sub(write, printed)
+
+
+def _file_handlers(logger: logging.Logger) -> list[logging.FileHandler]:
+    return [handler for handler in logger.handlers if isinstance(handler, logging.FileHandler)]
+
+
 def _make_handler(facts: dict[str, Any]) -> logging.Handler:
     target = facts["target"]
     if target is None:
         return logging.NullHandler()
-    handler: logging.Handler = logging.StreamHandler(sys.stdout if target == "stdout" else None)
-    if os.path.isabs(target):
-        with contextlib.suppress(OSError):
-            os.makedirs(os.path.dirname(target), exist_ok=True)
-        if os.access(os.path.dirname(target), os.W_OK):
-            handler = logging.FileHandler(target, encoding="utf-8", delay=True)
+    handler = logging.StreamHandler(sys.stdout if target == "stdout" else None)
+    if _FOR_A_FILE.match(target):
+        handler = _MarkingHandler(target)
     handler.setLevel(facts["level"])
     handler.setFormatter(facts["formatter"])
     handler.filters = facts["filters"]

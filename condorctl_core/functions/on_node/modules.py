@@ -11,6 +11,8 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from .pickling import Paths, Pickler
+
 if TYPE_CHECKING:
     # A module's name, and the attributes or keys that lead to a value.
     Place = tuple[str, ...]
@@ -18,10 +20,17 @@ else:
     Place = tuple
 
 _ABSENT = object()
+_MOST_FRAMES, _LARGEST_FRAME = 16, 1 << 20
 
 
 def reference_to(place: Place) -> bytes:
     return json.dumps(place).encode()
+
+
+def kind_of(value: Any) -> str:
+    """What can be compared of a value that cannot travel."""
+    size = len(value) if type(value) in (list, tuple, set, dict) else ""
+    return f"{type(value).__name__} {size}"
 
 
 class Unavailable:
@@ -66,7 +75,7 @@ class Modules:
         for name in filter(_can_import, self._description["modules"]):
             _put_all(plain.get(name, []))
         for place, (problem, kind) in self._description["missing"].items():
-            if place[0] in sys.modules and type(_find(place)).__name__ != kind:
+            if place[0] in sys.modules and kind_of(_find(place)) != kind:
                 _withhold(place, problem)
         for place in [*self._waiting, *self._aliases]:
             if place[0] in sys.modules:
@@ -107,6 +116,9 @@ class Modules:
                 for kind, function in value.items():
                     if kind is not object:
                         _find(place[:-1]).register(kind, function)
+            elif not is_rebound and _are_alike(old, value):
+                # No copy is as true as the original: argparse tells texts apart by identity.
+                self._updated.add(id(old))
             elif is_rebound or id(old) in self._updated or not _update(old, value):
                 _put(place, value)
             else:
@@ -151,6 +163,9 @@ def _put(place: Place, value: Any) -> None:
 
 def _put_all(values: list[tuple[Place, Any]]) -> None:
     for place, value in values:
+        old = _find(place)
+        if type(old) is type(value) is not tuple and old == value:
+            continue
         # Another version of Python, or a branch in the file, may have made another kind of thing.
         if place[-1] != "__defaults__" or type(_find(place[:-1])) is types.FunctionType:
             _put(place, value)
@@ -162,6 +177,34 @@ def _withhold(place: Place, problem: str) -> None:
         "Let the function or an `initializer` make it."
     )
     _put(place, Unavailable(text))
+
+
+class _Comparer(Pickler):
+    def persistent_id(self, value: Any) -> object:
+        if type(value) is types.FunctionType:
+            code = value.__code__
+            place = value.__module__, code.co_firstlineno, code.co_code, code.co_names
+            return [place, code.co_consts, value.__closure__, value.__defaults__]
+        return value.encode(errors="surrogatepass") if type(value) is str else None
+
+
+def _are_alike(first: object, second: object) -> bool:
+    """Large values count as unlike, since that is quicker."""
+
+    def pickled(value: object) -> list[bytes]:
+        frames: list[bytes] = []
+
+        def write(data: Any) -> None:
+            if len(frames) > _MOST_FRAMES or memoryview(data).nbytes > _LARGEST_FRAME:
+                raise OverflowError
+            frames.append(bytes(data))
+
+        _Comparer(types.SimpleNamespace(write=write), Paths(), {}).dump(value)
+        return frames
+
+    with contextlib.suppress(Exception):
+        return type(first) is type(second) and pickled(first) == pickled(second)
+    return False
 
 
 class _Ordinary:

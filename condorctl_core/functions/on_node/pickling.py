@@ -10,6 +10,7 @@ import linecache
 import marshal
 import os
 import pickle
+import sys
 import types
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import MAGIC_NUMBER
@@ -66,13 +67,13 @@ class Pickler(cloudpickle.Pickler):
             return _make_code, self.describe(value)
         if isinstance(value, CACHED_FUNCTION) and value.__module__ == "__main__":
             return _make_cached, (value.__wrapped__, value.cache_info().maxsize, _is_typed(value))
+        if _is_special_module(value):
+            return importlib.import_module, (value.__name__,)
         if type(value) is functools.cached_property:
             # Its lock is made anew.
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
-        if type(value).__name__ in ("Random", "RandomState", "Generator"):
-            for module, generator in global_generators().items():
-                if value is generator:
-                    return _global_generator, (module,)
+        if module := _module_of_generator(value):
+            return _global_generator, (module,)
         if is_dispatcher(value) and super().reducer_override(value) is not NotImplemented:
             # Its cases may call it, so they come afterwards.
             cases = dict(value.registry)
@@ -97,6 +98,10 @@ class Unpickler(pickle.Unpickler):
         super().__init__(file)
         self._paths = paths
         self._shared = shared
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return functools.partial(_make_class, found) if name == "_make_skeleton_class" else found
 
     def persistent_load(self, name: Any) -> Any:
         if not isinstance(name, bytes):
@@ -148,12 +153,32 @@ def _make_code(magic: bytes, compiled: bytes, name: str, origin: tuple[Any, ...]
     return namesakes(source, file, name, line)[position]
 
 
+def _make_class(make: Any, *arguments: Any) -> Any:
+    """Cloudpickle would make an empty twin of a known class, which a registry would then hold."""
+    known = cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.get(arguments[4] or "")
+    return make(*arguments) if known is None else known
+
+
 def _make_path(text: str) -> Path:
     return Path(text)
 
 
 def _make_cached(function: Any, size: int | None, is_typed: bool) -> Any:
     return functools.lru_cache(size, is_typed)(function)
+
+
+def _is_special_module(value: Any) -> bool:
+    """As `torch.backends.cudnn` is. Cloudpickle knows only those of the plain type."""
+    if type(value) is types.ModuleType or not issubclass(type(value), types.ModuleType):
+        return False
+    return sys.modules.get(value.__name__) is value
+
+
+def _module_of_generator(value: object) -> str | None:
+    """If it is a library's global one, which each call seeds."""
+    if type(value).__name__ not in ("Random", "RandomState", "Generator"):
+        return None
+    return next((name for name, known in global_generators().items() if known is value), None)
 
 
 def _global_generator(module: str) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections import UserDict
 from collections.abc import Callable, Mapping, Sequence
@@ -22,6 +23,15 @@ class _Shared(UserDict):  # type: ignore[type-arg]
         return self._find(reference)
 
 
+def _set_variables(variables: dict[str, Any]) -> None:
+    """The job already has those that its code names, and those of the pool's config."""
+    for name, value in variables["unless set"].items():
+        os.environ.setdefault(name, value)
+    os.environ.update(variables["always"])
+    for name, (before, after) in variables["entries"].items():
+        os.environ[name] = ":".join(filter(None, [*before, os.environ.get(name), *after]))
+
+
 class Script:
     """Make it once, before any fork. Then each child makes one `call`.
 
@@ -34,6 +44,7 @@ class Script:
         self._globals = vars(sys.modules["__main__"])
         self.classes: dict[bytes, type] = {}
         [self._state] = self._load(state)
+        _set_variables(self._state["variables"])
         self._modules = Modules(self._state["modules"], lambda pieces: self._load(pieces)[0])
         self._modules.apply()
         [self._function] = self._load(function)
@@ -47,16 +58,22 @@ class Script:
         self._initialize()
         # Loading a call's arguments may set them again.
         self._prepared_globals = dict(self._globals)
-        self._generators = self._shared_generators()
+        self._generators = self._generators_in(self._shared_values())
 
     def call(self, identity: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """`identity` is the same in each run of the script, and another one for each call."""
+        generators = self._generators
+        # A function among the arguments brings its own globals.
+        if names := self._globals.keys() - self._prepared_globals.keys():
+            self._modules.share_with(self._globals)
+            more = self._generators_in([(name, self._globals[name]) for name in sorted(names)])
+            generators = [*generators, *more]
         self._globals.update(self._prepared_globals)
         seeds.seed(self._seeds, identity)
         value = self._function(*arguments, **keywords)
-        for name in self._generators.used():
+        if used := [generator.name for generator in generators if generator.has_been_used()]:
             raise RuntimeError(
-                f"Each call gets a copy of the random generator in `{name}`, so all would draw "
+                f"Each call gets a copy of the random generator in `{used[0]}`, so all would draw "
                 "the same numbers. Pass a seed to each call, and make the generator from that."
             )
         return value
@@ -72,15 +89,22 @@ class Script:
             after = seeds.Seeds().read()
             self._seeds.update(after.items() - before.items())
 
-    def _shared_generators(self) -> seeds.SharedGenerators:
-        named, homes = list(self._globals.items()), self._state["modules"]["modules"]
-        for home in filter(sys.modules.get, homes):
+    def _shared_values(self) -> list[tuple[str, Any]]:
+        named = list(self._globals.items())
+        for home in filter(sys.modules.get, self._state["modules"]["modules"]):
             named += [(f"{home}.{name}", value) for name, value in vars(sys.modules[home]).items()]
-        named = [(name, value) for name, value in named if not name.endswith("__")]
-        named = [pair for pair in named if pair[0].split(".")[-1] not in self._state["reseeded"]]
         if not self._state["reseeded"]:
             named.append(("the function", self._function))
-        return seeds.SharedGenerators(named, ["__main__", *homes])
+        return named
+
+    def _generators_in(self, named: list[tuple[str, Any]]) -> list[seeds.Generator]:
+        """But for those that the calls seed themselves."""
+        watched = [
+            (name, value)
+            for name, value in named
+            if not (name.endswith("__") or name.split(".")[-1] in self._state["reseeded"])
+        ]
+        return seeds.generators_in(watched, ["__main__", *self._state["modules"]["modules"]])
 
     def _load(self, pieces: list[str]) -> list[Any]:
         shared = _Shared(lambda reference: self._modules.find(reference), self._globals)

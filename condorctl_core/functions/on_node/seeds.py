@@ -10,8 +10,8 @@ import pickle
 import random
 import sys
 import types
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from .importing import when_imported
 
@@ -21,7 +21,8 @@ _LARGEST_TYPED_SEED = 2**40
 
 # The Mersenne Twister, which renews its table after as many draws as that has words.
 _WORDS, _MIDDLE, _TOP_BIT, _ALL_BITS = 624, 397, 0x80000000, 0xFFFFFFFF
-_MOST_RENEWALS = 200
+# Undoing 4,000 renewals takes a second.
+_FEW_RENEWALS, _MANY_RENEWALS = 100, 10_000
 
 _DEEPEST, _MOST_PARTS = 8, 1000
 
@@ -29,13 +30,17 @@ _DEEPEST, _MOST_PARTS = 8, 1000
 class Seeds:
     """Those of this process's global generators. Drawing from a generator leaves its seed."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_likely: Callable[[], bool] = bool) -> None:
+        """`is_likely` says whether it pays to search long for the seed of `random`."""
+        self._is_likely = is_likely
         self._known: dict[str, str | None] = {}
 
     def read(self) -> dict[str, str]:
         table = random.getstate()[1][:_WORDS]
         if "random" not in self._known or table[0] == _TOP_BIT:
-            self._known["random"] = _seed_of(table)
+            is_patient = table[0] != _TOP_BIT and self._is_likely()
+            renewals = _MANY_RENEWALS if is_patient else _FEW_RENEWALS
+            self._known["random"] = _seed_of(table, renewals)
         if sys.modules.get("numpy.random"):
             self._read_numpy(sys.modules["numpy.random"].mtrand._rand._bit_generator)
         if sys.modules.get("torch"):
@@ -52,11 +57,11 @@ class Seeds:
 
 
 @functools.lru_cache(maxsize=8)
-def _seed_of(table: tuple[int, ...]) -> str | None:
+def _seed_of(table: tuple[int, ...], renewals: int) -> str | None:
     """`random` forgets whether it was seeded. But its steps can be undone, and a seed that is
     shorter than the table then shows as a pattern that repeats."""
     words = list(table)
-    for _ in range(_MOST_RENEWALS):
+    for _ in range(renewals):
         key = _key_in(words)
         if key[0] in key[1:20] and key[1] in key[2:21]:
             return str(key)
@@ -117,29 +122,34 @@ def global_generators() -> dict[str, Any]:
     return found
 
 
-class SharedGenerators:
-    """Those that are made before the calls part, and so would give each the same numbers."""
+class Generator(NamedTuple):
+    """One that the script has made, and that would give each call the same numbers."""
 
-    def __init__(self, named_values: Iterable[tuple[str, Any]], homes: Sequence[str]) -> None:
-        """Of classes and functions, only those of the modules in `homes` are looked into."""
-        kinds = _kinds_of_generators()
-        seen = set(map(id, global_generators().values()))
-        self._found = []
-        level = list(named_values)
-        for _ in range(_DEEPEST):
-            below = []
-            for name, value in level:
-                if id(value) in seen:
-                    continue
-                seen.add(id(value))
-                if not issubclass(type(value), kinds):
-                    below += [(name, part) for part in _parts(value, homes)[:_MOST_PARTS]]
-                elif not isinstance(value, random.SystemRandom):
-                    self._found.append((name, value, _state(value)))
-            level = below
+    name: str
+    value: Any
+    state: bytes
 
-    def used(self) -> list[str]:
-        return [name for name, generator, state in self._found if _state(generator) != state]
+    def has_been_used(self) -> bool:
+        return _state(self.value) != self.state
+
+
+def generators_in(named: list[tuple[str, Any]], homes: Sequence[str]) -> list[Generator]:
+    """Of classes, only those of the modules in `homes` are looked into."""
+    kinds, found = _kinds_of_generators(), []
+    # Holding each object keeps its id from being used again.
+    seen = {id(generator): generator for generator in global_generators().values()}
+    for _ in range(_DEEPEST):
+        below = []
+        for name, value in named:
+            if id(value) in seen:
+                continue
+            seen[id(value)] = value
+            if not issubclass(type(value), kinds):
+                below += [(name, part) for part in _parts(value, homes)[:_MOST_PARTS]]
+            elif not isinstance(value, random.SystemRandom):
+                found.append(Generator(name, value, _state(value)))
+        named = below
+    return found
 
 
 def _kinds_of_generators() -> tuple[type, ...]:

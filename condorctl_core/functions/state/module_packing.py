@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial, update_wrapper
 from typing import Any
 
-from condorctl_core.functions.on_node.modules import Place, reference_to
+from condorctl_core.functions.on_node.modules import Place, kind_of, reference_to
 from condorctl_core.functions.on_node.pickling import Paths
 from condorctl_core.functions.packing import Packer, Parcel, ParcelPickler
 from condorctl_core.functions.state import user_modules
@@ -78,21 +78,29 @@ class _ValuePickler(ParcelPickler):
         self._places = places
         self._user_modules = modules
         self._secrets = secrets
-        self._latest_text, self._judged = place[-1], 0
+        self._name = self._latest_text = place[-1]
+        self._judged = 0
 
     def persistent_id(self, value: object) -> object:
-        if type(value) is str and self._secrets:
-            self._judged += 1
-            if self._secrets.is_in(value) or (
-                self._judged < _MOST_JUDGED_TEXTS
-                and self._secrets.looks_like_one(self._latest_text, value)
-            ):
-                raise _SecretError
-            # A key comes right before its value.
-            self._latest_text = value
+        if type(value) is str:
+            self._refuse_if_secret(value)
+        elif type(value) is bytes and len(value) <= _LONGEST_SECRET and value.isascii():
+            self._refuse_if_secret(value.decode())
         elif id(value) in self._places and value is not self._root:
             return reference_to(self._places[id(value)])
         return super().persistent_id(value)
+
+    def _refuse_if_secret(self, text: str) -> None:
+        if not self._secrets:
+            return
+        self._judged += 1
+        # A key comes right before its value.
+        names = {self._name, self._latest_text} if self._judged < _MOST_JUDGED_TEXTS else set()
+        if self._secrets.is_in(text):
+            raise _SecretError
+        if any(self._secrets.looks_like_one(name, text) for name in names):
+            raise _SecretError
+        self._latest_text = text
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is not types.FunctionType:
@@ -133,7 +141,7 @@ class PackedModules:
         self._given = given
         self._loaded = user_modules.loaded()
         self._count = len(sys.modules)
-        texts = [*user_modules.script_texts(), *(one.text for one in self._loaded.values())]
+        texts = user_modules.user_texts()
         self._stores = Stores(texts)
         self._secrets = _Secrets(given, texts)
         self._modules = user_modules.reached(sources, self._loaded)
@@ -179,7 +187,7 @@ class PackedModules:
     def _pack(self) -> None:
         for module in self._modules:
             user_modules.refuse_if_edited(module)
-        survey = Survey(self._modules, self._stores, set_by_script().keys() - self._given.keys())
+        survey = Survey(self._modules, self._stores, set_by_script(), self._given)
         self.parcel = Parcel(sources={f"import {module.name}" for module in self._modules})
         self.values: dict[Place, Any] = {}
         self.description: dict[str, Any] = {
@@ -213,7 +221,8 @@ class PackedModules:
             parcel = self._packer.pack([value], Paths(), pickler)
         except _SecretError:
             problem = "seems to hold a secret that `env=` does not name"
-            may_be_new = len(place) > 2 and self._stores.may_change(place[1])
+            is_fixed = len(place) == 2 and is_plain(value)
+            may_be_new = not is_fixed and self._stores.may_change(place[1])
             self._add_in_parts(place, value, problem, may_be_new)
             return
         except Exception as error:  # noqa: BLE001 - a class may raise anything
@@ -242,7 +251,7 @@ class PackedModules:
         """The node keeps what its import has made, if that is of the same kind."""
         if not self._add_members(place, value):
             may_be_new |= self._stores.may_rebind(place[-1])
-            kind = None if may_be_new else type(value).__name__
+            kind = None if may_be_new else kind_of(value)
             self.description["missing"][place] = problem, kind
 
     def _add_members(self, place: Place, value: Any) -> bool:

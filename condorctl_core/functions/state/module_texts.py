@@ -7,16 +7,21 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 # What a node has to work out for itself.
-_ASKS_THE_MACHINE = re.compile(
+ASKS_FOR_HARDWARE = re.compile(
     r"is_available|device_count|\bdevices\(|\w_device\(|cpu_count|getaffinity|virtual_memory"
-    r"|get(hostname|fqdn|pid|cwd|user)|\buname\(|\bplatform\b|\btempfile\b|\b(gettempdir|mkdtemp)\b"
+)
+_ASKS_THE_MACHINE = re.compile(
+    rf"{ASKS_FOR_HARDWARE.pattern}|get(hostname|fqdn|pid|cwd|user)|\buname\(|\bplatform\b|\btempfile\b|\b(gettempdir|mkdtemp)\b"
     r"|\b(which|home|cwd|expanduser)\(|__file__|sys\.(executable|prefix|version)|\b(environ|getenv)\b"
 )
+_REGISTERS = re.compile(r"(?!atexit|faulthandler|os\.)[\w.]*register")
 _WORD = re.compile(r"\w+")
 _STORED = re.compile(
     r"""(?:(?<!\bself)\.|\[["'])(\w+)(?:["']\])? *(?:[-+*/|&]?=(?!=)|(?=,[^=()\n]* = ))"""
 )
-_NAMED_IN_A_STORE = re.compile(r"\b(?:global |setattr\(|patch\b|globals\(\)|vars\(|__dict__)(.*)")
+_GLOBAL = re.compile(r"\bglobal ([\w, ]+)")
+_STORE_BY_NAME = re.compile(r"\b(?:setattr\(|patch\b|globals\(\)|vars\(|__dict__).*")
+_AS_A_TEXT_OR_KEYWORD = re.compile(r"""\w+(?=["'=])""")
 _MAY_CHANGE = re.compile(
     # A store into it, a call of a method, and handing it on.
     r"\b(\w+)(?=(?:\.\w+|\[[^\]\n]*\])+\s*[-+*/|&]?=(?!=))"
@@ -74,7 +79,8 @@ class Stores:
 
 @lru_cache(maxsize=4096)
 def _rebound_in(text: str) -> frozenset[str]:
-    named = _WORD.findall(" ".join(_NAMED_IN_A_STORE.findall(text)))
+    named = _WORD.findall(" ".join(_GLOBAL.findall(text)))
+    named += _AS_A_TEXT_OR_KEYWORD.findall(" ".join(_STORE_BY_NAME.findall(text)))
     owners = re.findall(r"\b(?:setattr|vars)\((?:\w+\.)*(\w+)(?:,\s*\w|\))", text)
     owners += re.findall(r"(\w+)\.__dict__", text)
     return frozenset([*_STORED.findall(text), *named, *(f"{owner}.*" for owner in owners)])
@@ -92,7 +98,7 @@ def scope_of(tree: ast.Module | ast.ClassDef, above: Scope | None = None) -> Sco
             _add_import(scope, step)
             continue
         parts = [*conditions, *_run_at_once(step)]
-        scope.registers |= any("register" in ast.unparse(part) for part in _callees(step))
+        scope.registers |= any(_REGISTERS.match(ast.unparse(part)) for part in _callees(step))
         questions = _questions(parts, [scope, above or Scope()])
         for name in _stored_by(step):
             binding = scope.names.setdefault(name, Binding())

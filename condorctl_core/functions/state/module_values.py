@@ -19,7 +19,7 @@ from typing import Any
 
 from condorctl_core.functions.on_node.modules import Place
 from condorctl_core.functions.on_node.pickling import is_dispatcher
-from condorctl_core.functions.state.module_texts import Binding, Scope, Stores
+from condorctl_core.functions.state.module_texts import ASKS_FOR_HARDWARE, Binding, Scope, Stores
 from condorctl_core.functions.state.user_modules import UserModule, functions_in
 
 _PLAIN = {int, float, complex, bool, str, bytes, type(None), PosixPath, datetime.datetime}
@@ -39,11 +39,16 @@ class Survey:
     """`values` are to be sent. `aliases` lead to another place that has the same object.
 
     `places` has, by their ids, the objects that other values must refer to and not copy.
-    `namespaces` are all that it has looked into.
+    `namespaces` are all that it has looked into. The script has set `set_variables`, and `env=`
+    names those that are `given`.
     """
 
     def __init__(
-        self, modules: Iterable[UserModule], stores: Stores, set_variables: Collection[str]
+        self,
+        modules: Iterable[UserModule],
+        stores: Stores,
+        set_variables: Collection[str],
+        given: Collection[str],
     ) -> None:
         self.values: dict[Place, Any] = {}
         self.aliases: dict[Place, Place] = {}
@@ -52,7 +57,8 @@ class Survey:
         self.subclasses: list[type] = []
         self._modules = {module.name: module for module in modules}
         self._stores = stores
-        self._set_variables = set_variables
+        self._set_variables = set(set_variables).difference(given)
+        self._given = given
         self._lists_subclasses = any("__subclasses__" in text for text in stores.texts)
         for name, module in self._modules.items():
             self._look_into(module.module, (name,), module.scope)
@@ -151,9 +157,15 @@ class Survey:
         is_made_in_place = _is_class_at(place, value) or type(value).__module__ == "typing"
         stays = has_no_data or is_made_in_place
         if self._is_for_the_node(binding):
-            stays |= is_fixed or not self._stores.may_change(place[-1])
+            stays |= is_fixed or self._is_unfit_for_a_node(place[-1], binding)
         if not stays or (self._may_be_rebound(place) and not is_made_in_place):
             self.values[place] = value
+
+    def _is_unfit_for_a_node(self, name: str, binding: Binding) -> bool:
+        """For a value that can change, and might do so in a way that no text shows."""
+        asks_for_given = any(repr(variable) in binding.questions for variable in self._given)
+        is_unfit = asks_for_given or bool(ASKS_FOR_HARDWARE.search(binding.questions))
+        return is_unfit and not self._stores.may_change(name)
 
     def _is_for_the_node(self, binding: Binding) -> bool:
         """The script may have set a variable after the import, which a node would see before."""

@@ -97,11 +97,12 @@ def reached(sources: Collection[str], modules: dict[str, UserModule]) -> list[Us
     return [one for one in found if not getattr(one.module.__spec__, "_initializing", False)]
 
 
-def script_texts() -> list[str]:
-    """The script, the cells of a notebook, or what follows `python -c`."""
+def user_texts() -> list[str]:
+    """The modules, and the script, the cells of a notebook or what follows `python -c`."""
     script = vars(sys.modules["__main__"])
     cells = script["_ih"] if isinstance(script.get("_ih"), list) else []
-    return ["".join(linecache.getlines(script.get("__file__") or "")), *cells, *sys.orig_argv]
+    text = "".join(linecache.getlines(script.get("__file__") or ""))
+    return [text, *cells, *sys.orig_argv, *(module.text for module in loaded().values())]
 
 
 def refuse_if_edited(module: UserModule) -> None:

@@ -3,12 +3,14 @@
 import os
 import re
 import sys
+from collections.abc import Collection
 from functools import cache
+from typing import Any
 
 import psutil
 
-from condorctl_core.project.credentials import is_secret_variable
-from condorctl_core.project.shell_variables import SEARCH_PATH
+from condorctl_core.model.task import PathAddition
+from condorctl_core.project.shell_variables import SEARCH_PATH, choose
 from condorctl_core.project.texts import environment
 
 # A kernel sets these for the notebook's screen.
@@ -27,16 +29,24 @@ def set_by_script() -> dict[str, tuple[str | None, str]]:
     }
 
 
-def despite_the_laptop() -> environment.Variables:
-    """Those of them that would not travel if they came from the shell."""
-    return environment.inherited(
-        {
-            name: values
-            for name, values in set_by_script().items()
-            if _MEANT_FOR_CALLS.fullmatch(name) or SEARCH_PATH.fullmatch(name)
-            if not is_secret_variable(name, values[1])
-        }
-    )
+def for_calls(given: Collection[str]) -> dict[str, Any]:
+    """For on_node/script.py. What `env=` has `given` wins.
+
+    Of PATH and its like, only the entries travel that the script has put before and after.
+    """
+    changes = {name: values for name, values in set_by_script().items() if name not in given}
+    harmless = choose(changes).values
+    found: dict[str, Any] = {"unless set": {}, "always": {}, "entries": {}}
+    for name, value in environment.inherited(changes).items():
+        if isinstance(value, PathAddition):
+            found["entries"][name] = value.before, value.after
+        elif SEARCH_PATH.fullmatch(name):
+            found["entries"][name] = value.split(":"), ()
+        elif _MEANT_FOR_CALLS.fullmatch(name):
+            found["always"][name] = value
+        elif name in harmless and name != "TZ":
+            found["unless set"][name] = value
+    return found
 
 
 @cache

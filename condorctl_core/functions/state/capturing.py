@@ -1,8 +1,10 @@
 """Makes one parcel of the script's state, and makes it anew only when that has changed."""
 
+import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from condorctl_core.errors import TaskError
@@ -11,10 +13,12 @@ from condorctl_core.functions.on_node.pickling import Paths
 from condorctl_core.functions.on_node.seeds import Seeds
 from condorctl_core.functions.packing import Packer, Parcel
 from condorctl_core.functions.state.module_packing import PackedModules
-from condorctl_core.functions.state.user_modules import is_library
+from condorctl_core.functions.state.user_modules import is_library, user_texts
+from condorctl_core.functions.state.variables import for_calls
 from condorctl_core.text import printable
 
 _MOST_KEPT = 16
+_SEEDS_RANDOM = re.compile(r"(?<![.\w])(random\.seed|seed|set_seed)\(|seed_everything\(")
 
 
 @dataclass
@@ -35,7 +39,7 @@ class ScriptState:
         packer: Packer,
         initializer: Callable[..., object] | None,
         initargs: Iterable[Any],
-        given: Mapping[str, str] = {},
+        given: Mapping[str, str],
     ) -> None:
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
@@ -43,7 +47,9 @@ class ScriptState:
         self._initializer = initializer
         self._initargs = tuple(initargs)
         self._given = given
-        self._seeds = Seeds()
+        self._seeds = Seeds(lambda: any(map(_SEEDS_RANDOM.search, user_texts())))
+        self._is_in_users_code = cache(lambda words: any(words in text for text in user_texts()))
+        self._environment: tuple[object, dict[str, Any]] = None, {}
         self._known: dict[frozenset[str], _Captured] = {}
 
     def capture(self, function: Parcel, arguments: Parcel, may_have_changed: bool) -> Parcel:
@@ -74,8 +80,9 @@ class ScriptState:
         facts: dict[str, Any] = {
             "settings": settings.read(),
             "logging": messages.read_logging(is_library),
-            "warnings": messages.read_warnings(),
+            "warnings": messages.read_warnings(self._is_in_users_code),
             "seeds": self._seeds.read(),
+            "variables": self._variables(),
             "initializer": [],
         }
         if self._initializer:
@@ -90,6 +97,13 @@ class ScriptState:
         if known and known.parcel == parcel:
             parcel = known.parcel
         return _Captured(function, facts, modules, parcel)
+
+    def _variables(self) -> dict[str, Any]:
+        # Comparing the bytes takes a hundredth of the time.
+        now = vars(os.environ)["_data"]
+        if now != self._environment[0]:
+            self._environment = dict(now), for_calls(self._given)
+        return self._environment[1]
 
     @cached_property
     def _packed_initargs(self) -> Parcel:
@@ -112,7 +126,8 @@ class ScriptState:
             "modules": {**modules.description, "subclasses": None},
         }
         whole = self._packer.pack([state], Paths())
-        whole.texts.clear()
+        # A folder that a variable names may be a large cache.
+        whole.texts = set(filter(os.path.isfile, facts["variables"]["unless set"].values()))
         for part in modules.parcel, later, *facts["initializer"]:
             whole.sources |= part.sources
             whole.texts |= part.texts

@@ -19,7 +19,8 @@ class Meter:
         self._is_benchmark = is_benchmark
         # In KB: resident, virtual, private and proportional.
         self._peaks: list[int] = []
-        self._most_written: int | None = None
+        # At the last samples: how much it could have written in all before the disk was full.
+        self._most_written: list[int] = []
         self.start(0)
 
     def start(self, cpu_seconds: float) -> None:
@@ -37,10 +38,11 @@ class Meter:
             totals = [sum(column) for column in zip([0] * 4, *each, strict=True)]
             self._peaks = list(map(max, totals, self._peaks or totals))
         disk.check()
+        counters = (processes.text_of(pid, "io") for pid in everyone)
+        written = sum(int(processes.field(text, "write_bytes")) for text in counters)
         if (spare := disk.spare_bytes()) is not None:
-            counters = (processes.text_of(pid, "io") for pid in everyone)
-            written = sum(int(processes.field(text, "write_bytes")) for text in counters)
-            self._most_written = written + spare
+            # The very last one may see the room that it has freed on its way out.
+            self._most_written = [*self._most_written[-1:], written + spare]
         self.due = time.monotonic() + next(self._pauses, _LONGEST_PAUSE)
 
     def _memory_of(self, pid: int) -> list[int]:
@@ -61,10 +63,10 @@ class Meter:
 
     def has_filled_disk(self, ending: Ending, tree: str) -> bool:
         """A program such as sort deletes its temporary files when it fails, and so leaves room."""
-        if self._most_written is not None:
-            return ending.written_bytes >= self._most_written
+        if len(self._most_written) > 1:
+            return ending.written_bytes >= min(self._most_written)
         spare = disk.spare_bytes()
         if spare is None or ending.written_bytes < spare:
             return False
-        # It has ended before the first sample. What it has left took some of the room that it had.
+        # It has ended before the second sample. What it has left took some of the room that it had.
         return ending.written_bytes >= spare + files.disk_bytes(tree)

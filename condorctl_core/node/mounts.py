@@ -79,6 +79,7 @@ class _Planner:
             elif entry.kind == "link":
                 self._links[entry.path] = entry.detail
         self._taken = {*outside(work.given), *self._contents, *whole, ".tmp", self._home}
+        self._taken |= outside(_new_places_in_variables(work))
         self._folders = files.with_parents(
             {*whole, self._home, *(path.rpartition("/")[0] for path in self._taken)}
         )
@@ -217,6 +218,15 @@ class _Planner:
             if path not in self._folders or not is_free:
                 raise ClashError(f"/{path}")
             self._mounts[path] = Mount("folder", work.path(path))
+
+
+def _new_places_in_variables(work: Work) -> Iterator[str]:
+    """A tool may make its cache there, which it could not in a folder of the node."""
+    for command in (command for stage in work.task.stages for command in stage):
+        for value in (step.value for step in command.steps if step.value.startswith(f"{ROOT}/")):
+            path = os.path.normpath(value.removeprefix(ROOT))
+            if ROOT not in path and not os.path.lexists(path) and not is_shared(work, path[1:]):
+                yield path[1:]
 
 
 @cache

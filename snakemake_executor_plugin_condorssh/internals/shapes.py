@@ -22,6 +22,7 @@ class Rule(Protocol):
     output: NamedList
     params: NamedList
     resources: Mapping[str, Any]
+    workflow: Any
 
     def __hash__(self) -> int: ...
 

@@ -43,9 +43,11 @@ def run_action(setting: Setting) -> Action:
     in_strings = replace(as_shell.uses, calls=())
     uses = in_source(source) | following.in_scripts(setting.search) | in_strings
 
+    snakefiles = internals.execution.loaded_files(setting.job.rule.workflow)
     program = (
-        "import os, sys, traceback",
-        # Python's own would look for the Snakefile by its bare name, and read a stand-in.
+        "import linecache, os, sys, traceback",
+        # A traceback or a warning would read the Snakefile's stand-in, to show its line.
+        f"linecache.cache.update((name, (0, None, [], name)) for name in {snakefiles!r})",
         "sys.excepthook = traceback.print_exception",
         f"sys.path[:0] = {[tree.on_node(folder) for folder in folders]!r}",
         "sys.path.insert(0, os.environ['CONDORSSH_SNAKEMAKE'])",

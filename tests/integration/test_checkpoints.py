@@ -250,5 +250,6 @@ def test_a_run_body_that_raises_keeps_its_checkpoint_and_so_does_a_command_that_
     for memory in "200", "400":
         project.write(rules.replace("MEMORY", memory))
         output = project.run("body", "java", "--keep-going", succeeds=False)
+    assert "does not declare" not in output
     assert "MemoryError: 2 tries" in output and "  -Xmx200m\n  -Xmx400m" in output
     assert len(project.ads()) == 4

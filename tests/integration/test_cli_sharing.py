@@ -39,8 +39,8 @@ def queue(*options):
 
 
 def stored(workdir):
-    """The runner's Python is the one large file."""
-    files = workdir.glob("store/*/*")
+    """The runner's Python is the one large file. The list of programs is left out."""
+    files = [file for file in workdir.glob("store/*/*") if not 100 < file.stat().st_size < 2**20]
     return sorted("python" if file.stat().st_size > 2**20 else file.read_text() for file in files)
 
 

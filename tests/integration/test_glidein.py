@@ -33,7 +33,7 @@ RULE = """
     rule a:
         output: "a"
         resources: mem_mb=200, requirements='Site == "far"'
-        shell: '(id -un; hostname; pwd; echo "$GREETING") >{output}'
+        shell: '(id -un; hostname; echo "$_CONDOR_SCRATCH_DIR"; echo "$GREETING") >{output}'
 """
 # As a `setup_command`, it lets four jobs start between the first question to the pool and the next.
 STARTS_JOBS_MEANWHILE = """

@@ -42,7 +42,9 @@ def main() -> None:
     known = f"of {', '.join(CASES)}. `release` stands for all up to {group[-1]}"
     parser.add_argument("cases", nargs="*", metavar="CASE", help=known)
     parser.add_argument("--no-release", action="store_true", help="leave out the last release")
-    parser.add_argument("--no-peer", action="store_true", help="leave out the official plugin and Dask")
+    parser.add_argument(
+        "--no-peer", action="store_true", help="leave out the official plugin and Dask"
+    )
     options = parser.parse_args()
     names = [one for name in options.cases for one in (group if name == "release" else [name])]
     if unknown := set(names) - CASES.keys():
@@ -50,9 +52,7 @@ def main() -> None:
     # Cases end Snakemake with Ctrl-C, which a background command and its children ignore.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     beside_dask = {case.__name__ for case in calls.BESIDE_DASK}
-    peers = {
-        calls.install_dask if name in beside_dask else peer.install for name in names or CASES
-    }
+    peers = {calls.install_dask if name in beside_dask else peer.install for name in names or CASES}
     software = "" if options.no_peer else " ".join(str(install()) for install in peers)
     print("| Case | Measured | Target | |\n|---|---|---|---|")
     with open_bench(not options.no_peer, not options.no_release, POOL_SOFTWARE=software) as bench:

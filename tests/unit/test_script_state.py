@@ -126,7 +126,7 @@ def test_values_and_patches_in_the_users_modules(run):
     script = """
         import functools, cfg
         cfg.EARLY = 2
-        import model, plugins, unrelated
+        import columns, model, plugins, unrelated
         from cfg import CONF
         from harness import compare
         cfg.LR, CONF.lr, cfg.GUARDED.depth, cfg.Net.width, cfg.ADDED = 0.5, 0.7, 3, 4, [5]
@@ -146,8 +146,9 @@ def test_values_and_patches_in_the_users_modules(run):
         cfg.show.register(int, lambda value: "int")
 
         def call():
-            import sys
+            import csv
             found = [
+                csv.get_dialect("mine").delimiter,
                 cfg.LR, model.LR, cfg.CONF.lr, cfg.by_default(), cfg.GUARDED.depth, cfg.Net.width,
                 cfg.ADDED, cfg.COLOUR.name, cfg.Colour.RED.value, cfg.Point().x, cfg.STAMP,
                 cfg._table, cfg.score(), cfg.cached(), cfg.Net().forward(), cfg.Net().kind(),
@@ -170,8 +171,9 @@ def test_values_and_patches_in_the_users_modules(run):
             value: int = EARLY
         """
     plugins = "import cfg\n@cfg.register\ndef tree(): return 7"
-    unrelated = "import os\nif 'PATH' not in os.environ: os._exit(3)"
-    run(script, cfg=SETTINGS, model=model, plugins=plugins, unrelated=unrelated)
+    unrelated = "import codecs, os\ncodecs.register(lambda _: None)\nif 'PATH' not in os.environ: os._exit(3)"
+    columns = "import csv\ncsv.register_dialect('mine', delimiter='|')"
+    run(script, cfg=SETTINGS, model=model, plugins=plugins, columns=columns, unrelated=unrelated)
 
 
 def test_what_stays_the_nodes_and_what_cannot_travel(run):

@@ -14,7 +14,7 @@ _ASKS_THE_MACHINE = re.compile(
     rf"{ASKS_FOR_HARDWARE.pattern}|get(hostname|fqdn|pid|cwd|user)|\buname\(|\bplatform\b|\btempfile\b|\b(gettempdir|mkdtemp)\b"
     r"|\b(which|home|cwd|expanduser)\(|__file__|sys\.(executable|prefix|version)|\b(environ|getenv)\b"
 )
-_REGISTERS = re.compile(r"(?!atexit|faulthandler|os\.)[\w.]*register")
+_REGISTERS = re.compile(r"(?!atexit|faulthandler|os\.|\.)[\w.]*register")
 _WORD = re.compile(r"\w+")
 _STORED = re.compile(
     r"""(?:(?<!\bself)\.|\[["'])(\w+)(?:["']\])? *(?:[-+*/|&]?=(?!=)|(?=,[^=()\n]* = ))"""
@@ -48,11 +48,14 @@ class Binding:
 
 @dataclass
 class Scope:
-    """`stars` are the modules that it imports everything from."""
+    """`stars` are the modules that it imports everything from.
+
+    `registries` are the names that it registers something with, such as `gym` in `gym.register()`.
+    """
 
     names: dict[str, Binding] = field(default_factory=dict)
     stars: list[str] = field(default_factory=list)
-    registers: bool = False
+    registries: set[str] = field(default_factory=set)
 
 
 class Stores:
@@ -98,7 +101,10 @@ def scope_of(tree: ast.Module | ast.ClassDef, above: Scope | None = None) -> Sco
             _add_import(scope, step)
             continue
         parts = [*conditions, *_run_at_once(step)]
-        scope.registers |= any(_REGISTERS.match(ast.unparse(part)) for part in _callees(step))
+        callees = map(ast.unparse, _callees(step))
+        scope.registries.update(
+            _WORD.findall(text)[0] for text in callees if _REGISTERS.match(text)
+        )
         questions = _questions(parts, [scope, above or Scope()])
         for name in _stored_by(step):
             binding = scope.names.setdefault(name, Binding())

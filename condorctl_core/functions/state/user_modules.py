@@ -20,6 +20,7 @@ import psutil
 from condorctl_core.errors import TaskError
 from condorctl_core.functions.calls import import_folders
 from condorctl_core.functions.on_node.pickling import codes_in
+from condorctl_core.functions.packing import module_of
 from condorctl_core.functions.state.module_texts import Scope, scope_of
 from condorctl_core.quiet import no_warnings
 from condorctl_core.software.imports import scan_imports
@@ -55,6 +56,13 @@ class UserModule:
     def scope(self) -> Scope:
         return _scope_in(self.text)
 
+    @property
+    def registers_with(self) -> set[str]:
+        """The top-level modules whose registries its import fills."""
+        values = (vars(self.module).get(name) for name in self.scope.registries)
+        homes = (module_of(value) or type(value).__module__ for value in values)
+        return {home.partition(".")[0] for home in homes}
+
 
 def loaded() -> dict[str, UserModule]:
     """In the order in which their imports have ended."""
@@ -81,18 +89,23 @@ def is_library(top: str) -> bool:
 
 
 def reached(sources: Collection[str], modules: dict[str, UserModule]) -> list[UserModule]:
-    """By the sources' imports. One that registers something may have done so for them."""
+    """By the sources' imports. Also those that have registered something with what they import."""
     folders = list(map(Path, import_folders()))
     on_the_path = [module for module in modules.values() if module.root in folders]
     folders += {module.root for module in modules.values()}.difference(folders)
 
-    def imported(more: list[UserModule]) -> list[UserModule]:
-        tops, _ = scan_imports([*sources, *(f"import {module.name}" for module in more)], folders)
+    def imported(more: list[UserModule]) -> frozenset[str]:
+        return scan_imports([*sources, *(f"import {module.name}" for module in more)], folders)[0]
+
+    def among(tops: frozenset[str]) -> list[UserModule]:
         return [module for name, module in modules.items() if name.partition(".")[0] in tops]
 
-    found = imported([module for module in on_the_path if module.scope.registers])
-    if any(map(_FINDS_MODULES_ITSELF.search, [*sources, *(module.text for module in found)])):
-        found = imported(on_the_path)
+    tops = imported([])
+    if any(map(_FINDS_MODULES_ITSELF.search, [*sources, *(one.text for one in among(tops))])):
+        tops = imported(on_the_path)
+    elif fillers := [module for module in on_the_path if module.registers_with & tops]:
+        tops = imported(fillers)
+    found = among(tops)
     # Its import is what submits the calls.
     return [one for one in found if not getattr(one.module.__spec__, "_initializing", False)]
 

@@ -94,18 +94,15 @@ def reached(sources: Collection[str], modules: dict[str, UserModule]) -> list[Us
     on_the_path = [module for module in modules.values() if module.root in folders]
     folders += {module.root for module in modules.values()}.difference(folders)
 
-    def imported(more: list[UserModule]) -> frozenset[str]:
-        return scan_imports([*sources, *(f"import {module.name}" for module in more)], folders)[0]
+    def imported(more: list[UserModule]) -> tuple[frozenset[str], list[UserModule]]:
+        tops, files = scan_imports([*sources, *(f"import {one.name}" for one in more)], folders)
+        return tops, [module for module in modules.values() if Path(module.file) in files]
 
-    def among(tops: frozenset[str]) -> list[UserModule]:
-        return [module for name, module in modules.items() if name.partition(".")[0] in tops]
-
-    tops = imported([])
-    if any(map(_FINDS_MODULES_ITSELF.search, [*sources, *(one.text for one in among(tops))])):
-        tops = imported(on_the_path)
+    tops, found = imported([])
+    if any(map(_FINDS_MODULES_ITSELF.search, [*sources, *(module.text for module in found)])):
+        _, found = imported(on_the_path)
     elif fillers := [module for module in on_the_path if module.registers_with & tops]:
-        tops = imported(fillers)
-    found = among(tops)
+        _, found = imported(fillers)
     # Its import is what submits the calls.
     return [one for one in found if not getattr(one.module.__spec__, "_initializing", False)]
 

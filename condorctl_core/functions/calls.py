@@ -194,7 +194,7 @@ def wildcards_in(values: Sequence[object]) -> dict[str, str]:
         if len(text := str(value)) <= _LONGEST_WILDCARD:
             if "/" in text or "." in text:
                 wildcards[f"stem{position}"] = os.path.basename(text).partition(".")[0]
-            wildcards[f"argument{position}"] = text
+            wildcards[sys.intern(f"argument{position}")] = text
     return wildcards
 
 

@@ -55,6 +55,8 @@ from condorctl_core.text import counted, printable
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
+_NONE: set[str] = set()
+
 _log = logging.getLogger(__name__)
 _unfinished: set["CondorExecutor"] = set()
 
@@ -385,6 +387,11 @@ class CondorExecutor(Executor):
             )
             call.setup, draft = self._set_up(function, call)
             call.id = identity.next_id(call.setup, identity.of(arguments))
+            # Empty sets of their own would take 40 MB for 100,000 calls.
+            arguments.sources, arguments.texts = (
+                arguments.sources or _NONE,
+                arguments.texts or _NONE,
+            )
             if not self._dispatcher:
                 self._dry_run.add(call, draft)
                 raise TaskError(printable(f"{name} ({label}) was not run: this is a dry run."))

@@ -11,8 +11,7 @@ from condorctl_core.errors import TaskError
 from condorctl_core.functions import reports
 from condorctl_core.functions.drafting import Drafter
 from condorctl_core.functions.futures import OpenCall, Place, Sent, note_fetched
-from condorctl_core.functions.on_node import pickling
-from condorctl_core.functions.on_node.forking import ALONE
+from condorctl_core.functions.on_node import ALONE, pickling
 from condorctl_core.functions.on_node.pickling import Paths, Unpickler
 from condorctl_core.functions.packing import Packer
 from condorctl_core.functions.reports import Report
@@ -187,9 +186,13 @@ class Follower:
         function.scouting.scouts.discard(call)
 
     def _drop(self, sent: Sent) -> None:
-        """A checkpoint is only found by the very task that has left it."""
-        if not (sent.task.checkpoint and sent.outcome and sent.outcome.cancelled()):
-            self._sender.saved_calls(sent.lead.call.name).drop(sent.batch)
+        saved, batch = self._sender.saved_calls(sent.lead.call.name), sent.batch
+        if sent.lead.place:
+            # Calls that were loaded have their large pieces only there.
+            saved.note_fetched(batch, range(batch.size))
+        # A checkpoint is only found by the very task that has left it.
+        elif not (sent.task.checkpoint and sent.outcome and sent.outcome.cancelled()):
+            saved.drop(batch)
 
 
 def _has_not_ended(report: Report) -> bool:

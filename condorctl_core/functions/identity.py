@@ -46,7 +46,7 @@ class IdentifyingPacker(Packer):
     def pack(self, values: Iterable[object], *more: Any, **options: Any) -> Parcel:
         values = list(values)
         parcel = super().pack(values, *more, **options)
-        parcel.pieces = pieces = Pieces(parcel.pieces)
+        parcel.pieces = pieces = Pieces(map(sys.intern, parcel.pieces))
         is_plain = all(type(one) in _PLAIN or (type(one) is list and not one) for one in values)
         # The pickle of plain values is the same in any process. That of others may happen to be.
         described = None if is_plain else _describe(values)

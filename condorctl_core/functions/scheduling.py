@@ -22,6 +22,8 @@ from condorctl_core.units import MB
 
 # Until some have succeeded, no more are under way, so that the rest can still be packed.
 _MOST_UNMEASURED = 1000
+# One success is enough to size batches, but a call may be unusually slow.
+_FIRST_SCOUTS = 2
 _MOST_ARGUMENT_BYTES = 100 * MB
 
 
@@ -91,9 +93,10 @@ class Scheduler:
         if not self._may_decide or is_a_handful:
             return list(waiting)
         calls = scouting.admit(waiting, now, partial(self._status.is_running, name))
-        if not scouting.is_over and self._most_jobs:
+        if not scouting.is_over:
+            most = scouts.SCOUTS if scouting.successes or scouting.faults else _FIRST_SCOUTS
             # A scout that waits for its turn tells nothing.
-            return calls[: max(0, self._most_jobs - len(function.under_way))]
+            return calls[: max(0, min(most, self._most_jobs or most) - len(function.under_way))]
         if scouting.successes < scouts.ENOUGH_SUCCESSES and not self.is_unwatched:
             return calls[: max(0, _MOST_UNMEASURED - len(function.under_way))]
         return calls

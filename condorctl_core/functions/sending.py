@@ -56,9 +56,14 @@ class Sender:
         }
         order = {**calls.order_of(batch_calls), **how}
         plan = Plan(label, order, sorted(files), classes, calls.about(batch_calls))
+        if loaded_from := members[0].place:
+            plan.classes = loaded_from.batch.plan.classes
         batch = self.saved_calls(lead.name).add(
             plan, files, self._run.id, lambda label: (lead.name, label) in self._earlier_labels
         )
+        if loaded_from:
+            batch.is_earlier = True
+            loaded_from.saved.keep([batch])
         sent = self.describe(batch, members[0], draft)
         self.assign(sent, dict(enumerate(members)))
         return sent

@@ -113,6 +113,20 @@ def test_a_map_is_left_on_the_pool_and_loaded_by_name_after_an_edit(project):
         assert "No calls named grid" in process.communicate(timeout=100)[1]
 
 
+def test_loaded_calls_get_their_second_try(project):
+    script = """
+        class Text(str): pass
+        executor = CondorExecutor(job_name="reads", **GATED)
+        executor.submit(lambda end, _: Text(open("no" + end).read()), "te", os.urandom(9999))
+        executor.detach()
+        """
+    run(project, script, {"note": "noted"})
+    with started(project, "print(CondorExecutor.load('reads')[0].result())") as process:
+        wait_for(lambda: project.let_go(strict=False) or process.poll() is not None)
+        out, errors = process.communicate()
+    assert out == "noted\n", errors
+
+
 def test_a_call_has_its_own_checkpoint_and_resources(project):
     script = """
         def count():
@@ -152,7 +166,7 @@ print([trial for trial, _ in found] == [Trial(rate**2) for rate in range(40)])
     with run_kernel() as kernel:
         kernel.execute(first)
         kernel.execute(second)
-        wait_for(lambda: len(project.queue()) == 3)
+        wait_for(lambda: len(project.queue()) == 2)
         project.let_go()
         wait_for(lambda: [ad["Go"] for ad in project.queue()] == [False])
         os.kill(int(kernel.parent.provisioner.pid), signal.SIGKILL)

@@ -17,12 +17,13 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
-from . import ORDER, RESULT, SCRIPT, forking
+from . import ALONE, ORDER, RESULT, SCRIPT, forking
 from .pickling import Paths, Pickler, load
 from .script import Script
 
 # For the processes that a call of a batch spawns.
 _NUMBER = "CONDORSSH_CALL"
+_LONGEST_IMPORT_SECONDS = 0.2
 
 
 class _Caller:
@@ -53,7 +54,7 @@ class _Caller:
         os.putenv(_NUMBER, str(number))
         ending, value, classes = self.call(number)
         if ending == "raised" and _may_show_a_lack(value):
-            return b'{"call": %d, "size": 0, "ending": "%b"}\n' % (number, forking.ALONE.encode())
+            return b'{"call": %d, "size": 0, "ending": "%b"}\n' % (number, ALONE.encode())
         report = _report(ending, value) if ending != "returned" else None
         try:
             data = _pickled(value, self._paths, classes)
@@ -139,9 +140,24 @@ def main() -> int:
     return 0
 
 
+class _ImportClock:
+    """A finder that finds nothing. Imports that follow closely on each other are one stretch."""
+
+    def __init__(self) -> None:
+        self.seconds, self._latest = 0.0, 0.0
+
+    def find_spec(self, *_: object, **__: object) -> None:
+        now = time.monotonic()
+        if now - self._latest < _LONGEST_IMPORT_SECONDS:
+            self.seconds += now - self._latest
+        self._latest = now
+
+
 def _call_here(caller: _Caller, order: dict[str, Any], folder: Path, paths: Paths) -> int:
     """It tells what the function's other calls can expect."""
     modules, surroundings = set(sys.modules), _surroundings()
+    clock: Any = _ImportClock()
+    sys.meta_path.insert(0, clock)
     began = time.monotonic()
     ending, value, classes = caller.call(0)
     code = order["checkpoint_exit_code"]
@@ -153,6 +169,7 @@ def _call_here(caller: _Caller, order: dict[str, Any], folder: Path, paths: Path
         # It may have set a variable for the sake of an import.
         if _surroundings() == surroundings:
             measured["imported"] = _installed_modules(modules)
+            measured["seconds"] -= clock.seconds
     return _end(folder, paths, ending, value, classes, measured)
 
 

@@ -7,6 +7,7 @@ file does not mention was not started.
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import gc
 import json
 import mmap
@@ -21,8 +22,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
-# The call is to run again, as a task of its own.
-ALONE = "alone"
+from . import ALONE
 
 _MOST_RESULT_BYTES, _MOST_PRINTED_BYTES = 200 << 20, 8 << 20
 _MOST_STOPPED = 3
@@ -39,6 +39,29 @@ _EVENTS = _FILE_EVENTS | {
 }
 
 
+def _descriptors() -> set[int]:
+    """Without the one by which they are listed."""
+    names = os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else []
+    return {int(name) for name in names if os.path.lexists(f"/dev/fd/{name}")}
+
+
+_INHERITED = _descriptors()
+
+
+def _positions(descriptors: set[int]) -> dict[int, int | None]:
+    """All forks share them. A pipe or a socket has none, and a log only grows."""
+    positions: dict[int, int | None] = {}
+    for descriptor in descriptors:
+        try:
+            position = os.lseek(descriptor, 0, os.SEEK_CUR)
+        except OSError:
+            positions[descriptor] = None
+            continue
+        if not fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_WRONLY:
+            positions[descriptor] = position
+    return positions
+
+
 class Forker:
     """`make` gives a call's entry of the result file. `limits` are those of sizing.py."""
 
@@ -48,6 +71,7 @@ class Forker:
         self._make = make
         self._result = result
         self._limits = limits
+        self._positions = _positions(_descriptors() - _INHERITED - {result.fileno()})
         self._flags = mmap.mmap(-1, 3)
         self._folder = os.path.join(os.getcwd(), "")
         self._most_bytes = _SHARE_OF_MEMORY * _memory_of_the_slot()
@@ -57,8 +81,8 @@ class Forker:
         self._on_alarm = signal.getsignal(signal.SIGALRM) or signal.SIG_DFL
 
     def run(self, count: int) -> None:
-        # A fork would lack the threads that a module has started.
-        if threading.active_count() > 1:
+        # A fork would lack the threads that a module has started, and spoil its connections.
+        if threading.active_count() > 1 or None in self._positions.values():
             self._note(0, ending=ALONE, is_apart=True)
             return
         _flush()
@@ -87,6 +111,8 @@ class Forker:
             self._be_the_fork(index)
         status = os.waitpid(self._fork, 0)[1]
         self._fork = 0
+        for descriptor, position in self._positions.items():
+            os.lseek(descriptor, position or 0, os.SEEK_SET)
         if not self._flags[_HAS_REPORTED]:
             self._result.seek(start)
             self._result.truncate()

@@ -76,6 +76,15 @@ def is_too_general(folder: str, project: Project) -> bool:
     return holds_the_home_folder(folder) or any(is_below(one, folder) for one in project.roots)
 
 
+def is_above(folder: str, project: Project) -> bool:
+    return not project.contains(folder) and any(is_below(one, folder) for one in project.roots)
+
+
+def is_for_all_users(folder: str) -> bool:
+    """As /tmp and /home are."""
+    return holds_the_home_folder(folder) and folder != os.path.expanduser("~")
+
+
 def holds_the_home_folder(folder: str) -> bool:
     """Also true of the places that all users share."""
     return bool(_PLACE_FOR_ALL.fullmatch(folder)) or is_below(os.path.expanduser("~"), folder)

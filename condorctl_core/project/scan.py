@@ -21,6 +21,8 @@ MOST_LISTED = 50_000
 UNLISTED = StandIn(0, is_folder=True)
 # Python lists the working folder for its imports, so that cannot be a reason to fail.
 UNLISTED_TOP = StandIn(0, is_folder=True, kind="optional")
+# A folder above the project. It is there to show a listing, and opens up nothing below it.
+UNLISTED_ABOVE = StandIn(0, 0o755, is_folder=True)
 UNKNOWN_FILE = StandIn(len(STAND_IN_TEXT))
 
 # Finding that a folder is too large takes time too.
@@ -37,8 +39,32 @@ def scan(
     return _Scan(project, is_left_out, most).of(tops)
 
 
+def scan_above(
+    project: Project, folder: str, is_in_flux: Callable[[str], bool]
+) -> dict[str, Outlined]:
+    """Of a folder above the project, without the project and the home folder's hidden files."""
+    if names.is_for_all_users(folder):
+        return {folder[1:]: UNLISTED_ABOVE}
+    hidden_at_home = os.path.realpath(os.path.expanduser("~")) + "/."
+
+    def is_left_out(path: str) -> bool:
+        is_private = path.startswith(hidden_at_home) and names.is_hidden(path, project)
+        is_elsewhere = project.contains(path) or names.belongs_to_the_machine(path)
+        return is_private or is_elsewhere or is_in_flux(path)
+
+    found = scan(project, [folder], is_left_out)
+    if is_unlisted(found.get(folder[1:])):
+        return scan(project, [folder], is_left_out, MOST_LISTED)
+    return found
+
+
 def is_unlisted(entry: Outlined | None) -> bool:
     return isinstance(entry, StandIn) and entry.is_folder
+
+
+def cuts_off(entry: Outlined | None) -> bool:
+    """Whether the files below it count as the job's to read, although they have no stand-ins."""
+    return is_unlisted(entry) and entry != UNLISTED_ABOVE
 
 
 def is_cut_off(view: View, place: str) -> bool:
@@ -46,7 +72,7 @@ def is_cut_off(view: View, place: str) -> bool:
     folder = place
     while folder and view.find(folder) is None:
         folder = os.path.dirname(folder)
-    return folder != place and is_unlisted(view.find(folder))
+    return folder != place and cuts_off(view.find(folder))
 
 
 def stand_in(path: str, status: os.stat_result, project: Project) -> StandIn:
@@ -90,7 +116,7 @@ class _Scan:
             self._entries[self._tree.place(folder)] = UNLISTED_TOP if is_top else UNLISTED
             return
         self._room -= len(found)
-        is_for_all = names.holds_the_home_folder(folder)
+        is_for_all = names.holds_the_home_folder(folder) or names.is_above(folder, self._project)
         for path in sorted(found):
             if CACHES.search(path, len(folder)):
                 continue
@@ -102,6 +128,8 @@ class _Scan:
     def _is_of_no_project(self, path: str) -> bool:
         """As ~/.mozilla, or a colleague's folder in /tmp. Even the names in there are private."""
         if path in self._project.roots or self._is_left_out(path) or names.is_tooling(path):
+            return False
+        if names.is_above(path, self._project):
             return False
         with suppress(OSError):
             status = os.lstat(path)

@@ -15,7 +15,10 @@ def test_what_a_text_names_can_be_read(project, laptop_home):
         f"""
         config["ref"] = "{top}/refs/ref.fa"
         rule all:
-            input: "counts.txt", "script.txt"
+            input: "counts.txt", "script.txt", "above.txt"
+        rule above:
+            output: "above.txt"
+            shell: "for d in $(ls .. | grep ^run); do cat ../$d/result || :; done >{{output}}"
         rule sheet:
             input: "sheet.txt"
             output: "further.txt"
@@ -38,6 +41,7 @@ def test_what_a_text_names_can_be_read(project, laptop_home):
                 Path(snakemake.output[0]).write_text(repr(seen))
                 """,
             "tool": "echo",
+            "../run1/result": "beside",
             "../raw/letter.txt": "hush-3e1f",
         }
         | dict.fromkeys(["s1.fq", "../raw/r1.fq", "../far/a.fq", "../refs/ref.fa"], "1\n2\n"),
@@ -45,6 +49,7 @@ def test_what_a_text_names_can_be_read(project, laptop_home):
     with Watch(project, "hush-3e1f") as watch:
         project.compare()
     assert (project / "counts.txt").read_text() == "2\n2\n2\n"
+    assert (project / "above.txt").read_text() == "beside"
     assert not watch.contents
 
 

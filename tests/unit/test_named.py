@@ -83,7 +83,7 @@ def test_a_name_may_start_at_the_sheet_and_pass_links(laptop):
 
 
 def test_what_is_the_nodes_or_says_nothing_has_none(laptop):
-    text = "/etc/passwd /usr/bin/env /dev/null HERE/shared/a HERE ~/ .. / /tmp\n# ../ref"
+    text = "/etc/passwd /usr/bin/env /dev/null HERE/shared/a / /tmp\n# ../ref"
     laptop.write({"sheet": text, "../shared/a": "x"})
     places = {path for one in laptop.task(inputs=["sheet"]).view.outlines for path in one.entries}
     assert all(f"/{place}".startswith(str(laptop.top)) for place in places)
@@ -126,6 +126,48 @@ def test_a_path_that_a_shell_joins_has_a_stand_in(laptop, command):
 def test_code_that_stays_in_the_project_names_nothing_beside_it(laptop):
     source = 'out = Path(__file__).parent / "raw"\nout.parent.mkdir()\nprint("wait...")'
     assert laptop.kind(laptop.task(sources=[source]), "../raw/r1.fq") is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("ls ..", "ls ../ >x", "echo ../*/result.txt", "echo ../run_*", "ls ~", "ls $HOME"),
+        *("find HERE -name x", "ls $(dirname $PWD)", "cd ..; ls", 'glob("../*/result.txt")'),
+        *("os.listdir(Path.cwd().parent)", "Path.home().iterdir()", "os.listdir(os.pardir)"),
+    ],
+)
+def test_a_listing_above_the_project_shows(laptop, text):
+    text = text.replace("HERE", str(laptop.home))
+    task = (
+        laptop.task(sources=[text]) if text.endswith(")") and " " not in text else laptop.task(text)
+    )
+    assert scan.is_unlisted(task.view.find(str(laptop.home)[1:]))
+    assert not scan.is_cut_off(task.view, f"{laptop.home}/ref"[1:])
+
+
+def test_a_tool_may_look_for_the_top_of_the_project(laptop):
+    task = laptop.task("pytest /tmp; cat ../ref; Rscript -e 'here::here(); lm(y ~ x)'")
+    assert not any(task.view.find(str(folder)[1:]) for folder in laptop.top.parents)
+
+
+def test_a_second_try_gets_the_names_above_but_for_private_ones(laptop):
+    laptop.write(dict.fromkeys(["../.netrc", "../.ssh/id"], "x"))
+    laptop.open().needs.add(("job", ""), Needed(folders=["..", "../.."]))
+    task = laptop.task("ls .. ../..")
+    assert not scan.is_unlisted(task.view.find(str(laptop.home)[1:]))
+    names = "../ref", "../raw/r1.fq", "../.netrc", "../.ssh"
+    assert [laptop.kind(task, name) for name in names] == ["needed", "needed", None, None]
+    assert scan.is_unlisted(task.view.find(str(laptop.home.parent)[1:]))
+
+
+@pytest.mark.parametrize("root", ["..", "HERE", "../"])
+def test_one_text_names_a_folder_above_and_another_the_rest(laptop, root):
+    laptop.write({"config.yaml": f"root: {root}", "sheet": "s1,ref,.netrc", "../.netrc": "x"})
+    source = 'exists(join(config["root"], "raw", name))'
+    names = "../ref", "../raw/r1.fq", "../.netrc"
+    for inputs, kind in (["sheet"], None), (["sheet", "config.yaml"], "needed"):
+        task = laptop.task(inputs=inputs, sources=[source])
+        assert [laptop.kind(task, name) for name in names] == [kind, kind, None]
 
 
 def test_a_minimal_shadow_hides_only_the_project(laptop):

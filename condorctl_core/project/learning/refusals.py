@@ -47,6 +47,12 @@ def about_all(paths: list[str], project: Project) -> list[str]:
 
 
 def about_withheld(path: str, project: Project, is_temporary: bool) -> str:
+    if names.is_above(path, project):
+        cause = "all users share" if names.is_for_all_users(path) else "has too many names"
+        return printable(
+            f"The job lists {path}, a folder above the project that {cause}. Let it name the files "
+            "that it needs there, or move them and the project into a folder of their own."
+        )
     limit = f"is beyond `undeclared_limit` ({project.config.undeclared_limit} MB for a job)"
     if os.path.isdir(path):
         cause = f"has more than {MOST_LISTED:,} names"

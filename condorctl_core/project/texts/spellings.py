@@ -28,6 +28,10 @@ _STEP_UP = re.compile(
 )
 _STEPS_UP = re.compile(r"\.parents\[(\d)\]")
 _FINDS_ITSELF = re.compile(r"__file__|\$0|BASH_SOURCE")
+_MAY_LEAD_UP = re.compile(
+    r"(?<![\w./)}~])(?:\.\.(?!\.)|~(?=/)|\$HOME\b|\$PWD(?=/\.\.)|/[\w.-]+)(?:/[\w.*?-]*)*"
+)
+_SHELL_GOES_HOME = re.compile(r"\b(cd|ls|find|du|tree)( +-\S+)* +~(?![\w/])")
 _MOST_STARTS = 5
 _MOST_STEPS_UP = 3
 
@@ -68,12 +72,27 @@ def joined_names(source: str) -> Iterator[str]:
     code = _code_in(source)
     yield from _UPWARDS_FROM_A_VALUE.findall(code)
     starts = [*dict.fromkeys(_ABSOLUTE_FOLDER.findall(code))][:_MOST_STARTS]
-    starts += ["/".join([".."] * (steps + 1)) for steps in range(_steps_up(code))]
-    if _FINDS_THE_HOME.search(code):
-        starts.append("~")
+    starts += computed_folders(source)
     if starts:
-        rests = dict.fromkeys(_rests_of_paths(code))
+        rests = dict.fromkeys(rests_of_paths(source))
         yield from (f"{start}/{rest}" for start in starts for rest in rests)
+
+
+def computed_folders(source: str) -> list[str]:
+    """Those beyond the project that it may find, as by `.parent` or `Path.home()`."""
+    code = _code_in(source)
+    folders = ["/".join([".."] * (steps + 1)) for steps in range(_steps_up(code))]
+    if _FINDS_THE_HOME.search(code):
+        folders.append("~")
+    return folders
+
+
+def names_leading_up(source: str) -> Iterator[str]:
+    """Those that may be of a folder above the project, or a glob in one."""
+    code = _code_in(source)
+    yield from (f"{name}/" for name in _MAY_LEAD_UP.findall(code))
+    if _SHELL_GOES_HOME.search(code):
+        yield "~/"
 
 
 @lru_cache(maxsize=1)
@@ -90,7 +109,8 @@ def _steps_up(code: str) -> int:
     return min(steps, _MOST_STEPS_UP)
 
 
-def _rests_of_paths(code: str) -> Iterator[str]:
+def rests_of_paths(source: str) -> Iterator[str]:
+    code = _code_in(source)
     yield from _AFTER_A_FIELD.findall(code)
     for joined in _JOINED_LITERALS.findall(code):
         parts = [literal[1:-1].strip("/") for literal in re.findall(_LITERAL, joined)]

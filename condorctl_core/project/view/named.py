@@ -9,18 +9,22 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import chain
 
 from condorctl_core.model.task import Outline, Outlined
 from condorctl_core.project import names
 from condorctl_core.project.layout import Project
 from condorctl_core.project.ledger import stamp
+from condorctl_core.project.texts.habits import Habit, habits_in
 from condorctl_core.project.texts.spellings import (
+    computed_folders,
     joined_names,
     names_in_code,
     names_in_line,
+    names_leading_up,
     plain_names,
+    rests_of_paths,
 )
 from condorctl_core.project.view.reach import Reach, Targets
 from condorctl_core.units import MB
@@ -41,6 +45,8 @@ _LIKELY_A_SHEET = re.compile(r".*\.([ct]sv|txt|ya?ml|json|toml|li?st|fofn|ini|cf
 _LEAVES_THE_PROJECT = re.compile(r"/|~/|\$|\.\./")
 _HIDDEN = re.compile(r"/\.[^./]")
 _IN_A_HIDDEN_FOLDER = re.compile(r"(\./)?\.(?!git/)[^./][^/]*/.")
+_UP_TO_A_NAME = re.compile(r"(\.\./)+(?=\w)")
+_PLAIN_START = re.compile(r"\w")
 _PIECE = re.compile(r"[^\W_]+")
 
 
@@ -90,9 +96,14 @@ class _Text:
 
 
 class Named:
-    """For one reading of the project. A job `tests_names` as with `[ -e $f ]`."""
+    """For one reading of the project. A job `tests_names` as with `[ -e $f ]`.
 
-    def __init__(self, project: Project, reach: Reach) -> None:
+    With `tops`, which are folders above the project, names start at those instead.
+    """
+
+    def __init__(self, project: Project, reach: Reach, tops: tuple[str, ...] = ()) -> None:
+        self._tops = tops
+        self.starting_at = lru_cache(maxsize=16)(partial(Named, project, reach))
         self._project = project
         self._reach = reach
         self._files: dict[str, tuple[str, _Text | None]] = {}
@@ -109,6 +120,7 @@ class Named:
             or _IN_A_HIDDEN_FOLDER.match(name)
         )
         targets = self._reach.targets([*spellings, *joined_names(command)], [self._project.cwd])
+        targets.above |= self._folders_above(command, [self._project.cwd])
         if tests_names:
             wider = self._reach.targets(names_in_code(command), [self._project.cwd])
             targets.open_ended |= wider.open_ended | wider.folders
@@ -142,14 +154,35 @@ class Named:
         return text.outlines.get(tests_names, [])
 
     def _read_code(self, source: str, folder: str) -> _Text:
+        if self._tops:
+            return self._below_tops([*plain_names(source), *rests_of_paths(source)])
         bases = self._project.cwd, folder
-        return _Text(self._reach.targets(names_in_code(source), bases), bases, {})
+        targets = self._reach.targets(names_in_code(source), bases)
+        targets.above |= self._folders_above(source, bases)
+        return _Text(targets, bases, {})
+
+    def _folders_above(self, source: str, bases: Sequence[str]) -> dict[str, None]:
+        found = self._reach.folders_above(names_leading_up(source), bases)
+        computed = [f"{folder}/" for folder in computed_folders(_UP_TO_A_NAME.sub("", source))]
+        for folder in self._reach.folders_above(computed, bases):
+            # Listing such a folder fails the job, so it must not have been a tool's doing.
+            is_doubtful = names.is_for_all_users(folder)
+            if not is_doubtful or Habit.LISTS_A_COMPUTED_FOLDER in habits_in(source, True):
+                found[folder] = None
+        return found
+
+    def _below_tops(self, spellings: Iterable[str]) -> _Text:
+        relative = (name.removeprefix("./") for name in spellings)
+        plain = (name for name in relative if _PLAIN_START.match(name) and "/." not in name)
+        return _Text(self._reach.targets(plain, self._tops), self._tops, {})
 
     def _read_values(self, values: tuple[str, ...]) -> _Text:
         return self._of_lines(values, [self._project.cwd])
 
     def _of_lines(self, lines: Iterable[str], bases: Sequence[str]) -> _Text:
         spellings = chain.from_iterable(map(names_in_line, lines))
+        if self._tops:
+            return self._below_tops(spellings)
         return _Text(self._reach.targets(spellings, bases), bases, {})
 
     def _read_file(self, path: str) -> _Text | None:
@@ -164,7 +197,7 @@ class Named:
                 if size <= _LARGEST_CODE and (names.is_code(path) or start.startswith(b"#!")):
                     source = (start + stream.read()).decode(errors="replace")
                     return self._code(source, os.path.dirname(path))
-                bases = self._project.cwd, os.path.dirname(path)
+                bases = self._tops or (self._project.cwd, os.path.dirname(path))
                 text = self._of_lines(self._lines(start, bases), bases)
                 if size > len(start) and (text.targets or size <= _LARGEST_SEARCHED):
                     text = self._of_long_text(start + stream.read(), bases, bool(text.targets))
@@ -187,7 +220,7 @@ class Named:
         """Those that could name what the project's outline lacks."""
         lines = os.fsdecode(data).removeprefix("\ufeff").replace("\0", "\n").splitlines()
         if all(map(self._reach.has_all_names_in, bases)):
-            return [line for line in lines if "/" in line]
+            return [line for line in lines if "/" in line or ".." in line]
         return lines
 
     @cached_property

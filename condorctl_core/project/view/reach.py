@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from pathlib import Path
 
 from condorctl_core.model.task import Folder, Link, Outline, Outlined, StandIn
 from condorctl_core.project import names
@@ -17,6 +18,7 @@ from condorctl_core.project.scan import (
     MOST_LISTED,
     MOST_STAND_INS,
     UNLISTED,
+    UNLISTED_ABOVE,
     is_unlisted,
     scan,
     stand_in,
@@ -29,6 +31,7 @@ from condorctl_core.units import MB
 _MOST_NEIGHBOURS = 500
 _MOST_WITH_A_PREFIX = 200
 _COMPUTED_REST = re.compile(r"[$*?%].*", re.DOTALL)
+_FROM_A_GLOB_ON = re.compile(r"/[^/]*[*?[].*", re.DOTALL)
 # Naming one of these says nothing about which tool's files are meant.
 _FOR_ALL_TOOLS = re.compile(r".*/\.(config|local(/share|/state)?|cache(/.*)?|[^/]+/bin)")
 
@@ -37,15 +40,17 @@ _FOR_ALL_TOOLS = re.compile(r".*/\.(config|local(/share|/state)?|cache(/.*)?|[^/
 class Targets:
     """By paths of the laptop, which may pass through links.
 
-    One of the `open_ended` folders holds names that a text computes.
+    One of the `open_ended` folders holds names that a text computes. The folders `above` the
+    project are by their real paths.
     """
 
     files: dict[str, None] = field(default_factory=dict)
     folders: dict[str, None] = field(default_factory=dict)
     open_ended: dict[str, None] = field(default_factory=dict)
+    above: dict[str, None] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(self.files) + len(self.folders) + len(self.open_ended)
+        return len(self.files) + len(self.folders) + len(self.open_ended) + len(self.above)
 
 
 class Reach:
@@ -64,6 +69,13 @@ class Reach:
         self._of_folders: dict[tuple[tuple[str, ...], int], Outline] = {}
         self._of_neighbours: dict[tuple[str, ...], Outline] = {}
         self._tree = Tree(project)
+        self._above = {
+            str(folder): Outline({str(folder)[1:]: UNLISTED_ABOVE})
+            for root in project.roots
+            for folder in Path(os.path.realpath(root)).parents[:-1]
+            if names.is_above(str(folder), project) and self._may_enter(str(folder))
+            if str(folder)[1:] not in self._shared
+        }
 
     def has_all_names_in(self, folder: str) -> bool:
         return isinstance(self._shared.get(folder[1:]), Folder)
@@ -73,6 +85,8 @@ class Reach:
         targets = Targets()
         for spelling in dict.fromkeys(spellings):
             name = expanded(spelling, self._project.cwd)
+            if name.startswith(("..", "/")):
+                targets.above |= self.folders_above([spelling], bases)
             if not name.strip("./"):
                 continue
             first, slash, _ = name.partition("/")
@@ -81,6 +95,19 @@ class Reach:
                 if os.path.lexists(f"{base}/{first}") or (slash and "*" in first):
                     self._look_at(os.path.join(base, name), bool(slash), targets)
         return targets
+
+    def folders_above(self, spellings: Iterable[str], bases: Sequence[str]) -> dict[str, None]:
+        """Those that these name, or have a glob in. Tools list the others to find a project's top.
+
+        By its full name, a folder such as /tmp is the node's.
+        """
+        found: dict[str, None] = {}
+        for spelling in spellings:
+            name = _FROM_A_GLOB_ON.sub("", expanded(spelling, self._project.cwd))
+            for folder in (os.path.normpath(os.path.join(base, name)) for base in bases if name):
+                if folder in self._above and (".." in name or not names.is_for_all_users(folder)):
+                    found[folder] = None
+        return found
 
     def _look_at(self, path: str, may_be_a_start: bool, targets: Targets) -> None:
         plain = os.path.normpath(path)
@@ -110,7 +137,9 @@ class Reach:
         if fixed != path and not is_general:
             targets.open_ended[folder] = None
         if "*" in path or "?" in path:
-            if not (is_general and fixed.endswith("/") and "/" in path[len(fixed) :]):
+            is_in_every_folder = fixed.endswith("/") and "/" in path[len(fixed) :]
+            is_own = folder in self._above and not names.holds_the_home_folder(folder)
+            if is_own or not (is_general and is_in_every_folder):
                 matches = islice(glob.iglob(path), MOST_STAND_INS)
         elif not fixed.endswith("/"):
             longer = self._surroundings.with_prefix(fixed)
@@ -128,7 +157,8 @@ class Reach:
         most = MOST_LISTED if tests_names else MOST_STAND_INS + 10 * len(tops)
         if (tops, most) not in self._of_folders:
             self._of_folders[tops, most] = self._scan(tops, most)
-        return [one for one in (self._of_folders[tops, most], outline) if one.entries]
+        above = (self._above[folder] for folder in targets.above)
+        return [one for one in (self._of_folders[tops, most], outline, *above) if one.entries]
 
     def beside(self, targets: Targets) -> list[Outline]:
         """A job may make one name of another, as that of an index or of a second read."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from condorctl_core.model.task import Outline, Outlined
 from condorctl_core.project import names
 from condorctl_core.project.layout import Project
-from condorctl_core.project.scan import MOST_LISTED, is_unlisted, scan
+from condorctl_core.project.scan import MOST_LISTED, is_unlisted, scan, scan_above
 from condorctl_core.project.surroundings import Surroundings
 from condorctl_core.project.view.changes import Changes
 from condorctl_core.project.view.named import Named
@@ -54,7 +54,15 @@ class Sources:
 
     def listed(self, folders: tuple[str, ...]) -> Outline:
         """Of folders that a job lists. They may hold results, so they are read for each job."""
-        found = scan(self._project, folders, self._surroundings.makers.is_in_flux, MOST_LISTED)
+        project, is_in_flux = self._project, self._surroundings.makers.is_in_flux
+        above = [folder for folder in folders if names.is_above(folder, project)]
+        found: dict[str, Outlined] = {}
+        # The nearer ones come later, and win.
+        for folder in sorted(above):
+            found |= scan_above(project, folder, is_in_flux)
+        found |= scan(
+            project, [one for one in folders if one not in above], is_in_flux, MOST_LISTED
+        )
         if folders not in self._listed or self._listed[folders].entries != found:
             self._listed[folders] = Outline(found)
             self.changes.note(found, self._surroundings.makers.outputs())

@@ -10,7 +10,7 @@ from itertools import islice
 from condorctl_core.model.task import Folder, Outline, Outlined, StandIn, View
 from condorctl_core.project.lineage import Lineage
 from condorctl_core.project.outlines import CACHES
-from condorctl_core.project.scan import UNLISTED, is_unlisted, scan
+from condorctl_core.project.scan import UNLISTED, cuts_off, is_unlisted, scan
 from condorctl_core.project.tree import Tree
 from condorctl_core.project.view.views import Views
 
@@ -39,7 +39,7 @@ class TaskOutline:
         used += map(os.path.dirname, {*tree.inputs, *written, *view.spared})
         for folder, count in sorted(Counter(used).items()):
             entries |= self._on_the_way_to(folder)
-            if count > _FEW_NAMES and is_unlisted(entries.get(folder) or view.find(folder)):
+            if count > _FEW_NAMES and cuts_off(entries.get(folder) or view.find(folder)):
                 entries |= self._completed(folder, count + _FEW_NAMES)
         return Outline(entries)
 
@@ -68,5 +68,5 @@ class TaskOutline:
         while folder and (entry := self._view.find(folder)) is None:
             passed.append(folder)
             folder = os.path.dirname(folder)
-        is_cut = folder and is_unlisted(entry) and "/.snakemake/" not in f"{passed[:1]}/"
+        is_cut = folder and cuts_off(entry) and "/.snakemake/" not in f"{passed[:1]}/"
         return dict.fromkeys(passed, UNLISTED) if is_cut else {}

@@ -63,12 +63,16 @@ class Pulled:
 
 @dataclass
 class _Plan:
-    """`places` has a folder and a name below it for each file and link, by its path in the task."""
+    """`places` has a folder and a name below it for each file and link, by its path in the task.
+
+    `blocked` are the names whose places are not free.
+    """
 
     job: Job
     task: TaskRecord
     report: Report
     places: dict[str, tuple[Path, str]] = field(default_factory=dict)
+    blocked: list[str] = field(default_factory=list)
     is_whole: bool = True
 
 
@@ -116,6 +120,8 @@ def _write_table(tracker: Tracker, pulled: Pulled) -> None:
     name = f"sweep-{tracker.first_id}.csv"
     if _write(table, pulled.folder, name):
         pulled.table = pulled.folder / name
+    else:
+        pulled.problems.append(f"Something is in the way of {name}. Move that away and pull again.")
 
 
 def is_sweep(tracker: Tracker) -> bool:
@@ -230,14 +236,7 @@ def _deliver(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) 
             _check_result(plan, pulled)
             _choose_places(plan, context.run.kind, wishes, pulled)
         for plan in plans if context.run.kind == "command" else ():
-            for name, suffix in (("stdout", "out"), ("stderr", "err")):
-                file = Path(streams, f"{plan.job.id}.{name}")
-                file.touch()
-                name = f"{subfolder(plan.job)}job-{plan.job.record.job_id}.{suffix}"
-                plan.is_whole &= _keep(file, pulled.folder, name)
-            for number, file in enumerate(plan.report.earlier_transcripts, 1):
-                name = f"{subfolder(plan.job)}job-{plan.job.record.job_id}.try-{number}"
-                plan.is_whole &= _keep(file, pulled.folder, name)
+            _keep_streams(plan, Path(streams), pulled.folder)
     deliveries = [
         Delivery(
             f"{plan.job.id}.{plan.task.position}",
@@ -257,7 +256,28 @@ def _deliver(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) 
             _fail(plan, pulled, "An output was damaged or deleted. Run `condorctl-core resubmit`.")
         else:
             _place(context, plan, delivery, pulled)
+        if plan.blocked:
+            _fail(plan, pulled, _about_blocked(plan))
     return plans
+
+
+def _keep_streams(plan: _Plan, streams: Path, top: Path) -> None:
+    files = {"out": streams / f"{plan.job.id}.stdout", "err": streams / f"{plan.job.id}.stderr"}
+    for number, file in enumerate(plan.report.earlier_transcripts, 1):
+        files[f"try-{number}"] = file
+    for suffix, file in files.items():
+        file.touch()
+        name = f"{subfolder(plan.job)}job-{plan.job.record.job_id}.{suffix}"
+        if not _keep(file, top, name):
+            plan.blocked.append(name)
+
+
+def _about_blocked(plan: _Plan) -> str:
+    return printable(
+        f"Something is in the way of {some_of(plan.blocked)}, which is still only on the pool. "
+        f"Move that away and run `condorctl-core pull {plan.job.record.job_id}`, or give it "
+        "another --local-out."
+    )
 
 
 def _place(context: Context, plan: _Plan, delivery: Delivery, pulled: Pulled) -> None:
@@ -268,7 +288,8 @@ def _place(context: Context, plan: _Plan, delivery: Delivery, pulled: Pulled) ->
     def put(path: str, file: Path) -> None:
         top, name = plan.places[path]
         pulled.metrics.take(plan.job, name, file)
-        plan.is_whole &= placer.put(file, top, name)
+        if not placer.put(file, top, name):
+            plan.blocked.append(name)
 
     delivery.hand_over(put)
     sizes = [file.size for _, file in delivery.files()]
@@ -310,10 +331,12 @@ def _choose_places(plan: _Plan, kind: str, wishes: Wishes, pulled: Pulled) -> No
         if is_cache(name) and not any(map(is_cache, wishes.patterns)):
             continue
         top = wishes.folder_for(name, pulled.folder)
-        if top and free_place(top, row + name):
+        if top is None:
+            plan.is_whole = False
+        elif free_place(top, row + name):
             plan.places[path] = top / row, name
         else:
-            plan.is_whole = False
+            plan.blocked.append(row + name)
 
 
 def _fail(plan: _Plan, pulled: Pulled, problem: str) -> None:

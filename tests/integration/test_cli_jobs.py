@@ -76,7 +76,8 @@ def test_run_carries_any_text_and_brings_back_what_is_new(pool, here, workdir):
     write(elsewhere, {"victim/keep": "", "out/sub.txt/keep": ""})
     (elsewhere / "out/deep").symlink_to("../victim")
     wishes = ("--output", "deep", "sub.txt", "data/*=routed", "--output", "absent")
-    again = condorctl("pull", cluster, "--local-out", "out", *wishes, cwd=elsewhere)
+    again = condorctl("pull", cluster, "--local-out", "out", *wishes, cwd=elsewhere, check=False)
+    assert again.returncode and f"run `condorctl-core pull {cluster}.0`" in again.stderr
     kept = ["out/deep", "out/sub.txt/keep", "routed/data/changed.txt", "victim/keep"]
     assert tree(elsewhere) == sorted([*kept, *(f"out/{name}" for name in logs)])
     assert "is a link" in again.stderr and "No result matches --output absent" in again.stderr

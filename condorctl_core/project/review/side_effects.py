@@ -12,8 +12,9 @@ from pathlib import Path
 from condorctl_core.laptop.files import file_digest
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.results import Traces
-from condorctl_core.model.task import View
+from condorctl_core.model.task import Task, View
 from condorctl_core.model.task_paths import top_of
+from condorctl_core.project import credentials, names
 from condorctl_core.project.layout import Project, is_below
 from condorctl_core.project.learning.refusals import (
     about_withheld,
@@ -54,10 +55,7 @@ def settle(draft: Draft, outcome: Outcome, say: Say) -> Outcome:
     if losses and (advice := views.makers.misses(draft.parts, losses)):
         failure = f"has left files on its node that are needed here (job {outcome.job_id})."
         return replace(outcome, failure=failure, advice=advice)
-    if paths := _with_other_modes(outcome, losses):
-        for path in paths:
-            _toggle_executable(path)
-        views.sources.read_changes()
+    _repeat_chmods(draft, _with_other_modes(outcome, losses), say)
     # A checkpoint has served its purpose.
     saved = outcome.task.checkpoint
     notable = {path: own for path, own in losses.items() if not (saved and saved.covers(path[1:]))}
@@ -178,6 +176,29 @@ def _with_other_modes(outcome: Outcome, losses: dict[str, Loss]) -> list[str]:
         if os.path.isfile(path) and not os.path.islink(path)
         if (os.stat(path).st_mode ^ mode) & stat.S_IXUSR
     ]
+
+
+def _repeat_chmods(draft: Draft, paths: list[str], say: Say) -> None:
+    project = draft.views.project
+    allowed = {path for path in paths if may_change_mode(path, draft.task, project)}
+    for path in allowed:
+        _toggle_executable(path)
+    if allowed:
+        draft.views.sources.read_changes()
+    if others := [path for path in paths if path not in allowed]:
+        notice = (
+            f"{draft.subject} changed whether {project.some_paths(others)} can be run, on the "
+            "node only. If that is to last, run `chmod` here."
+        )
+        say((draft.task.name, "chmod"), printable(notice))
+
+
+def may_change_mode(path: str, task: Task, project: Project) -> bool:
+    """A node can have itself sent other files, so only the inputs count that the user has named."""
+    is_input = path[1:] in task.inputs and path[1:] not in task.incidental
+    if not (is_input or project.contains(path)) or os.path.realpath(path) != path:
+        return False
+    return not (names.is_hidden(path, project) or credentials.is_credential(path))
 
 
 def _toggle_executable(path: str) -> None:

@@ -2,6 +2,7 @@
 
 import bisect
 import os
+import re
 from collections.abc import Container, Mapping, Sequence
 from typing import cast
 
@@ -10,17 +11,22 @@ from condorctl_core.model.task import PoolFile, TaskOutput
 from condorctl_core.model.task_paths import top_of
 from condorctl_core.node.side_files import SideFiles
 from condorctl_core.project.layout import Project
+from condorctl_core.project.learning.needs import filled
 from condorctl_core.project.learning.refusals import about_loss
 from condorctl_core.project.ledger import Ledger, Loss, new_files
 from condorctl_core.project.lineage import Lineage
 from condorctl_core.project.makers import Makers
 from condorctl_core.project.part import Part
+from condorctl_core.project.texts.mentions import Use, uses_in_shell, uses_in_source
 from condorctl_core.remote.pool_files.catalog import Catalog
 from condorctl_core.text import starting_with
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.graph.lineages import Lineages
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
+from snakemake_executor_plugin_condorssh.rules.resources import listed
 from snakemake_executor_plugin_condorssh.storage.pool_storage import PoolStorage
+
+_WRITTEN_ANEW = re.compile(r"""(?<!>)>\s*["']?([^\s"'>;&|)]+)|([^\s"'(]+)["'],\s*["']w""")
 
 
 class WorkflowMakers(Makers):
@@ -34,6 +40,7 @@ class WorkflowMakers(Makers):
         self._project = project
         self._lineages = Lineages(workflow, project, storage, ledger)
         self.local_jobs: list[Job] = []
+        self._read_locally: dict[Job, set[str]] = {}
         self._makers: dict[str, tuple[Job, bool]] = {}
         self._side_files = SideFiles(())
         self._output_folders: set[str] = set()
@@ -159,7 +166,7 @@ class WorkflowMakers(Makers):
         """Local jobs and input functions have no stand-ins that could tell."""
         members = list(map(_job, parts))
         for job in self.local_jobs:
-            for path in losses.keys() & set(map(os.path.realpath, job.input)):
+            for path in losses.keys() & self._read_by(job):
                 if internals.dag.upstream_among(self._workflow, members, [job]):
                     advice = about_loss(path, losses[path], self._project)
                     return f"For the local rule {job.rule.name}: {advice}"
@@ -171,6 +178,31 @@ class WorkflowMakers(Makers):
                     "`directory()` output, or delete what is not needed."
                 )
         return ""
+
+    def _read_by(self, job: Job) -> set[str]:
+        """A local job's inputs, and the files that its command or `run:` surely names."""
+        if job not in self._read_locally:
+            self._read_locally[job] = set(map(os.path.realpath, _names_to_read(job)))
+        return self._read_locally[job] | set(map(os.path.realpath, job.input))
+
+
+def _names_to_read(job: Job) -> set[str]:
+    """From the rule's text. Snakemake would keep params that were computed before their inputs."""
+    rule = job.rule
+    if internals.rules.kind(rule) == "run":
+        text = internals.rules.run_source(rule)
+        uses = uses_in_source(text)
+    else:
+        text = (rule.shellcmd or "").replace("{wildcards.", "{")
+        for name, value in rule.params.items():
+            if isinstance(value, str):
+                text = text.replace(f"{{params.{name}}}", value)
+        text = filled(text, dict(job.wildcards.items()))
+        uses = uses_in_shell(text)
+    unread = {"".join(found) for found in _WRITTEN_ANEW.findall(text)}
+    left_out = listed(internals.rules.declared_resources(rule).get("leave_out"))
+    unread.update(job.output, job.log, left_out)
+    return {name for name, use in uses.items() if use is Use.SURE} - unread
 
 
 def _job(part: Part) -> Job:

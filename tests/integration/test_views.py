@@ -360,7 +360,16 @@ def test_links_shared_by_products_and_local_jobs_never_get_an_old_state(project)
     project.write(
         """
         rule all:
-            input: "current.out", "edited.out", "local.out", "table.out", "gone.out", "flag"
+            input: "current.out", "edited.out", "local.out", "table.out", "gone.out", "flag", "named.out"
+        rule stray:
+            output: touch("stray.done")
+            shell: "echo 1 >stray.txt"
+        rule named:
+            input: "stray.done"
+            output: "named.out"
+            localrule: True
+            params: file="stray.txt"
+            shell: "cat {params.file} >{output} || true"
         rule relink:
             input: "data/a"
             output: touch("relinked")
@@ -409,6 +418,7 @@ def test_links_shared_by_products_and_local_jobs_never_get_an_old_state(project)
     for change in "relink changed ref/current", "relink changed data/a":
         assert f"Rule {change} on its node" in output
     assert "For the local rule local: Rule edit changed in.txt" in output
+    assert "For the local rule named: Rule stray wrote stray.txt" in output
     assert "The checkpoint wrote chunk_1" in output
 
 

@@ -150,6 +150,13 @@ def test_a_tool_may_look_for_the_top_of_the_project(laptop):
     assert not any(task.view.find(str(folder)[1:]) for folder in laptop.top.parents)
 
 
+def test_a_folder_of_all_users_is_not_watched_for_an_import(laptop):
+    laptop.top = laptop.home
+    for source, is_watched in ('os.listdir("..")', True), ('sys.path.append("..")', False):
+        entry = laptop.task(sources=[source]).view.find(str(laptop.home.parent)[1:])
+        assert scan.is_unlisted(entry) == is_watched
+
+
 def test_a_second_try_gets_the_names_above_but_for_private_ones(laptop):
     laptop.write(dict.fromkeys(["../.netrc", "../.ssh/id"], "x"))
     laptop.open().needs.add(("job", ""), Needed(folders=["..", "../.."]))

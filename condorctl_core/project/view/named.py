@@ -159,6 +159,9 @@ class Named:
         bases = self._project.cwd, folder
         targets = self._reach.targets(names_in_code(source), bases)
         targets.above |= self._folders_above(source, bases)
+        if "sys.path" in source:
+            # Python lists the folders that it imports from, and that must not fail the job.
+            targets.above = {one: None for one in targets.above if not names.is_for_all_users(one)}
         return _Text(targets, bases, {})
 
     def _folders_above(self, source: str, bases: Sequence[str]) -> dict[str, None]:

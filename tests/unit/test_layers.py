@@ -32,6 +32,15 @@ RUN_SURFACE = {
     *("run.pool.context", "run.pool.fetching", "run.pool.checkpoints", "run.pool.removing"),
     "run.pool.submit_record",
 }
+# Of its subfolders. The modules at its top are its plain vocabulary.
+PROJECT_SURFACE = {
+    *(f"project.view.{name}" for name in ("building", "draft", "standalone", "views")),
+    *(f"project.learning.{name}" for name in ("appending", "clues", "refusals")),
+    *(f"project.texts.{name}" for name in ("environment", "following", "habits", "mentions")),
+    *(f"project.texts.{name}" for name in ("search", "variables")),
+    *(f"project.review.{name}" for name in ("git_use", "hints", "notices", "preview")),
+    *(f"project.review.{name}" for name in ("second_try", "verdict")),
+}
 PURE_LIBRARIES = {
     *("bisect", "collections", "contextlib", "copy", "dataclasses", "datetime", "enum", "errno"),
     *("fnmatch", "functools", "hashlib", "itertools", "json", "math", "posixpath", "re", "shlex"),
@@ -129,6 +138,7 @@ def test_a_layer_reaches_nothing_above_it(layer):
 def test_the_cores_front_ends_use_only_the_surface_of_a_run():
     used = {name for module in modules_in(*FRONT_ENDS) for name in graph_of(CORE)[module]}
     assert {name for name in used if name.startswith("run.")} <= RUN_SURFACE
+    assert {name for name in used if layer_of(name).startswith("project.")} <= PROJECT_SURFACE
 
 
 def test_the_plugin_uses_only_the_surface_of_the_core():
@@ -136,6 +146,7 @@ def test_the_plugin_uses_only_the_surface_of_the_core():
     names = (name for _, name in imports(PLUGIN) if name.startswith("condorctl_core."))
     used = {module for name in names for module in modules_named(name.partition(".")[2], core)}
     assert {name for name in used if name.startswith("run.")} <= RUN_SURFACE
+    assert {name for name in used if layer_of(name).startswith("project.")} <= PROJECT_SURFACE
     assert not {name for name in used if name.startswith(("condor.", "remote.ssh.", "cli."))}
     assert [one for one in imports(PLUGIN) if one[1].startswith(("paramiko", "subprocess"))] == []
 

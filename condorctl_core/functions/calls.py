@@ -2,7 +2,6 @@
 
 import numbers
 import os
-import site
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,12 +12,11 @@ from typing import Any
 
 from condorctl_core.functions.freezing import Moment
 from condorctl_core.functions.on_node import PIECE
-from condorctl_core.functions.packing import Parcel
 from condorctl_core.functions.saved import Batch
+from condorctl_core.functions.state.packing import Parcel
 from condorctl_core.model.task import Request
 from condorctl_core.project.texts import mentions
 from condorctl_core.project.texts.mentions import ParamText, Use
-from condorctl_core.software.editable import pointed_to
 
 # In a batch's folder on the laptop, the files that it has written.
 WRITTEN = "written"
@@ -196,25 +194,3 @@ def wildcards_in(values: Sequence[object]) -> dict[str, str]:
                 wildcards[f"stem{position}"] = os.path.basename(text).partition(".")[0]
             wildcards[sys.intern(f"argument{position}")] = text
     return wildcards
-
-
-def import_folders() -> tuple[str, ...]:
-    """Those of `sys.path` that are the user's own, and no installation's."""
-    installed = tuple(f"{folder}/" for folder in (*_site_folders(), os.path.dirname(os.__file__)))
-    return tuple(
-        folder
-        for folder in dict.fromkeys(map(os.path.abspath, sys.path))
-        if not (folder.endswith("-packages") or f"{folder}/".startswith(installed))
-        if os.path.isdir(folder)
-    )
-
-
-def installed_folders() -> set[str]:
-    """Those that `pip install -e` has put on `sys.path`."""
-    files = (file for folder in _site_folders() for file in Path(folder).glob("*.pth"))
-    texts = {file.name: file.read_text(errors="replace") for file in files if file.is_file()}
-    return {str(folder) for name, text in texts.items() for folder in pointed_to(name, text)}
-
-
-def _site_folders() -> list[str]:
-    return [*site.getsitepackages(), site.getusersitepackages()]

@@ -1,12 +1,11 @@
 """The thread that hands calls to a run, and ends their futures."""
 
 import logging
-import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
@@ -14,11 +13,11 @@ from condorctl_core.errors import TaskError
 from condorctl_core.functions.drafting import Drafter
 from condorctl_core.functions.following import Follower
 from condorctl_core.functions.futures import CallFuture, OpenCall, Sent
-from condorctl_core.functions.packing import Packer
 from condorctl_core.functions.picking_up import Picker
 from condorctl_core.functions.saved import SavedCalls
 from condorctl_core.functions.scheduling import Scheduler
 from condorctl_core.functions.sending import Sender
+from condorctl_core.functions.state.packing import Packer
 from condorctl_core.model import scouts
 from condorctl_core.project.wording import Say
 from condorctl_core.run.run import Run
@@ -63,6 +62,8 @@ class Dispatcher:
         self._open = self._sender.open_calls
         self._is_closing = self._is_leaving = self._waits_for_the_queue = False
         self._quiet_from = self._gathering_until = self._overview_due = 0.0
+        # Unlike a number, a list can be counted up and down by several threads.
+        self._gatherers: list[None] = []
         self._why = ""
         self._thread: threading.Thread | None = None
         # A `join` that Ctrl-C interrupts can take the thread for ended.
@@ -74,9 +75,15 @@ class Dispatcher:
         )
         self._thread.start()
 
-    def expect_more(self, is_coming: bool) -> None:
-        """Whether a call is being pickled."""
-        self._quiet_from = math.inf if is_coming else time.monotonic() + _PAUSE_SECONDS
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """While calls are being pickled, those that wait are not decided on."""
+        self._gatherers.append(None)
+        try:
+            yield
+        finally:
+            self._quiet_from = time.monotonic() + _PAUSE_SECONDS
+            self._gatherers.pop()
 
     def add(self, call: OpenCall) -> None:
         call.future.call = call
@@ -164,7 +171,8 @@ class Dispatcher:
         # Scouts need not wait for the end of a long map.
         may_scout = len(self._new) > scouts.HANDFUL and self._scheduler.is_new(self._new[0].call)
         is_last = self._is_closing or self._is_leaving
-        is_gathering = now < min(self._quiet_from, self._gathering_until)
+        is_more_coming = bool(self._gatherers) or now < self._quiet_from
+        is_gathering = is_more_coming and now < self._gathering_until
         if may_scout or is_last or not is_gathering:
             self._gathering_until = 0
             self._take_in(_drained(self._new))

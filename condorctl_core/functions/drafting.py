@@ -11,8 +11,9 @@ from weakref import WeakKeyDictionary
 
 from condorctl_core.commands.inputs import Inputs, arrange
 from condorctl_core.functions import tasks
-from condorctl_core.functions.calls import Call, installed_folders
+from condorctl_core.functions.calls import Call
 from condorctl_core.functions.freezing import Freezer, Moment
+from condorctl_core.functions.state.search_path import installed_folders
 from condorctl_core.functions.tasks import CallDraft
 from condorctl_core.functions.wording import CallWording
 from condorctl_core.model.config import Config

@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import Executor, Future
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
@@ -27,7 +27,7 @@ from condorctl_core.commands.resources import variables
 from condorctl_core.config_file import load_config
 from condorctl_core.errors import CondorctlError, TaskError
 from condorctl_core.functions import identity, loading, needs, released
-from condorctl_core.functions.calls import Call, import_folders, wildcards_in
+from condorctl_core.functions.calls import Call, wildcards_in
 from condorctl_core.functions.dispatching import Dispatcher
 from condorctl_core.functions.drafting import Drafter, Options
 from condorctl_core.functions.dry_run import DryRun
@@ -35,9 +35,10 @@ from condorctl_core.functions.freezing import Freezer, Moment
 from condorctl_core.functions.futures import CallFuture, OpenCall, Place, note_fetched
 from condorctl_core.functions.needs import Name
 from condorctl_core.functions.on_node.pickling import Paths
-from condorctl_core.functions.packing import Parcel
 from condorctl_core.functions.saved import PROJECT, SavedCalls
 from condorctl_core.functions.state.capturing import ScriptState
+from condorctl_core.functions.state.packing import Parcel
+from condorctl_core.functions.state.search_path import import_folders
 from condorctl_core.functions.tasks import CallDraft
 from condorctl_core.laptop.folders import cache_folder
 from condorctl_core.model.config import Config
@@ -215,13 +216,10 @@ class CondorExecutor(Executor):
 
     def _submit_any(self, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> CallFuture:
         self._refuse_if_shut_down()
-        self._expect_more(True)
-        try:
+        with self._gathering():
             function = fn if isinstance(fn, _Function) else self._pickled(fn)
             values: Any = args[0] if function.takes_chunks else (*args, *kwargs.values())
             future = self._submit(function, [list(kwargs), *values])
-        finally:
-            self._expect_more(False)
         if not function.is_mapped:
             self._dry_run.show(only_the_first=True)
         return future
@@ -247,7 +245,9 @@ class CondorExecutor(Executor):
             results = super().map(function, *iterables, timeout=timeout, **options)
         else:
             rows = zip(*iterables, strict=False)
-            results = _in_order([self._submit_any(function, row, {}) for row in rows], timeout)
+            with self._gathering():
+                futures = [self._submit_any(function, row, {}) for row in rows]
+            results = _in_order(futures, timeout)
         self._dry_run.show()
         return results if chunksize == 1 else (value for chunk in results for value in chunk)
 
@@ -329,9 +329,8 @@ class CondorExecutor(Executor):
         self.shutdown()
         return False
 
-    def _expect_more(self, is_coming: bool) -> None:
-        if self._dispatcher:
-            self._dispatcher.expect_more(is_coming)
+    def _gathering(self) -> AbstractContextManager[None]:
+        return self._dispatcher.gathering() if self._dispatcher else nullcontext()
 
     def _pickled(self, function: Callable[..., Any]) -> _Function:
         if not callable(function):

@@ -13,12 +13,12 @@ from condorctl_core.functions.drafting import Drafter
 from condorctl_core.functions.futures import OpenCall, Place, Sent, note_fetched
 from condorctl_core.functions.on_node import ALONE, pickling
 from condorctl_core.functions.on_node.pickling import Paths, Unpickler
-from condorctl_core.functions.packing import Packer
 from condorctl_core.functions.reports import Report
 from condorctl_core.functions.results import Doubt, Reviewer
 from condorctl_core.functions.saved import Arrival, Batch
 from condorctl_core.functions.scheduling import Scheduler
 from condorctl_core.functions.sending import Sender
+from condorctl_core.functions.state.packing import Packer
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.project.wording import Say
 from condorctl_core.run.run import Run

@@ -11,7 +11,7 @@ from typing import Any
 from cloudpickle import cloudpickle
 
 from condorctl_core.functions.on_node.pickling import Paths, Pickler
-from condorctl_core.functions.packing import Packer, Parcel
+from condorctl_core.functions.state.packing import Packer, Parcel
 from condorctl_core.model.snapshot import fingerprint
 
 _PLAIN = {int, float, str, bool, type(None)}

@@ -70,7 +70,7 @@ class Reviewer:
 
         for lines in found.logs:
             lines.move()
-        written.place(outcome, found.paths, self._run, self._say)
+        unplaced = written.place(outcome, found.paths, self._run, self._say)
         with suppress(OSError):
             sent.folder.rmdir()
         arrival = Arrival(
@@ -82,7 +82,7 @@ class Reviewer:
             [str(place) for _, place in files],
             [str(verdict.stdout or ""), str(verdict.stderr or "")],
             has_saved=outcome.has_saved and not outcome.succeeded and bool(sent.task.checkpoint),
-            clash=_about_clashes(draft, outcome, found.paths) if found.paths else "",
+            clash=_about_clashes(draft, outcome, found.paths) if found.paths else unplaced,
         )
         return _with_failure(arrival, draft, outcome, verdict, last)
 

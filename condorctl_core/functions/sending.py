@@ -9,8 +9,8 @@ from pathlib import Path
 
 from condorctl_core.functions import calls, tasks
 from condorctl_core.functions.futures import OpenCall, Sent
-from condorctl_core.functions.packing import Packer
 from condorctl_core.functions.saved import Batch, Plan, SavedCalls
+from condorctl_core.functions.state.packing import Packer
 from condorctl_core.functions.tasks import CallDraft
 from condorctl_core.model.task import Request
 from condorctl_core.run.run import Run

@@ -1,6 +1,5 @@
 """Puts the files that a call has written into the folder where it was submitted."""
 
-import logging
 import os
 import shutil
 from collections.abc import Collection, Iterator
@@ -15,8 +14,6 @@ from condorctl_core.project.placing import REPLACED, OldFile, Placer
 from condorctl_core.project.view.draft import Draft
 from condorctl_core.project.wording import Say
 from condorctl_core.text import printable
-
-_log = logging.getLogger(__name__)
 
 
 class Written:
@@ -48,8 +45,12 @@ class Written:
                 if not file.is_relative_to(self._folder / WRITTEN / ELSEWHERE):
                     yield file, top / file.relative_to(staged)
 
-    def place(self, outcome: Outcome, held_back: Collection[str], run: str, say: Say) -> None:
-        """Those that are `held_back` get longer names, and the user's files there stay."""
+    def place(self, outcome: Outcome, held_back: Collection[str], run: str, say: Say) -> str:
+        """Those that are `held_back` get longer names, and the user's files there stay.
+
+        Gives the call's failure, if some cannot be placed.
+        """
+        failure = ""
         title = printable(outcome.task.title)
         replaced = Path(self._project.cwd, REPLACED, run[:8])
 
@@ -66,7 +67,10 @@ class Written:
             except OSError as error:
                 problem = printable(str(error))
             if problem:
-                _log.warning("Files of %s stay in %s: %s.", title, staged, problem)
+                failure = (
+                    f"{title} has written files that cannot be put in place: {problem}. "
+                    f"Take them from {printable(str(staged))}."
+                )
             else:
                 shutil.rmtree(staged, ignore_errors=True)
             if placer.moved:
@@ -75,6 +79,7 @@ class Written:
                     f"{title} has replaced {printable(placer.moved[0])}. All files that calls "
                     f"replace are kept in {printable(self._project.shown(str(replaced)))}.",
                 )
+        return failure
 
 
 def _linked_folders(draft: Draft) -> set[str]:

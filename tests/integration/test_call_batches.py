@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import textwrap
+from pathlib import Path
 
 from support.calls import START, run, started
 from support.pool import wait_for
@@ -111,6 +112,17 @@ def test_a_map_is_left_on_the_pool_and_loaded_by_name_after_an_edit(project):
     command(project, "rm", "grid", "--discard")
     with started(project, loading) as process:
         assert "No calls named grid" in process.communicate(timeout=100)[1]
+
+
+def test_a_call_fails_if_a_folder_is_in_the_way_of_its_file(project):
+    script = """
+        with CondorExecutor(leave_out=["model"]) as executor:
+            print(executor.submit(lambda: Path("model").write_text("fitted")).exception())
+        """
+    out, _ = run(project, script, {"model/old": "kept"})
+    staged = re.search(r"cannot be put in place.* Take them from (.*)\.\n", out)[1]
+    assert Path(staged, "model").read_text() == "fitted"
+    assert (project / "model/old").read_text() == "kept"
 
 
 def test_loaded_calls_get_their_second_try(project):

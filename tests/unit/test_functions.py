@@ -22,7 +22,7 @@ from condorctl_core import (
 from condorctl_core.functions.dispatching import CallFuture
 from condorctl_core.functions.freezing import Freezer
 from condorctl_core.functions.on_node.pickling import Paths, Pickler, Unpickler, load
-from condorctl_core.functions.packing import Packer
+from condorctl_core.functions.state.packing import Packer
 from condorctl_core.laptop.input_files import laptop_files
 from condorctl_core.run.vetting import first_mistake
 

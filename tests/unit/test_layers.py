@@ -19,11 +19,12 @@ CORE, PLUGIN = Path(condorctl_core.__file__).parent, Path(plugin.__file__).paren
 
 # Lowest first. Each may import only those before it, so no folders import each other.
 LAYERS = (
-    *("errors", "text", "units", "node", "model", "laptop"),
+    *("errors", "quiet", "text", "units", "node", "model", "laptop"),
     *("remote.ssh", "remote", "remote.pool_files", "condor", "software", "config_file"),
     *("project", "project.texts", "project.learning", "project.view", "project.review"),
     *("run.machine", "run.pool", "run.prepare", "run.workers", "run.dag", "run"),
-    *("commands", "report", "functions.on_node", "functions", "glidein", "cli", "__init__"),
+    *("commands", "report", "functions.on_node", "functions.state", "functions"),
+    *("glidein", "cli", "__init__"),
 )
 FRONT_ENDS = ("commands", "report", "functions", "glidein", "cli")
 RUN_SURFACE = {
@@ -35,7 +36,7 @@ RUN_SURFACE = {
 # Of its subfolders. The modules at its top are its plain vocabulary.
 PROJECT_SURFACE = {
     *(f"project.view.{name}" for name in ("building", "draft", "standalone", "views")),
-    *(f"project.learning.{name}" for name in ("appending", "clues", "refusals")),
+    *(f"project.learning.{name}" for name in ("appending", "clues", "needs", "refusals")),
     *(f"project.texts.{name}" for name in ("environment", "following", "habits", "mentions")),
     *(f"project.texts.{name}" for name in ("search", "variables")),
     *(f"project.review.{name}" for name in ("git_use", "hints", "notices", "preview")),

@@ -35,7 +35,7 @@ from pathlib import Path
 from condorctl_core import functions
 from condorctl_core.functions.on_node.messages import without_log_lines
 from condorctl_core.functions.on_node.pickling import Paths
-from condorctl_core.functions.packing import Packer
+from condorctl_core.functions.state.packing import Packer
 from condorctl_core.functions.state.capturing import ScriptState
 
 packer = Packer(Path("pieces"))

@@ -1,1 +1,1 @@
-"""Reads what a forked process would inherit from the script. on_node/script.py applies it."""
+"""Pickles a call, and what a fork would inherit from the script. on_node/script.py applies that."""

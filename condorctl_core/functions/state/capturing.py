@@ -11,8 +11,8 @@ from condorctl_core.errors import TaskError
 from condorctl_core.functions.on_node import messages, settings
 from condorctl_core.functions.on_node.pickling import Paths
 from condorctl_core.functions.on_node.seeds import Seeds
-from condorctl_core.functions.packing import Packer, Parcel
 from condorctl_core.functions.state.module_packing import PackedModules
+from condorctl_core.functions.state.packing import Packer, Parcel
 from condorctl_core.functions.state.user_modules import is_library, user_texts
 from condorctl_core.functions.state.variables import for_calls
 from condorctl_core.text import printable

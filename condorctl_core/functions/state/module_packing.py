@@ -12,10 +12,10 @@ from typing import Any
 
 from condorctl_core.functions.on_node.modules import Place, kind_of, reference_to
 from condorctl_core.functions.on_node.pickling import Paths
-from condorctl_core.functions.packing import Packer, Parcel, ParcelPickler
 from condorctl_core.functions.state import user_modules
 from condorctl_core.functions.state.module_texts import Stores
 from condorctl_core.functions.state.module_values import Survey, is_plain
+from condorctl_core.functions.state.packing import Packer, Parcel, ParcelPickler
 from condorctl_core.functions.state.user_modules import UserModule
 from condorctl_core.functions.state.variables import set_by_script
 from condorctl_core.laptop.digests import stamp_of

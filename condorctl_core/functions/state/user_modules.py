@@ -18,10 +18,10 @@ from pathlib import Path
 import psutil
 
 from condorctl_core.errors import TaskError
-from condorctl_core.functions.calls import import_folders
 from condorctl_core.functions.on_node.pickling import codes_in
-from condorctl_core.functions.packing import module_of
 from condorctl_core.functions.state.module_texts import Scope, scope_of
+from condorctl_core.functions.state.packing import module_of
+from condorctl_core.functions.state.search_path import import_folders
 from condorctl_core.quiet import no_warnings
 from condorctl_core.software.imports import scan_imports
 from condorctl_core.text import printable

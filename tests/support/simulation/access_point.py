@@ -61,7 +61,7 @@ class Receiver:
     def call(self, script, payload=None):
         self.crash_perhaps()
         if payload:
-            with tarfile.open(fileobj=io.BytesIO(b"".join(payload.chunks())), mode="r:") as tar:
+            with tarfile.open(fileobj=io.BytesIO(b"".join(payload.chunks())), mode="r:gz") as tar:
                 files = {one.name: tar.extractfile(one).read() for one in tar if one.isreg()}
             self.files |= files
             in_jobs = (name for name in files if name.startswith(f"{paths.JOBS}/"))

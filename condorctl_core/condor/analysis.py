@@ -10,7 +10,7 @@ _EXPIRING = re.compile(r'(TARGET\.Machine == "[^"]+")\)*\s*\|\|\s*time\(\) - QDa
 # Steps that only join others, and parts of our own or HTCondor's clauses that need match no slot.
 _NO_CAUSE = re.compile(
     r"^!? ?\[\d|RemoteHost|LastVacateTime|QDate|TARGET\.CondorVersion"
-    r"|ExitCode|MachineAttrMachine|JobCurrentStartDate"
+    r"|ExitCode|MachineAttrMachine|JobCurrentStartDate|LastRemoteWallClockTime"
 )
 _ABOUT_ROOM = re.compile(r"\bRequest(Memory|Disk|Cpus|GPUs)\b", re.IGNORECASE)
 _OF_EVERY_JOB = re.compile(r"TARGET\.(Arch|OpSys|HasFileTransfer)\b")

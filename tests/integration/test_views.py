@@ -176,7 +176,7 @@ def test_named_paths_outside_the_project_travel(project):
     elsewhere = {f"XDG_{kind}_HOME": str(project.top.parent / kind) for kind in ("CACHE", "STATE")}
     share_node_python(**elsewhere)
     output = project.compare(env={"HOME": str(home), **elsewhere})
-    assert output.count("If that is only text to it") == output.count("Rule text names") == 1
+    assert "Rule text names" not in output
     assert (project / "data.txt").read_text() == "train\nvalid\n"
     assert b"unnamed" not in stored_contents(project)
 

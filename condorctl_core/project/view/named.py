@@ -192,10 +192,11 @@ class Named:
         if not os.path.isfile(path):
             return None
         try:
-            size = os.path.getsize(path)
+            if (size := os.path.getsize(path)) > _LARGEST_TEXT:
+                return None
             with open(path, "rb") as stream:
                 start = stream.read(_START_BYTES)
-                if size > _LARGEST_TEXT or _BINARY.search(start):
+                if _BINARY.search(start):
                     return None
                 if size <= _LARGEST_CODE and (names.is_code(path) or start.startswith(b"#!")):
                     source = (start + stream.read()).decode(errors="replace")

@@ -173,7 +173,8 @@ class Dispatcher:
         is_last = self._is_closing or self._is_leaving
         is_more_coming = bool(self._gatherers) or now < self._quiet_from
         is_gathering = is_more_coming and now < self._gathering_until
-        if may_scout or is_last or not is_gathering:
+        # A first call that has come since the look above must still wait for its fellows.
+        if may_scout or is_last or (self._gathering_until and not is_gathering):
             self._gathering_until = 0
             self._take_in(_drained(self._new))
         self._follower.cancel(_drained(self._cancelled))

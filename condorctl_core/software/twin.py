@@ -6,29 +6,23 @@ others share the large archives with them.
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
 from condorctl_core.errors import SoftwareError
 from condorctl_core.model.task import Bundle, Ingredient
-from condorctl_core.software.activation import (
-    activation_script,
-    export_line,
-    finishing_script,
-    variable_lines,
-)
+from condorctl_core.software.activation import activation_script, export_line
 from condorctl_core.software.cache import cached_build, fingerprint_of
-from condorctl_core.software.conda import from_conda_forge
 from condorctl_core.software.editable import on_node
 from condorctl_core.software.installed import Installed
 from condorctl_core.software.logins import without_logins
-from condorctl_core.software.package import Package, in_order
+from condorctl_core.software.package import Package
 from condorctl_core.software.pixi import PixiEnvironment
 from condorctl_core.software.prefix import Member, Prefix
 from condorctl_core.software.target import Target
-from condorctl_core.software.tree import Tree
+from condorctl_core.software.twin_building import TwinBuilder
 from condorctl_core.text import counted, printable, some_of
 from condorctl_core.units import MB
 
@@ -109,24 +103,20 @@ class Twin:
 
         target = Target.of(arch, self.cuda)
         available, remarks = self._packages_for(target)
-        names = {one: linux_name(one, target) for one in self._members if isinstance(one, str)}
+        names: dict[Member, Member] = {
+            one: linux_name(one, target) for one in self._members if isinstance(one, str)
+        }
         if lacking := sorted(
-            one for one in names if one in self.named and names[one] not in available
+            str(one) for one in names if one in self.named and names[one] not in available
         ):
             raise SoftwareError(
                 f"There is no build of {some_of(lacking)}, from {self._title}, "
                 f"for {target.subdir} nodes. Use another package, or add `localrule: True`."
             )
-        bundles, sent = [], set[Package | Installed]()
-        for part in self.parts:
-            packages = in_order(available, [names[one] for one in part if isinstance(one, str)])
-            packages = [one for one in packages if one not in sent]
-            installed = [one for one in part if isinstance(one, Installed) and one not in sent]
-            sent.update(packages, installed)
-            if packages or installed:
-                bundles.append(self._build_part(packages, installed, available, target))
+        builder = TwinBuilder(self.prefix, self._title, available, target)
+        bundles = builder.parts([[names.get(one, one) for one in part] for part in self.parts])
         if self._stray_stamps:
-            bundles.append(self._build_strays(target))
+            bundles.append(builder.strays(self._strays, self._stray_stamps))
         return self._joined(bundles, remarks)
 
     @cached_property
@@ -191,67 +181,6 @@ class Twin:
         found = (Package(url, checksum, tuple(depends)) for url, checksum, depends in rows)
         return {package.name: package for package in found}
 
-    def _build_part(
-        self,
-        packages: Sequence[Package],
-        installed: Sequence[Installed],
-        available: dict[str, Package],
-        target: Target,
-    ) -> Bundle:
-        python = available["python"].version_numbers[:2] if "python" in available else ()
-        urls = [without_logins(one.url) for one in packages]
-        fingerprint = fingerprint_of("part", urls, sorted(map(self._identity, installed)), python)
-
-        def build_in(folder: Path) -> Bundle:
-            from condorctl_core.software import archive, linking, wheels
-
-            with Tree(folder) as tree:
-                linked = linking.link(tree, list(map(self._nearest_copy, packages)), python)
-                if installed:
-                    _, lacking = self.prefix.python.with_dependencies(installed, target.machine)
-                    site = wheels.Site(tree, linked.site_packages, python, target, from_conda_forge)
-                    site.mirror(sorted(installed, key=lambda one: one.name), lacking)
-                variables = variable_lines(tree, {})
-                activate = activation_script(variables, has_python=False, is_alone=True)
-                finish = finishing_script(tree, "your environment", linked.records, None, activate)
-                return archive.pack(tree, folder, target, variables, finish, fingerprint[:16])
-
-        needed = {name for one in packages for name in one.needs}
-        names = {*(one.name for one in packages), *(one.name for one in installed)} - needed
-        title = f"{some_of(sorted(names) or ['python'], 3)} of {self._title}"
-        # Whether the nodes have a GPU matters only for packages that are yet to be chosen.
-        cuda = target.cuda if any(one.is_cpu_build for one in installed) else ""
-        return cached_build(title, fingerprint, replace(target, cuda=cuda), build_in)
-
-    def _nearest_copy(self, package: Package) -> Package:
-        record = self.prefix.records.get(package.name)
-        if record and record.cached_file and record.package == package:
-            return replace(package, url=Path(record.cached_file).as_uri())
-        return package
-
-    def _build_strays(self, target: Target) -> Bundle:
-        prefix, subdirs = self.prefix.folder, {one.subdir for one in self.prefix.packages.values()}
-
-        def build_in(folder: Path) -> Bundle:
-            from condorctl_core.software import archive
-
-            is_foreign = bool(subdirs - {"noarch", target.subdir})
-            left = [
-                name for name, stray in self._strays.items() if is_foreign and _is_compiled(stray)
-            ]
-            with Tree(folder) as tree:
-                for name in self._strays.keys() - left:
-                    for file in self._strays[name]:
-                        tree.copy(
-                            file.relative_to(prefix).as_posix(), file, text_placeholder=str(prefix)
-                        )
-                bundle = archive.pack(tree, folder, target, "", stem="strays")
-            remarks = [f"nothing in place of {name}, which was compiled here" for name in left]
-            return replace(bundle, remarks="\n".join(remarks))
-
-        title = f"what was added by hand to {self._title}"
-        return cached_build(title, fingerprint_of("strays", self._stray_stamps), target, build_in)
-
     def _joined(self, bundles: Sequence[Bundle], remarks: list[str]) -> Bundle:
         variables = "\n".join([*(one.activate for one in bundles), self._variables])
         remarks = [*remarks, *(line for one in bundles for line in one.remarks.splitlines())]
@@ -263,12 +192,3 @@ class Twin:
             sum(one.unpacked_bytes for one in bundles),
             shown if remarks else "",
         )
-
-
-def _is_compiled(files: Iterable[Path]) -> bool:
-    """R's own data files are binary too, but the same everywhere."""
-    return any(
-        file.suffix in (".so", ".dylib")
-        or (file.parent.name == "bin" and b"\0" in file.read_bytes())
-        for file in files
-    )

@@ -22,8 +22,8 @@ from condorctl_core.functions.tasks import CallDraft
 from condorctl_core.model.task import ROOT, LaptopFile, Link, PoolFile, Source, Task, Text
 from condorctl_core.model.task_paths import is_inside
 from condorctl_core.project import names
-from condorctl_core.project.credentials import is_credential
 from condorctl_core.project.layout import is_below
+from condorctl_core.software.credentials import is_credential
 from condorctl_core.software.editable import ROOT_VARIABLE, sources_of
 from condorctl_core.software.imports import scan_imports
 

@@ -9,10 +9,11 @@ from itertools import islice
 
 from condorctl_core.model.task import Folder, Link, Outlined, StandIn, View
 from condorctl_core.model.task_paths import MAX_DEPTH
-from condorctl_core.project import credentials, names
+from condorctl_core.project import names
 from condorctl_core.project.layout import Project
 from condorctl_core.project.outlines import CACHES, STAND_IN_TEXT
 from condorctl_core.project.tree import Tree
+from condorctl_core.software import credentials
 
 MOST_STAND_INS = 3000
 # For folders that a job is known to list.

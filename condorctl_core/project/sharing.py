@@ -4,9 +4,9 @@ import os
 from collections.abc import Collection
 
 from condorctl_core.model.snapshot import SMALL_FILE_BYTES
-from condorctl_core.project import credentials
 from condorctl_core.project.layout import Project, is_below
 from condorctl_core.project.repository import Repository
+from condorctl_core.software import credentials
 
 
 class Sharing:

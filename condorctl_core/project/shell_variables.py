@@ -15,8 +15,8 @@ from functools import cache, lru_cache
 from itertools import accumulate
 from pathlib import Path
 
-from condorctl_core.project.credentials import is_secret_variable
 from condorctl_core.software.commands import CODE
+from condorctl_core.software.credentials import is_secret_variable
 from condorctl_core.units import MB
 
 SEARCH_PATH = re.compile(

@@ -4,11 +4,12 @@ import os
 from collections.abc import Hashable, Iterator
 from itertools import islice
 
-from condorctl_core.project import credentials, names
+from condorctl_core.project import names
 from condorctl_core.project.layout import Project, is_below
 from condorctl_core.project.ledger import Ledger
 from condorctl_core.project.makers import Makers
 from condorctl_core.project.sharing import Sharing
+from condorctl_core.software import credentials
 from condorctl_core.text import starting_with
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import LaptopFile, StandIn, View
-from condorctl_core.project import credentials, names
+from condorctl_core.project import names
 from condorctl_core.project.layout import Project, is_below
 from condorctl_core.project.learning.clues import Clues
 from condorctl_core.project.learning.needs import (
@@ -22,6 +22,7 @@ from condorctl_core.project.learning.needs import (
 )
 from condorctl_core.project.learning.sheets import LARGEST_SHEET, Sheet, read_sheet
 from condorctl_core.project.texts.mentions import ParamText, named_paths
+from condorctl_core.software import credentials
 from condorctl_core.text import starting_with
 from condorctl_core.units import MB
 

@@ -14,7 +14,7 @@ from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.results import Traces
 from condorctl_core.model.task import Task, View
 from condorctl_core.model.task_paths import top_of
-from condorctl_core.project import credentials, names
+from condorctl_core.project import names
 from condorctl_core.project.layout import Project, is_below
 from condorctl_core.project.learning.refusals import (
     about_withheld,
@@ -26,6 +26,7 @@ from condorctl_core.project.part import Part
 from condorctl_core.project.review import shared_logs
 from condorctl_core.project.view.draft import Draft
 from condorctl_core.project.wording import Say
+from condorctl_core.software import credentials
 from condorctl_core.text import printable
 
 _KINDS: dict[str, How] = {"folder": "folder", "link": "link"}

@@ -10,13 +10,14 @@ from itertools import islice
 from condorctl_core.model.snapshot import SMALL_FILE_BYTES
 from condorctl_core.model.task import ROOT, Folder
 from condorctl_core.model.task_paths import top_of
-from condorctl_core.project import credentials, names
+from condorctl_core.project import names
 from condorctl_core.project.surroundings import Surroundings
 from condorctl_core.project.texts import mentions, packages
 from condorctl_core.project.texts.candidates import MOST_NAMED_FILES, Candidates, is_index
 from condorctl_core.project.texts.habits import Habit, habits_in
 from condorctl_core.project.texts.mentions import GLOB, ParamText, Use, named_paths
 from condorctl_core.project.tree import Tree
+from condorctl_core.software import credentials
 from condorctl_core.software.commands import CODE
 from condorctl_core.units import MB
 

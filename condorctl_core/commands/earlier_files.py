@@ -4,13 +4,15 @@ import json
 import os
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 
 from condorctl_core.commands.layout import is_cache
 from condorctl_core.commands.tries import first_run
 from condorctl_core.laptop.input_files import take_snapshot
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
-from condorctl_core.model.key import entry_fingerprint, task_key
+from condorctl_core.model.key import entry_fingerprint, task_key, with_earlier_software
 from condorctl_core.model.snapshot import Entry, Snapshot, StoredFile
 from condorctl_core.model.task import Task
 from condorctl_core.node.manifest import Placement, task_file
@@ -42,7 +44,11 @@ def changes(context: Context, tasks: Mapping[Job, Task]) -> dict[Job, list[str]]
 
 def _differs(context: Context, job: Job, snapshot: Snapshot) -> bool:
     record, entries = job.tasks[0], snapshot.entries
-    return task_key(snapshot, context.access_point.config) != record.key or any(
+    tasks = chain(
+        [snapshot.task], with_earlier_software(snapshot.task, record.software_recipe == 1)
+    )
+    keys = (task_key(replace(snapshot, task=task), context.access_point.config) for task in tasks)
+    return record.key not in keys or any(
         isinstance(entries.get(path), StoredFile) and entry_fingerprint(entries[path]) != earlier
         for path, earlier in (record.unkeyed or {}).items()
     )

@@ -168,7 +168,7 @@ def _exit(ending: Ending) -> End:
         return End(f"failed{ending.where}: it {misplaced.finding}.", misplaced.advice)
     if ending.result.was_late:
         return End(f"ran past its time limit{ending.where}.", POLICY[Cause.TIME].advice)
-    if needed := ending.result.needed_stand_ins:
+    if needed := ending.result.needed_stand_ins or ending.result.traces.packages:
         names = some_of([posixpath.basename(path) for path in needed])
         return End(f"needed {names}{ending.where}, but had only a stand-in.")
     when = {"software": " while its software was set up", "job_setup": " in `job_setup`"}

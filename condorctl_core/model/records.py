@@ -173,6 +173,8 @@ class TaskRecord:
     sizeless_key: str = ""
     # By the first recipe, any number that equalled a size counted as that size.
     sizeless_recipe: int = 1
+    # By the first recipe, the key counts the packages that 300347a would have sent.
+    software_recipe: int = 1
     unkeyed: dict[str, str | None] | None = None
     outside: dict[str, Any] = field(default_factory=dict)
     # Fingerprints of the variables that it took from the user's shell. 300347a took none.

@@ -55,8 +55,14 @@ class Traces:
     # The laptop's programs that it has called in vain, and the calls of git that got no answer.
     lacked: list[str] = field(default_factory=list)
     refused: list[str] = field(default_factory=list)
+    # The packages whose stand-ins it has used.
+    packages: list[str] = field(default_factory=list)
     # What git has told it, by a JSON list of the checkout's top and the question.
     told: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def has_met_a_stand_in(self) -> bool:
+        return bool(self.needed or self.packages)
 
 
 @dataclass

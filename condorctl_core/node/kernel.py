@@ -58,6 +58,12 @@ class Inotify:
 
     def __init__(self) -> None:
         self.descriptor = _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+        self.opened: set[str] = set()
+        self._collected: dict[int, str] = {}
+
+    def collect_opened(self, folder: str) -> None:
+        """From now on, `read` puts its files into `opened`, and gives no event for them."""
+        self._collected[self.watch(folder, OPEN)] = folder
 
     def watch(self, path: str, events: int) -> int:
         """Gives the watch's number. It stays with the file, whatever names that gets."""
@@ -78,7 +84,11 @@ class Inotify:
             while offset < len(data):
                 number, event, _, name_size = _EVENT.unpack_from(data, offset)
                 offset += _EVENT.size + name_size
-                yield number, event, data[offset - name_size : offset].rstrip(b"\0")
+                name = data[offset - name_size : offset].rstrip(b"\0")
+                if number not in self._collected:
+                    yield number, event, name
+                elif name:
+                    self.opened.add(f"{self._collected[number]}/{os.fsdecode(name)}")
 
 
 def _checked(outcome: int) -> int:

@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from condorctl_core.node import files, inputs
+from condorctl_core.node import files, inputs, left_behind
 from condorctl_core.node.children import shell_status
 from condorctl_core.node.state import Work
 
@@ -11,7 +11,11 @@ _SHOWN_LINES = 50
 
 
 def install(work: Work) -> bool:
-    return all(_install(work, name) for name in work.task.software)
+    if not all(_install(work, name) for name in work.task.software):
+        return False
+    if work.task.view:
+        left_behind.watch(work)
+    return True
 
 
 def _install(work: Work, name: str) -> bool:

@@ -5,7 +5,7 @@ import os
 import stat
 import time
 
-from condorctl_core.node import files, patterns, processes, stand_ins
+from condorctl_core.node import files, left_behind, patterns, processes, stand_ins
 from condorctl_core.node.frugal_reads import FrugalReads, are_watches_scarce
 from condorctl_core.node.manifest import Outlined
 from condorctl_core.node.reads import Reads
@@ -94,6 +94,7 @@ class Watch:
             places = map(self._work.place_of, mapped)
             read += self._reads.note_mapped(set(map(self._work.path, places)))
         is_misled = any(map(self._is_surely_needed, read)) or self._adds_to_a_result()
+        is_misled |= left_behind.was_used(self._work)
         if self._misled_at is None and is_misled:
             self._misled_at = now
         if self._misled_at is None:
@@ -127,6 +128,7 @@ class Watch:
         """Records it all, and notes whether the task was misled."""
         statuses = {path: files.status_of(self._work.path(path)) for path in self._paths}
         self._reads.finish(statuses)
+        left_behind.finish(self._work)
         read = self._reads.found
         for path, before in self._before.items():
             now = statuses[path]

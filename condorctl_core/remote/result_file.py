@@ -33,7 +33,7 @@ _FLAGS = {
 }
 _TRACES = (
     *("undeclared", "needed", "skipped", "used", "listed", "changed", "extended", "deleted"),
-    *("lacked", "refused", "told", "shape", "blind", "cut"),
+    *("lacked", "packages", "refused", "told", "shape", "blind", "cut"),
 )
 
 
@@ -114,7 +114,7 @@ def _take_trace(traces: Traces, kind: str, detail: str, path: str) -> None:
         traces.is_blind = True
     elif kind == "cut":
         traces.is_cut = True
-    elif kind in ("lacked", "refused"):
+    elif kind in ("lacked", "packages", "refused"):
         getattr(traces, kind).append(printable(detail[:200]))
     elif kind == "told":
         traces.told[path] = detail

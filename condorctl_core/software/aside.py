@@ -2,11 +2,12 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from condorctl_core.model.key import keys_that_will_do, software_keys
 from condorctl_core.model.task import ROOT, TMPDIR, Bundle, Ingredient, Software
 from condorctl_core.software.cache import fingerprint_of
 from condorctl_core.software.editable import sources_of
@@ -37,7 +38,17 @@ class Aside:
 
     @cached_property
     def fingerprint(self) -> str:
-        layers = [layer.fingerprint for layer in self.layers]
+        return self._around([layer.fingerprint for layer in self.layers])
+
+    @cached_property
+    def key(self) -> str:
+        return self._around(software_keys(self.layers))
+
+    def earlier_keys(self, of_300347a: bool) -> Iterator[str]:
+        return map(self._around, keys_that_will_do(self.layers, of_300347a))
+
+    def _around(self, keys: list[str]) -> str:
+        layers = list(filter(None, keys))
         return fingerprint_of("aside", layers, sorted(self.scripts.items()), self.entrances)
 
     @property

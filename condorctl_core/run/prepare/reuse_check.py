@@ -11,7 +11,7 @@ from dataclasses import asdict, replace
 
 from condorctl_core.model.config import Config
 from condorctl_core.model.dag_inputs import Deliveries
-from condorctl_core.model.key import entry_fingerprint, task_key
+from condorctl_core.model.key import entry_fingerprint, task_key, with_earlier_software
 from condorctl_core.model.prepared import PreparedTask
 from condorctl_core.model.records import JobRecord, TaskRecord
 from condorctl_core.model.reuse import (
@@ -35,6 +35,7 @@ _SEEN_BY_THE_JOB = re.compile(
 _HINTS = {"more_to_come", "priority", "pack", "pack_seconds"}
 _DEFAULTS = asdict(Request())
 _SIZELESS_RECIPE = 2
+_SOFTWARE_RECIPE = 2
 _REGIONAL = LOCALE_VARIABLES | {"TZ"}
 
 
@@ -58,9 +59,13 @@ def compare(
 def _is_resized(job: JobRecord, record: TaskRecord, prepared: PreparedTask, config: Config) -> bool:
     if not prepared.task.checkpoint:
         return False
+    versions = _with_software_of(record, prepared, config)
     if record.sizeless_recipe == _SIZELESS_RECIPE:
-        return record.sizeless_key == _key_with(_sizeless_script, prepared, config)
-    return _is_resized_by_first_recipe(job, record, prepared, config)
+        return any(
+            record.sizeless_key == _key_with(_sizeless_script, version, config)
+            for version in versions
+        )
+    return any(_is_resized_by_first_recipe(job, record, version, config) for version in versions)
 
 
 def _is_resized_by_first_recipe(
@@ -116,6 +121,7 @@ def note_beside_the_key(record: TaskRecord, prepared: PreparedTask, config: Conf
     if prepared.task.checkpoint:
         record.sizeless_key = _key_with(_sizeless_script, prepared, config)
         record.sizeless_recipe = _SIZELESS_RECIPE
+    record.software_recipe = _SOFTWARE_RECIPE
     record.from_shell = _in_the_shell(_taken_from_shell(prepared.task))
     record.git_answers = _git_answers(prepared.task)
     record.unkeyed = {
@@ -139,7 +145,11 @@ def difference(
     if changed := next(_changed_inputs(record, prepared, deliveries), None):
         return f"{printable(_short(changed, task))} has changed"
     appeared = task.concurrent - record.unkeyed.keys()
-    versions = _as_releases_made_it(prepared, config)
+    versions = (
+        version
+        for released in _as_releases_made_it(prepared, config)
+        for version in _with_software_of(record, released, config)
+    )
     if all(
         record.key != _comparable_key(version, deliveries, appeared, config) for version in versions
     ):
@@ -219,6 +229,17 @@ def _changed_inputs(
     for path, state in record.outside.items():
         if prepared.outside.get(path) != tuple(state):
             yield path
+
+
+def _with_software_of(
+    record: TaskRecord, prepared: PreparedTask, config: Config
+) -> Iterator[PreparedTask]:
+    """The task with each choice of packages that the record's job may have had."""
+    yield prepared
+    tasks = with_earlier_software(prepared.snapshot.task, record.software_recipe < _SOFTWARE_RECIPE)
+    for task in tasks:
+        snapshot = replace(prepared.snapshot, task=task)
+        yield replace(prepared, snapshot=snapshot, key=task_key(snapshot, config))
 
 
 def _as_releases_made_it(prepared: PreparedTask, config: Config) -> Iterator[PreparedTask]:

@@ -9,7 +9,7 @@ from typing import Optional
 
 from snakemake_interface_executor_plugins.settings import CommonSettings, ExecutorSettingsBase
 
-from snakemake_executor_plugin_condorssh.executor import Executor
+from snakemake_executor_plugin_condorssh.executor import Executor, refuse_windows
 
 __all__ = ["Executor", "ExecutorSettings", "common_settings"]
 
@@ -43,6 +43,7 @@ class ExecutorSettings(ExecutorSettingsBase):
 
     def __post_init__(self) -> None:
         # The only code of a plugin that runs before Snakemake builds the DAG and locks the folder.
+        refuse_windows()
         from snakemake_executor_plugin_condorssh import startup
 
         startup.install()

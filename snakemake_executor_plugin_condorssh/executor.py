@@ -21,9 +21,18 @@ def as_workflow_errors() -> Iterator[None]:
         raise WorkflowError(str(error)) from None
 
 
+def refuse_windows() -> None:
+    """There, Snakemake renders commands for cmd.exe, with backslashes in their paths."""
+    from condorctl_core.laptop import system
+
+    with as_workflow_errors():
+        system.refuse_on_windows("Snakemake's executor for condorssh")
+
+
 # Not a RemoteExecutor: that class polls, whereas our jobs report themselves.
 class Executor(RealExecutor):
     def __post_init__(self) -> None:
+        refuse_windows()
         from snakemake_executor_plugin_condorssh.driver import Driver
         from snakemake_executor_plugin_condorssh.startup import prepared_late
 

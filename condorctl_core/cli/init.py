@@ -56,6 +56,7 @@ def init(
       condorctl-core init --profile ospool --host ap40.uw.osg-htc.org --username ada
     """
     from condorctl_core.config_file import make_config
+    from condorctl_core.remote.ssh.transport import check_transport
 
     file = Path(config or os.environ.get("CONDORCTL_CONFIG") or "condorctl.yaml").expanduser()
     may_ask = sys.stdin.isatty()
@@ -85,7 +86,7 @@ def init(
     settings: dict[str, object] = {k: v for k, v in answers.items() if v not in (None, "")}
     if accounting_group:
         settings["submit_commands"] = {_GROUP: accounting_group}
-    make_config(settings)
+    check_transport(make_config(settings))
     file.parent.mkdir(parents=True, exist_ok=True)
     with file.open("w" if force else "x", encoding="utf-8") as stream:
         stream.write(_render(settings, advice))

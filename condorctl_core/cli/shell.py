@@ -55,12 +55,18 @@ def shell(
     """
     from condorctl_core.commands.choosing import choose
     from condorctl_core.commands.tracking import is_running, track
+    from condorctl_core.laptop import system
 
     command = context.meta["command"]
     # As for ssh, one word may be a whole command line.
     wish = command[0] if len(command) == 1 else shlex.join(command)
-    for hang_up in signal.SIGHUP, signal.SIGTERM:
-        signal.signal(hang_up, signal.default_int_handler)
+    if not wish:
+        system.refuse_on_windows("An interactive shell", "Give a command after `--`.")
+    if here:
+        system.refuse_on_windows("--here", "Leave it out.")
+    for hang_up in signal.Signals:
+        if hang_up.name in ("SIGHUP", "SIGTERM"):
+            signal.signal(hang_up, signal.default_int_handler)
     with shown_traffic() as traffic, track(what, config, traffic) as tracker:
         job, task = choose(tracker, what, prefer=("failed", "running", "held", "removed"))
         if job.record.is_foreign:

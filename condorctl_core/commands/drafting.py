@@ -217,7 +217,7 @@ class Drafter:
     def _script_text(self) -> str:
         if not isinstance(source := self._program.source, LaptopFile):
             return ""
-        with source.path.open(errors="replace") as stream:
+        with source.path.open(encoding="utf-8", errors="replace") as stream:
             return stream.read(_LARGEST_SCRIPT)
 
     def _in_place(self, label: str, folder: str) -> Task:

@@ -9,6 +9,7 @@ from itertools import chain
 
 from condorctl_core.commands.layout import is_cache
 from condorctl_core.commands.tries import first_run
+from condorctl_core.laptop import system
 from condorctl_core.laptop.input_files import take_snapshot
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
@@ -35,7 +36,7 @@ def changes(context: Context, tasks: Mapping[Job, Task]) -> dict[Job, list[str]]
         names = [os.path.relpath(file) for file in files if not is_cache(str(file))]
         # The key of a job from 300347a has other paths, and it lacked files that go now.
         if snapshot.task.view and job.tasks[0].workdir == "work" and not job.tasks[0].has_stand_ins:
-            if names := [name for name in names if os.stat(name).st_ctime > submitted]:
+            if names := [name for name in names if system.stat(name).st_ctime > submitted]:
                 found[job] = names
         elif names or not files:
             found[job] = names

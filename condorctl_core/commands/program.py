@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from condorctl_core.errors import TaskError
+from condorctl_core.laptop import system
 from condorctl_core.model.config import Config
 from condorctl_core.model.task import ROOT, LaptopFile, PoolFile
 from condorctl_core.remote.access_point import AccessPoint, words
@@ -59,7 +60,7 @@ def _local(file: Path, head: bytes) -> Program:
     first_line = head.removeprefix(codecs.BOM_UTF8).partition(b"\n")[0]
     if first_line.startswith(b"#!") and b"\0" not in first_line and first_line[2:].strip():
         # As for the kernel, all that follows the interpreter is one argument.
-        interpreter = os.fsdecode(first_line[2:]).strip().split(maxsplit=1)
+        interpreter = system.decoded(first_line[2:]).strip().split(maxsplit=1)
     elif b"\0" in head:
         raise TaskError(f"{name} is neither UTF-8 text nor a program for Linux. Send one of those.")
     else:

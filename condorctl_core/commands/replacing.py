@@ -4,6 +4,7 @@ import os
 from functools import cached_property
 from pathlib import Path
 
+from condorctl_core.laptop import system
 from condorctl_core.laptop.files import file_digest
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
@@ -30,7 +31,7 @@ class Replacing:
             return OldFile.DELETED
         has_seen_it = f"{self._job.tasks[0].workdir}/{name}" in self._result.traces.changed
         # As an earlier job's result does, which keeps its time from the node.
-        has_come_since = status.st_ctime > submitted
+        has_come_since = (status if place.is_symlink() else system.stat(place)).st_ctime > submitted
         if has_seen_it or has_come_since or name.startswith(f"{ELSEWHERE}/"):
             return OldFile.MOVED
         return OldFile.MOVED if self._was_given(place) else OldFile.UNSEEN

@@ -13,6 +13,7 @@ from pathlib import Path
 from condorctl_core.commands.existing import JobFiles, SubmitFile, with_variables
 from condorctl_core.condor import variables
 from condorctl_core.errors import RemoteError, SubmitError, TaskError
+from condorctl_core.laptop import system
 from condorctl_core.laptop.input_files import take_snapshot
 from condorctl_core.model.job import Job
 from condorctl_core.model.paths import in_job, job_folder, uploaded_files
@@ -102,7 +103,7 @@ def _initial_folders(
     # What is wrong with the file shows in its own dry run.
     with tempfile.TemporaryDirectory() as scratch, suppress(SubmitError):
         copy = Path(scratch, file.name)
-        copy.write_bytes(os.fsencode(text))
+        copy.write_bytes(system.encoded(text))
         mirror.send([copy], ())
         names = {
             str(one.ad.get(_FOLDER_ATTRIBUTE, "")) for one in mirror.dry_run(copy, folder, options)
@@ -118,7 +119,7 @@ class _Mirror:
         self._anchor = anchor
         # condor_submit reports folders without links in their paths.
         workdir = context.access_point.call(in_workdir("pwd -P"))
-        self._top = f"{os.fsdecode(workdir)[:-1]}/{uploaded_files(context.run.id)}/"
+        self._top = f"{system.decoded(workdir)[:-1]}/{uploaded_files(context.run.id)}/"
         self._sent: set[Path] = set()
         self.variables: dict[str, str | None] = {}
 
@@ -135,7 +136,7 @@ class _Mirror:
             raise SubmitError(
                 f"HTCondor refused {printable(file.name)}. Correct the file. It said: {said}"
             ) from None
-        return list(_dry_run_jobs(os.fsdecode(output)))
+        return list(_dry_run_jobs(system.decoded(output)))
 
     def remote(self, path: Path) -> str:
         return self._top + "/".join(path.parts[1:])
@@ -181,7 +182,7 @@ def _text(file: Path) -> str:
             f"{printable(str(file))} is larger than {_MAX_SUBMIT_FILE_BYTES // MB} MB, so it is "
             "no submit file. Check the path."
         )
-    return re.sub(r"\\\r?\n", "", os.fsdecode(content))
+    return re.sub(r"\\\r?\n", "", system.decoded(content))
 
 
 def _matches(value: str, text: str, folder: Path) -> list[Path]:

@@ -40,6 +40,7 @@ from condorctl_core.functions.state.capturing import ScriptState
 from condorctl_core.functions.state.packing import Parcel
 from condorctl_core.functions.state.search_path import import_folders
 from condorctl_core.functions.tasks import CallDraft
+from condorctl_core.laptop import system
 from condorctl_core.laptop.folders import cache_folder
 from condorctl_core.model.config import Config
 from condorctl_core.model.snapshot import check_task
@@ -518,4 +519,4 @@ def _at_exit() -> None:
 # `atexit` would be too late to start threads. These hooks run in reverse order, and builds of
 # software need the thread pools, which their own hook closes.
 threading._register_atexit(_at_exit)  # type: ignore[attr-defined]
-os.register_at_fork(after_in_child=_unfinished.clear)
+system.after_fork(in_child=_unfinished.clear)

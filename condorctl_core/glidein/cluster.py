@@ -166,4 +166,4 @@ def _queued(pilots: list[Pilot]) -> list[Pilot]:
 
 
 def _shipped(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text()
+    return resources.files(__package__).joinpath(name).read_text("utf-8")

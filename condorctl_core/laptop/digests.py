@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from condorctl_core.laptop import system
 from condorctl_core.laptop.folders import cache_folder
 
 _SECOND = 10**9
@@ -22,6 +23,7 @@ _FAILURES = (sqlite3.DatabaseError, UnicodeDecodeError, MemoryError)
 
 
 def stamp_of(status: os.stat_result) -> str:
+    """Of what `system.stat` has given."""
     # The change time catches an edit that restores the modification time.
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
@@ -72,7 +74,7 @@ class DigestCache:
         found = {}
         for path, stamp, digest in (row for row in rows if row[2] in digests):
             with suppress(OSError):
-                if stamp == stamp_of(os.stat(path)):
+                if stamp == stamp_of(system.stat(path)):
                     found[digest] = Path(os.fsdecode(path))
         return found
 

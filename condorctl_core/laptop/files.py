@@ -21,7 +21,7 @@ def file_digest(file: Path | str) -> str:
 def text_of(file: Path | str, most: int = -1) -> str:
     """Empty if it cannot be read."""
     try:
-        with open(file, errors="replace") as stream:
+        with open(file, encoding="utf-8", errors="replace") as stream:
             return stream.read(most)
     except OSError:
         return ""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from condorctl_core.errors import TaskError
+from condorctl_core.laptop import system
 from condorctl_core.laptop.digests import DigestCache, stamp_of
 from condorctl_core.model.snapshot import MAX_FILES, Entry, Snapshot, StoredBundle, StoredFile
 from condorctl_core.model.task import (
@@ -80,18 +81,18 @@ def stored_file(
     path: Path, digests: DigestCache, status: os.stat_result | None = None
 ) -> StoredFile:
     try:
-        status = status or path.stat()
+        status = status or system.stat(path)
         digest = digests.digest(path, status)
     except OSError as error:
         raise _unreadable(path, error) from None
-    return StoredFile(digest, status.st_size, status.st_mode & 0o777, status.st_mtime, path)
+    return StoredFile(digest, status.st_size, system.mode_of(status), status.st_mtime, path)
 
 
 def _walk(
     path: str, origin: Path, above: tuple[tuple[int, int], ...]
 ) -> Iterator[tuple[str, Path, os.stat_result]]:
     try:
-        status = os.stat(origin)
+        status = system.stat(origin)
         names = sorted(os.listdir(origin)) if stat.S_ISDIR(status.st_mode) else None
     except OSError as error:
         raise _unreadable(origin, error) from None

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -16,6 +16,12 @@ def _lock_file(run_id: str) -> Path:
     return state_folder() / "alive" / f"{run_id}.lock"
 
 
+def _delete(file: Path) -> None:
+    # Windows refuses while it is open. There, its last user's lock deletes it.
+    with suppress(FileNotFoundError, PermissionError):
+        file.unlink()
+
+
 class SignOfLife:
     def __init__(self, run_id: str) -> None:
         self._file = _lock_file(run_id)
@@ -24,7 +30,7 @@ class SignOfLife:
 
     def end(self) -> None:
         self._lock.release()
-        self._file.unlink(missing_ok=True)
+        _delete(self._file)
 
 
 def is_alive(run_id: str) -> bool:
@@ -34,7 +40,7 @@ def is_alive(run_id: str) -> bool:
     try:
         # The short wait lets another process finish the same question.
         with FileLock(file, timeout=0.1):
-            file.unlink(missing_ok=True)
+            _delete(file)
     except Timeout:
         return True
     return False

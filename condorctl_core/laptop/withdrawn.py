@@ -16,7 +16,7 @@ def note(folder: Path, tasks: Iterable[tuple[str, str]]) -> None:
     """By their names and labels."""
     # The project may have been moved or deleted.
     with suppress(FileNotFoundError):
-        (folder / f"{_PREFIX}{secrets.token_hex(4)}").write_text(json.dumps(list(tasks)))
+        (folder / f"{_PREFIX}{secrets.token_hex(4)}").write_text(json.dumps(list(tasks)), "utf-8")
 
 
 @contextmanager
@@ -26,7 +26,7 @@ def taken(folder: Path) -> Iterator[set[tuple[str, str]]]:
     for file in folder.glob(f"{_PREFIX}*"):
         # `rm` may be writing it, or another call may have taken it.
         with suppress(FileNotFoundError, ValueError):
-            tasks.update((name, label) for name, label in json.loads(file.read_text()))
+            tasks.update((name, label) for name, label in json.loads(file.read_text("utf-8")))
             files.append(file)
     yield tasks
     for file in files:

@@ -2,7 +2,6 @@
 
 import errno
 import posixpath
-import signal
 from dataclasses import dataclass, replace
 
 from condorctl_core.model import policy
@@ -21,6 +20,8 @@ CANCELLED = "it was cancelled"
 PACK_WAS_LATE, PACK_STOPPED = "its pack was past its time", "its pack did not get to it"
 _NO_NAMESPACES = "its nodes allow no namespaces"
 _SHORT_TRY_SECONDS = 120
+# What a shell on Linux reports for SIGKILL.
+_KILLED = 137
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,7 @@ def _exit(ending: Ending) -> End:
         return End(f"needed {names}{ending.where}, but had only a stand-in.")
     when = {"software": " while its software was set up", "job_setup": " in `job_setup`"}
     advice = ""
-    if code == 128 + signal.SIGKILL:
+    if code == _KILLED:
         advice = "It was killed, which usually means that it ran out of memory. Ask for more."
     return End(
         f"failed{ending.place}{when.get(step or '', '')} with exit code {code} "

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from condorctl_core.laptop import system
 from condorctl_core.model.task import ROOT
 from condorctl_core.node.git_answers import key_of
 from condorctl_core.node.laptop_tools import GIT_INDEX, Checkout
@@ -137,6 +138,6 @@ def _files(checkout: Checkout) -> dict[str, str]:
 
 def _text(path: str) -> str:
     try:
-        return os.fsdecode(Path(path).read_bytes())
+        return system.decoded(Path(path).read_bytes())
     except OSError:
         return ""

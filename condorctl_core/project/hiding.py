@@ -34,7 +34,7 @@ def hidden(files: Iterable[str], folder: Path) -> Iterator[None]:
     listing = (folder / f"{token}{_LIST}").absolute()
     guard = [sys.executable, "-I", __file__, str(listing)]
     with (
-        listing.open("w") as stream,
+        listing.open("w", encoding="utf-8") as stream,
         subprocess.Popen(guard, stdin=subprocess.PIPE, start_new_session=True),
     ):
         try:
@@ -54,7 +54,7 @@ def hidden(files: Iterable[str], folder: Path) -> Iterator[None]:
 def put_back_all(folder: Path) -> None:
     """But for what a living process has hidden."""
     for listing in folder.glob(f"*{_LIST}"):
-        with suppress(FileNotFoundError), listing.open("r+") as stream:
+        with suppress(FileNotFoundError), listing.open("r+", encoding="utf-8") as stream:
             if _take_lock(stream):
                 _put_back(listing)
 
@@ -89,7 +89,7 @@ def _make_way(file: str, places: Iterable[str]) -> None:
 def _put_back(listing: Path) -> None:
     """A newer file in its place stays. The folders above get their times back."""
     try:
-        moves = json.loads(listing.read_text())
+        moves = json.loads(listing.read_text("utf-8"))
     except (FileNotFoundError, ValueError):
         # All is back, or nothing has been moved yet.
         moves = []

@@ -18,7 +18,7 @@ class Records:
         for file in sorted(self._folder.glob("*.json")):
             # Another run in this project may have deleted it.
             with suppress(OSError, ValueError):
-                key, value = json.loads(file.read_text())
+                key, value = json.loads(file.read_text("utf-8"))
                 yield key, value
 
     def write(self, key: str, value: object | None) -> None:
@@ -28,5 +28,5 @@ class Records:
             return
         self._folder.mkdir(parents=True, exist_ok=True)
         partial = file.with_suffix(f".{secrets.token_hex(4)}")
-        partial.write_text(json.dumps([key, value]))
+        partial.write_text(json.dumps([key, value]), "utf-8")
         partial.replace(file)

@@ -6,6 +6,8 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from condorctl_core.laptop import system
+
 
 class Repository:
     """The part of a git repository below `folder`. Without one, git knows no file."""
@@ -53,4 +55,4 @@ def run_git(folder: str, arguments: Sequence[str], stdin: bytes = b"") -> tuple[
         )
     except FileNotFoundError:
         return 127, ""
-    return done.returncode, os.fsdecode(done.stdout)
+    return done.returncode, system.decoded(done.stdout)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
 
+from condorctl_core.laptop import system
 from condorctl_core.model.task import Folder, Link, Outlined, StandIn, View
 from condorctl_core.model.task_paths import MAX_DEPTH
 from condorctl_core.project import names
@@ -77,7 +78,7 @@ def is_cut_off(view: View, place: str) -> bool:
 
 
 def stand_in(path: str, status: os.stat_result, project: Project) -> StandIn:
-    mode, size = status.st_mode & 0o777, status.st_size
+    mode, size = system.mode_of(status), status.st_size
     if not size or not (names.is_hidden(path, project) or credentials.has_a_credentials_name(path)):
         return StandIn(size, mode, status.st_mtime)
     if names.is_settings(path):
@@ -134,7 +135,7 @@ class _Scan:
             return False
         with suppress(OSError):
             status = os.lstat(path)
-            is_private = names.is_hidden(path, self._project) or status.st_uid != os.getuid()
+            is_private = names.is_hidden(path, self._project) or status.st_uid != system.user_id()
             return stat.S_ISDIR(status.st_mode) and is_private
         return False
 

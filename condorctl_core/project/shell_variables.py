@@ -15,6 +15,7 @@ from functools import cache, lru_cache
 from itertools import accumulate
 from pathlib import Path
 
+from condorctl_core.laptop import system
 from condorctl_core.software.commands import CODE
 from condorctl_core.software.credentials import is_secret_variable
 from condorctl_core.units import MB
@@ -118,13 +119,13 @@ def assigned_in(shell_text: str) -> list[str]:
 def names_in_file(path: str) -> frozenset[str]:
     """Empty unless it is a script, a module or a file of settings."""
     try:
-        status = os.stat(path)
+        status = system.stat(path)
         if not stat.S_ISREG(status.st_mode) or status.st_size > _LARGEST_SCRIPT:
             return frozenset()
         if _SETTINGS.fullmatch(path):
             return _names_in_settings(path, status.st_ctime_ns)
         is_code = CODE.fullmatch(path) or path.endswith((".pm", ".ipynb", ".qmd"))
-        if is_code or status.st_mode & 0o100:
+        if is_code or system.mode_of(status) & 0o100:
             return _names_in_version(path, status.st_ctime_ns, needs_shebang=not is_code)
     except OSError:
         pass
@@ -133,7 +134,7 @@ def names_in_file(path: str) -> frozenset[str]:
 
 @lru_cache(maxsize=4096)
 def _names_in_version(path: str, _changed: int, needs_shebang: bool) -> frozenset[str]:
-    text = Path(path).read_text(errors="replace")
+    text = Path(path).read_text("utf-8", "replace")
     if needs_shebang and not text.startswith("#!"):
         return frozenset()
     return names_in(text)
@@ -141,7 +142,7 @@ def _names_in_version(path: str, _changed: int, needs_shebang: bool) -> frozense
 
 @lru_cache(maxsize=4096)
 def _names_in_settings(path: str, _changed: int) -> frozenset[str]:
-    text = Path(path).read_text(errors="replace")
+    text = Path(path).read_text("utf-8", "replace")
     if "$" not in text and "!" not in text and "?=" not in text:
         return frozenset()
     return frozenset(_IN_SETTINGS.findall(_COMMENT_LINE.sub("", text)))

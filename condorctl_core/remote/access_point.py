@@ -199,7 +199,7 @@ class AccessPoint:
         if obstacle := self._pacing.obstacle(time.monotonic(), self.is_patient):
             raise obstacle.with_traceback(None)
         files = resources.files("condorctl_core")
-        library = "".join(files.joinpath(name).read_text() for name in _LIBRARY)
+        library = "".join(files.joinpath(name).read_text("utf-8") for name in _LIBRARY)
         workdir = self.config.remote_workdir.removeprefix("~")
         home = "" if self.config.remote_workdir.startswith("/") else '"$HOME"/'
         variables = f"FORMAT={REMOTE_FORMAT}\nWORKDIR={home}{shlex.quote(workdir)}\n"

@@ -1,11 +1,11 @@
 """Finds what interrupted transfers have left, on the access point and on the laptop."""
 
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from condorctl_core.laptop import system
 from condorctl_core.remote.access_point import AccessPoint
 
 # Where nothing tells whether a transfer is still under way, this long a rest says that it is not.
@@ -35,7 +35,7 @@ class PartialTransfer:
 def on_access_point(access_point: AccessPoint) -> Iterator[PartialTransfer]:
     staging = access_point.config.staging
     reply = access_point.ask("list_partial_transfers", staging.folder if staging else "")
-    now, *records = os.fsdecode(reply).split("\0")
+    now, *records = system.decoded(reply).split("\0")
     for record in filter(None, map(_RECORD.fullmatch, records)):
         session, kilobytes, changed, path = record.groups()
         upload = _UPLOAD.fullmatch(path)

@@ -1,6 +1,5 @@
 """Reads the runner's result. It comes from a node, so nothing in it is trusted."""
 
-import os
 import posixpath
 import re
 import time
@@ -8,6 +7,7 @@ from dataclasses import replace
 from functools import reduce
 
 from condorctl_core.errors import ResultError
+from condorctl_core.laptop import system
 from condorctl_core.model.misplaced import Misplaced
 from condorctl_core.model.results import Made, MadeFolder, Result, Traces
 from condorctl_core.model.snapshot import MAX_FILES, StoredFile
@@ -45,7 +45,7 @@ def parse_result(data: bytes) -> Result:
         )
     result = Result()
     # The last one has no end, so it is empty or was cut short by a full disk.
-    texts = map(os.fsdecode, fields[:-1])
+    texts = map(system.decoded, fields[:-1])
     for kind, detail, path in zip(texts, texts, texts, strict=False):
         try:
             _take(result, kind, detail, path)

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from condorctl_core.errors import TaskError
+from condorctl_core.laptop import system
 from condorctl_core.laptop.digests import DigestCache
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.prepared import Rebuild
@@ -134,6 +135,6 @@ class TaskFutures:
     def _remember(self, files: Mapping[Path, tuple[StoredFile, int]]) -> None:
         for path, (file, inode) in files.items():
             with suppress(OSError):
-                status = path.stat()
+                status = system.stat(path)
                 if (status.st_size, status.st_ino) == (file.size, inode):
                     self._digests.remember(path, status, file.digest)

@@ -18,6 +18,7 @@ from condorctl_core.functions.state.module_values import Survey, is_plain
 from condorctl_core.functions.state.packing import Packer, Parcel, ParcelPickler
 from condorctl_core.functions.state.user_modules import UserModule
 from condorctl_core.functions.state.variables import set_by_script
+from condorctl_core.laptop import system
 from condorctl_core.laptop.digests import stamp_of
 from condorctl_core.software.credentials import is_secret_variable
 
@@ -179,7 +180,7 @@ class PackedModules:
                 file = types.SimpleNamespace(write=write)
                 pickler = self._pickler(("",), None, self._unsent, None)(file, Paths(), Parcel())
                 pickler.dump(self._changeable)
-            stamps = [stamp_of(os.stat(module.file)) for module in self._modules]
+            stamps = [stamp_of(system.stat(module.file)) for module in self._modules]
             ids = [list(map(id, namespace.values())) for namespace in self._namespaces]
             return digest.digest(), stamps, ids
         return None

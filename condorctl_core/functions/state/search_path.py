@@ -22,7 +22,7 @@ def import_folders() -> tuple[str, ...]:
 def installed_folders() -> set[str]:
     """Those that `pip install -e` has put on `sys.path`."""
     files = (file for folder in _site_folders() for file in Path(folder).glob("*.pth"))
-    texts = {file.name: file.read_text(errors="replace") for file in files if file.is_file()}
+    texts = {file.name: file.read_text("utf-8", "replace") for file in files if file.is_file()}
     return {str(folder) for name, text in texts.items() for folder in pointed_to(name, text)}
 
 

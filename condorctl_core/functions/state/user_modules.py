@@ -22,6 +22,7 @@ from condorctl_core.functions.on_node.pickling import codes_in
 from condorctl_core.functions.state.module_texts import Scope, scope_of
 from condorctl_core.functions.state.packing import module_of
 from condorctl_core.functions.state.search_path import import_folders
+from condorctl_core.laptop import system
 from condorctl_core.quiet import no_warnings
 from condorctl_core.software.imports import scan_imports
 from condorctl_core.text import printable
@@ -118,7 +119,7 @@ def user_texts() -> list[str]:
 def refuse_if_edited(module: UserModule) -> None:
     """A node imports the file. Values need no check, since they travel."""
     with suppress(OSError):
-        if os.stat(module.file).st_ctime < psutil.Process().create_time() - _SECONDS_OF_DOUBT:
+        if system.stat(module.file).st_ctime < psutil.Process().create_time() - _SECONDS_OF_DOUBT:
             return
     if not _is_as_loaded(module):
         raise TaskError(

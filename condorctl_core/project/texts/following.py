@@ -32,7 +32,7 @@ def python_modules(search: Search, sources: list[str], folders: Iterable[str]) -
     for needed in map(Path, search.needed_python):
         # Any folder above it may be the one that the job has put on its path.
         above = [folder for folder in needed.parents if search.tree.project.contains(str(folder))]
-        source = needed.read_text(errors="replace")
+        source = needed.read_text("utf-8", "replace")
         more, files = scan_imports([source], above or [needed.parent])
         modules |= more
         search.imported_by_a_guess(sorted(map(str, files)), source)

@@ -374,7 +374,7 @@ class Search:
         if path in self.found.scripts or not (could_be and os.access(path, os.R_OK)):
             return
         if os.path.getsize(path) <= _LARGEST_SCRIPT:
-            with open(path, errors="replace") as stream:
+            with open(path, encoding="utf-8", errors="replace") as stream:
                 text = stream.read()
             tells_its_kind = CODE.fullmatch(path) or text.startswith("#!")
             if tells_its_kind or (is_started and "\0" not in text):

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from itertools import chain
 
+from condorctl_core.laptop import system
 from condorctl_core.model.task import Outline, Outlined
 from condorctl_core.project import names
 from condorctl_core.project.layout import Project
@@ -222,7 +223,7 @@ class Named:
 
     def _lines(self, data: bytes, bases: Sequence[str]) -> list[str]:
         """Those that could name what the project's outline lacks."""
-        lines = os.fsdecode(data).removeprefix("\ufeff").replace("\0", "\n").splitlines()
+        lines = system.decoded(data).removeprefix("\ufeff").replace("\0", "\n").splitlines()
         if all(map(self._reach.has_all_names_in, bases)):
             return [line for line in lines if "/" in line or ".." in line]
         return lines

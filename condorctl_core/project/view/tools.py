@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from condorctl_core.laptop import system
 from condorctl_core.laptop.files import text_of
 from condorctl_core.model.task import Folder, LaptopPrograms, Outline, StandIn, View
 from condorctl_core.node.laptop_tools import Checkout, Git
@@ -137,7 +138,7 @@ def _in_makefile(path: str) -> GitCalls:
 
 def _in_file(path: str) -> _Script:
     try:
-        status = os.stat(path)
+        status = system.stat(path)
         return _in_version(path, status.st_ctime_ns) if status.st_size <= MB else _Script()
     except OSError:
         return _Script()
@@ -145,7 +146,7 @@ def _in_file(path: str) -> _Script:
 
 @lru_cache(maxsize=4096)
 def _in_version(path: str, _changed: int) -> _Script:
-    text = Path(path).read_text(errors="replace")
+    text = Path(path).read_text("utf-8", "replace")
     uses = in_script(path, text)
     names = uses.words.union(call[0] for call in uses.calls)
     return _Script(git_calls_in(text), names, optional_programs(text))

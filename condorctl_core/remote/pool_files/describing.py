@@ -1,10 +1,10 @@
 """What the access point says about paths; requests.sh describes a listing."""
 
-import os
 import stat
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
+from condorctl_core.laptop import system
 from condorctl_core.model.facts import Facts
 from condorctl_core.remote.access_point import AccessPoint, in_chunks
 
@@ -34,7 +34,7 @@ class PathListing:
 
 
 def records(reply: bytes, separator: str, fields: int) -> Iterator[list[str]]:
-    for record in os.fsdecode(reply).split("\0")[:-1]:
+    for record in system.decoded(reply).split("\0")[:-1]:
         yield record.split(separator, fields - 1)
 
 

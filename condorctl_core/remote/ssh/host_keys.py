@@ -102,7 +102,7 @@ class KnownHost:
 
 def _entries(file: Path, name: str) -> Iterator[_Entry]:
     try:
-        text = file.read_text(errors="replace")
+        text = file.read_text("utf-8", "replace")
     except (FileNotFoundError, NotADirectoryError):
         return
     except OSError as error:

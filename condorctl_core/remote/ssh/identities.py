@@ -4,7 +4,7 @@ import os
 import socket
 from base64 import b64decode
 from collections.abc import Callable, Generator, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,6 +13,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from paramiko.agent import AgentSSH
 from paramiko.pkey import UnknownKeyType
 
+from condorctl_core.laptop import system
 from condorctl_core.laptop.files import text_of
 from condorctl_core.remote.ssh.ssh_config import DEFAULT_KEY_NAMES, Destination
 
@@ -43,8 +44,8 @@ class Identities:
 
     def keys(self) -> Generator[tuple[str, paramiko.PKey], None, None]:
         """Give each key with its name. A passphrase is asked for only when its turn comes."""
-        with socket.socket(socket.AF_UNIX) as connection:
-            in_agent, locked = self._agent_keys(connection), []
+        with ExitStack() as connections:
+            in_agent, locked = self._agent_keys(connections), []
             for file in filter(os.path.exists, self._destination.key_files):
                 if copy := next((key for key in in_agent if _holds(file, key)), None):
                     in_agent.remove(copy)
@@ -65,14 +66,20 @@ class Identities:
                 if file.name in DEFAULT_KEY_NAMES:
                     yield from self._unlock(file)
 
-    def _agent_keys(self, connection: socket.socket) -> list[paramiko.AgentKey]:
-        if not (path := self._destination.agent):
-            return []
+    def _agent_keys(self, connections: ExitStack) -> list[paramiko.AgentKey]:
+        path = self._destination.agent
         try:
-            connection.connect(str(path))
-            keys = _Agent(connection).get_keys()
+            if system.IS_WINDOWS:
+                # It finds Pageant, or the agent of Windows' OpenSSH.
+                keys = connections.enter_context(closing(paramiko.Agent())).get_keys()
+            elif path:
+                connection = connections.enter_context(socket.socket(socket.AF_UNIX))
+                connection.connect(str(path))
+                keys = _Agent(connection).get_keys()
+            else:
+                return []
         except (OSError, ValueError, paramiko.SSHException):
-            self.notes.append(f"No agent answers at {path}. Start or unlock it.")
+            self.notes.append(f"No agent answers at {path or 'its pipe'}. Start or unlock it.")
             return []
         # paramiko cannot log in with an agent's certificate, and each try counts.
         return [key for key in keys if "-cert-" not in key.name]

@@ -4,7 +4,6 @@ A request then costs one round trip. A new channel would cost three, and the sit
 """
 
 import io
-import os
 import secrets
 import shlex
 import time
@@ -15,6 +14,7 @@ from importlib import resources
 from typing import Any
 
 from condorctl_core.errors import CondorctlError, LinkError, RemoteError, UnfinishedLoginError
+from condorctl_core.laptop import system
 from condorctl_core.remote.ssh.login import link_lost
 from condorctl_core.remote.ssh.login_stages import Stage, broken_off
 from condorctl_core.remote.ssh.transport import Transport
@@ -108,7 +108,7 @@ class Session:
     def request(self, script: str, payload: Payload | None = None) -> Reply:
         self._last_used = time.time()
         # In braces, a script that a dying link cuts short is a syntax error and does not run.
-        text = os.fsencode(f"{{ {script}\n}}")
+        text = system.encoded(f"{{ {script}\n}}")
         self._channel.write(b"%020d %020d%s" % (len(text), payload.size if payload else 0, text))
         if payload:
             for chunk in payload.chunks():
@@ -148,14 +148,15 @@ class Session:
     def _start(self, transport: Transport, library: str, setup_command: str) -> None:
         program = _PROGRAM.format(
             setup=shlex.quote(setup_command),
-            library=resources.files(__package__).joinpath("session.sh").read_text() + library,
+            library=resources.files(__package__).joinpath("session.sh").read_text("utf-8")
+            + library,
             marker=self._marker.decode(),
         )
         wants_profile = "true" if setup_command else "false"
         start = _START.format(program=shlex.quote(program), wants_profile=wants_profile)
         # If the session has ended already, what it printed says why.
         with suppress(LinkError):
-            self._channel.write(os.fsencode(start))
+            self._channel.write(system.encoded(start))
 
         reply, greeting, began = Reply(self), b"", time.monotonic()
         try:

@@ -2,7 +2,6 @@
 
 import getpass
 import os
-import pwd
 import re
 import shutil
 import socket
@@ -11,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from condorctl_core.errors import ConfigError, LinkError
+from condorctl_core.laptop import system
 from condorctl_core.model.config import Config
 from condorctl_core.text import printable
 
@@ -77,7 +77,7 @@ def route(config: Config) -> list[Destination]:
 
 def home_is_moved() -> bool:
     """ssh looks for ~/.ssh in the account's home, and we look in HOME."""
-    return _account_home() != Path.home()
+    return system.account_home() != Path.home()
 
 
 def ssh_arguments(config: Config, user: str | None, port: int | None) -> list[str]:
@@ -86,13 +86,6 @@ def ssh_arguments(config: Config, user: str | None, port: int | None) -> list[st
     if config.ssh_config or home_is_moved():
         arguments += ["-F", str(_config_file(config))]
     return arguments + (["-l", user] if user else []) + (["-p", str(port)] if port else [])
-
-
-def _account_home() -> Path:
-    try:
-        return Path(pwd.getpwuid(os.getuid()).pw_dir)
-    except KeyError:
-        return Path.home()
 
 
 def _config_file(config: Config) -> Path:
@@ -121,7 +114,8 @@ def _resolve(config: Config, alias: str, user: str | None, port: int | None) -> 
     user = user or value("user") or getpass.getuser()
     port = port or int(value("port", "22"))
     tokens = {"%": "%", "h": host, "n": alias, "p": str(port), "r": user, "d": str(Path.home())}
-    tokens |= {"l": socket.gethostname(), "i": str(os.getuid()), "k": value("hostkeyalias", alias)}
+    tokens |= {"l": socket.gethostname(), "k": value("hostkeyalias", alias)}
+    tokens["i"] = str(system.user_id())
     tokens["L"] = tokens["l"].partition(".")[0]
 
     def expand(text: str) -> str:
@@ -133,7 +127,7 @@ def _resolve(config: Config, alias: str, user: str | None, port: int | None) -> 
 
     def listed(name: str, default: str) -> tuple[Path, ...]:
         # `ssh -G` joins these paths with spaces, and does not quote them.
-        return paths(re.split(r" +(?=[/~])", value(name, default)))
+        return paths(re.split(r" +(?=[/~]|[A-Z]:|__PROGRAMDATA__)", value(name, default)))
 
     return Destination(
         host=host,
@@ -161,13 +155,16 @@ def _agent(setting: str) -> Path | None:
         return None
     path = Path(os.path.expanduser(os.path.expandvars(setting)))
     # ssh has put the account's home for `~`.
-    if path.is_relative_to(_account_home()) and not os.path.exists(path):
-        return Path.home() / path.relative_to(_account_home())
+    if path.is_relative_to(system.account_home()) and not os.path.exists(path):
+        return Path.home() / path.relative_to(system.account_home())
     return path
 
 
 def _in_home(name: str) -> Path:
-    path, folder = Path(os.path.expanduser(os.path.expandvars(name))), _account_home() / ".ssh"
+    path, folder = (
+        Path(os.path.expanduser(os.path.expandvars(name))),
+        system.account_home() / ".ssh",
+    )
     return Path.home() / ".ssh" / path.relative_to(folder) if path.is_relative_to(folder) else path
 
 
@@ -184,7 +181,7 @@ def _ask_ssh(arguments: list[str]) -> _Options:
         kind = LinkError if "resolve host" in words else ConfigError
         raise kind(f"ssh cannot apply your SSH config to {arguments[-1]}. It said:\n{words}")
     options: _Options = {}
-    for line in os.fsdecode(done.stdout).splitlines():
+    for line in system.decoded(done.stdout).splitlines():
         name, _, value = line.partition(" ")
         options.setdefault(name, []).append(value)
     return options
@@ -194,7 +191,7 @@ def _ask_paramiko(file: Path, alias: str) -> _Options:
     import paramiko
 
     try:
-        text = file.read_text(errors="replace")
+        text = file.read_text("utf-8-sig", "replace")
         for line in text.splitlines():
             if _paramiko_misreads(line):
                 raise ConfigError(

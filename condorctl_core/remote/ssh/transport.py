@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from condorctl_core.errors import ChannelRefusedError
+from condorctl_core.laptop import system
 from condorctl_core.model.config import Config
 from condorctl_core.remote.ssh.login import Channel, Login, link_lost
 
@@ -17,6 +18,8 @@ class Transport:
     """One login, shared by all channels. A dead link ends them within 30 seconds."""
 
     def __init__(self, config: Config) -> None:
+        check_transport(config)
+        system.let_ctrl_c_end_waits()
         self._new_login = _back_end(config)
         self._opening = threading.Lock()
         self._state = threading.Lock()
@@ -103,6 +106,12 @@ class Transport:
         if self._login:
             self._login.close()
         self._login = self._last_close = None
+
+
+def check_transport(config: Config) -> None:
+    if config.transport != "paramiko":
+        instead = "Set `transport: paramiko`."
+        system.refuse_on_windows(f"`transport: {config.transport}`", instead)
 
 
 def _back_end(config: Config) -> Callable[[], Login]:

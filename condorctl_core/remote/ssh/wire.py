@@ -1,10 +1,7 @@
 """The bytes below one paramiko connection: TCP, a ProxyCommand, or a jump host's channel."""
 
 import io
-import os
-import signal
 import socket
-import subprocess
 import tempfile
 import threading
 from contextlib import suppress
@@ -12,6 +9,7 @@ from contextlib import suppress
 import paramiko
 
 from condorctl_core.errors import LinkError
+from condorctl_core.laptop import system
 from condorctl_core.remote.ssh.socket_channel import hang_up
 from condorctl_core.remote.ssh.ssh_config import Destination
 from condorctl_core.remote.ssh.ssh_output import SshOutput, proxy_environment, through_wrapper
@@ -59,25 +57,16 @@ class _CommandWire(Wire):
         super().__init__(ours)
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         self._closing = threading.Lock()
-        with theirs:
-            # In a session of its own, so that Ctrl-C leaves the link up.
-            self._process = subprocess.Popen(
-                through_wrapper(command),
-                env=proxy_environment(),
-                shell=True,
-                stdin=theirs.fileno(),
-                stdout=theirs.fileno(),
-                stderr=self._stderr,
-                start_new_session=True,
-            )
+        self._process = system.start_on_socket(
+            theirs, through_wrapper(command), env=proxy_environment(), stderr=self._stderr
+        )
 
     def close(self) -> None:
         super().close()
         with self._closing:
             if self._stderr.closed:
                 return
-            with suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+            system.kill_group(self._process)
             self._process.wait()
             with self._stderr:
                 self._stderr.seek(0)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from condorctl_core.errors import TaskError
+from condorctl_core.laptop import system
 from condorctl_core.laptop.digests import DigestCache
 from condorctl_core.laptop.input_files import laptop_files, take_snapshot
 from condorctl_core.model.config import Config
@@ -56,7 +57,7 @@ class Preparer:
         paths: list[Path] = [task.image.path] if isinstance(task.image, LaptopFile) else []
         for bundle in self._builder.build(software_of(task)).values():
             paths += bundle.files.values()
-        files = [(path, path.stat()) for path in paths if path.exists()]
+        files = [(path, system.stat(path)) for path in paths if path.exists()]
         files += [(path, status) for _, path, status in laptop_files(task)]
         return [
             (digest, status.st_size)

@@ -13,9 +13,11 @@ from pathlib import Path
 from condorctl_core.errors import TaskError
 from condorctl_core.laptop.digests import could_change_unseen, stamp_of
 from condorctl_core.laptop.input_files import PinnedFile, laptop_files
+from condorctl_core.model.key import software_fingerprint
 from condorctl_core.model.snapshot import SMALL_FILE_BYTES
 from condorctl_core.model.task import Folder, LaptopFile, Source, StandIn, Task
 from condorctl_core.project.view.views import Views
+from condorctl_core.software import laptop
 from condorctl_core.text import printable
 from condorctl_core.units import MB
 
@@ -57,7 +59,7 @@ class Freezer:
 
 
 class Moment:
-    """One state of the project and of the variables. All calls that are submitted in it share it.
+    """One state of the project, the software and the variables. Calls submitted in it share it.
 
     `views` were read after `began`.
     """
@@ -67,6 +69,7 @@ class Moment:
         self._freezer = freezer
         self._began = began
         self._variables = dict(os.environ)
+        self._software = laptop.current_state()
         self._stamps: dict[str, str] = {}
         self._versions: dict[Path, LaptopFile] = {}
         self._is_settled = True
@@ -88,6 +91,8 @@ class Moment:
     def is_current(self) -> bool:
         if not self._is_settled or self._variables != os.environ:
             return False
+        if self._software != laptop.current_state():
+            return False
         return all(_stamp(path) == stamp for path, stamp in self._stamps.items())
 
     def has_changed(self, path: str, submitted: float) -> bool:
@@ -103,6 +108,8 @@ class Moment:
 
     def frozen(self, task: Task) -> dict[str, Source]:
         """Its inputs, which stay as they are."""
+        # Its software is what is installed now, and not when the task's turn comes.
+        software_fingerprint(task)
         inputs: dict[str, Source] = {
             path: source
             for path, source in task.inputs.items()

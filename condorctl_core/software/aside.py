@@ -11,6 +11,7 @@ from condorctl_core.model.key import keys_that_will_do, software_keys
 from condorctl_core.model.task import ROOT, TMPDIR, Bundle, Ingredient, Software
 from condorctl_core.software.cache import fingerprint_of
 from condorctl_core.software.editable import sources_of
+from condorctl_core.software.secret_variables import secrets_of
 
 # A program that is called by its path does not activate its environment.
 _KEEPING_VARIABLES = """_kept=$(export -p)
@@ -54,6 +55,10 @@ class Aside:
     @property
     def sources(self) -> list[Path]:
         return sources_of(self.layers)
+
+    @property
+    def secrets(self) -> set[str]:
+        return secrets_of(self.layers)
 
     def describe(self) -> list[Ingredient]:
         return [ingredient for layer in self.layers for ingredient in layer.describe()]

@@ -21,6 +21,7 @@ from condorctl_core.software.cache import cached_build, fingerprint_of
 from condorctl_core.software.condarc import Condarc
 from condorctl_core.software.definition import MAX_DEFINITION_BYTES, parse_definition
 from condorctl_core.software.requirements import Requirements
+from condorctl_core.software.secret_variables import public, secrets_among
 from condorctl_core.software.target import Target
 from condorctl_core.software.tree import Tree
 from condorctl_core.text import printable
@@ -80,6 +81,13 @@ class CondaEnvironment:
         return []
 
     @cached_property
+    def secrets(self) -> frozenset[str]:
+        """Those of its `variables` that a node does not get."""
+        with suppress(SoftwareError):
+            return secrets_among(parse_definition(self.definition).variables)
+        return frozenset()
+
+    @cached_property
     def _requirements(self) -> Requirements:
         return Requirements(parse_definition(self.definition).pip, self.folder or Path())
 
@@ -89,7 +97,9 @@ class CondaEnvironment:
     def build(self, arch: str) -> Bundle:
         target = Target.of(arch, self.cuda)
         title = f"the conda environment {self.name}"
-        return cached_build(title, self.fingerprint, target, lambda to: self._build(to, target))
+        # A build of 300347a has them.
+        name = f"{self.fingerprint} without secrets" if self.secrets else self.fingerprint
+        return cached_build(title, name, target, lambda to: self._build(to, target))
 
     def has_python(self, arch: str) -> bool:
         """Whether it has Python 3.7 or newer. Only a build can tell."""
@@ -120,7 +130,7 @@ class CondaEnvironment:
                 )
                 site.install(self._requirements)
             has_python = linked.python >= OLDEST_USABLE_PYTHON
-            variables = variable_lines(tree, definition.variables)
+            variables = variable_lines(tree, public(definition.variables))
             activate = activation_script(variables, has_python, is_alone=True)
             finish = finishing_script(tree, self.name, linked.records, self.post_deploy, activate)
             return archive.pack(tree, folder, target, activate, finish)

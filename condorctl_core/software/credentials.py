@@ -35,6 +35,11 @@ _LOGIN = re.compile(
     rb"|xox[bpas]-\d{8}|pypi-AgE[\w-]{40}|sk-(ant|proj)-[\w-]{40}|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.)"
     rb"|\bmachine\s+\S+\s+login\s+\S+\s+password\s"
 )
+_SECRET_SETTING = re.compile(
+    rb"(passw(or)?d|secret|(api|access|secret)[_-]?key|token)[\"']? *[=:] *[\"']?[\w/+:$-]{8}"
+    rb"|://[^/\s:@]*:[^/\s@]+@",
+    re.IGNORECASE,
+)
 _SECRET_NAME = re.compile(
     r"(token|secret|passw(or)?d|passphrase|(api|access|private)key|sshpass)(?![a-z])"
     r"|(?<![a-z])(secrets|keys?|pass|pwd?|o?auth|creds|credentials?|cookies?|pat|webhook)(?![a-z])",
@@ -64,7 +69,22 @@ def might_be_private(path: str) -> bool:
 def holds_a_login(path: str) -> bool:
     with suppress(OSError):
         if os.path.isfile(path) and os.path.getsize(path) < _LARGEST_KEY_FILE:
-            return bool(_LOGIN.search(Path(path).read_bytes()))
+            return has_a_login(Path(path).read_bytes())
+    return False
+
+
+def has_a_login(data: bytes) -> bool:
+    return bool(_LOGIN.search(data))
+
+
+def seems_to_hold_a_secret(path: str, by_name: bool) -> bool:
+    """For a file that nobody has asked for, such as the settings that a program has saved."""
+    with suppress(OSError):
+        if (size := os.path.getsize(path)) < _LARGEST_KEY_FILE:
+            if by_name and size < 1024 and _MIGHT_BE_PRIVATE.search(os.path.basename(path)):
+                return True
+            data = Path(path).read_bytes()
+            return has_a_login(data) or bool(by_name and _SECRET_SETTING.search(data))
     return False
 
 
@@ -80,9 +100,7 @@ def is_secret_variable(name: str, value: str) -> bool:
         return False
     if _SECRET_NAME.search(name) or _SECRET_VALUE.search(value):
         return True
-    return bool(_LOGIN.search(os.fsencode(value))) or any(
-        map(_is_random, _LONG_WORD.findall(value))
-    )
+    return has_a_login(os.fsencode(value)) or any(map(_is_random, _LONG_WORD.findall(value)))
 
 
 def _is_random(word: str) -> bool:

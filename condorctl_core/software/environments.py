@@ -80,7 +80,9 @@ class CondaInstallation:
         folder, pixi = self.prefix.folder, PixiEnvironment.at(self.prefix.folder)
         scripts = [*folder.glob("etc/conda/activate.d/*.sh"), *(pixi.scripts if pixi else ())]
         texts = [file.read_text(errors="replace") for file in scripts if file.is_file()]
-        exported = _EXPORT.findall("\n".join([*texts, pixi.activation if pixi else ""]))
+        exported = _EXPORT.findall(
+            "\n".join([*texts, pixi.activation(with_secrets=True) if pixi else ""])
+        )
         names = {"CONDA_PREFIX", *self.prefix.variables, *exported}
         return {name for name in names if not name.endswith("PATH")}
 

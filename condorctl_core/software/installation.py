@@ -7,10 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 from importlib.metadata import distributions
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from condorctl_core.software.installed import Installed
+from condorctl_core.software.loose import Loose, loose_in
 from condorctl_core.software.programs import checked
 
 _DESCRIBE = "import json, sys; print(json.dumps([sys.version_info[:2], sys.path]))"
@@ -36,7 +38,17 @@ class Installation:
         for distribution in distributions(path=self._folders):
             if name := canonicalize_name("".join(distribution.metadata.get_all("Name", [])[:1])):
                 found.setdefault(name, Installed(name, distribution))
-        return found
+        return found | {one.name: one for one in self._loose if one.name not in found}
+
+    @cached_property
+    def for_all_jobs(self) -> frozenset[Installed]:
+        """What no import needs to name, such as a sitecustomize.py."""
+        return frozenset(self.by_name[one.name] for one in self._loose if one.is_for_all_jobs)
+
+    @cached_property
+    def _loose(self) -> list[Loose]:
+        sites = (Path(folder) for folder in self._folders if folder.endswith("-packages"))
+        return [one for site in sites for one in loose_in(site)]
 
     @cached_property
     def by_program(self) -> dict[str, Installed]:

@@ -14,8 +14,11 @@ from packaging.requirements import InvalidRequirement, Requirement
 from condorctl_core.laptop.files import file_digest
 from condorctl_core.software import editable
 from condorctl_core.software.cache import fingerprint_of
+from condorctl_core.software.edits import Edit, changed_meanwhile, read_edits
 from condorctl_core.software.imports import package_files, scan_imports
+from condorctl_core.software.python_edits import Comparison
 from condorctl_core.software.requirements import local_path, project_files
+from condorctl_core.software.survey import Survey, surveyed
 from condorctl_core.software.target import Target
 
 _COMPILED = re.compile(r"\.(so(\.\d+)*|dylib|pyd|dll)$")
@@ -124,7 +127,7 @@ class Installed:
     @cached_property
     def files(self) -> dict[str, Path]:
         """By their path from site-packages."""
-        site = Path(str(self.distribution.locate_file("")))
+        site = self.site
         listed = [site / file for file in self.distribution.files or ()]
         if self._is_developed:
             listed = [file for file in listed if ".egg-info/" in str(file)]
@@ -140,7 +143,27 @@ class Installed:
 
     @property
     def size(self) -> int:
-        return sum(file.stat().st_size for file in self.files.values())
+        added = (self.site / edit.path for edit in self.edits if edit.kind == "added")
+        return sum(file.stat().st_size for file in (*self.files.values(), *added) if file.exists())
+
+    @property
+    def site(self) -> Path:
+        return Path(str(self.distribution.locate_file("")))
+
+    @cached_property
+    def edits(self) -> list[Edit]:
+        """What has happened to its files since it was installed, by their paths from `site`."""
+        return read_edits(self._finding[0], self.site)
+
+    @cached_property
+    def contents(self) -> str:
+        """Names its builds. Two indexes may have different files under one name and version."""
+        return fingerprint_of(self.fingerprint, self._finding[1])
+
+    def check_unchanged(self) -> None:
+        """Once its files have been copied."""
+        if self._look() != self._finding:
+            raise changed_meanwhile(f"The package {self.name}")
 
     @cached_property
     def pointers(self) -> dict[str, str]:
@@ -176,6 +199,8 @@ class Installed:
                 contents = contents, list(map(file_digest, project_files(self._source_folder)))
         elif self.pointers:
             contents = contents, self.pointers, self._text("entry_points.txt")
+        if self.edits:
+            contents = contents, self.edits
         return fingerprint_of(self.name, self.version, contents)
 
     @cached_property
@@ -190,7 +215,7 @@ class Installed:
     def _origin(self) -> dict[str, Any]:
         """If it came from a path or a URL. conda's packages name their build folder."""
         if self._is_developed:
-            return {"url": Path(str(self.distribution.locate_file(""))).absolute().as_uri()}
+            return {"url": self.site.absolute().as_uri()}
         return {} if self.is_from_conda else dict(json.loads(self._text("direct_url.json") or "{}"))
 
     @property
@@ -205,7 +230,7 @@ class Installed:
     @cached_property
     def _is_developed(self) -> bool:
         """`setup.py develop` leaves an .egg-info folder in the source."""
-        in_site = str(self.distribution.locate_file("")).endswith("-packages")
+        in_site = self.site.name.endswith("-packages")
         return not (in_site or self._text("METADATA"))
 
     @cached_property
@@ -221,6 +246,23 @@ class Installed:
     @cached_property
     def _modules_at_source(self) -> list[Path]:
         return list(dict.fromkeys(editable.module_files(self._places)))
+
+    @cached_property
+    def _finding(self) -> Any:
+        return self._look()
+
+    def _look(self) -> Any:
+        return surveyed(self.site, self._subject, self._compare)
+
+    @property
+    def _subject(self) -> str:
+        """The name of its metadata's folder, which importlib has no public way to tell."""
+        return getattr(getattr(self.distribution, "_path", None), "name", self.name)
+
+    def _compare(self, survey: Survey) -> tuple[list[Edit], str]:
+        if self._is_developed:
+            return [], ""
+        return Comparison(survey, self._subject).finding(lambda: self.files)
 
     def _text(self, name: str) -> str:
         return self.distribution.read_text(name) or ""

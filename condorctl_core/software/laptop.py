@@ -26,6 +26,7 @@ from condorctl_core.software.environments import (
     python_for,
 )
 from condorctl_core.software.launchers import Launch
+from condorctl_core.software.survey import watch
 from condorctl_core.text import printable, some_of
 
 # The shell's own words and coreutils. Nodes have these, even if an environment has them too.
@@ -112,6 +113,14 @@ def forget() -> None:
         getattr(value, "cache_clear", bool)()
     _names_in.cache_clear()
     _names_in_all.cache_clear()
+    watch.begin_anew()
+
+
+def current_state() -> int:
+    """For a long-lived process. Another number means that software must be chosen again."""
+    if watch.sees_a_change():
+        forget()
+    return watch.generation
 
 
 def is_wanted(config: Config) -> bool:

@@ -1,6 +1,7 @@
 """What a pixi project says about one of its environments: variables, tasks and locked packages."""
 
 import json
+import os
 import shlex
 import tomllib
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ import yaml
 from condorctl_core.errors import SoftwareError
 from condorctl_core.software.editable import on_node
 from condorctl_core.software.package import Package, reachable
+from condorctl_core.software.secret_variables import Cleaned, secrets_among, without_secrets
 
 
 @dataclass(frozen=True)
@@ -37,16 +39,44 @@ class PixiEnvironment:
         names = dict.fromkeys(name for scripts in listed for name in scripts if name.endswith("sh"))
         return [self.manifest.parent / name for name in names]
 
-    @cached_property
-    def activation(self) -> str:
+    @property
+    def sent_scripts(self) -> list[Path]:
+        """Those that travel with each job's files."""
+        return [script for script in self.scripts if script not in self._cleaned_scripts]
+
+    @property
+    def secrets(self) -> frozenset[str]:
+        in_scripts = (script.secrets for script in self._cleaned_scripts.values())
+        return secrets_among(self._variables).union(*in_scripts)
+
+    def activation(self, with_secrets: bool) -> str:
         lines = [
             f"export PIXI_PROJECT_ROOT={on_node(self.manifest.parent)}",
             f"export PIXI_ENVIRONMENT_NAME={shlex.quote(self.name)}",
-            *(f". {on_node(script)}" for script in self.scripts),
         ]
+        for script in self.scripts:
+            if cleaned := self._cleaned_scripts.get(script):
+                text = shlex.quote(os.fsdecode(cleaned.text))
+                lines.append(f"_script() {{ eval {text}; }}; _script")
+            else:
+                lines.append(f". {on_node(script)}")
+        left_out = frozenset() if with_secrets else self.secrets
         for table in self._tables:
-            lines += _exports(table.get("activation", {}).get("env", {}))
+            variables = table.get("activation", {}).get("env", {})
+            lines += _exports({name: variables[name] for name in variables if name not in left_out})
         return "\n".join(lines)
+
+    @cached_property
+    def _variables(self) -> dict[str, str]:
+        listed = (table.get("activation", {}).get("env", {}) for table in self._tables)
+        return {name: str(value) for variables in listed for name, value in variables.items()}
+
+    @cached_property
+    def _cleaned_scripts(self) -> dict[Path, Cleaned]:
+        """Those that have secrets."""
+        texts = {script: script.read_bytes() for script in self.scripts if script.is_file()}
+        cleaned = {script: without_secrets(text) for script, text in texts.items()}
+        return {script: one for script, one in cleaned.items() if one.text != texts[script]}
 
     def task(self, name: str) -> str | None:
         """As bash that runs it after those that it depends on, and hands on "$@"."""

@@ -6,6 +6,7 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,9 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from condorctl_core.errors import SoftwareError
+from condorctl_core.software import conda_edits
+from condorctl_core.software.conda_edits import Stray
+from condorctl_core.software.edits import Edit
 from condorctl_core.software.imports import package_files
 from condorctl_core.software.installation import TOOLING, Installation, own_python
 from condorctl_core.software.installed import Installed
@@ -25,6 +29,7 @@ Member = str | Installed
 _IN_SITE = re.compile(r"lib/python[\d.]+t?/site-packages/([^/]+)")
 # conda's `matplotlib` is an empty package that adds Qt to `matplotlib-base`, and triples its size.
 _FOR_A_SCREEN = ("pyside2", "pyside6", "pyqt", "pyqt6")
+_VARIABLES = "etc/conda/env_vars.d"
 # Where users put things by hand, as with `make install` or R's install.packages().
 _PLACES_OF_STRAYS = ("bin", "lib/R/library", "etc/conda/activate.d")
 
@@ -38,11 +43,13 @@ class CondaRecord:
     tops: frozenset[str]
     placed: frozenset[str]
     cached_file: str
+    file_name: str
 
 
 class Prefix:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._edits: dict[str, list[Edit]] = {}
 
     @cached_property
     def records(self) -> dict[str, CondaRecord]:
@@ -92,9 +99,21 @@ class Prefix:
     def has_modules(self, member: Member) -> bool:
         return isinstance(member, Installed) or bool(self.records[member].tops)
 
+    def edits_of(self, name: str) -> list[Edit]:
+        """Of the files that a conda package has installed."""
+        if name not in self._edits:
+            found = conda_edits.edits_of(self.folder, self.records[name].file_name)
+            # pip has removed its files, and brings its own.
+            self._edits[name] = [] if name in self._replacements else found
+        return self._edits[name]
+
     @cached_property
-    def strays(self) -> dict[str, list[Path]]:
-        """The files of each program, R package or activation script that no installer knows."""
+    def strays(self) -> list[Stray]:
+        return conda_edits.strays_in(self.folder)
+
+    @cached_property
+    def strays_of_300347a(self) -> dict[str, list[Path]]:
+        """The files of each program, R package or activation script that its keys count."""
         known = {path for record in self.records.values() for path in record.placed}
         known |= {f"bin/{name}" for name in self.by_program}
         return {
@@ -106,9 +125,14 @@ class Prefix:
 
     @cached_property
     def variables(self) -> dict[str, str]:
-        """Those of `conda env config vars`, and of an environment file's `variables`."""
+        """Those of `conda env config vars`, and of an environment file's `variables` or by hand."""
         file = self.folder / "conda-meta/state"
         stored = json.loads(file.read_bytes()).get("env_vars", {}) if file.exists() else {}
+        placed = {path for record in self.records.values() for path in record.placed}
+        for file in sorted(self.folder.glob(f"{_VARIABLES}/*.json"), reverse=True):
+            if f"{_VARIABLES}/{file.name}" not in placed:
+                with suppress(OSError, TypeError, ValueError):
+                    stored = dict(json.loads(file.read_bytes())) | stored
         return {name: str(value) for name, value in stored.items() if value != "***unset***"}
 
     @cached_property
@@ -153,6 +177,8 @@ class Prefix:
         else:
             yield from filter(self.records.__contains__, self.packages[member].needs)
             yield from filter(None, [self._replacements.get(member)])
+            if member == "python":
+                yield from self.python.for_all_jobs
 
 
 def name_of(member: Member) -> str:
@@ -177,10 +203,12 @@ def _read(file: Path) -> CondaRecord:
     }
     placed = {
         f"{place}/{path[len(place) + 1 :].partition('/')[0]}"
-        for place in _PLACES_OF_STRAYS
+        for place in (*_PLACES_OF_STRAYS, _VARIABLES)
         for path in files
         if path.startswith(f"{place}/")
     }
     cached = record.get("package_tarball_full_path") or ""
     cached = cached if os.path.isfile(cached) and checksum else ""
-    return CondaRecord(package, record.get("size") or 0, frozenset(tops), frozenset(placed), cached)
+    return CondaRecord(
+        package, record.get("size") or 0, frozenset(tops), frozenset(placed), cached, file.name
+    )

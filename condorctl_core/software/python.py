@@ -59,6 +59,7 @@ def python_layers(
     python: Installation, roots: frozenset[Installed], cuda: bool
 ) -> tuple[Software, ...]:
     interpreter = _Interpreter("{}.{}".format(*python.version))
+    roots |= python.for_all_jobs
     return (interpreter, _packages(python, roots, cuda)) if roots else (interpreter,)
 
 
@@ -140,7 +141,8 @@ class _Packages:
     def build(self, arch: str) -> Bundle:
         target = Target.of(arch, self._differs_for_cuda)
         title = f"the laptop's {some_of(sorted(root.name for root in self.roots))}"
-        return cached_build(title, self.fingerprint, target, lambda to: self._build(to, target))
+        name = fingerprint_of(self.fingerprint, sorted(one.contents for one in self._all))
+        return cached_build(title, name, target, lambda to: self._build(to, target))
 
     @property
     def _differs_for_cuda(self) -> bool:

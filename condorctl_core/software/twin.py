@@ -6,7 +6,7 @@ others share the large archives with them.
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -15,12 +15,14 @@ from condorctl_core.errors import SoftwareError
 from condorctl_core.model.task import Bundle, Ingredient
 from condorctl_core.software.activation import activation_script, export_line
 from condorctl_core.software.cache import cached_build, fingerprint_of
+from condorctl_core.software.changes import Changes
 from condorctl_core.software.editable import on_node
 from condorctl_core.software.installed import Installed
 from condorctl_core.software.logins import without_logins
 from condorctl_core.software.package import Package
 from condorctl_core.software.pixi import PixiEnvironment
 from condorctl_core.software.prefix import Member, Prefix
+from condorctl_core.software.secret_variables import public, secrets_among
 from condorctl_core.software.target import Target
 from condorctl_core.software.twin_building import TwinBuilder
 from condorctl_core.text import counted, printable, some_of
@@ -72,9 +74,22 @@ class Twin:
 
     @cached_property
     def fingerprint(self) -> str:
+        return self._fingerprint_with(self._changes.edits)
+
+    def earlier_keys(self, of_300347a: bool) -> Iterator[str]:
+        if of_300347a and (stamps := self._changes.as_300347a_counted()):
+            yield self._fingerprint_with(stamps)
+
+    def _fingerprint_with(self, changes: object) -> str:
         members = sorted(map(self._identity, self._members))
-        facts = members, self._stray_stamps, self._variables, self.cuda, self.is_alone
-        return fingerprint_of("twin", *facts)
+        variables = self._variable_lines(with_secrets=True)
+        return fingerprint_of("twin", members, changes, variables, self.cuda, self.is_alone)
+
+    @cached_property
+    def secrets(self) -> frozenset[str]:
+        """The variables that it sets on the laptop, and not on a node."""
+        of_pixi = self._pixi.secrets if self._pixi else ()
+        return secrets_among(self.prefix.variables).union(self._changes.secrets, of_pixi)
 
     @property
     def surrounds(self) -> bool:
@@ -84,7 +99,7 @@ class Twin:
     @cached_property
     def sources(self) -> list[Path]:
         installed = (one for one in self._members if isinstance(one, Installed))
-        scripts = self._pixi.scripts if self._pixi else []
+        scripts = self._pixi.sent_scripts if self._pixi else []
         return sorted({*scripts, *(file for one in installed for file in one.sources)})
 
     def describe(self) -> list[Ingredient]:
@@ -94,9 +109,8 @@ class Twin:
         )
         named = sorted(getattr(member, "name", str(member)) for member in self.named)
         reason = f"it uses {some_of(named)}" if named else "it is activated"
-        return [
-            Ingredient(f"{counted(len(self._members), 'package')} of {self._title}", reason, size)
-        ]
+        title = f"{counted(len(self._members), 'package')} of {self._title}"
+        return [Ingredient(title, reason, size), *self._changes.describe()]
 
     def build(self, arch: str) -> Bundle:
         from condorctl_core.software.counterparts import linux_name
@@ -115,8 +129,8 @@ class Twin:
             )
         builder = TwinBuilder(self.prefix, self._title, available, target)
         bundles = builder.parts([[names.get(one, one) for one in part] for part in self.parts])
-        if self._stray_stamps:
-            bundles.append(builder.strays(self._strays, self._stray_stamps))
+        if self._changes.edits:
+            bundles.append(self._changes.build(available, target))
         return self._joined(bundles, remarks)
 
     @cached_property
@@ -131,21 +145,20 @@ class Twin:
     def _title(self) -> str:
         return printable(f"the environment {self.prefix.folder}")
 
-    @cached_property
-    def _variables(self) -> str:
-        folders = {str(self.prefix.folder): '"$CONDA_PREFIX"', str(Path.cwd()): on_node(Path.cwd())}
-        lines = [export_line(name, value, folders) for name, value in self.prefix.variables.items()]
-        return "\n".join([*lines, self._pixi.activation if self._pixi else ""])
+    def _variable_lines(self, with_secrets: bool) -> str:
+        folders = {str(self.prefix.folder): '"$CONDA_PREFIX"', str(self._cwd): on_node(self._cwd)}
+        variables = self.prefix.variables if with_secrets else public(self.prefix.variables)
+        lines = [export_line(name, value, folders) for name, value in variables.items()]
+        return "\n".join([*lines, self._pixi.activation(with_secrets) if self._pixi else ""])
 
     @cached_property
-    def _strays(self) -> dict[str, list[Path]]:
-        strays = self.prefix.strays.items()
-        return {name: files for name, files in strays if self.with_strays or name.startswith("etc")}
+    def _cwd(self) -> Path:
+        return Path.cwd()
 
     @cached_property
-    def _stray_stamps(self) -> list[tuple[str, int, int]]:
-        statuses = ((file, file.stat()) for files in self._strays.values() for file in files)
-        return [(str(file), status.st_size, status.st_mtime_ns) for file, status in statuses]
+    def _changes(self) -> Changes:
+        names = frozenset(one for one in self._members if isinstance(one, str))
+        return Changes(self.prefix, names, self.with_strays)
 
     def _identity(self, member: Member) -> str:
         if isinstance(member, Installed):
@@ -182,7 +195,9 @@ class Twin:
         return {package.name: package for package in found}
 
     def _joined(self, bundles: Sequence[Bundle], remarks: list[str]) -> Bundle:
-        variables = "\n".join([*(one.activate for one in bundles), self._variables])
+        variables = "\n".join(
+            [*(one.activate for one in bundles), self._variable_lines(with_secrets=False)]
+        )
         remarks = [*remarks, *(line for one in bundles for line in one.remarks.splitlines())]
         shown = f"Linux lacks some of {self._title}. Jobs get {some_of(remarks, _MOST_SHOWN)}."
         return Bundle(

@@ -37,34 +37,12 @@ class TwinBuilder:
                 bundles.append(self._part(packages, installed))
         return bundles
 
-    def strays(self, strays: Mapping[str, Sequence[Path]], identity: object) -> Bundle:
-        """`identity` changes whenever one of the files does."""
-        prefix, subdirs = self.prefix.folder, {one.subdir for one in self.prefix.packages.values()}
-
-        def build_in(folder: Path) -> Bundle:
-            from condorctl_core.software import archive
-
-            is_foreign = bool(subdirs - {"noarch", self.target.subdir})
-            left = [name for name, stray in strays.items() if is_foreign and _is_compiled(stray)]
-            with Tree(folder) as tree:
-                for name in strays.keys() - left:
-                    for file in strays[name]:
-                        tree.copy(
-                            file.relative_to(prefix).as_posix(), file, text_placeholder=str(prefix)
-                        )
-                bundle = archive.pack(tree, folder, self.target, "", stem="strays")
-            remarks = [f"nothing in place of {name}, which was compiled here" for name in left]
-            return replace(bundle, remarks="\n".join(remarks))
-
-        title = f"what was added by hand to {self.title}"
-        return cached_build(title, fingerprint_of("strays", identity), self.target, build_in)
-
     def _part(self, packages: Sequence[Package], installed: Sequence[Installed]) -> Bundle:
         available, target = self.available, self.target
         python = available["python"].version_numbers[:2] if "python" in available else ()
         urls = [without_logins(one.url) for one in packages]
         fingerprint = fingerprint_of(
-            "part", urls, sorted(one.fingerprint for one in installed), python
+            "part", urls, sorted(one.contents for one in installed), python
         )
 
         def build_in(folder: Path) -> Bundle:
@@ -93,12 +71,3 @@ class TwinBuilder:
         if record and record.cached_file and record.package == package:
             return replace(package, url=Path(record.cached_file).as_uri())
         return package
-
-
-def _is_compiled(files: Iterable[Path]) -> bool:
-    """R's own data files are binary too, but the same everywhere."""
-    return any(
-        file.suffix in (".so", ".dylib")
-        or (file.parent.name == "bin" and b"\0" in file.read_bytes())
-        for file in files
-    )

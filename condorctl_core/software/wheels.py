@@ -17,13 +17,14 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from condorctl_core.errors import SoftwareError
-from condorctl_core.software import building, editable
+from condorctl_core.software import building, editable, edits
 from condorctl_core.software.cache import downloads_folder
 from condorctl_core.software.compiling import Compiler, FromCondaForge
+from condorctl_core.software.edits import Edit
 from condorctl_core.software.installed import Installed, parse_requirements
 from condorctl_core.software.requirements import Requirements, local_path
 from condorctl_core.software.target import Target
-from condorctl_core.software.tree import PREFIX, Tree
+from condorctl_core.software.tree import PREFIX, Symlink, Tree
 from condorctl_core.software.uv_program import for_nodes, uv
 
 # uv lays out a prefix for the interpreter that it is given, whatever version the wheels are for.
@@ -84,6 +85,27 @@ class Site:
         self._install_pins(list(foreign), [pin for pin in lacking if pin in foreign], context)
         if further := [*linux_only, *self._needed_only_on_nodes(foreign.values())]:
             self.install(Requirements(further, Path()))
+        for one in installed:
+            for edit in one.edits:
+                self._carry(edit, one, is_replaced=one.pin in foreign)
+            one.check_unchanged()
+
+    def _carry(self, edit: Edit, one: Installed, is_replaced: bool) -> None:
+        """What the user has done to a package's file, if that is right for the nodes' build."""
+        place, file = posixpath.normpath(f"{self.path}/{edit.path}"), one.site / edit.path
+        if place.startswith("../") or edit.path in one.pointers:
+            return
+        if edit.kind == "deleted":
+            self.tree.entries.pop(place, None)
+        elif edit.kind == "link":
+            self.tree.entries[place] = Symlink(edit.content)
+        elif not edits.is_for_machine(file, self.target.machine):
+            raise edits.unfit(edit, one.site)
+        else:
+            # A script's first line names the environment, so no two builds have the same.
+            if is_replaced and edit.kind == "changed" and not place.startswith("bin/"):
+                edits.check_fit(edit, one.site, self.tree, place)
+            add_installed_file(self.tree, place, file)
 
     def _needed_only_on_nodes(self, replaced: Iterable[Installed]) -> Iterator[str]:
         """The index's build may need more than the laptop's, as PyTorch's needs CUDA."""

@@ -18,6 +18,7 @@ from condorctl_core.project.texts.environment import Variables
 from condorctl_core.project.texts.search import Search
 from condorctl_core.project.tree import Tree
 from condorctl_core.software.locales import LOCALE_VARIABLES, laptop_locale
+from condorctl_core.software.secret_variables import secrets_of
 from condorctl_core.software.time_zone import zone_for
 
 
@@ -46,7 +47,8 @@ def add_variables(
 ) -> tuple[Command, Sequence[str]]:
     """Once the tree is complete. Also gives the secrets that the command does without."""
     config = search.tree.project.config
-    named = _named(search, names, {*command.environment, *command.inherited})
+    given = {*command.environment, *command.inherited}
+    named = _named(search, names, given, secrets_of(command.software))
     command = _with_zone(_with(command, environment.on_node(named.values, search.tree)), config)
     # An image that the user has chosen has only its own locales, on the laptop too.
     return command if has_image else _with_locale(command, config), named.secrets
@@ -86,14 +88,19 @@ def _with_locale(command: Command, config: Config) -> Command:
     return replace(_with(command, {}, locale), from_shell=(*command.from_shell, *names))
 
 
-def _named(search: Search, in_command: Set[str], given: Set[str]) -> FromShell:
+def _named(
+    search: Search, in_command: Set[str], given: Set[str], secrets: Set[str] = frozenset()
+) -> FromShell:
+    """`secrets` are those of its software, which the shell has only if that is active."""
     found, config = search.found, search.tree.project.config
     names = frozenset(in_command).union(*map(names_in_file, found.code))
     # As in `os.environ[params.variable]`, or `expandvars(params.path)`.
     params = {one.text for one in found.params}
     names = names.union(params, *(names_in(text) for text in params if "$" in text))
     names = names - given - _set_by_the_config(config) - {"TZ"}
-    return choose(names) if names else FromShell()
+    chosen = choose(names - secrets) if names else FromShell()
+    chosen.secrets = sorted({*chosen.secrets, *names & secrets})
+    return chosen
 
 
 def _set_by_the_config(config: Config) -> set[str]:

@@ -1,5 +1,6 @@
 """Compiles users' code without repeating Python's warnings about it."""
 
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -10,11 +11,17 @@ from typing import Any
 class _ThisThread:
     """It stands where a filter has a pattern for modules."""
 
+    # For scikit-learn, which copies the filters for its workers. It matches nothing.
+    pattern = "(?!)"
+
     def __init__(self) -> None:
         self.thread: int | None = threading.get_ident()
 
     def match(self, _module: str) -> bool:
         return self.thread == threading.get_ident()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return re.compile, (self.pattern,)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import hashlib
 import sys
 import types
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -88,6 +89,9 @@ class _Describer(Pickler):
             return b"class" if is_random else b"'" + value.encode(errors="surrogatepass")
         if type(value) is Pieces:
             return value.identity.encode()
+        if value is warnings.filters:
+            # Scikit-learn sends them along. Those that count are in the state.
+            return b"filters"
         if type(value) in (set, frozenset):
             return [type(value), *sorted(value, key=repr)]
         return None
@@ -95,6 +99,9 @@ class _Describer(Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.CodeType):
             return tuple, tuple(getattr(value, name) for name in _OF_CODE)
+        if type(value).__module__ == "sklearn.callback._callback_context":
+            # Each fit of a search gets one, with the time and a random id for its progress bar.
+            return tuple, (getattr(value, "task_id", None),)
         torch = sys.modules.get("torch")
         if torch and type(value) in (torch.Tensor, torch.nn.Parameter):
             # Its pickle has an address.

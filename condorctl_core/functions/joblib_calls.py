@@ -1,4 +1,4 @@
-"""Runs joblib's parallel loops on the pool. It uses `CondorExecutor` as any program may."""
+"""Runs joblib's parallel loops on the pool."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -8,6 +8,7 @@ from typing import Any
 
 from condorctl_core.errors import TaskError
 from condorctl_core.functions.executor import CondorExecutor
+from condorctl_core.functions.futures import CallFuture, Place, note_fetched
 
 try:
     from joblib import parallel_config
@@ -34,8 +35,13 @@ def joblib_on_pool(**options: Any) -> Iterator[None]:
     with ThreadPoolExecutor(1) as callbacks, CondorExecutor(**options) as executor:
         width = max(_WIDTH, options.get("max_workers") or 0)
         has_one_cpu = options.get("cpus") in (None, 1)
-        with parallel_config(backend=PoolBackend(executor, callbacks, width, has_one_cpu)):
-            yield
+        backend = PoolBackend(executor, callbacks, width, has_one_cpu)
+        try:
+            with parallel_config(backend=backend):
+                yield
+        finally:
+            # Only now, since a search that is killed has lost what it had received.
+            note_fetched(backend.received)
 
 
 class PoolBackend(ParallelBackendBase):
@@ -58,6 +64,7 @@ class PoolBackend(ParallelBackendBase):
         self._unfinished: set[Future[Any]] = set()
         self._is_aborted = False
         self.is_in_use = False
+        self.received: list[Place] = []
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         """Libraries also ask this to cut up their data, which they should do as they do locally."""
@@ -73,7 +80,7 @@ class PoolBackend(ParallelBackendBase):
             raise FallbackToBackend(SequentialBackend(nesting_level=self.nesting_level))
         if not self.is_in_use:
             copy = PoolBackend(self._executor, self._callbacks, self._width, self._has_one_cpu)
-            copy.is_in_use = True
+            copy.is_in_use, copy.received = True, self.received
             raise FallbackToBackend(copy)
         return self.effective_n_jobs(n_jobs)
 
@@ -106,7 +113,10 @@ class PoolBackend(ParallelBackendBase):
     apply_async = submit
 
     def retrieve_result_callback(self, future: Future[Any]) -> Any:
-        return future.result()
+        if Future.exception(future) or not (isinstance(future, CallFuture) and future.place):
+            return future.result()
+        self.received.append(future.place)
+        return Future.result(future)
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
         self._is_aborted = True

@@ -2,6 +2,7 @@
 
 import filecmp
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -18,6 +19,9 @@ from condorctl_core.project.texts.habits import Habit
 from condorctl_core.project.view.draft import Draft
 
 _SQLITE = b"SQLite format 3\0"
+# Besides text, what programs add to.
+_GROWING = re.compile(r"|\.(bin|dat|raw|out|gz|bz2|xz|zst|tar|zip|h5|hdf5?|nc|root|dcd|xtc|trr)")
+_FEW_LINES_BYTES = 1024
 
 
 class AddedLines(NamedTuple):
@@ -72,10 +76,13 @@ def find(
     assert draft.task.view
     for new, old in files:
         is_left_out = str(old)[1:] in draft.task.view.absent or draft.clues.is_left_out(str(old))
-        if is_left_out or not _differ(new, old):
+        if is_left_out or new.is_symlink() or not (new.is_file() and _has_contents(old)):
             continue
         has_changed = call.moment.has_changed(str(old), call.submitted)
-        if has_changed and is_log(str(old), draft.task):
+        is_same = filecmp.cmp(new, old, shallow=False)
+        if is_same and not (has_changed and _may_repeat_lines(draft, outcome, new, old)):
+            continue
+        if has_changed and _is_shared_log(old, draft):
             clashes.logs += _added_lines(draft, outcome, new, old)
         else:
             _sort(clashes, draft, outcome, new, str(old), has_changed)
@@ -95,8 +102,8 @@ def _sort(
         # A job of 300347a had no stand-ins.
         if _may_be_added_to(new, draft):
             clashes.unseen.append(path)
-    elif isinstance(entry := view.find(place), StandIn) and entry.size:
-        pass  # It has replaced the stand-in without a look.
+    elif _has_replaced_a_stand_in(outcome, place):
+        pass
     elif not has_changed:
         clashes.unseen.append(path)
     elif _may_be_added_to(new, draft) and not draft.views.probes.is_replaced(draft.task.name, path):
@@ -106,18 +113,48 @@ def _sort(
 def _added_lines(draft: CallDraft, outcome: Outcome, new: Path, log: Path) -> Iterator[AddedLines]:
     place = str(log)[1:]
     given = draft.frozen.inputs.get(place)
-    if given is None and _may_be_added_to(new, draft):
-        yield AddedLines(new, 0, log)
+    if given is None:
+        if not _has_replaced_a_stand_in(outcome, place):
+            yield AddedLines(new, 0, log)
     elif isinstance(given, LaptopFile) and given.path != log and place in outcome.traces.extended:
         yield AddedLines(new, given.path.stat().st_size, log)
 
 
-def _differ(new: Path, old: Path) -> bool:
-    if new.is_symlink() or not (new.is_file() and old.is_file() and os.path.getsize(old)):
-        return False
-    return not filecmp.cmp(new, old, shallow=False)
+def _is_shared_log(file: Path, draft: Draft) -> bool:
+    """A folder of logs may also hold settings, which each call writes anew."""
+    is_likely = Habit.APPENDS in draft.clues.habits or file.suffix in (".log", ".err", ".out")
+    return is_likely and is_log(str(file), draft.task)
+
+
+def _has_contents(file: Path) -> bool:
+    return file.is_file() and file.stat().st_size > 0
+
+
+def _has_replaced_a_stand_in(outcome: Outcome, place: str) -> bool:
+    """Had it read that or added to it, it would run again with the file."""
+    entry = outcome.task.view.find(place) if outcome.task.view else None
+    return isinstance(entry, StandIn) and entry.size > 0
+
+
+def _may_repeat_lines(draft: Draft, outcome: Outcome, new: Path, old: Path) -> bool:
+    """Two calls may add the same lines. More often, they have each filled the same cache."""
+    place = str(old)[1:]
+    if place in draft.task.inputs:
+        return place in outcome.traces.extended
+    if Habit.APPENDS in draft.clues.habits:
+        return _is_text(new)
+    return new.stat().st_size <= _FEW_LINES_BYTES and new.read_bytes().endswith(b"\n")
 
 
 def _may_be_added_to(file: Path, draft: Draft) -> bool:
+    """No text shows what a compiled library or another program does."""
+    if Habit.APPENDS in draft.clues.habits or _GROWING.fullmatch(file.suffix) or _is_text(file):
+        return True
     with file.open("rb") as stream:
-        return Habit.APPENDS in draft.clues.habits or stream.read(len(_SQLITE)) == _SQLITE
+        return stream.read(len(_SQLITE)) == _SQLITE
+
+
+def _is_text(file: Path) -> bool:
+    with file.open("rb") as stream:
+        start = stream.read(_FEW_LINES_BYTES)
+    return bool(start) and b"\0" not in start

@@ -264,6 +264,26 @@ def test_files_are_as_at_the_submission_and_no_call_loses_what_another_has_added
     assert not (project / "elsewhere").exists()
 
 
+def test_lines_that_no_text_shows_to_be_added_are_not_lost(project):
+    script = """
+        def write(name, text, flag):
+            os.write(os.open("-".join(["new", name]), os.O_WRONLY | os.O_CREAT | flag), text)
+        with CondorExecutor(pack=50) as executor:
+            for name, texts, flag in (
+                ("other.csv", [b"a\\n", b"b\\n"], os.O_APPEND),
+                ("same.csv", [b"a\\n", b"a\\n"], os.O_APPEND),
+                ("fit.log", [b"a\\n", b"a\\n"], os.O_APPEND),
+                ("last.csv", [b"a\\n", b"b\\n"], os.O_TRUNC),
+            ):
+                for text in texts:
+                    future = executor.submit(write, name, text, flag)
+                    future.add_done_callback(lambda done, name=name: done.exception() and print(name))
+        """
+    assert sorted(run(project, script)[0].split()) == ["other.csv", "same.csv"]
+    assert (project / "new-fit.log").read_text() == "a\na\n"
+    assert (project / "new-last.csv").read_text() in ("a\n", "b\n")
+
+
 def test_calls_that_wait_get_what_the_first_have_needed_but_no_later_edit(project):
     script = """
         import model

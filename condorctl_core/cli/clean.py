@@ -32,6 +32,7 @@ def clean(
     from condorctl_core.commands.cleaning import Cleaner
     from condorctl_core.commands.lookup import find
     from condorctl_core.config_file import load_config
+    from condorctl_core.functions import cleaning as calls
     from condorctl_core.laptop.journal import Journal
     from condorctl_core.remote.access_point import AccessPoint
     from condorctl_core.remote.partial_transfers import REST_SECONDS
@@ -40,9 +41,15 @@ def clean(
     with Journal() as journal:
         found = None if what is None else find(journal, what, config)
         only = [*(job.record for job in found.jobs), *found.replaced] if found else None
+        runs = journal.runs()
         with AccessPoint(found.config if found else load_config(config)) as access_point:
             cleaner = Cleaner(access_point, journal, dry_run, only)
-            heaps = [heap for heap in cleaner.clean() if heap.count]
+            heaps = cleaner.clean()
+        kept_calls: list[str] = []
+        if found is None:
+            of_calls, kept_calls = calls.clean(journal, runs, dry_run)
+            heaps.append(of_calls)
+    heaps = [heap for heap in heaps if heap.count]
     kept = [str(job.record.job_id) for job in cleaner.uncollected]
     if as_json:
         print_json({"dry_run": dry_run, "deleted": list(map(asdict, heaps)), "uncollected": kept})
@@ -58,6 +65,8 @@ def clean(
             "`condorctl-core pull ID` collects them, or for a workflow the same `snakemake` "
             "command. `condorctl-core rm --discard ID` gives them up."
         )
+    for words in kept_calls:
+        say(words)
     if queued := [str(job.record.job_id) for job in cleaner.queued]:
         say(
             f"Kept the files of {counted(len(queued), 'job')} in the queue: {some_of(queued)}. "

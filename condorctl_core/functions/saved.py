@@ -10,6 +10,7 @@ import os
 import secrets
 import shutil
 import threading
+import time
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,6 +26,8 @@ from condorctl_core.model.snapshot import fingerprint
 PROJECT = "functions in "
 
 _PLAN, _ARRIVAL, _FETCHED, _OWNER, _KEPT = "plan", "arrival", "fetched", "owner", "kept"
+# An executor that is still writing a batch has changed its folder more recently.
+_REST_SECONDS = 600
 
 
 @dataclass
@@ -124,11 +127,20 @@ class Listing(NamedTuple):
         return Path(name) if name else None
 
 
+def top_folder() -> Path:
+    return state_folder() / "calls-1"
+
+
+def folder_of(working_folder: str, name: str) -> Path:
+    return top_folder() / fingerprint([working_folder, name])[:24]
+
+
 class SavedCalls:
     """Those of one name. `in_use` has the batches that are not for another process to take."""
 
     def __init__(self, folder: str, name: str) -> None:
-        self._folder = state_folder() / "calls-1" / fingerprint([folder, name])[:24]
+        self._folder = folder_of(folder, name)
+        self._about = {"folder": folder, "name": name}
         self._lock = threading.RLock()
         self._used_up: set[Batch] = set()
         self._is_busy = self._is_closed = False
@@ -148,12 +160,16 @@ class SavedCalls:
             if batch.is_used_up and not self._is_listed_beside_unfetched(batch):
                 shutil.rmtree(batch.folder, ignore_errors=True)
         self.left = [batch for batch in self.left if not batch.is_used_up]
+        self._drop_empty_listings()
+        self._listing = self._folder / f"{run}.calls"
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _write(self._listing, _json({**header, **self._about}) + "\n")
+
+    def _drop_empty_listings(self) -> None:
+        """They hold the values of `env=`."""
         for listing in self._all_listings():
             if not (any(listing.places) or is_alive(listing.file.stem)):
                 listing.file.unlink(missing_ok=True)
-        self._listing = self._folder / f"{run}.calls"
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _write(self._listing, _json(header) + "\n")
 
     def _is_listed_beside_unfetched(self, batch: Batch) -> bool:
         """Results that wait to be loaded by name stay together."""
@@ -229,6 +245,7 @@ class SavedCalls:
                     shutil.rmtree(batch.folder, ignore_errors=True)
             if self._is_closed and self._listing and not any(self._folder.glob(f"*/{_PLAN}")):
                 self._listing.unlink(missing_ok=True)
+                self._drop_empty_listings()
 
     def close(self) -> None:
         """No further calls come."""
@@ -252,6 +269,52 @@ class SavedCalls:
         for batch in self.left:
             if batch.plan.label in labels:
                 self.drop(batch)
+
+
+class Leftovers(NamedTuple):
+    """In the folder of one name. `unfetched` counts the results that wait there."""
+
+    needless: list[Path]
+    unfetched: int
+    header: dict[str, Any]
+
+
+def leftovers_in(folder: Path, labels_with_jobs: Container[str]) -> Leftovers:
+    """Batches hold arguments, and listings the values of `env=`."""
+    listings = sorted(folder.glob("*.calls"))
+    owners = {place: _text_of(place / _OWNER) for place in folder.iterdir() if place.is_dir()}
+    if any(map(is_alive, filter(None, {*owners.values(), *(file.stem for file in listings)}))):
+        return Leftovers([], 0, {})
+    batches = []
+    needless = []
+    for place, owner in owners.items():
+        if owner:
+            batches.append(Batch.read(place))
+        elif time.time() - place.stat().st_mtime > _REST_SECONDS:
+            needless.append(place)
+    waiting = {
+        batch
+        for batch in batches
+        if not batch.is_used_up
+        if batch.arrival or batch.result.exists() or batch.plan.label in labels_with_jobs
+    }
+    # Results that wait to be loaded by name stay together.
+    sets = {_text_of(batch.folder / _KEPT) for batch in waiting} - {""}
+    tokens = set()
+    for batch in batches:
+        if batch in waiting or _text_of(batch.folder / _KEPT) in sets:
+            tokens.add(batch.plan.token)
+        else:
+            needless.append(batch.folder)
+    header = {}
+    for file in listings:
+        first, _, places = _text_of(file).partition("\n")
+        if tokens.isdisjoint(places.split()):
+            needless.append(file)
+        else:
+            header = json.loads(first)
+    unfetched = sum(batch.size - len(batch.fetched) for batch in waiting if batch.arrival)
+    return Leftovers(needless, unfetched, header)
 
 
 def _json(value: object) -> str:

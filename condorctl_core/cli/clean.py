@@ -1,13 +1,16 @@
 """`clean`: delete what nothing needs, on the pool and here."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from condorctl_core.cli.options import WAYS_TO_NAME, ConfigOption, JsonOption
 from condorctl_core.cli.output import print_json, print_table, say
 from condorctl_core.text import counted, printable, some_of
+
+if TYPE_CHECKING:
+    from condorctl_core.commands.cleaning import Cleaner
 
 
 def clean(
@@ -35,7 +38,6 @@ def clean(
     from condorctl_core.functions import cleaning as calls
     from condorctl_core.laptop.journal import Journal
     from condorctl_core.remote.access_point import AccessPoint
-    from condorctl_core.remote.partial_transfers import REST_SECONDS
     from condorctl_core.units import format_bytes
 
     with Journal() as journal:
@@ -67,6 +69,13 @@ def clean(
         )
     for words in kept_calls:
         say(words)
+    _say_what_else_is_kept(cleaner)
+
+
+def _say_what_else_is_kept(cleaner: "Cleaner") -> None:
+    from condorctl_core.remote.partial_transfers import REST_SECONDS
+    from condorctl_core.units import format_bytes
+
     if queued := [str(job.record.job_id) for job in cleaner.queued]:
         say(
             f"Kept the files of {counted(len(queued), 'job')} in the queue: {some_of(queued)}. "

@@ -1,7 +1,6 @@
 """The files of a call that must not replace the user's, since it may have meant to add to them."""
 
 import filecmp
-import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator

@@ -13,17 +13,15 @@ from condorctl_core.errors import TaskError
 from condorctl_core.functions.drafting import Drafter
 from condorctl_core.functions.following import Follower
 from condorctl_core.functions.futures import CallFuture, OpenCall, Sent
+from condorctl_core.functions.gathering import PAUSE_SECONDS, Gathering
 from condorctl_core.functions.picking_up import Picker
 from condorctl_core.functions.saved import SavedCalls
 from condorctl_core.functions.scheduling import Scheduler
 from condorctl_core.functions.sending import Sender
 from condorctl_core.functions.state.packing import Packer
-from condorctl_core.model import scouts
 from condorctl_core.project.wording import Say
 from condorctl_core.run.run import Run
 
-# Calls that are submitted in a loop are decided on together, unless the loop is slow.
-_PAUSE_SECONDS, _LONGEST_GATHERING_SECONDS = 0.1, 5
 _OVERVIEW_SECONDS = 10
 
 _log = logging.getLogger(__name__)
@@ -53,7 +51,7 @@ class Dispatcher:
         self._run = run
         # The batches that have ended. None only wakes the thread.
         self._inbox = SimpleQueue[Sent | None]()
-        self._new = deque[OpenCall]()
+        self._new = Gathering[OpenCall]()
         self._cancelled = deque[OpenCall]()
         self._sender = Sender(run, packer, saved_calls, scratch, self._inbox.put)
         self._scheduler = Scheduler(run, drafter, self._sender, may_decide, most_jobs)
@@ -61,9 +59,7 @@ class Dispatcher:
         self._picker = Picker(run, self._sender, self._follower)
         self._open = self._sender.open_calls
         self._is_closing = self._is_leaving = self._waits_for_the_queue = False
-        self._quiet_from = self._gathering_until = self._overview_due = 0.0
-        # Unlike a number, a list can be counted up and down by several threads.
-        self._gatherers: list[None] = []
+        self._overview_due = 0.0
         self._why = ""
         self._thread: threading.Thread | None = None
         # A `join` that Ctrl-C interrupts can take the thread for ended.
@@ -78,18 +74,16 @@ class Dispatcher:
     @contextmanager
     def gathering(self) -> Iterator[None]:
         """While calls are being pickled, those that wait are not decided on."""
-        self._gatherers.append(None)
+        self._new.begin_submitting()
         try:
             yield
         finally:
-            self._quiet_from = time.monotonic() + _PAUSE_SECONDS
-            self._gatherers.pop()
+            self._new.end_submitting(time.monotonic())
 
     def add(self, call: OpenCall) -> None:
         call.future.call = call
         self._open[call] = None
-        self._new.append(call)
-        if len(self._new) in (1, scouts.HANDFUL + 1):
+        if self._new.add(call, time.monotonic()):
             self._inbox.put(None)
 
     def cancel(self, call: OpenCall) -> None:
@@ -159,26 +153,17 @@ class Dispatcher:
         is_due = self._new or self._is_leaving or self._scheduler.is_holding_back
         news = []
         with suppress(Empty):
-            news.append(self._inbox.get(timeout=_PAUSE_SECONDS if is_due else _OVERVIEW_SECONDS))
+            news.append(self._inbox.get(timeout=PAUSE_SECONDS if is_due else _OVERVIEW_SECONDS))
         news += [self._inbox.get() for _ in range(self._inbox.qsize())]
         for sent in filter(None, news):
             self._follower.finish(sent)
 
     def _start_calls(self) -> None:
-        now = time.monotonic()
-        if self._new:
-            self._gathering_until = self._gathering_until or now + _LONGEST_GATHERING_SECONDS
-        # Scouts need not wait for the end of a long map.
-        may_scout = len(self._new) > scouts.HANDFUL and self._scheduler.is_new(self._new[0].call)
-        is_last = self._is_closing or self._is_leaving
-        is_more_coming = bool(self._gatherers) or now < self._quiet_from
-        is_gathering = is_more_coming and now < self._gathering_until
-        # A first call that has come since the look above must still wait for its fellows.
-        if may_scout or is_last or (self._gathering_until and not is_gathering):
-            self._gathering_until = 0
-            self._take_in(_drained(self._new))
+        now, is_last = time.monotonic(), self._is_closing or self._is_leaving
+        new = self._new.take(now, lambda first: self._scheduler.is_new(first.call), is_last)
+        self._take_in(new or [])
         self._follower.cancel(_drained(self._cancelled))
-        if may_scout or is_last or not is_gathering:
+        if new is not None:
             self._scheduler.start_calls(now)
 
     def _take_in(self, calls: list[OpenCall]) -> None:

@@ -7,6 +7,8 @@ import subprocess
 import textwrap
 from pathlib import Path
 
+import pytest
+
 from support.calls import START, run, started
 from support.pool import wait_for
 
@@ -46,6 +48,26 @@ def test_calls_of_one_task_keep_their_own_fates(project):
     out, _ = run(project, MIXED, {"note": "noted"})
     assert out == "at 100\n" and (project / "made.txt").read_text() == "by 199"
     assert len(project.ads()) < 20 and not project.queue()
+
+
+@pytest.mark.slow
+def test_a_batch_that_htcondor_holds_for_memory_fails_only_the_call_that_needs_it(project):
+    # The node itself stops a fork that grows, but it does not look at the programs of a call.
+    script = """
+        import subprocess
+        def work(n):
+            if n == 20:
+                hoard = "import time; held = b'x' * (400 << 20); time.sleep(600)"
+                subprocess.run([sys.executable, "-c", hoard])
+            return n
+        with CondorExecutor(max_workers=3, memory="200MB") as executor:
+            futures = [executor.submit(work, n) for n in range(24)]
+        print(futures.pop(20).exception())
+        assert [future.result() for future in futures] == [*range(20), 21, 22, 23]
+        """
+    project.configure(max_memory="200MB")
+    out, _ = run(project, script)
+    assert out.startswith("work (20) was held") and "memory usage exceeded" in out
 
 
 def command(project, *arguments):

@@ -9,21 +9,24 @@ import io
 import json
 import os
 import pickle
+import random
 import sys
 import time
 import traceback
 import types
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
-from . import ALONE, ORDER, RESULT, SCRIPT, forking
-from .pickling import Paths, Pickler, load
-from .script import Script
+from . import ALONE, ORDER, RESULT, SCRIPT, forking, quick_fork, seeds
+from .pickling import Paths, Pickler, load, load_if_plain
+from .script import Script, run
 
-# For the processes that a call of a batch spawns.
+# For the processes that a call spawns, unless its arguments are plain.
 _NUMBER = "CONDORSSH_CALL"
 _LONGEST_IMPORT_SECONDS = 0.2
+_PREPARED_AT_ONCE = 64
 
 
 class _Caller:
@@ -33,26 +36,59 @@ class _Caller:
         self._order, self._folder, self._paths = order, folder, paths
         self._script = Script(order["state"], order["function"], folder, paths)
         self._shared = {b"main": vars(sys.modules["__main__"])}
+        self._prepared: dict[int, Callable[[], bytes]] = {}
 
     def call(self, number: int) -> tuple[str, Any, dict[bytes, Any]]:
         """How it ended, its value or exception, and the classes that the laptop has sent."""
         (identity, pieces), script = self._order["calls"][number], self._script
         ending, classes = "no arguments", script.classes
+        os.putenv(_NUMBER, str(number))
         try:
             names, *values, more_classes = load(pieces, self._folder, self._paths, self._shared)
             ending, classes = "raised", {**classes, **more_classes}
             if self._order["is_chunk"]:
                 chunk = [(f"{identity} {place}", row) for place, row in enumerate(values)]
                 return "returned", [script.call(name, row, {}) for name, row in chunk], classes
-            keywords = {name: values.pop(place - len(names)) for place, name in enumerate(names)}
-            return "returned", script.call(identity, values, keywords), classes
+            return "returned", script.call(identity, *_split(names, values)), classes
         except BaseException as error:  # noqa: BLE001 - handed on to the laptop
             return ending, error, classes
 
-    def entry(self, number: int) -> bytes:
-        """In a fork: makes the call, and gives its part of the result file."""
-        os.putenv(_NUMBER, str(number))
-        ending, value, classes = self.call(number)
+    def prepare(self, number: int) -> Callable[[], bytes]:
+        """Gives what makes the call in a fork, and gives its part of the result file.
+
+        Each page that either side touches after a fork is slow, so this works far ahead.
+        """
+        if number not in self._prepared:
+            numbers = range(number, len(self._order["calls"]))[:_PREPARED_AT_ONCE]
+            self._prepared = {later: self._prepare(later) for later in numbers}
+        return self._prepared[number]
+
+    def warm_up(self) -> None:
+        """Python rewrites code during its first runs, which each fork would do again."""
+        nothing = functools.partial(run, seeds.seeding({}, "")[:1], int, [])
+        for _ in range(forking.WARMING_RUNS):
+            self._make_prepared(0, nothing)
+
+    def _prepare(self, number: int) -> Callable[[], bytes]:
+        identity, pieces = self._order["calls"][number]
+        if self._order["is_chunk"] or not (loaded := load_if_plain(pieces, self._paths)):
+            return functools.partial(self._load_and_make, number)
+        call = self._script.prepare(identity, *_split(loaded[0], loaded[1:-1]))
+        return functools.partial(self._make_prepared, number, call)
+
+    def _load_and_make(self, number: int) -> bytes:
+        # Loading may run the user's code, and a quick fork has its parent's numbers.
+        random.seed()
+        return self._entry(number, *self.call(number))
+
+    def _make_prepared(self, number: int, call: Callable[[], Any]) -> bytes:
+        try:
+            ending, value = "returned", call()
+        except BaseException as error:  # noqa: BLE001 - handed on to the laptop
+            ending, value = "raised", error
+        return self._entry(number, ending, value, self._script.classes)
+
+    def _entry(self, number: int, ending: str, value: Any, classes: dict[bytes, Any]) -> bytes:
         if ending == "raised" and _may_show_a_lack(value):
             return b'{"call": %d, "size": 0, "ending": "%b"}\n' % (number, ALONE.encode())
         report = _report(ending, value) if ending != "returned" else None
@@ -63,6 +99,12 @@ class _Caller:
         if report is None:
             return b'{"call": %d, "size": %d, "ending": "returned"}\n' % (number, len(data)) + data
         return json.dumps({"call": number, "size": len(data), **report}).encode() + b"\n" + data
+
+
+def _split(names: list[str], values: list[Any]) -> tuple[list[Any], dict[str, Any]]:
+    """Into arguments and keywords, which have these names."""
+    first = len(values) - len(names)
+    return values[:first], dict(zip(names, values[first:]))  # noqa: B905 - Python 3.8
 
 
 def _may_show_a_lack(error: BaseException) -> bool:
@@ -112,8 +154,9 @@ def script_global(name: str) -> Any:
 def _script_globals() -> dict[str, Any]:
     order, folder, paths = _read_order()
     script = {"__name__": "__main__"}
-    for pieces in order["function"], order["calls"][int(os.environ.get(_NUMBER, 0))][1]:
-        load(pieces, folder, paths, {b"main": script})
+    load(order["function"], folder, paths, {b"main": script})
+    if _NUMBER in os.environ:
+        load(order["calls"][int(os.environ[_NUMBER])][1], folder, paths, {b"main": script})
     return script
 
 
@@ -125,6 +168,7 @@ def main() -> int:
     sys.modules["__main__"] = types.ModuleType("__main__")
     sys.modules["__main__"].__spec__ = ModuleSpec(SCRIPT, None)
 
+    quick_fork.watch_for_handlers()
     try:
         caller = _Caller(order, folder, paths)
     except BaseException as error:  # noqa: BLE001 - handed on to the laptop
@@ -134,8 +178,9 @@ def main() -> int:
     for name in order["imports"]:
         with contextlib.suppress(Exception):
             importlib.import_module(name)
+    caller.warm_up()
     with (folder / "unfinished").open("wb", buffering=0) as result:
-        forking.Forker(caller.entry, result, order["limits"]).run(len(order["calls"]))
+        forking.Forker(caller.prepare, result, order["limits"], len(order["calls"])).run()
     (folder / "unfinished").replace(folder / RESULT)
     return 0
 

@@ -109,17 +109,43 @@ class Unpickler(pickle.Unpickler):
         return _HELPERS[name] if name in _HELPERS else self._shared[name]
 
 
-def load(pieces: list[str], folder: Path, paths: Paths, shared: Mapping[bytes, Any]) -> list[Any]:
+def load(
+    pieces: list[str],
+    folder: Path,
+    paths: Paths,
+    shared: Mapping[bytes, Any],
+    kind: type[Unpickler] = Unpickler,
+) -> list[Any]:
     """A piece is a file's name, or else the data itself."""
     data = b"".join(
         (folder / piece).read_bytes() if piece.startswith(PIECE) else base64.b64decode(piece)
         for piece in pieces
     )
     stream, values = io.BytesIO(data), []
-    unpickler = Unpickler(stream, paths, shared)
+    unpickler = kind(stream, paths, shared)
     while stream.tell() < len(data):
         values.append(unpickler.load())
     return values
+
+
+class _PlainUnpickler(Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        raise pickle.UnpicklingError
+
+    def persistent_load(self, name: Any) -> Any:
+        if isinstance(name, bytes):
+            raise pickle.UnpicklingError
+        return super().persistent_load(name)
+
+
+def load_if_plain(pieces: list[str], paths: Paths) -> list[Any] | None:
+    """If they are small and of the built-in types, so that loading them runs no code."""
+    if any(piece.startswith(PIECE) for piece in pieces):
+        return None
+    try:
+        return load(pieces, Path(), paths, {}, _PlainUnpickler)
+    except pickle.UnpicklingError:
+        return None
 
 
 def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:

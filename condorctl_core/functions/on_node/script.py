@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from collections import UserDict
@@ -30,6 +31,22 @@ def _set_variables(variables: dict[str, Any]) -> None:
     os.environ.update(variables["always"])
     for name, (before, after) in variables["entries"].items():
         os.environ[name] = ":".join(filter(None, [*before, os.environ.get(name), *after]))
+
+
+def run(
+    seeding: list[Callable[[], object]], call: Callable[[], Any], generators: list[seeds.Generator]
+) -> Any:
+    for step in seeding:
+        step()
+    value = call()
+    for generator in generators:
+        if generator.has_been_used():
+            raise RuntimeError(
+                f"Each call gets a copy of the random generator in `{generator.name}`, so all "
+                "would draw the same numbers. Pass a seed to each call, and make the generator "
+                "from that."
+            )
+    return value
 
 
 class Script:
@@ -69,14 +86,23 @@ class Script:
             more = self._generators_in([(name, self._globals[name]) for name in sorted(names)])
             generators = [*generators, *more]
         self._globals.update(self._prepared_globals)
-        seeds.seed(self._seeds, identity)
-        value = self._function(*arguments, **keywords)
-        if used := [generator.name for generator in generators if generator.has_been_used()]:
-            raise RuntimeError(
-                f"Each call gets a copy of the random generator in `{used[0]}`, so all would draw "
-                "the same numbers. Pass a seed to each call, and make the generator from that."
-            )
-        return value
+        return self._ready(identity, arguments, keywords, generators)()
+
+    def prepare(
+        self, identity: str, arguments: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> Callable[[], Any]:
+        """Gives the `call`, for a later fork. Loading its arguments must have run no code."""
+        return self._ready(identity, arguments, keywords, self._generators)
+
+    def _ready(
+        self,
+        identity: str,
+        arguments: Sequence[Any],
+        keywords: Mapping[str, Any],
+        generators: list[seeds.Generator],
+    ) -> Callable[[], Any]:
+        call = functools.partial(self._function, *arguments, **keywords)
+        return functools.partial(run, seeds.seeding(self._seeds, identity), call, generators)
 
     def _initialize(self) -> None:
         parts = list(map(self._load, self._state["initializer"]))

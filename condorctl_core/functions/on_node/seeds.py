@@ -96,20 +96,32 @@ def _undo_renewal(words: list[int]) -> None:
 
 
 def seed(seeds: dict[str, str], identity: str) -> None:
+    for step in seeding(seeds, identity):
+        step()
+
+
+def seeding(seeds: dict[str, str], identity: str) -> list[Callable[[], object]]:
     """A generator that the script has not seeded gets the system's randomness."""
 
-    def set_seed(name: str, module: Any) -> None:
+    def step(name: str, module: Any) -> Callable[[], object]:
         if name in seeds:
             data = hashlib.sha256(f"{name} {seeds[name]} {identity}".encode()).digest()
         else:
             data = os.urandom(32)
         words = list(memoryview(data).cast("I"))
         value = words if name == "numpy.random" else words[0] << 31 ^ words[1]
-        getattr(module, _SEEDERS[name])(value)
+        return functools.partial(getattr(module, _SEEDERS[name]), value)
 
+    def seed_later(name: str) -> None:
+        when_imported(name, "seed", lambda module: step(name, module)())
+
+    steps = []
     for name in _SEEDERS:
-        if name in seeds or sys.modules.get(name):
-            when_imported(name, "seed", functools.partial(set_seed, name))
+        if sys.modules.get(name):
+            steps.append(step(name, sys.modules[name]))
+        elif name in seeds:
+            steps.append(functools.partial(seed_later, name))
+    return steps
 
 
 def global_generators() -> dict[str, Any]:

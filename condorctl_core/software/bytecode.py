@@ -5,6 +5,7 @@ import marshal
 import re
 import struct
 import sys
+from collections.abc import Callable
 
 from condorctl_core.quiet import no_warnings
 from condorctl_core.software.tree import File, Tree
@@ -17,16 +18,22 @@ _SELDOM_IMPORTED = re.compile(r"/(tests?|site-packages/(pip|setuptools|wheel))/"
 _BY_TIMESTAMP = bytes(4)
 
 
-def add_bytecode(tree: Tree) -> int:
+def bytecode_path(path: str) -> str:
+    """Empty for what is not a module's source."""
+    if not (path.endswith(".py") and re.fullmatch(_SOURCES, path)):
+        return ""
+    folder, _, name = path.rpartition("/")
+    return f"{folder}/__pycache__/{name.removesuffix('.py')}.{_tag_of(path)}.pyc"
+
+
+def add_bytecode(tree: Tree, count_bytes: Callable[[int], None]) -> int:
     """Keep the packages' own .pyc files valid, and make the rest if the laptop's Python can.
 
     Gives the size of the sources that are left for the node to compile.
     """
     left = 0
     for path, source in tree.files(_SOURCES).items():
-        folder, _, name = path.rpartition("/")
-        tag = "cpython-3" + path.split("/")[1].removeprefix("python3.").rstrip("t")
-        cached = f"{folder}/__pycache__/{name.removesuffix('.py')}.{tag}.pyc"
+        tag, cached = _tag_of(path), bytecode_path(path)
         stamp = _BY_TIMESTAMP + struct.pack("<II", MTIME, source.size)
         shipped = tree.entries.pop(cached, None)
         data = tree.read(shipped) if isinstance(shipped, File) else b""
@@ -40,7 +47,12 @@ def add_bytecode(tree: Tree) -> int:
             left += source.size
         elif code := _compiled(tree.read(source), path):
             tree.write(cached, importlib.util.MAGIC_NUMBER + stamp + code)
+            count_bytes(source.size)
     return left
+
+
+def _tag_of(path: str) -> str:
+    return "cpython-3" + path.split("/")[1].removeprefix("python3.").rstrip("t")
 
 
 def _compiled(source: bytes, path: str) -> bytes | None:

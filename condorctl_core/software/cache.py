@@ -3,9 +3,9 @@
 import hashlib
 import json
 import logging
-import os
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,13 +14,13 @@ from filelock import FileLock
 from condorctl_core.errors import SoftwareError
 from condorctl_core.laptop import folders
 from condorctl_core.model.task import Bundle
-from condorctl_core.software import building
+from condorctl_core.software import building, cache_users
 from condorctl_core.software.logins import without_logins
 from condorctl_core.software.target import Target
 from condorctl_core.text import printable
 
 # Raise it when the same recipe would now give another bundle.
-_FORMAT = 2
+_FORMAT = 3
 _RECEIPT = "bundle.json"
 
 _log = logging.getLogger(__name__)
@@ -44,19 +44,17 @@ def cached_build(
     build: Callable[[Path], Bundle],
     is_quiet: bool = False,
 ) -> Bundle:
-    """`build` fills an empty folder. Only its receipt, written last, makes that folder count."""
+    """Like `cached`, but it tells the user of the build, and of what has failed."""
     title = without_logins(title)
-    name = f"{target.subdir}-{fingerprint_of(_FORMAT, fingerprint, target)[:32]}"
+
+    def build_aloud(folder: Path) -> Bundle:
+        if not is_quiet:
+            _log.info("Building %s for %s nodes.", printable(title), target.subdir)
+            building.current().title = title
+        return build(folder)
+
     try:
-        folder = folders.cache_folder() / "software" / name
-        with FileLock(downloads_folder("locks") / name):
-            if not (bundle := _finished(folder)):
-                if not is_quiet:
-                    _log.info("Building %s for %s nodes.", printable(title), target.subdir)
-                    building.current().title = title
-                bundle = _build_in(folder, build)
-            os.utime(folder)
-            return bundle
+        return cached(target.subdir, (fingerprint, target), build_aloud)
     except SoftwareError as error:
         message = f"Cannot build {title} for {target.subdir} nodes. {error}"
         raise SoftwareError(printable(without_logins(message))) from None
@@ -65,14 +63,33 @@ def cached_build(
         raise SoftwareError(printable(without_logins(message))) from None
 
 
+def cached(kind: str, facts: object, build: Callable[[Path], Bundle]) -> Bundle:
+    """`build` gets an empty folder, which counts only once its receipt is written.
+
+    The bundle's files lie there, or are those of other builds. `facts` are as for a fingerprint.
+    """
+    folder = _folder_of(kind, facts)
+    cache_users.use([folder])
+    with FileLock(downloads_folder("locks") / folder.name):
+        return _finished(folder) or _build_in(folder, build)
+
+
+def is_cached(kind: str, facts: object) -> bool:
+    return _finished(_folder_of(kind, facts)) is not None
+
+
+def _folder_of(kind: str, facts: object) -> Path:
+    return folders.cache_folder() / "software" / f"{kind}-{fingerprint_of(_FORMAT, facts)[:32]}"
+
+
 def _finished(folder: Path) -> Bundle | None:
-    try:
+    with suppress(FileNotFoundError, ValueError):
         receipt = json.loads((folder / _RECEIPT).read_bytes())
-        sizes = receipt.pop("files")
-        if all((folder / name).stat().st_size == size for name, size in sizes.items()):
-            return Bundle({name: folder / name for name in sizes}, **receipt)
-    except (FileNotFoundError, ValueError):
-        pass
+        listed, top = receipt.pop("files"), folder.parent
+        if others := {path.partition("/")[0] for path, _ in listed.values()} - {folder.name}:
+            cache_users.use(top / name for name in others)
+        if all((top / path).stat().st_size == size for path, size in listed.values()):
+            return Bundle({name: top / path for name, (path, _) in listed.items()}, **receipt)
     return None
 
 
@@ -84,6 +101,9 @@ def _build_in(folder: Path, build: Callable[[Path], Bundle]) -> Bundle:
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-    sizes = {name: path.stat().st_size for name, path in bundle.files.items()}
-    (folder / _RECEIPT).write_text(json.dumps(asdict(bundle) | {"files": sizes}))
+    listed = {
+        name: (path.relative_to(folder.parent).as_posix(), path.stat().st_size)
+        for name, path in bundle.files.items()
+    }
+    (folder / _RECEIPT).write_text(json.dumps(asdict(bundle) | {"files": listed}), "ascii")
     return bundle

@@ -17,7 +17,7 @@ from condorctl_core.software.package import Package
 from condorctl_core.software.prefix import Prefix
 from condorctl_core.software.secret_variables import without_secrets
 from condorctl_core.software.target import Target
-from condorctl_core.software.tree import File, Symlink, Tree
+from condorctl_core.software.tree import NO_PACKAGE, File, Symlink, Tree
 from condorctl_core.text import printable, some_of
 
 _REMOVED_AT_ONCE = 500
@@ -122,8 +122,10 @@ class Changes:
     def _pack(self, found: Sequence[Edit], folder: Path, target: Target) -> Bundle:
         from condorctl_core.software import archive
 
-        removed = []
+        removed, strays = [], {edit: one.path for one in self._strays for edit in one.edits}
         with Tree(folder) as tree:
+            # If all were deletions, there would be nothing to unpack.
+            tree.write("conda-meta/history", b"")
             for edit in found:
                 parent, name = posixpath.split(f"env/{edit.path}")
                 if name.endswith(".py") and edit.kind != "added":
@@ -134,8 +136,9 @@ class Changes:
                 elif edit.kind == "link":
                     tree.entries[edit.path] = Symlink(edit.content)
                 else:
-                    self._copy(edit, tree)
-            bundle = archive.pack(tree, folder, target, "", stem="changes")
+                    with tree.package(strays.get(edit, NO_PACKAGE)):
+                        self._copy(edit, tree)
+            bundle = archive.pack(tree, target, "", stem="changes")
         starts = range(0, len(removed), _REMOVED_AT_ONCE)
         lines = [f"rm -f {' '.join(removed[at : at + _REMOVED_AT_ONCE])}" for at in starts]
         return replace(bundle, install="\n".join([*lines, bundle.install]))

@@ -18,7 +18,7 @@ from rattler import exceptions
 from rattler.package_streaming import download_to_path
 
 from condorctl_core.errors import SoftwareError
-from condorctl_core.software import building
+from condorctl_core.software import building, cache_users
 from condorctl_core.software.cache import downloads_folder, fingerprint_of
 from condorctl_core.software.condarc import Condarc
 from condorctl_core.software.package import Package, in_order
@@ -149,6 +149,7 @@ async def _download(package: Package, client: rattler.Client, turn: asyncio.Sema
         return _verified(Path(url2pathname(urlsplit(package.url).path)), package)
     folder = downloads_folder("conda")
     file = folder / f"{fingerprint_of(package.checksum or package.url)[:16]}-{package.file_name}"
+    cache_users.use([file])
     if not file.exists():
         async with turn:
             with tempfile.TemporaryDirectory(dir=folder) as temporary:
@@ -161,7 +162,6 @@ async def _download(package: Package, client: rattler.Client, turn: asyncio.Sema
                         f"has it, and the laptop's network.\n{error}"
                     ) from error
                 _verified(partial, package).replace(file)
-    file.touch()
     return file
 
 

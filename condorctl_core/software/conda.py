@@ -133,7 +133,7 @@ class CondaEnvironment:
             variables = variable_lines(tree, public(definition.variables))
             activate = activation_script(variables, has_python, is_alone=True)
             finish = finishing_script(tree, self.name, linked.records, self.post_deploy, activate)
-            return archive.pack(tree, folder, target, activate, finish)
+            return archive.pack(tree, target, activate, finish)
 
 
 def from_conda_forge(

@@ -106,7 +106,7 @@ class _Interpreter:
             with Tree(folder) as tree:
                 linking.link(tree, channels.newest_of(f"python {self.version}.*", target))
                 tree.drop(_NOT_FOR_SCRIPTS)
-                return archive.pack(tree, folder, target, _ACTIVATE_INTERPRETER)
+                return archive.pack(tree, target, _ACTIVATE_INTERPRETER, in_one_piece=True)
 
         return cached_build(f"Python {self.version}", self.fingerprint, target, build_in)
 
@@ -171,7 +171,7 @@ class _Packages:
             site.mirror(*self.python.with_dependencies(self.roots, target.machine))
             for name in ("python3", f"python{self._version}"):
                 tree.entries[f"bin/{name}"] = Symlink("python")
-            return archive.pack(tree, folder, target, _ACTIVATE_PACKAGES)
+            return archive.pack(tree, target, _ACTIVATE_PACKAGES)
 
 
 _packages = cache(_Packages)

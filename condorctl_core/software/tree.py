@@ -1,42 +1,59 @@
 """An environment's files while it is built.
 
 They are never laid out on the laptop's disk, where names that differ only by case may collide.
-Their contents lie end to end in one temporary file.
+Their contents lie end to end in one temporary file. Those of a package that was seen before are
+fetched only if they are read.
 """
 
+import copy
+import hashlib
 import io
 import os
 import posixpath
 import re
-import shutil
 import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Self
 
 # Stands for the environment's folder in the files that we generate.
 PREFIX = "/__condorssh_prefix__"
+NO_PACKAGE = ""
+
+_CHUNK = 1 << 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class File:
-    """`placeholder` is the text in it that stands for the environment's folder."""
+    """`identity` determines its contents, and is shared only by hard links.
 
-    offset: int
+    `placeholder` is the text in it that stands for the environment's folder.
+    """
+
+    identity: str
     size: int
     is_executable: bool = False
     placeholder: str = ""
     is_binary: bool = False
+    package: str = NO_PACKAGE
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Symlink:
     target: str
+    package: str = NO_PACKAGE
 
 
 class Tree:
     def __init__(self, folder: Path) -> None:
         self._contents = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._lock = threading.Lock()
+        self._offsets: dict[str, int] = {}
+        self._fetchers: dict[str, Callable[[], object]] = {}
+        self._package = NO_PACKAGE
         self.entries: dict[str, File | Symlink] = {}
 
     def __enter__(self) -> Self:
@@ -45,18 +62,41 @@ class Tree:
     def __exit__(self, *_: object) -> None:
         self._contents.close()
 
-    def keep(self, stream: IO[bytes], is_executable: bool = False) -> File:
-        """Store contents that have no path yet."""
-        offset = self._contents.seek(0, os.SEEK_END)
-        shutil.copyfileobj(stream, self._contents)
-        return File(offset, self._contents.tell() - offset, is_executable)
+    def with_only(self, entries: dict[str, File | Symlink]) -> Self:
+        """A part of it, which another thread may work on."""
+        part = copy.copy(self)
+        part.entries = entries
+        return part
+
+    @contextmanager
+    def package(self, name: str) -> Iterator[None]:
+        """The files that are added meanwhile travel together, and apart from others."""
+        outer, self._package = self._package, name
+        try:
+            yield
+        finally:
+            self._package = outer
+
+    def keep(self, stream: IO[bytes], identity: str) -> int:
+        """Store contents that have no path yet. Gives their size."""
+        with self._lock:
+            offset = self._contents.seek(0, os.SEEK_END)
+            while chunk := stream.read(_CHUNK):
+                self._contents.write(chunk)
+            self._offsets[identity] = offset
+            return self._contents.tell() - offset
+
+    def keep_later(self, identities: Iterable[str], fetch: Callable[[], object]) -> None:
+        """`fetch` keeps all these contents, and is called when the first is read."""
+        self._fetchers.update(dict.fromkeys(identities, fetch))
 
     def write(self, path: str, data: bytes) -> None:
-        self.entries[path] = self.keep(io.BytesIO(data))
+        self.entries[path] = self._new_file(path, io.BytesIO(data))
 
     def write_script(self, path: str, data: bytes) -> None:
         """Add an executable text in which PREFIX stands for the environment's folder."""
-        self.entries[path] = replace(self.keep(io.BytesIO(data), True), placeholder=PREFIX)
+        file = self._new_file(path, io.BytesIO(data), is_executable=True)
+        self.entries[path] = replace(file, placeholder=PREFIX)
 
     def write_entry_point(self, name: str, reference: str) -> None:
         """Add the command for a `module:function`."""
@@ -69,17 +109,25 @@ class Tree:
 
     def copy(self, path: str, source: Path, text_placeholder: str = "") -> None:
         with source.open("rb") as stream:
-            file = self.keep(stream, bool(source.stat().st_mode & 0o100))
+            file = self._new_file(path, stream, bool(source.stat().st_mode & 0o100))
         is_text = text_placeholder and b"\0" not in self.read(file)
         self.entries[path] = replace(file, placeholder=text_placeholder) if is_text else file
 
     def open(self, file: File) -> IO[bytes]:
         """A stream at the file's start, which goes on past its end. The next call moves it."""
-        self._contents.seek(file.offset)
+        self._contents.seek(self._offset_of(file))
         return self._contents
 
+    def chunks(self, file: File) -> Iterator[bytes]:
+        offset = self._offset_of(file)
+        for start in range(0, file.size, _CHUNK):
+            with self._lock:
+                self._contents.seek(offset + start)
+                chunk = self._contents.read(min(_CHUNK, file.size - start))
+            yield chunk
+
     def read(self, file: File) -> bytes:
-        return self.open(file).read(file.size)
+        return b"".join(self.chunks(file))
 
     def files(self, pattern: str) -> dict[str, File]:
         """The regular files whose whole path matches a regular expression, sorted."""
@@ -103,3 +151,19 @@ class Tree:
             beside = posixpath.join(posixpath.dirname(head), link.target)
             path = posixpath.normpath(beside + path[len(head) :])
         return path
+
+    def _new_file(self, path: str, stream: IO[bytes], is_executable: bool = False) -> File:
+        hasher = hashlib.sha256(os.fsencode(path) + b"\0")
+        with self._lock:
+            offset = self._contents.seek(0, os.SEEK_END)
+            while chunk := stream.read(_CHUNK):
+                hasher.update(chunk)
+                self._contents.write(chunk)
+            self._offsets[hasher.hexdigest()] = offset
+            size = self._contents.tell() - offset
+        return File(hasher.hexdigest(), size, is_executable, package=self._package)
+
+    def _offset_of(self, file: File) -> int:
+        if file.identity not in self._offsets:
+            self._fetchers[file.identity]()
+        return self._offsets[file.identity]

@@ -1,8 +1,4 @@
-"""The twin of a conda environment on the laptop: the same packages, for the nodes.
-
-It travels in parts, which are unpacked into one folder. So jobs that need a little more than
-others share the large archives with them.
-"""
+"""The twin of a conda environment on the laptop: the same packages, for the nodes."""
 
 import json
 import re
@@ -128,7 +124,7 @@ class Twin:
                 f"for {target.subdir} nodes. Use another package, or add `localrule: True`."
             )
         builder = TwinBuilder(self.prefix, self._title, available, target)
-        bundles = builder.parts([[names.get(one, one) for one in part] for part in self.parts])
+        bundles = [builder.build([names.get(one, one) for one in self._members])]
         if self._changes.edits:
             bundles.append(self._changes.build(available, target))
         return self._joined(bundles, remarks)

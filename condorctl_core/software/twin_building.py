@@ -1,6 +1,6 @@
 """Builds the packages and files that were chosen for the twin of a conda environment."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from condorctl_core.software.conda import from_conda_forge
 from condorctl_core.software.installed import Installed
 from condorctl_core.software.logins import without_logins
 from condorctl_core.software.package import Package, in_order
-from condorctl_core.software.prefix import Member, Prefix
+from condorctl_core.software.prefix import Member, Prefix, name_of
 from condorctl_core.software.target import Target
 from condorctl_core.software.tree import Tree
 from condorctl_core.text import some_of
@@ -26,24 +26,14 @@ class TwinBuilder:
     available: Mapping[str, Package]
     target: Target
 
-    def parts(self, parts: Iterable[Sequence[Member]]) -> list[Bundle]:
-        bundles, sent = [], set[Package | Installed]()
-        for part in parts:
-            packages = in_order(self.available, [one for one in part if isinstance(one, str)])
-            packages = [one for one in packages if one not in sent]
-            installed = [one for one in part if isinstance(one, Installed) and one not in sent]
-            sent.update(packages, installed)
-            if packages or installed:
-                bundles.append(self._part(packages, installed))
-        return bundles
-
-    def _part(self, packages: Sequence[Package], installed: Sequence[Installed]) -> Bundle:
+    def build(self, members: Collection[Member]) -> Bundle:
+        """Its `activate` only sets the packages' variables."""
         available, target = self.available, self.target
+        packages = in_order(available, [one for one in members if isinstance(one, str)])
+        installed = sorted((one for one in members if isinstance(one, Installed)), key=name_of)
         python = available["python"].version_numbers[:2] if "python" in available else ()
-        urls = [without_logins(one.url) for one in packages]
-        fingerprint = fingerprint_of(
-            "part", urls, sorted(one.contents for one in installed), python
-        )
+        sources = [(without_logins(one.url), one.checksum) for one in packages]
+        fingerprint = fingerprint_of("twin", sources, [one.contents for one in installed], python)
 
         def build_in(folder: Path) -> Bundle:
             from condorctl_core.software import archive, linking, wheels
@@ -53,15 +43,15 @@ class TwinBuilder:
                 if installed:
                     _, lacking = self.prefix.python.with_dependencies(installed, target.machine)
                     site = wheels.Site(tree, linked.site_packages, python, target, from_conda_forge)
-                    site.mirror(sorted(installed, key=lambda one: one.name), lacking)
+                    site.mirror(installed, lacking)
                 variables = variable_lines(tree, {})
                 activate = activation_script(variables, has_python=False, is_alone=True)
                 finish = finishing_script(tree, "your environment", linked.records, None, activate)
-                return archive.pack(tree, folder, target, variables, finish, fingerprint[:16])
+                return archive.pack(tree, target, variables, finish)
 
         needed = {name for one in packages for name in one.needs}
         names = {*(one.name for one in packages), *(one.name for one in installed)} - needed
-        title = f"{some_of(sorted(names) or ['python'], 3)} of {self.title}"
+        title = f"{some_of(sorted(names), 3)} of {self.title}" if names else self.title
         # Whether the nodes have a GPU matters only for packages that are yet to be chosen.
         cuda = target.cuda if any(one.is_cpu_build for one in installed) else ""
         return cached_build(title, fingerprint, replace(target, cuda=cuda), build_in)

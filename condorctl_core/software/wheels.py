@@ -24,14 +24,19 @@ from condorctl_core.software.edits import Edit
 from condorctl_core.software.installed import Installed, parse_requirements
 from condorctl_core.software.requirements import Requirements, local_path
 from condorctl_core.software.target import Target
-from condorctl_core.software.tree import PREFIX, Symlink, Tree
+from condorctl_core.software.tree import NO_PACKAGE, PREFIX, Symlink, Tree
 from condorctl_core.software.uv_program import for_nodes, uv
 
 # uv lays out a prefix for the interpreter that it is given, whatever version the wheels are for.
 _STAGED_SITE = f"lib/python3.{sys.version_info.minor}/site-packages"
 _ONLY_WHEELS = "--only-binary=:all:"
-# They name the laptop's folders, and perhaps a login.
-_NOT_SENT = (".lock", "direct_url.json", "uv_cache.json")
+# They name the laptop's folders and perhaps a login, or differ between projects.
+_NOT_SENT = (".lock", "direct_url.json", "uv_cache.json", "REQUESTED")
+# In a RECORD, these would make one package differ from project to project.
+_LAPTOPS_ROWS = re.compile(
+    rb"(?m)^.*(/__pycache__/|/(REQUESTED|direct_url\.json|uv_cache\.json),).*\n"
+)
+_SCRIPT_ROW = re.compile(rb"(?m)^((?:\.\./)+bin/[^,]+),[^\r\n]*")
 _STAND_IN = "STAND-IN"
 # The second form is for an interpreter whose path is long or has a space.
 _PYTHON_SHEBANG = re.compile(rb"#![^\n]*python[^\n]*\n|#!/bin/sh\n'''exec' [^\n]*\n' '''\n")
@@ -79,8 +84,12 @@ class Site:
         for pin in lacking:
             if foreign[pin].files and not foreign[pin].has_compiled_code:
                 del foreign[pin]
-        for one in installed:
-            if one.pin not in foreign:
+        copied = {one.name: one for one in installed if one.pin not in foreign}
+        for metadata, name, _ in list(self._metadata()):
+            if canonicalize_name(name) in copied:
+                self._uninstall(metadata)
+        for one in copied.values():
+            with self.tree.package(package_of(one.name)):
                 self._copy(one)
         self._install_pins(list(foreign), [pin for pin in lacking if pin in foreign], context)
         if further := [*linux_only, *self._needed_only_on_nodes(foreign.values())]:
@@ -154,7 +163,7 @@ class Site:
                 self._check(one)
             for folder in stand_ins.keys() - kept:
                 self._uninstall(stand_ins[folder])
-            self._take(prefix)
+            self._take(prefix, installed)
             for one in installed:
                 self._point_to_source(one)
 
@@ -171,9 +180,6 @@ class Site:
             yield Path(prefix), self._write_stand_ins(Path(prefix, _STAGED_SITE))
 
     def _copy(self, one: Installed) -> None:
-        for metadata, name, _ in self._metadata():
-            if canonicalize_name(name) == one.name:
-                self._uninstall(metadata)
         for path, file in one.files.items():
             place = posixpath.normpath(f"{self.path}/{path}")
             if not (place.startswith("../") or path.startswith("/") or file.name in _NOT_SENT):
@@ -219,26 +225,39 @@ class Site:
 
     def _uninstall(self, metadata: str) -> None:
         for record in self.tree.files(re.escape(metadata) + "/RECORD").values():
-            for row in csv.reader(self.tree.read(record).decode(errors="replace").splitlines()):
-                if row:
-                    self.tree.entries.pop(posixpath.normpath(f"{self.path}/{row[0]}"), None)
+            for path in _recorded(self.tree.read(record).decode(errors="replace")):
+                self.tree.entries.pop(posixpath.normpath(f"{self.path}/{path}"), None)
         self.tree.drop(re.escape(metadata) + "(/.*)?")
 
-    def _take(self, prefix: Path) -> None:
+    def _take(self, prefix: Path, installed: Sequence[Installed]) -> None:
+        packages = {}
+        for one in installed:
+            package = package_of(one.distribution.name)
+            for path in _recorded(one.distribution.read_text("RECORD") or ""):
+                packages[posixpath.normpath(f"{_STAGED_SITE}/{path}")] = package
         for folder, _, names in os.walk(prefix):
             for file in (Path(folder, name) for name in names if name not in _NOT_SENT):
                 path = file.relative_to(prefix).as_posix()
-                if path.startswith(f"{_STAGED_SITE}/"):
-                    path = self.path + path.removeprefix(_STAGED_SITE)
-                    stem = path.removesuffix(".py").rpartition("/")
-                    stale = f"{stem[0]}/__pycache__/{stem[2]}.cpython-3{self.python[1]}.pyc"
-                    self.tree.entries.pop(stale, None)
-                add_installed_file(self.tree, path, file)
+                with self.tree.package(packages.get(path, NO_PACKAGE)):
+                    if path.startswith(f"{_STAGED_SITE}/"):
+                        path = self.path + path.removeprefix(_STAGED_SITE)
+                    add_installed_file(self.tree, path, file)
+
+
+def package_of(distribution: str) -> str:
+    """Its name in a tree, where a conda package may have the same."""
+    return f"pip:{canonicalize_name(distribution)}"
+
+
+def _recorded(record: str) -> list[str]:
+    return [row[0] for row in csv.reader(record.splitlines()) if row]
 
 
 def add_installed_file(tree: Tree, path: str, file: Path) -> None:
     """Copy a file that an installer wrote. A script for the laptop's Python gets the node's."""
     if path.startswith("bin/") and (shebang := _PYTHON_SHEBANG.match(data := file.read_bytes())):
         tree.write_script(path, f"#!{PREFIX}/bin/python\n".encode() + data[shebang.end() :])
+    elif path.endswith(".dist-info/RECORD"):
+        tree.write(path, _LAPTOPS_ROWS.sub(b"", _SCRIPT_ROW.sub(rb"\1,,", file.read_bytes())))
     else:
         tree.copy(path, file)

@@ -4,13 +4,11 @@ import hashlib
 import json
 import logging
 import sys
-import tarfile
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-import zstandard
 
 from condorctl_core import Command, Run, Task
 from condorctl_core.errors import SoftwareError
@@ -22,6 +20,7 @@ from support import software
 from support.software import (
     PLACEHOLDER,
     add_conda_package,
+    archived,
     distribution_files,
     write_files,
     write_wheel,
@@ -61,15 +60,6 @@ def environment(folder, **keys):
 def local_environment(folder, *dependencies, **keys):
     channels = [(folder / "channel").as_uri(), "nodefaults"]
     return environment(folder, channels=channels, dependencies=dependencies, **keys)
-
-
-def archived(bundle, path):
-    with (
-        zstandard.open(bundle.files["env.tar.zst"]) as stream,
-        tarfile.open(fileobj=stream, mode="r|") as tar,
-    ):
-        found = (tar.extractfile(one).read() for one in tar if one.name == f"env/{path}")
-        return next(found, None)
 
 
 def test_the_laptops_python_is_relocated_and_fits_its_disk_estimate(pool):
@@ -270,7 +260,7 @@ def test_a_build_is_reused_without_its_channel_unless_it_is_damaged(tmp_path, ca
     tmp_path = Path(tempfile.mkdtemp(dir=tmp_path))
     package = add_conda_package(tmp_path / "channel", "tool", {"bin/tool": "true"})
     first = local_environment(tmp_path, "tool").build("X86_64")
-    archive = first.files["env.tar.zst"]
+    archive = first.files["pieces/0.tar.zst"]
     contents = archive.read_bytes()
     archive.write_bytes(contents[:-1])
     assert local_environment(tmp_path, "tool").build("X86_64") == first

@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
+import zstandard
 
 from condorctl_core import software
 from condorctl_core.laptop import folders
@@ -64,6 +65,19 @@ def _node_python_build():
 @pytest.fixture
 def software_cache(laptop_home):
     share_software_cache()
+
+
+def archived(bundle, path):
+    """The contents of a file of its environment, or None."""
+    for file in (file for name, file in bundle.files.items() if name.startswith("pieces/")):
+        reader = zstandard.ZstdDecompressor().stream_reader(
+            file.open("rb"), read_across_frames=True
+        )
+        with reader, tarfile.open(fileobj=reader, mode="r|") as tar:
+            for member in tar:
+                if member.name == f"env/{path}":
+                    return tar.extractfile(member).read()
+    return None
 
 
 def add_conda_package(

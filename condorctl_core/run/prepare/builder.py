@@ -3,20 +3,17 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import TypeVar
 
 from condorctl_core.errors import SoftwareError, TaskError
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import Bundle, Software, Task
 from condorctl_core.software import building
-from condorctl_core.software.building import Build, OnPool
+from condorctl_core.software.building import Build, OnPool, in_background
 from condorctl_core.text import WarnOnce, printable
-
-_T = TypeVar("_T")
 
 _AT_ONCE = 4
 _FIRST_PAUSE, _LONGEST_PAUSE = 2, 15
@@ -26,20 +23,6 @@ _log = logging.getLogger(__name__)
 
 def software_of(task: Task) -> list[Software]:
     return [recipe for command in task.commands() for recipe in command.software]
-
-
-def in_background(work: Callable[[], _T]) -> Future[_T]:
-    """Unlike an executor's thread, this one does not keep an interrupted program alive."""
-    future: Future[_T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:  # noqa: BLE001 - handed on to whoever waits
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="condorssh build", daemon=True).start()
-    return future
 
 
 class Builder:

@@ -18,7 +18,7 @@ from condorctl_core.model.snapshot import StoredFile, fingerprint
 from condorctl_core.model.task import Command, Output, PoolFile, Request, Task
 from condorctl_core.remote.access_point import words
 from condorctl_core.run.pool.context import Context, pool_identity
-from condorctl_core.run.prepare.builder import in_background
+from condorctl_core.software.building import in_background
 from condorctl_core.software.conda import from_conda_forge
 from condorctl_core.software.logins import without_logins
 from condorctl_core.text import printable

@@ -148,7 +148,13 @@ def _route_pool_files(
 
 def _route_files(job: PreparedJob, snapshots: Sequence[Snapshot], config: Config) -> None:
     files = {file.digest: file for snapshot in snapshots for file in snapshot.sandbox_files()}
-    small = [digest for digest, file in files.items() if file.size < SMALL_FILE_BYTES]
+    # Each job has its own bundle, which would hold another copy of what all jobs share.
+    software = _software_sizes(snapshots)
+    small = [
+        digest
+        for digest, file in files.items()
+        if file.size < SMALL_FILE_BYTES and digest not in software
+    ]
     names = []
     if len(small) > _NAMED_SMALL_FILES:
         job.folder_files["bundle.list"] = _lines(list(map(shelved, small)))
@@ -156,8 +162,22 @@ def _route_files(job: PreparedJob, snapshots: Sequence[Snapshot], config: Config
         job.direct_bytes += sum(files.pop(digest).size for digest in small)
         names.append("bundle.tar")
     for digest, file in files.items():
-        names.append(_staged(job, file, digest, config) or paths.stored_as_seen_from_a_job(digest))
+        # The large files of some software are staged as if they were one.
+        whole_size = software.get(digest, 0) if file.size >= SMALL_FILE_BYTES else 0
+        url = _staged(job, file, digest, config, whole_size)
+        names.append(url or paths.stored_as_seen_from_a_job(digest))
     job.submission = replace(job.submission, files=(*job.submission.files, *names))
+
+
+def _software_sizes(snapshots: Sequence[Snapshot]) -> dict[str, int]:
+    """For each digest, the size of all the software that its file is a part of."""
+    software = {name: one for snapshot in snapshots for name, one in snapshot.software.items()}
+    sizes: dict[str, int] = {}
+    for stored in software.values():
+        whole_size = sum(file.size for file in stored.files.values())
+        for file in stored.files.values():
+            sizes[file.digest] = max(whole_size, sizes.get(file.digest, 0))
+    return sizes
 
 
 def _route_image(job: PreparedJob, image: StoredFile | PoolFile | None, config: Config) -> None:
@@ -189,9 +209,11 @@ def _route_image(job: PreparedJob, image: StoredFile | PoolFile | None, config: 
     job.submission = replace(job.submission, image=name)
 
 
-def _staged(job: PreparedJob, file: StoredFile, name: str, config: Config) -> str | None:
+def _staged(
+    job: PreparedJob, file: StoredFile, name: str, config: Config, whole_size: int = 0
+) -> str | None:
     """The file's URL if it is large enough to go through the staging folder."""
-    if config.staging is None or file.size < config.staging.threshold * MB:
+    if config.staging is None or max(file.size, whole_size) < config.staging.threshold * MB:
         job.direct_bytes += file.size
         return None
     job.preparations.append(words("store_publish", config.staging.folder, name))

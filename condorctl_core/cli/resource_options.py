@@ -40,6 +40,12 @@ class ResourceOptions:
     no_auto_target: Annotated[
         bool, option("--no-auto-target", None, "Leave the choice of a GPU machine to HTCondor.")
     ] = False
+    ignore_software_needs: Annotated[
+        bool,
+        option(
+            "--ignore-software-needs", None, "Also use machines that seem unable to run its builds."
+        ),
+    ] = False
     requirements: Annotated[
         Texts, option("--requirements", "EXPR", "A condition on the machine. Repeatable.")
     ] = None

@@ -50,6 +50,7 @@ class Resources:
     gpu_capability: float | str | None = None
     platform: str | None = None
     no_auto_target: bool = False
+    ignore_software_needs: bool = False
     requirements: str | Sequence[str] | None = None
     rank: str | None = None
     notify: str | None = None
@@ -67,6 +68,7 @@ class Resources:
             gpus=self._gpus(base.gpus, spell),
             machine=self.platform or base.machine,
             submit_commands=self._submit_commands(base.submit_commands, spell),
+            ignore_software_needs=bool(self.ignore_software_needs) or base.ignore_software_needs,
         )
 
     def texts(self) -> list[str]:

@@ -20,7 +20,7 @@ from condorctl_core.model.progress import State
 from condorctl_core.model.records import Attempt
 from condorctl_core.model.results import Result
 from condorctl_core.model.snapshot import StoredFile
-from condorctl_core.model.task import GpuRequest, Request
+from condorctl_core.model.task import Request
 from condorctl_core.remote.access_point import in_workdir, words
 from condorctl_core.run.pool.context import Context
 from condorctl_core.text import counted, printable, some_of
@@ -215,6 +215,7 @@ def _obstacle(context: Context, job: Job) -> str:
     advice = {
         Kind.NO_SLOTS: " Some pools get machines only once jobs wait, so wait on.",
         Kind.TOO_MUCH: f" {fix}",
+        Kind.SOFTWARE: "",
         Kind.CONDITIONS: "\nSome pools get other machines once jobs wait. Otherwise, to change "
         f"what it asks for, {_HOW_TO_CHANGE[context.run.kind].format(job.record.job_id)}. "
         "Requirements may also come from `submit_commands` in the pool's config.",
@@ -226,14 +227,9 @@ def _obstacle(context: Context, job: Job) -> str:
 
 
 def _request(context: Context, job: Job) -> Request | None:
-    if context.run.kind == "command":
-        request = read_submit_records(context, [job])[0].submission.request
-        return replace(
-            request, machine=request.machine and context.config.machine_name(request.machine)
-        )
-    if context.run.kind == "existing":
+    if context.run.kind == "existing" or job.is_dagman:
         return None
-    record = job.record
-    return Request(
-        record.cpus, record.granted["memory"], record.granted["disk"], gpus=GpuRequest(record.gpus)
+    request = read_submit_records(context, [job])[0].submission.request
+    return replace(
+        request, machine=request.machine and context.config.machine_name(request.machine)
     )

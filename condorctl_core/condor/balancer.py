@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from condorctl_core.condor.gpus import rank
 from condorctl_core.condor.matching import Needs, is_named
 from condorctl_core.condor.slots import Capacity, Machine, Slot
+from condorctl_core.condor.suitability import suits_machine
 from condorctl_core.model.config import Config
 from condorctl_core.model.task import Request
 
@@ -64,6 +65,7 @@ class _Ledger:
         self, machines: Sequence[Machine], tiers: tuple[str, ...], finished: set[str]
     ) -> None:
         self._tiers = tiers
+        self._machines = {machine.name: machine for machine in machines}
         self._slots = [(m.name, s) for m in machines for s in m.slots if s.total.cards]
         self._free = [_free(slot, finished) for _, slot in self._slots]
         self._by_machine: dict[str, list[int]] = {}
@@ -103,6 +105,8 @@ class _Ledger:
 
     def _score(self, name: str, needs: Needs) -> _Score | None:
         """That of the machine's best slot, whose index comes last. Lower is better."""
+        if not suits_machine(needs.prerequisites, self._machines[name]):
+            return None
         indices = self._by_machine[name]
         fitting = [
             (max(rank(card, self._tiers) for card in share.cards), index)

@@ -7,12 +7,24 @@ from typing import NamedTuple
 
 from condorctl_core.condor.gpus import Card
 from condorctl_core.condor.slots import Capacity, Claim, Machine, Slot
+from condorctl_core.condor.suitability import PROCESSOR_CONDITIONS
 from condorctl_core.errors import RemoteError
 from condorctl_core.remote.access_point import AccessPoint, words
 from condorctl_core.text import counted, printable
 
 _log = logging.getLogger(__name__)
 _NEXT_CARD = "\x1f"
+# In the order of _card, each with what stands for it where it is not advertised.
+_OF_A_CARD = {
+    "Capability": "0",
+    "GlobalMemoryMb": "0",
+    "MaxSupportedVersion": "0",
+    "Rocm": "0",
+    "DeviceName": '""',
+}
+_NESTED = ", ".join(f"({name} ?: {none})" for name, none in _OF_A_CARD.items())
+_FLAT = ", ".join(f"(GPUs_{name} ?: (CUDA{name} ?: {none}))" for name, none in _OF_A_CARD.items())
+_PROCESSORS = ", ".join(PROCESSOR_CONDITIONS.values()).replace("TARGET.", "")
 # `-json` would leave the references in AvailableGPUs unevaluated. The order is that of _read_row.
 _COLUMNS = (
     "Name",
@@ -24,11 +36,10 @@ _COLUMNS = (
     "JobId",
     *("Cpus", "Memory", "Disk", "GPUs"),
     *("TotalSlotCpus", "TotalSlotMemory", "TotalSlotDisk", "TotalSlotGPUs"),
-    f'join("{_NEXT_CARD}", evalInEachContext(strcat((Capability ?: 0), "|", '
-    '(GlobalMemoryMb ?: 0), "|", (DeviceName ?: "")), AvailableGPUs))',
-    'strcat((GPUs_Capability ?: (CUDACapability ?: 0)), "|", '
-    '(GPUs_GlobalMemoryMb ?: (CUDAGlobalMemoryMb ?: 0)), "|", '
-    '(GPUs_DeviceName ?: (CUDADeviceName ?: "")))',
+    f'join("{_NEXT_CARD}", evalInEachContext(join("|", {_NESTED}), AvailableGPUs))',
+    f'join("|", {_FLAT})',
+    f'join("|", {_PROCESSORS})',
+    "OpSysAndVer",
     "Machine",
 )
 STATUS_ARGUMENTS = ("-af:t", *_COLUMNS)
@@ -54,6 +65,8 @@ class _Row(NamedTuple):
     job_id: str | None
     advertised: Capacity
     size: Capacity
+    processors: str
+    system: str
 
 
 def query_machines(access_point: AccessPoint, only_with_gpus: bool = False) -> list[Machine]:
@@ -101,7 +114,12 @@ def _machine(name: str, rows: list[_Row]) -> Machine:
     # The collector gets each ad on its own, so a parent's may be missing.
     for claims in children.values():
         slots.append(Slot(Capacity.sum(c.resources for c in claims), Capacity(), tuple(claims)))
-    return Machine(printable(name), printable(rows[0].arch), tuple(slots))
+    first = rows[0]
+    answers = zip(PROCESSOR_CONDITIONS, first.processors.split("|"), strict=False)
+    processors = frozenset(processor for processor, answer in answers if answer == "true")
+    return Machine(
+        printable(name), printable(first.arch), tuple(slots), processors, printable(first.system)
+    )
 
 
 def _static(row: _Row) -> Slot:
@@ -129,7 +147,7 @@ def _partitionable(row: _Row, claims: list[Claim]) -> Slot:
 
 def _read_row(fields: list[str]) -> _Row:
     name, slot_id, arch, state, kind, backfill, job_id = fields[:7]
-    *cards, machine = fields[15:]
+    *cards, processors, system, machine = fields[15:]
     startd = name.partition("@")[2] or name
     return _Row(
         machine if _is_set(machine) else startd.rpartition("@")[2],
@@ -141,6 +159,8 @@ def _read_row(fields: list[str]) -> _Row:
         job_id if _is_set(job_id) else None,
         _resources(*fields[7:11], *cards),
         _resources(*fields[11:15], *cards) if kind == "p" else Capacity(),
+        processors,
+        system if _is_set(system) else "",
     )
 
 
@@ -160,10 +180,12 @@ def _resources(cpus: str, memory: str, disk: str, gpus: str, nested: str, flat: 
 
 
 def _card(text: str) -> Card | None:
-    if text.count("|") < 2:
+    values = text.split("|", len(_OF_A_CARD) - 1)
+    if len(values) < len(_OF_A_CARD):
         return None
-    capability, memory_mb, name = text.split("|", 2)
-    card = Card(printable(name), _number(capability), int(_number(memory_mb)))
+    capability, memory_mb, cuda, rocm = map(_number, values[:-1])
+    name = printable(values[-1])
+    card = Card(name, capability, int(memory_mb), cuda=int(cuda), is_amd=bool(rocm))
     return None if card == Card() else card
 
 

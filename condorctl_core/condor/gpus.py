@@ -38,12 +38,20 @@ class Card(NamedTuple):
     """One GPU or MIG slice. What it does not advertise is empty or zero.
 
     `require_gpus` cannot see properties that a slot advertises only in the old, flat form.
+    `cuda` is the newest that its driver supports, such as 12040 for 12.4.
     """
 
     name: str = ""
     capability: float = 0
     memory_mb: int = 0
     is_selectable: bool = True
+    cuda: int = 0
+    is_amd: bool = False
+
+    @property
+    def is_described(self) -> bool:
+        """Whether its node has an ad for it, without which no `require_gpus` accepts it."""
+        return self.is_selectable and self != Card()
 
     @property
     def title(self) -> str:

@@ -48,9 +48,13 @@ class Slot:
 
 @dataclass(frozen=True)
 class Machine:
+    """`processors` are those whose code it can run, and `system` is such as AlmaLinux9."""
+
     name: str
     arch: str
     slots: tuple[Slot, ...]
+    processors: frozenset[str] = frozenset()
+    system: str = ""
 
     @functools.cached_property
     def total(self) -> Capacity:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from condorctl_core.condor import policy_commands, site_rules, submit_commands
+from condorctl_core.condor import policy_commands, site_rules, submit_commands, suitability
 from condorctl_core.condor.classad import all_of, literal
 from condorctl_core.condor.gpus import require_gpus
 from condorctl_core.errors import TaskError
@@ -52,6 +52,8 @@ def job_commands(job: Submission, config: Config) -> dict[str, str]:
         _container(job.image) if job.image else {},
         submit_commands.user_commands(request.attributes, request.submit_commands),
     )
+    if request.prerequisites:
+        commands = suitability.with_conditions(commands, request, job.on_undescribed_cards)
     if request.auto_retry:
         commands |= _auto_retry(commands, request, config)
     if not (request.machine or job.has_tried_all_nodes):

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from condorctl_core.condor.analysis import Analysis, read_analysis
 from condorctl_core.condor.collector import query_machines
-from condorctl_core.condor.matching import unmet_condition
+from condorctl_core.condor.matching import unmet_prerequisite, unmet_request
 from condorctl_core.condor.schedd import Schedd
+from condorctl_core.condor.suitability import in_force
 from condorctl_core.errors import RemoteError
+from condorctl_core.model.prerequisites import in_words
 from condorctl_core.model.records import JobId
 from condorctl_core.model.task import Request
 from condorctl_core.text import printable
@@ -19,6 +21,7 @@ _MOST_CONDITIONS = 5
 class Kind(enum.Enum):
     NO_SLOTS = enum.auto()
     TOO_MUCH = enum.auto()
+    SOFTWARE = enum.auto()
     CONDITIONS = enum.auto()
     REFUSED = enum.auto()
     BUSY = enum.auto()
@@ -34,8 +37,10 @@ def find_obstacle(schedd: Schedd, job_id: JobId, request: Request | None, arch: 
     machines = query_machines(schedd.access_point)
     if not machines:
         return Obstacle(Kind.NO_SLOTS, "The pool shows no slots.")
-    if request and (unmet := unmet_condition(machines, request, arch)):
+    if request and (unmet := unmet_request(machines, request, arch)):
         return Obstacle(Kind.TOO_MUCH, unmet)
+    if request and (unmet := unmet_prerequisite(machines, request, arch)):
+        return Obstacle(Kind.SOFTWARE, unmet)
     analysis = Analysis()
     with suppress(RemoteError):
         command = schedd.command("condor_q", "-better-analyze", job_id)
@@ -46,4 +51,7 @@ def find_obstacle(schedd: Schedd, job_id: JobId, request: Request | None, arch: 
         return Obstacle(Kind.CONDITIONS, f"No slot meets {what} at the moment: {listed}")
     if analysis.is_refused_by_machines:
         return Obstacle(Kind.REFUSED, "The machines that fit refuse the job by their own policy.")
-    return Obstacle(Kind.BUSY, "Machines that fit are busy, or it is not your turn yet.")
+    text = "Machines that fit are busy, or it is not your turn yet."
+    if request and (prerequisites := in_force(request)):
+        text += f" Not every machine fits: {in_words(prerequisites)}."
+    return Obstacle(Kind.BUSY, text)

@@ -59,7 +59,8 @@ class Maker:
 class Submission:
     """One job. The request has its memory and disk filled in, and `files` start at its folder.
 
-    `returns` come back to that folder besides the result.
+    `returns` come back to that folder besides the result. It goes `on_undescribed_cards` if its
+    software suits only GPUs that their nodes have no ad for.
     """
 
     id: str
@@ -73,6 +74,7 @@ class Submission:
     has_tried_all_nodes: bool = False
     stream: bool = False
     returns: tuple[str, ...] = ()
+    on_undescribed_cards: bool = False
 
 
 @dataclass(frozen=True)

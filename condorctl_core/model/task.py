@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Literal, Protocol
 
+from condorctl_core.model.prerequisites import Prerequisite
 from condorctl_core.node.laptop_tools import Git
 from condorctl_core.node.root import ROOT as ROOT
 from condorctl_core.text import starting_with, titled
@@ -228,15 +229,20 @@ class Bundle:
     activate: str
     unpacked_bytes: int = 0
     remarks: str = ""
+    prerequisites: tuple[Prerequisite, ...] = ()
 
 
 @dataclass(frozen=True)
 class Ingredient:
-    """Something that a recipe sends. `reason` goes on from "since", and `size` is a guess."""
+    """Something that a recipe sends. `reason` goes on from "since", and `size` is a guess.
+
+    `prerequisites` are for x86_64 nodes, and None if only a build can tell them.
+    """
 
     title: str
     reason: str
     size: int | None = None
+    prerequisites: tuple[Prerequisite, ...] | None = ()
 
 
 class Software(Protocol):
@@ -312,6 +318,7 @@ class Request:
     `more_to_come` keeps the slot for a few seconds after the job, for the next one.
     Up to `pack` tasks with equal requests share one job, which starts none of them after
     `pack_seconds`. With `auto_retry` the pool itself repeats a job, for when no run follows it.
+    A job's `prerequisites` are filled in from its software, once that is built.
     """
 
     cpus: int = 1
@@ -327,6 +334,8 @@ class Request:
     pack: int = 1
     pack_seconds: int | None = None
     auto_retry: bool = False
+    prerequisites: tuple[Prerequisite, ...] = ()
+    ignore_software_needs: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from condorctl_core.condor.submit import cluster_kind, render
+from condorctl_core.condor.suitability import foreseen
 from condorctl_core.errors import LinkError, SubmitError
 from condorctl_core.laptop.digests import DigestCache
 from condorctl_core.laptop.liveness import SignOfLife
 from condorctl_core.model import paths
 from condorctl_core.model.config import Config
 from condorctl_core.model.job import Job
-from condorctl_core.model.key import task_key
+from condorctl_core.model.key import software_fingerprint, task_key
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.prepared import Predecessor, PreparedJob, PreparedTask, Submission
+from condorctl_core.model.prerequisites import Prerequisite
 from condorctl_core.model.records import Attempt, JobRecord, TaskRecord
 from condorctl_core.model.snapshot import Entry
 from condorctl_core.model.task import Task
@@ -28,7 +30,7 @@ from condorctl_core.run.machine.state import RunState
 from condorctl_core.run.opening import close_context, open_context
 from condorctl_core.run.pool.context import Context, new_id
 from condorctl_core.run.pool.submit_record import SUBMIT_RECORD_FILE, SubmitRecord
-from condorctl_core.run.prepare.builder import Builder
+from condorctl_core.run.prepare.builder import Builder, software_of
 from condorctl_core.run.prepare.images import Images
 from condorctl_core.run.prepare.job_preparer import add_checkpoints, prepare_job
 from condorctl_core.run.prepare.staging import new_job, note_request
@@ -128,7 +130,7 @@ def repeat(context: Context, copies: Sequence[Copy]) -> tuple[QueuedJobs, list[J
 
 def submit_text(tasks: Sequence[Task], config: Config) -> str:
     """What `submit` would hand to condor_submit, but for the pin, which needs the pool, and the
-    software, whose build would connect to the channels."""
+    software, whose build would connect to the channels. What that needs is as the laptop tells."""
     digests = DigestCache()
     try:
         preparer = Preparer(config, digests, Builder(config.required_arch or "X86_64"))
@@ -139,8 +141,15 @@ def submit_text(tasks: Sequence[Task], config: Config) -> str:
     finally:
         digests.close()
     clusters: dict[object, list[Submission]] = {}
-    for job in jobs:
-        clusters.setdefault(cluster_kind(job.submission, config), []).append(job.submission)
+    known: dict[str, tuple[Prerequisite, ...]] = {}
+    for task, job in zip(tasks, jobs, strict=True):
+        software = software_fingerprint(task)
+        if software not in known:
+            parts = (part for recipe in software_of(task) for part in recipe.describe())
+            known[software] = foreseen(parts, config)
+        request = replace(job.submission.request, prerequisites=known[software])
+        submission = replace(job.submission, request=request)
+        clusters.setdefault(cluster_kind(submission, config), []).append(submission)
     run_id = new_id()
     return "\n".join(render(cluster, config, run_id) for cluster in clusters.values())
 

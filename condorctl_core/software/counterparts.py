@@ -1,10 +1,11 @@
 """Finds the nodes' packages that come closest to those of an environment on the laptop."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from condorctl_core.software import channels
+from condorctl_core.model.prerequisites import PROCESSORS, Kind, Prerequisite, numbers, strictest
+from condorctl_core.software import channels, signs
 from condorctl_core.software.package import Package
 from condorctl_core.software.target import Target
 
@@ -19,12 +20,52 @@ _OF_THE_SYSTEM = re.compile(
 
 def fit(packages: Mapping[str, Package], target: Target) -> bool:
     """Whether the nodes can use these very builds."""
+    cuda = _most_needed(packages.values(), Kind.CUDA) if target.is_cuda_known else None
+    if cuda and numbers(cuda.value) > numbers(f"{target.cuda}.0"):
+        return False
     return bool(packages) and all(
         one.subdir in (target.subdir, "noarch")
         and channels.can_run(one, target)
         and not (target.cuda and "cpu" in one.file_name.rsplit("-", 1)[1])
         for one in packages.values()
     )
+
+
+def for_newer_processors(packages: Mapping[str, Package], target: Target) -> list[str]:
+    """The names of those that were built for a newer processor than the target's."""
+    level = PROCESSORS.index(signs.processor_named(target.archspec))
+
+    def are_too_new(some: Iterable[Package]) -> bool:
+        processor = _most_needed(some, Kind.PROCESSOR)
+        return processor is not None and PROCESSORS.index(processor.value) > level
+
+    if not are_too_new(packages.values()):
+        return []
+    return [name for name, package in packages.items() if are_too_new([package])]
+
+
+def with_other_builds(
+    packages: Mapping[str, Package], names: Sequence[str], target: Target
+) -> dict[str, Package]:
+    """The target's builds of the named ones, at the same versions. Nothing else changes.
+
+    If there are none, the packages are given back as they are.
+    """
+    specs, constraints = [], []
+    for name, package in packages.items():
+        if name not in names:
+            constraints.append(f"{name} =={package.version} {package.build}")
+        elif name == signs.MICROARCH_LEVEL:
+            specs.append(name)
+        else:
+            specs.append(f"{name} =={package.version}")
+    places = sorted({package.channel for package in packages.values()})
+    try:
+        solved = channels.Solver(places, target, is_strict=False).solve(specs, constraints)
+    except channels.UnsolvableError:
+        return dict(packages)
+    new = {one.name: one for one in solved if one.name in names or one.name not in packages}
+    return {**packages, **new}
 
 
 def solve_alike(wanted: Mapping[str, Package], target: Target) -> dict[str, Package]:
@@ -93,6 +134,12 @@ def differences(
         elif other and other.version != package.version and not _OF_THE_SYSTEM.fullmatch(name):
             lines.append(f"{name} {other.version} in place of {package.version}")
     return lines
+
+
+def _most_needed(packages: Iterable[Package], kind: Kind) -> Prerequisite | None:
+    return next(
+        (each for each in strictest(signs.of_packages(packages)) if each.kind is kind), None
+    )
 
 
 def _roots(packages: Mapping[str, Package]) -> list[str]:

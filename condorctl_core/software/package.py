@@ -31,6 +31,10 @@ class Package:
         return self.file_name.rsplit("-", 2)[1]
 
     @property
+    def build(self) -> str:
+        return re.sub(r"\.(conda|tar\.bz2)$", "", self.file_name.rsplit("-", 2)[2])
+
+    @property
     def version_numbers(self) -> tuple[int, ...]:
         return version_numbers(self.version)
 

@@ -128,6 +128,7 @@ def to_request(resources: Resources, priority: int = 0) -> Request:
         submit_commands=raw_commands | commands,
         priority=max(-_MAX_PRIORITY, min(int(priority), _MAX_PRIORITY)),
         pack=pack_size(resources),
+        ignore_software_needs=bool(_first(resources, _switch, "ignore_software_needs")),
     )
 
 
@@ -231,6 +232,12 @@ def _count(value: object) -> int:
     if not re.fullmatch(r"\d{1,9}", str(int(value) if isinstance(value, bool) else value).strip()):
         raise ValueError(f"{value!r} is no count. Write a whole number, such as 1")
     return int(value) if isinstance(value, int) else int(str(value))
+
+
+def _switch(value: object) -> bool:
+    if str(value).lower() not in ("true", "1", "false", "0"):
+        raise ValueError(f"{value!r} is neither True nor False. Write one of these")
+    return str(value).lower() in ("true", "1")
 
 
 def _number(value: object) -> float:

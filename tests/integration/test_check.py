@@ -114,7 +114,7 @@ def test_require_gpus_selects_the_card_and_the_balancer_sees_the_jobs(pool):
 
         machines, claims = wait_for(settled, "the jobs to show")
     assert [claims[job] for job in jobs] == ["t4.pool.test", "a100.pool.test", "a100.pool.test"]
-    assert (machines[0].cards, machines[0].idle.gpus) == ((A100, A100), 0)
+    assert (machines[0].cards, machines[0].idle.gpus) == ((A100._replace(cuda=13000),) * 2, 0)
     active = [PlacedJob(claims[job], ONE_GPU, job) for job in jobs[:2]]
     picks = place(machines, [ONE_GPU] * 5, config, "X86_64", active, finished=jobs[2:])
     assert picks == ["a100.pool.test", *["t4.pool.test"] * 3, None]

@@ -1,15 +1,17 @@
 """Shows what would leave the laptop, for a dry run. Nothing is built or sent."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from condorctl_core.model.task import Ingredient, LaptopFile
+from condorctl_core.condor.suitability import foreseen, in_force
+from condorctl_core.model.prerequisites import in_words
+from condorctl_core.model.task import Ingredient, LaptopFile, Request
 from condorctl_core.project.layout import Project
 from condorctl_core.project.learning.clues import Reason
 from condorctl_core.project.view.draft import Draft
 from condorctl_core.software.locales import LOCALE_VARIABLES
-from condorctl_core.text import counted, printable
+from condorctl_core.text import counted, printable, some_of
 from condorctl_core.units import format_bytes
 
 
@@ -26,6 +28,8 @@ class Preview:
     variables: set[str] = field(default_factory=set)
     secrets: set[str] = field(default_factory=set)
     _seen: set[str] = field(default_factory=set)
+    # One of the tasks' requests. If any has a GPU, so does this.
+    _request: Request | None = None
 
     def add(self, draft: Draft) -> None:
         for source in (*draft.task.inputs.values(), draft.task.image):
@@ -40,6 +44,8 @@ class Preview:
                     self._seen.add(recipe.fingerprint)
                     self.software |= {part.title: part for part in recipe.describe()}
         self.secrets.update(draft.secrets)
+        if self._request is None or draft.task.request.gpus.count:
+            self._request = draft.task.request
 
     def lines(self, most_files: int = 0) -> list[str]:
         """With a line of its own for up to `most_files` of each reason, the largest first."""
@@ -49,6 +55,7 @@ class Preview:
         for part in sorted(self.software.values(), key=lambda part: -(part.size or 0)):
             size = "size unknown until built" if part.size is None else format_bytes(part.size)
             lines.append(f"Software: {part.title} ({size}), since {part.reason}")
+        lines += self._about_nodes()
         if self.variables:
             lines.append(f"Variables of your shell: {', '.join(sorted(self.variables))}")
         if self.secrets:
@@ -65,7 +72,24 @@ class Preview:
             {"name": part.title, "bytes": part.size, "reason": part.reason}
             for part in self.software.values()
         ]
-        return {"files": files, "software": software, "variables": sorted(self.variables)}
+        return {
+            "files": files,
+            "software": software,
+            "software_needs": self._about_nodes(),
+            "variables": sorted(self.variables),
+        }
+
+    def _about_nodes(self) -> list[str]:
+        if self._request is None or self._request.ignore_software_needs:
+            return []
+        lines, parts = [], self.software.values()
+        request = replace(self._request, prerequisites=foreseen(parts, self.project.config))
+        if prerequisites := in_force(request):
+            lines.append(f"Only on nodes that can run it: {in_words(prerequisites)}")
+        unknown = [part.title for part in parts if part.prerequisites is None]
+        if unknown and request.gpus.count:
+            lines.append(f"Which GPUs can run {some_of(unknown)} is known once that is built")
+        return lines
 
     def _about_files(self, reason: Reason, most: int) -> list[str]:
         sizes = self.files[reason]

@@ -25,6 +25,7 @@ from condorctl_core.run.machine import learning
 from condorctl_core.run.machine.actions import ToPlan
 from condorctl_core.run.machine.messages import InputsChanged, NotSent, Sent, StoreIsFull
 from condorctl_core.run.pool.context import Context, new_id
+from condorctl_core.run.pool.targeting import Targeting
 from condorctl_core.run.prepare.job_preparer import prepare_job
 from condorctl_core.run.prepare.staging import new_job, stage
 from condorctl_core.run.prepare.task_preparer import Preparer
@@ -56,6 +57,7 @@ class Handover:
     ) -> None:
         self._context = context
         self._preparer = preparer
+        self._targeting = Targeting(context)
         self._workers = workers
         self._save = save
         self._predecessor = predecessor
@@ -180,6 +182,7 @@ class Handover:
         return ready[0]
 
     def _files_of_a_try(self, number: int, job: PreparedJob, task: Task) -> dict[str, bytes]:
+        job.submission = self._targeting.for_its_software(job.submission)
         submit_text = dag_file.node_text(
             job, task.request, self._context.config, self._context.run.id
         )

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
+from condorctl_core.condor.suitability import prerequisites_of
 from condorctl_core.model.progress import State
 from condorctl_core.model.records import JobId
 from condorctl_core.model.task import Request
@@ -57,9 +58,14 @@ def longest_waiter(state: RunState) -> Waiter | None:
     if job is None or job.record.job_id is None or state.is_stopped:
         return None
     task, granted = next(iter(job.waiting.values())).task, job.record.granted
+    snapshots = [member.prepared.snapshot for member in job.waiting.values() if member.prepared]
     machine = task.request.machine and state.config.machine_name(task.request.machine)
     request = replace(
-        task.request, memory_mb=granted["memory"], disk_mb=granted["disk"], machine=machine
+        task.request,
+        memory_mb=granted["memory"],
+        disk_mb=granted["disk"],
+        machine=machine,
+        prerequisites=prerequisites_of(snapshots, state.config),
     )
     requeue = job.progress.requeue.reason if job.progress.requeue else ""
     return Waiter(task.name, job.record.job_id, request, job.record.queued or 0, requeue)

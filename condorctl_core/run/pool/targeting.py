@@ -8,8 +8,9 @@ from dataclasses import replace
 from condorctl_core.condor.backoff import Backoff
 from condorctl_core.condor.balancer import PlacedJob, place
 from condorctl_core.condor.collector import query_machines
-from condorctl_core.condor.matching import unmet_condition
+from condorctl_core.condor.matching import Needs, suits_only_undescribed_cards, unmet_condition
 from condorctl_core.condor.slots import Machine
+from condorctl_core.condor.suitability import in_force
 from condorctl_core.errors import RemoteError
 from condorctl_core.model.prepared import Submission
 from condorctl_core.model.task import Request
@@ -55,13 +56,16 @@ class Targeting:
         # What is free changes within a minute. Which machines there are changes slowly.
         self._with_gpus = _Listing(context.access_point, Backoff(5, 60), only_with_gpus=True)
         self._all = _Listing(context.access_point, Backoff(300, 3600), only_with_gpus=False)
-        self._checked: set[tuple[object, ...]] = set()
+        self._checked: set[tuple[Needs, str | None]] = set()
+        # These answers hold for the listing of `_answered_for`.
+        self._only_undescribed: dict[tuple[Needs, str | None], bool] = {}
+        self._answered_for: list[Machine] = []
 
     def pin(
         self, batch: Sequence[Submission], placed: Sequence[PlacedJob], finished: Sequence[str]
     ) -> list[Submission]:
         """Pin GPU jobs to the best free machines, and warn of requests that nothing can meet."""
-        submissions = list(map(self._with_somewhere_to_go, batch))
+        submissions = [self.for_its_software(self._with_somewhere_to_go(job)) for job in batch]
         requests, context = [submission.request for submission in submissions], self._context
         if any(map(_is_targeted, requests)):
             machines = self._with_gpus.look()
@@ -73,6 +77,25 @@ class Targeting:
         for submission in submissions:
             self._check(submission)
         return submissions
+
+    def for_its_software(self, submission: Submission) -> Submission:
+        """Choose the kind of node that can run it, or warn that there is none."""
+        request = self._with_full_name(submission.request)
+        if not in_force(request):
+            return submission
+        self._check(submission)
+        if (machines := self._all.look()) is not self._answered_for:
+            self._only_undescribed, self._answered_for = {}, machines
+        question = Needs.of(request), request.machine
+        if question not in self._only_undescribed:
+            answer = suits_only_undescribed_cards(machines, request, self._context.arch)
+            self._only_undescribed[question] = answer
+        return replace(submission, on_undescribed_cards=self._only_undescribed[question])
+
+    def _with_full_name(self, request: Request) -> Request:
+        if not request.machine:
+            return request
+        return replace(request, machine=self._context.config.machine_name(request.machine))
 
     def _with_somewhere_to_go(self, submission: Submission) -> Submission:
         """If only the nodes that failed a task could run it, avoiding them would be a mere wait."""
@@ -89,12 +112,13 @@ class Targeting:
             (request.cpus, request.gpus.count, request.machine) == (1, 0, None)
             and (request.memory_mb or 0) <= config.default_memory
             and (request.disk_mb or 0) <= _ORDINARY_DISK_MB
+            and not in_force(request)
         )
-        sizes = request.cpus, request.memory_mb, request.disk_mb, request.gpus, request.machine
+        sizes = Needs.of(request), request.machine
         if is_ordinary or sizes in self._checked:
             return
         self._checked.add(sizes)
-        named = replace(request, machine=request.machine and config.machine_name(request.machine))
+        named = self._with_full_name(request)
         if condition := unmet_condition(self._all.look(), named, self._context.arch):
             self._context.warn_once(
                 (submission.name, "unmet"),

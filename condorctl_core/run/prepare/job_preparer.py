@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from condorctl_core.condor.site_rules import longest_runtime
 from condorctl_core.condor.submit import is_machine_name, job_commands
+from condorctl_core.condor.suitability import prerequisites_of
 from condorctl_core.condor.variables import refuse_in_commands
 from condorctl_core.errors import TaskError
 from condorctl_core.model import paths
@@ -58,6 +59,7 @@ def prepare_job(
         ),
         disk_mb=max(least_disk, attempt.disk_mb, _disk(asked, least_disk, usual_disk)),
         runtime_seconds=_runtime(asked[0], len(snapshots), config),
+        prerequisites=prerequisites_of(snapshots, config),
     )
     submission = Submission(
         id=job_id or new_id(),

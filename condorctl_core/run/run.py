@@ -58,7 +58,8 @@ class Run:
     unless it `keeps_unclaimed` ones.
     Jobs' stdout and stderr are saved below `folder`. With `keep_results`, each result stays on the
     access point until `release`, so that a crash before the caller has recorded it loses nothing.
-    No more than `most_jobs` are in the queue at a time.
+    No more than `most_jobs` are in the queue at a time. Runs with one `image_folder` take an
+    image's tag for what it first stood for.
 
     Some thread calls `on_start` with how many stages of some tasks a node has begun: perhaps more
     than once, and always before a file of theirs is delivered. A pack's tasks, and stages after the
@@ -78,6 +79,7 @@ class Run:
         keeps_unclaimed: bool = False,
         most_jobs: int | None = None,
         on_start: Callable[[Mapping[Task, int]], None] = lambda _: None,
+        image_folder: Path | None = None,
     ) -> None:
         folder = Path(folder) if folder else None
         access_point = lending.borrow(config)
@@ -94,7 +96,7 @@ class Run:
         state.keeps_unclaimed = keeps_unclaimed
 
         self._builder = Builder(context.arch, self._run_helpers)
-        on_pool, images = partial(look_at, access_point), Images(context, self.make)
+        on_pool, images = partial(look_at, access_point), Images(context, self.make, image_folder)
         self._preparer = Preparer(config, context.digests, self._builder, on_pool, images)
         self._loop = Loop(state, context.journal, self._do)
         self._futures = TaskFutures(self._loop, context.digests, on_start)

@@ -8,6 +8,7 @@ from collections.abc import Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
@@ -20,7 +21,7 @@ from rattler.package_streaming import download_to_path
 from condorctl_core.errors import SoftwareError
 from condorctl_core.software import building, cache_users
 from condorctl_core.software.cache import downloads_folder, fingerprint_of
-from condorctl_core.software.condarc import Condarc
+from condorctl_core.software.condarc import Condarc, Network
 from condorctl_core.software.package import Package, in_order
 from condorctl_core.software.target import Target
 
@@ -43,7 +44,9 @@ class Solver:
     def __init__(self, channels: Sequence[str], target: Target, is_strict: bool = True) -> None:
         priorities = rattler.ChannelPriority
         self._priority = priorities.Strict if is_strict else priorities.Disabled
-        self._channels = list(dict.fromkeys(map(Condarc.read().with_login, channels)))
+        settings = Condarc.read()
+        self._channels = list(dict.fromkeys(map(settings.with_login, channels)))
+        self._network = settings.network
         self._target = target
         client = rattler.Client.default_client()
         self._gateway = rattler.Gateway(downloads_folder("repodata"), client=client)
@@ -71,21 +74,40 @@ class Solver:
     def _solve(
         self, specs: Sequence[str], constraints: Sequence[str], channels: Sequence[str]
     ) -> dict[str, Package]:
-        solving = rattler.solve(
-            [rattler.Channel(channel) for channel in channels],
-            [rattler.MatchSpec(spec) for spec in specs],
-            gateway=self._gateway,
-            platforms=cast(Any, [self._target.subdir, "noarch"]),
-            virtual_packages=_virtual_packages(self._target),
-            channel_priority=self._priority,
-            constraints=[rattler.MatchSpec(spec) for spec in constraints],
-        )
+        wanted = [rattler.MatchSpec(spec) for spec in specs]
+        options: dict[str, Any] = {
+            "virtual_packages": _virtual_packages(self._target),
+            "channel_priority": self._priority,
+            "constraints": [rattler.MatchSpec(spec) for spec in constraints],
+        }
+        if self._network:
+            solving = rattler.solve_with_sparse_repodata(wanted, self._indexes, **options)
+        else:
+            solving = rattler.solve(
+                [rattler.Channel(channel) for channel in channels],
+                wanted,
+                gateway=self._gateway,
+                platforms=cast(Any, [self._target.subdir, "noarch"]),
+                **options,
+            )
         return {
             record.name.normalized: Package(
                 record.url, (record.sha256 or record.md5 or b"").hex(), tuple(record.depends)
             )
             for record in _wait_for(solving)
         }
+
+    @cached_property
+    def _indexes(self) -> list[rattler.SparseRepoData]:
+        from condorctl_core.software import network
+
+        assert self._network
+        return [
+            rattler.SparseRepoData(channel, subdir, file)
+            for channel in map(rattler.Channel, self._channels)
+            for subdir in (self._target.subdir, "noarch")
+            if (file := network.index_of(channel.base_url, subdir, self._network))
+        ]
 
     def _about_unreadable_channels(self) -> str:
         unreadable = []
@@ -133,7 +155,10 @@ def download(packages: Sequence[Package]) -> list[Path]:
     build, settings = building.current(), Condarc.read()
 
     async def download_all() -> list[Path]:
-        client, turn = rattler.Client.default_client(), asyncio.Semaphore(_DOWNLOADS_AT_ONCE)
+        client, turn = (
+            settings.network or rattler.Client.default_client(),
+            asyncio.Semaphore(_DOWNLOADS_AT_ONCE),
+        )
         located = (replace(one, url=settings.with_login(one.url)) for one in packages)
         downloads = [asyncio.create_task(_download(one, client, turn)) for one in located]
         for count, download in enumerate(asyncio.as_completed(downloads), 1):
@@ -144,7 +169,9 @@ def download(packages: Sequence[Package]) -> list[Path]:
     return _wait_for(download_all())
 
 
-async def _download(package: Package, client: rattler.Client, turn: asyncio.Semaphore) -> Path:
+async def _download(
+    package: Package, client: rattler.Client | Network, turn: asyncio.Semaphore
+) -> Path:
     if package.url.startswith("file:"):
         return _verified(Path(url2pathname(urlsplit(package.url).path)), package)
     folder = downloads_folder("conda")
@@ -155,7 +182,7 @@ async def _download(package: Package, client: rattler.Client, turn: asyncio.Sema
             with tempfile.TemporaryDirectory(dir=folder) as temporary:
                 partial = Path(temporary, "package")
                 try:
-                    await download_to_path(client, package.url, partial)
+                    await _fetch(client, package.url, partial)
                 except (OSError, RuntimeError, ValueError) as error:
                     raise SoftwareError(
                         f"{package.file_name} cannot be downloaded. Check that its channel still "
@@ -163,6 +190,15 @@ async def _download(package: Package, client: rattler.Client, turn: asyncio.Sema
                     ) from error
                 _verified(partial, package).replace(file)
     return file
+
+
+async def _fetch(client: rattler.Client | Network, url: str, file: Path) -> None:
+    if isinstance(client, Network):
+        from condorctl_core.software import network
+
+        await asyncio.to_thread(network.download, url, file, client)
+    else:
+        await download_to_path(client, url, file)
 
 
 def _verified(file: Path, package: Package) -> Path:

@@ -1,4 +1,4 @@
-"""The user's conda settings: where channels and named environments are."""
+"""The user's conda settings: where channels and named environments are, and how to get there."""
 
 import os
 import sys
@@ -15,7 +15,21 @@ from condorctl_core.software.logins import without_logins
 from condorctl_core.text import printable
 
 _ANACONDA = ("https://repo.anaconda.com/pkgs/main", "https://repo.anaconda.com/pkgs/r")
+_VERIFY_WORDS = {
+    **dict.fromkeys(("", "true", "yes", "on", "1", "truststore", "<system>"), True),
+    **dict.fromkeys(("false", "no", "off", "0", "<false>"), False),
+}
 _USUAL_ROOTS = ("micromamba", ".local/share/mamba", "miniforge3", "miniconda3", "anaconda3")
+
+
+@dataclass(frozen=True)
+class Network:
+    """`verify` may be a file or folder of authorities. `certificate` and `key` are the client's."""
+
+    verify: bool | str = True
+    proxies: Mapping[str, str] = field(default_factory=dict)
+    certificate: str = ""
+    key: str = ""
 
 
 @dataclass(frozen=True)
@@ -27,6 +41,7 @@ class Condarc:
     custom: Mapping[str, str] = field(default_factory=dict)
     multi: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     environment_folders: tuple[str, ...] = ()
+    network: Network | None = None
 
     @classmethod
     def read(cls) -> Self:
@@ -36,6 +51,8 @@ class Condarc:
             for key, value in _loaded(file).items():
                 if isinstance(value, list):
                     value = [*value, *settings.get(key, ())]
+                elif isinstance(value, dict) and isinstance(settings.get(key), dict):
+                    value = settings[key] | value
                 settings[key] = value
         try:
             multi = dict(settings.get("custom_multichannels") or {})
@@ -47,9 +64,12 @@ class Condarc:
                 dict(settings.get("custom_channels") or {}),
                 {name: _texts(members) for name, members in multi.items()},
                 _texts(settings.get("envs_dirs")),
+                _network(settings),
             )
         except (TypeError, ValueError) as error:
-            raise SoftwareError("The channels in .condarc are malformed. Correct them.") from error
+            raise SoftwareError(
+                "The channels or proxies in .condarc are malformed. Correct them."
+            ) from error
 
     def places(self, channel: str) -> list[str]:
         """As URLs, or as a name if that is one of anaconda.org's."""
@@ -129,6 +149,26 @@ def _loaded(file: Path) -> dict[str, Any]:
         # The parser's message would quote the line, which may have a token.
         raise SoftwareError(f"{file} cannot be read as YAML. Correct it.") from error
     return settings if isinstance(settings, dict) else {}
+
+
+def _network(settings: Mapping[str, Any]) -> Network | None:
+    """None if it has nothing to say about that."""
+
+    def text_of(*keys: str) -> str:
+        """The first key is today's, and the others are conda's older names for it."""
+        in_shell = (os.environ.get(f"{tool}_{keys[0].upper()}") for tool in ("CONDA", "MAMBA"))
+        values = (*in_shell, *map(settings.get, keys))
+        return next((os.path.expanduser(str(one)) for one in values if one not in (None, "")), "")
+
+    verify = text_of("ssl_verify", "verify_ssl")
+    proxies = dict(settings.get("proxy_servers") or {})
+    network = Network(
+        _VERIFY_WORDS.get(verify.lower(), verify),
+        {str(scheme): str(url or "") for scheme, url in proxies.items()},
+        text_of("client_ssl_cert", "client_cert"),
+        text_of("client_ssl_cert_key", "client_cert_key"),
+    )
+    return None if network == Network() else network
 
 
 def _texts(value: Any) -> tuple[str, ...]:

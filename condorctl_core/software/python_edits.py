@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import os
 import re
 import stat
 from collections.abc import Callable, Container, Iterable, Iterator
@@ -41,11 +42,11 @@ def recorded_in(site: Path, but: Container[str] = ()) -> dict[str, list[str]]:
     return digests | {folder: [] for folder in edits.folders_of(digests)}
 
 
-def condas_in(site: Path) -> set[str]:
-    """The names in it that conda has installed."""
+def condas_in(site: Path) -> dict[str, Path]:
+    """The names in it that conda has installed, each with its package's record."""
     records = site.glob("../../../conda-meta/*.json")
-    names = {name for record in records for name in _IN_SITE.findall(record.read_bytes())}
-    return {name.decode(errors="replace") for name in names}
+    found = ((record, set(_IN_SITE.findall(record.read_bytes()))) for record in records)
+    return {name.decode(errors="replace"): record for record, names in found for name in names}
 
 
 class Comparison:
@@ -58,14 +59,14 @@ class Comparison:
     def finding(self, files: Callable[[], Iterable[str]]) -> tuple[list[Edit], str]:
         """Its edits, and a digest of all that it has. `files` stand for a lacking RECORD."""
         survey, record = self._survey, f"{self._info}/RECORD"
-        installed = survey.status(record) or survey.status(self._info)
+        survey.status(record)
         recorded = read_record(survey.folder / record) or dict.fromkeys(files(), "")
         found, contents = [], []
         for path, original in recorded.items():
             if _OF_THE_INSTALLER.fullmatch(path) or path.startswith("/"):
                 continue
             if not (status := survey.status(path)):
-                if not self._is_condas:
+                if not self._condas_record:
                     found.append(Edit(path, "deleted"))
                 continue
             if not stat.S_ISREG(status.st_mode):
@@ -76,9 +77,9 @@ class Comparison:
                 contents.append((path, digest))
             if original and (digest == original or digest in self._of_all.get(path, ())):
                 continue
-            if original and not self._is_condas:
+            if original and not self._condas_record:
                 found.append(Edit(path, "changed", digest, original))
-            elif installed and edits.was_written_after(status, installed):
+            elif self._is_later(status):
                 found.append(Edit(path, "changed", digest))
         return [*found, *self._added(set(recorded))], fingerprint_of(sorted(contents))
 
@@ -90,17 +91,28 @@ class Comparison:
                 continue
             for path in edits.unlisted(self._survey, folder, listed):
                 # Distributions may share a folder, such as google/.
-                if path not in self._of_all:
+                if path in self._of_all:
+                    continue
+                status = self._survey.status(path)
+                if not self._condas_record or (status and self._is_later(status)):
                     yield from edits.added(self._survey, path)
 
     @cached_property
     def _of_all(self) -> dict[str, list[str]]:
         return recorded_in(self._survey.folder)
 
+    def _is_later(self, status: os.stat_result) -> bool:
+        """Than the installation."""
+        record = f"{self._info}/RECORD"
+        installed = self._survey.status(record) or self._survey.status(self._info)
+        if self._condas_record:
+            installed = self._condas_record.stat()
+        return installed is not None and edits.was_written_after(status, installed)
+
     @cached_property
-    def _is_condas(self) -> bool:
+    def _condas_record(self) -> Path | None:
         """conda's builds change files after pip has recorded them, and often say pip even so."""
-        return self._info in condas_in(self._survey.folder)
+        return condas_in(self._survey.folder).get(self._info)
 
 
 def _in_hex(text: str) -> str:

@@ -4,6 +4,7 @@ import types
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from snakemake_executor_plugin_condorssh.internals.names import (
@@ -55,6 +56,12 @@ def deployment(workflow: Workflow, job: Job) -> Deployment:
         return Deployment(conda_in_image=str(env.address), image=image, modules=modules)
     name = env.file.get_path_or_uri(secret_free=True)
     return Deployment(conda_file=str(name), image=image, modules=modules)
+
+
+def image_folder(workflow: Workflow) -> Path:
+    """Where a local run keeps the images that it has pulled."""
+    chosen = getattr(workflow.deployment_settings, "apptainer_prefix", None)
+    return Path(chosen or ".snakemake/singularity").absolute()
 
 
 def _may_deploy(workflow: Workflow, rule: Rule) -> bool:

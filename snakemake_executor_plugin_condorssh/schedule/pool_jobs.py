@@ -79,6 +79,7 @@ class PoolJobs:
             keep_results=True,
             most_jobs=workflow.resource_settings.nodes,
             on_start=self._note_start,
+            image_folder=internals.software.image_folder(workflow),
         )
 
     def members(self) -> set[Job]:

@@ -275,6 +275,25 @@ def test_an_image_is_pulled_once_for_all_jobs_and_runs(project, registry):
 
 
 @pytest.mark.slow
+def test_a_moved_tag_gives_the_image_that_a_local_run_would_use(project, registry):
+    image = registry.push("latest", "old")
+    rule = f'rule:\n output: "out"\n container: "{image}"\n shell: "cat /in-the-image >out"'
+    project.write(rule, {"job.sh": "cat /in-the-image >out"})
+    project.run(*APPTAINER)
+    registry.push("latest", "new")
+    project.run("-F", *APPTAINER)
+    assert (project / "out").read_text() == "old"
+    options = "--container", image, "--count", 2, "--config", project.config_file
+    condorctl("run", "job.sh", *options, "--local-out", "results", cwd=project.folder)
+    assert [file.read_text() for file in project.folder.glob("results/*/out")] == ["new"] * 2
+    # As in a new project.
+    shutil.rmtree(project / ".snakemake")
+    project.run("-F", *APPTAINER)
+    assert (project / "out").read_text() == "new"
+    assert len(project.ads("pull")) == 2
+
+
+@pytest.mark.slow
 def test_a_sweeps_image_is_pulled_once(project, registry):
     project.write(files={"job.sh": "cat /in-the-image $(echo so)me.txt >out", "some.txt": "too"})
     options = "--container", registry.image, "--count", 2, "--config", project.config_file

@@ -52,11 +52,17 @@ def registry(folder):
         address = f"localhost:{probe.getsockname()[1]}"
     with subprocess.Popen([crane, "registry", "serve", "--address", address]) as server:
         try:
-            _run("tar", "-cf", folder / "layer.tar", "-C", _root_folder(folder), ".")
+            _root_folder(folder)
             catalog = [crane, "catalog", address]
             wait_for(lambda: not subprocess.call(catalog), "the registry")
-            _run(crane, "append", "-f", folder / "layer.tar", "-t", f"{address}/busybox:1")
-            yield SimpleNamespace(image=f"docker://{address}/busybox:1", stop=server.terminate)
+
+            def push(tag, text="inside\n"):
+                (folder / "root/in-the-image").write_text(text)
+                _run("tar", "-cf", folder / "layer.tar", "-C", folder / "root", ".")
+                _run(crane, "append", "-f", folder / "layer.tar", "-t", f"{address}/busybox:{tag}")
+                return f"docker://{address}/busybox:{tag}"
+
+            yield SimpleNamespace(image=push("1"), push=push, stop=server.terminate)
         finally:
             server.terminate()
 

@@ -1,7 +1,9 @@
 """Turns an image in a registry into a file in the store, so that no job has to pull it."""
 
+import hashlib
 import json
 import logging
+import platform
 import shlex
 import threading
 from collections.abc import Callable, Collection
@@ -9,9 +11,11 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from uuid import uuid4
 
 from condorctl_core.errors import RemoteError
 from condorctl_core.laptop.folders import cache_folder
+from condorctl_core.laptop.input_files import stored_file
 from condorctl_core.laptop.tails import tail
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.snapshot import StoredFile, fingerprint
@@ -21,6 +25,7 @@ from condorctl_core.run.pool.context import Context, pool_identity
 from condorctl_core.software.building import in_background
 from condorctl_core.software.conda import from_conda_forge
 from condorctl_core.software.logins import without_logins
+from condorctl_core.software.target import Target
 from condorctl_core.text import printable
 from condorctl_core.units import MB
 
@@ -36,7 +41,13 @@ Make = Callable[[Task, str], tuple[Outcome, object]]
 
 
 class Images:
-    def __init__(self, context: Context, make: Make) -> None:
+    """A tag stands for what it does when the run first needs it, as with `apptainer exec`.
+
+    Snakemake instead pulls each image once, into its `folder` of images. With that, so do we.
+    """
+
+    def __init__(self, context: Context, make: Make, folder: Path | None = None) -> None:
+        self._folder = folder
         self._context = context
         self._make = make
         self._lock = threading.Lock()
@@ -62,13 +73,31 @@ class Images:
 
     def _converted(self, url: str) -> StoredFile | None:
         context, shown = self._context, printable(without_logins(url))
-        name = fingerprint([pool_identity(context.config), context.arch, url])
-        receipt = cache_folder() / "software" / f"image-{name[:32]}" / "image.json"
         if not self._has_apptainer():
             return None
+        if not (file := self._pulled_here(url) or self._pulled_on_the_pool(url, shown)):
+            return None
+        limit = context.config.transfer_limit
+        if limit and file.size > limit * MB and not context.config.staging:
+            _log.warning("%s is above `transfer_limit`, so each job's node pulls it.", shown)
+            return None
+        return file
+
+    def _pulled_here(self, url: str) -> StoredFile | None:
+        """By a local run of the workflow, which would go on using that."""
+        file = self._in_folder(url, ".simg")
+        if file and file.is_file() and platform.machine() == Target.of(self._context.arch).machine:
+            return stored_file(file, self._context.digests)
+        return None
+
+    def _pulled_on_the_pool(self, url: str, shown: str) -> StoredFile | None:
+        context, note = self._context, self._in_folder(url, ".condorssh")
+        version = note.read_text("utf-8") if note and note.is_file() else _version_of(url)
+        name = fingerprint([pool_identity(context.config), context.arch, version])
+        receipt = cache_folder() / "software" / f"image-{name[:32]}" / "image.json"
         if not (file := self._still_stored(receipt)):
             _log.info("Pulling %s on a node, once for all jobs.", shown)
-            outcome, made = self._make(_pulling(url), _IMAGE)
+            outcome, made = self._make(_pulling(url, version), _IMAGE)
             if not isinstance(made, StoredFile):
                 reason = tail(outcome.stderr, lines=3) or outcome.advice
                 _log.warning(
@@ -76,15 +105,22 @@ class Images:
                     shown,
                     reason,
                 )
+                if note:
+                    note.unlink(missing_ok=True)
                 return None
             file = made
         receipt.parent.mkdir(parents=True, exist_ok=True)
-        receipt.write_text(json.dumps([file.digest, file.size]))
-        limit = context.config.transfer_limit
-        if limit and file.size > limit * MB and not context.config.staging:
-            _log.warning("%s is above `transfer_limit`, so each job's node pulls it.", shown)
-            return None
+        receipt.write_text(json.dumps([file.digest, file.size]), "utf-8")
+        if note and not note.exists():
+            # A folder that a group shares may be closed to this user.
+            with suppress(OSError):
+                note.parent.mkdir(parents=True, exist_ok=True)
+                note.write_text(version, "utf-8")
         return file
+
+    def _in_folder(self, url: str, suffix: str) -> Path | None:
+        name = hashlib.md5(url.encode(), usedforsecurity=False).hexdigest()
+        return self._folder / f"{name}{suffix}" if self._folder else None
 
     def _has_apptainer(self) -> bool:
         """Nodes that have only Docker cannot start a file."""
@@ -103,12 +139,22 @@ class Images:
         return None
 
 
-def _pulling(url: str) -> Task:
+def _version_of(url: str) -> str:
+    """The image's digest. If the laptop cannot ask for that, it may be any new one."""
+    from condorctl_core.software import registry
+
+    return registry.digest_of(url) or f"unknown-{uuid4().hex}"
+
+
+def _pulling(url: str, version: str) -> Task:
+    from condorctl_core.software import registry
+
+    source = url if version.startswith("unknown") else f"{registry.name_in(url)}@{version}"
     software = from_conda_forge("with Apptainer", "apptainer>=1.4")
     return Task(
         name="pull",
         label=without_logins(url),
-        stages=((Command(f"{_CONVERT} {shlex.quote(url)}", software=(software,)),),),
+        stages=((Command(f"{_CONVERT} {shlex.quote(source)}", software=(software,)),),),
         outputs=(Output(_IMAGE),),
         request=Request(disk_mb=_DISK_MB),
     )

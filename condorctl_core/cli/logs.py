@@ -11,6 +11,7 @@ import typer
 from condorctl_core.cli.options import JobConfigOption, WhatArgument
 from condorctl_core.cli.output import note
 from condorctl_core.errors import UnknownJobError
+from condorctl_core.laptop import slashed
 from condorctl_core.text import printable
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ class _Screen:
 
     def writer(self, name: str, log: str | None) -> Callable[[bytes], None]:
         target = sys.stderr if name == "stderr" else sys.stdout
-        heading = os.path.relpath(log) if log and os.path.isabs(log) else log or name
+        heading = slashed.relpath(log) if log and os.path.isabs(log) else log or name
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
         def write(data: bytes) -> None:

@@ -16,6 +16,8 @@ from condorctl_core.commands.inputs import arrange, image_named
 from condorctl_core.commands.placeholders import fill, fill_paths, is_number
 from condorctl_core.commands.pool_inputs import Measure, find_on_pool
 from condorctl_core.commands.program import Probe, find_program, in_tree, probe_path
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.config import Config
 from condorctl_core.model.task import (
     Checkpoint,
@@ -68,6 +70,10 @@ class CommandWording(Wording):
         return "make the same change here"
 
 
+def _for_node(text: str, values: Mapping[str, str]) -> str:
+    return slashed.for_node(fill(text, values))
+
+
 class Drafter:
     """For the rows of a description, by their labels, with the working folder as it is now.
 
@@ -117,7 +123,7 @@ class Drafter:
 
     @cached_property
     def views(self) -> Views:
-        views = standalone.open_project(os.getcwd(), self._config, CommandWording())
+        views = standalone.open_project(slashed.getcwd(), self._config, CommandWording())
         views.is_unattended = self._is_unattended
         return views
 
@@ -150,9 +156,9 @@ class Drafter:
 
     def _with_commit(self, draft: Draft) -> Draft:
         source = self._program.source
-        script = os.path.realpath(source.path) if isinstance(source, LaptopFile) else None
+        script = slashed.realpath(source.path) if isinstance(source, LaptopFile) else None
         code = [path for path, reason in draft.clues.reasons.items() if reason is Reason.CODE]
-        commit = self._commits.of(os.path.realpath(self.views.project.cwd), script, code)
+        commit = self._commits.of(slashed.realpath(self.views.project.cwd), script, code)
         return replace(draft, task=replace(draft.task, commit=commit))
 
     def _kind(self, label: str) -> Hashable:
@@ -166,7 +172,7 @@ class Drafter:
         paths = *description.inputs, *description.left_out, *description.checkpoint_files
         kind: list[Hashable] = [bool(self._requests[label].gpus.count), *fill_paths(paths, values)]
         for text in *description.arguments, *description.environment.values():
-            filled = fill(text, values)
+            filled = _for_node(text, values)
             if filled == text or self._may_name_a_file(filled):
                 kind.append(filled)
             else:
@@ -184,27 +190,30 @@ class Drafter:
         description, project, source = self.description, self.views.project, self._program.source
         values = description.labelled_rows[label]
         text = "\n".join(
-            [self._script_text, *(fill(text, values) for text in description.arguments)]
+            [self._script_text, *(_for_node(text, values) for text in description.arguments)]
         )
         inputs = arrange(fill_paths(description.inputs, values), project, self._on_pool, text)
         left_out = [
             *fill_paths(description.left_out, values),
-            *(f"/{path}" for path in inputs.placed),
+            *map(path_of, inputs.placed),
         ]
         script = None
         if isinstance(source, LaptopFile):
             # As the user would start it.
-            script = posixpath.normpath(os.path.expanduser(description.script))
-            script = script if script.startswith(("/", "../")) else f"./{script}"
-            word = shlex.quote(script)
+            script = slashed.normpath(slashed.expanduser(description.script))
+            if not (slashed.isabs(script) or script.startswith("../")):
+                script = f"./{script}"
+            word = shlex.quote(slashed.for_node(script))
         else:
-            place = f".sources/{posixpath.basename(description.script)}"
+            place = f".sources/{os.path.basename(description.script)}"
             word = in_tree(place)
             if source:
                 inputs.placed[place] = source
         outputs = [job_path(name, "--output") for name in fill_paths(description.outputs, values)]
         return standalone.Sketch(
-            self._task(label, word, project.cwd[1:] or "root", inputs.placed, outputs or ["*"]),
+            self._task(
+                label, word, place_of(project.cwd) or "root", inputs.placed, outputs or ["*"]
+            ),
             Part(self.name, description.public_values(label), left_out),
             inputs.at_once,
             script=script,
@@ -225,7 +234,7 @@ class Drafter:
         if not folder.startswith("/"):
             folder = posixpath.join(self._home(), folder.removeprefix("~").lstrip("/"))
         place, source = (
-            f"program/{posixpath.basename(self.description.script)}",
+            f"program/{os.path.basename(self.description.script)}",
             self._program.source,
         )
         return self._task(label, in_tree(place), folder, {place: source} if source else {}, ())
@@ -235,11 +244,14 @@ class Drafter:
     ) -> Task:
         """`word` is where the shell finds the script."""
         description, values = self.description, self.description.labelled_rows[label]
-        arguments = [shlex.quote(fill(text, values)) for text in description.arguments]
-        typed = {name: fill(text, values) for name, text in description.environment.items()}
+        arguments = [shlex.quote(_for_node(text, values)) for text in description.arguments]
+        typed = {name: _for_node(text, values) for name, text in description.environment.items()}
+        passed = {
+            name: slashed.for_node(text) for name, text in description.passed_variables.items()
+        }
         command = Command(
             " ".join([self._program.start(word), *arguments]),
-            environment={**description.passed_variables, **typed},
+            environment=passed | typed,
             software=self._software,
         )
         checkpoint, saved = None, fill_paths(description.checkpoint_files, values)

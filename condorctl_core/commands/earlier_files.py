@@ -9,7 +9,7 @@ from itertools import chain
 
 from condorctl_core.commands.layout import is_cache
 from condorctl_core.commands.tries import first_run
-from condorctl_core.laptop import system
+from condorctl_core.laptop import slashed, system
 from condorctl_core.laptop.input_files import take_snapshot
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
@@ -33,7 +33,7 @@ def changes(context: Context, tasks: Mapping[Job, Task]) -> dict[Job, list[str]]
     for job, snapshot in differing.items():
         new = [file.origin for file in _counted(job, snapshot) if file.digest not in sent]
         files = list(filter(None, new))
-        names = [os.path.relpath(file) for file in files if not is_cache(str(file))]
+        names = [slashed.relpath(file) for file in files if not is_cache(slashed.of(file))]
         # The key of a job from 300347a has other paths, and it lacked files that go now.
         if snapshot.task.view and job.tasks[0].workdir == "work" and not job.tasks[0].has_stand_ins:
             if names := [name for name in names if system.stat(name).st_ctime > submitted]:

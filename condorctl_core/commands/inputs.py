@@ -9,6 +9,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from condorctl_core.errors import TaskError
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import place_of
 from condorctl_core.model.task import ROOT, LaptopFile, Link, PoolFile, Source
 from condorctl_core.project import names
 from condorctl_core.project.layout import Project, is_below
@@ -46,15 +48,15 @@ def arrange(
             raise _clash(other, origin, last_name)
         arrival = project.absolute(last_name)
         if remote:
-            inputs.placed[arrival[1:]] = remote
+            inputs.placed[place_of(arrival)] = remote
         elif _is_named(name, origin, project, text):
             inputs.at_once.append(origin)
             if not os.path.lexists(arrival):
-                inputs.placed[arrival[1:]] = Link(ROOT + origin)
+                inputs.placed[place_of(arrival)] = Link(ROOT + slashed.on_node(origin))
         else:
-            inputs.placed[arrival[1:]] = LaptopFile(Path(origin))
+            inputs.placed[place_of(arrival)] = LaptopFile(Path(origin))
             if not names.belongs_to_the_machine(origin):
-                inputs.placed[origin[1:]] = Link(ROOT + arrival)
+                inputs.placed[place_of(origin)] = Link(ROOT + slashed.on_node(arrival))
     _refuse_covering(inputs.at_once, by_last_name, project)
     return inputs
 
@@ -86,14 +88,14 @@ def _remote(name: str, project: Project) -> PoolFile | None:
 
 
 def _on_the_laptop(name: str, project: Project) -> str:
-    path = project.absolute(os.path.expanduser(name))
+    path = project.absolute(slashed.expanduser(name))
     if not name or not os.path.exists(path):
         raise TaskError(f"The input {name!r} does not exist on this machine. Correct its path.")
     if is_below(path, project.cwd):
         return path
     # The shell may know the working folder by another name, through a link.
     folder, last_name = os.path.split(path)
-    return os.path.join(os.path.realpath(folder), last_name)
+    return slashed.join(slashed.realpath(folder), last_name)
 
 
 def _last_name(origin: str) -> str:
@@ -104,7 +106,7 @@ def _last_name(origin: str) -> str:
 
 
 def _is_named(typed: str, path: str, project: Project, text: str) -> bool:
-    spellings = typed.rstrip("/"), path, project.relative(path)
+    spellings = typed.rstrip("/"), slashed.on_node(path), project.relative(path)
     return is_below(project.cwd, path) or any(spelling in text for spelling in spellings)
 
 

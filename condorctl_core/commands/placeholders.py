@@ -10,6 +10,7 @@ from contextlib import suppress
 from decimal import Decimal
 
 from condorctl_core.errors import TaskError
+from condorctl_core.laptop import slashed
 from condorctl_core.text import printable
 
 Values = Mapping[str, str]
@@ -58,11 +59,11 @@ def fill(text: str, values: Values) -> str:
 def fill_paths(texts: Iterable[str], values: Values) -> list[str]:
     """An empty cell names no file. `reads/{mate}` must not become the whole folder."""
     paths = []
-    for text in texts:
+    for text in map(slashed.of, texts):
         last = text.rstrip("/").rpartition("/")[2]
         if last and not fill(last, values):
             continue
-        path = fill(text, values)
+        path = slashed.of(fill(text, values))
         if path.startswith("/") and not fill(text.partition("/")[0] or "/", values):
             raise TaskError(
                 f"An empty cell makes {printable(text)} into {printable(path)}. Fill it in, with "

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from condorctl_core.errors import TaskError
-from condorctl_core.laptop import system
+from condorctl_core.laptop import line_ends, system
 from condorctl_core.model.config import Config
 from condorctl_core.model.task import ROOT, LaptopFile, PoolFile
 from condorctl_core.remote.access_point import AccessPoint, words
@@ -66,7 +66,8 @@ def _local(file: Path, head: bytes) -> Program:
     else:
         interpreter = [_BY_EXTENSION.get(file.suffix.lower(), "bash")]
     is_from_windows = first_line.endswith(b"\r") or head.startswith(codecs.BOM_UTF8)
-    if is_from_windows and _SHELL.search(" ".join(interpreter)):
+    is_mended = system.IS_WINDOWS and line_ends.is_script(file.name, head)
+    if is_from_windows and not is_mended and _SHELL.search(" ".join(interpreter)):
         raise TaskError(
             f"{name} has Windows line ends (CRLF) or a byte-order mark, which a shell cannot "
             "read. Save it as plain UTF-8 with LF line ends, for example with `dos2unix`."

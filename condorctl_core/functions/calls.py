@@ -14,6 +14,7 @@ from condorctl_core.functions.freezing import Moment
 from condorctl_core.functions.on_node import PIECE
 from condorctl_core.functions.saved import Batch
 from condorctl_core.functions.state.packing import Parcel
+from condorctl_core.laptop import slashed
 from condorctl_core.model.task import Request
 from condorctl_core.project.texts import mentions
 from condorctl_core.project.texts.mentions import ParamText, Use
@@ -100,7 +101,7 @@ class Call:
         """A new name in the project needs nothing, and would keep calls from sharing a draft."""
         project, paths = self.moment.views.project, []
         for text in sorted(texts):
-            path = project.absolute(os.path.expanduser(text) if text[:2] == "~/" else text)
+            path = project.absolute(slashed.expanduser(text) if text[:2] == "~/" else text)
             is_outside = "/" in text and not project.contains(path)
             if os.path.exists(os.path.dirname(path) if is_outside else path) and "\0" not in text:
                 paths.append(text)
@@ -189,7 +190,7 @@ def wildcards_in(values: Sequence[object]) -> dict[str, str]:
         is_number = isinstance(value, numbers.Integral) and abs(int(value)) < 2**64
         if not (is_number or isinstance(value, str | PurePath)):
             continue
-        if len(text := str(value)) <= _LONGEST_WILDCARD:
+        if len(text := slashed.path_for_node(str(value))) <= _LONGEST_WILDCARD:
             if "/" in text or "." in text:
                 wildcards[f"stem{position}"] = os.path.basename(text).partition(".")[0]
             wildcards[sys.intern(f"argument{position}")] = text

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from condorctl_core.functions.calls import Call
 from condorctl_core.functions.tasks import CallDraft
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import place_of
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import LaptopFile, StandIn
 from condorctl_core.project.learning.appending import is_log
@@ -74,24 +76,25 @@ def find(
     clashes = Clashes()
     assert draft.task.view
     for new, old in files:
-        is_left_out = str(old)[1:] in draft.task.view.absent or draft.clues.is_left_out(str(old))
+        path = slashed.of(old)
+        is_left_out = place_of(path) in draft.task.view.absent or draft.clues.is_left_out(path)
         if is_left_out or new.is_symlink() or not (new.is_file() and _has_contents(old)):
             continue
-        has_changed = call.moment.has_changed(str(old), call.submitted)
+        has_changed = call.moment.has_changed(path, call.submitted)
         is_same = filecmp.cmp(new, old, shallow=False)
         if is_same and not (has_changed and _may_repeat_lines(draft, outcome, new, old)):
             continue
         if has_changed and _is_shared_log(old, draft):
             clashes.logs += _added_lines(draft, outcome, new, old)
         else:
-            _sort(clashes, draft, outcome, new, str(old), has_changed)
+            _sort(clashes, draft, outcome, new, path, has_changed)
     return clashes
 
 
 def _sort(
     clashes: Clashes, draft: Draft, outcome: Outcome, new: Path, path: str, has_changed: bool
 ) -> None:
-    place, traces, view = path[1:], outcome.traces, outcome.task.view
+    place, traces, view = place_of(path), outcome.traces, outcome.task.view
     if place in draft.task.inputs:
         is_watched = view is not None and place in view.guessed
         may_have_read = not is_watched or place in traces.used or place in traces.extended
@@ -110,7 +113,7 @@ def _sort(
 
 
 def _added_lines(draft: CallDraft, outcome: Outcome, new: Path, log: Path) -> Iterator[AddedLines]:
-    place = str(log)[1:]
+    place = place_of(slashed.of(log))
     given = draft.frozen.inputs.get(place)
     if given is None:
         if not _has_replaced_a_stand_in(outcome, place):
@@ -122,7 +125,7 @@ def _added_lines(draft: CallDraft, outcome: Outcome, new: Path, log: Path) -> It
 def _is_shared_log(file: Path, draft: Draft) -> bool:
     """A folder of logs may also hold settings, which each call writes anew."""
     is_likely = Habit.APPENDS in draft.clues.habits or file.suffix in (".log", ".err", ".out")
-    return is_likely and is_log(str(file), draft.task)
+    return is_likely and is_log(slashed.of(file), draft.task)
 
 
 def _has_contents(file: Path) -> bool:
@@ -137,7 +140,7 @@ def _has_replaced_a_stand_in(outcome: Outcome, place: str) -> bool:
 
 def _may_repeat_lines(draft: Draft, outcome: Outcome, new: Path, old: Path) -> bool:
     """Two calls may add the same lines. More often, they have each filled the same cache."""
-    place = str(old)[1:]
+    place = place_of(slashed.of(old))
     if place in draft.task.inputs:
         return place in outcome.traces.extended
     if Habit.APPENDS in draft.clues.habits:

@@ -40,7 +40,7 @@ from condorctl_core.functions.state.capturing import ScriptState
 from condorctl_core.functions.state.packing import Parcel
 from condorctl_core.functions.state.search_path import import_folders
 from condorctl_core.functions.tasks import CallDraft
-from condorctl_core.laptop import system
+from condorctl_core.laptop import slashed, system
 from condorctl_core.laptop.folders import cache_folder
 from condorctl_core.model.config import Config
 from condorctl_core.model.snapshot import check_task
@@ -78,7 +78,7 @@ class _Function:
     is_mapped: bool = False
     moment: Moment | None = None
     import_folders: tuple[str, ...] = field(default_factory=import_folders)
-    argv: tuple[str, ...] = field(default_factory=lambda: tuple(sys.argv))
+    argv: tuple[str, ...] = field(default_factory=lambda: tuple(map(slashed.for_node, sys.argv)))
     # With a `moment`, what its calls have in common, by their state and the paths that they name.
     setups: dict[Hashable, tuple[str, CallDraft]] = field(default_factory=dict)
 
@@ -175,7 +175,7 @@ class CondorExecutor(Executor):
             template = replace(template, image=image_named(image, on_pool))
             self._options = Options(
                 config,
-                os.getcwd(),
+                slashed.getcwd(),
                 template,
                 names,
                 on_pool,
@@ -286,7 +286,7 @@ class CondorExecutor(Executor):
     def _reopened(
         cls, name: str, back: int, config: Config | Name | None, with_values: bool = True
     ) -> tuple["CondorExecutor", list[Future[Any]]]:
-        saved = SavedCalls(os.getcwd(), name)
+        saved = SavedCalls(slashed.getcwd(), name)
         listing = loading.choose(saved, name, back)
         keywords = listing.header["keywords"] | ({"config": config} if config else {})
         try:

@@ -19,6 +19,7 @@ from condorctl_core.functions.saved import Arrival, Batch
 from condorctl_core.functions.scheduling import Scheduler
 from condorctl_core.functions.sending import Sender
 from condorctl_core.functions.state.packing import Packer
+from condorctl_core.functions.state.windows_values import LaptopPaths
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.project.wording import Say
 from condorctl_core.run.run import Run
@@ -107,7 +108,7 @@ class Follower:
         saved = self._sender.saved_calls(lead.call.name)
         scouting = self._scheduler.function_of(lead.call).scouting
         reports.echo_streams(arrival, without=found.get(0, {}).get("traceback", ""))
-        paths = lead.released.paths if lead.released else Paths()
+        paths = lead.released.paths if lead.released else LaptopPaths(lead.draft.in_tree)
         unused = []
         with ExitStack() as stack:
             stream = cache(lambda: stack.enter_context(batch.result.open("rb")))

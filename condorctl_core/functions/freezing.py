@@ -11,8 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from condorctl_core.errors import TaskError
+from condorctl_core.laptop import slashed, system
 from condorctl_core.laptop.digests import could_change_unseen, stamp_of
 from condorctl_core.laptop.input_files import PinnedFile, laptop_files
+from condorctl_core.laptop.slashed import path_of
 from condorctl_core.model.key import software_fingerprint
 from condorctl_core.model.snapshot import SMALL_FILE_BYTES
 from condorctl_core.model.task import Folder, LaptopFile, Source, StandIn, Task
@@ -75,18 +77,18 @@ class Moment:
         self._is_settled = True
         outlines = views.sources.outlines
         entries = {path: one for outline in outlines[::-1] for path, one in outline.entries.items()}
-        self._watch(f"/{path}" for path in entries)
+        self._watch(map(path_of, entries))
         # A call may ask git for the commit.
         self._watch(f"{root}/.git/logs/HEAD" for root in views.project.roots)
         small = (
-            (entry.mtime, Path("/", path))
+            (entry.mtime, Path(path_of(path)))
             for path, entry in entries.items()
             if isinstance(entry, StandIn) and entry.kind == "needed"
             if 0 < entry.size <= SMALL_FILE_BYTES
         )
         for _, file in heapq.nlargest(_NEWEST_FILES, small):
             with suppress(OSError, TaskError):
-                self._versions[file] = freezer.version(file, file.stat())
+                self._versions[file] = freezer.version(file, system.stat(file))
 
     def is_current(self) -> bool:
         if not self._is_settled or self._variables != os.environ:
@@ -99,7 +101,7 @@ class Moment:
         # A call that is loaded by name is older than its moment.
         if path in self._stamps and submitted >= self._began:
             return _stamp(path) != self._stamps[path]
-        return os.path.exists(path) and os.stat(path).st_ctime > submitted
+        return os.path.exists(path) and system.stat(path).st_ctime > submitted
 
     def has_lost(self, path: str, submitted: float) -> bool:
         """Whether a call that was submitted then can no longer get the file as it was."""
@@ -116,12 +118,12 @@ class Moment:
             if not isinstance(source, LaptopFile)
         }
         outlines = task.view.outlines if task.view else ()
-        self._watch(f"/{path}" for path in inputs)
+        self._watch(map(path_of, inputs))
         for outline in set(outlines).difference(self.views.sources.outlines):
-            self._watch(f"/{path}" for path in outline.entries)
+            self._watch(map(path_of, outline.entries))
         # Code comes after the user's inputs, and is the most likely to be edited.
         for count, (path, file, status) in enumerate(list(laptop_files(task))[::-1]):
-            self._watch([str(file)] if path in task.inputs else [str(file), str(file.parent)])
+            self._watch(map(slashed.of, [file] if path in task.inputs else [file, file.parent]))
             if stat.S_ISDIR(status.st_mode):
                 inputs[path] = Folder()
                 continue
@@ -135,7 +137,7 @@ class Moment:
             if path in self._stamps:
                 continue
             try:
-                status = os.stat(path)
+                status = system.stat(path)
             except OSError:
                 self._stamps[path] = ""
                 continue
@@ -147,6 +149,6 @@ class Moment:
 
 def _stamp(path: str) -> str:
     try:
-        return stamp_of(os.stat(path))
+        return stamp_of(system.stat(path))
     except OSError:
         return ""

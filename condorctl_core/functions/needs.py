@@ -9,6 +9,7 @@ from typing import Any
 from condorctl_core.commands.description import job_path
 from condorctl_core.commands.resources import Resources
 from condorctl_core.functions.calls import Needs
+from condorctl_core.laptop import slashed
 
 Name = str | os.PathLike[str]
 
@@ -36,4 +37,4 @@ def read(keywords: Mapping[str, Any], pack: int | None) -> Needs:
 
 def texts(names: Name | Iterable[Name] | None) -> list[str]:
     several = [names] if isinstance(names, str | os.PathLike) else names or ()
-    return [os.fspath(name) for name in several]
+    return [slashed.of(name) for name in several]

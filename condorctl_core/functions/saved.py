@@ -81,12 +81,12 @@ class Batch:
 
     @classmethod
     def read(cls, folder: Path) -> "Batch":
-        batch = cls(folder, Plan(**json.loads((folder / _PLAN).read_text())))
+        batch = cls(folder, Plan(**json.loads((folder / _PLAN).read_text("utf-8"))))
         batch.is_earlier = True
         with suppress(FileNotFoundError):
-            batch.arrival = Arrival(**json.loads((folder / _ARRIVAL).read_text()))
+            batch.arrival = Arrival(**json.loads((folder / _ARRIVAL).read_text("utf-8")))
         with suppress(FileNotFoundError):
-            batch.fetched = set(map(int, (folder / _FETCHED).read_text().split()))
+            batch.fetched = set(map(int, (folder / _FETCHED).read_text("utf-8").split()))
         return batch
 
     @property
@@ -150,7 +150,7 @@ class SavedCalls:
         runs: dict[str, bool] = {}
         for owner in self._folder.glob(f"*/{_OWNER}"):
             with suppress(OSError, ValueError, TypeError):
-                if (run := owner.read_text()) not in runs:
+                if (run := owner.read_text("utf-8")) not in runs:
                     runs[run] = is_alive(run)
                 (self.in_use if runs[run] else self.left).append(Batch.read(owner.parent))
 
@@ -190,7 +190,7 @@ class SavedCalls:
         for file in self._folder.glob("*.calls"):
             with suppress(OSError, ValueError):
                 # The last line is empty, or was cut off.
-                header, *lines, _ = file.read_text().split("\n")
+                header, *lines, _ = file.read_text("utf-8").split("\n")
                 places = {}
                 for position, token, index in map(str.split, lines):
                     is_kept = token in batches
@@ -201,7 +201,7 @@ class SavedCalls:
     def note_places(self, places: Iterable[tuple[str, Batch | None, int]]) -> None:
         """Each is a call's position, and where it is from now on."""
         assert self._listing
-        with self._listing.open("a") as stream:
+        with self._listing.open("a", encoding="utf-8") as stream:
             for position, batch, index in places:
                 stream.write(f"{position} {'-' if batch is None else batch.plan.token} {index}\n")
 
@@ -230,7 +230,7 @@ class SavedCalls:
         with self._lock, suppress(OSError):
             if new := set(indexes) - batch.fetched:
                 batch.fetched |= new
-                with (batch.folder / _FETCHED).open("a") as stream:
+                with (batch.folder / _FETCHED).open("a", encoding="utf-8") as stream:
                     stream.write("".join(f"{index}\n" for index in new))
                 if batch.is_used_up:
                     self._used_up.add(batch)
@@ -324,11 +324,11 @@ def _json(value: object) -> str:
 
 def _text_of(file: Path) -> str:
     with suppress(OSError):
-        return file.read_text()
+        return file.read_text("utf-8")
     return ""
 
 
 def _write(file: Path, text: str) -> None:
     unfinished = file.with_name(f"{file.name}.new")
-    unfinished.write_text(text)
+    unfinished.write_text(text, "utf-8")
     unfinished.replace(file)

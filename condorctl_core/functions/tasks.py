@@ -13,6 +13,7 @@ from condorctl_core.commands.program import in_tree
 from condorctl_core.functions import on_node
 from condorctl_core.functions.calls import WRITTEN, Call
 from condorctl_core.functions.saved import Batch
+from condorctl_core.laptop import slashed
 from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.model.task import LaptopFile, Output, Source, Task, Text
 from condorctl_core.project.view.draft import Draft
@@ -54,7 +55,11 @@ def command_with(python: str) -> str:
 
 
 def task_of(batch: Batch, lead: Call, draft: CallDraft) -> Task:
-    order = {**batch.plan.order, "in_tree": draft.in_tree, "import_folders": draft.import_folders}
+    order = {
+        **batch.plan.order,
+        "in_tree": list(map(slashed.on_node, draft.in_tree)),
+        "import_folders": list(map(slashed.on_node, draft.import_folders)),
+    }
     # The calls' ids stand for all else, and the places follow from the inputs.
     text = Text(json.dumps(order), fingerprint([batch.ids, draft.import_folders]))
     ours = {**_our_code(), f"{OURS}/{on_node.ORDER}": text}

@@ -3,13 +3,20 @@
 import os
 import stat
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from condorctl_core.errors import TaskError
-from condorctl_core.laptop import system
+from condorctl_core.laptop import line_ends, system
 from condorctl_core.laptop.digests import DigestCache, stamp_of
-from condorctl_core.model.snapshot import MAX_FILES, Entry, Snapshot, StoredBundle, StoredFile
+from condorctl_core.model.snapshot import (
+    MAX_FILES,
+    SMALL_FILE_BYTES,
+    Entry,
+    Snapshot,
+    StoredBundle,
+    StoredFile,
+)
 from condorctl_core.model.task import (
     Bundle,
     Folder,
@@ -64,7 +71,7 @@ def take_snapshot(task: Task, digests: DigestCache, bundles: Mapping[str, Bundle
     }
     for path, origin, status in laptop_files(task):
         is_folder = stat.S_ISDIR(status.st_mode)
-        entries[path] = Folder() if is_folder else stored_file(origin, digests, status)
+        entries[path] = Folder() if is_folder else _stored_input(path, origin, digests, status)
     software = {
         fingerprint: StoredBundle(
             bundle, {name: stored_file(path, digests) for name, path in bundle.files.items()}
@@ -75,6 +82,16 @@ def take_snapshot(task: Task, digests: DigestCache, bundles: Mapping[str, Bundle
         stored_file(task.image.path, digests) if isinstance(task.image, LaptopFile) else task.image
     )
     return Snapshot(task, entries, software, image)
+
+
+def _stored_input(
+    path: str, origin: Path, digests: DigestCache, status: os.stat_result
+) -> StoredFile:
+    file = stored_file(origin, digests, status)
+    if not system.IS_WINDOWS or file.size > SMALL_FILE_BYTES:
+        return file
+    copy = line_ends.for_linux(origin, path, file.digest)
+    return file if copy == origin else replace(stored_file(copy, digests), mtime=file.mtime)
 
 
 def stored_file(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from condorctl_core.laptop import system
+from condorctl_core.laptop import slashed, system
 from condorctl_core.model.task import ROOT
 from condorctl_core.node.git_answers import key_of
 from condorctl_core.node.laptop_tools import GIT_INDEX, Checkout
@@ -51,7 +51,10 @@ class Checkouts:
     def describe(
         self, top: str, questions: Iterable[Sequence[str]], is_asked: bool
     ) -> tuple[Checkout, dict[str, str]]:
-        """Also gives the few files of .git that a job gets. A folder's path ends in a slash."""
+        """It has a node's paths. Also gives the few files of .git that a job gets, by the laptop's.
+
+        A folder's path ends in a slash.
+        """
         state = self._states.get(top)
         if state is None or _has_aged(state, is_asked):
             state = self._states[top] = _read(top)
@@ -60,7 +63,9 @@ class Checkouts:
             if (key := key_of(question)) not in state.answers:
                 state.answers[key] = run_git(top, question)
             answers[key] = state.answers[key]
-        return state.checkout._replace(answers=answers), state.files
+        checkout = state.checkout._replace(answers=answers)
+        top, git_dir, common_dir = (path and slashed.on_node(path) for path in checkout[:3])
+        return checkout._replace(top=top, git_dir=git_dir, common_dir=common_dir), state.files
 
 
 def _has_aged(state: _State, is_asked: bool) -> bool:
@@ -78,8 +83,8 @@ def _marks(checkout: Checkout) -> list[object]:
 
 def _read(top: str) -> _State:
     link = _text(f"{top}/.git").removeprefix("gitdir: ").strip()
-    git_dir = os.path.realpath(os.path.join(top, link or ".git"))
-    common_dir = os.path.realpath(os.path.join(git_dir, _text(f"{git_dir}/commondir").strip()))
+    git_dir = slashed.realpath(slashed.join(top, link or ".git"))
+    common_dir = slashed.realpath(slashed.join(git_dir, _text(f"{git_dir}/commondir").strip()))
     head = _text(f"{git_dir}/HEAD").strip()
     checkout = Checkout(top)
     if re.fullmatch(r"ref: refs/\S+|[0-9a-f]{40,}", head):
@@ -132,7 +137,7 @@ def _files(checkout: Checkout) -> dict[str, str]:
         wanted = (line for line in lines if line.startswith("#") or line.endswith(f" {branch}\n"))
         files[f"{common_dir}/packed-refs"] = "".join(wanted)
     if git_dir != (link := f"{checkout.top}/.git"):
-        files[link] = f"gitdir: {ROOT}{git_dir}\n"
+        files[link] = f"gitdir: {ROOT}{slashed.on_node(git_dir)}\n"
     return files
 
 

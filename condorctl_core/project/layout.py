@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from condorctl_core.laptop import slashed
 from condorctl_core.model.config import Config
 from condorctl_core.project.wording import Wording
 from condorctl_core.text import some_of
@@ -33,14 +34,16 @@ class Project:
         return text
 
     def absolute(self, name: str) -> str:
-        return os.path.normpath(self.joined(self.plain(name)))
+        return slashed.normpath(self.joined(self.plain(name)))
 
     def joined(self, name: str) -> str:
-        """As `os.path.join` with `cwd`, which is too slow for every word of every job."""
-        return name if name.startswith("/") else self.cwd.rstrip("/") + "/" + name
+        """As a `join` with `cwd`, which is too slow for every word of every job."""
+        if slashed.root_of(name):
+            return slashed.from_node(name)
+        return self.cwd.rstrip("/") + "/" + name
 
     def relative(self, path: str) -> str:
-        return os.path.relpath(os.path.join(self.cwd, path), self.cwd)
+        return slashed.relpath(slashed.join(self.cwd, path), self.cwd)
 
     def shown(self, path: str) -> str:
         relative = self.relative(path)
@@ -64,7 +67,7 @@ class Project:
 def spellings_of(folder: str) -> list[str]:
     """The user's shell may know the working folder by another name, through a link."""
     logical = os.environ.get("PWD", folder)
-    if logical != folder and os.path.realpath(logical) == folder:
+    if logical != folder and slashed.realpath(logical) == folder:
         return [folder, logical]
     return [folder]
 

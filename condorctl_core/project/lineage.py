@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
+from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.task import Folder, Outline, Outlined, StandIn
 from condorctl_core.project.ledger import Loss
 from condorctl_core.project.scan import MOST_STAND_INS, UNLISTED, UNLISTED_TOP
@@ -29,11 +30,11 @@ class Losses:
     @cached_property
     def _outline(self) -> Outline:
         kept = ((path, own) for path, own in self.by_path.items() if own.how != "deleted")
-        return Outline({path[1:]: _stand_in_for(path, own) for path, own in kept})
+        return Outline({place_of(path): _stand_in_for(path, own) for path, own in kept})
 
     @cached_property
     def deleted(self) -> list[str]:
-        return [path[1:] for path, own in self.by_path.items() if own.how == "deleted"]
+        return [place_of(path) for path, own in self.by_path.items() if own.how == "deleted"]
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def _unlisted(cut: Iterable[str], roots: Sequence[str]) -> dict[str, Outlined]:
     while len(folders) > _MOST_UNLISTED:
         depth = max(folder.count("/") for folder in folders)
         folders = {os.path.dirname(one) if one.count("/") == depth else one for one in folders}
-    return {one: UNLISTED_TOP if f"/{one}" in roots else UNLISTED for one in folders if one}
+    return {one: UNLISTED_TOP if path_of(one) in roots else UNLISTED for one in folders if one}
 
 
 def _merged_losses(parts: Sequence[Lineage]) -> Losses:

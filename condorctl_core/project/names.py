@@ -2,8 +2,8 @@
 
 import os
 import re
-from pathlib import Path
 
+from condorctl_core.laptop import slashed, system
 from condorctl_core.project.layout import Project, is_below
 from condorctl_core.software.commands import CODE
 
@@ -26,28 +26,34 @@ _NOT_DATA = re.compile(
 _SYSTEM = re.compile(
     r"/(private/)?(usr|etc|opt|s?bin|lib(32|64|exec)?|boot|dev|proc|sys|snap|nix|cvmfs|run(?!/media/)"
     r"|var(?!/(tmp|folders|home)/)|System|Library|Applications)(/|$)"
+    r"|[A-Z]:/(?i:Windows|Program Files|Program Files \(x86\)|ProgramData)(/|$)"
 )
-_PLACE_FOR_ALL = re.compile(r"/(private/)?(tmp|home|Users|root|mnt|media|Volumes|scratch|srv|afs)?")
+_PLACE_FOR_ALL = re.compile(
+    r"/(private/)?(tmp|home|Users|root|mnt|media|Volumes|scratch|srv|afs)?"
+    r"|[A-Z]:/(?i:(Users/[^/]+/AppData/Local/)?Temp|Users)?"
+)
+# On Windows, programs keep their settings and logins in AppData.
+_HIDDEN = re.compile(r"/\.|(?i:/AppData(?!/Local/Temp)(/|$))" if system.IS_WINDOWS else r"/\.")
 _ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
 _NOT_THE_PROJECT = frozenset({".git", ".hg", ".svn", ".pixi", ".tox", "node_modules"})
 
 
 def visible_part(path: str, project: Project) -> str:
     """The path up to its first hidden name. What lies above the project does not count."""
-    start = max(len(os.path.commonpath([path, root]).rstrip("/")) for root in project.roots)
-    hidden = path.find("/.", start)
-    return path if hidden < 0 else path[:hidden]
+    start = max(len(slashed.commonpath([path, root]).rstrip("/")) for root in project.roots)
+    hidden = _HIDDEN.search(path, start)
+    return path[: hidden.start()] if hidden else path
 
 
 def is_hidden(path: str, project: Project) -> bool:
-    return "/." in path and visible_part(path, project) != path
+    return bool(_HIDDEN.search(path)) and visible_part(path, project) != path
 
 
 def is_settings(path: str) -> bool:
     *_, folder, name = f"/{path}".split("/")
     if name in (".Rprofile", ".Renviron"):
         # Those in the home folder are not the project's.
-        return os.path.dirname(path) == os.path.realpath(os.path.expanduser("~"))
+        return os.path.dirname(path) == slashed.realpath(slashed.home())
     return bool(_SETTINGS.fullmatch(name) or _SETTINGS.fullmatch(f"{folder}/{name}"))
 
 
@@ -67,7 +73,7 @@ def is_data(path: str) -> bool:
 
 def is_tooling(folder: str) -> bool:
     """Whether it is an environment or a repository's records, which are no part of a project."""
-    marks = (os.path.join(folder, mark) for mark in _ENVIRONMENT_MARKS)
+    marks = (slashed.join(folder, mark) for mark in _ENVIRONMENT_MARKS)
     return os.path.basename(folder) in _NOT_THE_PROJECT or any(map(os.path.exists, marks))
 
 
@@ -82,12 +88,12 @@ def is_above(folder: str, project: Project) -> bool:
 
 def is_for_all_users(folder: str) -> bool:
     """As /tmp and /home are."""
-    return holds_the_home_folder(folder) and folder != os.path.expanduser("~")
+    return holds_the_home_folder(folder) and folder != slashed.home()
 
 
 def holds_the_home_folder(folder: str) -> bool:
     """Also true of the places that all users share."""
-    return bool(_PLACE_FOR_ALL.fullmatch(folder)) or is_below(os.path.expanduser("~"), folder)
+    return bool(_PLACE_FOR_ALL.fullmatch(folder)) or is_below(slashed.home(), folder)
 
 
 def top_folders() -> list[str]:
@@ -97,4 +103,4 @@ def top_folders() -> list[str]:
 
 def belongs_to_the_machine(path: str) -> bool:
     """Nodes have their own system and software."""
-    return bool(_SYSTEM.match(path)) or any(map(is_tooling, map(str, (path, *Path(path).parents))))
+    return bool(_SYSTEM.match(path)) or any(map(is_tooling, (path, *slashed.above(path))))

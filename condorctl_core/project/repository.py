@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from condorctl_core.laptop import system
+from condorctl_core.laptop import slashed, system
 
 
 class Repository:
@@ -39,7 +39,7 @@ class Repository:
             return set()
         paths = b"".join(os.fsencode(path) + b"\0" for path in about)
         names = run_git(self._folder, arguments, paths)[1].split("\0")
-        return {os.path.join(self._folder, name) for name in names if name}
+        return {slashed.join(self._folder, name) for name in names if name}
 
 
 def run_git(folder: str, arguments: Sequence[str], stdin: bytes = b"") -> tuple[int, str]:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
 
-from condorctl_core.laptop import system
+from condorctl_core.laptop import slashed, system
+from condorctl_core.laptop.slashed import place_of
 from condorctl_core.model.task import Folder, Link, Outlined, StandIn, View
 from condorctl_core.model.task_paths import MAX_DEPTH
 from condorctl_core.project import names
@@ -46,8 +47,8 @@ def scan_above(
 ) -> dict[str, Outlined]:
     """Of a folder above the project, without the project and the home folder's hidden files."""
     if names.is_for_all_users(folder):
-        return {folder[1:]: UNLISTED_ABOVE}
-    hidden_at_home = os.path.realpath(os.path.expanduser("~")) + "/."
+        return {place_of(folder): UNLISTED_ABOVE}
+    hidden_at_home = slashed.realpath(slashed.home()) + "/."
 
     def is_left_out(path: str) -> bool:
         is_private = path.startswith(hidden_at_home) and names.is_hidden(path, project)
@@ -55,7 +56,7 @@ def scan_above(
         return is_private or is_elsewhere or is_in_flux(path)
 
     found = scan(project, [folder], is_left_out)
-    if is_unlisted(found.get(folder[1:])):
+    if is_unlisted(found.get(place_of(folder))):
         return scan(project, [folder], is_left_out, MOST_LISTED)
     return found
 
@@ -111,7 +112,7 @@ class _Scan:
         most = min(self._room, self._reads_left)
         found: list[str] = []
         with suppress(OSError), os.scandir(folder) as listing:
-            found = [entry.path for entry in islice(listing, most + 1)]
+            found = [slashed.of(entry.path) for entry in islice(listing, most + 1)]
         self._reads_left = max(0, self._reads_left - len(found))
         if len(found) > most or folder.count("/") >= MAX_DEPTH - 1:
             is_top = folder in self._project.roots or names.is_hidden(folder, self._project)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection
 
+from condorctl_core.laptop import slashed
 from condorctl_core.model.snapshot import SMALL_FILE_BYTES
 from condorctl_core.project.layout import Project, is_below
 from condorctl_core.project.repository import Repository
@@ -13,8 +14,8 @@ class Sharing:
     """Paths are real ones, so what lies behind a link out of the project is in no repository."""
 
     def __init__(self, project: Project) -> None:
-        home = os.path.realpath(os.path.expanduser("~"))
-        roots = dict.fromkeys(map(os.path.realpath, project.roots))
+        home = slashed.realpath(slashed.home())
+        roots = dict.fromkeys(map(slashed.realpath, project.roots))
         self._repositories = {root: Repository(root) for root in roots}
         self._of_projects = [self._repositories[root] for root in roots if not is_below(home, root)]
 

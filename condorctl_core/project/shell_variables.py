@@ -15,7 +15,7 @@ from functools import cache, lru_cache
 from itertools import accumulate
 from pathlib import Path
 
-from condorctl_core.laptop import system
+from condorctl_core.laptop import slashed, system
 from condorctl_core.software.commands import CODE
 from condorctl_core.software.credentials import is_secret_variable
 from condorctl_core.units import MB
@@ -38,6 +38,12 @@ _OF_THE_LAPTOP = re.compile(
     # Its processors and cards, and the batch system whose job it may be.
     r"|.*_VISIBLE_DEVICES|(OMP|GOTO|OPENBLAS|MKL|NUMEXPR)_NUM_THREADS|VECLIB_MAXIMUM_THREADS"
     r"|(SLURM|PBS|LSB|SGE|_?CONDOR(CTL|SSH)?|SNAKEMAKE)_.*|NSLOTS"
+)
+_OF_WINDOWS = re.compile(
+    r"(LOCAL)?APPDATA|(USER|ALLUSERS)PROFILE|HOME(DRIVE|PATH|SHARE)|(COMMON)?PROGRAM(FILES|W6432).*"
+    r"|PROGRAMDATA|SYSTEM(ROOT|DRIVE)|WINDIR|COMSPEC|PATHEXT|PSMODULEPATH|OS|PROMPT|PUBLIC"
+    r"|(COMPUTER|SESSION|CLIENT)NAME|USER(DNS)?DOMAIN.*|LOGONSERVER|DRIVERDATA|ONEDRIVE.*|WT_.*"
+    r"|NUMBER_OF_PROCESSORS|PROCESSOR_.*"
 )
 _PLACE_OF_SOFTWARE = re.compile(r".*_(HOME|ROOT|PREFIX)|(GO|MKL)ROOT|(CUDA|ROCM)_PATH")
 _SYSTEM_FOLDER = re.compile(r"/(usr|opt|lib\w*|nix|snap|Applications|Library|System)(/|$)")
@@ -75,13 +81,17 @@ class FromShell:
 
 def choose(names: Iterable[str], shell: Mapping[str, str] = os.environ) -> FromShell:
     chosen, named = FromShell(), frozenset(names)
-    for name in sorted(name for name in shell if not named.isdisjoint(_ways_to_name(name))):
+    found = {name for name in shell if not named.isdisjoint(_ways_to_name(name))}
+    if system.IS_WINDOWS:
+        # Its names have no letter case, so a node gets each as the text spells it.
+        found.update(name for name in named if name in shell)
+    for name in sorted(found):
         if not _WORD.fullmatch(name) or _describes_the_laptop(name, shell):
             continue
         if is_secret_variable(name, shell[name]):
             chosen.secrets.append(name)
         else:
-            chosen.values[name] = shell[name]
+            chosen.values[name] = slashed.for_node(shell[name])
     return chosen
 
 
@@ -150,6 +160,8 @@ def _names_in_settings(path: str, _changed: int) -> frozenset[str]:
 
 def _describes_the_laptop(name: str, shell: Mapping[str, str]) -> bool:
     value = shell[name]
+    if system.IS_WINDOWS and _OF_WINDOWS.fullmatch(name := name.upper()):
+        return True
     if _OF_THE_LAPTOP.fullmatch(name) or SEARCH_PATH.fullmatch(name):
         return True
     if name == "HOST":
@@ -159,7 +171,7 @@ def _describes_the_laptop(name: str, shell: Mapping[str, str]) -> bool:
     # Such as GDAL_DATA, or a compiler's flags.
     environments = filter(None, (shell.get("CONDA_PREFIX"), shell.get("VIRTUAL_ENV"), sys.prefix))
     return any(
-        f"{folder}/" in f"{value}/"
+        f"{folder}{os.sep}" in f"{value}{os.sep}"
         for folder in environments
         if folder not in ("/usr", "/usr/local") and not Path.cwd().is_relative_to(folder)
     )

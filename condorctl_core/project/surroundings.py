@@ -4,6 +4,7 @@ import os
 from collections.abc import Hashable, Iterator
 from itertools import islice
 
+from condorctl_core.laptop import slashed
 from condorctl_core.project import names
 from condorctl_core.project.layout import Project, is_below
 from condorctl_core.project.ledger import Ledger
@@ -27,7 +28,7 @@ class Surroundings:
 
     def may_send(self, path: str) -> bool:
         """Nothing hidden, no credential, and nothing that is in flux."""
-        both = {path, os.path.realpath(path)}
+        both = {path, slashed.realpath(path)}
         is_private = (
             names.is_hidden(one, self._project) or credentials.is_credential(one) for one in both
         )
@@ -64,7 +65,7 @@ class Surroundings:
     def _visible_files(self, top: str) -> Iterator[str]:
         for folder, subfolders, files in os.walk(top):
             subfolders[:] = sorted(n for n in subfolders if n[0] != "." and n != "__pycache__")
-            paths = (os.path.join(folder, name) for name in sorted(files) if name[0] != ".")
+            paths = (slashed.join(folder, name) for name in sorted(files) if name[0] != ".")
             yield from (path for path in paths if path not in self.ledger.by_products)
 
     def with_prefix(self, prefix: str) -> list[str]:
@@ -79,4 +80,4 @@ class Surroundings:
         except (OSError, ValueError):
             return []
         names = starting_with(self._listings[folder][1], start)
-        return [os.path.join(folder, name) for name in names]
+        return [slashed.join(folder, name) for name in names]

@@ -2,6 +2,7 @@
 
 Every file keeps its absolute path below the tree's root, and links on the way to it stay links.
 Relative paths, `../` included, then work unchanged, and an absolute one needs ROOT in front.
+laptop/slashed.py turns a path into its place in the tree, and back.
 """
 
 import functools
@@ -9,10 +10,12 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Set
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from condorctl_core.errors import TaskError
+from condorctl_core.laptop import slashed
 from condorctl_core.laptop.input_files import too_many_files
+from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.snapshot import MAX_FILES
 from condorctl_core.model.task import ROOT, Folder, LaptopFile, Link, Source
 from condorctl_core.model.task_paths import top_of
@@ -22,7 +25,8 @@ from condorctl_core.text import printable
 _MAX_LINKS = 40
 # Commands name these folders for the node's own files, so they are not redirected as a whole.
 _SYSTEM_FOLDER = re.compile(
-    r"/|/(etc|opt|var|home|usr|usr/local|usr/share)|/(usr/(local/)?)?(s?bin|lib|lib64|include)"
+    r"([A-Z]:)?/|/(etc|opt|var|home|usr|usr/local|usr/share)"
+    r"|/(usr/(local/)?)?(s?bin|lib|lib64|include)"
 )
 _PATH_START = r"(?:(?<![\w.~/})])|(?<=file://)|(?<=\s-[A-Za-z]))"
 _PATH_END = r"(?![\w@+-]|\.\w)"
@@ -54,14 +58,14 @@ class Tree:
         name = self.project.joined(name)
         folder, _, base = name.rpartition("/")
         if base in ("", ".", "..") or os.path.islink(name):
-            return os.path.realpath(name)
+            return slashed.realpath(name)
         if folder not in self._real_folders:
-            self._real_folders[folder] = os.path.realpath(f"{folder}/").rstrip("/")
+            self._real_folders[folder] = slashed.realpath(f"{folder}/").rstrip("/")
         return f"{self._real_folders[folder]}/{base}"
 
     def has_whole(self, place: str) -> bool:
         """Like `has`, for a path in the tree."""
-        return f"/{place}" in self._added
+        return path_of(place) in self._added
 
     def is_outdated(self, path: str) -> bool:
         return any(top_of(path, paths) for paths in self._outdated)
@@ -71,18 +75,18 @@ class Tree:
         if not self._outdated:
             return False
         folder, name = os.path.split(path)
-        return self.is_outdated(path) or self.is_outdated(f"{os.path.realpath(folder)}/{name}")
+        return self.is_outdated(path) or self.is_outdated(f"{slashed.realpath(folder)}/{name}")
 
     def remove(self, place: str) -> None:
         del self.inputs[place]
-        self._added.discard(f"/{place}")
+        self._added.discard(path_of(place))
 
     def redirect(self, path: str, alias: str | None = None) -> None:
         """Have commands find this absolute path in the tree, also if they write it as `alias`."""
         is_new = not any(is_below(path, one) for one in self._redirected)
         if alias or is_new:
             self._redirected.add(path)
-            self._aliases |= {alias: ROOT + path} if alias else {}
+            self._aliases |= {alias: ROOT + slashed.on_node(path)} if alias else {}
             self._rewriting = None
 
     def add_input(self, name: str) -> str | None:
@@ -103,7 +107,7 @@ class Tree:
         name = self.project.plain(name)
         if (located := self.locate_output(name)) and located[1].is_file():
             self.inputs[located[0]] = LaptopFile(located[1])
-            self._added.add(os.path.realpath(located[1]))
+            self._added.add(slashed.realpath(located[1]))
         else:
             self.add_input(name)
 
@@ -111,12 +115,12 @@ class Tree:
         """Fill the place of a file with what is not on the laptop."""
         if located := self.locate_output(name):
             self.inputs[located[0]] = source
-            self._added.update([str(located[1]), os.path.realpath(located[1])])
+            self._added.update([slashed.of(located[1]), slashed.realpath(located[1])])
 
     def add_link(self, spelling: str, path: str, target: str) -> None:
         """Put a link in place of the laptop's file at `path`, which a command spells that way."""
         is_at_home = spelling.startswith(("~", "$"))
-        if is_at_home or os.path.isabs(spelling):
+        if is_at_home or slashed.isabs(spelling):
             # The command may put the folder on PATH.
             self.redirect(os.path.dirname(path), os.path.dirname(spelling) if is_at_home else None)
         if located := self.locate_output(path if is_at_home else spelling):
@@ -148,21 +152,23 @@ class Tree:
             if is_below(path, folder):
                 return place + path[len(folder) :]
         # The tree's root itself has no name.
-        return path.lstrip("/") or "root"
+        return place_of(path).lstrip("/") or "root"
 
     def locate_output(self, name: str) -> tuple[str, Path] | None:
         """An output's path in the tree and on the laptop, unless nodes write it in place."""
         if not self._redirect(name := self.project.plain(name)):
             return None
         folder, base = os.path.split(name.rstrip("/"))
-        path = os.path.normpath(os.path.join(self.resolve(folder), base))
+        path = slashed.normpath(slashed.join(self.resolve(folder), base))
         return self.place(path), Path(path)
 
     def on_node(self, path: str) -> str:
         """How a job spells an absolute path, whether or not anything there is sent."""
         rewritten = self.rewrite(path)
         return (
-            ROOT + path if rewritten == path and not self.project.is_in_place(path) else rewritten
+            ROOT + slashed.on_node(path)
+            if rewritten == path and not self.project.is_in_place(path)
+            else rewritten
         )
 
     def rewrite(self, text: str) -> str:
@@ -178,7 +184,11 @@ class Tree:
     def _rewriting_rules(self) -> tuple[re.Pattern[str], dict[str, str]]:
         project = self.project
         shared = (prefix.rstrip("/") for prefix in project.config.shared_paths)
-        targets = {path: ROOT + path for path in self._redirected if not project.is_in_place(path)}
+        targets = {
+            slashed.on_node(path): ROOT + slashed.on_node(path)
+            for path in self._redirected
+            if not project.is_in_place(path)
+        }
         targets |= {path: path for path in shared if path and not project.contains(path)}
         targets |= {path: f"{ROOT}/{place}" for path, place in project.moved.items()}
         targets |= self._aliases
@@ -186,12 +196,12 @@ class Tree:
 
     def _redirect(self, name: str) -> bool:
         """Have commands find an absolute name, and its neighbours, in the tree."""
-        if not os.path.isabs(name):
+        if not slashed.isabs(name):
             return True
         if self.project.is_in_place(name):
             return False
         path = name.rstrip("/")
-        above = {path, *map(str, PurePath(path).parents)}
+        above = {path, *slashed.above(path)}
         if above.isdisjoint(self._redirected) and above.isdisjoint(self.project.moved):
             folder = os.path.dirname(path)
             self._redirected.add(path if _SYSTEM_FOLDER.fullmatch(folder) else folder)
@@ -203,8 +213,9 @@ class Tree:
         for cache in self.project.moved:
             if is_below(name, cache):
                 return self.resolve(name[len(cache) :].lstrip("/"), cache)
-        path = "/" if os.path.isabs(name) else start or self.project.cwd
-        for part in [part for part in name.split("/") if part not in ("", ".")]:
+        root = slashed.root_of(name)
+        path = root or start or self.project.cwd
+        for part in [part for part in name[len(root) :].split("/") if part not in ("", ".")]:
             if part == "..":
                 self.inputs.setdefault(self.place(path), Folder())
                 path = os.path.dirname(path)
@@ -220,13 +231,13 @@ class Tree:
         return path
 
     def _add_link(self, path: str) -> str:
-        target = os.readlink(path)
+        target = slashed.of(os.readlink(path))
         self.inputs[self.place(path)] = self._link(target)
         return target
 
     def _link(self, target: str) -> Link:
-        in_tree = os.path.isabs(target) and not self.project.is_in_place(target)
-        return Link(ROOT + target if in_tree else target)
+        in_tree = slashed.isabs(target) and not self.project.is_in_place(target)
+        return Link(ROOT + slashed.on_node(target) if in_tree else target)
 
     def _add(self, path: str) -> Iterable[str]:
         """Record one real path, and give the real paths of what it holds."""

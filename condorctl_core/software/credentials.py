@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from condorctl_core.laptop import slashed
 from condorctl_core.software.commands import CODE
 
 _CREDENTIAL = re.compile(
@@ -63,7 +64,7 @@ def has_a_credentials_name(path: str) -> bool:
 
 def might_be_private(path: str) -> bool:
     """Too little to refuse a file that a job needs, but enough not to send it on a guess."""
-    return bool(_MIGHT_BE_PRIVATE.search(os.path.relpath(path)))
+    return bool(_MIGHT_BE_PRIVATE.search(slashed.relpath(path)))
 
 
 def holds_a_login(path: str) -> bool:

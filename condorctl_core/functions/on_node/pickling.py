@@ -42,7 +42,10 @@ class Paths:
         return (text[len(self._root) :].encode(errors="surrogatepass"),)
 
     def spell(self, name: Any) -> str:
+        """From Windows, it has a second spelling for the case that it is no path of the tree."""
         path: str = name[0].decode(errors="surrogatepass")
+        if len(name) > 1 and not f"{path}/".startswith(self._folders):
+            return str(name[1].decode(errors="surrogatepass"))
         return self.here(path)
 
     def here(self, path: str) -> str:

@@ -5,15 +5,20 @@ import site
 import sys
 from pathlib import Path
 
+from condorctl_core.laptop import slashed, system
 from condorctl_core.software.editable import pointed_to
 
 
 def import_folders() -> tuple[str, ...]:
     """Those of `sys.path` that are the user's own, and no installation's."""
-    installed = tuple(f"{folder}/" for folder in (*_site_folders(), os.path.dirname(os.__file__)))
+    folders = [*_site_folders(), os.path.dirname(os.__file__)]
+    if system.IS_WINDOWS:
+        # There, Python's own folder is on the path too, with the libraries of its modules.
+        folders.append(sys.base_prefix)
+    installed = tuple(f"{slashed.of(folder)}/" for folder in folders)
     return tuple(
         folder
-        for folder in dict.fromkeys(map(os.path.abspath, sys.path))
+        for folder in dict.fromkeys(map(slashed.abspath, sys.path))
         if not (folder.endswith("-packages") or f"{folder}/".startswith(installed))
         if os.path.isdir(folder)
     )
@@ -23,7 +28,7 @@ def installed_folders() -> set[str]:
     """Those that `pip install -e` has put on `sys.path`."""
     files = (file for folder in _site_folders() for file in Path(folder).glob("*.pth"))
     texts = {file.name: file.read_text("utf-8", "replace") for file in files if file.is_file()}
-    return {str(folder) for name, text in texts.items() for folder in pointed_to(name, text)}
+    return {slashed.of(folder) for name, text in texts.items() for folder in pointed_to(name, text)}
 
 
 def _site_folders() -> list[str]:

@@ -41,11 +41,11 @@ def for_calls(given: Collection[str]) -> dict[str, Any]:
         if isinstance(value, PathAddition):
             found["entries"][name] = value.before, value.after
         elif SEARCH_PATH.fullmatch(name):
-            found["entries"][name] = value.split(":"), ()
+            found["entries"][name] = environment.entries_of(value), ()
         elif _MEANT_FOR_CALLS.fullmatch(name):
             found["always"][name] = value
         elif name in harmless and name != "TZ":
-            found["unless set"][name] = value
+            found["unless set"][name] = harmless[name]
     return found
 
 

@@ -9,6 +9,8 @@ import os
 import re
 from collections.abc import Collection, Iterator
 
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import path_of
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import StandIn, Task
 from condorctl_core.project.layout import Project
@@ -56,7 +58,7 @@ def appended_to(outcome: Outcome, lost: Collection[str], undeclared: Collection[
         entry = view.find(place) if view and place not in outcome.task.inputs else None
         _, size = outcome.traces.shapes.get(place, (0, 0))
         is_only_touched = isinstance(entry, StandIn) and size in (entry.size, len(STAND_IN_TEXT))
-        path = f"/{place}"
+        path = path_of(place)
         if path in lost and not (
             is_only_touched or path in undeclared or is_log(path, outcome.task)
         ):
@@ -72,12 +74,12 @@ def maybe_appended_to(
     Then those that it has made anew, and another job has too.
     """
     task, traces = outcome.task, outcome.traces
-    for path in (f"/{place}" for place in traces.extended):
+    for path in map(path_of, traces.extended):
         if path in lost and path in clues.undeclared and not is_log(path, outcome.task):
             yield path
     appends = Habit.APPENDS in clues.habits
     for place in (*traces.changed, *traces.stayed):
-        path, entry = f"/{place}", task.view.find(place) if task.view else None
+        path, entry = path_of(place), task.view.find(place) if task.view else None
         had_contents = isinstance(entry, StandIn) and entry.size > 0
         if had_contents or is_log(path, outcome.task) or clues.is_left_out(path):
             continue
@@ -100,4 +102,6 @@ def about_appending(path: str, project: Project) -> str:
 
 
 def is_log(path: str, task: Task) -> bool:
-    return bool(_LOG.search(os.path.relpath(path, f"/{task.workdir}"))) and not _TABLE.search(path)
+    return bool(_LOG.search(slashed.relpath(path, path_of(task.workdir)))) and not _TABLE.search(
+        path
+    )

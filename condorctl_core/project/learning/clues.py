@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import path_of
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.project.texts.habits import Habit
 from condorctl_core.project.texts.mentions import ParamText
@@ -47,16 +49,16 @@ class Clues:
 
     def listed(self, outcome: Outcome, roots: Sequence[str]) -> set[str]:
         """Python lists the folders that it imports from, which alone means nothing."""
-        listed = {f"/{path}" for path in outcome.traces.listed}
+        listed = {path_of(path) for path in outcome.traces.listed}
         if Habit.LISTS_A_COMPUTED_FOLDER in self.habits:
             return listed
-        modules = (f"/{path}" for path in outcome.task.inputs if path.endswith(".py"))
-        imported_from = {*map(os.path.dirname, modules), *map(os.path.realpath, roots)}
+        modules = (path_of(path) for path in outcome.task.inputs if path.endswith(".py"))
+        imported_from = {*map(os.path.dirname, modules), *map(slashed.realpath, roots)}
         return listed - (imported_from - self.may_list(outcome))
 
     def may_list(self, outcome: Outcome) -> set[str]:
         """The folders that its text spells out for that."""
         folders = set(self.mentioned_folders)
         if Habit.LISTS_ITS_WORKING_FOLDER in self.habits:
-            folders.add(f"/{outcome.task.workdir}")
+            folders.add(path_of(outcome.task.workdir))
         return folders

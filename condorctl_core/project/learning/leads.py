@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import LaptopFile, StandIn, View
 from condorctl_core.project import names
@@ -105,10 +107,10 @@ class Reads:
         task = self._outcome.task
         guessed = task.view.guessed if task.view else frozenset()
         paths = (
-            str(source.path)
+            slashed.of(source.path)
             for place, source in task.inputs.items()
             if isinstance(source, LaptopFile) and not names.is_code(place)
-            if place not in guessed or f"/{place}" in self._known
+            if place not in guessed or path_of(place) in self._known
         )
         sizes = {path: os.path.getsize(path) for path in paths if os.path.isfile(path)}
         # What it read last is the most likely to name what it reads next.
@@ -193,18 +195,18 @@ def _follow(
 def stand_ins_from(view: View, start: str) -> Iterator[str]:
     """The laptop's paths of the files whose own start that way."""
     for outline in view.outlines:
-        for path in starting_with(outline.paths, start[1:]):
+        for path in starting_with(outline.paths, place_of(start)):
             entry = outline.entries[path]
             if isinstance(entry, StandIn) and not entry.is_folder:
-                yield f"/{path}"
+                yield path_of(path)
 
 
 def _files_in(param: ParamText, cwd: str) -> Sequence[str]:
-    texts = map(os.path.expanduser, {param.text, *named_paths(param.text)})
-    paths = (os.path.join(cwd, text) for text in texts)
-    return [os.path.realpath(path) for path in paths if os.path.isfile(path)]
+    texts = map(slashed.expanduser, {param.text, *named_paths(param.text)})
+    paths = (slashed.join(cwd, text) for text in texts)
+    return [slashed.realpath(path) for path in paths if os.path.isfile(path)]
 
 
 def _size(view: View, path: str) -> int:
-    entry = view.find(path[1:])
+    entry = view.find(place_of(path))
     return entry.size if isinstance(entry, StandIn) else 0

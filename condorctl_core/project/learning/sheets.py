@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from condorctl_core.laptop import slashed
 from condorctl_core.project.ledger import stamp
 from condorctl_core.project.texts.mentions import LONGEST_NAME
 from condorctl_core.project.texts.spellings import expanded, names_in_line
@@ -25,9 +26,9 @@ class Sheet:
     def base_of(self, path: str, usual: Collection[str]) -> str | None:
         """The folder from which one of its names leads to this real path, if any does."""
         for name in self.by_last_part.get(os.path.basename(path), ()):
-            ending = f"/{os.path.normpath(name)}"
+            ending = f"/{slashed.normpath(name)}"
             for base in (*usual, path.removesuffix(ending)):
-                if os.path.realpath(os.path.join(base, name)) == path:
+                if slashed.realpath(slashed.join(base, name)) == path:
                     return base
         # A link may have another name than its target.
         return next((base for base in usual if path in self.files(base)), None)
@@ -73,5 +74,5 @@ def _all_files(sheet: Sheet, base: str) -> frozenset[str]:
 
 
 def _files(names: Collection[str], base: str) -> frozenset[str]:
-    paths = (os.path.join(base, name) for name in names if len(name) < LONGEST_NAME)
-    return frozenset(map(os.path.realpath, filter(os.path.isfile, paths)))
+    paths = (slashed.join(base, name) for name in names if len(name) < LONGEST_NAME)
+    return frozenset(map(slashed.realpath, filter(os.path.isfile, paths)))

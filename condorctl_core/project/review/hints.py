@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import path_of
 from condorctl_core.laptop.tails import tail
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import ROOT, LaptopFile
@@ -35,15 +37,15 @@ def hints(outcome: Outcome, secrets: Sequence[str], project: Project) -> list[st
     unset = [name for name in _variables_set_here(text) if name not in secrets]
     found += (_unset_variable(name, project) for name in unset)
     sent = {
-        os.path.realpath(own.path) for own in task.inputs.values() if isinstance(own, LaptopFile)
+        slashed.realpath(own.path) for own in task.inputs.values() if isinstance(own, LaptopFile)
     }
-    own_outputs = {str(output.destination) for output in task.outputs}
+    own_outputs = {slashed.of(one.destination) for one in task.outputs if one.destination}
     for line in filter(_ABOUT_A_FILE.search, text.splitlines()):
         for name in dict.fromkeys(name.rstrip(".") for name in named_paths(line)):
-            if os.path.realpath(project.absolute(name)) not in own_outputs:
+            if slashed.realpath(project.absolute(name)) not in own_outputs:
                 found += _about_file(name, sent, project)
     if outcome.exit_code:
-        found += [_not_sent(f"/{path}", project) for path in outcome.traces.skipped]
+        found += [_not_sent(path_of(path), project) for path in outcome.traces.skipped]
     return [
         *list(dict.fromkeys(found))[:_MOST_HINTS],
         *(secret_stays(name, project) for name in secrets),
@@ -99,10 +101,10 @@ def _unset_variable(name: str, project: Project) -> str:
 
 def _about_file(name: str, sent: set[str], project: Project) -> list[str]:
     path = project.absolute(name)
-    is_program = os.path.isabs(name) and Path(name).parent.name in ("bin", "sbin")
+    is_program = slashed.isabs(name) and Path(name).parent.name in ("bin", "sbin")
     if is_program or not (os.path.isfile(path) or ("/" in name and os.path.isdir(path))):
         return []
-    return [] if os.path.realpath(path) in sent else [_not_sent(path, project)]
+    return [] if slashed.realpath(path) in sent else [_not_sent(path, project)]
 
 
 def _not_sent(path: str, project: Project) -> str:

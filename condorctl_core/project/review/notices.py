@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Hashable, Iterator
 
+from condorctl_core.laptop.slashed import place_of
 from condorctl_core.model.task import Command
 from condorctl_core.project.layout import Project
 from condorctl_core.project.review.hints import secret_stays
@@ -74,7 +75,7 @@ def _tested_in_vain(draft: Draft) -> list[str]:
     view = draft.task.view
     if not view or Habit.TESTS_NAMES not in draft.clues.habits:
         return []
-    return [one for one in draft.views.sources.unlisted if is_unlisted(view.find(one[1:]))]
+    return [one for one in draft.views.sources.unlisted if is_unlisted(view.find(place_of(one)))]
 
 
 def _laptop_collation() -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from condorctl_core.condor.suitability import foreseen, in_force
+from condorctl_core.laptop import slashed
 from condorctl_core.model.prerequisites import in_words
 from condorctl_core.model.task import Ingredient, LaptopFile, Request
 from condorctl_core.project.layout import Project
@@ -33,7 +34,10 @@ class Preview:
 
     def add(self, draft: Draft) -> None:
         for source in (*draft.task.inputs.values(), draft.task.image):
-            if isinstance(source, LaptopFile) and (path := str(source.path)) not in self._seen:
+            if (
+                isinstance(source, LaptopFile)
+                and (path := slashed.of(source.path)) not in self._seen
+            ):
                 self._seen.add(path)
                 reason = draft.clues.reasons.get(path, Reason.DECLARED)
                 self.files.setdefault(reason, {})[path] = _size(source.path)

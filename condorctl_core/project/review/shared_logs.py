@@ -9,6 +9,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import StandIn
 from condorctl_core.project import names
@@ -18,15 +20,15 @@ from condorctl_core.project.view.draft import Draft
 
 
 def to_extend(draft: Draft, outcome: Outcome) -> set[str]:
-    logs = (place for place in outcome.traces.kept if is_log(f"/{place}", outcome.task))
-    paths = (f"/{place}" for place in logs if _has_appended(draft, outcome, place))
+    logs = (place for place in outcome.traces.kept if is_log(path_of(place), outcome.task))
+    paths = (path_of(place) for place in logs if _has_appended(draft, outcome, place))
     return {path for path in paths if _may_be_written(draft, path)}
 
 
 def extend(draft: Draft, outcome: Outcome) -> None:
     """For a result that stands. A try that is repeated would add its lines twice."""
     for path in to_extend(draft, outcome):
-        copy = outcome.traces.kept.pop(path[1:])
+        copy = outcome.traces.kept.pop(place_of(path))
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         with copy.open("rb") as lines, open(path, "ab") as log:
             shutil.copyfileobj(lines, log)
@@ -46,10 +48,10 @@ def _has_appended(draft: Draft, outcome: Outcome, place: str) -> bool:
 
 def _may_be_written(draft: Draft, path: str) -> bool:
     project, folder = draft.views.project, os.path.dirname(path)
-    if not project.contains(path) or os.path.realpath(path) != path or os.access(path, os.X_OK):
+    if not project.contains(path) or slashed.realpath(path) != path or os.access(path, os.X_OK):
         return False
     nearest = next(filter(os.path.lexists, (Path(path), *Path(path).parents)))
-    if not os.access(nearest, os.W_OK) or nearest.is_dir() == (str(nearest) == path):
+    if not os.access(nearest, os.W_OK) or nearest.is_dir() == (slashed.of(nearest) == path):
         return False
     is_among_code = folder in draft.views.loaded_folders and folder not in project.roots
     return not (is_among_code or names.is_loadable(path) or names.is_hidden(path, project))

@@ -9,7 +9,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from condorctl_core.laptop import slashed
 from condorctl_core.laptop.files import file_digest
+from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.results import Traces
 from condorctl_core.model.task import Task, View
@@ -41,14 +43,14 @@ def settle(draft: Draft, outcome: Outcome, say: Say) -> Outcome:
     logs = shared_logs.to_extend(draft, outcome)
     losses = {path: loss for path, loss in _losses(draft.parts, outcome, view) if path not in logs}
     entry = Entry(losses=losses)
-    for path in (f"/{path}" for path in traces.returned):
+    for path in map(path_of, traces.returned):
         is_side_file = views.makers.maker(path) in filter(None, jobs)
         (entry.side_files if is_side_file else entry.by_products)[path] = stamp(path)
     for part in draft.parts:
         views.ledger.note(part.key, entry)
     views.surroundings.ran_on_the_pool.update(filter(None, jobs))
 
-    skipped = [f"/{path}" for path in traces.skipped]
+    skipped = [path_of(path) for path in traces.skipped]
     if spoiled := _in_outputs([path for path in skipped if os.path.isfile(path)], outcome, project):
         advice = "\n".join(about_withheld(path, project, False) for path in spoiled[:3])
         failure = f"used {project.some_paths(spoiled)} for its outputs, without its contents"
@@ -59,7 +61,9 @@ def settle(draft: Draft, outcome: Outcome, say: Say) -> Outcome:
     _repeat_chmods(draft, _with_other_modes(outcome, losses), say)
     # A checkpoint has served its purpose.
     saved = outcome.task.checkpoint
-    notable = {path: own for path, own in losses.items() if not (saved and saved.covers(path[1:]))}
+    notable = {
+        path: own for path, own in losses.items() if not (saved and saved.covers(place_of(path)))
+    }
     for topic, notice in _notices(notable, skipped, traces, project):
         say((name, topic), printable(f"{draft.subject} {notice}"))
     return outcome
@@ -68,7 +72,7 @@ def settle(draft: Draft, outcome: Outcome, say: Say) -> Outcome:
 def _delete_own(view: View, deleted: list[str]) -> None:
     """What the job had left the last time, and has now deleted."""
     for place in sorted(deleted, reverse=True):
-        path = Path("/", place)
+        path = Path(path_of(place))
         if place in view.renewable and view.gate.admits(path, is_side_file=True):
             path.unlink(missing_ok=True)
         elif any(is_below(own, place) for own in view.renewable):
@@ -80,9 +84,9 @@ def _notices(
     losses: dict[str, Loss], skipped: list[str], traces: Traces, project: Project
 ) -> Iterator[tuple[Hashable, str]]:
     """Those that name files have their names as the topic, but for any numbers in them."""
-    wording, folder = project.wording, project.shown(str(traces.kept_folder))
+    wording, folder = project.wording, project.shown(slashed.of(traces.kept_folder or ""))
     if altered := [path for path, loss in losses.items() if loss.stamp]:
-        has_copies = any(path[1:] in traces.kept for path in altered)
+        has_copies = any(place_of(path) in traces.kept for path in altered)
         copies = f" What it wrote is kept in {folder}." if has_copies else ""
         yield (
             _topic(altered),
@@ -90,13 +94,13 @@ def _notices(
             f"If that is to last, {wording.to_keep_change(project.shown(altered[0]))}.",
         )
     new = new_files(losses)
-    if kept := [path for path in new if path[1:] in traces.kept]:
+    if kept := [path for path in new if place_of(path) in traces.kept]:
         yield (
             ("kept", _topic(kept)),
             f"also wrote {project.some_paths(kept)}, which is kept in {folder}. To get it in its "
             f"place, {wording.to_keep_new()}.",
         )
-    if lost := [path for path in new if path[1:] not in traces.kept]:
+    if lost := [path for path in new if place_of(path) not in traces.kept]:
         yield (
             _topic(lost),
             f"also wrote {project.some_paths(lost)}, which stayed on the node. To get it, "
@@ -124,10 +128,10 @@ def _losses(parts: Sequence[Part], outcome: Outcome, view: View) -> Iterator[tup
     found |= dict.fromkeys(traces.deleted, "deleted")
     shadows = {part.shadow for part in parts} - {None}
     for place, how in found.items():
-        path, shape = f"/{place}", traces.shapes.get(place, ())
+        path, shape = path_of(place), traces.shapes.get(place, ())
         if top_of(place, declared) or "/.snakemake/" in path or place.startswith(".sources/"):
             continue
-        if shadows and not _outlasts_shadow(path, shadows, f"/{task.workdir}"):
+        if shadows and not _outlasts_shadow(path, shadows, path_of(task.workdir)):
             continue
         if how == "folder":
             if os.path.isdir(path) or _make_if_open(view, place):
@@ -146,13 +150,13 @@ def _losses(parts: Sequence[Part], outcome: Outcome, view: View) -> Iterator[tup
 
 def _outlasts_shadow(path: str, shadows: set[str | None], cwd: str) -> bool:
     """A shallow shadow has links to the folders that exist, and writes through them."""
-    top, is_nested, _ = os.path.relpath(path, cwd).partition("/")
-    return shadows == {"shallow"} and bool(is_nested) and os.path.isdir(os.path.join(cwd, top))
+    top, is_nested, _ = slashed.relpath(path, cwd).partition("/")
+    return shadows == {"shallow"} and bool(is_nested) and os.path.isdir(slashed.join(cwd, top))
 
 
 def _make_if_open(view: View, place: str) -> bool:
     """An empty folder comes back wherever a file in it would."""
-    folder = Path("/", place)
+    folder = Path(path_of(place))
     is_open = top_of(place, view.open_folders) and view.gate.admits(folder / "file", False)
     if is_open:
         folder.mkdir(parents=True, exist_ok=True)
@@ -172,7 +176,7 @@ def _with_other_modes(outcome: Outcome, losses: dict[str, Loss]) -> list[str]:
     return [
         path
         for place, (mode, _) in outcome.traces.shapes.items()
-        if (path := f"/{place}") not in losses and not top_of(place, declared)
+        if (path := path_of(place)) not in losses and not top_of(place, declared)
         if place in task.inputs or (task.view and task.view.find(place))
         if os.path.isfile(path) and not os.path.islink(path)
         if (os.stat(path).st_mode ^ mode) & stat.S_IXUSR
@@ -196,8 +200,8 @@ def _repeat_chmods(draft: Draft, paths: list[str], say: Say) -> None:
 
 def may_change_mode(path: str, task: Task, project: Project) -> bool:
     """A node can have itself sent other files, so only the inputs count that the user has named."""
-    is_input = path[1:] in task.inputs and path[1:] not in task.incidental
-    if not (is_input or project.contains(path)) or os.path.realpath(path) != path:
+    is_input = place_of(path) in task.inputs and place_of(path) not in task.incidental
+    if not (is_input or project.contains(path)) or slashed.realpath(path) != path:
         return False
     return not (names.is_hidden(path, project) or credentials.is_credential(path))
 
@@ -213,7 +217,7 @@ def _in_outputs(skipped: list[str], outcome: Outcome, project: Project) -> list[
     """Those that were not only looked into, but copied or reported on."""
     outputs = (own for own in outcome.task.outputs if skipped and not own.is_log)
     tops = [own.destination for own in outputs if own.destination]
-    tops += [Path("/", path) for path in outcome.traces.returned if skipped]
+    tops += [Path(path_of(path)) for path in outcome.traces.returned if skipped]
     for file in (file for top in tops for file in (top, *top.rglob("*")) if file.is_file()):
         # An empty file cannot be mapped.
         with (

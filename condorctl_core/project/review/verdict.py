@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.project.learning import appending
 from condorctl_core.project.review import git_use, second_try, shared_logs, side_effects
@@ -54,7 +55,7 @@ def _unforeseen_sheets(outcome: Outcome) -> list[str]:
     """A declared input is no stand-in, so this is how node/unforeseen.py reports one."""
     task, needed = outcome.task, outcome.traces.needed
     if task.view and all(path in task.inputs and path not in task.incidental for path in needed):
-        return [f"/{path}" for path in needed if not os.path.isdir(f"/{path}")]
+        return [path_of(path) for path in needed if not os.path.isdir(path_of(path))]
     return []
 
 
@@ -74,7 +75,9 @@ def _after_old_listing(draft: Draft, outcome: Outcome) -> Lack | None:
 def _after_shared_writes(draft: Draft, outcome: Outcome) -> tuple[Outcome, Lack | None]:
     views, task, job, clues = draft.views, outcome.task, draft.identity, draft.clues
     losses = views.ledger.of(draft.parts[0].key).losses
-    lost = {path for path in losses if not (task.checkpoint and task.checkpoint.covers(path[1:]))}
+    lost = {
+        path for path in losses if not (task.checkpoint and task.checkpoint.covers(place_of(path)))
+    }
     appended = appending.appended_to(outcome, lost, clues.undeclared)
     views.probes.end(job, appended)
     by_others = views.ledger.lost_by_others({part.key for part in draft.parts}, lost)

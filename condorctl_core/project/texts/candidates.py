@@ -8,6 +8,8 @@ import os
 import re
 from collections.abc import Callable, Iterable
 
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import path_of
 from condorctl_core.model.task_paths import top_of
 from condorctl_core.node.side_files import SideFiles
 from condorctl_core.project import names
@@ -168,7 +170,7 @@ class Candidates:
         size = os.path.getsize(path) if source is None else getattr(source, "size", 0)
         if size > self.bytes_left:
             return False
-        name = self._project.relative(name) if os.path.isabs(name) else name
+        name = self._project.relative(name) if slashed.isabs(name) else name
         if source is None:
             self._add(name, size)
         else:
@@ -179,4 +181,4 @@ class Candidates:
     def _add(self, name: str, size: int) -> None:
         self.bytes_left -= size
         if place := self._tree.add_input(name):
-            self.added[f"/{place}"] = size
+            self.added[path_of(place)] = size

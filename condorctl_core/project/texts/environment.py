@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from itertools import takewhile
 
+from condorctl_core.laptop import slashed
 from condorctl_core.model.task import ROOT, PathAddition
 from condorctl_core.project.shell_variables import SEARCH_PATH
 from condorctl_core.project.tree import Tree
@@ -41,9 +42,14 @@ def on_node(variables: Variables, tree: Tree) -> Variables:
     return {name: _value_on_node(value, tree) for name, value in variables.items()}
 
 
+def entries_of(search_path: str) -> list[str]:
+    """As a node spells them."""
+    return [slashed.for_node(entry) for entry in search_path.split(os.pathsep) if entry]
+
+
 def _addition(earlier: str, value: str) -> PathAddition:
     """The laptop's own entries stay here, and the node's take their place."""
-    old, entries = set(earlier.split(":")), [entry for entry in value.split(":") if entry]
+    old, entries = set(entries_of(earlier)), entries_of(value)
     before = list(takewhile(lambda entry: entry not in old, entries))
     after = (entry for entry in entries[len(before) :] if entry not in old)
     return PathAddition(tuple(before), tuple(after))
@@ -56,5 +62,5 @@ def _value_on_node(value: str | PathAddition, tree: Tree) -> str | PathAddition:
     value = tree.rewrite(value)
     # In the tree, a tool can make its cache folder. At the laptop's own path, it could not.
     top = re.match(r"/[^/:]+(?=[^:]*$)", value)
-    is_laptops = top and os.path.isdir(top[0]) and not _NODES_OWN.match(value)
+    is_laptops = top and os.path.isdir(slashed.from_node(top[0])) and not _NODES_OWN.match(value)
     return ROOT + value if is_laptops and not tree.project.is_in_place(value) else value

@@ -8,6 +8,7 @@ from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
+from condorctl_core.laptop import slashed
 from condorctl_core.project.texts.mentions import Use
 from condorctl_core.project.texts.search import Search
 from condorctl_core.software.commands import Uses, as_calls, in_script, in_shell
@@ -28,14 +29,16 @@ def python_modules(search: Search, sources: list[str], folders: Iterable[str]) -
     """Send the local modules that the sources import, and give the names of the others."""
     folders = [*folders, *search.project_folders("PYTHONPATH")]
     modules, files = scan_imports(sources, [Path(folder) for folder in folders])
-    search.imported(sorted(map(str, files)), sources)
+    search.imported(sorted(map(slashed.of, files)), sources)
     for needed in map(Path, search.needed_python):
         # Any folder above it may be the one that the job has put on its path.
-        above = [folder for folder in needed.parents if search.tree.project.contains(str(folder))]
+        above = [
+            folder for folder in needed.parents if search.tree.project.contains(slashed.of(folder))
+        ]
         source = needed.read_text("utf-8", "replace")
         more, files = scan_imports([source], above or [needed.parent])
         modules |= more
-        search.imported_by_a_guess(sorted(map(str, files)), source)
+        search.imported_by_a_guess(sorted(map(slashed.of, files)), source)
     if modules & {"matplotlib", "pylab", "seaborn"}:
         # Read from the working folder. Without it, plots would differ and nothing would fail.
         search.named("matplotlibrc", Use.SURE)

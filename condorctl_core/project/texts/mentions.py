@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, lru_cache
 
+from condorctl_core.laptop import slashed
 from condorctl_core.model.task import ROOT
 from condorctl_core.software.commands import (
     SUBSTITUTION,
@@ -71,7 +72,8 @@ def named_paths(text: str) -> tuple[str, ...]:
     """Every piece of a command or message that could be a path to read, once."""
     pieces = QUOTED.findall(text) + _WORD.findall(text)
     names = ("".join(found).removeprefix(ROOT) for redirected, *found in pieces if not redirected)
-    return tuple(one for one in dict.fromkeys(names) if len(one) < LONGEST_NAME and "\0" not in one)
+    possible = (one for one in dict.fromkeys(names) if len(one) < LONGEST_NAME and "\0" not in one)
+    return tuple(filter(slashed.means_the_same, possible))
 
 
 def by_its_looks(name: str) -> Use:

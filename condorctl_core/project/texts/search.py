@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import place_of
 from condorctl_core.model.snapshot import SMALL_FILE_BYTES
 from condorctl_core.model.task import ROOT, Folder
 from condorctl_core.model.task_paths import top_of
@@ -132,7 +134,7 @@ class Search:
     def reads_below(self, names: Collection[str]) -> None:
         """For the values of a config that a script looks up."""
         self.found.read_below += filter(os.path.isdir, map(self._project.absolute, names))
-        self.found.looked_up += filter(os.path.isabs, names)
+        self.found.looked_up += filter(slashed.isabs, names)
 
     def in_command(self, text: str) -> None:
         text = text.replace("${HOME}/", "$HOME/")
@@ -189,13 +191,14 @@ class Search:
             is_named = os.path.isdir(folder) and not names.is_too_general(folder, self._project)
             if is_named and self._holds_only_sources(folder) and self.candidates.may_send(folder):
                 files = (one for one in self.candidates.files_in(folder) if one.endswith(ending))
-                yield from map(os.path.realpath, filter(self.candidates.may_send, files))
+                yield from map(slashed.realpath, filter(self.candidates.may_send, files))
 
     def named(self, name: str, use: Use, may_be_prefix: bool = False) -> None:
         if _HOME.match(name):
             name = self._at_home(name)
+        name = slashed.from_node(name)
         path = self._project.absolute(name)
-        if self.found.mentioned.get(path, -1) >= use:
+        if self.found.mentioned.get(path, -1) >= use or not slashed.means_the_same(name):
             return
         if not name.strip("./") or self.candidates.is_left_out(path):
             return
@@ -215,7 +218,7 @@ class Search:
                 else ()
             )
             for match in sorted(islice(matches, MOST_NAMED_FILES + 1)):
-                self.candidates.file(match, use)
+                self.candidates.file(slashed.of(match), use)
         else:
             self._named_file(name, path, use, may_be_prefix or "/" in name or "." in name)
         if use and is_here and os.path.isfile(path) and self.tree.has(path):
@@ -236,7 +239,7 @@ class Search:
             self.found.habits |= Habit.APPENDS
         for path in files:
             if packages.MODULE.fullmatch(path):
-                self.found.code.add(os.path.realpath(path))
+                self.found.code.add(slashed.realpath(path))
             self.candidates.part_of_package(path, uses[path])
 
     def imported_by_a_guess(self, files: list[str], source: str) -> None:
@@ -317,7 +320,7 @@ class Search:
         self._picked[folder, "".join(_FIXED_ENDING.findall(name.rpartition("/")[2]))] = None
 
     def _named_code(self, name: str, folder: str, use: Use) -> None:
-        for path in (name, os.path.join(folder, name), os.path.join(folder, name.split("/")[-1])):
+        for path in (name, slashed.join(folder, name), slashed.join(folder, name.split("/")[-1])):
             if self._is_cached_source(path) or os.path.isfile(self._project.absolute(path)):
                 self.named(path, use)
                 return
@@ -337,7 +340,7 @@ class Search:
 
     def _note_if_withheld(self, path: str) -> None:
         if names.is_hidden(path, self._project) or credentials.has_a_credentials_name(path):
-            self.found.withheld.append(os.path.realpath(path))
+            self.found.withheld.append(slashed.realpath(path))
 
     def _note_code(self, path: str) -> None:
         self.candidates.note(path, Use.SURE)
@@ -351,14 +354,16 @@ class Search:
             if name in words and len(value) < mentions.LONGEST_NAME:
                 self.named(value, min(most, mentions.by_its_looks(value)), may_be_prefix=True)
         for folder in self.project_folders("PATH"):
-            programs = (os.path.join(folder, word) for word in sorted(words))
+            programs = (slashed.join(folder, word) for word in sorted(words))
             for program in filter(os.path.isfile, programs):
                 self.named(program, most)
 
     def _provide_folder(self, path: str, of: str | None = None) -> None:
         """Empty, as the place for a scratch file."""
         candidates = self.candidates
-        is_new = candidates.is_enabled and not isinstance(self.tree.inputs.get(path[1:]), Folder)
+        is_new = candidates.is_enabled and not isinstance(
+            self.tree.inputs.get(place_of(path)), Folder
+        )
         if (
             is_new
             and os.path.isdir(path)
@@ -396,13 +401,13 @@ class Search:
         """A job has a home folder of its own, so the user's must be spelled out."""
         start, _, rest = name.partition("/")
         fixed = _COMPUTED_REST.sub("", rest).rstrip("/")
-        path = os.path.join(os.path.expanduser("~"), fixed)
+        path = slashed.join(slashed.home(), fixed)
         is_ours = self._project.contains(path) or self.candidates.may_leave_for(path)
         if not (fixed and is_ours and self._is_here(path)):
             return name
         for spelling in (start, "${HOME}"):
             self.tree.redirect(path, alias=f"{spelling}/{fixed}")
-        return os.path.expanduser(f"~/{rest}")
+        return slashed.expanduser(f"~/{rest}")
 
     def _is_here(self, path: str) -> bool:
         """Whether it is on the laptop, or is a new name in one of the user's own folders."""
@@ -418,7 +423,7 @@ class Search:
         # On the access point, what is too large to send may well be shared with the nodes.
         if self._project.config.transport == "local" and not self._fits(path):
             return
-        self.candidates.outside |= {path, os.path.realpath(path)}
+        self.candidates.outside |= {path, slashed.realpath(path)}
         self.tree.redirect(path)
         if os.path.exists(path):
             self.found.whole_folders.append(path)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import accumulate
 
+from condorctl_core.laptop import slashed
 from condorctl_core.project.texts.mentions import LONGEST_NAME, named_paths, without_remarks
 
 _CELL = re.compile(r"""[^\t,;"'\[\]{}|]+""")
@@ -115,7 +116,7 @@ def rests_of_paths(source: str) -> Iterator[str]:
     for joined in _JOINED_LITERALS.findall(code):
         parts = [literal[1:-1].strip("/") for literal in re.findall(_LITERAL, joined)]
         parts = [part for part in parts if part not in ("", "~", "HOME", ".", "..")]
-        yield from (*parts, *accumulate(parts, os.path.join))
+        yield from (*parts, *accumulate(parts, slashed.join))
     if moved := _SHELL_GOES_UP.search(code):
         yield from (name for name in named_paths(code[moved.end() :]) if name.strip("./"))
 
@@ -125,10 +126,12 @@ def expanded(name: str, cwd: str) -> str:
     # With two slashes, it is the rest of a URL.
     if len(name) >= LONGEST_NAME or "\0" in name or re.match(r"//\w", name):
         return ""
+    if not slashed.means_the_same(name):
+        return ""
     if name.startswith("~/"):
-        return os.path.expanduser(name)
+        return slashed.expanduser(name)
     if variable := _VARIABLE.match(name):
         value = cwd if variable[1] == "PWD" else os.environ.get(variable[1])
         if value and name.startswith("/", variable.end()):
-            return value + name[variable.end() :]
-    return name
+            return slashed.of(value) + name[variable.end() :]
+    return slashed.from_node(name)

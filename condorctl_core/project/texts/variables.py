@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence, Set
 from dataclasses import replace
 
+from condorctl_core.laptop import slashed
 from condorctl_core.model.config import Config
 from condorctl_core.model.task import Command, LaptopFile, Software
 from condorctl_core.project.shell_variables import (
@@ -30,7 +31,7 @@ def send_named_paths(search: Search, names: Set[str], given: Set[str]) -> bool:
     project = search.tree.project
     before = len(search.found.mentioned), len(search.tree.inputs)
     for value in _named(search, names, given).values.values():
-        could_be_a_path = "/" in value or os.path.exists(os.path.join(project.cwd, value))
+        could_be_a_path = "/" in value or os.path.exists(slashed.join(project.cwd, value))
         if value and len(value) < mentions.LONGEST_NAME and could_be_a_path:
             search.named(value, mentions.by_its_looks(value), may_be_prefix=True)
     return before != (len(search.found.mentioned), len(search.tree.inputs))
@@ -39,7 +40,7 @@ def send_named_paths(search: Search, names: Set[str], given: Set[str]) -> bool:
 def names_in_inputs(tree: Tree) -> frozenset[str]:
     """Any script among them may be run under a computed name."""
     files = (source.path for source in tree.inputs.values() if isinstance(source, LaptopFile))
-    return frozenset[str]().union(*(names_in_file(str(file)) for file in files))
+    return frozenset[str]().union(*(names_in_file(slashed.of(file)) for file in files))
 
 
 def add_variables(

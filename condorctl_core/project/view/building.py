@@ -8,6 +8,8 @@ from pathlib import Path
 from types import UnionType
 
 from condorctl_core.errors import TaskError
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.task import Folder, LaptopFile, Link, Outline, View
 from condorctl_core.project.learning.clues import Clues
 from condorctl_core.project.learning.refusals import about_loss
@@ -75,10 +77,10 @@ class ViewBuilder:
             views.project, views.loaded_folders, {one: stamp(one) for one in own | side_files}
         )
         gone = {*absent, *self._written, *self.lineage.losses.deleted}
-        gone |= {path for path in views.sources.vanished if not os.path.lexists(f"/{path}")}
-        gone |= {path[1:] for path in (*side_files, *known.scratch_files)}
+        gone |= {path for path in views.sources.vanished if not os.path.lexists(path_of(path))}
+        gone |= {place_of(path) for path in (*side_files, *known.scratch_files)}
         gone |= {path for one in outlines for path in known.left_out_of(one)}
-        self._take_back(gone | {path[1:] for path in (*own, *known.probes)})
+        self._take_back(gone | {place_of(path) for path in (*own, *known.probes)})
 
         choice = Choice(views, known, tree, searches, self._written)
         view = choice.spare(View(outlines, gate, frozenset(gone)), self._declared)
@@ -91,9 +93,9 @@ class ViewBuilder:
             view = wider
             choice.add_guesses(view)
         # The job may add to what it left the last time, or delete it.
-        earlier = {path[1:] for path in own} - gone
+        earlier = {place_of(path) for path in own} - gone
         for path in sorted(earlier):
-            searches[-1].candidates.guess(f"/{path}")
+            searches[-1].candidates.guess(path_of(path))
         withheld = [path for search in searches for path in search.found.withheld]
         if self._has_habit(Habit.READS_A_COMPUTED_HIDDEN_FILE):
             withheld += views.sources.settings_files
@@ -112,7 +114,7 @@ class ViewBuilder:
             by_product_bytes=views.project.config.undeclared_limit * MB,
             changes=self._changes(searches, view),
             in_values=tuple(path for path in looked_up if tree.rewrite(path) == path),
-            home=os.path.abspath(os.path.expanduser("~")),
+            home=slashed.on_node(slashed.abspath(slashed.home())),
         )
         return view, choice.clues_for(view, self._declared)
 
@@ -125,7 +127,7 @@ class ViewBuilder:
             if path not in self._declared
             if path in unkeyed
             or isinstance(source, Folder)
-            or self._views.makers.is_output(f"/{path}")
+            or self._views.makers.is_output(path_of(path))
         )
 
     def _has_habit(self, habit: Habit) -> bool:
@@ -133,7 +135,7 @@ class ViewBuilder:
 
     def _changes(self, searches: Sequence[Search], view: View) -> dict[str, float]:
         changes, inputs = self._views.sources.changes, self._tree.inputs
-        times = changes.of_files(f"/{path}" for path in view.spared)
+        times = changes.of_files(map(path_of, view.spared))
         for found in (search.found for search in searches):
             times |= changes.of_names(found.mentioned)
             times |= changes.of_listings_below(found.whole_folders)
@@ -141,12 +143,12 @@ class ViewBuilder:
         return {
             path: time
             for path, time in times.items()
-            if not isinstance(inputs.get(path[1:]), LaptopFile)
+            if not isinstance(inputs.get(place_of(path)), LaptopFile)
         }
 
     def _refuse_stale(self, kind: type | UnionType) -> None:
         for path, loss in self.lineage.losses.by_path.items():
-            is_input = isinstance(self._tree.inputs.get(path[1:]), kind)
+            is_input = isinstance(self._tree.inputs.get(place_of(path)), kind)
             if is_input and stamp(path) == loss.stamp:
                 raise TaskError(about_loss(path, loss, self._views.project))
 
@@ -160,7 +162,10 @@ class ViewBuilder:
         lacking = [
             sources.named(folder)
             for folder in map(self._views.real_path, named)
-            if not (self._tree.has_whole(folder[1:]) or _is_whole(sources.outlines, folder[1:]))
+            if not (
+                self._tree.has_whole(place_of(folder))
+                or _is_whole(sources.outlines, place_of(folder))
+            )
         ]
         listed = [sources.listed(tuple(self.known.folders))] if self.known.folders else []
         return (
@@ -180,7 +185,7 @@ class ViewBuilder:
             earlier = EarlierRun(views.surroundings, part, outlines)
             own |= earlier.by_products(open_folders)
             side_files |= earlier.side_files(self._tree)
-        declared = {f"/{path}" for path in self._declared}
+        declared = {path_of(path) for path in self._declared}
         return own - declared, side_files - own - declared
 
     def _take_back(self, gone: set[str]) -> None:
@@ -188,14 +193,14 @@ class ViewBuilder:
         self._refuse_stale(Link)
         for path in inputs.keys() - self._declared:
             is_file = isinstance(inputs[path], LaptopFile)
-            loss = losses.get(f"/{path}")
+            loss = losses.get(path_of(path))
             if (is_file and (loss or path in gone)) or (loss and loss.how == "deleted"):
                 self._tree.remove(path)
 
     def _open_folders(self, searches: Sequence[Search]) -> dict[str, Path]:
-        named = [f"/{os.path.dirname(path)}" for path in self._written]
+        named = [path_of(os.path.dirname(path)) for path in self._written]
         named += [folder for search in searches for folder in search.found.named_folders]
-        named += [f"/{os.path.dirname(path)}" for path in sorted(self._declared)]
+        named += [path_of(os.path.dirname(path)) for path in sorted(self._declared)]
         some = islice(dict.fromkeys(named), _MOST_OPEN_FOLDERS)
         return dict(filter(None, map(self._views.open_folder, some)))
 

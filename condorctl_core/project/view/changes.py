@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import path_of
 from condorctl_core.model.task import Folder, Link, Outlined, StandIn
 from condorctl_core.project.layout import is_below
 from condorctl_core.project.records import Records
@@ -32,10 +34,10 @@ class Changes:
     def note(self, entries: Mapping[str, Outlined], outputs: Iterable[str]) -> None:
         """Of a scan, in which each folder has all its names, but for some of the `outputs`."""
         listings: dict[str, dict[str, str]] = {
-            f"/{path}": {} for path, entry in entries.items() if isinstance(entry, Folder)
+            path_of(path): {} for path, entry in entries.items() if isinstance(entry, Folder)
         }
         for path, entry in entries.items():
-            folder, name = os.path.split(f"/{path}")
+            folder, name = os.path.split(path_of(path))
             if folder in listings:
                 listings[folder][name] = _state(entry)
         for folder, name in map(os.path.split, outputs):
@@ -73,7 +75,7 @@ class Changes:
     def _compare(self, folder: str, before: dict[str, str], after: dict[str, str]) -> None:
         now = time.time()
         for name in {name for name, _ in before.items() ^ after.items()}:
-            path = os.path.join(folder, name)
+            path = slashed.join(folder, name)
             if (
                 name.startswith(".condorssh")
                 or before.get(name) == _OUTPUT

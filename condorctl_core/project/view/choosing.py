@@ -11,6 +11,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.snapshot import SMALL_FILE_BYTES
 from condorctl_core.model.task import LaptopFile, Outline, StandIn, View
 from condorctl_core.project import names
@@ -60,20 +62,20 @@ class Choice:
         least = Use.SURE if view.outlines else Use.LIKELY
         for candidates in (search.candidates for search in self._searches):
             for path, size in candidates.added.items():
-                is_file = isinstance(self._tree.inputs.get(path[1:]), LaptopFile)
-                if is_file and path[1:] not in declared and self._uses[path] < least:
-                    self._tree.remove(path[1:])
+                is_file = isinstance(self._tree.inputs.get(place_of(path)), LaptopFile)
+                if is_file and place_of(path) not in declared and self._uses[path] < least:
+                    self._tree.remove(place_of(path))
                     candidates.bytes_left += size
                     self._spared.append(path)
         habits, is_output = self._clues.habits, self._views.surroundings.makers.is_output
         measures = Habit.MEASURES in habits
-        lacking = [one for one in self._spared if measures or view.find(one[1:]) is None]
+        lacking = [one for one in self._spared if measures or view.find(place_of(one)) is None]
         entries = scan(self._views.project, lacking) if lacking else {}
-        entries |= {path[1:]: UNKNOWN_FILE for path in self._known.probes}
+        entries |= {place_of(path): UNKNOWN_FILE for path in self._known.probes}
         view = replace(
             view,
             outlines=(Outline(entries, has_true_sizes=measures), *view.outlines),
-            spared=frozen(path[1:] for path in self._spared if not is_output(path)),
+            spared=frozen(place_of(path) for path in self._spared if not is_output(path)),
         )
         # What only a wider view shows is not sent before a job has read it.
         wishes = (path for search in self._searches for path in search.candidates.wishes)
@@ -89,7 +91,7 @@ class Choice:
     def clues_for(self, view: View, declared: Collection[str]) -> Clues:
         """Once the tree is complete."""
         inputs = self._tree.inputs
-        code = {path[1:] for search in self._searches for path in search.found.code}
+        code = {place_of(path) for search in self._searches for path in search.found.code}
         reasons = {}
         for place in inputs.keys() - declared:
             source = inputs[place]
@@ -100,8 +102,8 @@ class Choice:
             elif place in view.renewable:
                 reason = Reason.LEFT
             else:
-                reason = self._reasons.get(f"/{place}", Reason.NAMED)
-            reasons[str(source.path)] = reason
+                reason = self._reasons.get(path_of(place), Reason.NAMED)
+            reasons[slashed.of(source.path)] = reason
         return replace(self._clues, reasons=reasons)
 
     def _guesses(self, view: View) -> Iterator[tuple[Reason, Iterable[str]]]:
@@ -132,11 +134,11 @@ class Choice:
         yield from (path for path in named if self._uses[path] is Use.LIKELY)
         folders = (one for search in self._searches for one in search.found.result_folders)
         for folder in dict.fromkeys(folders):
-            yield from self._results_in(self._views.real_path(folder)[1:])
+            yield from self._results_in(place_of(self._views.real_path(folder)))
 
     def _results_in(self, folder: str) -> Iterator[str]:
         """A job of many, or one whose inputs have no size yet, names its own folder to write."""
-        if names.is_too_general(f"/{folder}", self._views.project):
+        if names.is_too_general(path_of(folder), self._views.project):
             return
         is_writing = any(is_below(path, folder) for path in self._written)
         if is_writing and any(self._known.wildcards):
@@ -146,18 +148,22 @@ class Choice:
                 entry = outline.entries[path]
                 is_small = isinstance(entry, StandIn) and entry.size <= SMALL_FILE_BYTES
                 if is_small and not (
-                    is_writing and self._views.surroundings.makers.expected(f"/{path}")
+                    is_writing and self._views.surroundings.makers.expected(path_of(path))
                 ):
-                    yield f"/{path}"
+                    yield path_of(path)
 
     def _may_guess(self, view: View, path: str) -> bool:
         """Only what the job is sure to find, whatever a node or an old record has named."""
-        entry, known = view.find(path[1:]), self._known
-        if path[1:] in view.absent or path in known.lineage.losses.by_path or path in known.probes:
+        entry, known = view.find(place_of(path)), self._known
+        if (
+            place_of(path) in view.absent
+            or path in known.lineage.losses.by_path
+            or path in known.probes
+        ):
             return False
         if entry is None:
             is_read = path in self._files and self._views.project.contains(path)
-            return is_read or (is_cut_off(view, path[1:]) and not known.is_left_out(path))
+            return is_read or (is_cut_off(view, place_of(path)) and not known.is_left_out(path))
         is_empty = isinstance(entry, StandIn) and not entry.size
         return isinstance(entry, StandIn) and (
             not is_empty or self._views.surroundings.makers.expected(path) is not None

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
+from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.task import Outline, StandIn
 from condorctl_core.node.side_files import INDEX_SUFFIXES, SideFiles
 from condorctl_core.project.part import Part
@@ -47,7 +48,7 @@ class EarlierRun:
         for place, _ in filter(None, map(tree.locate_output, self._part.outputs)):
             owners = SideFiles([place])
             for path, mtime in self._files(f"{os.path.splitext(place)[0]}."):
-                if owners.owner(path[1:]) and self._is_side_file(path, mtime):
+                if owners.owner(place_of(path)) and self._is_side_file(path, mtime):
                     found.add(path)
         return found
 
@@ -67,4 +68,4 @@ class EarlierRun:
             for path in starting_with(outline.paths, start):
                 entry = outline.entries[path]
                 if isinstance(entry, StandIn) and not entry.is_folder:
-                    yield f"/{path}", entry.mtime
+                    yield path_of(path), entry.mtime

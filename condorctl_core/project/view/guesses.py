@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import place_of
 from condorctl_core.model.snapshot import SMALL_FILE_BYTES
 from condorctl_core.model.task import StandIn, View
 from condorctl_core.project import names
@@ -43,10 +45,10 @@ def small_files(view: View, near: str, surroundings: Surroundings) -> Iterator[s
     """All that are cheap to send, the nearest to that file first."""
     small = (path for path in stand_ins_from(view, "/") if _is_small(view, path))
     found = dict.fromkeys(_worth_a_guess(small, surroundings))
-    nearest_first = sorted(found, key=lambda path: -len(os.path.commonpath([near, path])))
+    nearest_first = sorted(found, key=lambda path: -len(slashed.commonpath([near, path])))
     bytes_left = _MOST_SMALL_BYTES
     for path in nearest_first[:_MOST_SMALL_FILES]:
-        entry = view.find(path[1:])
+        entry = view.find(place_of(path))
         if isinstance(entry, StandIn) and entry.size <= bytes_left:
             bytes_left -= entry.size
             yield path
@@ -57,7 +59,7 @@ def _place_and_kind(path: str) -> tuple[str, str]:
 
 
 def _is_small(view: View, path: str) -> bool:
-    entry = view.find(path[1:])
+    entry = view.find(place_of(path))
     return isinstance(entry, StandIn) and 0 < entry.size <= SMALL_FILE_BYTES
 
 

@@ -6,6 +6,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import path_of
 from condorctl_core.model.task import Outline
 from condorctl_core.project import names
 from condorctl_core.project.layout import is_below
@@ -47,14 +49,16 @@ class Known:
         """By paths in the tree."""
         if not self.left_out:
             return []
-        return [path for path in outline.paths if self.is_left_out(f"/{path}")]
+        return [path for path in outline.paths if self.is_left_out(path_of(path))]
 
     def needed_python(self) -> list[str]:
         """Their imports decide which packages the job needs."""
         files = [path for path in self.files if path.endswith(".py")]
         if self.tries.gets_all_small_files:
             folders = sorted(set(map(os.path.dirname, files)))
-            beside = (str(file) for one in folders for file in sorted(Path(one).glob("*.py")))
+            beside = (
+                slashed.of(file) for one in folders for file in sorted(Path(one).glob("*.py"))
+            )
             files += filter(self._views.surroundings.is_no_secret, beside)
         project = self._views.project
         return [

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from pathlib import Path
 
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.task import Folder, Link, Outline, Outlined, StandIn
 from condorctl_core.project import names
 from condorctl_core.project.layout import Project
@@ -70,30 +71,31 @@ class Reach:
         self._of_neighbours: dict[tuple[str, ...], Outline] = {}
         self._tree = Tree(project)
         self._above = {
-            str(folder): Outline({str(folder)[1:]: UNLISTED_ABOVE})
+            folder: Outline({place_of(folder): UNLISTED_ABOVE})
             for root in project.roots
-            for folder in Path(os.path.realpath(root)).parents[:-1]
-            if names.is_above(str(folder), project) and self._may_enter(str(folder))
-            if str(folder)[1:] not in self._shared
+            for folder in slashed.above(slashed.realpath(root))[:-1]
+            if names.is_above(folder, project) and self._may_enter(folder)
+            if place_of(folder) not in self._shared
         }
 
     def has_all_names_in(self, folder: str) -> bool:
-        return isinstance(self._shared.get(folder[1:]), Folder)
+        return isinstance(self._shared.get(place_of(folder)), Folder)
 
     def targets(self, spellings: Iterable[str], bases: Sequence[str]) -> Targets:
         """`bases` are the folders at which a relative name may start."""
         targets = Targets()
         for spelling in dict.fromkeys(spellings):
             name = expanded(spelling, self._project.cwd)
-            if name.startswith(("..", "/")):
+            is_absolute = bool(slashed.root_of(name))
+            if is_absolute or name.startswith(".."):
                 targets.above |= self.folders_above([spelling], bases)
             if not name.strip("./"):
                 continue
             first, slash, _ = name.partition("/")
-            for base in bases[:1] if name.startswith("/") else dict.fromkeys(bases):
+            for base in bases[:1] if is_absolute else dict.fromkeys(bases):
                 # Most words of most texts are no names, and end here.
-                if os.path.lexists(f"{base}/{first}") or (slash and "*" in first):
-                    self._look_at(os.path.join(base, name), bool(slash), targets)
+                if is_absolute or os.path.lexists(f"{base}/{first}") or (slash and "*" in first):
+                    self._look_at(slashed.join(base, name), bool(slash), targets)
         return targets
 
     def folders_above(self, spellings: Iterable[str], bases: Sequence[str]) -> dict[str, None]:
@@ -104,14 +106,14 @@ class Reach:
         found: dict[str, None] = {}
         for spelling in spellings:
             name = _FROM_A_GLOB_ON.sub("", expanded(spelling, self._project.cwd))
-            for folder in (os.path.normpath(os.path.join(base, name)) for base in bases if name):
+            for folder in (slashed.normpath(slashed.join(base, name)) for base in bases if name):
                 if folder in self._above and (".." in name or not names.is_for_all_users(folder)):
                     found[folder] = None
         return found
 
     def _look_at(self, path: str, may_be_a_start: bool, targets: Targets) -> None:
-        plain = os.path.normpath(path)
-        known = self._shared.get(plain[1:])
+        plain = slashed.normpath(path)
+        known = self._shared.get(place_of(plain))
         is_there = known.kind == "needed" if isinstance(known, StandIn) else known == Folder()
         if is_unlisted(known):
             targets.open_ended[plain] = None
@@ -140,7 +142,7 @@ class Reach:
             is_in_every_folder = fixed.endswith("/") and "/" in path[len(fixed) :]
             is_own = folder in self._above and not names.holds_the_home_folder(folder)
             if is_own or not (is_general and is_in_every_folder):
-                matches = islice(glob.iglob(path), MOST_STAND_INS)
+                matches = map(slashed.of, islice(glob.iglob(path), MOST_STAND_INS))
         elif not fixed.endswith("/"):
             longer = self._surroundings.with_prefix(fixed)
             if fixed == path and fixed[-1].isalnum():
@@ -172,7 +174,7 @@ class Reach:
             if path not in targets.files and not names.is_hidden(path, self._project)
         )
         shared = self._of_neighbours[folders]
-        others = [path for path in indexes if path[1:] not in shared.entries]
+        others = [path for path in indexes if place_of(path) not in shared.entries]
         return [one for one in (shared, self._of_paths(others, False)) if one.entries]
 
     def _neighbours(self, folders: Iterable[str]) -> list[str]:
@@ -181,7 +183,7 @@ class Reach:
             room = _MOST_NEIGHBOURS - len(found)
             if self._is_worth_a_scan(folder, False) and not names.is_hidden(folder, self._project):
                 with suppress(OSError), os.scandir(folder) as listing:
-                    paths = [entry.path for entry in islice(listing, room + 1)]
+                    paths = [slashed.of(entry.path) for entry in islice(listing, room + 1)]
                     if len(paths) <= room:
                         found += paths
         return found
@@ -189,7 +191,7 @@ class Reach:
     def _is_worth_a_scan(self, folder: str, tests_names: bool) -> bool:
         if self._surroundings.makers.holds_outputs(folder) or not self._may_show(folder):
             return False
-        if known := self._shared.get(folder[1:]):
+        if known := self._shared.get(place_of(folder)):
             return tests_names and is_unlisted(known)
         is_for_tools = names.is_hidden(folder, self._project) and _FOR_ALL_TOOLS.fullmatch(folder)
         return not (is_for_tools or names.is_too_general(folder, self._project))
@@ -214,15 +216,15 @@ class Reach:
                 continue
             if (folder := os.path.dirname(path)) not in real_folders:
                 real_folders[folder] = tree.resolve(folder)
-            if real != os.path.join(real_folders[folder], os.path.basename(path)):
+            if real != slashed.join(real_folders[folder], os.path.basename(path)):
                 tree.resolve(path)
             if entry := self._entry(real, are_named):
-                entries[real[1:]] = entry
+                entries[place_of(real)] = entry
         for place, source in tree.inputs.items():
             if isinstance(source, Link) and place not in self._shared:
                 entries[place] = source
-        for folder in {os.path.dirname(f"/{place}") for place in entries}:
-            entries |= {above[1:]: UNLISTED for above in self._unknown_from(folder)}
+        for folder in {os.path.dirname(path_of(place)) for place in entries}:
+            entries |= {place_of(above): UNLISTED for above in self._unknown_from(folder)}
         return Outline(entries if self._fits(entries) else {})
 
     def _entry(self, path: str, is_named: bool) -> Outlined | None:
@@ -238,11 +240,13 @@ class Reach:
         if is_named and entry.kind != "needed":
             # What the user has named is no chance find of a tool.
             return replace(entry, kind="needed")
-        return None if path[1:] in self._shared else entry
+        return None if place_of(path) in self._shared else entry
 
     def _unknown_from(self, folder: str) -> Iterator[str]:
         """It and those above it. Tools may list hidden folders, and those that all users share."""
-        while folder[1:] not in self._shared and not names.is_too_general(folder, self._project):
+        while place_of(folder) not in self._shared and not names.is_too_general(
+            folder, self._project
+        ):
             if names.is_hidden(folder, self._project) or self._is_nodes(folder):
                 return
             if self._surroundings.makers.holds_outputs(folder):
@@ -282,6 +286,6 @@ class Reach:
         sizes = (
             entry.size
             for place, entry in entries.items()
-            if isinstance(entry, StandIn) and not self._project.contains(f"/{place}")
+            if isinstance(entry, StandIn) and not self._project.contains(path_of(place))
         )
         return config.transport != "local" or sum(sizes) <= config.undeclared_limit * MB

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable, Iterable
 
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import path_of
 from condorctl_core.model.task import Outline, Outlined
 from condorctl_core.project import names
 from condorctl_core.project.layout import Project
@@ -30,8 +32,8 @@ class Sources:
     def read(self) -> None:
         found = self._scan_roots(self._surroundings.makers.is_in_flux)
         self.outlines, self.vanished = (Outline(found),), []
-        self.unlisted = [f"/{path}" for path, entry in found.items() if is_unlisted(entry)]
-        self.settings_files = [f"/{path}" for path in found if names.is_settings(f"/{path}")]
+        self.unlisted = [path_of(path) for path, entry in found.items() if is_unlisted(entry)]
+        self.settings_files = [path_of(path) for path in found if names.is_settings(path_of(path))]
         self.named_by_texts = self._fresh_names()
 
     def read_changes(self) -> None:
@@ -41,7 +43,7 @@ class Sources:
         changes = {path: own for path, own in found.items() if first.entries.get(path) != own}
         self.outlines = Outline(changes), first
         missed = first.entries.keys() - found.keys()
-        self.vanished = [path for path in missed if not os.path.lexists(f"/{path}")]
+        self.vanished = [path for path in missed if not os.path.lexists(path_of(path))]
         self.named_by_texts = self._fresh_names()
 
     def named(self, folder: str) -> Outline:
@@ -74,7 +76,7 @@ class Sources:
     def _scan_roots(self, is_left_out: Callable[[str], bool]) -> dict[str, Outlined]:
         self._named = {}
         self._surroundings.forget_folders()
-        return self._scan(dict.fromkeys(map(os.path.realpath, self._project.roots)), is_left_out)
+        return self._scan(dict.fromkeys(map(slashed.realpath, self._project.roots)), is_left_out)
 
     def _scan(self, tops: Iterable[str], is_left_out: Callable[[str], bool]) -> dict[str, Outlined]:
         found = scan(self._project, tops, is_left_out)

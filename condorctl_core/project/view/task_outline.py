@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.task import Folder, Outline, Outlined, StandIn, View
 from condorctl_core.project.lineage import Lineage
 from condorctl_core.project.outlines import CACHES
@@ -29,12 +31,12 @@ class TaskOutline:
         tree, view = self._tree, self._view
         if not any(outline.entries for outline in view.outlines):
             return Outline({})
-        temporary = [path for path in self._lineage.temporary if path[1:] not in tree.inputs]
+        temporary = [path for path in self._lineage.temporary if place_of(path) not in tree.inputs]
         entries = scan(self._views.project, temporary) if temporary else {}
         # What the rule itself names is no chance find of a tool.
         for path in withheld:
-            if isinstance(entry := view.find(path[1:]), StandIn):
-                entries[path[1:]] = replace(entry, kind="needed")
+            if isinstance(entry := view.find(place_of(path)), StandIn):
+                entries[place_of(path)] = replace(entry, kind="needed")
         used = [path for path, own in tree.inputs.items() if isinstance(own, Folder)]
         used += map(os.path.dirname, {*tree.inputs, *written, *view.spared})
         for folder, count in sorted(Counter(used).items()):
@@ -47,17 +49,19 @@ class TaskOutline:
         """An unlisted folder and its other names, if nearly all its files are the job's inputs."""
         surroundings, inputs = self._views.surroundings, self._tree.inputs
         here: list[str] = []
-        with suppress(FileNotFoundError), os.scandir(f"/{folder}") as listing:
-            here = [entry.path for entry in islice(listing, most + 1)]
-        if len(here) > most or surroundings.makers.has_files_elsewhere(f"/{folder}", inputs):
+        with suppress(FileNotFoundError), os.scandir(path_of(folder)) as listing:
+            here = [slashed.of(entry.path) for entry in islice(listing, most + 1)]
+        if len(here) > most or surroundings.makers.has_files_elsewhere(path_of(folder), inputs):
             return {}
         others = [
-            path for path in here if path[1:] not in inputs and not CACHES.search(path, len(folder))
+            path
+            for path in here
+            if place_of(path) not in inputs and not CACHES.search(path, len(folder))
         ]
         found = scan(self._views.project, others, surroundings.makers.is_in_flux)
         lost = self._lineage.losses.by_path
         return {folder: Folder()} | {
-            one: own for one, own in found.items() if f"/{one}" not in lost
+            one: own for one, own in found.items() if path_of(one) not in lost
         }
 
     def _on_the_way_to(self, folder: str) -> dict[str, Outlined]:

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from condorctl_core.laptop import system
+from condorctl_core.laptop import slashed, system
 from condorctl_core.laptop.files import text_of
+from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.task import Folder, LaptopPrograms, Outline, StandIn, View
 from condorctl_core.node.laptop_tools import Checkout, Git
 from condorctl_core.project.checkouts import Checkouts
@@ -83,7 +84,7 @@ class Tools:
         self, view: View, calls: GitCalls, texts: Sequence[str], left_out: set[str]
     ) -> View:
         is_asked = calls.is_called or calls.are_files_read
-        cwd = os.path.realpath(self._project.cwd)
+        cwd = slashed.realpath(self._project.cwd)
         top = self._checkouts.top_of(cwd)
         if not (top or is_asked):
             return view
@@ -94,7 +95,7 @@ class Tools:
                 key=lambda other: not any(os.path.basename(other) in text for text in texts)
             )
             tops, others = tops + others[:_MOST_CHECKOUTS], others[_MOST_CHECKOUTS:]
-        checkouts = [] if top else [Checkout(cwd)]
+        checkouts = [] if top else [Checkout(slashed.on_node(cwd))]
         files: dict[str, str] = {}
         for folder in tops:
             checkout, its_files = self._checkouts.describe(folder, calls.questions, is_asked)
@@ -103,8 +104,9 @@ class Tools:
                 checkouts.append(checkout)
                 files |= its_files
         subcommands = sorted(calls.subcommands)
+        others = list(map(slashed.on_node, others))
         git = Git(self._checkouts.version, checkouts, others, subcommands, calls.are_files_read)
-        git_dirs = [checkout.git_dir for checkout in checkouts if checkout.git_dir]
+        git_dirs = [slashed.from_node(one.git_dir) for one in checkouts if one.git_dir]
         paths = {f"{git_dir}/{path}" for git_dir in git_dirs for path in calls.paths}
         if withheld := _withheld(paths - set(map(self._project.absolute, left_out)), files):
             view = replace(view, outlines=(*view.outlines, Outline(withheld)))
@@ -113,7 +115,7 @@ class Tools:
     def _tops_among(self, outline: Outline) -> set[str]:
         if outline not in self._tops_in:
             folders = (
-                f"/{path}"
+                path_of(path)
                 for path, entry in outline.entries.items()
                 if isinstance(entry, Folder) or (isinstance(entry, StandIn) and entry.is_folder)
             )
@@ -126,9 +128,9 @@ def _withheld(paths: set[str], given: Collection[str]) -> dict[str, StandIn]:
     stand_ins = {}
     for path in paths:
         if os.path.isfile(path) and path not in given:
-            stand_ins[path[1:]] = StandIn(os.path.getsize(path), kind="private")
+            stand_ins[place_of(path)] = StandIn(os.path.getsize(path), kind="private")
         elif os.path.isdir(path) and not any(is_below(file, path) for file in given):
-            stand_ins[path[1:]] = UNLISTED
+            stand_ins[place_of(path)] = UNLISTED
     return stand_ins
 
 

@@ -2,11 +2,12 @@
 
 import copy
 import functools
-import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import place_of
 from condorctl_core.project.layout import Project
 from condorctl_core.project.learning.appending import Probes
 from condorctl_core.project.learning.needs import Needs
@@ -38,7 +39,7 @@ class Views:
         self.sources = Sources(project, self.surroundings)
         self.tools = Tools(project)
         self.loaded_folders = loaded_folders(loaded_files, project)
-        self.real_path = functools.lru_cache(maxsize=4096)(os.path.realpath)
+        self.real_path = functools.lru_cache(maxsize=4096)(slashed.realpath)
         # A rule's jobs mostly name the same folders, and each keeps them while it waits.
         self.open_folder = functools.lru_cache(maxsize=4096)(self._open_folder)
 
@@ -53,4 +54,4 @@ class Views:
     def _open_folder(self, name: str) -> tuple[str, Path] | None:
         """Its path in a task, and on the laptop."""
         folder = self.real_path(name)
-        return (folder[1:], Path(folder)) if may_be_open(folder, self.project) else None
+        return (place_of(folder), Path(folder)) if may_be_open(folder, self.project) else None

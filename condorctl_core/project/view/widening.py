@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import path_of
 from condorctl_core.model.task import LaptopFile, Outline, View
 from condorctl_core.project import names
 from condorctl_core.project.scan import UNLISTED_ABOVE
@@ -51,7 +53,7 @@ class Widening:
         by_code = self._sources.named_by_texts.by_code
         outlines = [by_code(command, project.cwd, self._tests_names) for command in commands]
         for outline in chain(*outlines, self._named()):
-            inside = {place for place in outline.entries if project.contains(f"/{place}")}
+            inside = {place for place in outline.entries if project.contains(path_of(place))}
             if not inside:
                 yield outline
             elif outside := outline.entries.keys() - inside:
@@ -86,7 +88,7 @@ class Widening:
                 yield from named.by_code(code, folder, tests_names)
             yield from named.by_values(tuple(found.settings), tests_names)
         paths = (
-            str(source.path)
+            slashed.of(source.path)
             for place in places
             if isinstance(source := self._tree.inputs[place], LaptopFile)
             if not place.startswith(".sources/")
@@ -99,5 +101,5 @@ def _own_folders_above(outlines: Iterable[Outline]) -> Iterator[str]:
     """Each has an outline to itself."""
     for outline in (one for one in outlines if len(one.entries) == 1):
         [(place, entry)] = outline.entries.items()
-        if entry == UNLISTED_ABOVE and not names.is_for_all_users(f"/{place}"):
-            yield f"/{place}"
+        if entry == UNLISTED_ABOVE and not names.is_for_all_users(path_of(place)):
+            yield path_of(place)

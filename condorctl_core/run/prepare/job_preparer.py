@@ -1,7 +1,6 @@
 """Everything that one job consists of, worked out without the network."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ from condorctl_core.condor.submit import is_machine_name, job_commands
 from condorctl_core.condor.suitability import prerequisites_of
 from condorctl_core.condor.variables import refuse_in_commands
 from condorctl_core.errors import TaskError
+from condorctl_core.laptop import system
 from condorctl_core.model import paths
 from condorctl_core.model.config import Config
 from condorctl_core.model.paths import shelved
@@ -28,8 +28,7 @@ _RUNNER_DISK_MB = 32
 _OUTPUT_DISK_MB = 1024
 
 # Reading the umask means setting it, which is safe only before there are threads.
-_UMASK = os.umask(0o022)
-os.umask(_UMASK)
+_UMASK = system.umask()
 
 
 def prepare_job(

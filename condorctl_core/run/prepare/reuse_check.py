@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 
+from condorctl_core.laptop.slashed import place_of
 from condorctl_core.model.config import Config
 from condorctl_core.model.dag_inputs import Deliveries
 from condorctl_core.model.key import entry_fingerprint, task_key, with_earlier_software
@@ -140,7 +141,7 @@ def difference(
     changes = task.view.changes if task.view else {}
     for path, time in changes.items():
         if time > job.created:
-            return f"{printable(_short(path[1:], task))} has changed"
+            return f"{printable(_short(place_of(path), task))} has changed"
     deliveries = Deliveries(record, prepared)
     if changed := next(_changed_inputs(record, prepared, deliveries), None):
         return f"{printable(_short(changed, task))} has changed"

@@ -14,6 +14,7 @@ from condorctl_core.errors import TaskError
 from condorctl_core.laptop import system
 from condorctl_core.laptop.digests import DigestCache
 from condorctl_core.laptop.input_files import laptop_files, take_snapshot
+from condorctl_core.laptop.slashed import path_of
 from condorctl_core.model.config import Config
 from condorctl_core.model.facts import Facts
 from condorctl_core.model.key import task_key
@@ -106,7 +107,11 @@ class Preparer:
             return prepared
         counted = task.view.spared - unkeyed if counts_spared else frozenset()
         wanted = (counted | unkeyed) - prepared.snapshot.entries.keys() - task.view.absent
-        more = {path: LaptopFile(Path("/", path)) for path in wanted if os.path.isfile(f"/{path}")}
+        more = {
+            path: LaptopFile(Path(path_of(path)))
+            for path in wanted
+            if os.path.isfile(path_of(path))
+        }
         if not (more or counted):
             return prepared
         found = take_snapshot(replace(task, inputs=more, image=None), self._digests, {}).entries

@@ -2,6 +2,7 @@
 
 import bisect
 import re
+import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import lru_cache
 
@@ -41,6 +42,11 @@ def titled(name: str, label: str, parameters: Mapping[str, str]) -> str:
 def _shortened(value: str) -> str:
     value, half = " ".join(value.split()), _LONGEST_SHOWN_VALUE // 2
     return value if len(value) <= _LONGEST_SHOWN_VALUE else f"{value[:half]}...{value[-half:]}"
+
+
+def in_both_forms(text: str) -> tuple[str, str]:
+    """Unicode has é as one character, as keyboards type it, and as two, as a Mac names files."""
+    return unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)
 
 
 def starting_with(ordered: list[str], start: str) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from condorctl_core.commands.description import job_path
 from condorctl_core.errors import TaskError
 from condorctl_core.model.job import Job
-from condorctl_core.text import printable
+from condorctl_core.text import in_both_forms, printable
 
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}")
 
@@ -57,6 +57,7 @@ class Wishes:
 
 def _matches(name: str, pattern: str) -> bool:
     """A pattern that matches a folder takes all in it. A sweep's `{column}` may be anything."""
+    name, pattern = in_both_forms(name)[0], in_both_forms(pattern)[0]
     wild = _PLACEHOLDER.sub("*", pattern)
     paths = [name, *map(str, PurePosixPath(name).parents[:-1])]
     return any(path == pattern or fnmatch.fnmatchcase(path, wild) for path in paths)

@@ -19,6 +19,7 @@ from condorctl_core.commands.tries import all_tries
 from condorctl_core.commands.verdicts import state_word
 from condorctl_core.condor.submit import plain_name
 from condorctl_core.errors import ResultError, TaskError
+from condorctl_core.laptop import disks
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
@@ -283,7 +284,8 @@ def _about_blocked(plan: _Plan) -> str:
 def _place(context: Context, plan: _Plan, delivery: Delivery, pulled: Pulled) -> None:
     job_id, result = str(plan.job.record.job_id), plan.report.result
     replaced = Path(context.run.folder, REPLACED, f"job-{job_id}")
-    placer = Placer(job_id, plan.task.workdir, replaced, Replacing(context, plan.job, result).judge)
+    judge = Replacing(context, plan.job, result).judge
+    placer = Placer(job_id, plan.task.workdir, replaced, judge, result.traces.changed)
 
     def put(path: str, file: Path) -> None:
         top, name = plan.places[path]
@@ -323,6 +325,7 @@ def _choose_places(plan: _Plan, kind: str, wishes: Wishes, pulled: Pulled) -> No
             (_SKIPPED, result.traces.skipped),
         ):
             pulled.remarks[remark] |= {os.path.relpath(f"/{one}", f"/{prefix}") for one in found}
+    wanted: dict[Path, dict[str, str]] = defaultdict(dict)
     for path, entry in sorted(result.made.items()):
         is_result = kind == "workflow" or path.startswith(prefix)
         if not (is_result and isinstance(entry, StoredFile | Link)):
@@ -333,7 +336,19 @@ def _choose_places(plan: _Plan, kind: str, wishes: Wishes, pulled: Pulled) -> No
         top = wishes.folder_for(name, pulled.folder)
         if top is None:
             plan.is_whole = False
-        elif free_place(top, row + name):
+        else:
+            wanted[top][name] = path
+    for top, files in wanted.items():
+        _name_places(plan, files, top, row)
+
+
+def _name_places(plan: _Plan, files: dict[str, str], top: Path, row: str) -> None:
+    """`files` has their paths in the task, by the names that they have there."""
+    if others := disks.other_names(files, top):
+        _log.warning(disks.about_other_names(others))
+    for name, path in files.items():
+        name = others.get(name, name)
+        if free_place(top, row + name):
             plan.places[path] = top / row, name
         else:
             plan.blocked.append(row + name)

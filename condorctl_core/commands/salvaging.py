@@ -14,6 +14,7 @@ from condorctl_core.commands import joining, streams
 from condorctl_core.commands.layout import subfolder
 from condorctl_core.commands.tracking import Tracker, is_running
 from condorctl_core.errors import NoEntryError, ResultError
+from condorctl_core.laptop import disks
 from condorctl_core.model.job import Job
 from condorctl_core.model.records import TaskRecord
 from condorctl_core.model.task_paths import is_inside
@@ -34,8 +35,9 @@ def pull_logs(tracker: Tracker, job: Job, folder: Path) -> None:
         stem = _stem(tracker, job) + ("" if position is None else f".{position}")
         names = {name: f"{stem}.{suffix}" for name, suffix in _SUFFIXES.items()}
         names |= {path: f"{stem}.logs/{_relative(path, task)}" for path in task.logs}
+        others = disks.other_names(names.values(), folder)
         for name, file in names.items():
-            if place := free_place(folder, file):
+            if place := free_place(folder, others.get(file, file)):
                 place.parent.mkdir(parents=True, exist_ok=True)
                 place.unlink(missing_ok=True)
                 with place.open("wb") as copy:
@@ -101,15 +103,21 @@ def _unpack(archive: Path, task: TaskRecord, folder: Path) -> None:
     """It comes from a node. So no link is made, and a link to a file in it becomes a copy."""
     folder.mkdir()
     with tarfile.open(archive, "r:") as tar:
-        for member in (member for member in tar if not member.isdir()):
-            name = _relative(posixpath.normpath(member.name), task)
+        members = {
+            _relative(posixpath.normpath(member.name), task): member
+            for member in tar
+            if not member.isdir()
+        }
+        if others := disks.other_names(list(filter(is_inside, members)), folder):
+            _log.warning(disks.about_other_names(others))
+        for name, member in members.items():
             try:
                 source = tar.extractfile(member) if is_inside(name) else None
             except (KeyError, RecursionError):
                 source = None
             if source is None:
                 _log.warning("Skipped %s of the checkpoint: it is no file.", printable(name))
-            elif place := free_place(folder, name):
+            elif place := free_place(folder, others.get(name, name)):
                 place.parent.mkdir(parents=True, exist_ok=True)
                 with place.open("wb") as copy:
                     shutil.copyfileobj(source, copy)

@@ -61,7 +61,9 @@ class Written:
             say(ELSEWHERE, f"{title} wrote outside its folder. Those files are in {ELSEWHERE}/.")
         for staged, top in self._tops.items():
             kept = replaced / self._name
-            placer = Placer(str(outcome.job_id), outcome.task.workdir, kept, judge)
+            placer = Placer(
+                str(outcome.job_id), outcome.task.workdir, kept, judge, outcome.task.inputs
+            )
             try:
                 problem = "" if placer.put_all(staged, top) else "something is in their way"
             except OSError as error:

@@ -110,7 +110,10 @@ class View(NamedTuple):
 
 
 class Task(NamedTuple):
-    """`folders` are only made to exist. `offers` has the names of outputs that a DAG passes on."""
+    """`folders` are only made to exist. `offers` has the names of outputs that a DAG passes on.
+
+    `spellings` has the other Unicode forms of an output's path.
+    """
 
     workdir: str
     inputs: list[Placement]
@@ -120,6 +123,7 @@ class Task(NamedTuple):
     stages: list[list[Command]]
     outputs: list[str]
     logs: list[str]
+    spellings: dict[str, list[str]]
     watched_logs: list[str]
     temporary: list[str]
     patterns: list[str]

@@ -39,6 +39,7 @@ class Outputs:
         """The arguments are inputs that the task has changed; see watching.py."""
         work, view = self._work, self._work.task.view
         self._files += renewed
+        self._take_other_spellings()
         self._walk("", is_inside=False, is_open=False)
         self._take_by_products()
         if (
@@ -59,6 +60,15 @@ class Outputs:
         written = set(rewritten)
         for path in paths:
             self._send(path, may_bundle, path in written)
+
+    def _take_other_spellings(self) -> None:
+        """On a Mac, they are the same file."""
+        work = self._work
+        for path, spellings in work.task.spellings.items():
+            for other in spellings:
+                is_new = other not in work.given and os.path.lexists(work.path(other))
+                if is_new and other not in self.wanted and not os.path.lexists(work.path(path)):
+                    os.rename(work.path(other), work.path(path))
 
     def _has_copied_a_stand_in(self, paths: Iterable[str]) -> bool:
         """One that a task may read and do without is needed after all, once it is a result."""

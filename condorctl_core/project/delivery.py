@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from condorctl_core.laptop import disks
 from condorctl_core.laptop.files import delete
 from condorctl_core.model.results import Made, MadeFolder, Result
 from condorctl_core.model.snapshot import StoredFile
@@ -66,6 +67,40 @@ def with_by_products(task: Task, result: Result, declared: dict[str, Path]) -> d
         else:
             _note_refusal(result, path)
     return destinations
+
+
+def suit_the_disk(task: Task, result: Result, destinations: dict[str, Path]) -> dict[str, str]:
+    """Deals with the files whose names this machine cannot hold. Gives the new names.
+
+    Undeclared ones are put aside. Those in a folder are renamed, in a rule's output all that would
+    be one, since a later job must not get one of them by the name of another.
+    """
+    undeclared = [path for path in result.traces.returned if path in destinations]
+    if undeclared:
+        declared_first = dict.fromkeys([*(destinations.keys() - undeclared), *undeclared])
+        for path in disks.other_names(declared_first, destinations[undeclared[0]].parent):
+            if path in undeclared:
+                del destinations[path]
+                result.traces.returned.remove(path)
+                _note_refusal(result, path)
+    renamed: dict[str, str] = {}
+    for top, place in destinations.items():
+        if top == task.workdir or isinstance(result.made.get(top), MadeFolder):
+            others = _rename_below(top, result, place, spares_first=top == task.workdir)
+            folder = "" if top == task.workdir else f"{place.name}/"
+            renamed |= {folder + old: folder + new for old, new in others.items()}
+    return renamed
+
+
+def _rename_below(top: str, result: Result, place: Path, spares_first: bool) -> dict[str, str]:
+    made, start = result.made, f"{top}/"
+    below = sorted(path.removeprefix(start) for path in made if path.startswith(start))
+    folders = {name for name in below if isinstance(made[start + name], MadeFolder)}
+    files = [name for name in below if name not in folders]
+    others = disks.other_names(files, place.parent, folders, spares_first)
+    moved = {start + new: made.pop(start + old) for old, new in others.items()}
+    made.update(moved)
+    return others
 
 
 def overtaken(task: Task, result: Result, destinations: Mapping[str, Path]) -> list[str]:

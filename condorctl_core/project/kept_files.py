@@ -9,6 +9,7 @@ import os
 from pathlib import Path
 from urllib.parse import quote
 
+from condorctl_core.laptop import disks
 from condorctl_core.model.results import Result
 from condorctl_core.model.task import Task
 from condorctl_core.model.task_paths import top_of
@@ -27,14 +28,17 @@ def destinations(task: Task, result: Result, run_folder: Path) -> dict[str, Path
     """Of those that fit the task's limit, by their paths in the task."""
     if not task.view or task.patterns or result.traces.needed:
         return {}
-    folder, outputs = folder_of(task, run_folder), {output.path for output in task.outputs}
+    task_folder = folder_of(task, Path()).as_posix()
+    outputs = {output.path for output in task.outputs}
     found, spare_bytes, added = {}, task.view.by_product_bytes, set(result.traces.added)
     for path, file in sorted(result.kept.items(), key=lambda item: item[1].size):
         if file.size <= spare_bytes and not top_of(path, outputs):
             spare_bytes -= file.size
             name = _name_of(path, task.workdir)
-            found[path] = folder / (f"{name}.added" if path in added else name)
-    return found
+            name = f"{name}.added" if path in added else name
+            found[path] = f"{task_folder}/{name}"
+    others = disks.other_names(found.values(), run_folder)
+    return {path: run_folder / others.get(name, name) for path, name in found.items()}
 
 
 def _name_of(path: str, workdir: str) -> str:
@@ -49,6 +53,7 @@ def _name_of(path: str, workdir: str) -> str:
 def _as_file_name(text: str) -> str:
     """No two texts get the same."""
     name = quote(os.fsencode(text.replace(", ", ",")), safe="=,+")
+    name = disks.Disk().allowed(name)
     if len(name) <= _LONGEST_NAME and name.strip("."):
         return name
     return f"{name[:_LONGEST_NAME]}-{hashlib.sha256(os.fsencode(text)).hexdigest()[:12]}"

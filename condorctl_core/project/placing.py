@@ -9,11 +9,13 @@ import logging
 import os
 import posixpath
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from enum import Enum, auto
+from functools import cache
 from pathlib import Path
 
-from condorctl_core.text import printable
+from condorctl_core.laptop import disks
+from condorctl_core.text import in_both_forms, printable
 
 # Below the user's working folder, for the files that results have taken the place of.
 REPLACED = "replaced-files"
@@ -41,12 +43,18 @@ class OldFile(Enum):
 class Placer:
     """For the files of one `job`, which ran in `workdir`, a path of its tree.
 
-    `judge` is given the name and the place of each file that is in the way.
+    `judge` is given the name and the place of each file that is in the way. `given` has the paths
+    in the tree of the files that the job has had from the user.
     `unseen` are the names that were held back, and `moved` those whose old files are in `replaced`.
     """
 
     def __init__(
-        self, job: str, workdir: str, replaced: Path, judge: Callable[[str, Path], OldFile]
+        self,
+        job: str,
+        workdir: str,
+        replaced: Path,
+        judge: Callable[[str, Path], OldFile],
+        given: Container[str] = (),
     ) -> None:
         self.unseen: list[str] = []
         self.moved: list[str] = []
@@ -54,13 +62,20 @@ class Placer:
         self._job = job
         self._workdir = posixpath.join("/", workdir)
         self._judge = judge
+        self._given = given
+        self._names_in = cache(_names_in)
 
     def put_all(self, staged: Path, top: Path) -> bool:
         """Move what is in the folder `staged` to the same names below `top`. False if some stay."""
         is_whole = True
-        for new in sorted(staged.rglob("*")):
-            name = str(new.relative_to(staged))
-            if new.is_symlink() or not new.is_dir():
+        found = {new.relative_to(staged).as_posix(): new for new in sorted(staged.rglob("*"))}
+        folders = {name for name, new in found.items() if new.is_dir() and not new.is_symlink()}
+        others = disks.other_names([name for name in found if name not in folders], top, folders)
+        if others:
+            _log.warning(disks.about_other_names(others))
+        for name, new in found.items():
+            is_folder, name = name in folders, others.get(name, name)
+            if not is_folder:
                 is_whole &= self.put(new, top, name)
             elif not os.path.lexists(top / name) and (place := free_place(top, name)):
                 place.mkdir(parents=True)
@@ -87,6 +102,11 @@ class Placer:
             old = OldFile.UNSEEN
         elif not os.path.lexists(place) or _is_same(new, place) or not place.lstat().st_size:
             return place
+        elif self._is_of_another_name(name, place):
+            numbered = map(place.with_name, disks.numbered_names(place.name))
+            other = next(path for path in numbered if _is_free_for(new, path))
+            _log.warning(disks.about_other_names({name: other.name}))
+            return other
         else:
             old = self._judge(name, place)
 
@@ -107,6 +127,16 @@ class Placer:
             self.unseen.append(name)
             return unused(Path(f"{place}.job-{self._job}"), like=new)
         return place
+
+    def _is_of_another_name(self, name: str, place: Path) -> bool:
+        """As a.txt leads to another job's A.txt, on a disk that folds case."""
+        steps = [place, *place.parents][: name.count("/") + 1]
+        # Listing a folder is slow, and most disks fail this test.
+        if not os.path.lexists(Path(steps[-1].parent, name.swapcase())):
+            return False
+        if f"{self._workdir[1:]}/{name}" in self._given:
+            return False
+        return any(in_both_forms(step.name)[0] not in self._names_in(step.parent) for step in steps)
 
     def _make_relative(self, link: Path, top: Path, name: str) -> bool:
         """Whether it then stays below `top`, whatever other links are made later."""
@@ -152,6 +182,14 @@ def unused(wanted: Path, like: Path | None = None) -> Path:
         number += 1
         path = Path(f"{wanted}-{number}")
     return path
+
+
+def _names_in(folder: Path) -> set[str]:
+    return {in_both_forms(name)[0] for name in os.listdir(folder)}
+
+
+def _is_free_for(new: Path, place: Path) -> bool:
+    return not os.path.lexists(place) or _is_same(new, place)
 
 
 def _is_same(new: Path, old: Path) -> bool:

@@ -3,10 +3,12 @@
 import bisect
 import os
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import cast
 
 from condorctl_core.errors import TaskError
+from condorctl_core.laptop import disks
 from condorctl_core.model.task import PoolFile, TaskOutput
 from condorctl_core.model.task_paths import top_of
 from condorctl_core.node.side_files import SideFiles
@@ -19,7 +21,7 @@ from condorctl_core.project.makers import Makers
 from condorctl_core.project.part import Part
 from condorctl_core.project.texts.mentions import Use, uses_in_shell, uses_in_source
 from condorctl_core.remote.pool_files.catalog import Catalog
-from condorctl_core.text import starting_with
+from condorctl_core.text import printable, starting_with
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.graph.lineages import Lineages
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
@@ -43,6 +45,7 @@ class WorkflowMakers(Makers):
         self._read_locally: dict[Job, set[str]] = {}
         self._makers: dict[str, tuple[Job, bool]] = {}
         self._side_files = SideFiles(())
+        self._twins: dict[str, str] = {}
         self._output_folders: set[str] = set()
         self._pool_folders: dict[str, tuple[Catalog, str]] = {}
         self._expected: dict[str, TaskOutput] = {}
@@ -58,6 +61,8 @@ class WorkflowMakers(Makers):
             for file in (*job.output, *job.log, *filter(None, [job.benchmark]))
         }
         self._side_files = SideFiles(self._makers)
+        on_this_disk = list(filter(self._is_delivered, self._makers))
+        self._twins = disks.twins(on_this_disk, Path(self._project.cwd))
         self._pool_folders = {
             os.path.dirname(self._project.absolute(file)): (
                 stored.catalog,
@@ -71,6 +76,19 @@ class WorkflowMakers(Makers):
         for path in self._makers:
             while (path := os.path.dirname(path)) not in self._output_folders:
                 self._output_folders.add(path)
+
+    def _is_delivered(self, path: str) -> bool:
+        return not self._project.is_in_place(path)
+
+    def refuse_twins(self, files: Iterable[str]) -> None:
+        """One result would replace the other, or be deleted as its old version."""
+        for path in map(self._project.absolute, files) if self._twins else ():
+            if path in self._twins:
+                both = " and ".join(sorted(map(self._project.shown, (path, self._twins[path]))))
+                raise TaskError(
+                    f"{printable(both)} are one file on this machine's disk, which ignores case "
+                    "or how accents are encoded. Give them names that differ in more."
+                )
 
     def expect(self, name: str, source: TaskOutput) -> None:
         """From now on, this file and its side files come from an earlier job of the DAG."""

@@ -191,6 +191,7 @@ class Renderer:
         tree = Tree(self.project, self.outdated, self.replaced_paths(members))
         products = self._products(job, members, tree)
         written = [file for member in members for file in (*member.output, *member.log)]
+        self.makers.refuse_twins(written)
         for member in members:
             copies = internals.rules.shadow_depth(member.rule) == "copy-minimal"
             for file in _inputs(member, set(written)):

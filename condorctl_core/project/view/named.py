@@ -222,10 +222,10 @@ class Named:
         return text
 
     def _lines(self, data: bytes, bases: Sequence[str]) -> list[str]:
-        """Those that could name what the project's outline lacks."""
+        """Those that could name what the project's outline lacks, or spells otherwise."""
         lines = system.decoded(data).removeprefix("\ufeff").replace("\0", "\n").splitlines()
         if all(map(self._reach.has_all_names_in, bases)):
-            return [line for line in lines if "/" in line or ".." in line]
+            return [line for line in lines if "/" in line or ".." in line or not line.isascii()]
         return lines
 
     @cached_property

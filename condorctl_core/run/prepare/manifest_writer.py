@@ -42,6 +42,7 @@ from condorctl_core.node.manifest import Placement, Step
 from condorctl_core.project import names, outlines
 from condorctl_core.run.prepare.buffering import prints_data
 from condorctl_core.run.prepare.urls import Downloads
+from condorctl_core.text import in_both_forms
 from condorctl_core.units import MB, format_bytes
 
 MAX_MANIFEST_BYTES = 512 * MB
@@ -190,9 +191,16 @@ class _Writer:
             ],
             outputs=[output.path for output in task.outputs if not output.is_log],
             logs=[output.path for output in task.outputs if output.is_log],
+            spellings={
+                output.path: _other_spellings(output.path, task.workdir)
+                for output in task.outputs
+                if not output.path.isascii()
+            },
             watched_logs=[log.path for log in watched_logs(task)],
             temporary=[output.path for output in task.outputs if output.is_temporary],
-            patterns=list(task.patterns),
+            patterns=sorted(
+                {form for text in task.patterns for form in (text, *in_both_forms(text))}
+            ),
             checkpoint_code=task.checkpoint.exit_code if task.checkpoint else None,
             checkpoint_paths=list(task.checkpoint.paths) if task.checkpoint else [],
             halts_pack=task.halts_pack,
@@ -344,3 +352,10 @@ def _settings(environment: Mapping[str, str | PathAddition]) -> Iterator[Step]:
             yield Step("set", name, value)
         else:
             yield Step("extend", name, ":".join(value.before), ":".join(value.after))
+
+
+def _other_spellings(path: str, workdir: str) -> list[str]:
+    """Of its name, and of all that follows the working folder."""
+    starts = [f"{top}/" for top in (posixpath.dirname(path), workdir) if path.startswith(f"{top}/")]
+    forms = {start + form for start in starts for form in in_both_forms(path.removeprefix(start))}
+    return sorted(forms - {path})

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from condorctl_core.condor.submit import plain_name
 from condorctl_core.errors import CondorctlError, ResultError
+from condorctl_core.laptop.disks import about_other_names
 from condorctl_core.laptop.tails import tail
 from condorctl_core.model.contents import Contents
 from condorctl_core.model.endings import End, refusal
@@ -26,6 +27,7 @@ from condorctl_core.project.delivery import (
     declared_destinations,
     overtaken,
     pool_destinations,
+    suit_the_disk,
     with_by_products,
 )
 from condorctl_core.project.links import check_links
@@ -55,6 +57,7 @@ class _Outputs:
     placed: dict[str, Facts] = field(default_factory=dict)
     copies: frozenset[str] = frozenset()
     deleted_temps: frozenset[str] = frozenset()
+    renamed: dict[str, str] = field(default_factory=dict)
 
     @property
     def task(self) -> Task:
@@ -252,6 +255,8 @@ class Collecting:
                 f"{title} sent back {format_bytes(size)}, and this site allows "
                 f"{format_bytes(limit * MB)} for a job. Split the job.",
             )
+        if outputs.renamed:
+            context.warn_once((outputs.task.name, "names"), about_other_names(outputs.renamed))
         is_success = outputs.end.failure is None
         if is_success:
             for topic, notice in outputs.result.notices().items():
@@ -283,6 +288,7 @@ def _with_destinations(to_deliver: ToDeliver) -> _Outputs:
         _check_folders(result, destinations)
         if task.matches_folder and any(top_of(path, [task.workdir]) for path in result.made):
             destinations[task.workdir] = task.matches_folder
+        outputs.renamed = suit_the_disk(task, result, destinations)
         outputs.destinations, outputs.pool_paths = destinations, pool_destinations(task, result)
     except ResultError as error:
         outputs.refuse(str(error))

@@ -45,7 +45,8 @@ PROJECT_SURFACE = {
 PURE_LIBRARIES = {
     *("bisect", "collections", "contextlib", "copy", "dataclasses", "datetime", "enum", "errno"),
     *("fnmatch", "functools", "hashlib", "itertools", "json", "math", "posixpath", "re", "shlex"),
-    *("signal", "stat", "textwrap", "typing", "humanfriendly", "pydantic", "condorctl_core"),
+    *("signal", "stat", "textwrap", "typing", "unicodedata"),
+    *("humanfriendly", "pydantic", "condorctl_core"),
 }
 PURE_NAMES = {"os.PathLike", "os.path.expanduser", "pathlib.Path", "pathlib.PurePosixPath"}
 # `Path` and `datetime` may be imported, but not asked about the world.

@@ -63,6 +63,10 @@ class JobOptions(ResourceOptions):
     grid: Annotated[
         Texts, option("--grid", "NAME=A,B", "A job for each combination, with {NAME}. Repeatable.")
     ] = None
+    pack: Annotated[
+        int | None,
+        option("--pack", "N", "Run N rows in each HTCondor job. 1 turns that off.", min=1, max=500),
+    ] = None
     no_transfer: Annotated[
         bool, option("--no-transfer", None, "Run in a folder that the nodes share.")
     ] = False

@@ -101,6 +101,7 @@ def queue_job(
         shown_traffic() as traffic,
         submitting.new_run(access_point, "command", traffic) as context,
     ):
+        context.run.pack = job.pack or 0
         origin.keep(context, description, tasks)
         return submitting.submit(context, tasks, options)
 

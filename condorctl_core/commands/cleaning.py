@@ -6,7 +6,7 @@ import stat
 import time
 from collections import Counter
 from collections.abc import Collection, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +14,9 @@ from condorctl_core.commands.listing import is_dealt_with
 from condorctl_core.commands.lookup import is_on_pool, load_jobs
 from condorctl_core.commands.tracking import Tracker
 from condorctl_core.commands.tries import tries_of
-from condorctl_core.errors import NoRoomError, TaskError
+from condorctl_core.condor.schedd import Schedd
+from condorctl_core.condor.submit import RUN_ATTRIBUTE
+from condorctl_core.errors import NoRoomError, ScheddUnavailableError, TaskError
 from condorctl_core.laptop.digests import DigestCache
 from condorctl_core.laptop.folders import cache_folder
 from condorctl_core.laptop.journal import Journal
@@ -142,11 +144,28 @@ class Cleaner:
         in_use = {run_id for record in left for run_id in (record.run, record.owner)}
         sweeps = {_sweep_of(run) for run in self._runs if run.id in in_use or run.id in self._live}
         runs = [run for run in runs if _sweep_of(run) not in sweeps]
+        for run in runs:
+            self._clean_packs(run)
         self._delete("run folders", [paths.run_folder(run.id) for run in runs])
         if not self._dry_run:
             for run in runs:
                 self._journal.delete_run(run.id)
         self._count("records of runs", len(runs))
+
+    def _clean_packs(self, run: RunRecord) -> None:
+        """A sweep's DAGMan deletes them, but it outlasts the rows by some seconds."""
+        records = self._journal.jobs_submitted_by(run.id) if run.description else []
+        if not (packs := {record.pack for record in records if record.pack}):
+            return
+        schedd, of_the_run = (
+            Schedd(self._access_point, run.schedd),
+            f'{RUN_ATTRIBUTE} == "{run.id}"',
+        )
+        with suppress(ScheddUnavailableError):
+            if not self._dry_run and schedd.queue(of_the_run, ()):
+                schedd.remove(of_the_run)
+                schedd.await_departure(of_the_run, seconds=30)
+        self._delete("job folders", list(map(paths.job_folder, packs)))
 
     def _is_unsettled(self, run: RunRecord) -> bool:
         records = self._journal.open_jobs_of(run.id)

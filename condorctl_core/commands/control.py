@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from condorctl_core.condor.watcher import constraints
+from condorctl_core.condor.submit import JOB_ATTRIBUTE
+from condorctl_core.condor.watcher import constraints, selection
 from condorctl_core.errors import TaskError
 from condorctl_core.laptop import withdrawn
 from condorctl_core.model import paths
@@ -28,7 +29,29 @@ def remove(context: Context, jobs: Sequence[Job]) -> list[Job]:
     checkpoints.rescue(context, queued)
     for constraint in constraints(queued):
         context.schedd.remove(constraint)
+    _take_out_of_packs(context, [job for job in queued if job.record.pack])
     return queued
+
+
+def _take_out_of_packs(context: Context, rows: Sequence[Job]) -> None:
+    """A pack that runs can only be stopped. Its other rows keep their results, or run alone."""
+    places: dict[str, list[int]] = {}
+    for job in rows:
+        places.setdefault(job.record.pack, []).append(job.record.place_in_pack)
+    if not places:
+        return
+    requests = (words("leave_out_of_pack", pack, *some) for pack, some in places.items())
+    # A pack's folder may go meanwhile, and a full disk must not keep the pack from being removed.
+    script = in_workdir(*(f"{{ {request} || true; }}" for request in requests))
+    empty = context.access_point.call(script).decode().split()
+    claiming = [job.record.pack for job in rows if job.progress.pack]
+    is_unwanted = f"{_is_one_of(empty)} || JobStatus == 2 && {_is_one_of(claiming)}"
+    context.schedd.remove(f"({selection(rows)}) && ({is_unwanted})")
+
+
+def _is_one_of(packs: Sequence[str]) -> str:
+    names = ",".join(f'"{pack}"' for pack in sorted({*packs}))
+    return f"member({JOB_ATTRIBUTE}, {{{names}}})"
 
 
 def release(context: Context, jobs: Sequence[Job]) -> list[Job]:
@@ -36,6 +59,10 @@ def release(context: Context, jobs: Sequence[Job]) -> list[Job]:
     held = [job for job in jobs if job.progress.state is State.HELD]
     for constraint in constraints(held):
         context.schedd.release(constraint)
+    # Whoever has held all their jobs has held a sweep's packs and their DAGMan too.
+    if rows := [job for job in held if job.record.pack]:
+        is_helper = "JobUniverse == 7 || DAGManJobId =!= undefined"
+        context.schedd.release(f"({selection(rows)}) && JobStatus == 5 && ({is_helper})")
     return held
 
 

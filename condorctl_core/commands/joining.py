@@ -114,7 +114,7 @@ def _converse(context: Context, job: Job, call: EnterCall) -> tuple[int | None, 
     if call.is_terminal and not call.is_typed:
         line = f"test ! -S .docker_sock || exec echo {_OUTSIDE}; {line}"
     options = "-ssh", f"ssh -e none {'-tt' if call.is_terminal else '-T'} -o LogLevel=ERROR"
-    script = words("join_job", context.schedd.name, *options, job.shown_id)
+    script = words("join_job", context.schedd.name, *options, job.id_on_node)
     script += "" if call.is_typed else f" {shlex.quote(line)}"
     with context.access_point.conversation(script) as (send, reply):
         type_line = partial(send, _escaped(f"{line}\n".encode())) if call.is_typed else None

@@ -95,7 +95,8 @@ def pull(tracker: Tracker, folder: Path | None, wishes: Wishes) -> Pulled:
     if is_sweep(tracker):
         _point_out_gaps(tracker, pulled.folder)
     pulled.checkpoints = salvaging.pull_checkpoints(tracker, unfinished, pulled.folder)
-    for job in unfinished:
+    # A pack is over within minutes, and each look into it takes a second.
+    for job in (job for job in unfinished if not job.progress.pack):
         if is_running(job) or (is_workflow and job.progress.node):
             salvaging.pull_logs(tracker, job, pulled.folder)
             pulled.has_logs = True

@@ -204,7 +204,7 @@ def _queue_in_place_of(tracker: Tracker, copies: Sequence[Copy]) -> QueuedJobs:
         return QueuedJobs(earlier, [], [])
     with new_run(earlier.access_point, "command", earlier.store.traffic, first.schedd) as context:
         run = context.run
-        run.connection, run.folder = first.connection, first.folder
+        run.connection, run.folder, run.pack = first.connection, first.folder, first.pack
         run.repeats, run.description = first.repeats or first.id, first.description
         context.journal.save([run])
         submitted, records = repeat(context, copies)

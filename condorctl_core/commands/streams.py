@@ -90,7 +90,7 @@ def running_task(tracker: Tracker, job: Job) -> TaskRecord | None:
     """Of a running job. None if its pack's node does not tell, or runs another job's task."""
     if place_in_pack(job, job.tasks[0]) is None:
         return job.tasks[0]
-    position = _peek(tracker, job, "-no-stdout", job.shown_id, paths.watched("task")) or b""
+    position = _peek(tracker, job, "-no-stdout", job.id_on_node, paths.watched("task")) or b""
     running = (
         one for one in job.tasks if position.startswith(f"{place_in_pack(job, one)}\n".encode())
     )
@@ -101,6 +101,8 @@ def _peek(tracker: Tracker, job: Job, *arguments: str) -> bytes | None:
     """The end of a running job's file. Says so if the site does not allow that."""
     context = tracker.context
     request = words("peek", context.schedd.name, "-maxbytes", PEEK_BYTES, *arguments)
+    if _is_between_jobs(job):
+        return None
     for _ in range(_MOST_TRIES):
         try:
             return context.access_point.call(request)
@@ -108,6 +110,8 @@ def _peek(tracker: Tracker, job: Job, *arguments: str) -> bytes | None:
             reason = " ".join(error.stderr.split())[-300:]
         tracker.reader.catch_up()
         if not is_running(job) or job.progress.is_sending_back or _NOTHING_THERE.search(reason):
+            return None
+        if _is_between_jobs(job):
             return None
         if not _TOO_EARLY.search(reason):
             break
@@ -120,6 +124,11 @@ def _peek(tracker: Tracker, job: Job, *arguments: str) -> bytes | None:
             "-f waits for that.",
         )
     return None
+
+
+def _is_between_jobs(job: Job) -> bool:
+    """A row's pack has ended, and its results are yet to be handed out."""
+    return bool(job.progress.pack and not job.progress.pack_job)
 
 
 class Stream:
@@ -154,7 +163,7 @@ class Stream:
         job, name = self._job, self._name
         if name not in NAMES or place_in_pack(job, self._task) is not None:
             what = name if name in NAMES else list(self._task.logs).index(name)
-            data = _peek(self._tracker, job, "-no-stdout", job.shown_id, paths.watched(what))
+            data = _peek(self._tracker, job, "-no-stdout", job.id_on_node, paths.watched(what))
         else:
             which = ("-no-stdout", "-stderr") if name == "stderr" else ()
             data = _peek(self._tracker, job, *which, job.shown_id)

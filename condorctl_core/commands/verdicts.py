@@ -209,9 +209,14 @@ def _obstacle(context: Context, job: Job) -> str:
     fix = "Ask for less, or for something else."
     if context.run.kind == "command":
         fix = f"Change that with `condorctl-core resubmit {job.record.job_id}`, or submit anew."
-    assert job.record.job_id
+    job_id = job.progress.pack_job if job.progress.pack else job.record.job_id
+    if not job_id:
+        return (
+            "It is to share a job with other short rows, which is about to be queued. If this "
+            f"lasts, `condorctl-core resubmit {job.shown_id}` runs it alone."
+        )
     arch = context.arch or read_defaults(context.access_point).arch
-    kind, text = find_obstacle(context.schedd, job.record.job_id, _request(context, job), arch)
+    kind, text = find_obstacle(context.schedd, job_id, _request(context, job), arch)
     advice = {
         Kind.NO_SLOTS: " Some pools get machines only once jobs wait, so wait on.",
         Kind.TOO_MUCH: f" {fix}",

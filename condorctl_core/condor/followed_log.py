@@ -30,6 +30,8 @@ class FollowedLog:
     news: set[str] = field(default_factory=set)
     in_doubt: set[str] = field(default_factory=set)
     dagman_hold: Hold | None = None
+    # In a sweep's log, the nodes are packs. These are the jobs that each has claimed.
+    rows: dict[str, set[JobId]] = field(default_factory=dict)
 
     @property
     def has_queued_jobs(self) -> bool:
@@ -44,12 +46,23 @@ class FollowedLog:
             return [self.jobs[job_id] for job_id in in_cluster]
         if node := self.dag.apply(event):
             self.news.update([node], self.dag.node(node).members)
-        elif job := self.jobs.get(event.job_id):
-            job.progress.apply(event)
-            return [job]
-        else:
-            self.early.setdefault(event.job_id, Progress()).apply(event)
-        return []
+            return self._update_rows(node)
+        progress = self._progress_of(event.job_id)
+        progress.apply(event)
+        if progress.pack:
+            self.rows.setdefault(progress.pack, set()).add(event.job_id)
+        return [self.jobs[event.job_id]] if event.job_id in self.jobs else []
+
+    def _progress_of(self, job_id: JobId) -> Progress:
+        job = self.jobs.get(job_id)
+        return job.progress if job else self.early.setdefault(job_id, Progress())
+
+    def _update_rows(self, pack: str) -> list[Job]:
+        node, rows = self.dag.node(pack), self.rows.get(pack, ())
+        for progress in map(self._progress_of, rows):
+            if node.latest and progress.pack == pack:
+                progress.follow_pack(node.job_id, node.latest)
+        return [self.jobs[job_id] for job_id in rows if job_id in self.jobs]
 
     def learn(self, ads: Iterable[Ad]) -> None:
         for ad in ads:

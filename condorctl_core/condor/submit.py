@@ -16,6 +16,8 @@ from condorctl_core.model.task import Request
 
 JOB_ATTRIBUTE = "CondorsshJob"
 RUN_ATTRIBUTE = "CondorsshRun"
+# True while a pack has the task of a sweep's job; see run/dag/rows.sh.
+IN_PACK_ATTRIBUTE = "CondorsshIsInPack"
 SIZES = ("request_cpus", "request_memory", "request_disk")
 
 # HTCondor requeues an evicted job by itself. This keeps it off the same node for a little while.
@@ -178,6 +180,8 @@ def _container(image: str) -> dict[str, str]:
 
 def _requirements(job: Submission, config: Config) -> dict[str, str]:
     conditions = []
+    if job.may_join_pack:
+        conditions.append(f"MY.{IN_PACK_ATTRIBUTE} =!= true")
     if config.required_arch:
         conditions.append(f"TARGET.Arch == {literal(config.required_arch)}")
     if job.request.machine:

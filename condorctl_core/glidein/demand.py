@@ -8,6 +8,7 @@ from functools import reduce
 
 from condorctl_core.condor.classad import all_of
 from condorctl_core.condor.schedd import Schedd, read_defaults
+from condorctl_core.condor.submit import IN_PACK_ATTRIBUTE
 from condorctl_core.errors import RemoteError
 from condorctl_core.glidein.daemons import is_owned_by
 from condorctl_core.glidein.pilots import Pilot
@@ -18,7 +19,8 @@ from condorctl_core.text import printable
 
 # Vanilla, which includes containers, and Java. The others never run on a pilot.
 _WAITS_FOR_A_NODE = (
-    f"JobStatus == 1 && member(JobUniverse, {{5, 10}}) && {PILOT_ATTRIBUTE} =?= undefined"
+    f"JobStatus == 1 && member(JobUniverse, {{5, 10}}) && {PILOT_ATTRIBUTE} =?= undefined "
+    f"&& {IN_PACK_ATTRIBUTE} =!= true"
 )
 # In the order of a Size. A request that depends on the node is undefined here.
 _OF_A_JOB = (

@@ -32,6 +32,11 @@ class Job:
         return str(self.record.job_id or "of the DAG")
 
     @property
+    def id_on_node(self) -> str:
+        """Of the HTCondor job that runs its task now."""
+        return str(self.progress.pack_job or self.shown_id)
+
+    @property
     def log(self) -> str:
         return self.record.log or event_log(self.record.run)
 

@@ -72,6 +72,7 @@ class Submission:
     pin: str | None = None
     avoid: tuple[str, ...] = ()
     has_tried_all_nodes: bool = False
+    may_join_pack: bool = False
     stream: bool = False
     returns: tuple[str, ...] = ()
     on_undescribed_cards: bool = False

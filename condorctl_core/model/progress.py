@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from condorctl_core.model import holds
 from condorctl_core.model.events import Event
 from condorctl_core.model.holds import Cause, Hold
-from condorctl_core.model.records import Ad
+from condorctl_core.model.records import Ad, JobId
 from condorctl_core.text import printable
 
 
@@ -29,6 +29,7 @@ class State(enum.Enum):
 
 SUBMIT, EXECUTE, EVICT, TERMINATE, IMAGE_SIZE, SHADOW_EXCEPTION = 0, 1, 4, 5, 6, 7
 ABORT, HOLD, RELEASE, REMOTE_ERROR, RECONNECT_FAILED, TRANSFER = 9, 12, 13, 21, 24, 40
+GENERIC = 8
 
 _NEEDED_BY_THE_NEXT = (EVICT, REMOTE_ERROR, RECONNECT_FAILED, TRANSFER)
 _SENT_BACK = "Finished transferring output"
@@ -68,6 +69,12 @@ _EVICTION_REASON = re.compile(
 _CLOCK = r"(\d{1,6}) (\d\d):(\d\d):(\d\d)"
 _CPU_TIMES = re.compile(rf"Usr {_CLOCK}, Sys {_CLOCK} +- +Run Remote Usage")
 _MEMORY = re.compile(r"(\d{1,15}) +- +MemoryUsage of job")
+# What run/dag/rows.sh logs for a sweep's job.
+_JOINS_PACK = re.compile(r"condorssh: is task (\d{1,6}) of the pack ([0-9a-f]{16})")
+_LEAVES_PACK = "condorssh: has left its pack"
+_ENDS_IN_PACK = re.compile(
+    r"condorssh: has ended with exit code (\d{1,5}), after seconds (\d{1,9}) to (\d{1,9}) .*"
+)
 
 
 @dataclass
@@ -99,6 +106,9 @@ class Progress:
     retries: int = 0
     # If it is that of a DAG's pack, the position of the job's one task in that.
     place_in_pack: int | None = None
+    # While a pack has a sweep's row: its submission id, and its job's id if that can be asked.
+    pack: str | None = None
+    pack_job: JobId | None = None
     moments: dict[str, float] = field(default_factory=dict)
     usage: dict[str, float] = field(default_factory=dict)
     _previous: Event | None = field(default=None, repr=False, compare=False)
@@ -131,6 +141,9 @@ class Progress:
         # The history tells of an end that cannot be read here.
         if self.state.is_final or (event.code == TERMINATE and not _EXIT.search(event.text)):
             return
+        if event.code == GENERIC:
+            self._note_pack(event)
+            return
         self._note_state(event)
         if event.time is not None and (moment := _moment(event)):
             self.moments[moment] = event.time
@@ -152,6 +165,35 @@ class Progress:
         self._note_usage(event)
         self._note_save(event)
         self._previous = event if event.code in _NEEDED_BY_THE_NEXT else None
+
+    def _note_pack(self, event: Event) -> None:
+        if joining := _JOINS_PACK.fullmatch(event.title):
+            self.place_in_pack, self.pack = int(joining[1]), joining[2]
+            return
+        if ending := _ENDS_IN_PACK.fullmatch(event.title):
+            self.state, self.exit_code = State.EXITED, int(ending[1])
+            if began := self.moments.get("started"):
+                self.moments |= {"started": began + int(ending[2]), "ended": began + int(ending[3])}
+        elif event.title == _LEAVES_PACK and self.pack:
+            self.node = None
+            self.moments.pop("started", None)
+            if self.state is State.RUNNING:
+                self.state = State.IDLE
+        else:
+            return
+        self.place_in_pack = self.pack = self.pack_job = None
+        self.changes += 1
+
+    def follow_pack(self, job_id: JobId | None, pack: "Progress") -> None:
+        """A row counts as running from its pack's start until the pack's results are handed out."""
+        if self.state not in (State.IDLE, State.RUNNING):
+            return
+        can_be_asked = pack.state in (State.IDLE, State.RUNNING) and not pack.is_sending_back
+        self.pack_job = job_id if can_be_asked else None
+        if pack.state is State.RUNNING and "started" in pack.moments:
+            self.state, self.node = State.RUNNING, pack.node
+            self.moments["started"] = pack.moments["started"]
+        self.changes += 1
 
     def _note_state(self, event: Event) -> None:
         if event.code == EXECUTE and self.state is State.IDLE and self.saves:
@@ -200,6 +242,9 @@ class Progress:
 
     def reconcile(self, ad: Ad) -> None:
         """Take the state from the queue or the history, for when the log has missed an event."""
+        # The row's own job only waits meanwhile.
+        if self.pack and self.state is State.RUNNING and _number(ad, "JobStatus") == 1:
+            return
         self.state = _STATE_OF_STATUS.get(_number(ad, "JobStatus") or 0, State.IDLE)
         if slot := ad.get("RemoteHost") or ad.get("LastRemoteHost"):
             self.node = printable(str(slot).rpartition("@")[2])

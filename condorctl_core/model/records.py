@@ -75,6 +75,8 @@ class RunRecord:
     # Of a command: the digest of what was typed, and for `resubmit` the run of the first tries.
     description: str = ""
     repeats: str = ""
+    # Of a sweep: the size of its packs, if the user has chosen that.
+    pack: int = 0
 
 
 @dataclass(slots=True)
@@ -122,6 +124,10 @@ class JobRecord:
     dagman: str | None = None
     parents: list[str] = field(default_factory=list)
     log: str | None = None
+
+    # For a row of a sweep: the pack that may have the first try at its task.
+    pack: str = ""
+    place_in_pack: int = 0
 
     # From a user's own submit file, with the attributes that name its files.
     is_foreign: bool = False

@@ -29,6 +29,8 @@ _SECONDS_AROUND_A_TASK = 0.05
 _LEAST_SLOTS = 20
 # A pack is past its time at this many times what was expected, within these bounds.
 _TIMES_EXPECTED, _LEAST_PACK_SECONDS, _MOST_PACK_SECONDS = 5, 15, 2 * _AIM_SECONDS
+# Smaller packs of a sweep's rows would not repay DAGMan's start.
+_FEWEST_ROWS, _MOST_ROWS = 5, 50
 
 
 @dataclass
@@ -109,6 +111,12 @@ def pack_for(
         return Pack(1)
     slots = slots_for(known.cpus, known.granted_mb)
     return plan_pack(known.seconds, known.size, ready, job_limit, slots)
+
+
+def pack_for_rows(count: int) -> Pack:
+    """A sweep's packs are made before its scouts have run, so they must suit any short row."""
+    size = min(count // _LEAST_SLOTS, _MOST_ROWS)
+    return Pack(size, _MOST_PACK_SECONDS) if size >= _FEWEST_ROWS else Pack(1)
 
 
 def plan_pack(

@@ -93,6 +93,15 @@ job_packs() {
   done
 }
 
+# leave_out_of_pack PACK POSITION...: for a sweep's pack that has yet to start. Prints it if it has no task left.
+leave_out_of_pack() (
+  pack=$1
+  shift
+  cd "jobs/$pack" 2>/dev/null || exit 0
+  printf '%s\n' "$@" >>left-out && tar -rf manifest.tar left-out || exit
+  [ "$(sort -u left-out | wc -l)" -lt "$(wc -l <members)" ] || echo "$pack"
+)
+
 job_delete() {
   # shellcheck disable=SC2046 # generated names
   set -- $(job_packs "$@") "$@" && cd jobs && rm -rf -- "$@" && cd ..

@@ -24,6 +24,7 @@ from condorctl_core.model.task import Task
 from condorctl_core.remote import lending
 from condorctl_core.remote.access_point import AccessPoint
 from condorctl_core.remote.traffic import Traffic
+from condorctl_core.run.dag import rows
 from condorctl_core.run.loop import Loop
 from condorctl_core.run.machine import messages
 from condorctl_core.run.machine.state import RunState
@@ -70,13 +71,21 @@ class Copy:
     difference: str | None = None
 
 
-def _queue(context: Context, first: messages.Submitted | messages.Planned) -> QueuedJobs:
-    """Runs a workflow's state machine, in this thread, until the jobs are in the queue."""
+def _queue(
+    context: Context, first: messages.Submitted | messages.Planned, tasks: Sequence[PreparedTask]
+) -> QueuedJobs:
+    """Runs a workflow's state machine, in this thread, until the jobs are in the queue.
+
+    A job that is only copied has none of the `tasks`, and so joins no pack.
+    """
+    pack = rows.plan(context, [prepared.task for prepared in tasks])
     state = RunState(context.run, context.config)
     loop = Loop(state, context.journal, lambda action: workers.do(action))
     workers = Workers(context, loop.post)
     loop.work_off(first)
     queued: list[Job] = [job for job in state.jobs.values() if job.record.job_id]
+    by_label = {prepared.task.label: prepared for prepared in tasks}
+    rows.offer_packs(context, queued, by_label, pack)
     return QueuedJobs(context, queued, state.refusals)
 
 
@@ -105,9 +114,11 @@ def new_run(
 def submit(context: Context, tasks: Sequence[Task], options: Sequence[str] = ()) -> QueuedJobs:
     """In a `new_run`. `options` are for condor_submit."""
     context.options = options
-    prepared = map(_preparer(context, tasks).prepare, tasks)
+    # Its temporary files last as long as it does.
+    preparer = _preparer(context, tasks)
+    prepared = list(map(preparer.prepare, tasks))
     new = [messages.NewTask(n, ready.task, prepared=ready) for n, ready in enumerate(prepared)]
-    return _queue(context, messages.Submitted(new))
+    return _queue(context, messages.Submitted(new), prepared)
 
 
 def repeat(context: Context, copies: Sequence[Copy]) -> tuple[QueuedJobs, list[JobRecord]]:
@@ -116,13 +127,14 @@ def repeat(context: Context, copies: Sequence[Copy]) -> tuple[QueuedJobs, list[J
         copies[0].submit_record.options,
         _preparer(context, [copy.fresh for copy in copies if copy.fresh]),
     )
-    jobs = [
-        _fresh_job(context, copy, preparer.prepare(copy.fresh))
-        if copy.fresh
-        else _copied_job(context, copy)
-        for copy in copies
-    ]
-    submitted = _queue(context, messages.Planned(jobs))
+    jobs, tasks = [], []
+    for copy in copies:
+        if copy.fresh:
+            tasks.append(_with_entries(preparer.prepare(copy.fresh), copy.entries, context.config))
+            jobs.append(_fresh_job(context, copy, tasks[-1]))
+        else:
+            jobs.append(_copied_job(context, copy))
+    submitted = _queue(context, messages.Planned(jobs), tasks)
     if len(submitted.jobs) < len(jobs) and not submitted.problems:
         submitted.problems.append("A file changed while it was sent. Resubmit once it is complete.")
     return submitted, [job.record for job in jobs]
@@ -177,10 +189,16 @@ def _files_read(copy: Copy) -> float:
     return copy.task.files_read or copy.job.record.created
 
 
+def _with_entries(
+    task: PreparedTask, entries: Mapping[str, Entry] | None, config: Config
+) -> PreparedTask:
+    if entries is None:
+        return task
+    snapshot = replace(task.snapshot, entries=entries)
+    return replace(task, snapshot=snapshot, key=task_key(snapshot, config))
+
+
 def _fresh_job(context: Context, copy: Copy, task: PreparedTask) -> messages.NewJob:
-    if copy.entries is not None:
-        snapshot = replace(task.snapshot, entries=copy.entries)
-        task = replace(task, snapshot=snapshot, key=task_key(snapshot, context.config))
     earlier = _predecessor(copy) if task.task.checkpoint and copy.resumes else None
     prepared = prepare_job(
         [task.snapshot], Attempt(), context.config, predecessor=earlier, python=context.python()

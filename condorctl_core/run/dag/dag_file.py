@@ -4,15 +4,17 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from condorctl_core.condor import expressions, policy_commands, submit, submit_commands
-from condorctl_core.model import paths
+from condorctl_core.model import paths, scouts
 from condorctl_core.model.config import Config
 from condorctl_core.model.policy import DISK, MEMORY, Resource
 from condorctl_core.model.prepared import PreparedJob
 from condorctl_core.model.task import Request, Task
 from condorctl_core.run.dag.step import Step
 
-# As in node.sh and packs.sh.
-_GIVE_UP, _SKIP = 2, 77
+# As in node.sh, packs.sh and rows.sh.
+_GIVE_UP, _SKIP, _ASK_AGAIN = 2, 77, 75
+# A pack asks for more disk than its rows, so there may be nodes for them and none for it.
+_MOST_IDLE_SECONDS = 2 * 3600
 # A job takes its spool with it. One that was killed has its only checkpoint there, for node.sh.
 _UNTIL_RESCUED = "JobStatus == 3 && LastJobStatus == 5 && time() - EnteredCurrentStatus < 120"
 
@@ -77,6 +79,51 @@ def node_text(prepared: PreparedJob, asked: Request, config: Config, run_id: str
     commands["periodic_remove"] = _removal(commands)
     if job.checkpoint_exit_code:
         commands.setdefault("leave_in_queue", _UNTIL_RESCUED)
+    return _text_of(commands)
+
+
+def rows_text(
+    packs: Sequence[str], watched: Sequence[str], row_count: int, run_id: str
+) -> Iterator[str]:
+    """The lines of a sweep's DAG. Its packs start only if the `watched` rows prove short."""
+
+    def script(when: str, node: str, action: str, *arguments: object) -> str:
+        call = paths.node_script(run_id), action, paths.dag_folder(run_id), *map(str, arguments)
+        return f"SCRIPT DEFER {_ASK_AGAIN} 3 {when} {node} /bin/sh {' '.join(call)}"
+
+    if watched:
+        limits = scouts.ENOUGH_SUCCESSES, scouts.ENOUGH_SECONDS
+        yield "JOB scouts none NOOP"
+        yield script("PRE", "scouts", "await_scouts", row_count, *limits, *watched)
+    for pack in packs:
+        name = f"pack_{pack}"
+        yield f"JOB {name} {paths.in_job(pack, 'job.sub')}"
+        yield f"PRE_SKIP {name} {_SKIP}"
+        yield script("PRE", name, "claim_rows", pack)
+        yield script("POST", name, "settle_rows", pack, "$RETURN")
+        if watched:
+            yield f"PARENT scouts CHILD {name}"
+    yield "FINAL end none NOOP"
+    yield script("PRE", "end", "free_rows", run_id)
+
+
+def row_pack_text(prepared: PreparedJob, config: Config, run_id: str) -> str:
+    """It has one try, since its rows have their own. rows.sh puts the macro `workdir` in front."""
+    job = prepared.submission
+    log = f"$(workdir)/{paths.event_log(run_id)}"
+    commands = submit_commands.merge(
+        submit.runner_commands(run_id, job.id, ",".join(job.files), log),
+        submit.job_commands(job, config),
+    )
+    commands["periodic_remove"] = (
+        f"({commands['periodic_remove']}) =?= true "
+        f"|| JobStatus == 5 && !{expressions.is_held_by_user()} "
+        f"|| JobStatus == 1 && (NumJobStarts > 0 || time() - QDate > {_MOST_IDLE_SECONDS})"
+    )
+    return _text_of(commands)
+
+
+def _text_of(commands: Mapping[str, str]) -> str:
     return "".join(f"{name} = {value}\n" for name, value in commands.items()) + "queue\n"
 
 

@@ -1,7 +1,7 @@
 """Gets a whole DAG to the access point: job folders, missing files, then DAGMan itself."""
 
 import time
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib import resources
@@ -38,7 +38,7 @@ _PACKS_PER_REQUEST = 20
 _MOST_TRIAL_SUBMISSIONS = 50
 _SCRIPT = (
     *("remote/store.sh", "remote/job_folders.sh", "remote/kept_folders.sh"),
-    *("run/dag/packs.sh", "run/dag/node.sh"),
+    *("run/dag/packs.sh", "run/dag/rows.sh", "run/dag/node.sh"),
 )
 
 
@@ -273,21 +273,13 @@ class Handover:
         context, record, run_id = self._context, self._dagman.record, self._context.run.id
         retries = context.config.node_retries
         lines = dag_file.dag_text(self._steps, self._packs, run_id, retries, keep_going)
-        package = resources.files("condorctl_core")
-        script = (package.joinpath(name).read_bytes() for name in _SCRIPT)
-        dag = paths.dag_file(run_id)
-        files = {dag: "\n".join([*lines, ""]).encode(), paths.node_script(run_id): b"".join(script)}
-        options = ["-batch-name", f"condorssh-{run_id}", "-maxjobs", str(max_jobs or 0)]
-        for command in dag_file.manager_commands(record.id, context.config, run_id):
-            options += ["-append", command]
-        requests = words("receive_jobs", self._dagman.log), words("dag_prepare", dag, *options)
-        context.access_point.call(in_workdir(*requests), Payload.of(tars.compressed(files)))
+        submit_file = send_dag(context, lines, record.id, max_jobs)
 
         answer = None
         while not (answer and (answer.job_ids or answer.refusal is not None)):
             record.batch = paths.batch_folder(run_id, new_id())
             self._save([record])
-            answer = self._workers.queuing.submit([record], "", [f"submit_file={dag}.condor.sub"])
+            answer = self._workers.queuing.submit([record], "", [submit_file])
         if not answer.job_ids:
             raise SubmitError(
                 f"HTCondor refuses to start DAGMan. The site may not allow it. It says: "
@@ -298,6 +290,20 @@ class Handover:
         for queued in records:
             queued.queued = answer.time
         self._save(records)
+
+
+def send_dag(context: Context, lines: Iterable[str], job_id: str, max_jobs: int | None) -> str:
+    """Gives the preparation with which a submission queues DAGMan's own job, as `job_id`."""
+    run_id, package = context.run.id, resources.files("condorctl_core")
+    script = (package.joinpath(name).read_bytes() for name in _SCRIPT)
+    dag = paths.dag_file(run_id)
+    files = {dag: "\n".join([*lines, ""]).encode(), paths.node_script(run_id): b"".join(script)}
+    options = ["-batch-name", f"condorssh-{run_id}", "-maxjobs", str(max_jobs or 0)]
+    for command in dag_file.manager_commands(job_id, context.config, run_id):
+        options += ["-append", command]
+    requests = words("receive_jobs", paths.dag_log(run_id)), words("dag_prepare", dag, *options)
+    context.access_point.call(in_workdir(*requests), Payload.of(tars.compressed(files)))
+    return f"submit_file={dag}.condor.sub"
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # shellcheck disable=SC2154 # store.sh sets $shelf
-# DAGMan's PRE and POST script, after remote/store.sh, job_folders.sh, kept_folders.sh and packs.sh.
-# It runs in the work folder.
+# DAGMan's PRE and POST script, after remote/store.sh, job_folders.sh, kept_folders.sh, packs.sh
+# and rows.sh. It runs in the work folder.
 #
 #   node.sh before DAG JOB [PACK]
 #   node.sh after DAG JOB NODE_RETRIES RETRIES KEEP_GOING RETURN JOB_ID

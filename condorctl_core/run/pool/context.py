@@ -35,6 +35,7 @@ class Context:
     """`folder` is on the laptop, for jobs' streams and for files on their way in.
 
     `in_store` is a hint: the digests that this run has seen there. `options` are for condor_submit.
+    If it `packs_rows`, its jobs can make way for packs; see run/dag/rows.py.
     """
 
     config: Config
@@ -48,6 +49,7 @@ class Context:
     folder: Path
     in_store: set[str] = field(default_factory=set)
     options: Sequence[str] = ()
+    packs_rows: bool = False
     warn_once: WarnOnce = field(default_factory=lambda: WarnOnce(_log.warning))
     _python: Path | SoftwareError | None = None
 

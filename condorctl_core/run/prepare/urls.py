@@ -11,7 +11,7 @@ from condorctl_core.model.task import PoolFile
 # What the runner and HTCondor have in that folder.
 _RESERVED = re.compile(
     r"(manifest|bundle|checkpoint)\.tar|tar\.log|runner\.sh|image\.sif|checkpoint\.part"
-    r"|manifest|out|made|bundled|checkpoints|enter|ended|attended|visit|last-task|tmp|var"
+    r"|manifest|out|made|bundled|checkpoints|enter|ended|attended|visit|last-task|left-out|tmp|var"
     r"|(tree|private|sw|pool-|url-|watch-)\d+|watch-(task|stdout|stderr)"
 )
 

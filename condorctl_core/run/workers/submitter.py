@@ -40,6 +40,8 @@ class Queuing:
     def queue(self, action: Queue) -> None:
         config, run = self._context.config, self._context.run.id
         asked = [job.submission for job in action.jobs]
+        if self._context.packs_rows:
+            asked = [replace(submission, may_join_pack=True) for submission in asked]
         submissions = self._targeting.pin(asked, action.placed, action.finished)
         preparations = [step for job in action.jobs for step in job.preparations]
         answer = self.submit(action.records, submit.render(submissions, config, run), preparations)

@@ -29,7 +29,8 @@ CASES = {
         *(scheduling.broken_rule, scheduling.many_jobs),
         *(transfers.large_file, transfers.small_files, transfers.unchanged_inputs),
         *(overhead.node_cpu, overhead.large_project, overhead.home_folder),
-        *(sweeps.small_sweeps, sweeps.waiting_sweep, sweeps.large_sweep, sweeps.large_values),
+        *(sweeps.small_sweeps, sweeps.waiting_sweep, sweeps.medium_sweep, sweeps.large_sweep),
+        sweeps.large_values,
         *(*calls.BESIDE_DASK, calls.most_calls),
         *(scheduling.scale, software.software),
     )

@@ -63,6 +63,10 @@ def small_sweeps(bench: Bench) -> None:
         _sweep(bench, rows)
 
 
+def medium_sweep(bench: Bench) -> None:
+    _sweep(bench, 1000)
+
+
 def large_sweep(bench: Bench) -> None:
     _sweep(bench, 5000)
 

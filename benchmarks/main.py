@@ -32,7 +32,7 @@ CASES = {
         *(sweeps.small_sweeps, sweeps.waiting_sweep, sweeps.medium_sweep, sweeps.large_sweep),
         sweeps.large_values,
         *(*calls.BESIDE_DASK, calls.most_calls),
-        *(scheduling.scale, software.software),
+        *(scheduling.scale, software.software, *software.SHARING),
     )
 }
 

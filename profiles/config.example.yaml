@@ -21,6 +21,9 @@ username:
 # remote_workdir: ~/.condorssh
 # store_limit: 20GB
 
+# The size limit of built software and its downloads, on this machine.
+# cache_limit: 10GB
+
 # A line to run before HTCondor's tools, and another schedd than the login's own.
 # setup_command: module load htcondor
 # schedd: schedd@ap.example.org

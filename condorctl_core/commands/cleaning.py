@@ -33,6 +33,9 @@ from condorctl_core.remote.access_point import AccessPoint
 from condorctl_core.remote.store import Store
 from condorctl_core.run.job_reader import context_of
 from condorctl_core.run.pool.checkpoints import with_checkpoints
+from condorctl_core.run.space import LEFT_BY_CLEAN
+from condorctl_core.software import cache_limit
+from condorctl_core.units import MB
 
 _DAY = 24 * 3600
 _CACHE_SECONDS = 30 * _DAY
@@ -324,6 +327,7 @@ class Cleaner:
             "conda packages": "downloads/conda/*",
             "compiled Python packages": "downloads/wheels/*",
         }
+        gone: set[Path] = set()
         for kind, pattern in kinds.items():
             trees = {path: _statuses(path) for path in cache_folder().glob(pattern)}
             old = [path for path, tree in trees.items() if _last_change(tree) < cutoff]
@@ -331,6 +335,12 @@ class Cleaner:
             if not self._dry_run:
                 for path in old:
                     delete_download(path)
+            gone.update(old)
+        entries = [entry for entry in cache_limit.list_entries() if entry.path not in gone]
+        limit = int(LEFT_BY_CLEAN * self._access_point.config.cache_limit * MB)
+        for entry in cache_limit.trim(entries, limit, self._dry_run):
+            is_build = entry.path.parent.name == "software"
+            self._count("software builds" if is_build else "software downloads", 1, entry.size)
 
 
 def _awaits_another_try(run: RunRecord, job: Job) -> bool:

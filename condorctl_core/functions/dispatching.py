@@ -19,8 +19,10 @@ from condorctl_core.functions.saved import SavedCalls
 from condorctl_core.functions.scheduling import Scheduler
 from condorctl_core.functions.sending import Sender
 from condorctl_core.functions.state.packing import Packer
+from condorctl_core.laptop.journal import Journal
 from condorctl_core.project.wording import Say
 from condorctl_core.run.run import Run
+from condorctl_core.run.space import space_notice
 
 _OVERVIEW_SECONDS = 10
 
@@ -123,6 +125,7 @@ class Dispatcher:
                     self._leave_the_rest()
                 else:
                     self._follower.forget_the_empty()
+            self._tell_of_space()
         except BaseException as error:
             if not self._open:
                 raise
@@ -131,6 +134,12 @@ class Dispatcher:
         finally:
             at_the_end()
             self._has_ended.set()
+
+    def _tell_of_space(self) -> None:
+        with Journal() as journal:
+            run = journal.run(self._run.id)
+        if run and (notice := space_notice(run)):
+            _log.warning("%s", notice)
 
     def _is_done(self) -> bool:
         if not self._is_leaving:

@@ -120,6 +120,7 @@ class Config(_Section):
 
     remote_workdir: Workdir = "~/.condorssh"
     store_limit: Megabytes = 20 * 1024
+    cache_limit: Megabytes = 10 * 1024
     setup_command: ShellLines = ""
     schedd: DaemonName | None = None
 

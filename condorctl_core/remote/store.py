@@ -43,6 +43,8 @@ class Store:
     def __init__(self, access_point: AccessPoint, traffic: Traffic | None = None) -> None:
         self._access_point = access_point
         self.traffic = traffic or Traffic()
+        # As last counted, with what this run has added since.
+        self.size = 0
 
     def upload(self, files: Collection[StoredFile]) -> set[str]:
         """Send files. Give the digests that did not arrive, because their origin has changed."""

@@ -7,6 +7,7 @@ from condorctl_core.laptop.journal import Journal
 from condorctl_core.model.endings import PACK_STOPPED, PACK_WAS_LATE
 from condorctl_core.report.history import Fate, History, Phase, read_history
 from condorctl_core.report.needs import Rule, rules_of
+from condorctl_core.run.space import space_notice
 from condorctl_core.text import counted, printable, some_of
 from condorctl_core.units import format_bytes
 
@@ -39,7 +40,7 @@ def closing_words(
     lines += found[:_MOST_COMPLAINTS]
     if len(found) > _MOST_COMPLAINTS:
         lines.append(f"The report has {len(found) - _MOST_COMPLAINTS} more such remarks.")
-    lines += filter(None, [packing_hint(rules)])
+    lines += filter(None, [packing_hint(rules), space_notice(history.run)])
     return "\n  ".join([*lines, f"For a timeline and more: condorctl-core report {run_id}"])
 
 

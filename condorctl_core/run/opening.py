@@ -1,5 +1,6 @@
 """Begins a run, with what earlier ones have left, and ends it."""
 
+import logging
 import os
 import time
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from condorctl_core.model.records import JobRecord, RunRecord, TaskRecord
 from condorctl_core.remote.access_point import AccessPoint
 from condorctl_core.remote.store import Store
 from condorctl_core.remote.traffic import Traffic
+from condorctl_core.run import space
 from condorctl_core.run.machine import adopting, keeping
 from condorctl_core.run.machine.state import RunState
 from condorctl_core.run.pool.context import Context, new_id, pool_identity
@@ -23,8 +25,10 @@ from condorctl_core.run.pool.context import Context, new_id, pool_identity
 _CONNECTION_KEYS = {
     *("host", "username", "port", "key_file", "known_hosts", "ssh_config", "transport"),
     *("remote_workdir", "store_limit", "setup_command", "host_domain", "required_arch", "staging"),
-    "schedd",
+    *("schedd", "cache_limit"),
 }
+
+_log = logging.getLogger(__name__)
 
 
 def abandoned_runs(journal: Journal, pool: str, project: str) -> list[RunRecord]:
@@ -125,7 +129,11 @@ def close_context(context: Context) -> None:
         "up": traffic.done["up"],
         "down": traffic.done["down"],
         "saved": traffic.saved,
+        **space.settle(context.config, context.store.size),
     }
+    # A workflow's front end has closing words.
+    if context.run.kind != "workflow" and (notice := space.space_notice(context.run)):
+        _log.warning("%s", notice)
     context.journal.save([context.run])
     context.digests.close()
     context.journal.close()

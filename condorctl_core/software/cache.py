@@ -14,6 +14,7 @@ from filelock import FileLock
 from condorctl_core.errors import SoftwareError
 from condorctl_core.laptop import folders
 from condorctl_core.model.task import Bundle
+from condorctl_core.node.files import walk
 from condorctl_core.software import building, cache_users
 from condorctl_core.software.logins import without_logins
 from condorctl_core.software.target import Target
@@ -33,8 +34,16 @@ def fingerprint_of(*parts: object) -> str:
 
 def downloads_folder(kind: str) -> Path:
     folder = folders.cache_folder() / "downloads" / kind
+    cache_users.use([folder])
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def bytes_arriving() -> int:
+    """Of the downloads that are under way, ours and uv's."""
+    top = folders.cache_folder() / "downloads"
+    temporary = (*top.glob("conda/tmp*"), *top.glob("uv/.tmp*"))
+    return sum(status.st_size for path in temporary for _, status in walk(str(path)))
 
 
 def cached_build(
@@ -70,7 +79,7 @@ def cached(kind: str, facts: object, build: Callable[[Path], Bundle]) -> Bundle:
     """
     folder = _folder_of(kind, facts)
     cache_users.use([folder])
-    with FileLock(downloads_folder("locks") / folder.name):
+    with FileLock(folders.cache_folder() / "downloads" / "locks" / folder.name):
         return _finished(folder) or _build_in(folder, build)
 
 

@@ -21,11 +21,13 @@ def _folder() -> Path:
 def use(entries: Iterable[Path]) -> None:
     """Call it before looking whether they exist. They also count as recently used."""
     folder, entries = _folder(), list(entries)
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "turn"):
+    # On a full disk, what is built must still be of use.
+    with suppress(OSError), FileLock(folder / "turn"):
         if folder not in _locks:
-            _locks[folder] = FileLock(folder / f"{secrets.token_hex(8)}.lock", thread_local=False)
-            _locks[folder].acquire()
+            _forget_the_dead(folder)
+            lock = FileLock(folder / f"{secrets.token_hex(8)}.lock", thread_local=False)
+            lock.acquire()
+            _locks[folder] = lock
         with Path(_locks[folder].lock_file).with_suffix(".names").open("ab") as names:
             names.writelines(os.fsencode(entry.name) + b"\n" for entry in entries)
     for entry in entries:
@@ -36,14 +38,22 @@ def use(entries: Iterable[Path]) -> None:
 @contextmanager
 def names_in_use() -> Iterator[set[str]]:
     """Meanwhile nobody begins to use another."""
-    folder, names = _folder(), set()
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = _folder()
     with FileLock(folder / "turn"):
-        for file in folder.glob("*.names"):
-            try:
-                with FileLock(file.with_suffix(".lock"), timeout=0):
-                    file.unlink()
-                file.with_suffix(".lock").unlink(missing_ok=True)
-            except Timeout:
-                names.update(os.fsdecode(file.read_bytes()).splitlines())
-        yield names
+        texts = (file.read_bytes() for file in folder.glob("*.names") if _is_alive(file))
+        yield {name for text in texts for name in os.fsdecode(text).splitlines()}
+
+
+def _is_alive(names: Path) -> bool:
+    try:
+        with FileLock(names.with_suffix(".lock"), timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+def _forget_the_dead(folder: Path) -> None:
+    for file in folder.glob("*.names"):
+        if not _is_alive(file):
+            file.with_suffix(".lock").unlink(missing_ok=True)
+            file.unlink()

@@ -12,7 +12,7 @@ from condorctl_core.laptop.files import file_digest
 from condorctl_core.laptop.tails import tail
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import Command, LaptopFile, Output, Software, Task
-from condorctl_core.software import building, sdists
+from condorctl_core.software import building, cache_users, sdists
 from condorctl_core.software.cache import downloads_folder, fingerprint_of
 from condorctl_core.software.editable import COMPILED_SOURCE
 from condorctl_core.software.logins import without_logins
@@ -66,6 +66,7 @@ class Compiler:
     def wheels(self, pins: Sequence[str]) -> list[Path]:
         """Each is made once. The error names all that cannot be."""
         orders = [_Order(pin, self._folder_of(pin)) for pin in pins]
+        cache_users.use(order.folder for order in orders)
         with tempfile.TemporaryDirectory(dir=downloads_folder("staging")) as scratch:
             missing = [order for order in orders if not order.wheel]
             building.side_by_side(lambda order: self._prepare(order, Path(scratch)), missing)
@@ -76,8 +77,6 @@ class Compiler:
                 "Take each from a conda channel, choose a version that has a Linux wheel, or name "
                 "a wheel file of it.\n" + "\n".join(f"{one.name}: {one.problem}" for one in failed)
             )
-        for order in orders:
-            order.folder.touch()
         return [order.wheel for order in orders if order.wheel]
 
     def _folder_of(self, pin: str) -> Path:

@@ -88,9 +88,11 @@ class Site:
         for metadata, name, _ in list(self._metadata()):
             if canonicalize_name(name) in copied:
                 self._uninstall(metadata)
-        for one in copied.values():
+        for number, one in enumerate(copied.values(), 1):
+            building.current().phase = f"copying Python package {number} of {len(copied)}"
             with self.tree.package(package_of(one.name)):
                 self._copy(one)
+        building.current().phase = "installing Python packages"
         self._install_pins(list(foreign), [pin for pin in lacking if pin in foreign], context)
         if further := [*linux_only, *self._needed_only_on_nodes(foreign.values())]:
             self.install(Requirements(further, Path()))

@@ -29,7 +29,7 @@ LAYERS = (
 FRONT_ENDS = ("commands", "report", "functions", "glidein", "cli")
 RUN_SURFACE = {
     *("run.run", "run.submitting", "run.job_reader", "run.status", "run.dag.step"),
-    "run.earlier_jobs",
+    *("run.earlier_jobs", "run.space"),
     *("run.pool.context", "run.pool.fetching", "run.pool.checkpoints", "run.pool.removing"),
     "run.pool.submit_record",
 }

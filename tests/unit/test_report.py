@@ -70,6 +70,14 @@ def test_the_summary_adds_up_times_from_two_clocks():
     ]
 
 
+def test_the_summary_tells_of_much_space():
+    save_run(traffic={"stored": 4 * 2**30, "cached": 6 * 2**30})
+    save_job()
+    assert (
+        "4 GB on the access point and 6 GB on this machine. `condorctl-core clean`" in remarks()[-1]
+    )
+
+
 def test_a_run_without_jobs_has_no_summary():
     save_run()
     assert closing_words(RUN) == ""

@@ -15,7 +15,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from condorctl_core.laptop import folders
-from condorctl_core.model.task import Bundle
+from condorctl_core.model.config import Config
+from condorctl_core.model.records import Attempt
+from condorctl_core.model.snapshot import Snapshot, StoredBundle, StoredFile
+from condorctl_core.model.task import Bundle, Command, Task
+from condorctl_core.run.prepare.job_preparer import prepare_job
 from condorctl_core.software import archive, laptop, linking
 from condorctl_core.software.bytecode import bytecode_path
 from condorctl_core.software.package import Package
@@ -149,3 +153,14 @@ def test_a_python_package_has_the_same_bytes_in_each_project(site_packages):
         return contents(laptop_python(["tool"])[1].build("X86_64"))
 
     assert piece("here") == piece("there", REQUESTED="")
+
+
+def test_jobs_name_small_pieces_in_the_store_and_stage_large_ones_by_their_sum():
+    sizes = [100] * 12 + [2 * MB] * 3
+    files = {str(n): StoredFile(f"{n:064x}", size, 0o644) for n, size in enumerate(sizes)}
+    software = {"tools": StoredBundle(Bundle({}, "", ""), files)}
+    snapshot = Snapshot(Task("task", ((Command("true"),),)), {}, software, None)
+    staging = {"folder": "/staging", "url": "osdf:///staging", "threshold": 5}
+    job = prepare_job([snapshot], Attempt(), Config(transport="local", staging=staging))
+    assert "bundle.tar" not in job.submission.files
+    assert sum(name.startswith("osdf:") for name in job.submission.files) == 3

@@ -37,31 +37,31 @@ class StoreLimit:
         self._context = context
         self._limit = context.config.store_limit * MB
         self._lock = threading.Lock()
-        self._size = 0
+        self._store = context.store
         self._counted_at: float | None = None
 
     def add(self, count: int) -> None:
-        self._size += count
+        self._store.size += count
 
     def make_room(self, count: int = 0) -> bool:
         """Whether `count` more bytes fit, after dropping what can be dropped."""
         with self._lock:
             now = time.monotonic()
             is_stale = self._counted_at is None or now - self._counted_at > _RECOUNT_SECONDS
-            if is_stale or self._size + count > self._limit:
+            if is_stale or self._store.size + count > self._limit:
                 self._trim(count)
                 self._counted_at = now
-            return self._size + count <= self._limit
+            return self._store.size + count <= self._limit
 
     def _trim(self, count: int) -> None:
-        holdings, needed = self._context.store.holdings()
-        self._size = sum(holding.size for holding in holdings)
-        excess = _excess(self._size + count, self._limit)
+        holdings, needed = self._store.holdings()
+        self._store.size = sum(holding.size for holding in holdings)
+        excess = _excess(self._store.size + count, self._limit)
         excess_files = _excess(len(holdings), _MOST_FILES)
         if not (excess or excess_files):
             return
         dropped = least_recently_used(holdings, needed, excess, excess_files)
         digests = {holding.digest for holding in dropped}
-        self._context.store.drop(digests)
+        self._store.drop(digests)
         self._context.in_store -= digests
-        self._size -= sum(holding.size for holding in dropped)
+        self._store.size -= sum(holding.size for holding in dropped)

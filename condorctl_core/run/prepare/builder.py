@@ -13,7 +13,9 @@ from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import Bundle, Software, Task
 from condorctl_core.software import building
 from condorctl_core.software.building import Build, OnPool, in_background
+from condorctl_core.software.cache import bytes_arriving
 from condorctl_core.text import WarnOnce, printable
+from condorctl_core.units import MB, format_bytes
 
 _AT_ONCE = 4
 _FIRST_PAUSE, _LONGEST_PAUSE = 2, 15
@@ -64,7 +66,10 @@ class Builder:
             return recipe.build(self._arch)
 
         with turn:
+            began = time.monotonic()
             bundle = _with_progress(build, in_background(work))
+        if build.title:
+            _log.debug("Built %s in %.2f s.", printable(build.title), time.monotonic() - began)
         with self._lock:
             for remark in sorted(set(bundle.remarks.splitlines())):
                 self._warn_once(remark, printable(remark))
@@ -77,11 +82,20 @@ class Builder:
 
 
 def _with_progress(build: Build, future: Future[Bundle]) -> Bundle:
-    """A line now and then, when the phase has changed."""
+    """A line now and then, when something has moved."""
     began, pause, shown = time.monotonic(), _FIRST_PAUSE, ""
     while wait([future], pause).not_done:
+        if not (build.title and build.phase):
+            continue
         line = printable(f"{build.title}: {build.phase}")
-        if build.title and build.phase and line != shown:
+        if (arriving := bytes_arriving()) >= MB:
+            line += f", with {format_bytes(arriving)} arriving"
+        if line == shown:
+            continue
+        if _log.isEnabledFor(logging.INFO):
             _log.info("  %s (%d s)", line, time.monotonic() - began)
-            shown, pause = line, min(2 * pause, _LONGEST_PAUSE)
+        else:
+            # A script that has not set up logging shows only warnings, and would seem to hang.
+            _log.warning("Building %s (%d s)", line, time.monotonic() - began)
+        shown, pause = line, min(2 * pause, _LONGEST_PAUSE)
     return future.result()

@@ -22,7 +22,14 @@ from condorctl_core.model.prepared import Maker, PreparedTask
 from condorctl_core.model.records import JobRecord, TaskRecord
 from condorctl_core.model.results import MadeFolder
 from condorctl_core.model.reuse import ReuseCheck
-from condorctl_core.model.snapshot import Awaited, Entry, StoredFile, check_task
+from condorctl_core.model.snapshot import (
+    Awaited,
+    Entry,
+    Snapshot,
+    StoredBundle,
+    StoredFile,
+    check_task,
+)
 from condorctl_core.model.task import Folder, LaptopFile, Task, TaskOutput
 from condorctl_core.project.outlines import OutlineEncoder
 from condorctl_core.run.prepare import reuse_check
@@ -47,6 +54,8 @@ class Preparer:
         self._builder = builder
         self._images = images
         self._outlines = OutlineEncoder()
+        # By fingerprint. Software has many files, and is the same for many tasks.
+        self._software: dict[str, StoredBundle] = {}
 
     def start_builds(self, task: Task) -> list[Future[Any]]:
         """Gives those that `prepare` would have to wait for."""
@@ -56,11 +65,15 @@ class Preparer:
     def unsent(self, task: Task, in_store: set[str]) -> list[tuple[str | None, int]]:
         """The size of each file that may have to be read or uploaded, with its digest if known."""
         paths: list[Path] = [task.image.path] if isinstance(task.image, LaptopFile) else []
-        for bundle in self._builder.build(software_of(task)).values():
-            paths += bundle.files.values()
+        known: list[StoredFile] = []
+        for name, bundle in self._builder.build(software_of(task)).items():
+            if stored := self._software.get(name):
+                known += stored.files.values()
+            else:
+                paths += bundle.files.values()
         files = [(path, system.stat(path)) for path in paths if path.exists()]
         files += [(path, status) for _, path, status in laptop_files(task)]
-        return [
+        return [(file.digest, file.size) for file in known if file.digest not in in_store] + [
             (digest, status.st_size)
             for path, status in files
             if stat.S_ISREG(status.st_mode)
@@ -70,7 +83,7 @@ class Preparer:
     def prepare(self, task: Task, makers: Mapping[Task, Maker] | None = None) -> PreparedTask:
         check_task(task)
         outside = outside_states(task, self._on_pool)
-        snapshot = take_snapshot(task, self._digests, self._builder.build(software_of(task)))
+        snapshot = self._snapshot_of(task)
         if pulled := self._image_of(task):
             snapshot = replace(snapshot, image=pulled.result() or snapshot.image)
         entries = {**snapshot.entries, **_made_inputs(task, makers or {})}
@@ -125,9 +138,17 @@ class Preparer:
     def forget(self, files: Sequence[StoredFile]) -> None:
         """They have changed since they were read."""
         for origin in filter(None, (file.origin for file in files)):
+            self._software = {}
             self._digests.forget(origin)
         if self._images and files:
             self._images.forget({file.digest for file in files})
+
+    def _snapshot_of(self, task: Task) -> Snapshot:
+        bundles, known = self._builder.build(software_of(task)), self._software
+        new = {name: bundle for name, bundle in bundles.items() if name not in known}
+        snapshot = take_snapshot(task, self._digests, new)
+        known.update(snapshot.software)
+        return replace(snapshot, software={name: known[name] for name in bundles})
 
     def _image_of(self, task: Task) -> Future[StoredFile | None] | None:
         return self._images.start(task) if self._images else None

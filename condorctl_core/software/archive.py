@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from condorctl_core.model.task import Bundle
-from condorctl_core.software import channels
+from condorctl_core.software import channels, signs
 from condorctl_core.software.cache import cached_build
 from condorctl_core.software.linking import link
 from condorctl_core.software.pieces import groups_of, joined, pieces_of
@@ -59,7 +59,9 @@ def pack(
     for number, group in enumerate(groups_of({name: one.size for name, one in pieces.items()})):
         files[f"{stem}/{number}.tar.zst"] = joined([pieces[name] for name in group])
     install = _UNPACK.format(stem=stem, machine=target.machine, preamble=PREAMBLE) + finish
-    return Bundle(files, install, activate, sum(one.unpacked_bytes for one in pieces.values()))
+    size = sum(one.unpacked_bytes for one in pieces.values())
+    prerequisites = signs.in_tree(tree, target.machine)
+    return Bundle(files, install, activate, size, prerequisites=prerequisites)
 
 
 def _unpacker(target: Target) -> Bundle:

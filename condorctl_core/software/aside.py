@@ -88,6 +88,7 @@ class Aside:
             "\n".join([*activate, ""]),
             sum(bundle.unpacked_bytes for bundle in bundles.values()),
             "\n".join(filter(None, (bundle.remarks for bundle in bundles.values()))),
+            tuple(each for bundle in bundles.values() for each in bundle.prerequisites),
         )
 
 

@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from condorctl_core.errors import SoftwareError
 from condorctl_core.laptop import folders
+from condorctl_core.model.prerequisites import Kind, Prerequisite
 from condorctl_core.model.task import Bundle
 from condorctl_core.node.files import walk
 from condorctl_core.software import building, cache_users
@@ -21,7 +22,7 @@ from condorctl_core.software.target import Target
 from condorctl_core.text import printable
 
 # Raise it when the same recipe would now give another bundle.
-_FORMAT = 3
+_FORMAT = 4
 _RECEIPT = "bundle.json"
 
 _log = logging.getLogger(__name__)
@@ -95,6 +96,9 @@ def _finished(folder: Path) -> Bundle | None:
     with suppress(FileNotFoundError, ValueError):
         receipt = json.loads((folder / _RECEIPT).read_bytes())
         listed, top = receipt.pop("files"), folder.parent
+        receipt["prerequisites"] = tuple(
+            Prerequisite(Kind(each.pop("kind")), **each) for each in receipt["prerequisites"]
+        )
         if others := {path.partition("/")[0] for path, _ in listed.values()} - {folder.name}:
             cache_users.use(top / name for name in others)
         if all((top / path).stat().st_size == size for path, size in listed.values()):

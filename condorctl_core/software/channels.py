@@ -126,6 +126,18 @@ class Solver:
         )
 
 
+def solve_for_most_nodes(
+    channels: Sequence[str], specs: Sequence[str], target: Target
+) -> list[Package]:
+    """With pip. If only newer nodes than the target's can run them, they are solved for those."""
+    try:
+        return Solver(channels, target).solve(specs, with_pip=True)
+    except UnsolvableError as error:
+        if newer := target.newer(str(error)):
+            return solve_for_most_nodes(channels, specs, newer)
+        raise
+
+
 def newest_of(spec: str, target: Target) -> list[Package]:
     return Solver(Condarc.read().places("conda-forge"), target).solve([spec])
 
@@ -220,7 +232,7 @@ def _virtual_packages(target: Target) -> list[rattler.GenericVirtualPackage]:
         rattler.GenericVirtualPackage(
             rattler.PackageName(name),
             rattler.Version(version),
-            _BuildString(target.machine if name == "__archspec" else "0"),
+            _BuildString((target.archspec or target.machine) if name == "__archspec" else "0"),
         )
         for name, version in versions.items()
     ]

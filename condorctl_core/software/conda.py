@@ -92,7 +92,8 @@ class CondaEnvironment:
         return Requirements(parse_definition(self.definition).pip, self.folder or Path())
 
     def describe(self) -> list[Ingredient]:
-        return [Ingredient(f"the environment of {self.name}", "you have named it")]
+        title = f"the environment of {self.name}"
+        return [Ingredient(title, "you have named it", prerequisites=None)]
 
     def build(self, arch: str) -> Bundle:
         target = Target.of(arch, self.cuda)
@@ -113,8 +114,9 @@ class CondaEnvironment:
             packages = channels.pinned(self.pins[target.subdir])
         else:
             try:
-                solver = channels.Solver(definition.channels, target)
-                packages = solver.solve(definition.specs, with_pip=True)
+                packages = channels.solve_for_most_nodes(
+                    definition.channels, definition.specs, target
+                )
             except channels.UnsolvableError as error:
                 raise SoftwareError(f"{definition.advice_for_an_export}{error}") from error
         with Tree(folder) as tree:

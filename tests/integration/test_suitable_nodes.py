@@ -1,0 +1,195 @@
+"""Jobs go only to nodes that can run their software, on a pool with unlike nodes."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+from condorctl_core.condor.collector import query_machines
+from condorctl_core.condor.matching import Needs
+from condorctl_core.condor.suitability import with_conditions
+from condorctl_core.model.prerequisites import Kind, Prerequisite
+from condorctl_core.model.task import GpuRequest, Request
+from condorctl_core.remote.access_point import AccessPoint
+from support import software
+from support.cli import condorctl, enter_project, write
+from support.dags import await_dagman
+from support.pool import Pool
+from support.software import add_conda_package, distribution_files, write_files
+
+software_cache = software.software_cache
+
+# `stale` has the best card, so the balancer would pick it. `flat` advertises as before 9.11.
+NODE_FILES = {
+    "mixed.gpus": """DetectedGPUs="GPU-01, GPU-02, GPU-03"
+        GPU_01=[ id="GPU-01"; Capability=9.0; DeviceName="AMD Instinct MI210"; Rocm=1; ]
+        GPU_02=[ id="GPU-02"; Capability=7.0; DeviceName="Tesla V100"; MaxSupportedVersion=13000; ]
+        GPU_03=[ id="GPU-03"; Capability=7.5; DeviceName="Tesla T4"; MaxSupportedVersion=13000; ]
+        """,
+    "mixed.conf": 'Microarch = "x86_64-v2"\nSTARTD_ATTRS = $(STARTD_ATTRS) Microarch\n',
+    "stale.gpus": """DetectedGPUs="GPU-11"
+        Common=[ Capability=9.0; DeviceName="NVIDIA H100"; MaxSupportedVersion=12040; ]
+        GPU_11=[ id="GPU-11"; ]
+        """,
+    "stale.conf": 'Microarch = "x86_64-v4"\nSTARTD_ATTRS = $(STARTD_ATTRS) Microarch\n',
+    "flat.gpus": """DetectedGPUs="GPU-21"
+        CUDACapability=8.6
+        CUDADeviceName="NVIDIA A10"
+        CUDAMaxSupportedVersion=13020
+        """,
+    "flat.conf": 'Microarch = "x86_64-v3"\nSTARTD_ATTRS = $(STARTD_ATTRS) Microarch\n',
+}
+
+
+@pytest.fixture(scope="module")
+def running_pool(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("nodes")
+    write_files(folder, {name: re.sub(r"(?m)^ +", "", text) for name, text in NODE_FILES.items()})
+    nodes = "\n".join(f"{name}|4|16000|X86_64|1|||" for name in ("mixed", "stale", "flat"))
+    with Pool(POOL_NODES=nodes, POOL_NODE_FILES=str(folder)) as pool:
+        yield pool
+
+
+def environment_files(folder, **needs):
+    """For each name, an environment of one package that depends on this."""
+    for name, spec in needs.items():
+        add_conda_package(folder / "channel", name, {f"lib/{name}": name}, depends=[spec])
+        definition = {"channels": ["./channel", "nodefaults"], "dependencies": [name]}
+        (folder / f"{name}.yaml").write_text(json.dumps(definition))
+
+
+@pytest.mark.newest
+@pytest.mark.parametrize("is_detached", [False, True])
+def test_rules_run_where_their_environments_can(project, is_detached):
+    environment_files(
+        project.folder, new="__cuda >=13", newer="__cuda >=13.2", wide="__archspec 1.* x86_64_v4"
+    )
+    project.write(
+        """
+        WHERE = "echo $HOSTNAME ${{CUDA_VISIBLE_DEVICES:-}} >{output}"
+        rule all:
+            input: "new", "newer", "overruled", "wide0", "wide1"
+        rule new:
+            output: "new"
+            conda: "new.yaml"
+            resources: gpus=1
+            shell: WHERE
+        rule newer:
+            output: "newer"
+            conda: "newer.yaml"
+            resources: gpus=1
+            shell: WHERE
+        rule overruled:
+            output: "overruled"
+            conda: "new.yaml"
+            resources: gpus=1, platform="stale", ignore_software_needs=True
+            shell: WHERE
+        rule wide:
+            output: "wide{n}"
+            conda: "wide.yaml"
+            resources: pack=2
+            shell: "echo $HOSTNAME >{output}"
+        """
+    )
+    if is_detached:
+        project.run("--sdm", "conda", "--condorssh-detach")
+        await_dagman(project)
+    output = project.run("--sdm", "conda")
+    assert "cannot start" not in output
+    places = {
+        name: (project / name).read_text().replace(".pool.test", "").split()
+        for name in ("new", "newer", "overruled", "wide0", "wide1")
+    }
+    assert places == {
+        "new": ["mixed", "GPU-03"],
+        "newer": ["flat", "GPU-21"],
+        "overruled": ["stale", "GPU-11"],
+        "wide0": ["stale"],
+        "wide1": ["stale"],
+    }
+    # They might have got there by chance.
+    assert all(
+        "x86_64-v4" in ad["Requirements"] for ad in project.ads("wide") if "RemoteHost" in ad
+    )
+
+
+@pytest.mark.usefixtures("software_cache")
+def test_a_script_is_told_what_its_package_needs_and_may_overrule_that(pool, tmp_path, monkeypatch):
+    enter_project(pool, tmp_path / "here", monkeypatch)
+    build = {
+        "torch/__init__.py": "",
+        "torch/version.py": "cuda = '13.0'",
+        "torch/lib/libtorch_python.so": "\0sm_75 sm_80 sm_90\0",
+    }
+    tag = "py3-none-manylinux_2_28_x86_64"
+    write_files(tmp_path / "site", distribution_files("torch", build, "2.11.0+cu130", tag=tag))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    write(tmp_path / "here", {"train.py": "import torch"})
+    arguments = "train.py", "--gpus", 1, "--platform", "stale"
+
+    dry_run = condorctl("submit", *arguments, "--dry-run")
+    assert "torch 2.11.0+cu130 needs a GPU of capability 7.5 or more" in dry_run.stderr
+    assert "(Capability < 10.0)" in dry_run.stdout
+
+    queued = condorctl("submit", *arguments)
+    reason = (
+        "stale.pool.test cannot run its software: torch 2.11.0+cu130 needs a driver for CUDA 13"
+    )
+    assert reason in " ".join(queued.stderr.split())
+    larger = condorctl("resubmit", queued.stdout.strip(), "--memory", "3GB").stdout.strip()
+    why = " ".join(condorctl("why", larger).stdout.split())
+    assert reason in why and "NVIDIA H100 (capability 9.0, driver for CUDA 12.4)" in why
+
+    overruled = condorctl("resubmit", larger, re.search(r"`(--[\w-]+)`", why)[1]).stdout.strip()
+    condorctl("status", overruled, "--wait")
+
+
+SLOTS = {
+    "old": 'has_sse4_2 = true\nhas_avx = true\nOpSysAndVer = "CentOS7"',
+    "haswell": 'has_sse4_2 = true\nhas_avx = true\nhas_avx2 = true\nOpSysAndVer = "Rocky9"',
+    "masked": 'Microarch = "x86_64-v2"\nhas_avx2 = true\nOpSysAndVer = "Gentoo2"',
+    "flat": "CUDACapability = 7.0\nCUDAMaxSupportedVersion = 12040\nAvailableGPUs = {GPUs_a}",
+    "bare": "AvailableGPUs = {GPUs_a}",
+    "silent": 'AvailableGPUs = {GPUs_a}\nGPUs_a = [DeviceName = "MIG 1g.5gb"]',
+    "amd": "AvailableGPUs = {GPUs_a}\nGPUs_a = [Capability = 9.0; Rocm = 1]",
+    "b200": "AvailableGPUs = {GPUs_a}\nGPUs_a = [Capability = 10.0; MaxSupportedVersion = 13000]",
+    "t4": "AvailableGPUs = {GPUs_a}\nGPUs_a = [Capability = 7.5; MaxSupportedVersion = 12080]",
+}
+
+
+@pytest.mark.newest
+def test_htcondor_and_the_balancer_agree_on_each_kind_of_node(pool):
+    common = 'MyType = "Machine"\nState = "Unclaimed"\nOpSys = "LINUX"\nCpus = 1\nGPUs = 1'
+    ads = (
+        f'Name = "slot1@{name}"\nMachine = "{name}"\n{common}\n{ad}\n\n'
+        for name, ad in SLOTS.items()
+    )
+    pool.path("/tmp/unlike.ads").write_text("".join(ads))
+    status = "condor_status -ads /tmp/unlike.ads"
+    with AccessPoint(pool.config(setup_command="PATH=/tmp/unlike:$PATH")) as access_point:
+        wrapper = pool.path("/tmp/unlike/condor_status")
+        write_files(wrapper.parent, {wrapper.name: f'#!/bin/sh\nexec /usr/bin/{status} "$@"'})
+        wrapper.chmod(0o755)
+        machines = query_machines(access_point)
+    undescribed = {"old", "haswell", "masked", "bare", "flat"}
+    for kind, value, on_undescribed_cards, expected in [
+        (Kind.CAPABILITY, "7.5", False, {"silent", "b200", "t4"}),
+        (Kind.CAPABILITY_BELOW, "10.0", False, {"silent", "t4"}),
+        (Kind.CUDA, "12.9", False, {"silent", "b200"}),
+        (Kind.CAPABILITY, "7.5", True, undescribed - {"flat"}),
+        (Kind.CUDA, "12.4", True, undescribed),
+        (Kind.PROCESSOR, "x86_64-v2", False, {"old", "haswell", "masked"}),
+        (Kind.PROCESSOR, "AVX", False, {"old", "haswell"}),
+        (Kind.PROCESSOR, "x86_64-v3", False, {"haswell"}),
+        (Kind.GLIBC, "2.34", False, SLOTS.keys() - {"old"}),
+        (Kind.GLIBC, "2.35", False, SLOTS.keys() - {"old", "haswell"}),
+    ]:
+        request = Request(gpus=GpuRequest(1), prerequisites=(Prerequisite(kind, value, "a 1"),))
+        commands = with_conditions({}, request, on_undescribed_cards)
+        condition = commands.get("requirements", "").replace("TARGET.", "")
+        condition = condition or f"countMatches({commands['require_gpus']}, AvailableGPUs) > 0"
+        by_htcondor = pool.shell(f"{status} -af Machine -constraint {shlex.quote(condition)}")
+        needs = Needs.of(request)._replace(on_undescribed_cards=on_undescribed_cards)
+        by_us = {machine.name for machine in machines if needs.fit(machine)}
+        assert by_us == set(by_htcondor.split()) == expected, (kind, value)

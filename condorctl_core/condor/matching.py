@@ -74,14 +74,14 @@ def unmet_prerequisite(machines: Sequence[Machine], request: Request, arch: str)
         return None
     candidates = _candidates(machines, request, arch)
 
-    def are_met(prerequisites: Sequence[Prerequisite]) -> bool:
-        some = needs._replace(prerequisites=tuple(prerequisites))
-        ways = some, some._replace(on_undescribed_cards=True)
-        return any(way.fit(machine) for way in ways for machine in candidates)
+    def are_met(prerequisites: tuple[Prerequisite, ...]) -> bool:
+        is_undescribed = suit_only_undescribed_cards(prerequisites, request.machine, machines, arch)
+        some = needs._replace(prerequisites=prerequisites, on_undescribed_cards=is_undescribed)
+        return any(map(some.fit, candidates))
 
     if not candidates or are_met(needs.prerequisites):
         return None
-    unmet = [each for each in needs.prerequisites if not are_met([each])] or needs.prerequisites
+    unmet = [each for each in needs.prerequisites if not are_met((each,))] or needs.prerequisites
     subject = "No machine that fits the request can"
     if request.machine:
         subject = f"{candidates[0].name} cannot"
@@ -91,7 +91,14 @@ def unmet_prerequisite(machines: Sequence[Machine], request: Request, arch: str)
     )
 
 
-def suits_only_undescribed_cards(machines: Sequence[Machine], request: Request, arch: str) -> bool:
+def suit_only_undescribed_cards(
+    prerequisites: tuple[Prerequisite, ...],
+    name: str | None,
+    machines: Sequence[Machine],
+    arch: str,
+) -> bool:
+    """On the named machine, or on any. Sizes do not count, since those differ within a cluster."""
+    request = Request(gpus=GpuRequest(1), machine=name, prerequisites=prerequisites)
     needs, candidates = Needs.of(request), _candidates(machines, request, arch)
     otherwise = needs._replace(on_undescribed_cards=True)
     return not any(map(needs.fit, candidates)) and any(map(otherwise.fit, candidates))

@@ -72,7 +72,11 @@ def job_commands(job: Submission, config: Config) -> dict[str, str]:
 def cluster_kind(job: Submission, config: Config) -> tuple[object, ...]:
     """Jobs of equal kind can share a cluster. A later job inherits whatever it does not set."""
     commands = job_commands(job, config)
-    return frozenset(commands), *(commands.get(name) for name in _SAME_IN_A_CLUSTER)
+    kind = frozenset(commands), *(commands.get(name) for name in _SAME_IN_A_CLUSTER)
+    # These decide whether it keeps its `require_gpus`, once the pool has been looked at.
+    if job.request.gpus.count and (prerequisites := suitability.in_force(job.request)):
+        return *kind, prerequisites, job.request.machine
+    return kind
 
 
 def render(jobs: Sequence[Submission], config: Config, run_id: str) -> str:

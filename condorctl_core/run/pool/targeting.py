@@ -8,7 +8,7 @@ from dataclasses import replace
 from condorctl_core.condor.backoff import Backoff
 from condorctl_core.condor.balancer import PlacedJob, place
 from condorctl_core.condor.collector import query_machines
-from condorctl_core.condor.matching import Needs, suits_only_undescribed_cards, unmet_condition
+from condorctl_core.condor.matching import Needs, suit_only_undescribed_cards, unmet_condition
 from condorctl_core.condor.slots import Machine
 from condorctl_core.condor.suitability import in_force
 from condorctl_core.errors import RemoteError
@@ -57,14 +57,13 @@ class Targeting:
         self._with_gpus = _Listing(context.access_point, Backoff(5, 60), only_with_gpus=True)
         self._all = _Listing(context.access_point, Backoff(300, 3600), only_with_gpus=False)
         self._checked: set[tuple[Needs, str | None]] = set()
-        # These answers hold for the listing of `_answered_for`.
-        self._only_undescribed: dict[tuple[Needs, str | None], bool] = {}
-        self._answered_for: list[Machine] = []
+        self._only_undescribed: dict[tuple[object, ...], bool] = {}
 
     def pin(
         self, batch: Sequence[Submission], placed: Sequence[PlacedJob], finished: Sequence[str]
     ) -> list[Submission]:
         """Pin GPU jobs to the best free machines, and warn of requests that nothing can meet."""
+        self._only_undescribed.clear()
         submissions = [self.for_its_software(self._with_somewhere_to_go(job)) for job in batch]
         requests, context = [submission.request for submission in submissions], self._context
         if any(map(_is_targeted, requests)):
@@ -81,15 +80,15 @@ class Targeting:
     def for_its_software(self, submission: Submission) -> Submission:
         """Choose the kind of node that can run it, or warn that there is none."""
         request = self._with_full_name(submission.request)
-        if not in_force(request):
+        if prerequisites := in_force(request):
+            self._check(submission)
+        if not (prerequisites and request.gpus.count):
             return submission
-        self._check(submission)
-        if (machines := self._all.look()) is not self._answered_for:
-            self._only_undescribed, self._answered_for = {}, machines
-        question = Needs.of(request), request.machine
+        question = prerequisites, request.machine
         if question not in self._only_undescribed:
-            answer = suits_only_undescribed_cards(machines, request, self._context.arch)
-            self._only_undescribed[question] = answer
+            self._only_undescribed[question] = suit_only_undescribed_cards(
+                *question, self._all.look(), self._context.arch
+            )
         return replace(submission, on_undescribed_cards=self._only_undescribed[question])
 
     def _with_full_name(self, request: Request) -> Request:

@@ -94,7 +94,7 @@ def in_words(prerequisites: Iterable[Prerequisite]) -> str:
     for prerequisite in prerequisites:
         wishes.setdefault(prerequisite.package, []).append(prerequisite.wish)
     clauses = (f"{package} needs {', and '.join(some)}" for package, some in wishes.items())
-    return printable("; ".join(clauses))
+    return printable("; ".join(clauses).replace(", and a GPU of capability below", " but below"))
 
 
 def _is_usual(prerequisite: Prerequisite) -> bool:

@@ -59,6 +59,7 @@ class Need:
     """A rule's largest request and use. `better` is an amount to ask for, in MB.
 
     `too_little` is the smallest request that a job has outgrown, and `note` explains the fit.
+    `doubt` says why it is unsure.
     """
 
     asked: float
@@ -68,6 +69,7 @@ class Need:
     better: int | None = None
     complaint: str = ""
     too_little: float = 0
+    doubt: str = ""
 
 
 @dataclass
@@ -173,7 +175,9 @@ def _need(resource: str, readings: list[Measurement]) -> Need:
     if not is_solid:
         ended_well = any(reading.ended_well for reading in readings)
         note = "too short to judge" if ended_well else "not judged, since no job succeeded"
-        return Need(asked, used, Fit.UNSURE, note if is_far and used is not None else "")
+        return Need(
+            asked, used, Fit.UNSURE, note if is_far and used is not None else "", doubt=note
+        )
     if is_far:
         complaint = _contrast(resource, asked, peak)
         return Need(asked, used, Fit.TOO_LARGE, "far more than it needs", better, complaint)

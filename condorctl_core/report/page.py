@@ -46,7 +46,11 @@ def render_page(history: History, is_alive: bool = False) -> str:
             for name in RESOURCES
         },
         amount=amount,
-        remarks=[*summary.complaints(history, rules), *filter(None, [summary.packing_hint(rules)])],
+        remarks=[
+            *summary.complaints(history, rules),
+            *summary.explanations(history, rules),
+            *filter(None, [summary.packing_hint(rules)]),
+        ],
         block=set_resources(rules),
         troubles=[trouble(past, task) for past, task in troubled[:_MOST_TROUBLES]],
         more_troubles=max(0, len(troubled) - _MOST_TROUBLES),

@@ -2,6 +2,8 @@
 "use strict";
 
 const LABEL_GAP = 8;
+// In pixels, for a mouse and for a finger. Less than that zooms nothing.
+const LEAST_DRAG = 8, LEAST_SWIPE = 30;
 // A ring and a cross, so that they differ without colour too.
 const MARKS = {retried: "m-3.5,0a3.5,3.5 0 1,0 7,0a3.5,3.5 0 1,0 -7,0", failed: "m-4,-4l8,8m0,-8l-8,8"};
 
@@ -54,49 +56,96 @@ function drawTimeline(box, figure) {
       d3.select(this).attr({x: left, y: (top + bottom) / 2, display: bottom - top < 10 ? "none" : null});
     });
   }
-  const showAll = () => show([0, figure.end], [0, figure.height]);
+  const showAllButton = d3.select(document.getElementById(`${box.attr("id")}-all`));
+  function showAll() {
+    show([0, figure.end], [0, figure.height]);
+    showAllButton.classed("zoomed", false);
+  }
   showAll();
-
-  const surface = area.append("g").attr("class", "surface");
-  addZoom(surface, x, y, show);
+  showAllButton.on("click", showAll);
   svg.on("dblclick", showAll);
+
+  const surface = area.append("rect").attr("class", "background").attr(size);
+  addZoom(surface, area.append("rect").attr("class", "extent"), size, (across, down) => {
+    show(across.map(x.invert), down.map(y.invert));
+    showAllButton.classed("zoomed", true);
+  });
   addTooltip(surface, y, figure.rows);
 }
 
-// A drag that is nearly straight zooms along its own direction only.
-function addZoom(surface, x, y, show) {
-  const brush = d3.svg.brush().x(x).y(y).on("brushend", () => {
-    const [times, heights] = d3.transpose(brush.extent());
-    const chosen = (scale, range) => scale(range[1]) - scale(range[0]) < 8 ? scale.domain() : range;
-    show(chosen(x, times), chosen(y, heights));
-    surface.call(brush.clear());
-  });
-  surface.call(brush);
+// A drag that is nearly straight zooms along its own direction only, and a finger's only in time.
+// The browser cancels a drag that it takes for a scroll: see `touch-action` in page.css.
+function addZoom(surface, extent, size, zoom) {
+  let start = null;
+  function dragged() {
+    const isTouch = d3.event.pointerType === "touch", end = d3.mouse(surface.node());
+    const leasts = isTouch ? [LEAST_SWIPE, Infinity] : [LEAST_DRAG, LEAST_DRAG];
+    const lengths = [size.width, size.height];
+    const ranges = lengths.map((length, axis) => {
+      const [from, to] = d3.extent([start[axis], Math.max(0, Math.min(length, end[axis]))]);
+      return to - from < leasts[axis] ? null : [from, to];
+    });
+    return ranges.some(Boolean) ? ranges.map((range, axis) => range || [0, lengths[axis]]) : null;
+  }
+  function mark(ranges) {
+    const [[left, right], [top, bottom]] = ranges || [[0, 0], [0, 0]];
+    extent.attr({x: left, y: top, width: right - left, height: bottom - top});
+  }
+  function stop() {
+    start = null;
+    mark(null);
+  }
+  surface
+    .on("pointerdown.zoom", function () {
+      // A second finger means a pinch.
+      if (!d3.event.isPrimary || d3.event.button) return stop();
+      start = d3.mouse(this);
+      this.setPointerCapture(d3.event.pointerId);
+    })
+    .on("pointermove.zoom", () => mark(start && dragged()))
+    .on("pointercancel.zoom", stop)
+    .on("pointerup.zoom", () => {
+      const ranges = start && dragged();
+      stop();
+      if (ranges) zoom(...ranges);
+    });
 }
 
+function hideTooltip() {
+  d3.select("#tooltip").attr("hidden", "");
+}
+
+// After a tap, and not after a swipe, a browser sends the events of a mouse.
 function addTooltip(surface, y, rows) {
   const tooltip = d3.select("#tooltip");
   const bisect = d3.bisector(row => row.middle).left;
-  surface.on("mouseleave", () => tooltip.attr("hidden", "")).on("mousemove", function () {
+  function show() {
     const height = y.invert(d3.mouse(this)[1]), next = bisect(rows, height);
     const distance = row => Math.abs(row.middle - height);
     const [nearest] = rows.slice(Math.max(0, next - 1), next + 1).sort((a, b) => distance(a) - distance(b));
     if (!nearest) return;
     tooltip.attr("hidden", null).text(nearest.tooltip);
     const {offsetWidth, offsetHeight} = tooltip.node(), page = document.documentElement;
+    const below = d3.event.clientY + 14, above = d3.event.clientY - 14 - offsetHeight;
     tooltip.style({
       left: `${Math.min(d3.event.clientX + 14, page.clientWidth - offsetWidth)}px`,
-      top: `${Math.min(d3.event.clientY + 14, page.clientHeight - offsetHeight)}px`,
+      top: `${below + offsetHeight > page.clientHeight ? above : below}px`,
     });
-  });
+  }
+  surface.on("mousemove", show).on("click", show).on("mouseleave", hideTooltip);
 }
 
 function drawFigures(figures) {
+  let drawnWidth = null;
   function drawAll() {
+    // A phone's window changes its height as the user scrolls, which must not undo a zoom.
+    if (drawnWidth === document.body.clientWidth) return;
+    drawnWidth = document.body.clientWidth;
     for (const [id, figure] of Object.entries(figures)) {
       drawTimeline(d3.select(document.getElementById(id)).text(""), figure);
     }
   }
   drawAll();
   window.addEventListener("resize", drawAll);
+  window.addEventListener("touchstart", hideTooltip, {passive: true});
 }

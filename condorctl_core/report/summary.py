@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from condorctl_core.laptop.journal import Journal
 from condorctl_core.model.endings import PACK_STOPPED, PACK_WAS_LATE
 from condorctl_core.report.history import Fate, History, Phase, read_history
-from condorctl_core.report.needs import Rule, rules_of
+from condorctl_core.report.needs import Rule, amount, rules_of
 from condorctl_core.run.space import space_notice
 from condorctl_core.text import counted, printable, some_of
 from condorctl_core.units import format_bytes
@@ -99,6 +99,25 @@ def complaints(history: History, rules: list[Rule]) -> Iterator[str]:
             if need.complaint:
                 fix = f" Try `{fixes[resource].format(need.better)}`." if need.better else ""
                 yield f"{printable(rule.name)} {need.complaint}.{fix}"
+
+
+def explanations(history: History, rules: list[Rule]) -> Iterator[str]:
+    """Why each amount is suggested that no complaint explains, and why some rules get none."""
+    fixes = _SETTINGS if history.run.kind == "workflow" else _FLAGS
+    unjudged: dict[str, list[str]] = {}
+    for rule in rules:
+        for resource, need in rule.needs.items():
+            if need.better and not need.complaint:
+                used, asked = amount(resource, need.used or 0), amount(resource, need.asked)
+                yield (
+                    f"{printable(rule.name)} used at most {used} of its {asked} of {resource}. "
+                    f"`{fixes[resource].format(need.better)}` is that and a quarter, rounded up."
+                )
+            # Disk is seldom measured well, and would only fill the list.
+            elif need.doubt and resource == "memory":
+                unjudged.setdefault(need.doubt, []).append(printable(rule.name))
+    for doubt, names in unjudged.items():
+        yield f"No advice on the memory of {', '.join(names)}: {doubt}."
 
 
 def packing_hint(rules: list[Rule]) -> str:

@@ -20,6 +20,7 @@ class Verdict(enum.Enum):
     SUCCEEDED = "Succeeded"
 
 
+_STDERR_BYTES, _STDERR_LINES = 4096, 15
 _LAST_TRIES = {
     Fate.SUCCEEDED: "The last try succeeded.",
     Fate.FAILED: "The last try failed.",
@@ -29,11 +30,14 @@ _LAST_TRIES = {
 
 @dataclass(frozen=True)
 class Trouble:
+    """`whole_stderr` is the file, if `stderr` is only its end."""
+
     fate: Fate
     title: str
     story: str
     stderr: str
     advice: str
+    whole_stderr: str = ""
 
 
 def verdict(history: History, is_alive: bool) -> tuple[Verdict, str]:
@@ -68,10 +72,13 @@ def troubled_tasks(history: History) -> list[tuple[PastJob, TaskRecord]]:
 
 
 def trouble(past: PastJob, task: TaskRecord) -> Trouble:
-    stderr = ""
+    stderr, whole_stderr = "", ""
     # The user may have deleted the logs since.
     with suppress(OSError):
-        stderr = tail(Path(task.stderr) if task.stderr else None)
+        file = Path(task.stderr) if task.stderr else None
+        stderr = tail(file, _STDERR_BYTES, _STDERR_LINES)
+        if stderr != tail(file, _STDERR_BYTES + 1, _STDERR_LINES + 1):
+            whole_stderr = str(file)
     last_try = past.last_tries.get(task.position, Fate.UNFINISHED)
     return Trouble(
         past.fate(task),
@@ -79,6 +86,7 @@ def trouble(past: PastJob, task: TaskRecord) -> Trouble:
         _story(past, task),
         stderr,
         _LAST_TRIES.get(last_try, task.advice),
+        whole_stderr,
     )
 
 

@@ -145,6 +145,70 @@ def test_a_hostile_name_stays_text(pool, browser, tmp_path, monkeypatch):
         assert page.locator("img, a:not([href='#trouble-1'])").count() == 0
 
 
+def swipe(page, start, right, down):
+    """With a finger, so that the browser decides whether that is a scroll."""
+    session = page.context.new_cdp_session(page)
+    for step in range(11):
+        point = {"x": start["x"] + right * step / 10, "y": start["y"] + down * step / 10}
+        kind = "touchMove" if step else "touchStart"
+        session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
+    session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+
+
+def test_the_page_by_touch(browser, tmp_path):
+    run = RunRecord("a" * 16, "workflow", "pool", "schedd", "", "", started=0)
+    log = tmp_path / "stderr"
+    log.write_text("first\n" + "more\n" * 14 + "x" * 300)
+    records = [run]
+    for index, (name, seconds) in enumerate([("steady", 60), ("quick", 1)] * 15):
+        moments = {"submitted": 0, "started": 60 + index, "ended": 120 + index}
+        details = {"state": "exited", "moments": moments, "node": "n", "granted": {"memory": 1024}}
+        task = {"delivered": 200, "commands": 1, "command_seconds": seconds, "memory_mb": 300}
+        if index == 29:
+            task |= {"failure": "failed.", "stderr": str(log)}
+        records += [
+            JobRecord(str(index), run.id, run.id, "", 1, index, False, **details),
+            TaskRecord(str(index), 0, "", name, f"n={index}", False, **task),
+        ]
+    with Journal() as journal:
+        journal.save(records)
+    phone = {"viewport": {"width": 390, "height": 700}, "has_touch": True, "is_mobile": True}
+    with report(browser, tmp_path, **phone) as page:
+        advice = page.locator("#advice")
+        expect(advice).to_contain_text(
+            "steady used at most 300 MB of its 1 GB of memory. mem_mb=384"
+        )
+        expect(advice).to_contain_text("No advice on the memory of quick: too short to judge")
+        expect(page.locator("#troubles")).to_contain_text(f"All is in {log}")
+        assert page.locator("#troubles pre").evaluate("pre => pre.scrollWidth <= pre.clientWidth")
+
+        surface, details = page.locator("#by-rule .background"), page.locator("#tooltip")
+        show_all, whole = page.locator("#by-rule-all"), ticks(page, "by-rule")
+        surface.tap(position={"x": 100, "y": 10})
+        expect(details).to_contain_text("steady (n=0)")
+        box = details.bounding_box()
+        assert box["x"] >= 0 and box["x"] + box["width"] <= 390
+
+        corner = surface.bounding_box()
+        start = {"x": corner["x"] + 50, "y": corner["y"] + 10}
+        swipe(page, start, right=120, down=12)
+        expect(show_all).to_be_visible()
+        expect(details).to_be_hidden()
+        assert ticks(page, "by-rule") != whole
+        page.set_viewport_size({"width": 390, "height": 760})
+        page.evaluate("new Promise(done => requestAnimationFrame(done))")
+        show_all.tap()
+        expect(show_all).to_be_hidden()
+        assert ticks(page, "by-rule") == whole
+
+        surface.evaluate("surface => surface.scrollIntoView({block: 'center'})")
+        corner, scrolled = surface.bounding_box(), page.evaluate("scrollY")
+        swipe(page, {"x": corner["x"] + 50, "y": corner["y"] + 200}, right=40, down=-180)
+        page.wait_for_function(f"() => scrollY > {scrolled} + 100")
+        expect(show_all).to_be_hidden()
+        assert ticks(page, "by-rule") == whole
+
+
 @pytest.mark.lowest
 @pytest.mark.slow
 def test_many_jobs_are_all_drawn_in_one_shape(browser, tmp_path):

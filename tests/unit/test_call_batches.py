@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -104,12 +105,12 @@ with open("result", "wb", buffering=0) as result:
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="It runs a node's code.")
 
 
-def forked(folder, calls, slow):
+def forked(folder, calls, slow, **options):
     folder.mkdir(exist_ok=True)
     (folder / "slot").write_text("Memory = 150\n")
     variables = os.environ | {"_CONDOR_MACHINE_AD": "slot"}
     script = FORKS.format(calls=calls, slow=slow)
-    subprocess.run([sys.executable, "-c", script], cwd=folder, env=variables, check=True)
+    subprocess.run([sys.executable, "-c", script], cwd=folder, env=variables, check=True, **options)
     return reports.read(folder / "result")
 
 
@@ -178,6 +179,23 @@ CALLS = [slowly(lambda: count.__setitem__(0, b"1"))]
     (tmp_path / "count").write_text("0")
     assert forked(tmp_path / "tree", calls, slow=0.3)[0]["ending"] == "returned"
     assert (tmp_path / "count").read_text() == "1"
+
+
+@on_linux
+def test_the_first_try_of_a_call_leaves_no_process_behind(tmp_path):
+    calls = """
+def ends_its_child():
+    if not (child := os.fork()):
+        time.sleep(600)
+    os.kill(child, 9)
+CALLS = [ends_its_child]
+"""
+    reader, writer = os.pipe()
+    with open(reader, "rb") as pipe:
+        found = forked(tmp_path, calls, slow=0.5, pass_fds=[writer])
+        os.close(writer)
+        # It ends once no process has it.
+        assert select.select([pipe], [], [], 60)[0] and found[0]["ending"] == "returned"
 
 
 @on_linux

@@ -133,6 +133,7 @@ class Forker:
         if status and not guard.was_about_to_act(status) and os.WIFSIGNALED(status):
             raise ChildProcessError(f"The process that forks got signal {os.WTERMSIG(status)}.")
         if status:
+            # The node allows no guard, or the copy itself was about to act.
             self._may_guard = False
         if not self._shared[_IS_OVER]:
             self._take_back_the_report()
@@ -153,6 +154,9 @@ class Forker:
                     self._make_and_report(bytes)
                 while not self._shared[_IS_OVER] and self._call():
                     pass
+                # Nothing else would end them. They are stopped as slow, like a call.
+                while orphans := guard.orphans():
+                    self._wait_for(orphans[0])
                 code = 0
         finally:
             os._exit(code)
@@ -172,9 +176,7 @@ class Forker:
                 os._exit(1)
         if fork < 0:
             raise OSError("The node allows no further process.")
-        shared[_FORK] = fork
-        status = os.waitpid(fork, guard.OUR_WAIT)[1]
-        shared[_FORK] = 0
+        status = self._wait_for(fork)
         if self._is_guarded and status and guard.was_about_to_act(status):
             return False
         if self._positions:
@@ -197,6 +199,12 @@ class Forker:
             or now > self._late
         )
         return True
+
+    def _wait_for(self, fork: int) -> int:
+        self._shared[_FORK] = fork
+        status = os.waitpid(fork, guard.OUR_WAIT)[1]
+        self._shared[_FORK] = 0
+        return status
 
     def _make_and_report(self, make: Callable[[], bytes]) -> None:
         if not self._is_guarded:
@@ -231,9 +239,8 @@ class Forker:
         if event not in _FILE_EVENTS or (event == "open" and not facts[2] & _WRITES):
             return
         if isinstance(facts[0], (str, bytes, os.PathLike)) and facts[0] != ":memory:":
-            self._shared[_HAS_WRITTEN] |= os.path.abspath(os.fsdecode(facts[0])).startswith(
-                self._folder
-            )
+            path = os.path.abspath(os.fsdecode(facts[0]))
+            self._shared[_HAS_WRITTEN] |= path.startswith(self._folder)
 
     def _look_at_the_fork(self, *_: object) -> None:
         fork, began = self._shared[_FORK], self._began[self._shared[_CALL]]

@@ -50,7 +50,10 @@ _TCGETS, _TCGETS2, _TIOCGWINSZ, _FIOCLEX = 0x5401, 0x802C542A, 0x5413, 0x5451
 _LOAD, _AND, _IF_EQUAL, _RETURN = 0x20, 0x54, 0x15, 0x06
 _NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16
 _ALLOW, _TRAP = 0x7FFF0000, 0x00030000
-_SET_SECCOMP, _FILTER, _SET_NO_NEW_PRIVS = 22, 2, 38
+_SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 36, 38
+_SECCOMP = {"x86_64": 317, "aarch64": 277}
+# Without that flag, Linux before 5.16 would slow the processor for a filtered process.
+_SET_MODE_FILTER, _FLAG_SPEC_ALLOW = 1, 4
 
 
 def install(writable: list[int]) -> bool:
@@ -69,8 +72,19 @@ def install(writable: list[int]) -> bool:
     # One that has blocked the signal dies of it.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     libc.signal(WOULD_ACT, libc._exit)
-    libc.prctl(_SET_NO_NEW_PRIVS, word(1), word(0), word(0), word(0))
-    return bool(libc.prctl(_SET_SECCOMP, word(_FILTER), program, word(0), word(0)) == 0)
+    for option in _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS:
+        libc.prctl(option, word(1), word(0), word(0), word(0))
+    numbers = _SECCOMP[os.uname().machine], _SET_MODE_FILTER, _FLAG_SPEC_ALLOW
+    return bool(libc.syscall(*map(word, numbers), program) == 0)
+
+
+def orphans() -> list[int]:
+    """What the ended children of the process that has installed it have left running."""
+    try:
+        with open(f"/proc/self/task/{os.getpid()}/children", "rb") as listing:
+            return list(map(int, listing.read().split()))
+    except OSError:
+        return []
 
 
 def was_about_to_act(status: int) -> bool:

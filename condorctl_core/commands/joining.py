@@ -5,17 +5,15 @@ import os
 import re
 import shlex
 import sys
-import termios
 import threading
 import time
-import tty
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from select import select
 
 from condorctl_core.errors import LinkError, NoEntryError
+from condorctl_core.laptop import system
 from condorctl_core.model.job import Job
 from condorctl_core.remote.access_point import words
 from condorctl_core.remote.ssh.session import Reply
@@ -55,7 +53,7 @@ class EnterCall:
 
 
 def has_terminal() -> bool:
-    return os.isatty(0) and os.isatty(1)
+    return os.isatty(0) and os.isatty(1) and not system.IS_WINDOWS
 
 
 def shell_arguments(position: int, command: int, wish: str) -> list[str]:
@@ -120,7 +118,7 @@ def _converse(context: Context, job: Job, call: EnterCall) -> tuple[int | None, 
         type_line = partial(send, _escaped(f"{line}\n".encode())) if call.is_typed else None
         said, has_arrived = _await_arrival(reply, type_line)
         if has_arrived:
-            mode = _raw(call.keyboard) if call.is_terminal else nullcontext()
+            mode = system.raw_keys(call.keyboard or 0) if call.is_terminal else nullcontext()
             with mode, _typing(call.keyboard, send):
                 while data := reply.read(1 << 16):
                     call.write(data)
@@ -158,33 +156,23 @@ def _typing(keyboard: int | None, send: Callable[[bytes], None]) -> Iterator[Non
     is_over = threading.Event()
 
     def pass_keys() -> None:
-        sources = [] if keyboard is None else [keyboard]
+        source = keyboard
         with suppress(LinkError):
-            send(b"\n" if sources else b"end\n")
-            while True:
-                ready = select(sources, [], [], _SIGN_OF_LIFE_SECONDS)[0]
-                if is_over.is_set():
-                    return
-                keys = os.read(ready[0], 4096) if ready else b""
-                if ready and not keys:
-                    sources = []
-                    send(b"end\n")
-                send(_escaped(keys))
+            send(b"end\n" if source is None else b"\n")
+            while not is_over.is_set():
+                keys = b""
+                if source is None:
+                    is_over.wait(_SIGN_OF_LIFE_SECONDS)
+                elif system.has_input(source, _SIGN_OF_LIFE_SECONDS) and not is_over.is_set():
+                    keys = os.read(source, 4096)
+                    if not keys:
+                        source = None
+                        send(b"end\n")
+                if not is_over.is_set():
+                    send(_escaped(keys))
 
     threading.Thread(target=pass_keys, daemon=True).start()
     try:
         yield
     finally:
         is_over.set()
-
-
-@contextmanager
-def _raw(keyboard: int | None) -> Iterator[None]:
-    assert keyboard is not None
-    before = termios.tcgetattr(keyboard)
-    tty.setraw(keyboard, termios.TCSADRAIN)
-    try:
-        yield
-    finally:
-        with suppress(termios.error):
-            termios.tcsetattr(keyboard, termios.TCSADRAIN, before)

@@ -1,7 +1,6 @@
 """Queues a command's jobs again, with their old files or with those that are here now."""
 
 import logging
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -12,6 +11,8 @@ from condorctl_core.commands.tracking import Tracker, is_running
 from condorctl_core.commands.tries import id_of
 from condorctl_core.commands.verdicts import state_word, title
 from condorctl_core.errors import TaskError
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import place_of
 from condorctl_core.model import policy
 from condorctl_core.model.config import Config
 from condorctl_core.model.job import Job
@@ -104,7 +105,7 @@ def resubmit(
         _log.warning(
             "%s has changed, but these jobs keep the values of their first submission. For the new "
             "values, submit those rows anew.",
-            printable(os.path.relpath(table)),
+            printable(slashed.relpath(table)),
         )
     submitted = _queue_in_place_of(tracker, copies)
     submitted.problems.extend(problems)
@@ -181,10 +182,10 @@ def _as_second_tries(
     for copy in copies:
         job, record, task, entries = copy.job, copy.task, tasks[copy.job], inputs[copy.job]
         withheld = task.inputs.keys() - entries.keys()
-        if changed := [path for path in record.lacked if path[1:] in withheld]:
+        if changed := [path for path in record.lacked if place_of(path) in withheld]:
             record.lacked = []
             record.advice = printable(
-                f"{some_of([os.path.relpath(path) for path in changed])} has changed since the "
+                f"{some_of([slashed.relpath(path) for path in changed])} has changed since the "
                 f"submission. `condorctl-core resubmit {tracker.sweep_id()} --fresh` runs the job "
                 "with all files as they are now."
             )

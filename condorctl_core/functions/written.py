@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from condorctl_core.functions.calls import WRITTEN
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import Link
 from condorctl_core.node.patterns import ELSEWHERE, name_elsewhere
@@ -29,7 +31,9 @@ class Written:
         self._tops = {staged: Path(project.cwd)} if staged.exists() else {}
         if (staged / ELSEWHERE).exists():
             for linked in sorted(_linked_folders(draft)):
-                self._take_out(staged / name_elsewhere(linked[1:], project.cwd[1:]), linked)
+                self._take_out(
+                    staged / name_elsewhere(place_of(linked), place_of(project.cwd)), linked
+                )
 
     def _take_out(self, staged: Path, folder: str) -> None:
         """What was written through a link of the working folder belongs where that leads."""
@@ -55,7 +59,7 @@ class Written:
         replaced = Path(self._project.cwd, REPLACED, run[:8])
 
         def judge(_: str, place: Path) -> OldFile:
-            return OldFile.UNSEEN if str(place) in held_back else OldFile.MOVED
+            return OldFile.UNSEEN if slashed.of(place) in held_back else OldFile.MOVED
 
         if (self._folder / WRITTEN / ELSEWHERE).exists():
             say(ELSEWHERE, f"{title} wrote outside its folder. Those files are in {ELSEWHERE}/.")
@@ -88,10 +92,10 @@ def _linked_folders(draft: Draft) -> set[str]:
     assert draft.task.view
     cwd = draft.views.project.cwd
     links = (
-        f"/{path}"
+        path_of(path)
         for outline in draft.task.view.outlines
-        for path in outline.at_or_below(cwd[1:])
+        for path in outline.at_or_below(place_of(cwd))
         if isinstance(outline.entries[path], Link)
     )
-    targets = set(map(os.path.realpath, filter(os.path.isdir, links)))
+    targets = set(map(slashed.realpath, filter(os.path.isdir, links)))
     return {folder for folder in targets if not (is_below(folder, cwd) or is_below(cwd, folder))}

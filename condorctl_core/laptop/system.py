@@ -143,7 +143,7 @@ else:
     _READ_ATTRIBUTES, _SHARE_ALL, _ALSO_FOLDERS = 0x80, 0x7, 0x02000000
     # Windows counts in steps of 100 ns, from 1601.
     _STEPS_UNTIL_1970 = 116_444_736 * 10**9
-    _ask_about_file = ctypes.WinDLL("kernel32").GetFileInformationByHandleEx
+    _kernel = ctypes.WinDLL("kernel32")
 
     def stat(path: str | bytes | Path) -> os.stat_result:
         """With the time of the last change in `st_ctime`, where Python has that of creation."""
@@ -160,7 +160,7 @@ else:
             file = _winapi.CreateFile(
                 path, _READ_ATTRIBUTES, _SHARE_ALL, 0, _winapi.OPEN_EXISTING, _ALSO_FOLDERS, 0
             )
-            _ask_about_file(ctypes.c_void_p(file), 0, facts, ctypes.sizeof(facts))
+            _kernel.GetFileInformationByHandleEx(ctypes.c_void_p(file), 0, facts, len(facts) * 8)
             _winapi.CloseHandle(file)
         return max(0, int(facts[3]) - _STEPS_UNTIL_1970) * 100
 
@@ -245,6 +245,11 @@ else:
 
     @contextmanager
     def line_reader(echo: bool) -> Iterator[LineReader]:
+        # Wine's console takes no keys before a program has looked for one in this way.
+        with open(CONSOLE_IN, "rb", buffering=0) as console:
+            handle = ctypes.c_void_p(msvcrt.get_osfhandle(console.fileno()))
+            event, count = ctypes.create_string_buffer(20), ctypes.c_uint32()
+            _kernel.PeekConsoleInputW(handle, event, 1, ctypes.byref(count))
         yield partial(_read_keys, echo)
 
     def _read_keys(echo: bool, is_wanted: Callable[[], bool]) -> str:

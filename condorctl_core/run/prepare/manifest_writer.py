@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from condorctl_core.errors import TaskError
-from condorctl_core.laptop import tars
+from condorctl_core.laptop import slashed, tars
+from condorctl_core.laptop.slashed import place_of
 from condorctl_core.model import paths
 from condorctl_core.model.config import Config
 from condorctl_core.model.snapshot import (
@@ -222,7 +223,7 @@ class _Writer:
             programs=_programs(view, snapshot.programs),
             git=view.git,
             home=view.home,
-            real_home=view.home and os.path.realpath(view.home),
+            real_home=view.home and slashed.on_node(slashed.realpath(view.home)),
             in_values=list(view.in_values),
             laptop_tops=names.top_folders() if snapshot.lineages else [],
         )
@@ -329,7 +330,7 @@ def _programs(view: View, listing: StoredFile | None) -> Programs | None:
 def _git_files(view: View, entries: Mapping[str, Entry]) -> Iterator[Placement]:
     """An input of the same name wins."""
     for path, text in view.git_files.items():
-        if (place := path.strip("/")) not in entries:
+        if (place := place_of(path).strip("/")) not in entries:
             yield Placement("folder" if path.endswith("/") else "text", place, text)
 
 

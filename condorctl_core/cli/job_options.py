@@ -44,6 +44,9 @@ class JobOptions(ResourceOptions):
         Texts,
         option("--env", "NAME[=VALUE]", "Without a value, yours, also as 'WANDB_*'. Repeatable."),
     ] = None
+    packages: Annotated[
+        Texts, option("--package", "NAME", "Also send this installed package, or all. Repeatable.")
+    ] = None
     conda: Annotated[Path | None, option("--conda", "FILE", "A conda environment file.")] = None
     container: Annotated[
         str | None, option("--container", "IMAGE", "A .sif file, a path on the pool or a URL.")
@@ -99,6 +102,7 @@ class JobOptions(ResourceOptions):
             passed_variables=variables(passed),
             request=Request(auto_retry=self.auto_retry),
             resources=self.resources(),
+            packages=[name for text in self.packages or () for name in text.split(",") if name],
             conda=self.conda,
             container=self.container,
             checkpoint_exit_code=self.checkpoint_exit_code,
@@ -120,6 +124,10 @@ class JobOptions(ResourceOptions):
             "seed=1,2,3.": self.count is not None and self.grid,
             "With --no-transfer, files stay in their folder. Remove --input, --output, "
             "--leave-out and --checkpoint-file.": is_in_place and moves_files,
+            "--package adds to your own environment, which is not sent with --conda, --container "
+            "or --no-transfer. Remove it.": (
+                self.packages and (self.conda or self.container or is_in_place)
+            ),
             "--checkpoint-exit-code needs --checkpoint-file, to name what is saved.": (
                 self.checkpoint_exit_code and not (is_in_place or self.checkpoint_files)
             ),

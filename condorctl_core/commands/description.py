@@ -47,6 +47,7 @@ class Description:
     resources: Resources = field(default_factory=Resources)
     passed_variables: Mapping[str, str] = field(default_factory=dict)
     conda: Path | None = None
+    packages: Sequence[str] = ()
     # Those of the shell that an earlier try had. Its script may have been edited since.
     taken_variables: Sequence[str] = ()
 

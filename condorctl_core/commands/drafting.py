@@ -219,6 +219,7 @@ class Drafter:
             script=script,
             variables=description.taken_variables,
             software=self._software if self._software or self._image else None,
+            packages=description.packages,
             may_launch=not description.is_dry_run,
         )
 

@@ -30,7 +30,7 @@ from condorctl_core.text import printable
 _KEPT = (
     *("script", "arguments", "name", "inputs", "outputs", "environment", "passed_variables"),
     *("conda", "container", "checkpoint_exit_code", "checkpoint_files", "remote_folder"),
-    "left_out",
+    *("left_out", "packages"),
 )
 # They say which software a job gets.
 _ACTIVATED = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX")

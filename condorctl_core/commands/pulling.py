@@ -317,7 +317,7 @@ def _choose_places(plan: _Plan, kind: str, wishes: Wishes, pulled: Pulled) -> No
     job, result = plan.job, plan.report.result
     prefix = "" if job.record.is_foreign else f"{plan.task.workdir}/"
     row = "" if kind == "workflow" else subfolder(job)
-    if kind == "command" and not (prefix.startswith("/") or result.traces.needed):
+    if kind == "command" and not (prefix.startswith("/") or result.traces.has_met_a_stand_in):
         strays = [path for path in result.undeclared if not path.startswith(prefix)]
         deleted = [path for path in result.traces.deleted if os.path.lexists(f"/{path}")]
         for remark, found in (

@@ -146,7 +146,7 @@ def _judge(drafter: Drafter, draft: Draft, outcome: Outcome, record: TaskRecord,
     if isinstance(verdict, Draft):
         assert lack
         known = draft.views.needs.of(draft.identity)
-        software = [name for name in _names(lack) if name in (*known.programs, *known.modules)]
+        software = [name for name in lack.software.software_names if name in known.software_names]
         record.lacked = lack.paths or software
         names = project.some_paths(lack.paths) if lack.paths else some_of(software)
         record.failure = printable(f"needs {names}, which it did not have (job {outcome.job_id}).")
@@ -164,9 +164,5 @@ def _judge(drafter: Drafter, draft: Draft, outcome: Outcome, record: TaskRecord,
 def _has_gained_software(draft: Draft, record: TaskRecord, lack: Lack) -> bool:
     """Whether another row has shown the same lack, after this one was sent."""
     known = draft.views.needs.of(draft.identity)
-    is_known = not {*known.programs, *known.modules}.isdisjoint(_names(lack))
+    is_known = not set(known.software_names).isdisjoint(lack.software.software_names)
     return is_known and record.software != software_fingerprint(draft.task)
-
-
-def _names(lack: Lack) -> list[str]:
-    return [*lack.software.programs, *lack.software.modules]

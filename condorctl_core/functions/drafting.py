@@ -56,6 +56,7 @@ class Options:
     left_out: Sequence[str] = ()
     conda: Callable[[bool], CondaEnvironment] | None = None
     is_dry_run: bool = False
+    packages: Sequence[str] = ()
 
     @property
     def local_inputs(self) -> list[str]:
@@ -145,6 +146,7 @@ class Drafter:
             params=call.params,
             python=own_environment(),
             software=self._given_software(call),
+            packages=options.packages,
             may_launch=not options.is_dry_run,
         )
         draft = standalone.render(call.moment.views, sketch)

@@ -88,8 +88,8 @@ class CondorExecutor(Executor):
 
     `resources` are the flags of `submit`: cpus, memory, disk, runtime, gpus, gpu_model, gpu_memory,
     gpu_capability, platform, no_auto_target, requirements, rank, notify and settings. So are
-    `inputs`, `outputs`, `leave_out`, `env`, `conda`, `container`, `job_name`, `checkpoint_file` and
-    `checkpoint_exit_code`. No more than
+    `inputs`, `outputs`, `leave_out`, `env`, `packages`, `conda`, `container`, `job_name`,
+    `checkpoint_file` and `checkpoint_exit_code`. No more than
     `max_workers` jobs are in the queue at a time. `pack` calls share a job; without it, their time
     decides that. A `dry_run` connects to nothing, prints what would be sent, and runs no call.
 
@@ -107,6 +107,7 @@ class CondorExecutor(Executor):
         outputs: Name | Iterable[Name] = (),
         leave_out: Name | Iterable[Name] = (),
         env: str | Iterable[str] | Mapping[str, object] = (),
+        packages: str | Iterable[str] = (),
         conda: Name | None = None,
         container: Name | None = None,
         job_name: str | None = None,
@@ -118,6 +119,11 @@ class CondorExecutor(Executor):
         self._needs, self._pack = needs.read(resources, pack), pack
         config_file = None if isinstance(config, Config) or not config else os.path.abspath(config)
         inputs, outputs, leave_out = map(needs.texts, (inputs, outputs, leave_out))
+        if (packages := needs.texts(packages)) and (conda or container):
+            raise TaskError(
+                "`packages` adds to your own environment, which is not sent with `conda` or "
+                "`container`. Remove it."
+            )
         if not isinstance(config, Config):
             config = load_config(Path(config) if config else None)
         # In a notebook, packages may have been installed since the last executor was made.
@@ -133,6 +139,7 @@ class CondorExecutor(Executor):
             "outputs": outputs,
             "leave_out": leave_out,
             "env": (env := needs.texts(env)),
+            "packages": packages,
             "conda": conda,
             "container": container,
         }
@@ -182,6 +189,7 @@ class CondorExecutor(Executor):
                 needs.texts(leave_out),
                 software,
                 dry_run,
+                packages,
             )
             freezer = Freezer(None if dry_run else self._scratch / "pieces")
             self._drafter = Drafter(self._options, freezer, self._notices)

@@ -52,7 +52,7 @@ class Reviewer:
             if sent.batch.size > 1:
                 # The node has ended the batch with the call that it saw writing.
                 has_written = written.exist or outcome.traces.changed or outcome.traces.deleted
-                is_misled = outcome.traces.needed
+                is_misled = outcome.traces.has_met_a_stand_in
                 if found.paths or (has_written and not (last.get("is_apart") or is_misled)):
                     verdict = Doubt.WROTE
                 else:

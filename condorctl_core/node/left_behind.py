@@ -9,7 +9,13 @@ import os
 
 from condorctl_core.node.state import Work
 
-FOLDER = "left-behind"
+_FOLDER = "left-behind"
+_SLASH = "%2F"
+
+
+def file_for(package: str) -> str:
+    """From the software's folder. What a user has added by hand is named by its path."""
+    return f"{_FOLDER}/{package.replace('/', _SLASH)}"
 
 
 def watch(work: Work) -> None:
@@ -17,7 +23,7 @@ def watch(work: Work) -> None:
     sandbox = work.sandbox
     for name in work.task.software:
         top = glob.escape(f"{sandbox.folder}/{name}")
-        for folder in *glob.glob(f"{top}/{FOLDER}"), *glob.glob(f"{top}/[0-9]*/{FOLDER}"):
+        for folder in *glob.glob(f"{top}/{_FOLDER}"), *glob.glob(f"{top}/[0-9]*/{_FOLDER}"):
             sandbox.inotify.collect_opened(folder)
     sandbox.inotify.opened.clear()
 
@@ -30,7 +36,7 @@ def was_used(work: Work) -> bool:
 def finish(work: Work) -> None:
     opened = work.sandbox.inotify.opened
     for path in sorted(opened):
-        work.result.add("packages", os.path.basename(path))
+        work.result.add("packages", os.path.basename(path).replace(_SLASH, "/"))
         work.is_misled = True
         # Otherwise the next task's Python would take its compiled copy, and open nothing.
         with open(path, "ab") as file:

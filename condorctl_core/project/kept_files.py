@@ -26,7 +26,7 @@ def folder_of(task: Task, run_folder: Path) -> Path:
 
 def destinations(task: Task, result: Result, run_folder: Path) -> dict[str, Path]:
     """Of those that fit the task's limit, by their paths in the task."""
-    if not task.view or task.patterns or result.traces.needed:
+    if not task.view or task.patterns or result.traces.has_met_a_stand_in:
         return {}
     task_folder = folder_of(task, Path()).as_posix()
     outputs = {output.path for output in task.outputs}

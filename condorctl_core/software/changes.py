@@ -30,6 +30,7 @@ class Changes:
     prefix: Prefix
     packages: frozenset[str]
     with_programs: bool
+    left_strays: frozenset[str] = frozenset()
 
     @cached_property
     def edits(self) -> list[Edit]:
@@ -103,6 +104,7 @@ class Changes:
             stray
             for stray in self.prefix.strays
             if stray.edits and (self.with_programs or not stray.path.startswith("bin/"))
+            if stray.path not in self.left_strays
             if not stray.hosts or not self.packages.isdisjoint(stray.hosts)
         ]
 

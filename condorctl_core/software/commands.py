@@ -1,8 +1,9 @@
 """Finds the programs that shell text and source code call, without running them."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import dropwhile
 
@@ -43,6 +44,70 @@ _FIRST_IN_A_STRING = re.compile(r"""["']\s*(\w[\w.+-]*)[\s"']""")
 _SHEBANG = re.compile(r"#! *(.*)")
 _DEEPEST = 5
 
+_R_LOADING = re.compile(
+    r"\b(?:library|require|(?:require|load|attach)Namespace|p_load|importr)\(([^()]*)"
+)
+_R_NAMESPACE = re.compile(r"""([A-Za-z][\w.]*):::?[\w.`]|\bpackage *= *\\?["']([\w.]+)""")
+_R_NAME = re.compile(r"[A-Za-z][\w.]*")
+_R_QUOTED_NAME = re.compile(r"""["']([A-Za-z][\w.]*)\\?["']""")
+_R_LOADS_BY_VALUE = re.compile(r"character\.only|\b(library|require(Namespace)?) *[,)]")
+
+# The shell's own words and coreutils. Nodes have these, even if an environment has them too.
+ON_EVERY_NODE = frozenset(
+    """: [ alias arch b2sum base32 base64 basename bash bg break cat cd chgrp chmod chown cksum comm
+    command continue cp csplit cut date dd df dir dirname done du echo env esac exit expand export
+    expr factor false fg fi fmt fold for groups hash head id install join kill link ln local ls
+    md5sum mkdir mkfifo mktemp mv nice nl nohup nproc numfmt od paste pr printenv printf pwd read
+    readlink realpath return rm rmdir seq set sh sha1sum sha224sum sha256sum sha384sum sha512sum
+    shift shopt shred shuf sleep sort split stat stdbuf sum sync tac tail tee test time timeout
+    touch tr true truncate tsort tty type ulimit umask uname unexpand uniq unlink unset wait wc
+    whoami yes }""".split()  # noqa: SIM905
+)
+# The smallest installations of Linux have these, and GPU nodes the last.
+_BASIC = re.compile(
+    r"[gm]?awk|cmp|diff|[efrz]?grep|find|flock|free|getent|getopt|g(un)?zip|hostname|lscpu|more|ps"
+    r"|rev|sed|setsid|tar|taskset|which|xargs|zcat|condor_\w+|nvidia-smi"
+)
+
+# In place of a package's name.
+ALL = "all"
+
+
+@dataclass(frozen=True, slots=True)
+class Packages:
+    """What is known of a job's packages besides its imports, by their names.
+
+    The user has `asked` for some, and has left out the `refused`. Jobs have met the stand-ins of
+    the `learned`, in this order. `in_r` are words that may name R packages in its texts.
+    The modules in `supplied` reach it in another way.
+    """
+
+    asked: frozenset[str] = frozenset()
+    refused: frozenset[str] = frozenset()
+    learned: tuple[str, ...] = ()
+    in_r: frozenset[str] = frozenset()
+    supplied: frozenset[str] = frozenset()
+
+    def __or__(self, other: "Packages") -> "Packages":
+        if other == Packages():
+            return self
+        return Packages(
+            self.asked | other.asked,
+            self.refused | other.refused,
+            tuple(dict.fromkeys(self.learned + other.learned)),
+            self.in_r | other.in_r,
+            self.supplied | other.supplied,
+        )
+
+    @property
+    def wanted(self) -> list[str]:
+        return [*sorted(self.asked), *(name for name in self.learned if name not in self.refused)]
+
+    def before_learning(self) -> Iterator["Packages"]:
+        """A job that had fewer, and met no stand-in, has the same result."""
+        for count in reversed(range(len(self.learned))):
+            yield replace(self, learned=self.learned[:count])
+
 
 @dataclass(frozen=True, slots=True)
 class Uses:
@@ -58,6 +123,7 @@ class Uses:
     starts_processes: bool = False
     assigned: frozenset[str] = frozenset()
     variables: frozenset[str] = frozenset()
+    packages: Packages = Packages()
 
     def __or__(self, other: "Uses") -> "Uses":
         if other == Uses():
@@ -70,6 +136,7 @@ class Uses:
             self.starts_processes or other.starts_processes,
             self.assigned | other.assigned,
             self.variables | other.variables,
+            self.packages | other.packages,
         )
 
 
@@ -137,6 +204,27 @@ def simple_commands(text: str, is_substituted: bool = False) -> list[SimpleComma
     return [*commands, command, *reversed(outer)]
 
 
+def is_basic(program: str) -> bool:
+    return program in ON_EVERY_NODE or bool(_BASIC.fullmatch(program))
+
+
+def as_told(packages: Iterable[str], left_out: Iterable[str]) -> Uses:
+    """By the user. To leave out a folder such as `wandb` says nothing of that package."""
+    refused = (name for name in left_out if not ("/" in name or os.path.lexists(name)))
+    return Uses(packages=Packages(frozen(packages), frozen(refused)))
+
+
+def in_r_code(text: str) -> Uses:
+    """The packages that it loads, in a text of any language."""
+    arguments = _R_LOADING.findall(text)
+    names = _R_NAME.findall(" ".join(arguments))
+    if "::" in text or "package" in text:
+        names += map("".join, _R_NAMESPACE.findall(text))
+    if _R_LOADS_BY_VALUE.search(text):
+        names += _R_QUOTED_NAME.findall(text)
+    return Uses(packages=Packages(in_r=frozen(names))) if names else Uses()
+
+
 def as_calls(programs: Iterable[str]) -> Uses:
     return Uses(tuple((name,) for name in programs))
 
@@ -148,6 +236,7 @@ def in_shell(text: str) -> Uses:
         names_in_shell(text),
         assigned=frozen(_ASSIGNED_PATH.findall(text)),
         variables=frozen(VARIABLE.findall(text)),
+        packages=in_r_code(text).packages,
     )
 
 
@@ -179,9 +268,10 @@ def _optional_programs(text: str) -> frozenset[str]:
 def in_source(text: str) -> Uses:
     """For Python, R and their like."""
     if not _STARTS_A_PROCESS.search(text):
-        return Uses()
+        return in_r_code(text)
     calls = (call for _, command in _STARTED_TEXT.findall(text) for call in calls_in(command))
-    return Uses(tuple(calls), frozenset(_FIRST_IN_A_STRING.findall(text)), starts_processes=True)
+    words = frozenset(_FIRST_IN_A_STRING.findall(text))
+    return Uses(tuple(calls), words, starts_processes=True) | in_r_code(text)
 
 
 @lru_cache(maxsize=256)

@@ -3,28 +3,28 @@
 import os
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import filterfalse, pairwise
 from pathlib import Path
 
 from condorctl_core.errors import SoftwareError
 from condorctl_core.model.task import Software
-from condorctl_core.software.commands import Uses
+from condorctl_core.software.commands import ALL, Uses, is_basic
 from condorctl_core.software.conda import OLDEST_USABLE_PYTHON
 from condorctl_core.software.condarc import find_environment
 from condorctl_core.software.installation import (
-    TOOLING,
     Installation,
     own_python,
     python_started_by,
 )
-from condorctl_core.software.installed import Installed
 from condorctl_core.software.pixi import PixiEnvironment
 from condorctl_core.software.prefix import Prefix
-from condorctl_core.software.python import python_layers
-from condorctl_core.software.twin import twin_of
+from condorctl_core.software.python import PythonChoice, python_layers
+from condorctl_core.software.twin_choice import TwinChoice, members_named, selection_for
+from condorctl_core.text import printable
 
 PYTHON = re.compile(r"python[\d.]*")
 
@@ -43,18 +43,28 @@ class VirtualEnvironment:
     def is_the_users(self, program: str) -> bool:
         """Whether it was installed for its own sake, and not for Snakemake's."""
         found = self.python.by_program.get(program)
-        return found is not None and found not in self._tooling
+        return found is not None and found not in self.python.tooling
 
-    def layers(self, programs: Collection[str], uses: Uses, cuda: bool) -> tuple[Software, ...]:
+    def has_package(self, name: str) -> bool:
+        return name == ALL or bool(self.python.named(name))
+
+    def layers(
+        self, programs: Collection[str], uses: Uses, cuda: bool, has_stand_ins: bool = True
+    ) -> tuple[Software, ...]:
+        python = self.python
         others = (name for name in programs if not PYTHON.fullmatch(name))
-        owners = frozenset(self.python.by_program[name] for name in others)
-        roots = owners | self.python.providers(uses.modules)
-        return python_layers(self.python, roots | self.python.plugins_of(roots), cuda)
-
-    @cached_property
-    def _tooling(self) -> set[Installed]:
-        roots = [one for name, one in self.python.by_name.items() if TOOLING.fullmatch(name)]
-        return set(self.python.with_dependencies(roots, None)[0])
+        named = frozenset(python.by_program[name] for name in others)
+        named |= python.providers(uses.modules)
+        implied = frozenset(filter(None, map(python.by_program.get, _subcommands(uses))))
+        choice = PythonChoice(
+            python,
+            named | python.plugins_of(named),
+            implied,
+            uses.packages if has_stand_ins else None,
+            cuda,
+            has_programs=True,
+        )
+        return python_layers(choice)
 
 
 @dataclass(frozen=True)
@@ -90,15 +100,46 @@ class CondaInstallation:
         owner = self.prefix.by_program.get(program)
         return owner in self.prefix.users_members if owner else self.has(program)
 
-    def layers(self, programs: Collection[str], uses: Uses, cuda: bool) -> tuple[Software, ...]:
+    def has_package(self, name: str) -> bool:
+        return name == ALL or bool(members_named(self.prefix, name))
+
+    def layers(
+        self, programs: Collection[str], uses: Uses, cuda: bool, has_stand_ins: bool = True
+    ) -> tuple[Software, ...]:
         prefix = self.prefix
         owners = {prefix.by_program[name] for name in programs if name in prefix.by_program}
-        with_tools = uses.starts_processes or not all(map(PYTHON.fullmatch, programs))
-        named = frozenset(owners | prefix.providers(uses.modules))
-        return (twin_of(prefix, named, with_tools, cuda, self.is_alone),)
+        tools = set(filterfalse(is_basic, programs))
+        choice = TwinChoice(
+            prefix,
+            named=frozenset(owners | prefix.providers(uses.modules)),
+            implied=frozenset(filter(None, map(prefix.by_program.get, _subcommands(uses)))),
+            packages=uses.packages,
+            with_tools=uses.starts_processes or not all(map(PYTHON.fullmatch, programs)),
+            is_plain_r=bool(tools) and tools <= {"R", "Rscript"} and not uses.starts_processes,
+            cuda=cuda,
+            is_alone=self.is_alone,
+        )
+        selection = selection_for(choice)
+        return (selection if has_stand_ins else selection.without_stand_ins(),)
 
 
 Environment = VirtualEnvironment | CondaInstallation
+
+
+def _subcommands(uses: Uses) -> set[str]:
+    """`jupyter nbconvert` starts the program jupyter-nbconvert."""
+    pairs = (pair for call in uses.calls for pair in pairwise(call))
+    return {f"{os.path.basename(first)}-{second}" for first, second in pairs}
+
+
+def environment_with(package: str, candidates: Iterable[Environment]) -> Environment:
+    for environment in candidates:
+        if environment.has_package(package):
+            return environment
+    raise SoftwareError(
+        f"No package named {printable(package)} is installed in the job's environment. Install it "
+        f"there, or correct the name. `{ALL}` stands for all of its packages."
+    )
 
 
 def own_environment() -> Environment:

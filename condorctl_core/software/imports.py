@@ -1,6 +1,7 @@
 """Finds what Python sources import, without running them."""
 
 import ast
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,42 +9,6 @@ from functools import lru_cache
 from pathlib import Path
 
 from condorctl_core.quiet import no_warnings
-
-_ANY_USE = ""
-# For each library, the helpers that it imports only on use, and the text that shows such a use.
-_HELPERS = {
-    "pandas": {
-        "matplotlib": r"\.(plot|hist|boxplot|plotting)\b",
-        "openpyxl": r"_excel\b|\bExcel(Writer|File)\b",
-        "xlsxwriter": r"\bto_excel\b|\bExcelWriter\b",
-        "xlrd": r"\.xls\b",
-        "pyarrow fastparquet": r"_(parquet|feather|orc)\b|pyarrow",
-        "tabulate": r"\bto_markdown\b",
-        "jinja2": r"\.style\b|\bto_latex\b",
-        "scipy": r"\b(spearman|kendall|kde|density|interpolate|win_type)\b",
-        "tables": r"_hdf\b|\bHDFStore\b",
-        "lxml bs4 html5lib": r"\bread_(html|xml)\b|\bto_xml\b",
-        "sqlalchemy": r"\b(read|to)_sql",
-        "zstandard": r"\.zst\b",
-    },
-    "polars": {"pandas pyarrow": r"_(pandas|arrow)\b", "numpy": r"\bto_numpy\b"},
-    "seaborn": {"scipy": r"\b(clustermap|kdeplot)\b", "statsmodels": r"\b(lowess|logistic)\b"},
-    "xarray": {"netCDF4 h5netcdf scipy": r"_(mf)?dataset\b|_netcdf\b", "zarr": r"_zarr\b"},
-    "plotly": {"kaleido": r"\b(write|to)_image\b"},
-    "altair": {"vl_convert": r"\.save\("},
-    "bs4": {"lxml": r"xml['\"]", "html5lib": r"html5lib"},
-    "torch": {"numpy": _ANY_USE, "tensorboard": r"\bSummaryWriter\b"},
-    # Without these, it quietly writes logs of another kind.
-    "lightning": {"tensorboard tensorboardX": _ANY_USE},
-    "pytorch_lightning": {"tensorboard tensorboardX": _ANY_USE},
-    "transformers": {
-        "torch": _ANY_USE,
-        "accelerate": r"Trainer\b|TrainingArguments\b|\bdevice_map\b",
-        "sentencepiece": r"Tokenizer|Processor\b|\bpipeline\b",
-        # Without torchvision, it quietly resizes images in another way.
-        "PIL torchvision": r"Processor|\bpipeline\b",
-    },
-}
 
 _IMPORT_LINE = re.compile(
     r"(?:^|[;:])[ \t]*(from[ \t]+[\w.]+[ \t]+import[ \t]*(?:\([\w\s,]*\)|[\w \t,*]+)"
@@ -61,6 +26,11 @@ def python_code_in(shell_text: str) -> list[str]:
     """What it runs with `python -m` and `python -c`."""
     imports = [f"import {module}" for module in _RUN_MODULE.findall(shell_text)]
     return [*imports, *(code for _, code in _INLINE_CODE.findall(shell_text))]
+
+
+def notebook_code(source: str) -> str:
+    cells = json.loads(source).get("cells", [])
+    return "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
 
 
 def scan_imports(
@@ -89,7 +59,7 @@ def scan_imports(
                 (_read(file), [file.parent]) for file in local - files if file.suffix == ".py"
             ]
             files |= local
-    return frozenset(modules | _helpers(modules, [text for text, _ in texts])), frozenset(files)
+    return frozenset(modules), frozenset(files)
 
 
 def package_files(folder: Path) -> Iterator[Path]:
@@ -151,13 +121,3 @@ def _parsed(source: str) -> ast.Module | None:
             return ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
-
-
-def _helpers(modules: set[str], texts: list[str]) -> set[str]:
-    return {
-        helper
-        for library in modules & _HELPERS.keys()
-        for helpers, use in _HELPERS[library].items()
-        if any(re.search(use, text) for text in texts)
-        for helper in helpers.split()
-    }

@@ -59,6 +59,17 @@ class Installation:
         names = set(modules) - sys.stdlib_module_names - {_SENT_BY_THE_PLUGIN}
         return frozenset(one for name in names for one in self._by_module.get(name, ()))
 
+    def named(self, name: str) -> frozenset[Installed]:
+        """By the name that installs it, or else by the one that imports it."""
+        found = self.by_name.get(name) or self.by_name.get(canonicalize_name(name))
+        return frozenset([found]) if found else self.providers([name])
+
+    @cached_property
+    def tooling(self) -> frozenset[Installed]:
+        """What is installed for the sake of Snakemake and the installers."""
+        roots = [one for name, one in self.by_name.items() if TOOLING.fullmatch(name)]
+        return frozenset(self.with_dependencies(roots, None)[0])
+
     def plugins_of(self, hosts: Iterable[Installed]) -> frozenset[Installed]:
         """Those with entry points in a group that is named after one, such as `pytest11`."""
         names = {name for host in hosts for name in host.modules}

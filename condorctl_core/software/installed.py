@@ -71,7 +71,7 @@ class Installed:
         """Whether the laptop's files are the ones that a wheel would give on any platform."""
         if self._is_developed:
             return not self.has_compiled_code
-        return self._is_pure_wheel and bool(self._text("RECORD")) and not self.is_from_conda
+        return self._is_pure_wheel and bool(self.record) and not self.is_from_conda
 
     @property
     def is_cpu_build(self) -> bool:
@@ -107,7 +107,7 @@ class Installed:
     def modules(self) -> frozenset[str]:
         names = self._text("top_level.txt").split()
         if not self.pointers:
-            lines = self._text("RECORD").splitlines()
+            lines = self.record.splitlines()
             names += [
                 re.split(r"[/.]", line)[0] for line in lines if re.search(r"\.(py|so),", line)
             ]
@@ -119,8 +119,13 @@ class Installed:
         return frozenset(filter(str.isidentifier, names))
 
     @cached_property
+    def record(self) -> str:
+        """The installer's list of its files, or nothing."""
+        return self._text("RECORD")
+
+    @cached_property
     def programs(self) -> frozenset[str]:
-        listed = re.findall(r"^(?:\.\./)+bin/([^/,]+),", self._text("RECORD"), re.MULTILINE)
+        listed = re.findall(r"^(?:\.\./)+bin/([^/,]+),", self.record, re.MULTILINE)
         entry_points = self.distribution.entry_points.select(group="console_scripts")
         return frozenset([*listed, *entry_points.names])
 
@@ -131,7 +136,7 @@ class Installed:
         listed = [site / file for file in self.distribution.files or ()]
         if self._is_developed:
             listed = [file for file in listed if ".egg-info/" in str(file)]
-        elif not self._text("RECORD"):
+        elif not self.record:
             for name in self.modules:
                 listed += [site / f"{name}.py", *package_files(site / name)]
         files = {file.relative_to(site).as_posix(): file for file in listed if site in file.parents}
@@ -149,6 +154,11 @@ class Installed:
     @property
     def site(self) -> Path:
         return Path(str(self.distribution.locate_file("")))
+
+    @property
+    def time(self) -> float:
+        """When it was installed."""
+        return (self.site / self._subject).stat().st_mtime
 
     @cached_property
     def edits(self) -> list[Edit]:
@@ -192,7 +202,7 @@ class Installed:
     @cached_property
     def fingerprint(self) -> str:
         # uv notes there when it last looked at the project.
-        record = re.sub(r".*/uv_cache\.json,.*", "", self._text("RECORD"))
+        record = re.sub(r".*/uv_cache\.json,.*", "", self.record)
         contents: object = record if self._origin else None
         if self._source_folder and self.has_compiled_code:
             with suppress(OSError):

@@ -14,7 +14,7 @@ from condorctl_core.model.config import Config
 from condorctl_core.model.task import Software
 from condorctl_core.software import environments, installation, launchers
 from condorctl_core.software.aside import Aside, link_target
-from condorctl_core.software.commands import Call, Uses
+from condorctl_core.software.commands import ON_EVERY_NODE, Call, Uses, is_basic
 from condorctl_core.software.condarc import find_environment
 from condorctl_core.software.environments import (
     PYTHON,
@@ -22,6 +22,7 @@ from condorctl_core.software.environments import (
     Environment,
     VirtualEnvironment,
     environment_at,
+    environment_with,
     own_environment,
     python_for,
 )
@@ -29,22 +30,6 @@ from condorctl_core.software.launchers import Launch
 from condorctl_core.software.survey import watch
 from condorctl_core.text import printable, some_of
 
-# The shell's own words and coreutils. Nodes have these, even if an environment has them too.
-_ON_EVERY_NODE = frozenset(
-    """: [ alias arch b2sum base32 base64 basename bash bg break cat cd chgrp chmod chown cksum comm
-    command continue cp csplit cut date dd df dir dirname done du echo env esac exit expand export
-    expr factor false fg fi fmt fold for groups hash head id install join kill link ln local ls
-    md5sum mkdir mkfifo mktemp mv nice nl nohup nproc numfmt od paste pr printenv printf pwd read
-    readlink realpath return rm rmdir seq set sh sha1sum sha224sum sha256sum sha384sum sha512sum
-    shift shopt shred shuf sleep sort split stat stdbuf sum sync tac tail tee test time timeout
-    touch tr true truncate tsort tty type ulimit umask uname unexpand uniq unlink unset wait wc
-    whoami yes }""".split()  # noqa: SIM905
-)
-# The smallest installations of Linux have these, and GPU nodes the last.
-_BASIC = re.compile(
-    r"[gm]?awk|cmp|diff|[efrz]?grep|find|flock|free|getent|getopt|g(un)?zip|hostname|lscpu|more|ps"
-    r"|rev|sed|setsid|tar|taskset|which|xargs|zcat|condor_\w+|nvidia-smi"
-)
 _HOME = re.compile(r"^\$(HOME|\{HOME\})/")
 _HERE = re.compile(r"^\$(PWD|\{PWD\})/")
 _IN_THE_ACTIVE_PREFIX = re.compile(r"^\$(CONDA_PREFIX|\{CONDA_PREFIX\})/bin/")
@@ -129,10 +114,6 @@ def is_wanted(config: Config) -> bool:
     return config.twins and not is_the_sites and config.python == "laptop"
 
 
-def is_basic(program: str) -> bool:
-    return program in _ON_EVERY_NODE or bool(_BASIC.fullmatch(program))
-
-
 def may_run_scripts(uses: Uses) -> bool:
     """To `cat` and its like, a script is only text."""
     return any(call[0] in ("sh", "bash") or not is_basic(call[0]) for call in uses.calls)
@@ -182,13 +163,14 @@ class Chooser:
             self._note_call(call)
         for spelling in sorted(self._uses.assigned):
             self._note_assigned(spelling)
-        for word in sorted(self._uses.words - _ON_EVERY_NODE):
+        for word in sorted(self._uses.words - ON_EVERY_NODE):
             self._note_word(word)
         if by_variable := self._named_by_a_variable():
             self._active.setdefault(by_variable, set())
         if python:
             # The last layer is the first on PATH.
             self._active[python] = self._active.pop(python, set()) | {"python"}
+        self._note_asked_packages()
         choice = self._choice
         interpreters = [
             one for one, programs in self._active.items() if any(map(PYTHON.fullmatch, programs))
@@ -202,6 +184,19 @@ class Chooser:
             choice.layers.append(self._aside(environment, entered, cuda))
             choice.links |= {one: link_target(full_path(one)) for one in sorted(entered.by_path)}
         return choice
+
+    def _note_asked_packages(self) -> None:
+        """One that no environment of the job has may be in the activated one."""
+        for name in sorted(self._uses.packages.asked):
+            if not any(one.has_package(name) for one in (*self._active, *self._entered)):
+                candidates = filter(None, [self._activated(), own_environment()])
+                self._active.setdefault(environment_with(name, candidates), set())
+
+    def _activated(self) -> Environment | None:
+        prefix = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+        if not prefix or self._is_shared(prefix):
+            return None
+        return environment_at(Path(prefix).resolve())
 
     def _named_by_a_variable(self) -> Environment | None:
         """The active conda environment, if the job reads one of the variables that it sets."""
@@ -227,7 +222,7 @@ class Chooser:
         elif launchers.is_launch(call) and find_program(program):
             if self._may_launch:
                 self._note_launch(launchers.launch_of(call, self._folder))
-        elif program not in _ON_EVERY_NODE:
+        elif program not in ON_EVERY_NODE:
             self._note_program(program)
 
     def _note_program(self, name: str) -> None:
@@ -284,7 +279,7 @@ class Chooser:
 
     @property
     def _called(self) -> set[str]:
-        return {call[0] for call in self._uses.calls if "/" not in call[0]} - _ON_EVERY_NODE - {""}
+        return {call[0] for call in self._uses.calls if "/" not in call[0]} - ON_EVERY_NODE - {""}
 
     def _note_launch(self, launch: Launch) -> None:
         entered = self._entered[launch.environment]
@@ -301,7 +296,7 @@ class Chooser:
         for launcher in {launch.words[0] for launch in entered.launches}:
             launches = [launch for launch in entered.launches if launch.words[0] == launcher]
             scripts[launcher] = launchers.stand_in_script(launcher, launches)
-        named = filter(environment.is_the_users, self._called | self._uses.words - _ON_EVERY_NODE)
+        named = filter(environment.is_the_users, self._called | self._uses.words - ON_EVERY_NODE)
         interpreters = filter(environment.has, filter(PYTHON.fullmatch, self._called))
         programs = {*entered.programs, *named, *interpreters}
         uses = replace(self._uses, modules=self._uses.modules | entered.modules)
@@ -319,6 +314,8 @@ def starts_python(uses: Uses) -> bool:
 
 def whole(environment: Environment, uses: Uses, cuda: bool) -> tuple[Software, ...]:
     """An environment that a rule has asked for, with all its tools."""
+    for name in sorted(uses.packages.asked):
+        environment_with(name, [environment])
     names = {*(call[0] for call in uses.calls if "/" not in call[0]), *uses.words}
     programs = sorted(filter(environment.has, names - {""}))
     return environment.layers(programs, replace(uses, starts_processes=True), cuda)

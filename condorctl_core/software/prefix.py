@@ -82,19 +82,33 @@ class Prefix:
         return found | {name: one for one in self._from_pip for name in one.programs}
 
     def providers(self, modules: Iterable[str]) -> set[Member]:
-        found = {self._member(one) for one in self.python.providers(modules)}
+        found = {self.member_of(one) for one in self.python.providers(modules)}
         return found.union(*(self._by_module.get(name, ()) for name in {*modules} - {"snakemake"}))
 
     def closure(self, members: Iterable[Member]) -> frozenset[Member]:
         return frozenset(reachable(members, self._needs))
 
     @cached_property
+    def members(self) -> frozenset[Member]:
+        return frozenset([*self.records, *self._from_pip])
+
+    def size_of(self, members: Iterable[Member]) -> int:
+        """Of the conda packages among them, as downloaded."""
+        return sum(self.records[one].size for one in members if isinstance(one, str))
+
+    def time_of(self, member: Member) -> float:
+        """When it was installed."""
+        if isinstance(member, Installed):
+            return member.time
+        return (self.folder / "conda-meta" / self.records[member].file_name).stat().st_mtime
+
+    @cached_property
     def users_members(self) -> frozenset[Member]:
         """All but what is there only for Snakemake, Python, the installers and a screen."""
-        members: set[Member] = {*self.records, *self._from_pip}
+        members = self.members
         tooling = [one for one in members if TOOLING.fullmatch(name_of(one))]
         unasked = self.closure([*tooling, *members.intersection(_FOR_A_SCREEN)])
-        return frozenset(members - unasked - {"matplotlib"})
+        return members - unasked - {"matplotlib"}
 
     def has_modules(self, member: Member) -> bool:
         return isinstance(member, Installed) or bool(self.records[member].tops)
@@ -147,7 +161,7 @@ class Prefix:
                 found[top.partition(".")[0]].add(name)
         return found
 
-    def _member(self, installed: Installed) -> Member:
+    def member_of(self, installed: Installed) -> Member:
         """The INSTALLER file will not do: many conda packages say pip there."""
         return self._by_distribution.get((installed.name, installed.version), installed)
 
@@ -160,7 +174,7 @@ class Prefix:
     @cached_property
     def _from_pip(self) -> list[Installed]:
         installed = self.python.by_name.values()
-        return [one for one in installed if self._member(one) is one and not one.is_from_conda]
+        return [one for one in installed if self.member_of(one) is one and not one.is_from_conda]
 
     @cached_property
     def _replacements(self) -> dict[str, Installed]:
@@ -172,7 +186,7 @@ class Prefix:
     def _needs(self, member: Member) -> Iterator[Member]:
         if isinstance(member, Installed):
             yield "python"
-            yield from map(self._member, self.python.with_dependencies([member], None)[0])
+            yield from map(self.member_of, self.python.with_dependencies([member], None)[0])
             yield from (name for name, one in self._replacements.items() if one is member)
         else:
             yield from filter(self.records.__contains__, self.packages[member].needs)

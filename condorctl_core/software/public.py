@@ -27,7 +27,8 @@ def python_environment(*modules: str, cuda: bool = False) -> tuple[Software, ...
             f"No installed package has the module {some_of(sorted(lacking))}. Install it here, and "
             "give the name that you import. A module of your own goes among the task's inputs."
         )
-    return environment.layers(["python"], Uses(modules=names), cuda)
+    # Such a task gets no second try.
+    return environment.layers(["python"], Uses(modules=names), cuda, has_stand_ins=False)
 
 
 def with_editable_sources(task: Task) -> Task:

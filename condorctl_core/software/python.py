@@ -1,18 +1,23 @@
 """The laptop's Python and its installed packages, as recipes for software."""
 
 import platform
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
+from condorctl_core.model.key import keys_that_will_do, software_keys
 from condorctl_core.model.task import Bundle, Ingredient, Software
 from condorctl_core.software.activation import EXPORT_PATH, EXPORT_PYTHON
 from condorctl_core.software.cache import cached_build, fingerprint_of
+from condorctl_core.software.commands import ALL, Packages
 from condorctl_core.software.conda import CondaEnvironment, from_conda_forge
 from condorctl_core.software.editable import sources_of
 from condorctl_core.software.installation import Installation, own_python
 from condorctl_core.software.installed import Installed
+from condorctl_core.software.optional import optional_packages
+from condorctl_core.software.selection import Selection, modules_added_by_300347a
+from condorctl_core.software.stand_ins import StandIns, first_on_path, jupyter_kernels
 from condorctl_core.software.target import Target
 from condorctl_core.software.tree import Symlink, Tree
 from condorctl_core.text import some_of
@@ -45,22 +50,102 @@ fi
 
 
 def laptop_python(
-    modules: Iterable[str], unless: CondaEnvironment | None = None, cuda: bool = False
+    modules: Iterable[str],
+    unless: CondaEnvironment | None = None,
+    cuda: bool = False,
+    packages: Packages | None = None,
 ) -> tuple[Software, ...]:
-    """The laptop's Python version and then, if these modules need any, its packages.
+    """The laptop's Python version and then its packages, as for a `PythonChoice`.
 
     They build to nothing if the environment `unless` has a usable Python of its own.
     """
-    layers = python_layers(own_python(), own_python().providers(modules), cuda)
+    python = own_python()
+    layers = python_layers(
+        PythonChoice(python, python.providers(modules), frozenset(), packages, cuda)
+    )
     return tuple(_Fallback(layer, unless) for layer in layers) if unless else layers
 
 
-def python_layers(
-    python: Installation, roots: frozenset[Installed], cuda: bool
-) -> tuple[Software, ...]:
-    interpreter = _Interpreter("{}.{}".format(*python.version))
-    roots |= python.for_all_jobs
-    return (interpreter, _packages(python, roots, cuda)) if roots else (interpreter,)
+@dataclass(frozen=True)
+class PythonChoice:
+    """The job's texts name the modules or programs of the `named`, and lead to the `implied`.
+
+    With `packages`, the others get stand-ins. So do their programs, if it `has_programs`.
+    """
+
+    python: Installation
+    named: frozenset[Installed]
+    implied: frozenset[Installed]
+    packages: Packages | None
+    cuda: bool
+    has_programs: bool = False
+
+    def selection(self, with_optional: bool = True) -> Selection:
+        optional = self._optional if with_optional else frozenset()
+        sent = _packages(self.python, self._wanted, self.cuda, optional)
+        fallback = self.selection(with_optional=False) if optional else None
+        return Selection(sent, sent.key, self._stand_ins(sent), self._other_keys, fallback)
+
+    @cached_property
+    def _wanted(self) -> frozenset[Installed]:
+        names = self.packages.wanted if self.packages else []
+        if ALL in names:
+            return frozenset(self.python.by_name.values()) - self._refused | self.named
+        return self.named.union(
+            self.implied, self.python.for_all_jobs, *map(self.python.named, names)
+        )
+
+    @cached_property
+    def _refused(self) -> frozenset[Installed]:
+        names = self.packages.refused if self.packages else ()
+        return frozenset[Installed]().union(*map(self.python.named, names))
+
+    @cached_property
+    def _optional(self) -> frozenset[Installed]:
+        return optional_packages(self.python, self._wanted, self._refused)
+
+    def _stand_ins(self, sent: "_Packages") -> StandIns | None:
+        if not self.packages:
+            return None
+        without = self._refused.union(sent.members)
+        left = [one for one in self.python.by_name.values() if one not in without]
+        found = StandIns(
+            self.python, left, self.packages.supplied, texts=jupyter_kernels(sent.members)
+        )
+        if not self.has_programs:
+            return found
+        programs: dict[str, str] = {}
+        for one in left:
+            # From lib/python3.x/site-packages.
+            prefix = one.site.parent.parent.parent
+            programs |= first_on_path(prefix, dict.fromkeys(one.programs, one.name))
+        return replace(found, programs=programs)
+
+    def _other_keys(self, of_300347a: bool) -> Iterator[str]:
+        python = self.python
+        for packages in self.packages.before_learning() if self.packages else ():
+            choice = replace(self, packages=packages)
+            yield _packages(python, choice._wanted, self.cuda, choice._optional).key
+        if not of_300347a:
+            return
+        sent = _packages(python, self.named, self.cuda).members
+        for modules in modules_added_by_300347a(
+            lambda library: not python.providers([library]).isdisjoint(sent),
+            lambda module: not python.providers([module]) <= sent,
+        ):
+            added = python.providers(modules)
+            yield _packages(python, self.named | added, self.cuda).key
+            if plugins := python.plugins_of(added):
+                yield _packages(python, self.named | added | plugins, self.cuda).key
+
+
+@cache
+def python_layers(choice: PythonChoice) -> tuple[Software, ...]:
+    interpreter, selection = (
+        _Interpreter("{}.{}".format(*choice.python.version)),
+        choice.selection(),
+    )
+    return (interpreter, selection) if selection.key or selection.stand_ins else (interpreter,)
 
 
 @dataclass(frozen=True)
@@ -70,7 +155,17 @@ class _Fallback:
 
     @cached_property
     def fingerprint(self) -> str:
-        return fingerprint_of(self.software.fingerprint, "unless", self.environment.fingerprint)
+        return self._around(self.software.fingerprint)
+
+    @property
+    def key(self) -> str:
+        return self._around("".join(software_keys([self.software])))
+
+    def earlier_keys(self, of_300347a: bool) -> Iterator[str]:
+        return (self._around(key) for [key] in keys_that_will_do([self.software], of_300347a))
+
+    def _around(self, key: str) -> str:
+        return key and fingerprint_of(key, "unless", self.environment.fingerprint)
 
     @property
     def sources(self) -> list[Path]:
@@ -116,18 +211,24 @@ class _Packages:
     python: Installation
     roots: frozenset[Installed]
     cuda: bool
+    optional: frozenset[Installed] = frozenset()
+
+    @property
+    def key(self) -> str:
+        """Without packages, it is only a place for stand-ins."""
+        return self.fingerprint if self.members else ""
 
     @cached_property
     def fingerprint(self) -> str:
         kind = "packages for CUDA" if self._differs_for_cuda else "packages"
-        return fingerprint_of(kind, self._version, sorted(one.fingerprint for one in self._all))
+        return fingerprint_of(kind, self._version, sorted(one.fingerprint for one in self.members))
 
     @cached_property
     def sources(self) -> list[Path]:
-        return sorted(file for one in self._all for file in one.sources)
+        return sorted(file for one in self.members for file in one.sources)
 
     def describe(self) -> list[Ingredient]:
-        others = self._all - self.roots
+        others = self.members - self.roots
         found = [
             Ingredient(f"{root.name} {root.version}", "it imports or calls that", root.size)
             for root in self.roots
@@ -135,31 +236,31 @@ class _Packages:
         if others:
             names = some_of(sorted(package.name for package in others))
             size = sum(package.size for package in others)
-            found.append(Ingredient(names, "those packages depend on them", size))
+            found.append(Ingredient(names, "those packages need or use them", size))
         return found
 
     def build(self, arch: str) -> Bundle:
         target = Target.of(arch, self._differs_for_cuda)
-        title = f"the laptop's {some_of(sorted(root.name for root in self.roots))}"
-        name = fingerprint_of(self.fingerprint, sorted(one.contents for one in self._all))
+        title = f"the laptop's {some_of(sorted(root.name for root in self.roots)) or 'packages'}"
+        name = fingerprint_of(self.fingerprint, sorted(one.contents for one in self.members))
         return cached_build(title, name, target, lambda to: self._build(to, target))
 
     @property
     def _differs_for_cuda(self) -> bool:
         """Otherwise jobs with and without a GPU share one build."""
-        return self.cuda and any(one.is_cpu_build for one in self._all)
+        return self.cuda and any(one.is_cpu_build for one in self.members)
 
     @property
     def _version(self) -> str:
         return "{}.{}".format(*self.python.version)
 
     @cached_property
-    def _all(self) -> set[Installed]:
+    def members(self) -> set[Installed]:
         machines = {platform.machine(), "x86_64", "aarch64", "ppc64le"}
         return {
             one
             for machine in machines
-            for one in self.python.with_dependencies(self.roots, machine)[0]
+            for one in self.python.with_dependencies(self.roots | self.optional, machine)[0]
         }
 
     def _build(self, folder: Path, target: Target) -> Bundle:
@@ -168,7 +269,7 @@ class _Packages:
         with Tree(folder) as tree:
             path = f"lib/python{self._version}/site-packages"
             site = wheels.Site(tree, path, self.python.version, target, from_conda_forge)
-            site.mirror(*self.python.with_dependencies(self.roots, target.machine))
+            site.mirror(*self.python.with_dependencies(self.roots | self.optional, target.machine))
             for name in ("python3", f"python{self._version}"):
                 tree.entries[f"bin/{name}"] = Symlink("python")
             return archive.pack(tree, target, _ACTIVATE_PACKAGES)

@@ -30,43 +30,52 @@ _SMALL_TOOLS = 200 * MB
 _NEVER_NEEDED = re.compile(r"snakemake.*|conda(-.*)?|(lib|micro)?mamba.*")
 _MOST_SHOWN = 30
 
+# What R depends on in order to build packages. Python depends on the linker.
+COMPILER = re.compile(
+    r"(?!ld_impl).*_(linux|osx)-\w+|libsanitizer|(clang|cctools|compiler-rt|ld64|llvm-tools).*"
+)
+
 Part = frozenset[Member]
 
 
 @cache
 def twin_of(
-    prefix: Prefix, named: Part, with_tools: bool, cuda: bool, is_alone: bool = False
+    prefix: Prefix,
+    named: Part,
+    with_tools: bool,
+    cuda: bool,
+    is_alone: bool,
+    unasked: Part,
+    optional: Part = frozenset(),
 ) -> "Twin":
-    """It has what is `named`, and all the user's Python packages, which others may import.
+    """It has what is `named` or `optional`, and the Python packages among the `unasked`.
 
-    `with_tools` adds the user's other packages, which any program may call. If they are small
+    `with_tools` adds the others of those, which any program may call. If they are small
     they come anyway, since a library may look for one and quietly do without.
     """
-
-    def size_of(members: Part) -> int:
-        return sum(prefix.records[one].size for one in members if isinstance(one, str))
-
-    libraries = prefix.closure(filter(prefix.has_modules, prefix.users_members))
-    tools = prefix.closure(prefix.users_members)
-    with_tools = with_tools or size_of(tools - libraries) <= _SMALL_TOOLS
+    libraries = prefix.closure(filter(prefix.has_modules, unasked))
+    tools = prefix.closure(unasked)
+    with_tools = with_tools or prefix.size_of(tools - libraries) <= _SMALL_TOOLS
     tools = tools if with_tools else frozenset()
-    size = size_of(libraries | tools)
-    needed = prefix.closure(named)
-    python = prefix.closure({"python"} & needed)
-    parts = (libraries, tools, python, needed) if size <= _LARGEST_WHOLE else (python, needed)
-    return Twin(prefix, parts, named, with_tools, cuda, is_alone)
+    members = prefix.closure(named | optional)
+    if prefix.size_of(libraries | tools) <= _LARGEST_WHOLE:
+        members |= libraries | tools
+    return Twin(prefix, members, named, with_tools, cuda, is_alone)
 
 
 @dataclass(frozen=True)
 class Twin:
-    """Each of `parts` has all that its members need, and travels without the earlier ones."""
+    """Its `members` have all that they need, but for R's compilers unless it `has_compilers`."""
 
     prefix: Prefix
-    parts: tuple[Part, ...]
+    members: Part
     named: Part
     with_strays: bool
     cuda: bool
     is_alone: bool
+    # R packages that R itself has installed, by their folders.
+    left_strays: frozenset[str] = frozenset()
+    has_compilers: bool = True
 
     @cached_property
     def fingerprint(self) -> str:
@@ -77,7 +86,7 @@ class Twin:
             yield self._fingerprint_with(stamps)
 
     def _fingerprint_with(self, changes: object) -> str:
-        members = sorted(map(self._identity, self._members))
+        members = sorted(map(self._identity, self.members))
         variables = self._variable_lines(with_secrets=True)
         return fingerprint_of("twin", members, changes, variables, self.cuda, self.is_alone)
 
@@ -94,18 +103,18 @@ class Twin:
 
     @cached_property
     def sources(self) -> list[Path]:
-        installed = (one for one in self._members if isinstance(one, Installed))
+        installed = (one for one in self.members if isinstance(one, Installed))
         scripts = self._pixi.sent_scripts if self._pixi else []
         return sorted({*scripts, *(file for one in installed for file in one.sources)})
 
     def describe(self) -> list[Ingredient]:
         size = sum(
             member.size if isinstance(member, Installed) else self.prefix.records[member].size
-            for member in self._members
+            for member in self.members
         )
         named = sorted(getattr(member, "name", str(member)) for member in self.named)
         reason = f"it uses {some_of(named)}" if named else "it is activated"
-        title = f"{counted(len(self._members), 'package')} of {self._title}"
+        title = f"{counted(len(self.members), 'package')} of {self._title}"
         return [Ingredient(title, reason, size), *self._changes.describe()]
 
     def build(self, arch: str) -> Bundle:
@@ -113,8 +122,12 @@ class Twin:
 
         target = Target.of(arch, self.cuda)
         available, remarks = self._packages_for(target)
+        if not self.has_compilers:
+            available = {
+                name: one for name, one in available.items() if not COMPILER.fullmatch(name)
+            }
         names: dict[Member, Member] = {
-            one: linux_name(one, target) for one in self._members if isinstance(one, str)
+            one: linux_name(one, target) for one in self.members if isinstance(one, str)
         }
         if lacking := sorted(
             str(one) for one in names if one in self.named and names[one] not in available
@@ -124,14 +137,10 @@ class Twin:
                 f"for {target.subdir} nodes. Use another package, or add `localrule: True`."
             )
         builder = TwinBuilder(self.prefix, self._title, available, target)
-        bundles = [builder.build([names.get(one, one) for one in self._members])]
+        bundles = [builder.build([names.get(one, one) for one in self.members])]
         if self._changes.edits:
             bundles.append(self._changes.build(available, target))
         return self._joined(bundles, remarks)
-
-    @cached_property
-    def _members(self) -> Part:
-        return frozenset().union(*self.parts)
 
     @cached_property
     def _pixi(self) -> PixiEnvironment | None:
@@ -153,8 +162,8 @@ class Twin:
 
     @cached_property
     def _changes(self) -> Changes:
-        names = frozenset(one for one in self._members if isinstance(one, str))
-        return Changes(self.prefix, names, self.with_strays)
+        names = frozenset(one for one in self.members if isinstance(one, str))
+        return Changes(self.prefix, names, self.with_strays, self.left_strays)
 
     def _identity(self, member: Member) -> str:
         if isinstance(member, Installed):
@@ -199,7 +208,7 @@ class Twin:
         return Bundle(
             {name: file for one in bundles for name, file in one.files.items()},
             "\n".join(one.install for one in bundles),
-            activation_script(variables, "python" in self._members, self.is_alone),
+            activation_script(variables, "python" in self.members, self.is_alone),
             sum(one.unpacked_bytes for one in bundles),
             shown if remarks else "",
         )

@@ -1,6 +1,5 @@
 """`script:`, `wrapper:` and `notebook:` as commands."""
 
-import json
 import os
 import re
 import shlex
@@ -10,7 +9,8 @@ from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.model.task import ROOT, TMPDIR, Text
 from condorctl_core.project.shell_variables import names_in
 from condorctl_core.project.texts import following
-from condorctl_core.software.commands import Uses, calls_in, in_source
+from condorctl_core.software.commands import Uses, calls_in, in_r_code, in_source
+from condorctl_core.software.imports import notebook_code
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Script
 from snakemake_executor_plugin_condorssh.internals.scripts import ScriptFacts
@@ -31,7 +31,7 @@ def script_action(setting: Setting) -> Action:
     script = internals.scripts.record_script(setting.job.rule, setting.arguments)
     facts = internals.scripts.script_facts(script)
     is_notebook = facts.language.endswith("Notebook")
-    code = _notebook_code(facts.source) if is_notebook else facts.source
+    code = notebook_code(facts.source) if is_notebook else facts.source
     folder = facts.folder if facts.is_local else os.path.dirname(facts.cached_copy)
     if facts.is_local:
         setting.search.add_script(facts.location)
@@ -47,7 +47,7 @@ def script_action(setting: Setting) -> Action:
             internals.scripts.script_text(script, partial(rewrite_value, setting.tree))
         )
         # A notebook's new first cell has a random id.
-        stable = _notebook_code(own) if is_notebook else None
+        stable = notebook_code(own) if is_notebook else None
         text = Text(own, stable, fingerprint(facts.source) if is_notebook else None)
         need = setting.need_of_shell(code) if facts.language == "BashScript" else need
     file = setting.add_generated(facts.name, text)
@@ -63,7 +63,8 @@ def script_action(setting: Setting) -> Action:
     if facts.language == "PythonScript":
         return Action(f'"$CONDORSSH_PYTHON" {shlex.quote(file)}', need, unknown, names_in(code))
     command = internals.scripts.script_command(script, file)
-    return Action(command, need | Uses(tuple(calls_in(command))), unknown, names_in(code))
+    need |= Uses(tuple(calls_in(command))) | in_r_code(command)
+    return Action(command, need, unknown, names_in(code))
 
 
 def _python_text(
@@ -108,11 +109,6 @@ def _has_param_of(setting: Setting, package: str) -> bool:
     """Snakemake sends tables and arrays as plain data, and builds them again in the script."""
     params = setting.arguments["params"]
     return any(str(type(value).__module__).partition(".")[0] == package for value in params)
-
-
-def _notebook_code(source: str) -> str:
-    cells = json.loads(source).get("cells", [])
-    return "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
 
 
 def _notebook_command(setting: Setting, file: str) -> str:

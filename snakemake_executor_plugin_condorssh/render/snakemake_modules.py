@@ -18,6 +18,8 @@ from condorctl_core.software.target import Target
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.render import on_node
 
+MODULES = frozenset([*internals.calls.NODE_PACKAGES, cloudpickle.__name__])
+
 # A later layer, the rule's own environment, may set CONDORSSH_PYTHON again.
 _ACTIVATE = """export CONDORSSH_SNAKEMAKE=$CONDORSSH_SOFTWARE/modules.zip
 export CONDORSSH_SNAKEMAKE_PYTHON=${CONDORSSH_PYTHON-}

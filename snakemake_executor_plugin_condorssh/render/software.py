@@ -14,7 +14,7 @@ from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.model.task import Bundle, Ingredient, LaptopFile, PoolFile, Software
 from condorctl_core.project.texts.following import with_python
 from condorctl_core.software import laptop
-from condorctl_core.software.commands import Uses, as_calls
+from condorctl_core.software.commands import Packages, Uses, as_calls, as_told
 from condorctl_core.software.conda import CondaEnvironment
 from condorctl_core.software.environments import installation_named, own_environment
 from condorctl_core.software.laptop import Choice, Chooser
@@ -22,8 +22,8 @@ from condorctl_core.software.python import laptop_python
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.internals.software import Deployment
-from snakemake_executor_plugin_condorssh.render.snakemake_modules import SnakemakeModules
-from snakemake_executor_plugin_condorssh.rules.resources import may_use_gpu
+from snakemake_executor_plugin_condorssh.render.snakemake_modules import MODULES, SnakemakeModules
+from snakemake_executor_plugin_condorssh.rules.resources import listed, may_use_gpu
 
 _CONDA_PLATFORMS = ("linux-64", "linux-aarch64", "linux-ppc64le")
 # A job's shell is no login shell, so it may not know `module` yet.
@@ -137,6 +137,10 @@ class SoftwareChooser:
         cuda = may_use_gpu(internals.rules.declared_resources(job.rule))
         has_image = bool(self._image_name(job, bool(need.python)))
         has_none = own == Deployment() and not has_image
+        need |= as_told(listed(_resource(job, "packages")), listed(_resource(job, "leave_out")))
+        need |= Uses(packages=learned.packages)
+        if need.imports_snakemake:
+            need |= Uses(packages=Packages(supplied=MODULES))
         if has_none and laptop.is_wanted(config):
             self._provide_the_laptops(
                 provision, need | learned, cuda, may_launch and not self.is_dry_run
@@ -144,7 +148,9 @@ class SoftwareChooser:
         else:
             if config.twins and not has_image:
                 # Locally, the activated environment is there behind any other.
-                behind = Chooser(Uses(learned.calls), config.is_shared).choose(None, cuda)
+                packages = replace(need.uses.packages, asked=frozenset())
+                uses = Uses(learned.calls, packages=packages)
+                behind = Chooser(uses, config.is_shared).choose(None, cuda)
                 provision.software += behind.layers
             need = need | Uses(modules=learned.modules) if has_none else need
             self._provide_as_told(provision, job, need, cuda, has_image)
@@ -198,8 +204,7 @@ class SoftwareChooser:
 
     def _image_name(self, job: Job, uses_python: bool) -> str | None:
         own = internals.software.deployment(self._workflow, job)
-        declared = internals.rules.declared_resources(job.rule).get("container_image")
-        name = job.resources.get("container_image") if declared is ... else declared
+        name = _resource(job, "container_image")
         gets_default = not uses_python and own == Deployment()
         name = name or own.image or (gets_default and self._config.default_container)
         return str(name) if name else None
@@ -209,7 +214,7 @@ class SoftwareChooser:
     ) -> list[Software]:
         if self._config.python != "laptop":
             return [_NodePython(self._config.python)]
-        return list(laptop_python(need.uses.modules, unless, cuda))
+        return list(laptop_python(need.uses.modules, unless, cuda, need.uses.packages))
 
     def _environment_file(self, job: Job, uses_python: bool, cuda: bool) -> CondaEnvironment | None:
         own = internals.software.deployment(self._workflow, job)
@@ -241,3 +246,9 @@ class SoftwareChooser:
             post_deploy=read(".post-deploy.sh"),
             cuda=cuda,
         )
+
+
+def _resource(job: Job, name: str) -> object:
+    """A job's own resources may only be computed once its inputs exist."""
+    declared = internals.rules.declared_resources(job.rule).get(name)
+    return job.resources.get(name) if declared is ... else declared

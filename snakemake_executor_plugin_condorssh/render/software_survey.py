@@ -41,7 +41,8 @@ def survey(chooser: SoftwareChooser, jobs: Iterable[Job], say: Say) -> list[Soft
         internals.rules.require_features(job.rule)
         provision = chooser.provide(job, need, Uses(), may_launch=False)
         warn_of_unsendable(job, provision, say)
-        shared = (one for one in provision.software if isinstance(one, CondaEnvironment | Twin))
+        sent = (getattr(one, "sent", one) for one in provision.software)
+        shared = (one for one in sent if isinstance(one, CondaEnvironment | Twin))
         found |= {one.fingerprint: one for one in shared}
     return list(found.values())
 

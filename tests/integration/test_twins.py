@@ -79,10 +79,12 @@ def test_one_activated_environment_holds_snakemake_and_the_tools(project, everyt
     assert megabytes_sent(project, "basic") < 6
 
     project.write(
-        rules(left="python -c 'import greet, importlib.util as u; print(u.find_spec(\"pulp\"))'")
+        rules(
+            left="python -c 'import greet, importlib.util as u; print(bool(u.find_spec(\"pulp\")))'"
+        )
     )
     output = project.run("--forceall", env=activated(everything))
-    assert (project / "left.txt").read_text() == "None\n", "Snakemake's own dependency"
+    assert (project / "left.txt").read_text() == "True\n", "it has a stand-in"
     assert "Building the" not in output and " of the environment" not in output, output
 
 

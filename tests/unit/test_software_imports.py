@@ -37,15 +37,3 @@ def test_local_modules_are_followed_and_packages_come_whole(tmp_path):
     modules, files = scan_imports(["import helper, numpy"], folders)
     assert modules == {"a", "b", "c", "numpy", "helper", "loose", "package"}
     assert files == {tmp_path / path for path in sent}
-
-
-def test_an_installed_helper_of_pandas_is_added_when_it_is_used():
-    assert scan_imports(["import pandas", "table.to_markdown()"], [])[0] == {"pandas", "tabulate"}
-    assert scan_imports(["import pandas"], [])[0] == {"pandas"}
-    assert scan_imports(["table.to_markdown()"], [])[0] == set()
-
-
-def test_a_framework_gets_what_it_needs_but_does_not_declare():
-    assert scan_imports(["import torch"], [])[0] == {"torch", "numpy"}
-    found = scan_imports(["from transformers import AutoModel, Trainer"], [])[0]
-    assert found == {"transformers", "torch", "accelerate"}

@@ -131,7 +131,8 @@ def test_a_twin_leaves_out_what_only_snakemake_or_a_screen_needs(tmp_path):
     write_files(tmp_path, records)
 
     def members(*named):
-        return set().union(*twin_of(Prefix(tmp_path), frozenset(named), True, False).parts)
+        prefix = Prefix(tmp_path)
+        return twin_of(prefix, frozenset(named), True, False, False, prefix.users_members).members
 
     assert members("jq") == {"jq", "matplotlib-base", "freetype", "python"}
     assert members("pyside6", "pulp") - members("jq") == {"pyside6", "pulp"}

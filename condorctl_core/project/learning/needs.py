@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 from condorctl_core.project.records import Records
-from condorctl_core.software.commands import Uses, as_calls
+from condorctl_core.software.commands import Packages, Uses, as_calls
 
 _T = TypeVar("_T")
 
@@ -20,17 +20,24 @@ _FIELD = re.compile(r"\{\{|\}\}|\{(\w+)\}")
 @dataclass(frozen=True)
 class Needed:
     """The files to read, the folders to list and the scratch files to write, as patterns relative
-    to the working folder. Then the programs and Python modules that no text of the rule shows."""
+    to the working folder. Then the programs and packages that no text of the rule shows, and the
+    modules that 300347a has noted in place of packages."""
 
     files: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
     overwritten: list[str] = field(default_factory=list)
     programs: list[str] = field(default_factory=list)
     modules: list[str] = field(default_factory=list)
+    packages: list[str] = field(default_factory=list)
 
     @property
     def software(self) -> Uses:
-        return as_calls(self.programs) | Uses(modules=frozenset(self.modules))
+        packages = Packages(learned=tuple(self.packages))
+        return as_calls(self.programs) | Uses(modules=frozenset(self.modules), packages=packages)
+
+    @property
+    def software_names(self) -> list[str]:
+        return [*self.programs, *self.packages]
 
     def __or__(self, other: "Needed") -> "Needed":
         return Needed(*map(joined, vars(self).values(), vars(other).values()))

@@ -1,4 +1,4 @@
-"""The programs and Python modules that a job says it lacked, and that the laptop has."""
+"""The laptop's programs and packages that a job has lacked."""
 
 import re
 from dataclasses import replace
@@ -25,8 +25,6 @@ _SAID_BY_A_SHELL = re.compile(
     r"|^\S*\bsh: ([\w.+-]+): not found$|\benv: .?([\w.+-]+).?: No such file",
     re.MULTILINE,
 )
-_NO_MODULE = re.compile(r"(?:No module named|Missing optional dependency) ['`]?(\w+)")
-_IMPORT_ERROR = re.compile(r"(?:Import|ModuleNotFound)Error: (.*(?:\n .*){0,5})")
 
 
 def named_by(outcome: Outcome) -> Needed:
@@ -34,31 +32,29 @@ def named_by(outcome: Outcome) -> Needed:
     text = last_words(outcome, size=MB, lines=10_000)
     programs = list(outcome.traces.lacked)
     programs += [name for match in _SAID_BY_A_SHELL.findall(text) for name in match if name]
-    modules = []
     if outcome.failure:
         complaints = filter(_COMPLAINT.search, last_words(outcome).splitlines())
         words = (word for line in complaints for word in re.findall(r"\w[\w.+-]*\w", line))
         programs += filter(find_program, [*programs_not_found(text), *words])
-        text = last_words(outcome)
-        modules = _NO_MODULE.findall(text) or re.findall(
-            r"\w+", "".join(_IMPORT_ERROR.findall(text))
-        )
     return Needed(
         programs=list(dict.fromkeys(programs))[:_MOST_NAMES],
-        modules=list(dict.fromkeys(modules))[:_MOST_NAMES],
+        packages=outcome.traces.packages,
     )
 
 
-def sendable(draft: Draft, lacked: Needed) -> Needed:
+def sendable(draft: Draft, outcome: Outcome, lacked: Needed) -> Needed:
     """The part that would give the job more than it had."""
 
     def fingerprints(more: Needed) -> list[str]:
         return [recipe.fingerprint for recipe in draft.software_with(more.software)]
 
     had = fingerprints(Needed())
+    # An earlier run's job is adopted even if it had fewer packages than the draft has.
+    is_adopted = 0 < outcome.created < draft.views.started
+    gains = is_adopted or fingerprints(Needed(packages=lacked.packages)) != had
     return Needed(
         programs=[name for name in lacked.programs if fingerprints(Needed(programs=[name])) != had],
-        modules=[name for name in lacked.modules if fingerprints(Needed(modules=[name])) != had],
+        packages=lacked.packages if gains else [],
     )
 
 

@@ -1,4 +1,4 @@
-"""Decides whether a job that lacked a file or a program runs again, and with what."""
+"""Decides whether a job that lacked a file, a program or a package runs again, and with what."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -64,7 +64,9 @@ def lack_of(draft: Draft, outcome: Outcome) -> Lack | None:
     lack = Lack(replaced={f"/{path}" for path, is_replaced in needed.items() if is_replaced})
     for path in dict.fromkeys(paths):
         (lack.folders if os.path.isdir(path) else lack.files).append(path)
-    if not paths:
+    if paths:
+        lack.software = Needed(packages=outcome.traces.packages)
+    else:
         lack.software = missing_software.named_by(outcome)
     return lack if lack != Lack() else None
 
@@ -124,14 +126,14 @@ def _with_software(
     first: Draft, outcome: Outcome, lacked: Needed, render: Callable[[], _Draft], say: Say
 ) -> _Draft | Outcome:
     try:
-        more = missing_software.sendable(first, lacked)
+        more = missing_software.sendable(first, outcome, lacked)
         if more == Needed() or not first.may_repeat:
             return missing_software.without(outcome, lacked, first.views.project.wording)
         first.views.needs.add(first.identity, more)
         draft = render()
     except TaskError as error:
         return replace(outcome, failure=outcome.failure or "lacked a program.", advice=str(error))
-    lacking = some_of([*more.programs, *more.modules])
+    lacking = some_of(more.software_names)
     say(
         (first.task.name, "software"),
         printable(
@@ -158,7 +160,7 @@ def _learn(first: Draft, outcome: Outcome, lack: Lack) -> Tries:
     shared = (
         one for one in lack.files if one not in lessons.with_counterparts or one[-3:] == ".py"
     )
-    needs.add(job, Needed(_patterns(first, shared), _patterns(first, lack.folders)))
+    needs.add(job, Needed(_patterns(first, shared), _patterns(first, lack.folders)) | lack.software)
     return tries
 
 

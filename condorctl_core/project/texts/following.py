@@ -4,6 +4,7 @@ import operator
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
@@ -11,9 +12,16 @@ from typing import NamedTuple
 from condorctl_core.laptop import slashed
 from condorctl_core.project.texts.mentions import Use
 from condorctl_core.project.texts.search import Search
-from condorctl_core.software.commands import Uses, as_calls, in_script, in_shell
-from condorctl_core.software.imports import python_code_in, scan_imports
-from condorctl_core.software.laptop import is_basic, may_run_scripts, starts_python
+from condorctl_core.software.commands import (
+    Uses,
+    as_calls,
+    in_script,
+    in_shell,
+    in_source,
+    is_basic,
+)
+from condorctl_core.software.imports import notebook_code, python_code_in, scan_imports
+from condorctl_core.software.laptop import may_run_scripts, starts_python
 
 _STARTS_PYTHON = re.compile(r"""(?<![\w./-])python(3[.\d]*)?[ \t]+(-|<|["'$]|\S*(\.py\b|/))""")
 _PYTHON = re.compile(r"\bpython")
@@ -51,6 +59,20 @@ def in_scripts(search: Search) -> Uses:
     return reduce(operator.or_, found, Uses())
 
 
+def _in_notebooks(search: Search) -> Uses:
+    """Of those that its command names, which it may run with papermill or nbconvert."""
+    uses = Uses()
+    for path, use in list(search.found.mentioned.items()):
+        if use and path.endswith(".ipynb") and not search.tree.is_old_output(path):
+            with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+                code = notebook_code(Path(path).read_text("utf-8"))
+                folders = [Path(path).parent, Path(search.tree.project.cwd)]
+                modules, files = scan_imports([code], folders)
+                search.imported_by_a_guess(sorted(map(str, files)), code)
+                uses |= Uses(modules=modules) | in_source(code)
+    return uses
+
+
 def need_of_shell(search: Search, text: str, is_code: bool = False) -> ShellNeed:
     """What a shell text needs, itself or through the scripts sent for it.
 
@@ -58,7 +80,7 @@ def need_of_shell(search: Search, text: str, is_code: bool = False) -> ShellNeed
     """
     scripts, uses = {}, in_shell(text)
     if is_code or may_run_scripts(uses):
-        scripts, uses = search.found.scripts, uses | in_scripts(search)
+        scripts, uses = search.found.scripts, uses | in_scripts(search) | _in_notebooks(search)
     sources = {
         path: source
         for path, source in scripts.items()

@@ -28,7 +28,7 @@ from condorctl_core.project.view.draft import Draft
 from condorctl_core.project.view.views import Views
 from condorctl_core.project.wording import Wording
 from condorctl_core.software import laptop
-from condorctl_core.software.commands import Uses, in_script, in_source
+from condorctl_core.software.commands import Uses, as_told, in_script, in_source
 from condorctl_core.software.editable import sources_of
 from condorctl_core.software.environments import Environment
 from condorctl_core.software.laptop import Choice, Chooser
@@ -47,7 +47,7 @@ class Sketch:
     `python_sources` are run by `python`, which imports from `import_folders`.
     It gets the shell's `variables` as if it had named them.
     `names` are further paths that it is given, and `params` those among its arguments.
-    With `software` of its own, it gets none of the laptop's.
+    With `software` of its own, it gets none of the laptop's. Otherwise `packages` are added.
     """
 
     task: Task
@@ -61,6 +61,7 @@ class Sketch:
     params: Sequence[ParamText] = ()
     python: Environment | None = None
     software: tuple[Software, ...] | None = None
+    packages: Sequence[str] = ()
     may_launch: bool = True
 
 
@@ -99,6 +100,7 @@ def render(views: Views, sketch: Sketch) -> Draft:
         pass
 
     uses = _uses(search, sketch, command.script) | views.needs.of(identity).software
+    uses |= as_told(sketch.packages, sketch.part.left_out)
     choose = partial(_choose, sketch, views.project.config, uses)
     choice = choose(Uses())
     for spelling, target in choice.links.items():
@@ -190,5 +192,6 @@ def _choose(sketch: Sketch, config: Config, uses: Uses, more: Uses) -> Choice:
     if laptop.is_wanted(config):
         return Chooser(uses | more, config.is_shared, sketch.may_launch).choose(sketch.python, cuda)
     if sketch.python:
-        return Choice(list(laptop_python((uses | more).modules, cuda=cuda)))
+        uses |= more
+        return Choice(list(laptop_python(uses.modules, cuda=cuda, packages=uses.packages)))
     return Choice()

@@ -21,7 +21,7 @@ from condorctl_core.project.scan import UNLISTED
 from condorctl_core.project.texts.git_calls import GitCalls, git_calls_in
 from condorctl_core.project.texts.search import Search
 from condorctl_core.software import laptop
-from condorctl_core.software.commands import in_script, names_in_shell, optional_programs
+from condorctl_core.software.commands import in_script, is_basic, names_in_shell, optional_programs
 from condorctl_core.text import frozen
 from condorctl_core.units import MB
 
@@ -72,9 +72,7 @@ class Tools:
         spared = _ONLY_INFORM.union(left_out, *map(optional_programs, texts))
         spared = spared.union(*(script.optional for script in scripts))
         programs = laptop.program_names()
-        wanted = (
-            name for name in (names & programs) - spared - {"git"} if not laptop.is_basic(name)
-        )
+        wanted = (name for name in (names & programs) - spared - {"git"} if not is_basic(name))
         if not view.git:
             spared |= {"git"}
         named = tuple(sorted(filter(laptop.find_program, wanted)))

@@ -64,13 +64,13 @@ class Survey:
 class Watch:
     """Tells a long-lived process whether what it knows of the installed software still holds."""
 
-    # Checks take this share of the time at most, once they have used up their first seconds.
-    _SHARE, _FIRST_SECONDS = 0.05, 1.0
+    # Checks take this share of the time at most, once they have used up their reserve.
+    _SHARE, _RESERVE_SECONDS = 0.05, 0.25
 
     def __init__(self) -> None:
         self.generation = 0
         self._surveys: dict[str, tuple[Path, Sequence[str], int]] = {}
-        self._seconds_left, self._asked = self._FIRST_SECONDS, time.monotonic()
+        self._seconds_left, self._asked = self._RESERVE_SECONDS, time.monotonic()
 
     def add(self, name: str, folder: Path, paths: Sequence[str], stamp: int) -> None:
         self._surveys.setdefault(name, (folder, paths, stamp))
@@ -82,7 +82,7 @@ class Watch:
     def sees_a_change(self) -> bool:
         began = time.monotonic()
         earned = (began - self._asked) * self._SHARE
-        self._seconds_left = min(self._seconds_left + earned, self._FIRST_SECONDS)
+        self._seconds_left = min(self._seconds_left + earned, self._RESERVE_SECONDS)
         self._asked = began
         if self._seconds_left <= 0:
             return False

@@ -7,6 +7,7 @@ import calls
 import growth
 import overhead
 import peer
+import recognising
 import release
 import scheduling
 import software
@@ -32,7 +33,12 @@ CASES = {
         *(sweeps.small_sweeps, sweeps.waiting_sweep, sweeps.medium_sweep, sweeps.large_sweep),
         sweeps.large_values,
         *(*calls.BESIDE_DASK, calls.most_calls),
-        *(scheduling.scale, software.software, *software.SHARING),
+        *(
+            scheduling.scale,
+            recognising.unchanged_environment,
+            software.software,
+            *software.SHARING,
+        ),
     )
 }
 

@@ -151,7 +151,7 @@ class Changes:
             tree.write(edit.path, without_secrets(source.read_bytes()).text)
             file = tree.entries[edit.path]
             assert isinstance(file, File)
-            tree.entries[edit.path] = replace(file, placeholder=prefix)
+            tree.entries[edit.path] = replace(file, placeholder=prefix, is_executable=True)
         else:
             tree.copy(edit.path, source, text_placeholder=prefix)
         with source.open("rb") as stream:

@@ -98,9 +98,7 @@ class CondaEnvironment:
     def build(self, arch: str) -> Bundle:
         target = Target.of(arch, self.cuda)
         title = f"the conda environment {self.name}"
-        # A build of 300347a has them.
-        name = f"{self.fingerprint} without secrets" if self.secrets else self.fingerprint
-        return cached_build(title, name, target, lambda to: self._build(to, target))
+        return cached_build(title, self.fingerprint, target, lambda to: self._build(to, target))
 
     def has_python(self, arch: str) -> bool:
         """Whether it has Python 3.7 or newer. Only a build can tell."""

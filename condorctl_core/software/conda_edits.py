@@ -50,7 +50,9 @@ def edits_of(prefix: Path, record: str) -> list[Edit]:
 
 def strays_in(prefix: Path) -> list[Stray]:
     """But for those directly in site-packages, which are loose.py's."""
-    rows = surveyed(prefix, "strays", lambda survey: list(_Comparison(survey).strays()))
+    with_top = not edits.is_the_project(prefix)
+    subject = "strays" if with_top else "strays in folders"
+    rows = surveyed(prefix, subject, lambda survey: list(_Comparison(survey).strays(with_top)))
     return [Stray(path, hosts, edits.read_edits(found, prefix)) for path, hosts, found in rows]
 
 
@@ -91,7 +93,7 @@ class _Comparison:
             original = facts.get("sha256") or ""
             yield Edit(path, "changed", digest, original, bool(status.st_mode & 0o100))
 
-    def strays(self) -> Iterator[Stray]:
+    def strays(self, with_top: bool) -> Iterator[Stray]:
         # Looked at, so that a long-lived process notices a new package or variable.
         for path in ("conda-meta", "conda-meta/state", "etc/conda/env_vars.d"):
             self._survey.status(path)
@@ -103,8 +105,7 @@ class _Comparison:
         # Also if no package has them, so that each entry in them is a stray by itself.
         folders = {*hosts, "bin", *filter(lambda one: one.count("/") < 2, edits.folders_of(listed))}
         listed |= edits.folders_of(listed) | folders
-        # A project may have been made an environment, with `conda create -p .`.
-        if not (self._prefix / "Snakefile").exists() and Path.cwd() != self._prefix:
+        if with_top:
             folders.add("")
         for folder in sorted(folders):
             if _NOT_COMPARED.fullmatch(folder) or _SITE.fullmatch(folder):

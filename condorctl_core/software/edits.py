@@ -31,7 +31,7 @@ _LIBRARY = re.compile(r".*\.(so(\.\d+)*|dylib|pyd|dll|exe)")
 _PROGRAM_STARTS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe\0\0\0")
 _ELF_MACHINES = {"x86_64": b"\x3e", "aarch64": b"\xb7", "ppc64le": b"\x15"}
 # Their secrets are taken out, and the rest is sent.
-ACTIVATION_SCRIPT = re.compile(r"etc/conda/activate\.d/.*")
+ACTIVATION_SCRIPT = re.compile(r"etc/conda/activate\.d/.*|etc/.*\.sh")
 # An installer may touch its files for so long after it has written their record.
 _INSTALLING_SECONDS = 60
 
@@ -68,6 +68,12 @@ def was_written_after(status: os.stat_result, record: os.stat_result) -> bool:
     if status.st_mtime_ns > record.st_ctime_ns:
         return True
     return status.st_nlink == 1 and status.st_ctime > record.st_ctime + _INSTALLING_SECONDS
+
+
+def is_the_project(environment: Path) -> bool:
+    """As after `python -m venv .`. What else lies in it is then not its own."""
+    here = Path.cwd()
+    return environment.resolve() in (here, *here.parents)
 
 
 def folders_of(paths: Iterable[str]) -> set[str]:

@@ -24,7 +24,7 @@ _CODE = re.compile(r".*\.(py|pyc|pth|so|pyd)|(\.\./)+bin/.*")
 _STARTUP_MODULES = ("sitecustomize", "usercustomize")
 # What these Pythons run at their start sets them up for the laptop.
 _OF_THE_SYSTEM = re.compile(r"/(usr|opt/(homebrew|local)|Library|System|nix|home/linuxbrew)/")
-# From the site-packages of a virtual environment. Its own folder may be the project.
+# From the site-packages of a virtual environment.
 _TOP = "../../.."
 _BESIDE = ("bin", "etc", "share", "nltk_data")
 _LARGEST_UNASKED = 20 * MB
@@ -125,6 +125,8 @@ def loose_in(site: Path) -> list[Loose]:
     by_stem = defaultdict(list)
     for path in surveyed(site, "loose", lambda survey: list(_unrecorded(survey))):
         name = path.removeprefix(f"{_TOP}/")
+        if name != path and edits.is_the_project(site / _TOP):
+            continue
         by_stem[name if "/" in name else name.partition(".")[0]].append(path)
     return [Loose(site, stem, entries) for stem, entries in by_stem.items()]
 

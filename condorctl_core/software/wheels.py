@@ -97,8 +97,9 @@ class Site:
         if further := [*linux_only, *self._needed_only_on_nodes(foreign.values())]:
             self.install(Requirements(further, Path()))
         for one in installed:
-            for edit in one.edits:
-                self._carry(edit, one, is_replaced=one.pin in foreign)
+            with self.tree.package(package_of(one.name)):
+                for edit in one.edits:
+                    self._carry(edit, one, is_replaced=one.pin in foreign)
             one.check_unchanged()
 
     def _carry(self, edit: Edit, one: Installed, is_replaced: bool) -> None:

@@ -256,6 +256,7 @@ def test_no_secret_of_an_environment_is_in_what_is_sent(conda, tmp_path):
         "etc/conda/activate.d/secrets.sh": f"export B_TOKEN='{SECRET}'\nexport B=b",
         "etc/conda/activate.d/mine.fish": f"set -x B_TOKEN {SECRET}",
         "etc/conda/deactivate.d/mine.sh": f"export B_TOKEN={SECRET}",
+        "etc/profile.d/mine.sh": f"export B_TOKEN={SECRET}",
         "etc/tool/login.json": SECRET,
         "pip.conf": f"index-url = https://me:{SECRET}@example.invalid",
     }

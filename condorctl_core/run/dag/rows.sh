@@ -3,9 +3,9 @@
 # The part of node.sh for a sweep's packs; see rows.py. Each step may be repeated after a restart.
 #
 #   node.sh await_scouts DAG ROW_COUNT SUCCESSES SECONDS ROW...   succeeds if the rows are short
-#   node.sh claim_rows DAG PACK     keeps the jobs of the rows that still wait from matching
-#   node.sh settle_rows DAG PACK    ends those that the pack has finished, and frees the others
-#   node.sh free_rows DAG RUN       at the DAG's end, however that comes
+#   node.sh claim_rows DAG PACK           keeps the jobs of the rows that still wait from matching
+#   node.sh settle_rows DAG PACK RETURN   ends those that the pack has finished, and frees the others
+#   node.sh free_rows DAG RUN             at the DAG's end, however that comes
 #
 # A pack's folder has `members`, with "<job> <cluster>.<proc>" for each task, and `selection`, a
 # constraint for these jobs. Claimed jobs are not held, since some sites remove held jobs.
@@ -53,6 +53,8 @@ free_jobs() {
 
 claim_rows() {
   selection=$(cat "$folder/selection") || exit "$SKIP"
+  # Where these scripts cannot reach the schedd at all, nothing must wait for it to answer.
+  [ -f "$dag/has-claims" ] || { find_jobs "$selection" && touch "$dag/has-claims"; } || exit "$SKIP"
   try_to_claim && exit 0
   free_jobs "$selection"
   rm -rf "$folder"
@@ -93,13 +95,15 @@ settle_row() {
 settle_each() {
   now=$(date '+%Y-%m-%d %H:%M:%S') position=-1 settled='' claimed=$(cat "$folder/claimed")
   endings=''
-  ! [ -f "$folder/out/endings" ] || ! admit_outputs >&2 || endings=$(tr -cd '0-9 ;' <"$folder/out/endings")
+  if [ -f "$folder/out/endings" ] && admit_outputs >&2; then
+    endings=";$(tr -cd '0-9 ;' <"$folder/out/endings")"
+  fi
   while read -r row id; do
     position=$((position + 1))
     case $claimed in *" $id "*) ;; *) continue ;; esac
     case $ids in *" $id "*) ;; *) continue ;; esac
     # As node/packs.py writes it: the exit code, the start, the end and the bytes.
-    case ";$endings" in *";$position "*";"*) ending=";$endings" ending=${ending#*";$position "} ;; *) ending='' ;; esac
+    case $endings in *";$position "*";"*) ending=${endings#*";$position "} ;; *) ending='' ;; esac
     # shellcheck disable=SC2086 # numbers
     set -- ${ending%%;*}
     if [ $# = 4 ] && (settle_row "$position" "$4" </dev/null); then
@@ -136,10 +140,12 @@ has_none_of() {
 }
 
 free_rows() {
-  find_jobs "CondorsshRun == \"$job\" && $IS_CLAIMED && JobStatus != 3" || exit "$ASK_AGAIN"
-  now=$(date '+%Y-%m-%d %H:%M:%S') folder=$dag
-  for id in $ids; do row_event "$id" 'has left its pack'; done >"$folder/events" && log_row_events
-  free_jobs "CondorsshRun == \"$job\""
+  if [ -f "$dag/has-claims" ]; then
+    find_jobs "CondorsshRun == \"$job\" && $IS_CLAIMED && JobStatus != 3" || exit "$ASK_AGAIN"
+    now=$(date '+%Y-%m-%d %H:%M:%S') folder=$dag
+    for id in $ids; do row_event "$id" 'has left its pack'; done >"$folder/events" && log_row_events
+    free_jobs "CondorsshRun == \"$job\""
+  fi
   while read -r word name _; do
     case "$word $name" in 'JOB pack_'*) echo "jobs/${name#pack_}" ;; esac
   done <"$dag/workflow.dag" | in_batches rm -rf --

@@ -128,7 +128,9 @@ def _disk_needs(snapshots: Sequence[Snapshot], config: Config) -> tuple[int, int
     needed = sum(size * (2 if size < SMALL_FILE_BYTES else 1) for size in sizes)
     needed += sum(stored.bundle.unpacked_bytes for stored in software.values())
     needed += sum(file.size for stored in software.values() for file in stored.files.values())
-    needed += sum(outline.disk_bytes for snapshot in snapshots for outline in snapshot.outlines)
+    # A pack has at most two tasks' stand-ins at a time.
+    trees = (sum(outline.disk_bytes for outline in snapshot.outlines) for snapshot in snapshots)
+    needed += sum(sorted(trees)[-2:])
     needed += snapshots[0].image.size if snapshots[0].image else 0
     floor = math.ceil(needed / MB) + _RUNNER_DISK_MB
     # Whole GB make requests alike, so that a job fits the slot that the last one left.

@@ -38,6 +38,15 @@ def test_each_task_has_its_own_tree_streams_and_needs(tmp_path):
     assert not list(tmp_path.glob("scratch/tree*"))
 
 
+def test_a_sweeps_pack_settles_only_the_rows_that_ended_as_they_would_alone(tmp_path):
+    scripts = ["echo a", "exit 3", "kill -KILL $$", "sleep 600", "exit 4", "true"]
+    before = "open('left-out', 'w').write('4')"
+    _, results = run_pack(tmp_path, scripts, before, request=Request(runtime_seconds=3))
+    assert results[4].is_unstarted
+    noted = [line.split() for line in (tmp_path / "scratch/out/endings").read_text().split(";")]
+    assert [line[:2] for line in noted[:-1]] == [["0", "0"], ["1", "3"], ["5", "0"]]
+
+
 @pytest.mark.parametrize(
     "mess",
     [

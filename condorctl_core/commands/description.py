@@ -1,7 +1,6 @@
 """What a user typed for a script, and the rows of its sweep."""
 
 import glob
-import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from condorctl_core.commands import grid, sweep
 from condorctl_core.commands.placeholders import Values, names_in
 from condorctl_core.commands.resources import Resources
 from condorctl_core.errors import TaskError
+from condorctl_core.laptop import slashed
 from condorctl_core.model.task import Request
 from condorctl_core.model.task_paths import is_inside
 from condorctl_core.text import printable, titled
@@ -118,8 +118,8 @@ def output_patterns(outputs: Sequence[str]) -> tuple[str, ...]:
 
 def job_path(name: str, option: str) -> str:
     """A path or glob below the job's folder, in its plain spelling."""
-    path = posixpath.normpath(name)
-    if path != "." and not is_inside(path):
+    path = slashed.normpath(name)
+    if path != "." and (slashed.isabs(path) or not is_inside(path)):
         raise TaskError(
             f"{option} {printable(name)} lies outside the job's folder. Give a relative path "
             "without `..`."

@@ -19,7 +19,8 @@ from condorctl_core.commands.tries import all_tries
 from condorctl_core.commands.verdicts import state_word
 from condorctl_core.condor.submit import plain_name
 from condorctl_core.errors import ResultError, TaskError
-from condorctl_core.laptop import disks
+from condorctl_core.laptop import disks, slashed
+from condorctl_core.laptop.slashed import path_of
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
 from condorctl_core.model.progress import State
@@ -199,7 +200,7 @@ def _pull_results(context: Context, ready: list[Job], wishes: Wishes, pulled: Pu
         if names:
             _log.warning(remark, some_of(sorted(names)))
     if pulled.replaced:
-        kept = some_of([os.path.relpath(file) for file in pulled.replaced])
+        kept = some_of([slashed.relpath(file) for file in pulled.replaced])
         _log.warning("Results have replaced files of yours, which are kept as %s.", printable(kept))
     for pattern in wishes.unmet():
         _log.warning("No result matches --output %s.", printable(pattern))
@@ -319,13 +320,15 @@ def _choose_places(plan: _Plan, kind: str, wishes: Wishes, pulled: Pulled) -> No
     row = "" if kind == "workflow" else subfolder(job)
     if kind == "command" and not (prefix.startswith("/") or result.traces.has_met_a_stand_in):
         strays = [path for path in result.undeclared if not path.startswith(prefix)]
-        deleted = [path for path in result.traces.deleted if os.path.lexists(f"/{path}")]
+        deleted = [path for path in result.traces.deleted if os.path.lexists(path_of(path))]
         for remark, found in (
             (_STAYED, strays),
             (_DELETED, deleted),
             (_SKIPPED, result.traces.skipped),
         ):
-            pulled.remarks[remark] |= {os.path.relpath(f"/{one}", f"/{prefix}") for one in found}
+            pulled.remarks[remark] |= {
+                slashed.relpath(path_of(one), path_of(prefix)) for one in found
+            }
     wanted: dict[Path, dict[str, str]] = defaultdict(dict)
     for path, entry in sorted(result.made.items()):
         is_result = kind == "workflow" or path.startswith(prefix)

@@ -16,6 +16,8 @@ from condorctl_core.functions.freezing import Freezer, Moment
 from condorctl_core.functions.state.search_path import installed_folders
 from condorctl_core.functions.tasks import CallDraft
 from condorctl_core.functions.wording import CallWording
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.config import Config
 from condorctl_core.model.task import (
     Checkpoint,
@@ -66,7 +68,7 @@ class Options:
         return "://" in name or self.config.is_shared(name)
 
     def absolute(self, name: str) -> str:
-        return os.path.normpath(os.path.join(self.folder, os.path.expanduser(name)))
+        return slashed.normpath(slashed.join(self.folder, slashed.expanduser(name)))
 
 
 class Drafter:
@@ -83,7 +85,7 @@ class Drafter:
 
     def moment(self, folder: str = "") -> Moment:
         """Of the working folder, as it is now."""
-        folder, began = folder or os.getcwd(), time.time()
+        folder, began = folder or slashed.getcwd(), time.time()
         with self.lock:
             latest = self._latest.get(folder)
             if latest and latest.is_current():
@@ -127,7 +129,7 @@ class Drafter:
         options, project = self._options, call.moment.views.project
         inputs = self.inputs(project, "\n".join([*call.sources, *call.names]))
         left_out = [*options.left_out, *map(options.absolute, options.left_out)]
-        left_out += (f"/{path}" for path in inputs.placed)
+        left_out += map(path_of, inputs.placed)
         # A module may look beside itself, or import a neighbour by a computed name.
         outside = (
             folder
@@ -160,7 +162,7 @@ class Drafter:
         self._notices.note(draft)
         in_tree = [*project.roots, *call.import_folders, *inputs.at_once]
         in_tree += filter(partial(_has_a_place, task), map(project.absolute, call.names))
-        in_tree += (f"/{path}" for path in inputs.placed)
+        in_tree += map(path_of, inputs.placed)
         return CallDraft(
             **vars(draft),
             frozen=_with_reads_reported(replace(task, inputs=frozen)),
@@ -200,7 +202,7 @@ class Drafter:
     def _import_folders(self, call: Call, draft: Draft) -> list[str]:
         """The software puts a package that is installed with `-e` behind its compiled parts."""
         [command] = draft.task.commands()
-        sources = list(map(str, sources_of(command.software)))
+        sources = list(map(slashed.of, sources_of(command.software)))
         brought = {one for one in self._installed if any(is_below(file, one) for file in sources)}
         return [
             *call.import_folders[:1],
@@ -209,7 +211,7 @@ class Drafter:
 
 
 def _checkpoint(call: Call) -> Checkpoint | None:
-    needs, workdir = call.needs, call.moment.views.project.cwd[1:]
+    needs, workdir = call.needs, place_of(call.moment.views.project.cwd)
     if not needs.checkpoint:
         return None
     paths = (workdir if name == "*" else f"{workdir}/{name}" for name in needs.checkpoint_files)
@@ -219,8 +221,12 @@ def _checkpoint(call: Call) -> Checkpoint | None:
 def _has_a_place(task: Task, path: str) -> bool:
     """It may be a new name in a folder that is there."""
     assert task.view
-    is_in_a_folder = isinstance(task.inputs.get(os.path.dirname(path)[1:]), Folder)
-    return is_in_a_folder or path[1:] in task.inputs or task.view.find(path[1:]) is not None
+    is_in_a_folder = isinstance(task.inputs.get(place_of(os.path.dirname(path))), Folder)
+    return (
+        is_in_a_folder
+        or place_of(path) in task.inputs
+        or task.view.find(place_of(path)) is not None
+    )
 
 
 def _as_submitted(task: Task, call: Call, earlier: CallDraft) -> tuple[Task, dict[str, Source]]:
@@ -232,7 +238,7 @@ def _as_submitted(task: Task, call: Call, earlier: CallDraft) -> tuple[Task, dic
         if path in earlier.task.inputs or isinstance(source, Folder):
             return False
         is_file = isinstance(source, LaptopFile)
-        return not (is_file and call.moment.has_lost(f"/{path}", call.submitted))
+        return not (is_file and call.moment.has_lost(path_of(path), call.submitted))
 
     def without_absent(inputs: Mapping[str, Source]) -> dict[str, Source]:
         return {path: source for path, source in inputs.items() if path not in view.absent}

@@ -17,6 +17,7 @@ from condorctl_core.functions.reports import Report
 from condorctl_core.functions.saved import Arrival
 from condorctl_core.functions.tasks import CallDraft
 from condorctl_core.functions.written import Written
+from condorctl_core.laptop import slashed
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.node import patterns
 from condorctl_core.project.review import hints, second_try
@@ -79,7 +80,7 @@ class Reviewer:
             outcome.node_root,
             outcome.traces.listed,
             outcome.traces.told,
-            [str(place) for _, place in files],
+            [slashed.of(place) for _, place in files],
             [str(verdict.stdout or ""), str(verdict.stderr or "")],
             has_saved=outcome.has_saved and not outcome.succeeded and bool(sent.task.checkpoint),
             clash=_about_clashes(draft, outcome, found.paths) if found.paths else unplaced,

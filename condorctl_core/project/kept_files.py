@@ -9,7 +9,8 @@ import os
 from pathlib import Path
 from urllib.parse import quote
 
-from condorctl_core.laptop import disks
+from condorctl_core.laptop import disks, slashed
+from condorctl_core.laptop.slashed import path_of
 from condorctl_core.model.results import Result
 from condorctl_core.model.task import Task
 from condorctl_core.model.task_paths import top_of
@@ -44,9 +45,9 @@ def destinations(task: Task, result: Result, run_folder: Path) -> dict[str, Path
 def _name_of(path: str, workdir: str) -> str:
     if path.startswith(f"{workdir}/"):
         return path.removeprefix(f"{workdir}/")
-    home = os.path.realpath(Path.home())
-    if f"/{path}".startswith(f"{home}/"):
-        return f"_home{f'/{path}'.removeprefix(home)}"
+    home = slashed.realpath(Path.home())
+    if path_of(path).startswith(f"{home}/"):
+        return f"_home{path_of(path).removeprefix(home)}"
     return f"_root/{path}"
 
 

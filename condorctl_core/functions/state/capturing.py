@@ -15,6 +15,7 @@ from condorctl_core.functions.state.module_packing import PackedModules
 from condorctl_core.functions.state.packing import Packer, Parcel
 from condorctl_core.functions.state.user_modules import is_library, user_texts
 from condorctl_core.functions.state.variables import for_calls
+from condorctl_core.laptop import slashed
 from condorctl_core.text import printable
 
 _MOST_KEPT = 16
@@ -126,8 +127,9 @@ class ScriptState:
             "modules": {**modules.description, "subclasses": None},
         }
         whole = self._packer.pack([state], Paths())
+        values = facts["variables"]["unless set"].values()
         # A folder that a variable names may be a large cache.
-        whole.texts = set(filter(os.path.isfile, facts["variables"]["unless set"].values()))
+        whole.texts = {value for value in values if os.path.isfile(slashed.from_node(value))}
         for part in modules.parcel, later, *facts["initializer"]:
             whole.sources |= part.sources
             whole.texts |= part.texts

@@ -21,6 +21,8 @@ from typing import Any
 
 from condorctl_core.functions import on_node
 from condorctl_core.functions.on_node.pickling import Paths, Pickler, codes_in, namesakes
+from condorctl_core.functions.state import windows_values
+from condorctl_core.laptop import slashed, system
 from condorctl_core.project.texts.mentions import LONGEST_NAME
 from condorctl_core.quiet import no_warnings
 
@@ -144,13 +146,20 @@ class ParcelPickler(Pickler):
     def persistent_id(self, value: object) -> object:
         if type(value) is not str:
             return self._names.get(id(value))
-        has_room = len(self._texts) < _MOST_TEXTS and len(value) < LONGEST_NAME
-        if has_room and ("/" in value or "." in value):
-            self._texts.add(value)
-        return self._paths.name_of(value)
+        text = value
+        if system.IS_WINDOWS and len(value) < LONGEST_NAME:
+            text = slashed.path_for_node(value)
+        has_room = len(self._texts) < _MOST_TEXTS and len(text) < LONGEST_NAME
+        if has_room and ("/" in text or "." in text):
+            self._texts.add(text)
+        return self._paths.name_of(value) if text is value else windows_values.name_of(value, text)
 
     def reducer_override(self, value: Any) -> Any:
+        if system.IS_WINDOWS and (portable := windows_values.reduced(value)):
+            return portable
         reduced = super().reducer_override(value)
+        if isinstance(value, Path):
+            return reduced[0], (slashed.of(value),)
         if reduced is NotImplemented:
             # A ufunc or a decorated function is sent by its name too.
             is_named = callable(value) and hasattr(value, "__qualname__")
@@ -163,7 +172,7 @@ class ParcelPickler(Pickler):
             self.classes.append(value)
         elif isinstance(value, types.FunctionType):
             # It takes `__file__` along, whether or not it uses that.
-            self.code_files.add(value.__globals__.get("__file__", ""))
+            self.code_files.add(slashed.path_for_node(value.__globals__.get("__file__") or ""))
             if imported_by(value.__code__):
                 # Its imports may be relative.
                 self._note(value.__globals__.get("__package__") or None)

@@ -22,7 +22,7 @@ from condorctl_core.functions.on_node.pickling import codes_in
 from condorctl_core.functions.state.module_texts import Scope, scope_of
 from condorctl_core.functions.state.packing import module_of
 from condorctl_core.functions.state.search_path import import_folders
-from condorctl_core.laptop import system
+from condorctl_core.laptop import slashed, system
 from condorctl_core.quiet import no_warnings
 from condorctl_core.software.imports import scan_imports
 from condorctl_core.text import printable
@@ -71,13 +71,14 @@ def loaded() -> dict[str, UserModule]:
     for name, module in list(sys.modules.items()):
         file = vars(module).get("__file__") if type(module) is types.ModuleType else None
         if isinstance(file, str) and _is_users(name, file):
-            found[name] = UserModule(name, module, os.path.abspath(file))
+            found[name] = UserModule(name, module, slashed.abspath(file))
     return found
 
 
 @lru_cache(maxsize=2**16)
 def _is_users(name: str, file: str) -> bool:
-    if "-packages/" in file or file.startswith(f"{os.path.dirname(os.__file__)}/"):
+    file, standard = slashed.of(file), slashed.of(os.path.dirname(os.__file__))
+    if "-packages/" in file or file.startswith(f"{standard}/"):
         return False
     path = "/" + name.replace(".", "/")
     is_importable = f"/{file}".endswith((f"{path}.py", f"{path}/__init__.py"))
@@ -161,7 +162,7 @@ def _loaded_codes(owner: object, scope: Scope, file: str) -> Iterator[types.Code
         if binding.members and isinstance(value, type):
             yield from _loaded_codes(value, binding.members, file)
         for function in functions_in(value):
-            if os.path.abspath(function.__code__.co_filename) == file:
+            if slashed.abspath(function.__code__.co_filename) == file:
                 yield function.__code__
 
 

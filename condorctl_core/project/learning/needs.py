@@ -1,13 +1,13 @@
 """What rules have turned out to read, kept for their other jobs and for later runs."""
 
 import json
-import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
+from condorctl_core.laptop import slashed
 from condorctl_core.project.records import Records
 from condorctl_core.software.commands import Packages, Uses, as_calls
 
@@ -165,7 +165,7 @@ def expand(
 ) -> list[str]:
     """As absolute paths, for each of the jobs that have these wildcards."""
     names = (filled(pattern, wildcards) for wildcards in all_wildcards for pattern in patterns)
-    return list(dict.fromkeys(os.path.normpath(os.path.join(cwd, name)) for name in names))
+    return list(dict.fromkeys(slashed.normpath(slashed.join(cwd, name)) for name in names))
 
 
 def filled(pattern: str, wildcards: Mapping[str, str]) -> str:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from condorctl_core.errors import TaskError
+from condorctl_core.laptop import slashed
+from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import StandIn, Task
 from condorctl_core.project.layout import is_below
@@ -57,11 +59,11 @@ def lack_of(draft: Draft, outcome: Outcome) -> Lack | None:
     # On some nodes, the runner of 300347a made stand-ins unreadable, and saw no reads.
     if outcome.traces.is_blind and hints.could_not_read(outcome):
         return Lack(doubt="since it could not read a file")
-    paths = [f"/{path}" for path in needed]
+    paths = [path_of(path) for path in needed]
     if outcome.failure and not paths:
         missed = map(draft.views.project.absolute, hints.missed_names(outcome))
-        paths = [path for path in map(os.path.realpath, missed) if _is_cut_off(task, path)]
-    lack = Lack(replaced={f"/{path}" for path, is_replaced in needed.items() if is_replaced})
+        paths = [path for path in map(slashed.realpath, missed) if _is_cut_off(task, path)]
+    lack = Lack(replaced={path_of(path) for path, is_replaced in needed.items() if is_replaced})
     for path in dict.fromkeys(paths):
         (lack.folders if os.path.isdir(path) else lack.files).append(path)
     if paths:
@@ -148,7 +150,7 @@ def _learn(first: Draft, outcome: Outcome, lack: Lack) -> Tries:
     needs, job = first.views.needs, first.identity
     earlier = needs.tries(job)
     files, folders = joined(lack.files, earlier.files), joined(lack.folders, earlier.folders)
-    known = {*files, *(f"/{path}" for path in outcome.traces.used)}
+    known = {*files, *map(path_of, outcome.traces.used)}
     lessons = Reads(first.views.project, first.clues, outcome, known).lessons(lack.files)
     # A job that comes back for more is not one that reads only its own files.
     needs.add_leads(job, lessons.narrow + lessons.wide, lessons.spare if earlier.count else [])
@@ -174,7 +176,7 @@ def learn_from_success(draft: Draft, outcome: Outcome) -> None:
     """Of all that it was given on the way, only what it read counts for the rule's other jobs."""
     needs, job = draft.views.needs, draft.identity
     if (tries := needs.tries(job)).count:
-        known = {*tries.files, *(f"/{path}" for path in outcome.traces.used)}
+        known = {*tries.files, *map(path_of, outcome.traces.used)}
         used = sorted(known.difference(tries.files))
         lessons = Reads(draft.views.project, draft.clues, outcome, known).lessons(used)
         needs.add_leads(job, lessons.narrow + lessons.wide, [])
@@ -188,14 +190,14 @@ def _still_lacking(task: Task, lack: Lack) -> list[str]:
     assert view
 
     def is_lacking(path: str) -> bool:
-        entry = view.find(path[1:])
-        if path[1:] in view.absent:
+        entry = view.find(place_of(path))
+        if place_of(path) in view.absent:
             return False
         if path in lack.folders:
             return is_unlisted(entry)
         # A stand-in of an earlier run's job may be of a file that is gone, or empty by now.
         is_there = isinstance(entry, StandIn) and entry.size > 0 if entry else os.path.exists(path)
-        return is_there and path[1:] not in task.inputs
+        return is_there and place_of(path) not in task.inputs
 
     return list(filter(is_lacking, lack.paths))
 
@@ -247,6 +249,10 @@ def _failed(draft: Draft, outcome: Outcome, paths: list[str], advice: str) -> Ou
 def _is_cut_off(task: Task, path: str) -> bool:
     """Whether it is here, and lies below a folder whose names the job did not get."""
     assert task.view
-    if path[1:] in task.inputs or path[1:] in task.view.absent or not os.path.exists(path):
+    if (
+        place_of(path) in task.inputs
+        or place_of(path) in task.view.absent
+        or not os.path.exists(path)
+    ):
         return False
-    return is_cut_off(task.view, path[1:])
+    return is_cut_off(task.view, place_of(path))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from condorctl_core.laptop import slashed
 from condorctl_core.laptop.folders import state_folder
 from condorctl_core.model.config import Config
 from condorctl_core.model.snapshot import fingerprint
@@ -18,7 +19,7 @@ from condorctl_core.project.ledger import Ledger
 from condorctl_core.project.makers import Makers
 from condorctl_core.project.part import Part
 from condorctl_core.project.shell_variables import names_in
-from condorctl_core.project.texts import following
+from condorctl_core.project.texts import following, windows_paths
 from condorctl_core.project.texts.mentions import ParamText, Use
 from condorctl_core.project.texts.search import Search
 from condorctl_core.project.texts.variables import add_variables, names_in_inputs, send_named_paths
@@ -101,11 +102,12 @@ def render(views: Views, sketch: Sketch) -> Draft:
 
     uses = _uses(search, sketch, command.script) | views.needs.of(identity).software
     uses |= as_told(sketch.packages, sketch.part.left_out)
+    windows_paths.refuse_in_code(search, with_modules=not sketch.python_sources)
     choose = partial(_choose, sketch, views.project.config, uses)
     choice = choose(Uses())
     for spelling, target in choice.links.items():
         tree.add_link(spelling, laptop.full_path(spelling), target)
-    search.imported(list(map(str, sources_of(choice.layers))))
+    search.imported(list(map(slashed.of, sources_of(choice.layers))))
 
     # It starts without the laptop's checkpoint, unless that is the whole working folder.
     saved = task.checkpoint.paths if task.checkpoint else ()
@@ -163,10 +165,10 @@ def render_like(other: Draft, sketch: Sketch) -> Draft:
 
 def _top_of_project(folder: str) -> str:
     """A command may be typed in a folder below it."""
-    for above in map(str, (folder, *Path(folder).parents)):
+    for above in (folder, *slashed.above(folder)):
         if names.holds_the_home_folder(above):
             break
-        if any(os.path.exists(os.path.join(above, mark)) for mark in _MARKS_OF_A_PROJECT):
+        if any(os.path.exists(slashed.join(above, mark)) for mark in _MARKS_OF_A_PROJECT):
             return above
     return folder
 

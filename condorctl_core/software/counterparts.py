@@ -44,14 +44,12 @@ def for_newer_processors(packages: Mapping[str, Package], target: Target) -> lis
     return [name for name, package in packages.items() if are_too_new([package])]
 
 
-def with_other_builds(
-    packages: Mapping[str, Package], names: Sequence[str], target: Target
-) -> dict[str, Package]:
-    """The target's builds of the named ones, at the same versions. Nothing else changes.
+def for_older_processors(packages: Mapping[str, Package], target: Target) -> dict[str, Package]:
+    """With the target's builds of those, at the same versions. Nothing else changes.
 
     If there are none, the packages are given back as they are.
     """
-    specs, constraints = [], []
+    names, specs, constraints = for_newer_processors(packages, target), [], []
     for name, package in packages.items():
         if name not in names:
             constraints.append(f"{name} =={package.version} {package.build}")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from condorctl_core.model.key import keys_that_will_do, software_keys
 from condorctl_core.model.task import Bundle, Ingredient, Software
+from condorctl_core.software import signs
 from condorctl_core.software.activation import EXPORT_PATH, EXPORT_PYTHON
 from condorctl_core.software.cache import cached_build, fingerprint_of
 from condorctl_core.software.commands import ALL, Packages
@@ -230,13 +231,25 @@ class _Packages:
     def describe(self) -> list[Ingredient]:
         others = self.members - self.roots
         found = [
-            Ingredient(f"{root.name} {root.version}", "it imports or calls that", root.size)
+            Ingredient(
+                f"{root.name} {root.version}",
+                "it imports or calls that",
+                root.size,
+                signs.foreseen([root], self.cuda),
+            )
             for root in self.roots
         ]
         if others:
             names = some_of(sorted(package.name for package in others))
             size = sum(package.size for package in others)
-            found.append(Ingredient(names, "those packages need or use them", size))
+            found.append(
+                Ingredient(
+                    names,
+                    "those packages need or use them",
+                    size,
+                    signs.foreseen(others, self.cuda),
+                )
+            )
         return found
 
     def build(self, arch: str) -> Bundle:

@@ -6,7 +6,7 @@ version compatibility. So only the major version counts, unless a package asks f
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from email.parser import BytesHeaderParser
 from functools import partial
 from pathlib import Path
@@ -83,9 +83,20 @@ def in_tree(tree: Tree, machine: str) -> tuple[Prerequisite, ...]:
     return strictest(found)
 
 
-def of_installed(installed: Installed) -> list[Prerequisite]:
-    """What the laptop's copy tells of its build for x86_64 nodes, so before that is made."""
+def foreseen(
+    installed: Collection[Installed], has_gpu: bool, packages: Collection[Package] = ()
+) -> tuple[Prerequisite, ...] | None:
+    """What the laptop's copies tell of the builds for x86_64 nodes. None if they cannot tell."""
+    are_replaced = any(one.is_cpu_build for one in installed) or any(
+        "cpu" in one.build or one.subdir.startswith(("osx", "win")) for one in packages
+    )
+    if has_gpu and are_replaced:
+        return None
+    of_wheels = (each for one in installed for each in _of_installed(one))
+    return strictest([*of_packages(packages), *of_wheels])
 
+
+def _of_installed(installed: Installed) -> list[Prerequisite]:
     def read(path: str) -> bytes:
         file = Path(str(installed.distribution.locate_file(path)))
         return file.read_bytes() if file.is_file() else b""

@@ -2,13 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
 from condorctl_core.errors import SoftwareError
+from condorctl_core.model.prerequisites import Prerequisite
 from condorctl_core.model.task import Bundle, Ingredient
+from condorctl_core.software import signs
 from condorctl_core.software.activation import activation_script, export_line
 from condorctl_core.software.cache import cached_build, fingerprint_of
 from condorctl_core.software.changes import Changes
@@ -36,6 +38,7 @@ COMPILER = re.compile(
 )
 
 Part = frozenset[Member]
+_Packages = dict[str, Package]
 
 
 @cache
@@ -115,7 +118,15 @@ class Twin:
         named = sorted(getattr(member, "name", str(member)) for member in self.named)
         reason = f"it uses {some_of(named)}" if named else "it is activated"
         title = f"{counted(len(self.members), 'package')} of {self._title}"
-        return [Ingredient(title, reason, size), *self._changes.describe()]
+        return [Ingredient(title, reason, size, self._foreseen()), *self._changes.describe()]
+
+    def _foreseen(self) -> tuple[Prerequisite, ...] | None:
+        prefix, members = self.prefix, self.members
+        installed = [
+            one for one in prefix.python.by_name.values() if prefix.member_of(one) in members
+        ]
+        packages = [one for name, one in prefix.packages.items() if name in members]
+        return signs.foreseen(installed, self.cuda, packages)
 
     def build(self, arch: str) -> Bundle:
         from condorctl_core.software.counterparts import linux_name
@@ -176,23 +187,35 @@ class Twin:
 
         installed = self.prefix.packages
         if counterparts.fit(installed, target):
-            return installed, []
+            return self._for_most_processors(installed, target), []
         wanted = {name: one for name, one in installed.items() if not _NEVER_NEEDED.fullmatch(name)}
         found = self._pixi.locked(target.subdir) if self._pixi else {}
         if not counterparts.fit(found, target):
-            found = self._solved(wanted, target)
+            found = self._solved(counterparts.solve_alike, wanted, target)
         return found, counterparts.differences(wanted, found, target)
 
-    def _solved(self, wanted: dict[str, Package], target: Target) -> dict[str, Package]:
+    def _for_most_processors(self, installed: _Packages, target: Target) -> _Packages:
+        """Where no other build can be had, the job's requirements find a node for this one."""
         from condorctl_core.software import counterparts
 
+        names = counterparts.for_newer_processors(installed, target)
+        if self.members.isdisjoint(names) or any(map(self.prefix.edits_of, names)):
+            return installed
+        try:
+            return self._solved(counterparts.for_older_processors, installed, target)
+        except SoftwareError:
+            return installed
+
+    def _solved(
+        self, solve: Callable[[_Packages, Target], _Packages], wanted: _Packages, target: Target
+    ) -> _Packages:
         def solve_in(folder: Path) -> Bundle:
-            found = counterparts.solve_alike(wanted, target).values()
+            found = solve(wanted, target).values()
             rows = [astuple(replace(one, url=without_logins(one.url))) for one in found]
             (folder / "packages.json").write_text(json.dumps(rows))
             return Bundle({"packages.json": folder / "packages.json"}, "", "")
 
-        fingerprint = fingerprint_of("alike", sorted(map(self._identity, wanted)))
+        fingerprint = fingerprint_of(solve.__name__, sorted(map(self._identity, wanted)))
         title = f"the list of packages for {self._title}"
         (file,) = cached_build(title, fingerprint, target, solve_in).files.values()
         rows = json.loads(file.read_bytes())
@@ -211,4 +234,5 @@ class Twin:
             activation_script(variables, "python" in self.members, self.is_alone),
             sum(one.unpacked_bytes for one in bundles),
             shown if remarks else "",
+            tuple(each for one in bundles for each in one.prerequisites),
         )

@@ -3,18 +3,23 @@
 import json
 import re
 import shlex
+import sys
 
 import pytest
 
 from condorctl_core.condor.collector import query_machines
 from condorctl_core.condor.matching import Needs
 from condorctl_core.condor.suitability import with_conditions
-from condorctl_core.model.prerequisites import Kind, Prerequisite
+from condorctl_core.model.prerequisites import Kind, Prerequisite, binding
 from condorctl_core.model.task import GpuRequest, Request
 from condorctl_core.remote.access_point import AccessPoint
+from condorctl_core.software import laptop
+from condorctl_core.software.commands import Uses
+from condorctl_core.software.environments import environment_at
 from support import software
 from support.cli import condorctl, enter_project, write
 from support.dags import await_dagman
+from support.laptops import call
 from support.pool import Pool
 from support.software import add_conda_package, distribution_files, write_files
 
@@ -109,13 +114,12 @@ def test_rules_run_where_their_environments_can(project, is_detached):
         "wide1": ["stale"],
     }
     # They might have got there by chance.
-    assert all(
-        "x86_64-v4" in ad["Requirements"] for ad in project.ads("wide") if "RemoteHost" in ad
-    )
+    wide = [ad for ad in project.ads() if ad.get("LastRemoteHost") and not ad.get("RequestGPUs")]
+    assert {"x86_64-v4" in ad["Requirements"] for ad in wide} == {True}
 
 
-@pytest.mark.usefixtures("software_cache")
-def test_a_script_is_told_what_its_package_needs_and_may_overrule_that(pool, tmp_path, monkeypatch):
+@pytest.fixture
+def with_torch(pool, tmp_path, monkeypatch, software_cache):
     enter_project(pool, tmp_path / "here", monkeypatch)
     build = {
         "torch/__init__.py": "",
@@ -125,6 +129,25 @@ def test_a_script_is_told_what_its_package_needs_and_may_overrule_that(pool, tmp
     tag = "py3-none-manylinux_2_28_x86_64"
     write_files(tmp_path / "site", distribution_files("torch", build, "2.11.0+cu130", tag=tag))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+
+
+@pytest.mark.slow
+def test_a_call_gets_the_card_that_its_package_can_use(with_torch, tmp_path):
+    script = """
+import os
+from condorctl_core import CondorExecutor
+def card():
+    import torch
+    return os.environ["CUDA_VISIBLE_DEVICES"]
+with CondorExecutor(gpus=1) as executor:
+    overruled = executor.options(platform="stale", ignore_software_needs=True)
+    print(*(future.result() for future in [executor.submit(card), overruled.submit(card)]))
+"""
+    write(tmp_path / "here", {"calls.py": script})
+    assert call(sys.executable, "calls.py").split() == ["GPU-03", "GPU-11"]
+
+
+def test_a_script_is_told_what_its_package_needs_and_may_overrule_that(with_torch, tmp_path):
     write(tmp_path / "here", {"train.py": "import torch"})
     arguments = "train.py", "--gpus", 1, "--platform", "stale"
 
@@ -142,7 +165,40 @@ def test_a_script_is_told_what_its_package_needs_and_may_overrule_that(pool, tmp
     assert reason in why and "NVIDIA H100 (capability 9.0, driver for CUDA 12.4)" in why
 
     overruled = condorctl("resubmit", larger, re.search(r"`(--[\w-]+)`", why)[1]).stdout.strip()
-    condorctl("status", overruled, "--wait")
+    condorctl("status", overruled)
+
+
+@pytest.mark.usefixtures("software_cache")
+def test_an_installed_environment_gets_other_builds_or_brings_its_needs(tmp_path, monkeypatch):
+    channel, prefix = tmp_path / "channel", tmp_path / "env"
+    for name, version, build, needs, is_installed in [
+        ("fast", "1", "v4", ["__archspec 1.* x86_64_v4"], True),
+        ("fast", "1", "v1", [], False),
+        ("fast", "2", "v1", [], False),
+        ("kernels", "1", "cuda13", ["__cuda >=13"], True),
+        ("kernels", "1", "cuda12", ["__cuda >=12"], False),
+    ]:
+        file = add_conda_package(channel, name, {f"bin/{name}": ""}, version, needs, build=build)
+        record = {"name": name, "url": file.as_uri(), "depends": needs, "files": [f"bin/{name}"]}
+        if is_installed:
+            write_files(prefix, {f"conda-meta/{name}.json": json.dumps(record), f"bin/{name}": ""})
+
+    def needed(**variables):
+        with monkeypatch.context() as patch:
+            for name, value in variables.items():
+                patch.setenv(name, value)
+            laptop.forget()
+            twin = environment_at(prefix).layers(["fast", "kernels"], Uses(), cuda=True)[0]
+            return {each.value for each in binding(twin.build("X86_64").prerequisites)}
+
+    assert needed() == {"7.5", "13.0"}
+    assert needed(CONDA_OVERRIDE_ARCHSPEC="zen4") == {"7.5", "13.0", "x86_64-v4"}
+    assert needed(CONDA_OVERRIDE_CUDA="12.2") == {"5.0", "12.0"}
+    # A newer version is no replacement.
+    index = json.loads((channel / "linux-64/repodata.json").read_text())
+    del index["packages"]["fast-1-v1.tar.bz2"]
+    (channel / "linux-64/repodata.json").write_text(json.dumps(index))
+    assert needed(CONDA_OVERRIDE_ARCHSPEC="haswell") == {"7.5", "13.0", "x86_64-v4"}
 
 
 SLOTS = {

@@ -81,14 +81,14 @@ def archived(bundle, path):
 
 
 def add_conda_package(
-    channel, name, files, version="1", depends=(), noarch=None, subdir="linux-64"
+    channel, name, files, version="1", depends=(), noarch=None, subdir="linux-64", build="0"
 ):
     """Add a package to a local channel, and give its file. All its files are executable.
 
     A `str` with PLACEHOLDER is relocated as text, and `bytes` as binary. A `Path` is a link.
     """
     subdir = "noarch" if noarch else subdir
-    record = {"name": name, "version": version, "build": "0", "build_number": 0}
+    record = {"name": name, "version": version, "build": build, "build_number": 0}
     record |= {"subdir": subdir, "depends": list(depends)} | ({"noarch": noarch} if noarch else {})
     paths = [{"_path": path} | _facts_of(content) for path, content in files.items()]
     listing = json.dumps({"paths_version": 1, "paths": paths})
@@ -97,7 +97,7 @@ def add_conda_package(
         index.parent.mkdir(parents=True, exist_ok=True)
         if not index.exists():
             index.write_text('{"packages": {}}')
-    file = channel / subdir / f"{name}-{version}-0.tar.bz2"
+    file = channel / subdir / f"{name}-{version}-{build}.tar.bz2"
     with tarfile.open(file, "w:bz2") as tar:
         for path, content in (files | info).items():
             member, data = tarfile.TarInfo(path), b""

@@ -121,7 +121,9 @@ def _pickled(value: Any, paths: Paths, classes: dict[bytes, Any]) -> bytes:
 
 
 def _report(ending: str, error: BaseException) -> dict[str, Any]:
-    below_us = error.__traceback__ and error.__traceback__.tb_next
+    below_us = error.__traceback__
+    while below_us and below_us.tb_frame.f_globals.get("__package__") == __package__:
+        below_us = below_us.tb_next
     summary = "".join(traceback.format_exception_only(type(error), error)).strip()
     whole = "".join(traceback.format_exception(type(error), error, below_us))
     python = "{}.{}".format(*sys.version_info)

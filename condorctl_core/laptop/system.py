@@ -51,6 +51,9 @@ if sys.platform != "win32":
     def mode_of(status: os.stat_result) -> int:
         return status.st_mode & 0o777
 
+    def is_executable(file: Path) -> bool:
+        return bool(file.stat().st_mode & 0o100)
+
     def umask() -> int:
         mask = os.umask(0o022)
         os.umask(mask)
@@ -167,6 +170,11 @@ else:
     def mode_of(status: os.stat_result) -> int:
         """Files have no execute bit here. As under WSL, all get one."""
         return 0o755
+
+    def is_executable(file: Path) -> bool:
+        """For Linux' files, which an installer has unpacked here."""
+        with file.open("rb") as stream:
+            return stream.read(4).startswith((b"\x7fELF", b"#!"))
 
     def umask() -> int:
         return 0o022

@@ -1,5 +1,6 @@
 """Puts a result's files in place: assembled aside, verified, and only then renamed."""
 
+import logging
 import os
 import posixpath
 import secrets
@@ -8,18 +9,21 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from condorctl_core.laptop import disks
-from condorctl_core.laptop.files import delete
+from condorctl_core.laptop import disks, system
+from condorctl_core.laptop.files import delete, text_of
 from condorctl_core.model.results import Made, MadeFolder, Result
 from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import ROOT, Link, Task
-from condorctl_core.model.task_paths import top_of
+from condorctl_core.model.task_paths import follow_links, top_of
 from condorctl_core.node.side_files import SideFiles
+from condorctl_core.text import printable
 
 SCRATCH = "incoming"
 
 _BESIDE_DESTINATION = ".condorssh-incoming"
 _SIGNPOST = ".far"
+
+_log = logging.getLogger(__name__)
 
 
 def declared_destinations(task: Task, result: Result) -> dict[str, Path]:
@@ -146,6 +150,8 @@ class Delivery:
     def __init__(
         self, name: str, made: Mapping[str, Made], destinations: Mapping[str, Path], scratch: Path
     ) -> None:
+        if system.IS_WINDOWS:
+            made, destinations = _for_windows(made, destinations)
         self._destinations = destinations
         self._waiting: dict[str, Path] = {}
         device = _ensure_folder(scratch).st_dev
@@ -175,7 +181,7 @@ class Delivery:
         for signpost, folder in self._signposts.items():
             if _far_folder(signpost) != folder:
                 delete_download(signpost)
-                signpost.symlink_to(folder)
+                _set_signpost(signpost, folder)
         for path, (_, entry) in self._entries.items():
             if os.path.lexists(path) and (path.is_symlink() or not os.access(path, os.W_OK)):
                 delete(path)
@@ -227,6 +233,29 @@ class Delivery:
             delete_download(signpost)
 
 
+def _for_windows(
+    made: Mapping[str, Made], destinations: Mapping[str, Path]
+) -> tuple[dict[str, Made], dict[str, Path]]:
+    """Few of its users may make links, and a read-only file could never be replaced."""
+
+    def target_of(step: str) -> str | None:
+        entry = made.get(step[1:])
+        return entry.target.removeprefix(ROOT) if isinstance(entry, Link) else None
+
+    plain: dict[str, Made] = {}
+    for path, entry in made.items():
+        end = made.get(follow_links(f"/{path}", target_of)[0][1:])
+        if isinstance(end, StoredFile):
+            plain[path] = replace(end, mode=end.mode | 0o200)
+        elif not isinstance(entry, Link):
+            plain[path] = entry
+        elif top_of(path, destinations):
+            notice = "Skipped %s: it is a link to %s, and Windows gets only copies of new files."
+            target = entry.target.removeprefix(ROOT)
+            _log.warning(notice, printable(posixpath.basename(path)), printable(target))
+    return plain, {path: to for path, to in destinations.items() if path in plain}
+
+
 @contextmanager
 def folder_beside(destination: Path, scratch: Path) -> Iterator[Path]:
     """A temporary folder that `clean` finds after a kill, as it does a delivery's."""
@@ -234,7 +263,7 @@ def folder_beside(destination: Path, scratch: Path) -> Iterator[Path]:
     signpost = scratch / f"{token}.0.0{_SIGNPOST}"
     far = destination.absolute().with_name(f"{_BESIDE_DESTINATION}.{token}")
     _ensure_folder(scratch)
-    signpost.symlink_to(far)
+    _set_signpost(signpost, far)
     try:
         _ensure_folder(far / f"{token}.0.0")
         yield far / f"{token}.0.0"
@@ -257,10 +286,17 @@ def delete_download(path: Path) -> None:
             folder.rmdir()
 
 
+def _set_signpost(signpost: Path, folder: Path) -> None:
+    if system.IS_WINDOWS:
+        signpost.write_text(str(folder), "utf-8")
+    else:
+        signpost.symlink_to(folder)
+
+
 def _far_folder(signpost: Path) -> Path | None:
-    if signpost.suffix != _SIGNPOST or not signpost.is_symlink():
+    if signpost.suffix != _SIGNPOST:
         return None
-    folder = signpost.readlink()
+    folder = signpost.readlink() if signpost.is_symlink() else Path(text_of(signpost))
     return folder if folder.name.startswith(_BESIDE_DESTINATION) else None
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from condorctl_core.model.task import Bundle, Ingredient
-from condorctl_core.software import edits
+from condorctl_core.software import edits, layouts
 from condorctl_core.software.cache import cached_build, fingerprint_of
 from condorctl_core.software.conda_edits import Stray
 from condorctl_core.software.edits import ACTIVATION_SCRIPT, Edit
@@ -119,7 +119,7 @@ class Changes:
             linking.link(tree, [other], self.prefix.python.version)
             for edit in found:
                 if edit.kind == "changed":
-                    edits.check_fit(edit, self.prefix.folder, tree, edit.path)
+                    edits.check_fit(edit, self.prefix.folder, tree, self._place_of(edit))
 
     def _pack(self, found: Sequence[Edit], folder: Path, target: Target) -> Bundle:
         from condorctl_core.software import archive
@@ -129,7 +129,7 @@ class Changes:
             # If all were deletions, there would be nothing to unpack.
             tree.write("conda-meta/history", b"")
             for edit in found:
-                parent, name = posixpath.split(f"env/{edit.path}")
+                parent, name = posixpath.split(f"env/{self._place_of(edit)}")
                 if name.endswith(".py") and edit.kind != "added":
                     # All sources have one time on a node, so Python could take this for fresh.
                     removed.append(shlex.quote(f"{parent}/__pycache__/{name[:-2]}") + "*.pyc")
@@ -145,6 +145,9 @@ class Changes:
         lines = [f"rm -f {' '.join(removed[at : at + _REMOVED_AT_ONCE])}" for at in starts]
         return replace(bundle, install="\n".join([*lines, bundle.install]))
 
+    def _place_of(self, edit: Edit) -> str:
+        return layouts.as_on_linux(edit.path, self.prefix.python.version)
+
     def _copy(self, edit: Edit, tree: Tree) -> None:
         prefix, source = str(self.prefix.folder), self.prefix.folder / edit.path
         if _is_a_script(edit):
@@ -153,7 +156,7 @@ class Changes:
             assert isinstance(file, File)
             tree.entries[edit.path] = replace(file, placeholder=prefix, is_executable=True)
         else:
-            tree.copy(edit.path, source, text_placeholder=prefix)
+            tree.copy(self._place_of(edit), source, text_placeholder=prefix)
         with source.open("rb") as stream:
             if hashlib.file_digest(stream, "sha256").hexdigest() != edit.content:
                 raise edits.changed_meanwhile(source)

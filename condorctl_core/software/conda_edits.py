@@ -11,7 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from condorctl_core.software import edits, python_edits
+from condorctl_core.laptop import system
+from condorctl_core.software import edits, layouts, python_edits
 from condorctl_core.software.edits import Edit
 from condorctl_core.software.survey import Survey, surveyed
 
@@ -25,9 +26,11 @@ _NOT_COMPARED = re.compile(
     # Link scripts and activation write these for the machine, and do so again on the node.
     r"|(lib|etc|share|fonts)/.*(\.cache|gschemas\.compiled|fonts\.(dir|scale))|share/mime(/.*)?"
     r"|lib/graphviz/config\d*|lib/R/(etc/(Makeconf|ldpaths|javaconf)|doc/html/.*)"
-    r"|lib/python[^/]+/site-packages/[^/]+\.dist-info/(RECORD|INSTALLER|REQUESTED|direct_url\.json)"
+    rf"|{layouts.SITE}/[^/]+\.dist-info/(RECORD|INSTALLER|REQUESTED|direct_url\.json)"
+    # All else of an environment on Windows is of use only there.
+    + (r"|(?!([Ll]ib|share|etc)(/|$)).+" if system.IS_WINDOWS else "")
 )
-_SITE = re.compile(r"lib/python[\d.]+t?/site-packages")
+_SITE = re.compile(layouts.SITE)
 _R_PACKAGE = re.compile(r"lib/R/library/[^/]+")
 
 
@@ -143,9 +146,9 @@ class _Comparison:
 
     @cached_property
     def _of_pip(self) -> dict[str, list[str]]:
-        sites = (one for one in self._prefix.glob("lib/python*/site-packages"))
+        sites = self._prefix.glob(layouts.ANY_SITE)
         return {
-            posixpath.normpath(f"lib/{site.parent.name}/site-packages/{path}"): digests
+            posixpath.normpath(f"{site.relative_to(self._prefix).as_posix()}/{path}"): digests
             for site in sites
             if not site.parent.is_symlink()
             for path, digests in python_edits.recorded_in(

@@ -116,7 +116,7 @@ def _candidates(name: str) -> Iterator[Path]:
     yield from (Path(folder).expanduser() / name for folder in folders)
     yield from (root / "envs" / name for root in (*_roots(), Path.home() / ".conda"))
     with suppress(OSError):
-        known = (Path.home() / ".conda/environments.txt").read_text().splitlines()
+        known = (Path.home() / ".conda/environments.txt").read_text("utf-8").splitlines()
         yield from (folder for folder in map(Path, known) if folder.name == name)
     yield Path(name)
 

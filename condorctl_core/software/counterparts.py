@@ -10,11 +10,13 @@ from condorctl_core.software.package import Package
 from condorctl_core.software.target import Target
 
 _COMPILERS = {"clang": "gcc", "clangxx": "gxx"}
-_FOR_ONE_PLATFORM = re.compile(r"(\w+?)_(osx|linux)-\w+")
+_FOR_ONE_PLATFORM = re.compile(r"(\w+?)_(osx|linux|win)-\w+")
 # Their versions say nothing about results, and differ from platform to platform.
 _OF_THE_SYSTEM = re.compile(
-    r"_.*|.*_(osx|linux)-\w+|lib(cxx|gcc|gfortran|gomp|stdcxx|intl|llvm|clang).*|llvm-.*|clang.*"
+    r"_.*|.*_(osx|linux|win)-\w+|lib(cxx|gcc|gfortran|gomp|stdcxx|intl|llvm|clang).*|llvm-.*|clang.*"
     r"|compiler-rt|ld64|cctools|tapi|sigtool|appnope|pyobjc-.*|python\.app|ca-certificates"
+    r"|ucrt|vc(\d+_runtime)?|vcomp\d+|vs20\d\d_runtime|m2(w64)?-.*|msys2-.*|libwinpthread|win_.*"
+    r"|pywin32.*|winpty|pywinpty|intel-openmp"
 )
 
 

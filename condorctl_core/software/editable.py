@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
+from condorctl_core.laptop import slashed, system
 from condorctl_core.software.imports import package_files
 
 # On the node, this variable has the folder below which the laptop's absolute paths lie.
@@ -22,8 +23,8 @@ _BUILT = re.compile(r".*(\.(so|dylib|pyd|o)|\.egg-info/.*)")
 _NO_SOURCES = re.compile(r"\..*|build|dist|target|tests?|docs?|examples?|node_modules")
 _MOST_FOLDERS = 2000
 _ON_NODE = f"__import__('os').environ.get('{ROOT_VARIABLE}', '') + "
-_PATH_LINE = re.compile(r"^/.*\S", re.MULTILINE)
-_PATH_LITERAL = re.compile(r"""(['"])(/[^'"\n]+)\1""")
+_PATH_LINE = re.compile(r"^(?:/|[A-Za-z]:[\\/]|\\\\).*\S", re.MULTILINE)
+_PATH_LITERAL = re.compile(r"""(['"])((?:/|[A-Za-z]:[\\/]|\\{4})[^'"\n]+)\1""")
 
 
 def sources_of(software: Iterable[object]) -> list[Path]:
@@ -33,7 +34,7 @@ def sources_of(software: Iterable[object]) -> list[Path]:
 
 def on_node(path: Path) -> str:
     """A word for bash."""
-    return f'"${ROOT_VARIABLE}"{shlex.quote(str(path))}'
+    return f'"${ROOT_VARIABLE}"{shlex.quote(_on_node(path))}'
 
 
 def is_pointer(path: str) -> bool:
@@ -44,20 +45,33 @@ def is_pointer(path: str) -> bool:
 def pointed_to(name: str, text: str) -> list[Path]:
     if name.endswith(".pth"):
         return list(map(Path, _PATH_LINE.findall(text)))
-    return [Path(path) for _, path in _PATH_LITERAL.findall(text)]
+    return [Path(_unescaped(path)) for _, path in _PATH_LITERAL.findall(text)]
 
 
 def relocated(name: str, text: str) -> str:
     if name.endswith(".pth"):
-        return _PATH_LINE.sub(lambda at: f"import sys; sys.path.append({_ON_NODE}{at[0]!a})", text)
-    return _PATH_LITERAL.sub(lambda at: _ON_NODE + at[0], text)
+        line = "import sys; sys.path.append({}{!a})".format
+        return _PATH_LINE.sub(lambda at: line(_ON_NODE, _on_node(at[0])), text)
+    return _PATH_LITERAL.sub(
+        lambda at: f"{_ON_NODE}{at[1]}{_on_node(_unescaped(at[2]))}{at[1]}", text
+    )
+
+
+def _on_node(path: Path | str) -> str:
+    return slashed.on_node(slashed.of(path))
+
+
+def _unescaped(literal: str) -> str:
+    return literal.replace("\\\\", "\\") if system.IS_WINDOWS else literal
 
 
 def module_files(places: Iterable[Path]) -> Iterator[Path]:
     """A place is a package, a module with or without its ending, or a folder that has some."""
     for place in places:
         if (place / "__init__.py").is_file() or place.name == "src":
-            yield from (file for file in package_files(place) if not _BUILT.fullmatch(str(file)))
+            yield from (
+                file for file in package_files(place) if not _BUILT.fullmatch(file.as_posix())
+            )
         elif place.is_dir():
             yield from (file for file in sorted(place.glob("*.py")) if file.name != "setup.py")
             packages = (file.parent for file in sorted(place.glob("*/__init__.py")))

@@ -22,6 +22,7 @@ from condorctl_core.software.survey import Survey, surveyed
 from condorctl_core.software.target import Target
 
 _COMPILED = re.compile(r"\.(so(\.\d+)*|dylib|pyd|dll)$")
+_LISTED_PROGRAM = re.compile(r"^(?:\.\./)+(?:bin|Scripts)/([^/,]+?)(?:\.exe)?,", re.MULTILINE)
 # The interpreter, the ABI, the oldest glibc where the name tells it, and the machine.
 _LINUX_TAG = re.compile(r"(\w+)-(\w+)-(?:manylinux_2_(\d+)|manylinux\d+|linux)_(\w+)")
 
@@ -109,7 +110,7 @@ class Installed:
         if not self.pointers:
             lines = self.record.splitlines()
             names += [
-                re.split(r"[/.]", line)[0] for line in lines if re.search(r"\.(py|so),", line)
+                re.split(r"[/.]", line)[0] for line in lines if re.search(r"\.(py|so|pyd),", line)
             ]
         elif not names:
             names = [self.name.replace("-", "_"), *(place.stem for place in self._places)]
@@ -125,7 +126,7 @@ class Installed:
 
     @cached_property
     def programs(self) -> frozenset[str]:
-        listed = re.findall(r"^(?:\.\./)+bin/([^/,]+),", self.record, re.MULTILINE)
+        listed = _LISTED_PROGRAM.findall(self.record)
         entry_points = self.distribution.entry_points.select(group="console_scripts")
         return frozenset([*listed, *entry_points.names])
 
@@ -135,7 +136,7 @@ class Installed:
         site = self.site
         listed = [site / file for file in self.distribution.files or ()]
         if self._is_developed:
-            listed = [file for file in listed if ".egg-info/" in str(file)]
+            listed = [file for file in listed if ".egg-info/" in file.as_posix()]
         elif not self.record:
             for name in self.modules:
                 listed += [site / f"{name}.py", *package_files(site / name)]
@@ -183,7 +184,9 @@ class Installed:
         if not self._origin.get("dir_info", {}).get("editable"):
             return {}
         return {
-            path: file.read_text() for path, file in self.files.items() if editable.is_pointer(path)
+            path: file.read_text("utf-8", "replace")
+            for path, file in self.files.items()
+            if editable.is_pointer(path)
         }
 
     @property
@@ -197,7 +200,7 @@ class Installed:
     def undeclared_imports(self) -> frozenset[str]:
         """A project of the user's own seldom lists all that it needs."""
         code = (file for file in self._modules_at_source if file.suffix == ".py")
-        return scan_imports([file.read_text(errors="replace") for file in code], [])[0]
+        return scan_imports([file.read_text("utf-8", "replace") for file in code], [])[0]
 
     @cached_property
     def fingerprint(self) -> str:

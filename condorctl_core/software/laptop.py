@@ -10,9 +10,10 @@ from functools import cache
 from pathlib import Path
 
 from condorctl_core.errors import SoftwareError
+from condorctl_core.laptop import slashed, system
 from condorctl_core.model.config import Config
 from condorctl_core.model.task import Software
-from condorctl_core.software import environments, installation, launchers
+from condorctl_core.software import environments, installation, launchers, layouts
 from condorctl_core.software.aside import Aside, link_target
 from condorctl_core.software.commands import ON_EVERY_NODE, Call, Uses, is_basic
 from condorctl_core.software.condarc import find_environment
@@ -79,9 +80,12 @@ class _Entered:
 
 def find_program(name: str) -> str | None:
     """As `which` does, with each folder listed once."""
+    if system.IS_WINDOWS and name == "python3":
+        # Its environments have only this name. The other one leads to Microsoft's store.
+        name = "python"
     for folder in _search_path():
-        if name in _names_in(folder):
-            path = os.path.abspath(os.path.join(folder, name))
+        if file_name := _names_in(folder).get(name):
+            path = os.path.abspath(os.path.join(folder, file_name))
             if os.path.isfile(path) and os.access(path, os.X_OK):
                 return path
     return None
@@ -120,7 +124,7 @@ def may_run_scripts(uses: Uses) -> bool:
 
 
 def full_path(spelling: str) -> str:
-    return os.path.abspath(os.path.expanduser(_HOME.sub("~/", spelling)))
+    return slashed.abspath(slashed.expanduser(_HOME.sub("~/", spelling)))
 
 
 def _search_path() -> list[str]:
@@ -129,10 +133,14 @@ def _search_path() -> list[str]:
 
 
 @cache
-def _names_in(folder: str) -> frozenset[str]:
+def _names_in(folder: str) -> dict[str, str]:
+    """Each program's name, with its file's. Windows' own are not those of that name on Linux."""
+    if system.IS_WINDOWS and Path(folder).is_relative_to(os.environ["SYSTEMROOT"]):
+        return {}
     with suppress(OSError):
-        return frozenset(os.listdir(folder or "."))
-    return frozenset()
+        files = os.listdir(folder or ".")
+        return {name: file for file in files if (name := layouts.program_name(file))}
+    return {}
 
 
 @cache
@@ -266,7 +274,7 @@ class Chooser:
     def _note_path(self, spelling: str) -> None:
         spelling = _HERE.sub("", spelling)
         if not spelling.startswith(("/", "~", "$")) and os.path.lexists(self._folder / spelling):
-            spelling = os.path.relpath(self._folder / spelling)
+            spelling = slashed.relpath(self._folder / spelling)
         path, name = full_path(spelling), os.path.basename(spelling)
         environment = None if self._is_shared(path) else _around(path)
         is_activation = name == "activate" and isinstance(environment, VirtualEnvironment)
@@ -322,5 +330,5 @@ def whole(environment: Environment, uses: Uses, cuda: bool) -> tuple[Software, .
 
 
 def _around(program: str) -> Environment | None:
-    folder = Path(program).parent
-    return environment_at(folder.parent.resolve()) if folder.name == "bin" else None
+    found = (environment_at(top.resolve()) for top in layouts.tops_around(Path(program)))
+    return next(filter(None, found), None)

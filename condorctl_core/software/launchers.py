@@ -121,7 +121,9 @@ def _of_uv(words: Call, options: Call, command: Call, folder: Path) -> Launch:
     options = tuple(word for word in options if word not in _KINDS_OF_UV_TARGET)
     start = "uv", "run", "--quiet", f"--directory={folder}", *options, "python"
     with suppress(OSError):
-        if first.endswith(".py") and _INLINE_METADATA.search((folder / first).read_text()):
+        if first.endswith(".py") and _INLINE_METADATA.search(
+            (folder / first).read_text("utf-8", "replace")
+        ):
             start = (_python_of_script(folder / first),)
     environment = VirtualEnvironment(python_started_by(*start))
     if {"-m", "--module"} & {*words}:

@@ -8,6 +8,7 @@ from functools import cached_property
 from importlib.metadata import PathDistribution
 from pathlib import Path
 
+from condorctl_core.laptop import slashed
 from condorctl_core.software import editable, edits, python_edits
 from condorctl_core.software.cache import fingerprint_of
 from condorctl_core.software.edits import Edit
@@ -104,7 +105,8 @@ class Loose(Installed):
     @property
     def _startup_lines(self) -> list[str]:
         lines = (line for text in self.pointers.values() for line in text.splitlines())
-        return [line for line in lines if line.strip() and not line.startswith(("#", "/"))]
+        code = (line for line in lines if line.strip() and not line.startswith("#"))
+        return [line for line in code if not slashed.isabs(line)]
 
     def _compare(self, survey: Survey) -> tuple[list[Edit], str]:
         found = [edit for path in self._entries for edit in edits.added(survey, path)]

@@ -14,7 +14,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from condorctl_core.errors import SoftwareError
-from condorctl_core.software import conda_edits
+from condorctl_core.software import conda_edits, layouts
 from condorctl_core.software.conda_edits import Stray
 from condorctl_core.software.edits import Edit
 from condorctl_core.software.imports import package_files
@@ -26,7 +26,7 @@ from condorctl_core.text import printable
 # A conda package by its name, or one that pip has added.
 Member = str | Installed
 
-_IN_SITE = re.compile(r"lib/python[\d.]+t?/site-packages/([^/]+)")
+_IN_SITE = re.compile(rf"{layouts.SITE}/([^/]+)")
 # conda's `matplotlib` is an empty package that adds Qt to `matplotlib-base`, and triples its size.
 _FOR_A_SCREEN = ("pyside2", "pyside6", "pyqt", "pyqt6")
 _VARIABLES = "etc/conda/env_vars.d"
@@ -68,7 +68,7 @@ class Prefix:
         if self.folder == Path(sys.prefix).resolve():
             return own_python()
         version = self.packages["python"].version_numbers[:2]
-        site = self.folder / "lib/python{}.{}/site-packages".format(*version)
+        site = self.folder / layouts.site_of(version)
         return Installation(version, [str(site)])
 
     @cached_property
@@ -79,6 +79,8 @@ class Prefix:
             for path in record.placed
             if path.startswith("bin/")
         }
+        if "python" in found:
+            found.setdefault("python3", found["python"])
         return found | {name: one for one in self._from_pip for name in one.programs}
 
     def providers(self, modules: Iterable[str]) -> set[Member]:
@@ -210,7 +212,7 @@ def _read(file: Path) -> CondaRecord:
         raise SoftwareError(
             f"{printable(str(file))} does not say where its package is from. Install that again."
         ) from error
-    files = record.get("files") or ()
+    files = [layouts.as_on_linux(path, [3]) for path in record.get("files") or ()]
     tops = {found[1] for found in map(_IN_SITE.match, files) if found} - {
         "__pycache__",
         "README.txt",

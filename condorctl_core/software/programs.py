@@ -15,7 +15,12 @@ def checked(
     """If it fails, the error has its first and last words."""
     try:
         done = subprocess.run(
-            command, input=stdin, cwd=folder, capture_output=True, text=True, errors="replace"
+            command,
+            input=stdin,
+            cwd=folder,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
         )
     except OSError as error:
         raise SoftwareError(f"{command[0]} cannot be run: {error.strerror}.") from error

@@ -10,7 +10,8 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from condorctl_core.software import edits
+from condorctl_core.laptop import system
+from condorctl_core.software import edits, layouts
 from condorctl_core.software.cache import fingerprint_of
 from condorctl_core.software.edits import Edit
 from condorctl_core.software.survey import Survey
@@ -19,7 +20,7 @@ from condorctl_core.software.survey import Survey
 _OF_THE_INSTALLER = re.compile(
     r"[^/]+\.dist-info/(RECORD|INSTALLER|REQUESTED|direct_url\.json|uv_\w+\.json)|.*__pycache__/.*"
 )
-_IN_SITE = re.compile(rb'"lib/python[\d.]+t?/site-packages/([^/"]+)')
+_IN_SITE = re.compile(f'"{layouts.SITE}/([^/"]+)'.encode())
 
 
 def read_record(file: Path) -> dict[str, str]:
@@ -44,7 +45,7 @@ def recorded_in(site: Path, but: Container[str] = ()) -> dict[str, list[str]]:
 
 def condas_in(site: Path) -> dict[str, Path]:
     """The names in it that conda has installed, each with its package's record."""
-    records = site.glob("../../../conda-meta/*.json")
+    records = layouts.top_above(site).glob("conda-meta/*.json")
     found = ((record, set(_IN_SITE.findall(record.read_bytes()))) for record in records)
     return {name.decode(errors="replace"): record for record, names in found for name in names}
 
@@ -106,7 +107,7 @@ class Comparison:
         record = f"{self._info}/RECORD"
         installed = self._survey.status(record) or self._survey.status(self._info)
         if self._condas_record:
-            installed = self._condas_record.stat()
+            installed = system.stat(self._condas_record)
         return installed is not None and edits.was_written_after(status, installed)
 
     @cached_property

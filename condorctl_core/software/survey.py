@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+from condorctl_core.laptop import system
 from condorctl_core.laptop.digests import DigestCache, could_change_unseen
 from condorctl_core.laptop.folders import cache_folder
 from condorctl_core.software.cache import fingerprint_of
@@ -34,7 +35,7 @@ class Survey:
 
     def status(self, path: str) -> os.stat_result | None:
         try:
-            status = os.stat(f"{self.folder}/{path}")
+            status = system.stat(f"{self.folder}/{path}")
         except OSError:
             self.stamps.setdefault(path, ())
             return None
@@ -124,7 +125,7 @@ def _stamp_of(folder: Path, paths: Sequence[str]) -> int:
     start, stamps = f"{folder}/", list[_Stamp]()
     for path in paths:
         try:
-            status = os.stat(start + path)
+            status = system.stat(start + path)
             stamps.append((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
         except OSError:
             stamps.append(())

@@ -8,8 +8,10 @@ import zoneinfo
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
+from importlib import import_module, resources
 from pathlib import Path
 
+from condorctl_core.laptop import system
 from condorctl_core.model.task import Bundle, Ingredient
 
 _SYSTEM_ZONE = "/etc/localtime"
@@ -53,6 +55,8 @@ class ZoneFile:
 @cache
 def zone_for(setting: str | None) -> tuple[str, ZoneFile | None]:
     """What TZ must be on a node to mean what this value, or none, means here."""
+    if system.IS_WINDOWS:
+        return _zone_on_windows(setting)
     name = _SYSTEM_ZONE if setting is None else setting.removeprefix(":")
     if os.path.isabs(name):
         return _zone_at(name)
@@ -63,6 +67,15 @@ def zone_for(setting: str | None) -> tuple[str, ZoneFile | None]:
                 return setting or name, ZoneFile(name, file.resolve())
     # A rule such as CET-1CEST needs no file.
     return name, None
+
+
+def _zone_on_windows(setting: str | None) -> tuple[str, ZoneFile | None]:
+    """It has its own names for zones, and no files. These packages are installed only there."""
+    name = setting or import_module("tzlocal").get_localzone_name() or "UTC"
+    file = Path(str(resources.files("tzdata")), "zoneinfo", name)
+    if _UTC.fullmatch(name):
+        return "UTC", None
+    return name, ZoneFile(name, file) if _NAME.fullmatch(name) and _is_zone(file) else None
 
 
 def _zone_at(path: str) -> tuple[str, ZoneFile | None]:

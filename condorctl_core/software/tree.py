@@ -19,6 +19,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Self
 
+from condorctl_core.laptop import system
+
 # Stands for the environment's folder in the files that we generate.
 PREFIX = "/__condorssh_prefix__"
 NO_PACKAGE = ""
@@ -109,7 +111,7 @@ class Tree:
 
     def copy(self, path: str, source: Path, text_placeholder: str = "") -> None:
         with source.open("rb") as stream:
-            file = self._new_file(path, stream, bool(source.stat().st_mode & 0o100))
+            file = self._new_file(path, stream, system.is_executable(source))
         is_text = text_placeholder and b"\0" not in self.read(file)
         self.entries[path] = replace(file, placeholder=text_placeholder) if is_text else file
 

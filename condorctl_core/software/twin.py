@@ -212,7 +212,7 @@ class Twin:
         def solve_in(folder: Path) -> Bundle:
             found = solve(wanted, target).values()
             rows = [astuple(replace(one, url=without_logins(one.url))) for one in found]
-            (folder / "packages.json").write_text(json.dumps(rows))
+            (folder / "packages.json").write_text(json.dumps(rows), "ascii")
             return Bundle({"packages.json": folder / "packages.json"}, "", "")
 
         fingerprint = fingerprint_of(solve.__name__, sorted(map(self._identity, wanted)))

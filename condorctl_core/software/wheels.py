@@ -17,7 +17,8 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from condorctl_core.errors import SoftwareError
-from condorctl_core.software import building, editable, edits
+from condorctl_core.laptop import system
+from condorctl_core.software import building, editable, edits, layouts
 from condorctl_core.software.cache import downloads_folder
 from condorctl_core.software.compiling import Compiler, FromCondaForge
 from condorctl_core.software.edits import Edit
@@ -28,7 +29,7 @@ from condorctl_core.software.tree import NO_PACKAGE, PREFIX, Symlink, Tree
 from condorctl_core.software.uv_program import for_nodes, uv
 
 # uv lays out a prefix for the interpreter that it is given, whatever version the wheels are for.
-_STAGED_SITE = f"lib/python3.{sys.version_info.minor}/site-packages"
+_STAGED_SITE = layouts.site_of(sys.version_info[:2])
 _ONLY_WHEELS = "--only-binary=:all:"
 # They name the laptop's folders and perhaps a login, or differ between projects.
 _NOT_SENT = (".lock", "direct_url.json", "uv_cache.json", "REQUESTED")
@@ -104,8 +105,8 @@ class Site:
 
     def _carry(self, edit: Edit, one: Installed, is_replaced: bool) -> None:
         """What the user has done to a package's file, if that is right for the nodes' build."""
-        place, file = posixpath.normpath(f"{self.path}/{edit.path}"), one.site / edit.path
-        if place.startswith("../") or edit.path in one.pointers:
+        place, file = layouts.from_site(edit.path, self.path), one.site / edit.path
+        if place is None or edit.path in one.pointers:
             return
         if edit.kind == "deleted":
             self.tree.entries.pop(place, None)
@@ -169,6 +170,9 @@ class Site:
             self._take(prefix, installed)
             for one in installed:
                 self._point_to_source(one)
+                if system.IS_WINDOWS:
+                    with self.tree.package(package_of(one.distribution.name)):
+                        self._write_entry_points(one)
 
     def _uv_install(
         self, lines: Sequence[str], context: Requirements, prefix: Path, *options: str
@@ -184,10 +188,12 @@ class Site:
 
     def _copy(self, one: Installed) -> None:
         for path, file in one.files.items():
-            place = posixpath.normpath(f"{self.path}/{path}")
-            if not (place.startswith("../") or path.startswith("/") or file.name in _NOT_SENT):
+            if (place := layouts.from_site(path, self.path)) and file.name not in _NOT_SENT:
                 add_installed_file(self.tree, place, file)
         self._point_to_source(one)
+        self._write_entry_points(one)
+
+    def _write_entry_points(self, one: Installed) -> None:
         for entry_point in one.distribution.entry_points.select(group="console_scripts"):
             self.tree.write_entry_point(entry_point.name, entry_point.value)
 
@@ -214,7 +220,8 @@ class Site:
             (stand_in / "METADATA").write_bytes(metadata)
             (stand_in / _STAND_IN).touch()
             names = ("METADATA", "RECORD", _STAND_IN)
-            (stand_in / "RECORD").write_text("".join(f"{stand_in.name}/{n},,\n" for n in names))
+            record = "".join(f"{stand_in.name}/{name},,\n" for name in names)
+            (stand_in / "RECORD").write_text(record, "utf-8")
             stand_ins[stand_in] = original
         return stand_ins
 
@@ -244,7 +251,8 @@ class Site:
                 with self.tree.package(packages.get(path, NO_PACKAGE)):
                     if path.startswith(f"{_STAGED_SITE}/"):
                         path = self.path + path.removeprefix(_STAGED_SITE)
-                    add_installed_file(self.tree, path, file)
+                    if not layouts.is_launcher(path):
+                        add_installed_file(self.tree, layouts.as_on_linux(path, self.python), file)
 
 
 def package_of(distribution: str) -> str:

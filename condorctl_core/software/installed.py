@@ -168,7 +168,7 @@ class Installed:
 
     @cached_property
     def contents(self) -> str:
-        """Names its builds. Two indexes may have different files under one name and version."""
+        """Unlike the fingerprint, it has all files. Two indexes may differ under one version."""
         return fingerprint_of(self.fingerprint, self._finding[1])
 
     def check_unchanged(self) -> None:

@@ -135,9 +135,9 @@ class PythonChoice:
             lambda module: not python.providers([module]) <= sent,
         ):
             added = python.providers(modules)
-            yield _packages(python, self.named | added, self.cuda).key
+            yield _packages(python, self.named | added, self.cuda).key_of_300347a
             if plugins := python.plugins_of(added):
-                yield _packages(python, self.named | added | plugins, self.cuda).key
+                yield _packages(python, self.named | added | plugins, self.cuda).key_of_300347a
 
 
 @cache
@@ -221,8 +221,15 @@ class _Packages:
 
     @cached_property
     def fingerprint(self) -> str:
+        return self._fingerprint_with(one.contents for one in self.members)
+
+    @property
+    def key_of_300347a(self) -> str:
+        return self.key and self._fingerprint_with(one.fingerprint for one in self.members)
+
+    def _fingerprint_with(self, packages: Iterable[str]) -> str:
         kind = "packages for CUDA" if self._differs_for_cuda else "packages"
-        return fingerprint_of(kind, self._version, sorted(one.fingerprint for one in self.members))
+        return fingerprint_of(kind, self._version, sorted(packages))
 
     @cached_property
     def sources(self) -> list[Path]:
@@ -255,8 +262,7 @@ class _Packages:
     def build(self, arch: str) -> Bundle:
         target = Target.of(arch, self._differs_for_cuda)
         title = f"the laptop's {some_of(sorted(root.name for root in self.roots)) or 'packages'}"
-        name = fingerprint_of(self.fingerprint, sorted(one.contents for one in self.members))
-        return cached_build(title, name, target, lambda to: self._build(to, target))
+        return cached_build(title, self.fingerprint, target, lambda to: self._build(to, target))
 
     @property
     def _differs_for_cuda(self) -> bool:

@@ -82,10 +82,14 @@ class Twin:
 
     @cached_property
     def fingerprint(self) -> str:
-        return self._fingerprint_with(self._changes.edits)
+        contents = (
+            one.contents if isinstance(one, Installed) else self.prefix.packages[one].checksum
+            for one in self.members
+        )
+        return self._fingerprint_with([self._changes.edits, sorted(contents)])
 
     def earlier_keys(self, of_300347a: bool) -> Iterator[str]:
-        if of_300347a and (stamps := self._changes.as_300347a_counted()):
+        if of_300347a and (stamps := self._changes.as_300347a_counted()) is not None:
             yield self._fingerprint_with(stamps)
 
     def _fingerprint_with(self, changes: object) -> str:

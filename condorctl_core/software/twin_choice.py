@@ -189,9 +189,7 @@ class TwinChoice:
             lambda library: not prefix.providers([library]).isdisjoint(sent),
             lambda module: not prefix.providers([module]) <= sent,
         ):
-            twin = twin_with(modules)
-            yield twin.fingerprint
-            yield from twin.earlier_keys(of_300347a=True)
+            yield from twin_with(modules).earlier_keys(of_300347a=True)
 
 
 @cache

@@ -15,6 +15,7 @@ import zstandard
 
 from condorctl_core.errors import SoftwareError
 from condorctl_core.software import laptop
+from condorctl_core.software.cache import fingerprint_of
 from condorctl_core.software.commands import Uses
 from condorctl_core.software.conda import CondaEnvironment
 from condorctl_core.software.environments import environment_at
@@ -135,11 +136,14 @@ def test_each_state_of_a_package_is_sent_and_reaches_no_other_project(venv, tmp_
 
 
 def test_two_packages_of_one_name_and_version_stay_apart(venv, tmp_path):
+    keys = set()
     for text in "12":
         write_wheel(tmp_path, "calc", {"calc.py": text})
         prefix = venv(f"env{text}", "calc")
         assert (sent_site(prefix, tmp_path / text, "calc") / "calc.py").read_text() == text
         shutil.rmtree(tmp_path / "uv")
+        keys.add(layers(prefix, "python", modules=["calc"])[1].key)
+    assert len(keys) == 2
 
 
 def test_a_package_that_changes_before_its_build_is_not_kept_as_it_was(venv, tmp_path):
@@ -228,6 +232,23 @@ def test_a_conda_environment_is_sent_as_it_is(conda, tmp_path):
     edit_unseen(prefix / "share/show/c", "1", "2")
     assert "c2" in check("third")
     assert layers(prefix, "show")[0].fingerprint != unedited
+
+
+def test_a_key_of_300347a_holds_until_an_edit(conda, tmp_path):
+    add_conda_package(tmp_path / "channel", "show", {"bin/show": "1"})
+    prefix = conda("env", "show")
+    url = json.loads(next(prefix.glob("conda-meta/show-*")).read_text())["url"]
+
+    def is_found(*strays):
+        stamps = [(str(one), one.stat().st_size, one.stat().st_mtime_ns) for one in strays]
+        key = fingerprint_of("twin", [url], stamps, "", False, False)
+        return key in layers(prefix, "show")[0].earlier_keys(of_300347a=True)
+
+    assert is_found()
+    write_files(prefix, {"bin/mine": ""})
+    assert is_found(prefix / "bin/mine")
+    edit_unseen(prefix / "bin/show", "1", "2")
+    assert not is_found(prefix / "bin/mine")
 
 
 def test_a_macs_conda_package_takes_only_edits_that_fit(conda, tmp_path):

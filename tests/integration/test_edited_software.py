@@ -16,7 +16,7 @@ import zstandard
 from condorctl_core.errors import SoftwareError
 from condorctl_core.software import laptop
 from condorctl_core.software.cache import fingerprint_of
-from condorctl_core.software.commands import Uses
+from condorctl_core.software.commands import Packages, Uses
 from condorctl_core.software.conda import CondaEnvironment
 from condorctl_core.software.environments import environment_at
 from support import laptops
@@ -38,7 +38,9 @@ SECRET = "0123456789abcdef" * 2 + "deadbeef"
 def layers(prefix, *programs, modules=()):
     """As a new process would choose them."""
     laptop.forget()
-    return environment_at(prefix).layers(programs, Uses(modules=frozenset(modules)), cuda=False)
+    # An R package is sent only to the jobs that use it.
+    uses = Uses(modules=frozenset(modules), packages=Packages(learned=("credentials",)))
+    return environment_at(prefix).layers(programs, uses, cuda=False)
 
 
 def install(recipe, folder):
@@ -159,7 +161,7 @@ def test_a_package_that_changes_before_its_build_is_not_kept_as_it_was(venv, tmp
 def test_files_of_no_package_are_sent(venv, tmp_path):
     write_wheel(tmp_path, "calc", {"calc.py": ""})
     prefix = venv("env", "calc")
-    assert len(layers(prefix, "python")) == 1
+    assert not layers(prefix, "python")[1].key
     files = {"mine.py": "import calc", "unused.py": "", "sitecustomize.py": "", "hook.py": ""}
     files |= {"start.pth": "import hook\n", "far.pth": f"{tmp_path}/far\n", "table.csv": "1"}
     write_files(prefix / SITE, files)
@@ -208,9 +210,9 @@ def test_a_conda_environment_is_sent_as_it_is(conda, tmp_path):
         "bin/show": show,
         "share/show/a": "a1 ",
         "share/show/b": "b1 ",
-        "lib/R/library/base/x": "",
     }
-    add_conda_package(tmp_path / "channel", "show", files)
+    add_conda_package(tmp_path / "channel", "r-base", {"lib/R/library/base/x": ""})
+    add_conda_package(tmp_path / "channel", "show", files, depends=["r-base"])
     prefix = conda("env", "show")
     (unedited,) = layers(prefix, "show")
     assert len(unedited.describe()) == 1

@@ -107,7 +107,9 @@ def with_conditions(
     elif of_the_gpu:
         # AMD's cards advertise a capability too.
         of_card += [*_card_conditions(of_the_gpu, ""), "Rocm =?= undefined"]
-        of_card += [limit for name, limit in _LIMITS_BY_COMMAND.items() if name in commands]
+        of_card += [
+            f"({limit}) =!= false" for name, limit in _LIMITS_BY_COMMAND.items() if name in commands
+        ]
     added = {"requirements": " && ".join(of_node), "require_gpus": " && ".join(of_card)}
     return submit_commands.merge(commands, {name: text for name, text in added.items() if text})
 

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -25,8 +26,14 @@ from support.software import add_conda_package, distribution_files, write_files
 
 software_cache = software.software_cache
 
-# `stale` has the best card, so the balancer would pick it. `flat` advertises as before 9.11.
+# From HTCondor 25.14 on a real NVIDIA H200: what its discovery printed, and a part of its slot's ad.
+H200 = Path(__file__).parents[1] / "fixtures/h200"
+# Newer versions give a job the whole id.
+OF_H200, REST_OF_ID = "GPU-8b057c4a", "-a572-5bbd-7b5c-8fdc491b8607"
+# `stale` has an old driver. `flat` advertises its card as HTCondor did before 9.11.
 NODE_FILES = {
+    "h200.gpus": (H200 / "discovery.txt").read_text(),
+    "h200.conf": 'Microarch = "x86_64-v3"\nSTARTD_ATTRS = $(STARTD_ATTRS) Microarch\n',
     "mixed.gpus": """DetectedGPUs="GPU-01, GPU-02, GPU-03"
         GPU_01=[ id="GPU-01"; Capability=9.0; DeviceName="AMD Instinct MI210"; Rocm=1; ]
         GPU_02=[ id="GPU-02"; Capability=7.0; DeviceName="Tesla V100"; MaxSupportedVersion=13000; ]
@@ -51,7 +58,7 @@ NODE_FILES = {
 def running_pool(tmp_path_factory):
     folder = tmp_path_factory.mktemp("nodes")
     write_files(folder, {name: re.sub(r"(?m)^ +", "", text) for name, text in NODE_FILES.items()})
-    nodes = "\n".join(f"{name}|4|16000|X86_64|1|||" for name in ("mixed", "stale", "flat"))
+    nodes = "\n".join(f"{name}|4|16000|X86_64|1|||" for name in ("h200", "mixed", "stale", "flat"))
     with Pool(POOL_NODES=nodes, POOL_NODE_FILES=str(folder)) as pool:
         yield pool
 
@@ -74,11 +81,16 @@ def test_rules_run_where_their_environments_can(project, is_detached):
         """
         WHERE = "echo $HOSTNAME ${{CUDA_VISIBLE_DEVICES:-}} >{output}"
         rule all:
-            input: "new", "newer", "overruled", "wide0", "wide1"
+            input: "best", "new", "newer", "overruled", "wide0", "wide1"
+        rule best:
+            output: "best"
+            conda: "new.yaml"
+            resources: gpus=1, gpu_capability="8.0"
+            shell: WHERE
         rule new:
             output: "new"
             conda: "new.yaml"
-            resources: gpus=1
+            resources: gpus=1, platform="mixed"
             shell: WHERE
         rule newer:
             output: "newer"
@@ -103,10 +115,11 @@ def test_rules_run_where_their_environments_can(project, is_detached):
     output = project.run("--sdm", "conda")
     assert "cannot start" not in output
     places = {
-        name: (project / name).read_text().replace(".pool.test", "").split()
-        for name in ("new", "newer", "overruled", "wide0", "wide1")
+        name: (project / name).read_text().replace(".pool.test", "").replace(REST_OF_ID, "").split()
+        for name in ("best", "new", "newer", "overruled", "wide0", "wide1")
     }
     assert places == {
+        "best": ["h200", OF_H200],
         "new": ["mixed", "GPU-03"],
         "newer": ["flat", "GPU-21"],
         "overruled": ["stale", "GPU-11"],
@@ -144,7 +157,7 @@ with CondorExecutor(gpus=1) as executor:
     print(*(future.result() for future in [executor.submit(card), overruled.submit(card)]))
 """
     write(tmp_path / "here", {"calls.py": script})
-    assert call(sys.executable, "calls.py").split() == ["GPU-03", "GPU-11"]
+    assert call(sys.executable, "calls.py").replace(REST_OF_ID, "").split() == [OF_H200, "GPU-11"]
 
 
 def test_a_script_is_told_what_its_package_needs_and_may_overrule_that(with_torch, tmp_path):
@@ -202,6 +215,7 @@ def test_an_installed_environment_gets_other_builds_or_brings_its_needs(tmp_path
 
 
 SLOTS = {
+    "h200": (H200 / "slot-ad.txt").read_text().strip(),
     "old": 'has_sse4_2 = true\nhas_avx = true\nOpSysAndVer = "CentOS7"',
     "haswell": 'has_sse4_2 = true\nhas_avx = true\nhas_avx2 = true\nOpSysAndVer = "Rocky9"',
     "masked": 'Microarch = "x86_64-v2"\nhas_avx2 = true\nOpSysAndVer = "Gentoo2"',
@@ -230,14 +244,15 @@ def test_htcondor_and_the_balancer_agree_on_each_kind_of_node(pool):
         machines = query_machines(access_point)
     undescribed = {"old", "haswell", "masked", "bare", "flat"}
     for kind, value, on_undescribed_cards, expected in [
-        (Kind.CAPABILITY, "7.5", False, {"silent", "b200", "t4"}),
-        (Kind.CAPABILITY_BELOW, "10.0", False, {"silent", "t4"}),
-        (Kind.CUDA, "12.9", False, {"silent", "b200"}),
+        (Kind.CAPABILITY, "7.5", False, {"h200", "silent", "b200", "t4"}),
+        (Kind.CAPABILITY_BELOW, "10.0", False, {"h200", "silent", "t4"}),
+        (Kind.CUDA, "12.9", False, {"h200", "silent", "b200"}),
         (Kind.CAPABILITY, "7.5", True, undescribed - {"flat"}),
         (Kind.CUDA, "12.4", True, undescribed),
-        (Kind.PROCESSOR, "x86_64-v2", False, {"old", "haswell", "masked"}),
-        (Kind.PROCESSOR, "AVX", False, {"old", "haswell"}),
-        (Kind.PROCESSOR, "x86_64-v3", False, {"haswell"}),
+        (Kind.PROCESSOR, "x86_64-v2", False, {"h200", "old", "haswell", "masked"}),
+        (Kind.PROCESSOR, "AVX", False, {"h200", "old", "haswell"}),
+        (Kind.PROCESSOR, "x86_64-v3", False, {"h200", "haswell"}),
+        (Kind.PROCESSOR, "x86_64-v4", False, {"h200"}),
         (Kind.GLIBC, "2.34", False, SLOTS.keys() - {"old"}),
         (Kind.GLIBC, "2.35", False, SLOTS.keys() - {"old", "haswell"}),
     ]:

@@ -11,6 +11,7 @@ from typing import Any, Self
 import yaml
 
 from condorctl_core.errors import SoftwareError
+from condorctl_core.laptop import system
 from condorctl_core.software.logins import without_logins
 from condorctl_core.text import printable
 
@@ -161,6 +162,9 @@ def _network(settings: Mapping[str, Any]) -> Network | None:
         return next((os.path.expanduser(str(one)) for one in values if one not in (None, "")), "")
 
     verify = text_of("ssl_verify", "verify_ssl")
+    if system.IS_WINDOWS:
+        # conda heeds this variable. There, py-rattler trusts only the system's own list.
+        verify = verify or os.environ.get("REQUESTS_CA_BUNDLE", "")
     proxies = dict(settings.get("proxy_servers") or {})
     network = Network(
         _VERIFY_WORDS.get(verify.lower(), verify),

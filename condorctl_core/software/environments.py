@@ -12,6 +12,7 @@ from pathlib import Path
 
 from condorctl_core.errors import SoftwareError
 from condorctl_core.model.task import Software
+from condorctl_core.software import layouts
 from condorctl_core.software.commands import ALL, Uses, is_basic
 from condorctl_core.software.conda import OLDEST_USABLE_PYTHON
 from condorctl_core.software.condarc import find_environment
@@ -89,7 +90,7 @@ class CondaInstallation:
         """The names of those that its activation sets, apart from search paths."""
         folder, pixi = self.prefix.folder, PixiEnvironment.at(self.prefix.folder)
         scripts = [*folder.glob("etc/conda/activate.d/*.sh"), *(pixi.scripts if pixi else ())]
-        texts = [file.read_text(errors="replace") for file in scripts if file.is_file()]
+        texts = [file.read_text("utf-8", "replace") for file in scripts if file.is_file()]
         exported = _EXPORT.findall(
             "\n".join([*texts, pixi.activation(with_secrets=True) if pixi else ""])
         )
@@ -171,7 +172,7 @@ def environment_at(folder: Path) -> Environment | None:
     if not os.path.isfile(folder / "pyvenv.cfg"):
         return None
     is_own = folder == Path(sys.prefix).resolve()
-    return _virtual(own_python() if is_own else python_started_by(str(folder / "bin/python")))
+    return _virtual(own_python() if is_own else python_started_by(str(layouts.python_in(folder))))
 
 
 prefix_at = cache(Prefix)

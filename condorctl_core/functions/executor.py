@@ -425,7 +425,9 @@ class CondorExecutor(Executor):
         state, arguments = identity.of(call.state), call.arguments
         kind = state, frozenset(arguments.sources), call.params
         if not (function.moment and (known := function.setups.get(kind))):
-            setup = identity.of_setup(call.function, call.state, call.argv, call.is_chunk)
+            setup = identity.of_setup(
+                function.function, call.function, call.state, call.argv, call.is_chunk
+            )
             known = setup, self._drafter.draft(call)
             if known[1].is_for_any_arguments:
                 function.setups[kind] = known

@@ -5,13 +5,14 @@ import sys
 import types
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from cloudpickle import cloudpickle
 
 from condorctl_core.functions.on_node.pickling import Paths, Pickler
+from condorctl_core.functions.state.capturing import State
 from condorctl_core.functions.state.packing import Packer, Parcel
 from condorctl_core.model.snapshot import fingerprint
 
@@ -26,11 +27,12 @@ _OF_CODE = (
 _seen = Counter[bytes]()
 
 
-def next_id(*parts: str) -> str:
-    """Identical calls are told apart by their number."""
-    digest = hashlib.blake2b(" ".join(parts).encode(), digest_size=12).digest()
+def next_id(setup: str, arguments: str) -> str:
+    """Identical calls are told apart by their number. Seeds follow from what is after a `_`."""
+    stamps, mark, steady = setup.rpartition("_")
+    digest = hashlib.blake2b(f"{steady} {arguments}".encode(), digest_size=12).digest()
     _seen[digest] += 1
-    return f"{digest.hex()}-{_seen[digest]}"
+    return f"{stamps}{mark}{digest.hex()}-{_seen[digest]}"
 
 
 class Pieces(list[str]):
@@ -60,20 +62,31 @@ def of(parcel: Parcel) -> str:
     return parcel.pieces.identity
 
 
-def of_setup(function: Parcel, state: Parcel, argv: Sequence[str], is_chunk: bool) -> str:
-    """A kernel's arguments are not the user's, and differ each time."""
+def of_setup(
+    function: object, packed: Parcel, state: Parcel, argv: Sequence[str], is_chunk: bool
+) -> str:
+    """If it uses values that differ in each run, those come first, with a `_` after them."""
+    assert isinstance(state, State)
+    # A kernel's arguments are not the user's, and differ each time.
     typed = () if "ipykernel" in sys.modules else argv[1:]
-    return fingerprint([of(function), of(state), typed, is_chunk])
+    counted = fingerprint([of(packed), of(state.counted or state), typed, is_chunk])
+    steady_function = of(packed)
+    if stamps := state.stamps & packed.names:
+        steady_function = _describe([function], stamps) or steady_function
+    steady = fingerprint([steady_function, of(state.steady or state), typed, is_chunk])
+    return steady if steady == counted else f"{counted[:16]}_{steady}"
 
 
-def _describe(value: object) -> str | None:
+def _describe(value: object, left_out: Container[str] = ()) -> str | None:
     digest = hashlib.sha256()
 
     def write(data: Any) -> None:
         digest.update(data.raw() if hasattr(data, "raw") else data)
 
     try:
-        _Describer(types.SimpleNamespace(write=write), Paths(), {}).dump(value)
+        describer = _Describer(types.SimpleNamespace(write=write), Paths(), {})
+        describer.left_out = left_out
+        describer.dump(value)
     except Exception:  # noqa: BLE001 - a class may raise anything
         return None
     return digest.hexdigest()
@@ -81,6 +94,9 @@ def _describe(value: object) -> str | None:
 
 class _Describer(Pickler):
     """Its pickles cannot be loaded. They lack all that differs from one process to the next."""
+
+    # Names of globals.
+    left_out: Container[str] = ()
 
     def persistent_id(self, value: Any) -> object:
         if type(value) is str:
@@ -111,11 +127,12 @@ class _Describer(Pickler):
         reduced = super().reducer_override(value)
         if isinstance(value, type | types.FunctionType) and _has_setter(reduced):
             make, arguments, (attributes, slots), *rest = reduced
-            attributes = _without(attributes, "__firstlineno__")
+            attributes = _without(attributes, ["__firstlineno__"])
             if isinstance(value, types.FunctionType):
                 # The script's name, and modules that other lines have imported.
                 arguments = arguments[0], *arguments[2:]
-                slots = _without(slots, "_cloudpickle_submodules")
+                slots = _without(slots, ["_cloudpickle_submodules"])
+                slots["__globals__"] = _without(slots["__globals__"], self.left_out)
             return make, arguments, (attributes, slots), *rest
         return reduced
 
@@ -124,5 +141,5 @@ def _has_setter(reduced: object) -> bool:
     return isinstance(reduced, tuple) and len(reduced) == 6 and isinstance(reduced[2], tuple)
 
 
-def _without(values: dict[str, Any], name: str) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if key != name}
+def _without(values: dict[str, Any], names: Container[str]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key not in names}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cache
 from typing import Any
 
@@ -104,7 +105,9 @@ class PoolBackend(ParallelBackendBase):
             future.set_exception(error)
         self._unfinished.add(future)
         future.add_done_callback(self._unfinished.discard)
-        future.add_done_callback(lambda done: self._callbacks.submit(callback, done))
+        # It submits further calls, which must find this thread's settings of NumPy and `decimal`.
+        in_context: Callable[..., object] = copy_context().run
+        future.add_done_callback(lambda done: self._callbacks.submit(in_context, callback, done))
         if self._is_aborted:
             future.cancel()
         return future

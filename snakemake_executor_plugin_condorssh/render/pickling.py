@@ -20,7 +20,8 @@ import cloudpickle
 
 from condorctl_core.errors import TaskError
 from condorctl_core.functions.on_node.pickling import CACHED_FUNCTION, codes_in
-from condorctl_core.functions.state.packing import imported_by, module_of
+from condorctl_core.functions.state.packing import imported_by
+from condorctl_core.functions.state.user_modules import module_of
 from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.model.task import ROOT
 from snakemake_executor_plugin_condorssh import internals

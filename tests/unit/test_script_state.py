@@ -44,7 +44,7 @@ def on_node(function, count=1, initializer=None, initargs=(), env={{}}):
     parcel = packer.pack([function], Paths())
     state = ScriptState(packer, initializer, initargs, env).capture(parcel, parcel, True)
     order = json.dumps([state.pieces, parcel.pieces, count])
-    start = f"import sys; sys.path.append({{functions.__path__[0]!r}})"
+    start = f"import sys; sys.path += [{{functions.__path__[0]!r}}, 'site-packages']"
     done = subprocess.run(
         [sys.executable, "-c", start + {NODE!r}], input=order, text=True, capture_output=True, env=env
     )
@@ -57,15 +57,39 @@ def compare(function, **options):
     [found] = on_node(function, **options)
     assert found == expected, f"\\n{{found}}\\n{{expected}}"
 """
+LIBRARY = """
+import sqlite3, threading
+KEY, LEVEL, TYPES, NAMED, _told, _options = None, 1, {}, {}, [], {"mode": "slow", "size": 1}
+def get_options(): return dict(_options)
+def set_options(**options): _options.update(options)
+def set_colour(colour): _told.append(colour)
+def set_weights(graph, weights): graph.weights = weights
+def register(name): return lambda kind: _told.append((name, kind.__name__)) or kind
+def double(x): return 2 * x
+class config:
+    update = staticmethod(lambda *pair: _told.append(pair))
+class config_context:
+    def __init__(self, name): self.name = name
+    def __enter__(self): _told.append(self.name)
+    def __exit__(self, *_): _told.remove(self.name)
+class Model:
+    def fit(self): return "file"
+class Counter:
+    def __init__(self): self._lock, self._count = threading.RLock(), 0
+    def bump(self): self._count += 1
+class Client:
+    def __init__(self): self._line, self.timeout, self.headers, self._colour = sqlite3.connect(""), 1, {}, None
+    def set_colour(self, colour): self._colour = colour
+    def load(self, name): self._line.execute(f"create table {name} (n)")
+"""
 
 
 @pytest.fixture
 def run(tmp_path):
     def run(script, **modules):
-        files = {"main": script, **modules}
-        for name, text in files.items():
-            (tmp_path / f"{name}.py").write_text(textwrap.dedent(text))
         (tmp_path / "site-packages").mkdir(exist_ok=True)
+        for name, text in {"main": script, "site-packages/library": LIBRARY, **modules}.items():
+            (tmp_path / f"{name}.py").write_text(textwrap.dedent(text))
         (tmp_path / "site-packages/harness.py").write_text(HARNESS)
         path = [str(tmp_path / "site-packages"), os.environ.get("PYTHONPATH", "")]
         done = subprocess.run(
@@ -184,6 +208,8 @@ def test_what_stays_the_nodes_and_what_cannot_travel(run):
         WORKERS = PID + 1
         CONF = {"lr": 1, "password": "none"}
         COPIED = database = None
+        STYLE = {"sort_keys": True}
+        STYLE["ext.i18" + "n.trimmed"] = False
         OPEN, LOGIN = [], [b"hunter"]
         def connect():
             global database
@@ -208,6 +234,8 @@ def test_what_stays_the_nodes_and_what_cannot_travel(run):
         assert found[:3] == (True, "fast", 2), found
         assert "cfg.database has not come to the node, since it cannot be pickled" in found[3]
         assert all("a secret that `env=` does not name" in text for text in found[4:]), found
+        assert harness.on_node(lambda: list(cfg.STYLE.values())) == [[True, False]]
+        assert "a secret" in harness.on_node(lambda: cfg.CONF["password"] + "", env={"N": "2"})[0]
         assert "cfg.OPEN has not come" in harness.on_node(lambda: len(cfg.OPEN))[0]
         assert harness.on_node(lambda: cfg.COPIED, env={"API_KEY": secret}) == [secret]
 
@@ -220,6 +248,225 @@ def test_what_stays_the_nodes_and_what_cannot_travel(run):
         assert b"cfg" in sent and secret.encode() not in sent and secret[::-1].encode() not in sent
         """
     run(script, cfg=module)
+
+
+def test_patches_and_settings_of_libraries(run):
+    script = """
+        import builtins, contextlib, csv, functools, json, locale, math, os, socket, sys, yaml
+        from unittest import mock
+        import library, setup
+        from library import Model, config
+        from harness import compare, on_node
+        dumps, root = json.dumps, math.sqrt
+        json.dumps = functools.wraps(dumps)(lambda value, **more: dumps(value, **{"indent": 0, **more}))
+        math.sqrt = lambda x: -root(x)
+        for name in ["fit"]: setattr(Model, name, lambda self: "patched")
+        builtins.HELPER, json.encoder.FLOAT_REPR, library.NAMED["a"] = 5, "mine", [1]
+        library.LEVEL += 1
+        import model
+        csv.field_size_limit(int(1e6))
+        if "mine" not in csv.list_dialects():
+            csv.register_dialect("mine", delimiter="|")
+        locale.setlocale(locale.LC_NUMERIC, "C.UTF-8")
+        (lambda: socket.setdefaulttimeout(7))()
+        library.set_options(**json.loads('{"mode": "fast"}'))
+        for pair in {"x64": True, "nans": False}.items():
+            config.update(*pair)
+        if len(sys.argv) > 5:
+            config.update("never", 1)
+        @library.register("net")
+        class Net: pass
+        library.TYPES[Net] = 3
+        yaml.add_representer(Net, lambda dumper, _: dumper.represent_str("net"))
+        def prepare(colour, shade="dark"):
+            both = f"{shade} {colour}"
+            library.set_colour(both)
+        prepare("red")
+        class Run:
+            def __init__(self, name):
+                self.name = name
+                config.update("made", name)
+            def start(self): config.update("started", self.name)
+        run = Run("a")
+        run.start()
+        def call():
+            import csv, locale, socket, yaml
+            return (
+                json.dumps([1]), math.sqrt(4), library.double(1), Model().fit(), HELPER, math.tau,
+                json.encoder.FLOAT_REPR, library.NAMED, library.LEVEL, model.use(), library.TYPES[Net],
+                csv.field_size_limit(), csv.get_dialect("mine").delimiter, yaml.dump(Net()),
+                locale.setlocale(locale.LC_NUMERIC), socket.getdefaulttimeout(),
+                library.get_options(), library._told,
+            )
+        @contextlib.contextmanager
+        def quiet(level):
+            config.update("quiet", level)
+            yield
+            config.update("quiet", 0)
+        def main():
+            for colour in "green", "blue":
+                with library.config_context(colour), mock.patch("math.tau", 6):
+                    compare(call)
+        with quiet(2):
+            main()
+        config.update("later", 1)
+
+        library.KEY = os.environ["API_KEY"] = "hunter" + str(22 * 101)
+        assert "library.KEY has not come to the node" in on_node(lambda: library.KEY + "")[0]
+        """
+    setup = "import library\nlibrary.config.update('early', 1)"
+    model = """
+        import library
+        from math import sqrt
+        from library import LEVEL, double
+        library.double = lambda x: double(x) + 1
+        def use(): return sqrt(9), LEVEL, double(1)
+        """
+    run(script, setup=setup, model=model)
+
+
+def test_setters_in_the_cells_of_a_notebook(run):
+    script = """
+        from IPython.core.interactiveshell import InteractiveShell
+        def main(shell):
+            for cell in (
+                "import library, harness\\ndef call(): return library._told",
+                "library.config.update('first', 1)",
+                "library.config.update('second', 2)\\nharness.compare(call)\\nlibrary.config.update('third', 3)",
+            ):
+                shell.run_cell(cell, store_history=True).raise_error()
+        main(InteractiveShell.instance())
+        """
+    run(script)
+
+
+def test_a_setter_is_never_guessed_and_nothing_runs_twice(run):
+    script = """
+        import library
+        from harness import on_node
+        made = []
+        class Graph:
+            def __init__(self): made.append(self)
+            def get(self): return made.append(self)
+        def call(): return __import__("library")._told
+        def prepare(name):
+            graph = Graph()
+            library.set_weights(graph, [1])
+            library.set_colour(name)
+        prepare("red")
+        assert on_node(call) == [["red"]]
+        prepare(made[0].get())
+        assert "calls library.set_colour, which a node cannot repeat" in on_node(call)[0]
+        assert on_node(lambda: 1) == [1] and len(made) == 3
+        """
+    run(script)
+
+
+def test_state_in_closures_defaults_and_objects_that_cannot_be_pickled(run):
+    module = """
+        import functools, itertools, queue, sqlite3, threading, library
+        def counted(function):
+            count, seen, lock = 0, [], threading.Lock()
+            @functools.wraps(function)
+            def wrapper(*arguments):
+                nonlocal count
+                with lock:
+                    count += 1
+                seen.append(count)
+                return count, list(seen), function(*arguments)
+            def reset():
+                nonlocal count
+                count = 10
+            wrapper.reset = reset
+            return wrapper
+        @counted
+        @counted
+        def step(): return 0
+        class Net:
+            @staticmethod
+            @counted
+            def step(): return 0
+        def pair():
+            value = 1
+            def put(new):
+                nonlocal value
+                value = new
+            return put, lambda: value
+        put, get = pair()
+        def remember(x, seen=[], *, by_name={}):
+            seen.append(x)
+            by_name[x] = 1
+            return list(seen), dict(by_name)
+        TODO, COUNTER, CLIENT, OTHER = queue.Queue(), library.Counter(), library.Client(), library.Client()
+        MEMORY, NUMBERS = sqlite3.connect(":memory:"), (n for n in itertools.count())
+        MEMORY.execute("create table t (n)")
+        def configure(seconds): CLIENT.timeout = seconds
+        """
+    script = """
+        import cfg
+        from harness import *
+        def pair(value):
+            def put(new):
+                nonlocal value
+                value = new
+            return put, lambda: value
+        put, get = pair(1)
+        def call():
+            before = put(5), get(), cfg.get(), cfg.step(), cfg.Net.step(), cfg.remember(2), next(cfg.NUMBERS)
+            cfg.put(3), cfg.step.reset()
+            client = cfg.CLIENT.timeout, cfg.CLIENT.headers, cfg.CLIENT._colour, cfg.OTHER.timeout
+            return before, cfg.get(), cfg.step(), cfg.TODO.get(timeout=1), cfg.COUNTER._count, client
+        cfg.step(), cfg.Net.step(), cfg.put(2), cfg.remember(1), cfg.TODO.put(4), cfg.COUNTER.bump()
+        cfg.configure(9)
+        cfg.CLIENT.headers.update(a=1)
+        cfg.CLIENT.set_colour("red")
+        compare(call)
+
+        state, parcel = ScriptState(packer, None, (), {}), packer.pack([call], Paths())
+        def capture(): return state.capture(parcel, parcel, True)
+        for change in "cfg.step.reset()", "cfg.put(7)", "cfg.configure(8)", "next(cfg.NUMBERS)":
+            before = capture()
+            assert capture() is before
+            exec(change)
+            assert capture() != before, change
+        cfg.MEMORY.execute("insert into t values (1)")
+        cfg.OTHER.load("more")
+        def tried(name):
+            try:
+                return repr(getattr(cfg, name))
+            except RuntimeError as error:
+                return str(error)
+        [found] = on_node(lambda: list(map(tried, ["MEMORY", "NUMBERS", "OTHER"])))
+        assert all("has not come to the node" in text for text in found), found
+        """
+    run(script, cfg=module)
+
+
+def test_a_timestamp_changes_no_seed_and_only_the_calls_that_use_it(run):
+    module = """
+        import os, time
+        def stamp(): return time.time_ns()
+        LR = 0.1
+        START, FACTS = stamp(), {"pid": os.getpid()}
+        OUT, BEGAN = f"runs/{START}", None
+        def folder(): return OUT
+        def train(): return LR
+        def save(): return folder()
+        """
+    script = """
+        import time, cfg, harness
+        from condorctl_core.functions import identity
+        cfg.BEGAN = time.time()
+        NOW = time.time()
+        packer = identity.IdentifyingPacker(harness.Path("pieces"))
+        for function in cfg.train, cfg.save, lambda: cfg.BEGAN, lambda: NOW, lambda: vars(cfg):
+            parcel = packer.pack([function], harness.Paths())
+            state = harness.ScriptState(packer, None, (), {}).capture(parcel, parcel, True)
+            print(identity.next_id(identity.of_setup(function, parcel, state, [], False), ""))
+        """
+    pairs = list(zip(*(run(script, cfg=module).split() for _ in range(2)), strict=True))
+    assert [first == second for first, second in pairs] == [True, False, False, False, False]
+    assert all(first.split("_")[-1] == second.split("_")[-1] for first, second in pairs)
 
 
 def test_a_change_between_calls_is_seen_and_an_edit_is_refused(run):

@@ -11,6 +11,7 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from . import libraries
 from .pickling import Paths, Pickler
 
 if TYPE_CHECKING:
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     Place = tuple[str, ...]
 else:
     Place = tuple
+
+# In the place of a module's name, for a variable that several closures share.
+CELL = "<cell>"
 
 _ABSENT = object()
 _MOST_FRAMES, _LARGEST_FRAME = 16, 1 << 20
@@ -30,6 +34,15 @@ def reference_to(place: Place) -> bytes:
 def kind_of(value: Any) -> str:
     """What can be compared of a value that cannot travel."""
     size = len(value) if type(value) in (list, tuple, set, dict) else ""
+    if type(value) is types.GeneratorType and value.gi_frame:
+        frame = value.gi_frame
+        counters = [one for one in frame.f_locals.values() if type(one) is int]
+        size = f"{frame.f_lineno - frame.f_code.co_firstlineno} {counters}"
+    elif type(value).__module__ == "sqlite3":
+        # Only the thread that has made it may ask. One that has a file is the same anyway.
+        with contextlib.suppress(Exception):
+            if not value.execute("pragma database_list").fetchone()[2]:
+                size = str(value.total_changes or "")
     return f"{type(value).__name__} {size}"
 
 
@@ -63,8 +76,11 @@ class Modules:
         self._waiting = dict(description["pickled"])
         self._aliases = dict(description["aliases"])
         self._updated: set[int] = set()
+        self._cells: dict[str, types.CellType] = {}
 
     def apply(self) -> None:
+        changes = self._description["changes"]
+        libraries.remember_originals([route for _, route, _ in changes])
         plain: dict[str, list[Any]] = {}
         for place, value in self._description["plain"].items():
             plain.setdefault(place[0], []).append((place, value))
@@ -77,18 +93,37 @@ class Modules:
         for place, (problem, kind) in self._description["missing"].items():
             if place[0] in sys.modules and kind_of(_find(place)) != kind:
                 _withhold(place, problem)
+        libraries.apply(changes, self._value_of)
         for place in [*self._waiting, *self._aliases]:
             if place[0] in sys.modules:
                 self._settle(place)
 
     def find(self, reference: bytes) -> Any:
         place = tuple(json.loads(reference))
+        if place[0] == CELL:
+            return self._cells.setdefault(place[1], types.CellType())
         importlib.import_module(place[0])
         self._settle(place)
         value = _find(place)
         if value is _ABSENT:
             raise AttributeError(f"{'.'.join(place)} does not exist on the node")
         return value
+
+    def _value_of(self, how: str, route: libraries.Route, sent: Any) -> Any:
+        """Instead of pieces, it may have a problem and the kind that a node's own must be of."""
+        if type(libraries.find(route[:-1])) is Unavailable:
+            return libraries.ABSENT
+        if isinstance(sent, list):
+            return self._load(sent)
+        problem, kind = sent
+        if how != libraries.ASSIGN:
+            raise RuntimeError(
+                f"The script calls {libraries.shown(route)}, which a node cannot repeat, since it "
+                f"{problem}. Call it in the function or in an `initializer`."
+            )
+        if kind_of(libraries.find(route)) == kind:
+            return libraries.ABSENT
+        return _unavailable(libraries.shown(route), problem)
 
     def share_with(self, script: dict[str, Any]) -> None:
         """After `from settings import OPTIONS`, the script and the module have one object."""
@@ -139,6 +174,8 @@ def _find(place: Place) -> Any:
             return _ABSENT
         if isinstance(value, dict):
             value = value.get(name, _ABSENT)
+        elif type(value) is tuple and name.isdigit():
+            value = value[int(name)] if int(name) < len(value) else _ABSENT
         elif isinstance(value, type):
             value = vars(value).get(name, _ABSENT)
         else:
@@ -150,12 +187,17 @@ def _put(place: Place, value: Any) -> None:
     owner = _find(place[:-1])
     if owner is _ABSENT or owner is None:
         # The laptop's was made after the import, and has a part that cannot travel.
-        if len(place) > 2:
+        # Or else the node's function has been decorated in another way.
+        if len(place) > 2 and "__closure__" not in place:
             _withhold(place[:-1], "has a part that cannot be pickled, or seems to be secret")
     elif isinstance(owner, dict):
         owner[place[-1]] = value
     elif isinstance(owner, type):
         setattr(owner, place[-1], value)
+    elif type(owner) is tuple:
+        at = int(place[-1])
+        if _find(place) is not value:
+            _put(place[:-1], (*owner[:at], value, *owner[at + 1 :]))
     elif type(owner) is not Unavailable:
         # It may be frozen.
         object.__setattr__(owner, place[-1], value)
@@ -172,11 +214,14 @@ def _put_all(values: list[tuple[Place, Any]]) -> None:
 
 
 def _withhold(place: Place, problem: str) -> None:
-    text = (
-        f"{'.'.join(place)} has not come to the node, since it {problem}. "
+    _put(place, _unavailable(".".join(place), problem))
+
+
+def _unavailable(name: str, problem: str) -> Unavailable:
+    return Unavailable(
+        f"{name} has not come to the node, since it {problem}. "
         "Let the function or an `initializer` make it."
     )
-    _put(place, Unavailable(text))
 
 
 class _Comparer(Pickler):

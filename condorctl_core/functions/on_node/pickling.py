@@ -20,6 +20,7 @@ from typing import IO, Any
 import cloudpickle
 
 from . import PIECE
+from .libraries import original
 from .seeds import global_generators
 
 CACHED_FUNCTION = type(functools.lru_cache(len))
@@ -262,5 +263,6 @@ _HELPERS = {
         _global_generator,
         _make_dispatcher,
         _fill_dispatcher,
+        original,
     )
 }

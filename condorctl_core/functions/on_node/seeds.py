@@ -105,7 +105,9 @@ def seeding(seeds: dict[str, str], identity: str) -> list[Callable[[], object]]:
 
     def step(name: str, module: Any) -> Callable[[], object]:
         if name in seeds:
-            data = hashlib.sha256(f"{name} {seeds[name]} {identity}".encode()).digest()
+            # What comes before the mark differs in each run.
+            steady = identity.rpartition("_")[2]
+            data = hashlib.sha256(f"{name} {seeds[name]} {steady}".encode()).digest()
         else:
             data = os.urandom(32)
         words = list(memoryview(data).cast("I"))

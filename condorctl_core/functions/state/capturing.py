@@ -11,6 +11,7 @@ from condorctl_core.errors import TaskError
 from condorctl_core.functions.on_node import messages, settings
 from condorctl_core.functions.on_node.pickling import Paths
 from condorctl_core.functions.on_node.seeds import Seeds
+from condorctl_core.functions.state import stamps
 from condorctl_core.functions.state.module_packing import PackedModules
 from condorctl_core.functions.state.packing import Packer, Parcel
 from condorctl_core.functions.state.user_modules import is_library, user_texts
@@ -23,13 +24,22 @@ _SEEDS_RANDOM = re.compile(r"(?<![.\w])(random\.seed|seed|set_seed)\(|seed_every
 
 
 @dataclass
+class State(Parcel):
+    """If it has any `stamps`, it is `steady` without them, and `counted` with those in use."""
+
+    stamps: frozenset[str] = frozenset()
+    steady: Parcel | None = None
+    counted: Parcel | None = None
+
+
+@dataclass
 class _Captured:
     """`function` is that of the latest call, which it is known to be current for."""
 
     function: Parcel
     facts: dict[str, Any]
     modules: PackedModules
-    parcel: Parcel
+    parcel: State
 
 
 class ScriptState:
@@ -51,21 +61,22 @@ class ScriptState:
         self._seeds = Seeds(lambda: any(map(_SEEDS_RANDOM.search, user_texts())))
         self._is_in_users_code = cache(lambda words: any(words in text for text in user_texts()))
         self._environment: tuple[object, dict[str, Any]] = None, {}
-        self._known: dict[frozenset[str], _Captured] = {}
+        self._known: dict[tuple[frozenset[str], ...], _Captured] = {}
 
-    def capture(self, function: Parcel, arguments: Parcel, may_have_changed: bool) -> Parcel:
+    def capture(self, function: Parcel, arguments: Parcel, may_have_changed: bool) -> State:
         """Gives the same object for as long as nothing changes.
 
         Unless it `may_have_changed`, no code of the user's has run since `function` was packed.
         """
         sources = frozenset(function.sources | arguments.sources)
-        known = self._known.get(sources)
+        key = sources, function.names, arguments.names
+        known = self._known.get(key)
         if known and known.function is function and not may_have_changed:
             return known.parcel
         if len(self._known) > _MOST_KEPT:
             self._known.clear()
         try:
-            captured = self._known[sources] = self._read(function, sources, known)
+            captured = self._known[key] = self._read(function, arguments, known)
         except TaskError:
             raise
         except Exception as error:
@@ -75,9 +86,7 @@ class ScriptState:
             ) from error
         return captured.parcel
 
-    def _read(
-        self, function: Parcel, sources: frozenset[str], known: _Captured | None
-    ) -> _Captured:
+    def _read(self, function: Parcel, arguments: Parcel, known: _Captured | None) -> _Captured:
         facts: dict[str, Any] = {
             "settings": settings.read(),
             "logging": messages.read_logging(is_library),
@@ -92,9 +101,10 @@ class ScriptState:
         if known and known.facts == facts and known.modules.is_current():
             known.function = function
             return known
-        sources = sources.union(*(parcel.sources for parcel in facts["initializer"]))
+        parts = function, arguments, *facts["initializer"]
+        sources = set[str]().union(*(part.sources for part in parts))
         modules = PackedModules(self._packer, sources, self._given)
-        parcel = self._parcel(facts, modules)
+        parcel = self._parcel(facts, modules, set[str]().union(*(part.names for part in parts)))
         if known and known.parcel == parcel:
             parcel = known.parcel
         return _Captured(function, facts, modules, parcel)
@@ -111,7 +121,7 @@ class ScriptState:
         """Once, as the workers of a process pool start once."""
         return self._packer.pack(self._initargs, Paths())
 
-    def _parcel(self, facts: dict[str, Any], modules: PackedModules) -> Parcel:
+    def _parcel(self, facts: dict[str, Any], modules: PackedModules, names: set[str]) -> State:
         # They are loaded only if the call imports their library, so their imports do not count.
         changed = {
             library: self._packer.pack([changes], Paths())
@@ -126,7 +136,14 @@ class ScriptState:
             "reseeded": modules.reseeded,
             "modules": {**modules.description, "subclasses": None},
         }
-        whole = self._packer.pack([state], Paths())
+        whole = State(**vars(self._packer.pack([state], Paths())))
+        whole.stamps = stamps.stamp_names(modules.modules)
+        if whole.stamps:
+            names = names.union(*(one.names for one in (modules.parcel, later, *changed.values())))
+            used = stamps.used_names(names, modules.modules)
+            whole.steady = self._without(whole.stamps, state, frozenset())
+            if used is not None:
+                whole.counted = self._without(whole.stamps, state, used)
         values = facts["variables"]["unless set"].values()
         # A folder that a variable names may be a large cache.
         whole.texts = {value for value in values if os.path.isfile(slashed.from_node(value))}
@@ -137,3 +154,15 @@ class ScriptState:
         for part in changed.values():
             whole.files |= part.files
         return whole
+
+    def _without(
+        self, names: frozenset[str], state: dict[str, Any], used: frozenset[str]
+    ) -> Parcel:
+        modules = dict(state["modules"])
+        for kind in "plain", "pickled":
+            modules[kind] = {
+                place: value
+                for place, value in modules[kind].items()
+                if place[1] in used or names.isdisjoint(place[1:])
+            }
+        return self._packer.pack([{**state, "modules": modules}], Paths())

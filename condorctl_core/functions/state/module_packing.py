@@ -4,18 +4,22 @@ import hashlib
 import os
 import re
 import sys
+import threading
 import types
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial, update_wrapper
 from typing import Any
 
-from condorctl_core.functions.on_node.modules import Place, kind_of, reference_to
+from condorctl_core.functions.on_node.libraries import ASSIGN
+from condorctl_core.functions.on_node.modules import CELL, Place, kind_of, reference_to
 from condorctl_core.functions.on_node.pickling import Paths
 from condorctl_core.functions.state import user_modules
+from condorctl_core.functions.state.library_changes import LibraryChanges
 from condorctl_core.functions.state.module_texts import Stores
-from condorctl_core.functions.state.module_values import Survey, is_plain
+from condorctl_core.functions.state.module_values import Survey, contents_of, is_plain
 from condorctl_core.functions.state.packing import Packer, Parcel, ParcelPickler
+from condorctl_core.functions.state.setters import SPOILS, UNKNOWN, Change
 from condorctl_core.functions.state.user_modules import UserModule
 from condorctl_core.functions.state.variables import set_by_script
 from condorctl_core.laptop import system
@@ -28,6 +32,12 @@ _SHORTEST_SECRET, _LONGEST_SECRET = 6, 8192
 # Inside a function.
 _RESEEDED = re.compile(r"(?m)^[ \t]+(?:\w+\.)*(\w+)\.(?:seed|manual_seed|set_?state)\(")
 _SURE_NAME = re.compile(r"passw|secret", re.IGNORECASE)
+_LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
+_SECRET = "seems to hold a secret that `env=` does not name"
+
+
+class _Cell(int):
+    """The number of a closure's variable. Functions that share it are pickled one by one."""
 
 
 class _SecretError(Exception):
@@ -39,6 +49,7 @@ class _Secrets:
 
     def __init__(self, given: Mapping[str, str], texts: list[str]) -> None:
         self._given = set(given.values())
+        self._long_given = [one for one in self._given if len(one) >= _SHORTEST_SECRET]
         self._texts = texts
         self._of_the_shell = [
             value
@@ -57,7 +68,7 @@ class _Secrets:
         is_a_word = " " in text or not any(map(str.isdigit, text))
         if not name.isidentifier() or (is_a_word and not _SURE_NAME.search(name)):
             name = ""
-        if not is_secret_variable(name, text) or any(one in text for one in self._given if one):
+        if not is_secret_variable(name, text) or any(one in text for one in self._long_given):
             return False
         return not (os.path.exists(text) or any(text in code for code in self._texts))
 
@@ -73,8 +84,12 @@ class _ValuePickler(ParcelPickler):
         places: Mapping[int, Place],
         modules: Mapping[str, UserModule],
         secrets: _Secrets | None,
+        cells: dict[int, int],
+        renews_locks: bool,
     ) -> None:
         super().__init__(*arguments)
+        self._cells = cells
+        self._renews_locks = renews_locks
         self._root = root
         self._places = places
         self._user_modules = modules
@@ -88,7 +103,13 @@ class _ValuePickler(ParcelPickler):
         elif type(value) is bytes and len(value) <= _LONGEST_SECRET and value.isascii():
             self._refuse_if_secret(value.decode())
         elif id(value) in self._places and value is not self._root:
+            self.code_names.add(self._places[id(value)][1])
             return reference_to(self._places[id(value)])
+        elif type(value) is _Cell:
+            return reference_to((CELL, str(int(value))))
+        elif value is None or type(value) in (bool, int, float):
+            # The next text is another key, and not this one's value.
+            self._latest_text = ""
         return super().persistent_id(value)
 
     def _refuse_if_secret(self, text: str) -> None:
@@ -104,6 +125,10 @@ class _ValuePickler(ParcelPickler):
         self._latest_text = text
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) in _LOCKS and self._renews_locks and value is not self._root:
+            return _LOCKS[type(value)], ()
+        if isinstance(value, threading.Thread | type(os.environ)):
+            raise TypeError("It belongs to this process.")
         if type(value) is not types.FunctionType:
             return super().reducer_override(value)
         reduced = super().reducer_override(value)
@@ -115,6 +140,11 @@ class _ValuePickler(ParcelPickler):
         make, (code, _, *arguments), (attributes, slots), *rest = reduced
         slots = {**slots, "__globals__": {}, "_cloudpickle_submodules": []}
         return make, (code, value.__globals__, *arguments), (attributes, slots), *rest
+
+    def _shared_cell(self, cell: types.CellType, empty: types.CellType) -> object:
+        if id(cell) in self._places:
+            return cell
+        return _Cell(self._cells.setdefault(id(cell), len(self._cells)))
 
 
 def _apart_from_its_name(value: Any) -> Any:
@@ -145,21 +175,24 @@ class PackedModules:
         texts = user_modules.user_texts()
         self._stores = Stores(texts)
         self._secrets = _Secrets(given, texts)
-        self._modules = user_modules.reached(sources, self._loaded)
+        self.modules = user_modules.reached(sources, self._loaded)
+        self._sources = sources
+        self._cell_count = len(user_modules.cells())
         self._pack()
         # A registry leads to the modules that have filled it.
         while more := [
             module
             for module in user_modules.reached({*sources, *self.parcel.sources}, self._loaded)
-            if module not in self._modules
+            if module not in self.modules
         ]:
-            self._modules = [one for one in self._loaded.values() if one in [*self._modules, *more]]
+            self.modules = [one for one in self._loaded.values() if one in [*self.modules, *more]]
             self._pack()
         self._mark = self._present_mark()
-        code = "\n".join([*sources, *(module.text for module in self._modules)])
-        self.reseeded = sorted(set(_RESEEDED.findall(code)) - {"random", "torch", "cuda"})
+        self.reseeded = sorted(set(_RESEEDED.findall(self._code)) - {"random", "torch", "cuda"})
 
     def is_current(self) -> bool:
+        if self._cell_count != len(user_modules.cells()):
+            return False
         if self._count != len(sys.modules):
             if user_modules.loaded() != self._loaded:
                 return False
@@ -168,7 +201,8 @@ class PackedModules:
 
     def _present_mark(self) -> object:
         """It takes no longer than one pickling of what can change."""
-        if not self._modules:
+        changes = self._changes.read()
+        if not (self.modules or changes):
             return ()
         digest = hashlib.sha256()
 
@@ -176,23 +210,34 @@ class PackedModules:
             digest.update(data.raw() if hasattr(data, "raw") else data)
 
         with suppress(Exception):
-            if self._changeable:
-                file = types.SimpleNamespace(write=write)
-                pickler = self._pickler(("",), None, self._unsent, None)(file, Paths(), Parcel())
-                pickler.dump(self._changeable)
-            stamps = [stamp_of(system.stat(module.file)) for module in self._modules]
+            file = types.SimpleNamespace(write=write)
+            pickler = self._pickler(("",), None, self._unsent, None)(file, Paths(), Parcel())
+            pickler.dump(self._changeable)
+            for change in changes:
+                try:
+                    pickler.dump(tuple(change))
+                except Exception:  # noqa: BLE001 - a class may raise anything
+                    write(kind_of(change.value).encode())
+            kinds = list(map(kind_of, self._opaque.values()))
+            stamps = [stamp_of(system.stat(module.file)) for module in self.modules]
             ids = [list(map(id, namespace.values())) for namespace in self._namespaces]
-            return digest.digest(), stamps, ids
+            ids.append([id(contents_of(cell)) for cell in self._surveyed_cells])
+            return digest.digest(), stamps, ids, kinds
         return None
 
     def _pack(self) -> None:
-        for module in self._modules:
+        for module in self.modules:
             user_modules.refuse_if_edited(module)
-        survey = Survey(self._modules, self._stores, set_by_script(), self._given)
-        self.parcel = Parcel(sources={f"import {module.name}" for module in self._modules})
+        self._code = "\n".join([*self._sources, *(module.text for module in self.modules)])
+        self._changes = LibraryChanges({})
+        patched = {change.route for change in self._changes.read() if change.how == ASSIGN}
+        survey = Survey(self.modules, self._stores, set_by_script(), self._given, patched)
+        self._cells: dict[int, int] = {}
+        self._opaque: dict[Place, Any] = {}
+        self.parcel = Parcel(sources={f"import {module.name}" for module in self.modules})
         self.values: dict[Place, Any] = {}
         self.description: dict[str, Any] = {
-            "modules": [module.name for module in self._modules],
+            "modules": [module.name for module in self.modules],
             "plain": {},
             "pickled": {},
             "missing": {},
@@ -209,11 +254,56 @@ class PackedModules:
         self._namespaces = survey.namespaces
         for place, value in survey.values.items():
             self._add(place, value)
+        self._add_changes()
+        self._surveyed_cells = survey.cells
         self._changeable = [value for value in self.values.values() if not is_plain(value)]
         sent = set(map(id, self._changeable))
         self._unsent = {key: place for key, place in self._places.items() if key not in sent}
         # An id stands for one object only while that lives.
         self._alive = [list(namespace.values()) for namespace in self._namespaces]
+        self._alive.append(list(map(contents_of, survey.cells)))
+
+    def _add_changes(self) -> None:
+        if self._opaque:
+            self._changes = LibraryChanges({id(one): at for at, one in self._opaque.items()})
+        imported = set(self.description["modules"])
+        found: dict[str, tuple[object, ...]] = {}
+        for change in self._changes.read():
+            # A node imports a module that registers something, if the call needs that.
+            if change.importer in imported or (change.importer and "register" in change.route[-1]):
+                continue
+            if change.how == SPOILS:
+                problem = f"cannot be pickled, and the script has called its `{change.route[-1]}`"
+                self.description["missing"][change.route[:-1]] = problem, None
+                continue
+            sent = self._packed_change(change)
+            # Unless a call does the same itself.
+            if isinstance(sent, list) or change.how == ASSIGN or not self._calls(change):
+                key = repr((change.route, sent))
+                found.pop(key, None)
+                found[key] = change.how, change.route, sent
+        self.description["changes"] = list(found.values())
+
+    def _calls(self, change: Change) -> bool:
+        owner, name = change.route[-2:]
+        return (f"{owner}.{name}(" if name in dir(dict) else f"{name}(") in self._code
+
+    def _packed_change(self, change: Change) -> list[str] | tuple[str, str | None]:
+        if change.how == UNKNOWN:
+            return "depends on values that are gone", None
+        name = change.route[-1] if isinstance(change.route[-1], str) else change.route[-1][0]
+        try:
+            pickler = self._pickler((str(name),), None, self._places, self._secrets)
+            parcel = self._packer.pack([_apart_from_its_name(change.value)], Paths(), pickler)
+        except _SecretError:
+            return _SECRET, None
+        except Exception as error:  # noqa: BLE001 - a class may raise anything
+            return f"cannot be pickled ({type(error).__name__})", kind_of(change.value)
+        self.parcel.sources |= parcel.sources
+        self.parcel.texts |= set(filter(os.path.isfile, parcel.texts))
+        self.parcel.files |= parcel.files
+        self.parcel.names |= parcel.names
+        return parcel.pieces
 
     def _add(self, place: Place, value: Any) -> None:
         name, value = place[-1], _apart_from_its_name(value)
@@ -221,16 +311,16 @@ class PackedModules:
             pickler = self._pickler(place, value, self._places, self._secrets)
             parcel = self._packer.pack([value], Paths(), pickler)
         except _SecretError:
-            problem = "seems to hold a secret that `env=` does not name"
             is_fixed = len(place) == 2 and is_plain(value)
             may_be_new = not is_fixed and self._stores.may_change(place[1])
-            self._add_in_parts(place, value, problem, may_be_new)
+            self._add_in_parts(place, value, _SECRET, may_be_new)
             return
         except Exception as error:  # noqa: BLE001 - a class may raise anything
             self._add_in_parts(place, value, f"cannot be pickled ({type(error).__name__})")
             return
         self.values[place] = value
         self.parcel.sources |= parcel.sources
+        self.parcel.names |= parcel.names
         self.parcel.texts |= self._new_texts(place, value, parcel)
         if is_plain(value) and not parcel.files:
             self.description["plain"][place] = value
@@ -254,6 +344,8 @@ class PackedModules:
             may_be_new |= self._stores.may_rebind(place[-1])
             kind = None if may_be_new else kind_of(value)
             self.description["missing"][place] = problem, kind
+            if kind and not is_plain(value):
+                self._opaque[place] = value
 
     def _add_members(self, place: Place, value: Any) -> bool:
         """Into the node's object, so that a lock or a key does not hold back what is beside it."""
@@ -272,7 +364,14 @@ class PackedModules:
     def _pickler(
         self, place: Place, root: object, places: Mapping[int, Place], secrets: _Secrets | None
     ) -> Callable[..., ParcelPickler]:
-        modules = self._loaded
         return partial(
-            _ValuePickler, place=place, root=root, places=places, modules=modules, secrets=secrets
+            _ValuePickler,
+            place=place,
+            root=root,
+            places=places,
+            modules=self._loaded,
+            secrets=secrets,
+            cells=self._cells,
+            # Otherwise the node's own object is as good.
+            renews_locks=len(place) == 1 or self._stores.may_change(place[1]),
         )

@@ -10,16 +10,22 @@ from functools import lru_cache
 ASKS_FOR_HARDWARE = re.compile(
     r"is_available|device_count|\bdevices\(|\w_device\(|cpu_count|getaffinity|virtual_memory"
 )
-_ASKS_THE_MACHINE = re.compile(
+ASKS_THE_MACHINE = re.compile(
     rf"{ASKS_FOR_HARDWARE.pattern}|get(hostname|fqdn|pid|cwd|user)|\buname\(|\bplatform\b|\btempfile\b|\b(gettempdir|mkdtemp)\b"
     r"|\b(which|home|cwd|expanduser)\(|__file__|sys\.(executable|prefix|version)|\b(environ|getenv)\b"
 )
 _REGISTERS = re.compile(r"(?!atexit|faulthandler|os\.|\.)[\w.]*register")
+# Its answer is another one in each run.
+_ASKS_THE_CLOCK = re.compile(
+    r"\b((time|perf_counter|monotonic)(_ns)?|(utc)?now|today|(strf|c|asc|local|gm)time|getpid"
+    r"|uuid[147]|token_hex|urandom|mkdtemp)\("
+)
+_ASSIGNMENT = re.compile(r"(?m)^[ \t]*(?:\w+\.)*(\w+)(?:\[.*?\]|: *[\w.]+)? *=(?!=)(.*)")
 _WORD = re.compile(r"\w+")
 _STORED = re.compile(
     r"""(?:(?<!\bself)\.|\[["'])(\w+)(?:["']\])? *(?:[-+*/|&]?=(?!=)|(?=,[^=()\n]* = ))"""
 )
-_GLOBAL = re.compile(r"\bglobal ([\w, ]+)")
+_GLOBAL = re.compile(r"\b(?:global|nonlocal) ([\w, ]+)")
 _STORE_BY_NAME = re.compile(r"\b(?:setattr\(|patch\b|globals\(\)|vars\(|__dict__).*")
 _AS_A_TEXT_OR_KEYWORD = re.compile(r"""\w+(?=["'=])""")
 _MAY_CHANGE = re.compile(
@@ -35,7 +41,7 @@ class Binding:
     """All that a module or a class does to give one name its value.
 
     `imports` are pairs of a module and a name there. `questions` is the text of the statements
-    that make it depend on the machine.
+    that make it depend on the machine. `words` are all that its statements and bodies have.
     """
 
     imports: list[tuple[str, str]] = field(default_factory=list)
@@ -44,6 +50,8 @@ class Binding:
     is_assigned: bool = False
     questions: str = ""
     members: "Scope | None" = None
+    words: set[str] = field(default_factory=set)
+    asks_the_clock: bool = False
 
 
 @dataclass
@@ -94,6 +102,16 @@ def _changed_in(text: str) -> frozenset[str]:
     return frozenset(map("".join, _MAY_CHANGE.findall(text)))
 
 
+@lru_cache(maxsize=4096)
+def assignments_in(text: str) -> list[tuple[str, Binding]]:
+    """Each line's, wherever it is."""
+    found = []
+    for name, value in _ASSIGNMENT.findall(text):
+        asks = bool(_ASKS_THE_CLOCK.search(value))
+        found.append((name, Binding(words=set(_WORD.findall(value)), asks_the_clock=asks)))
+    return found
+
+
 def scope_of(tree: ast.Module | ast.ClassDef, above: Scope | None = None) -> Scope:
     scope = Scope()
     for step, conditions in _steps(tree, ()):
@@ -106,8 +124,12 @@ def scope_of(tree: ast.Module | ast.ClassDef, above: Scope | None = None) -> Sco
             _WORD.findall(text)[0] for text in callees if _REGISTERS.match(text)
         )
         questions = _questions(parts, [scope, above or Scope()])
-        for name in _stored_by(step):
+        names = _stored_by(step)
+        text = ast.unparse(step) if names and not above else ""
+        for name in names:
             binding = scope.names.setdefault(name, Binding())
+            binding.words.update(_WORD.findall(text))
+            binding.asks_the_clock |= bool(_ASKS_THE_CLOCK.search(text))
             binding.questions += questions
             if isinstance(step, ast.FunctionDef | ast.AsyncFunctionDef):
                 binding.is_function = True
@@ -127,6 +149,7 @@ def _add_import(scope: Scope, step: ast.ImportFrom) -> None:
         else:
             binding = scope.names.setdefault(alias.asname or alias.name, Binding())
             binding.imports.append((module, alias.name))
+            binding.words.add(alias.name)
 
 
 def _steps(
@@ -156,7 +179,7 @@ def _callees(step: ast.AST) -> list[ast.expr]:
 
 def _questions(parts: list[ast.AST], scopes: list[Scope]) -> str:
     text = "\n".join(map(ast.unparse, parts))
-    found = {text} if _ASKS_THE_MACHINE.search(text) else set()
+    found = {text} if ASKS_THE_MACHINE.search(text) else set()
     words = set(_WORD.findall(text))
     for scope in scopes:
         for name in words & scope.names.keys():

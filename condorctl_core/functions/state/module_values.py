@@ -26,6 +26,7 @@ _PLAIN = {int, float, complex, bool, str, bytes, type(None), PosixPath, datetime
 # Nothing but its identity counts, or it belongs to the process.
 _NO_DATA = (io.IOBase, types.ModuleType, type(os.environ))
 _MISSING = object()
+_DEEPEST_PLACE = 12
 
 
 def is_plain(value: Any) -> bool:
@@ -39,8 +40,8 @@ class Survey:
     """`values` are to be sent. `aliases` lead to another place that has the same object.
 
     `places` has, by their ids, the objects that other values must refer to and not copy.
-    `namespaces` are all that it has looked into. The script has set `set_variables`, and `env=`
-    names those that are `given`.
+    `namespaces` and `cells` are all that it has looked into. The script has set `set_variables`,
+    and `env=` names those that are `given`. It has assigned to the `patched` places of libraries.
     """
 
     def __init__(
@@ -49,19 +50,26 @@ class Survey:
         stores: Stores,
         set_variables: Collection[str],
         given: Collection[str],
+        patched: Collection[Place],
     ) -> None:
         self.values: dict[Place, Any] = {}
         self.aliases: dict[Place, Place] = {}
         self.places: dict[int, Place] = {}
         self.namespaces: list[Mapping[Any, Any]] = []
         self.subclasses: list[type] = []
+        self.cells: list[types.CellType] = []
         self._modules = {module.name: module for module in modules}
         self._stores = stores
         self._set_variables = set(set_variables).difference(given)
         self._given = given
+        self._patched = patched
+        self._held: list[tuple[Place, Any]] = []
         self._lists_subclasses = any("__subclasses__" in text for text in stores.texts)
         for name, module in self._modules.items():
             self._look_into(module.module, (name,), module.scope)
+        # Last, so that an object which has a name goes by that.
+        for place, value in self._held:
+            self._add_data(place, value, Binding())
 
     def _look_into(self, owner: Any, above: Place, scope: Scope) -> None:
         self.namespaces.append(vars(owner))
@@ -84,7 +92,7 @@ class Survey:
             with suppress(ImportError, KeyError):
                 home = resolve_name(relative, package)
                 there = vars(sys.modules[home]).get(name, _MISSING)
-                if there is value and home in self._modules:
+                if there is value and (home in self._modules or (home, name) in self._patched):
                     self.aliases[place] = home, name
                 # A library may make its attributes on demand.
                 is_made = there is _MISSING and binding.imports and not binding.is_assigned
@@ -106,6 +114,8 @@ class Survey:
     def _add_function(self, place: Place, value: Any, binding: Binding) -> None:
         if binding.is_decorated and len(place) == 2:
             self.places.setdefault(id(value), place)
+        if type(value) in (staticmethod, classmethod):
+            place, value = (*place, "__func__"), value.__func__
         if type(value) is not types.FunctionType:
             return
         if is_dispatcher(value):
@@ -122,6 +132,33 @@ class Survey:
                 self.values[*place, "__defaults__"] = value.__defaults__
             if keywords and is_plain(tuple(keywords.values())):
                 self.values[*place, "__kwdefaults__"] = keywords
+            self._add_held(place, value)
+
+    def _add_held(self, place: Place, function: types.FunctionType) -> None:
+        """A decorator keeps its state in a closure, and a function may do so in a default."""
+        defaults = {
+            ("__defaults__", str(at)): one for at, one in enumerate(function.__defaults__ or ())
+        }
+        defaults |= {
+            ("__kwdefaults__", key): one for key, one in (function.__kwdefaults__ or {}).items()
+        }
+        for steps, value in defaults.items():
+            if isinstance(value, dict | list | set):
+                self._held.append(((*place, *steps), value))
+        is_users = function.__globals__.get("__name__") in self._modules
+        names = function.__code__.co_freevars
+        for position, cell in enumerate(function.__closure__ or ()):
+            above, value = (*place, "__closure__", str(position)), contents_of(cell)
+            if value is _MISSING or names[position] == "__class__" or id(cell) in self.places:
+                continue
+            is_rebound = self._stores.may_rebind(names[position])
+            if type(value) is types.FunctionType and not is_rebound:
+                if len(place) < _DEEPEST_PLACE and value is not function:
+                    self._add_held((*above, "cell_contents"), value)
+            elif is_users and (is_rebound or not (isinstance(value, type) or is_plain(value))):
+                self.places[id(cell)] = above
+                self.cells.append(cell)
+                self._held.append(((*above, "cell_contents"), value))
 
     def _add_class(self, place: Place, kind: type, members: Scope) -> None:
         self._look_into(kind, place, members)
@@ -175,6 +212,13 @@ class Survey:
     def _may_be_rebound(self, place: Place) -> bool:
         owner = place[-2].rpartition(".")[2]
         return self._stores.may_rebind(place[-1]) or self._stores.may_rebind_any(owner)
+
+
+def contents_of(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _MISSING
 
 
 def _is_class_at(place: Place, value: object) -> bool:

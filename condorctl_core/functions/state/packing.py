@@ -20,8 +20,16 @@ from pathlib import Path
 from typing import Any
 
 from condorctl_core.functions import on_node
-from condorctl_core.functions.on_node.pickling import Paths, Pickler, codes_in, namesakes
+from condorctl_core.functions.on_node import libraries
+from condorctl_core.functions.on_node.pickling import (
+    Paths,
+    Pickler,
+    codes_in,
+    is_dispatcher,
+    namesakes,
+)
 from condorctl_core.functions.state import windows_values
+from condorctl_core.functions.state.user_modules import is_patch, module_of
 from condorctl_core.laptop import slashed, system
 from condorctl_core.project.texts.mentions import LONGEST_NAME
 from condorctl_core.quiet import no_warnings
@@ -37,13 +45,15 @@ _MOST_TEXTS = 1000
 class Parcel:
     """`pieces`, joined, are its pickles. `sources` is Python text that shows what they import.
 
-    `texts` are the first of its strings that look like names of files.
+    `texts` are the first of its strings that look like names of files. `names` are those that
+    its code uses, and those of the functions and classes that it sends by name.
     """
 
     pieces: list[str] = field(default_factory=list)
     files: dict[str, Path] = field(default_factory=dict)
     sources: set[str] = field(default_factory=set)
     texts: set[str] = field(default_factory=set)
+    names: frozenset[str] = frozenset()
 
 
 class Packer:
@@ -70,6 +80,8 @@ class Packer:
         pickler.dump({self._name(kind): kind for kind in pickler.classes})
         cutter.cut()
         parcel.texts -= pickler.code_files
+        if pickler.code_names:
+            parcel.names = _shared(frozenset(pickler.code_names))
         return parcel
 
     def classes(self) -> dict[bytes, type]:
@@ -82,19 +94,16 @@ class Packer:
             return self._names.setdefault(kind, b"class %d" % len(self._names))
 
 
+@lru_cache(maxsize=256)
+def _shared(names: frozenset[str]) -> frozenset[str]:
+    """One for all calls of a map."""
+    return names
+
+
 def imported_by(code: types.CodeType) -> set[str]:
     """The modules that its `import` statements name."""
     steps = (step for own in codes_in(code) for step in dis.get_instructions(own))
     return {step.argval for step in steps if step.opname == "IMPORT_NAME"}
-
-
-def module_of(value: object) -> str | None:
-    """The module that must be there, if pickle sends the value by its name."""
-    if isinstance(value, types.ModuleType):
-        return value.__name__
-    if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
-        return value.__module__
-    return None
 
 
 class _Cutter:
@@ -140,8 +149,10 @@ class ParcelPickler(Pickler):
         self.globals_ref[id(vars(sys.modules["__main__"]))] = main
         self._sources, self._texts = parcel.sources, parcel.texts
         self._modules: set[str | None] = {None, "__main__"}
+        self._empty_cells: dict[int, types.CellType] = {}
         self.classes: list[type] = []
         self.code_files: set[str] = set()
+        self.code_names: set[str] = set()
 
     def persistent_id(self, value: object) -> object:
         if type(value) is not str:
@@ -157,12 +168,17 @@ class ParcelPickler(Pickler):
     def reducer_override(self, value: Any) -> Any:
         if system.IS_WINDOWS and (portable := windows_values.reduced(value)):
             return portable
+        # A ufunc or a decorated function is sent by its name too.
+        is_named = callable(value) and hasattr(value, "__qualname__")
+        if is_named and (name := _name_if_displaced(value)):
+            self._note(name[0])
+            return libraries.original, name
         reduced = super().reducer_override(value)
         if isinstance(value, Path):
             return reduced[0], (slashed.of(value),)
         if reduced is NotImplemented:
-            # A ufunc or a decorated function is sent by its name too.
-            is_named = callable(value) and hasattr(value, "__qualname__")
+            if is_named:
+                self.code_names.add(str(value.__qualname__).partition(".")[0])
             self._note(
                 module_of(value) or (getattr(value, "__module__", None) if is_named else None)
             )
@@ -171,22 +187,43 @@ class ParcelPickler(Pickler):
         elif isinstance(value, type):
             self.classes.append(value)
         elif isinstance(value, types.FunctionType):
-            # It takes `__file__` along, whether or not it uses that.
-            self.code_files.add(slashed.path_for_node(value.__globals__.get("__file__") or ""))
-            if imported_by(value.__code__):
-                # Its imports may be relative.
-                self._note(value.__globals__.get("__package__") or None)
+            return self._whole_function(value, reduced)
         return reduced
+
+    def _whole_function(self, value: Any, reduced: Any) -> Any:
+        # It takes `__file__` along, whether or not it uses that.
+        self.code_files.add(slashed.path_for_node(value.__globals__.get("__file__") or ""))
+        if imported_by(value.__code__):
+            # Its imports may be relative.
+            self._note(value.__globals__.get("__package__") or None)
+        if value.__closure__ and not is_dispatcher(value):
+            make, (*arguments, cells), *rest = reduced
+            cells = tuple(map(self._shared_cell, value.__closure__, cells))
+            return make, (*arguments, cells), *rest
+        return reduced
+
+    def _shared_cell(self, cell: types.CellType, empty: types.CellType) -> object:
+        """Cloudpickle would give each closure its own copy of a variable that they share."""
+        return self._empty_cells.setdefault(id(cell), empty)
 
     def describe(self, code: types.CodeType) -> tuple[Any, ...]:
         arguments, sources = _described(code, code.co_filename)
         self._sources.update(sources)
+        self.code_names.update(*(part.co_names for part in codes_in(code)))
         return arguments
 
     def _note(self, module: str | None) -> None:
         if module not in self._modules:
             self._modules.add(module)
             self._sources.add(f"import {module}")
+
+
+def _name_if_displaced(value: object) -> tuple[str, str] | None:
+    """A patch often calls what it has replaced, whose name now leads to the patch."""
+    if isinstance(value, types.MethodType) or not (name := libraries.name_of(value)):
+        return None
+    present = libraries.find((name[0], *name[1].split(".")))
+    return name if present is not value and is_patch(present) else None
 
 
 @lru_cache(maxsize=4096)

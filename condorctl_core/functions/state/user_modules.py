@@ -11,16 +11,16 @@ import types
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.util import MAGIC_NUMBER, decode_source
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from condorctl_core.errors import TaskError
 from condorctl_core.functions.on_node.pickling import codes_in
 from condorctl_core.functions.state.module_texts import Scope, scope_of
-from condorctl_core.functions.state.packing import module_of
 from condorctl_core.functions.state.search_path import import_folders
 from condorctl_core.laptop import slashed, system
 from condorctl_core.quiet import no_warnings
@@ -85,6 +85,40 @@ def _is_users(name: str, file: str) -> bool:
     return is_importable and not _OURS.fullmatch(name.partition(".")[0])
 
 
+def is_users(name: object) -> bool:
+    """Whether it names the script or a module of the user's."""
+    if type(name) is not str:
+        return False
+    file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    return name == "__main__" or (isinstance(file, str) and _is_users(name, file))
+
+
+def is_patch(value: Any) -> bool:
+    """Whether the user's code has made it. A library's own wrappers and caches are none."""
+    kind = type(value)
+    if kind is types.FunctionType:
+        return is_users(value.__globals__.get("__name__"))
+    if kind in (staticmethod, classmethod, types.MethodType):
+        return is_patch(value.__func__)
+    if kind is property:
+        return is_patch(value.fget)
+    if kind is partial:
+        return is_patch(value.func)
+    if issubclass(kind, type):
+        kind = value
+    home = kind.__dict__.get("__module__")
+    return home == "unittest.mock" or is_users(home)
+
+
+def module_of(value: object) -> str | None:
+    """The module that must be there, if pickle sends the value by its name."""
+    if isinstance(value, types.ModuleType):
+        return value.__name__
+    if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
+        return value.__module__
+    return None
+
+
 def is_library(top: str) -> bool:
     file = getattr(sys.modules.get(top), "__file__", None)
     return top != "__main__" and isinstance(file, str) and not _is_users(top, file)
@@ -110,11 +144,18 @@ def reached(sources: Collection[str], modules: dict[str, UserModule]) -> list[Us
 
 
 def user_texts() -> list[str]:
-    """The modules, and the script, the cells of a notebook or what follows `python -c`."""
-    script = vars(sys.modules["__main__"])
-    cells = script["_ih"] if isinstance(script.get("_ih"), list) else []
-    text = "".join(linecache.getlines(script.get("__file__") or ""))
-    return [text, *cells, *sys.orig_argv, *(module.text for module in loaded().values())]
+    return [*script_texts(), *(module.text for module in loaded().values())]
+
+
+def script_texts() -> list[str]:
+    """The script, the cells of a notebook or what follows `python -c`."""
+    text = "".join(linecache.getlines(vars(sys.modules["__main__"]).get("__file__") or ""))
+    return [text, *cells(), *sys.orig_argv]
+
+
+def cells() -> list[str]:
+    found = vars(sys.modules["__main__"]).get("_ih")
+    return found if isinstance(found, list) else []
 
 
 def refuse_if_edited(module: UserModule) -> None:

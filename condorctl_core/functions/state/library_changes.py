@@ -1,0 +1,174 @@
+"""What the user's code has done to installed and standard packages.
+
+It shows in three ways: the user's objects lie in a library, a text assigns to a library's
+attribute, or a text calls a setter. Where we can, we read the present value.
+"""
+
+import ast
+import functools
+import linecache
+import re
+import sys
+import threading
+import types
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from condorctl_core.functions.on_node import libraries
+from condorctl_core.functions.on_node.libraries import ABSENT, ASSIGN, Route, find
+from condorctl_core.functions.state import user_modules
+from condorctl_core.functions.state.routes import Resolver, Text, parsed, stays
+from condorctl_core.functions.state.setters import Change, Scope, Setters, may_repeat
+from condorctl_core.functions.state.user_modules import is_patch
+from condorctl_core.quiet import no_warnings
+
+# Unless the script has set it, such a value is the laptop's default, and wrong for a node.
+_OF_THE_MACHINE = re.compile(r"thread|dir|path|ur[il]|backend|platform", re.IGNORECASE)
+_LARGEST_REGISTRY = 2000
+
+_SCRIPT = "__main__"
+# By each place in the user's code that has submitted a call, the patches that were there then.
+_found_from: dict[object, list[Route]] = {}
+
+
+class LibraryChanges:
+    """For the texts as they are now. `opaque` is as for `Resolver`."""
+
+    def __init__(self, opaque: Mapping[int, Route]) -> None:
+        self._opaque = opaque
+        self._modules = user_modules.loaded()
+        self._texts = [(name, parsed(module.text)) for name, module in self._modules.items()]
+        self._texts += ((_SCRIPT, parsed(text)) for text in user_modules.script_texts())
+        self._candidates: dict[object, _Candidates] = {}
+
+    def read(self) -> list[Change]:
+        frames = _user_frames(self._modules)
+        lines = ((frame.f_code.co_filename, frame.f_lineno) for frame in frames)
+        position = len(user_modules.cells()), *lines
+        if position not in self._candidates:
+            self._candidates[position] = _Candidates(self._texts, self._opaque, frames, position)
+        return self._candidates[position].read(frames)
+
+
+class _Candidates:
+    """What may have changed when the user's code is at one `position`. A loop searches once."""
+
+    def __init__(
+        self,
+        texts: list[tuple[str, Text]],
+        opaque: Mapping[int, Route],
+        frames: list[types.FrameType],
+        position: object,
+    ) -> None:
+        resolver = Resolver(texts, opaque)
+        if position not in _found_from:
+            _found_from[position] = list(_patches_in(set(resolver.imported())))
+        stored = [
+            resolver.resolve(home, route)
+            for home, text in texts
+            for route, asks_the_machine in text.stores.items()
+            # A node's import of the module works that out.
+            if home == _SCRIPT or not asks_the_machine
+        ]
+        routes = filter(None, [*stored, *_found_from[position]])
+        # A class may have several names.
+        self._assigned = list({(id(find(one[:-1])), one[-1]): one for one in routes}.values())
+        self._settings = dict.fromkeys(
+            route
+            for home, text in texts
+            for typed in text.calls
+            if str(typed[-1]).startswith("set") and not _OF_THE_MACHINE.search(typed[-1])
+            if (route := resolver.resolve(home, typed)) and may_repeat(route)
+        )
+        self._setters = setters = Setters(texts, resolver, set(opaque.values()))
+        self._imports = {
+            home: text.tree.body
+            for home, text in texts
+            if home != _SCRIPT and setters.is_relevant(home, text.tree)
+        }
+        self._cells = [parsed(cell).tree for cell in user_modules.cells()[:-1]]
+        self._cells = [tree for tree in self._cells if setters.is_relevant(_SCRIPT, tree)]
+        self._blocks = list(map(_block_of, frames))
+
+    def read(self, frames: list[types.FrameType]) -> list[Change]:
+        with no_warnings():
+            changes = [_as_setting(one.route, one.importer) or one for one in self._ran(frames)]
+            changes += filter(None, map(_as_setting, self._settings))
+            changes += (Change(ASSIGN, route, find(route)) for route in self._assigned)
+        return [change for change in changes if change.value is not ABSENT]
+
+    def _ran(self, frames: list[types.FrameType]) -> Iterator[Change]:
+        for home, steps in self._imports.items():
+            if not getattr(sys.modules[home].__spec__, "_initializing", False):
+                yield from self._setters.after(steps, Scope(home, vars(sys.modules[home]), home))
+        script = Scope(_SCRIPT, vars(sys.modules[_SCRIPT]), is_sure=False)
+        for cell in self._cells:
+            yield from self._setters.after(cell.body, script)
+        for frame, block in zip(frames, self._blocks, strict=True):
+            home = frame.f_globals["__name__"]
+            if block and self._setters.is_relevant(home, block):
+                scope = Scope(home, {**frame.f_globals, **frame.f_locals})
+                yield from self._setters.until(frame.f_lineno or 0, block, scope)
+
+
+def _as_setting(route: Route, importer: str = "") -> Change | None:
+    """If the setter has a getter, that knows better than any text."""
+    # `getlocale` tells only of one category.
+    if route[-1].startswith("set") and route[0] != "locale":
+        name = f"get{route[-1][3:]}"
+        with suppress(Exception):
+            value = getattr(find(route[:-1]), name)()
+            value = dict(value) if isinstance(value, Mapping) else value
+            return Change(libraries.SET, route, (name, value), importer)
+    return None
+
+
+def _user_frames(modules: Mapping[str, object]) -> list[types.FrameType]:
+    """Those of the main thread, from the outside in."""
+    frame, frames = sys._current_frames().get(threading.main_thread().ident or 0), []
+    while frame:
+        home = frame.f_globals.get("__name__", "")
+        if (home == _SCRIPT or home in modules) and frame.f_globals is vars(sys.modules[home]):
+            frames.append(frame)
+        frame = frame.f_back
+    return frames[::-1]
+
+
+def _block_of(frame: types.FrameType) -> ast.AST | None:
+    code = frame.f_code
+    source = "".join(linecache.getlines(code.co_filename))
+    if code.co_filename == "<string>" and "-c" in sys.orig_argv:
+        source = sys.orig_argv[sys.orig_argv.index("-c") + 1]
+    return _block_in(parsed(source).tree, code.co_name, frame.f_lineno or 0)
+
+
+@functools.lru_cache(maxsize=1024)
+def _block_in(tree: ast.Module, name: str, line: int) -> ast.AST | None:
+    if name == "<module>":
+        return tree
+    for node in ast.walk(tree):
+        is_named = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name
+        if is_named and line in range(vars(node)["lineno"], vars(node)["end_lineno"] + 1):
+            return node
+    return None
+
+
+def _patches_in(tops: set[str]) -> Iterator[Route]:
+    """In their modules, and in the classes and registries of those."""
+    for home, module in sorted(sys.modules.copy().items()):
+        is_module = issubclass(type(module), types.ModuleType)
+        if is_module and home.partition(".")[0] in tops and not user_modules.is_users(home):
+            yield from (route for route in _patches_of(module, (home,)) if not stays(route))
+
+
+def _patches_of(owner: Any, above: Route) -> Iterator[Route]:
+    for name, value in list(vars(owner).items()):
+        if is_patch(value):
+            yield *above, name
+        elif type(value) is dict and len(value) <= _LARGEST_REGISTRY and name[:2] != "__":
+            for key, entry in list(value.items()):
+                if type(key) is str and is_patch(entry):
+                    yield *above, name, (key,)
+        elif issubclass(type(value), type) and (vars(value).get("__module__"),) == above:
+            yield from _patches_of(value, (*above, name))

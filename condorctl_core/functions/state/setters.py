@@ -1,0 +1,330 @@
+"""Finds the calls such as `jax.config.update(...)` that have run, for a node to repeat them.
+
+No library tells what it was told. So we follow the user's texts up to where they are now, and
+take the variables' present values.
+"""
+
+import ast
+import inspect
+import re
+import sys
+from collections import ChainMap
+from collections.abc import Iterator, MutableMapping
+from contextlib import suppress
+from enum import Enum
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+from condorctl_core.functions.on_node import libraries
+from condorctl_core.functions.on_node.libraries import ABSENT, Route, find, shown
+from condorctl_core.functions.state.evaluating import evaluate
+from condorctl_core.functions.state.routes import Resolver, Text, route_of
+
+# Beside those of on_node/libraries.py: we cannot repeat it, or it has changed an opaque object.
+UNKNOWN, SPOILS = "unknown", "spoils"
+
+_REGISTERS = re.compile(
+    r".*(register\w*|\.add_(\w*(constructor|representer|resolver)|safe_globals|type))"
+    r"|copyreg\.pickle|tqdm\..*pandas"
+)
+_SETS = re.compile(
+    r".*\.((set|enable|disable|patch)(_\w+|[A-Z]\w*)|config\.(update|set)|config_context"
+    r"|setlocale|field_size_limit|work(dps|prec))"
+)
+_FILLS = re.compile(r"__setitem__|update|setdefault|append|extend|insert|add|pop|remove|clear")
+_MUTATES = re.compile(rf"{_FILLS.pattern}|put|push|(load|fit|train|reset|configure)(_\w+)?")
+# They act outside the process, or on what is a node's own.
+_NEVER = re.compile(
+    r"(os|signal|atexit|faulthandler|asyncio|multiprocessing|threading|resource|\w?pdb|mlflow|wandb"
+    r"|keyring|streamlit|turtle|dask|distributed|joblib)\."
+    r"|.*\.set\w*(seed|state|trace|profile|device|devices|affinity|start_method|title)$"
+)
+# on_node/settings.py reads the outcome.
+_READ_ANYWAY = re.compile(
+    r"(matplotlib|seaborn|pandas|numpy|warnings)\.|torch\.set_(default|grad)|sys\.setrecursion"
+)
+_DEEPEST, _LONGEST_LOOP = 5, 1000
+
+
+class Change(NamedTuple):
+    """`importer` is the module whose import has made it."""
+
+    how: str
+    route: Route
+    value: Any = None
+    importer: str = ""
+
+
+class Scope(NamedTuple):
+    """Unless it `is_sure`, its statements may have failed. Unless it `has_run`, we cannot tell."""
+
+    home: str
+    names: MutableMapping[str, Any]
+    importer: str = ""
+    is_sure: bool = True
+    has_run: bool = True
+    depth: int = 0
+
+
+class _Later(NamedTuple):
+    """A local variable of a function that has ended. It is worked out only if a setter needs it."""
+
+    node: ast.expr
+    scope: Scope
+
+
+def may_repeat(route: Route) -> bool:
+    name = shown(route)
+    return not (_NEVER.match(name) or (_READ_ANYWAY.match(name) and not _REGISTERS.fullmatch(name)))
+
+
+class Setters:
+    def __init__(self, texts: list[tuple[str, Text]], resolver: Resolver, opaque: set[Route]):
+        self._resolver = resolver
+        self._opaque = opaque
+        self._route = cache(self._route_if_wanted)
+        self._functions = [(home, *one) for home, text in texts for one in _functions_in(text.tree)]
+        # The names of the functions that lead to a setter.
+        self._leading: set[str] = set()
+        for _ in range(_DEEPEST):
+            found = {name for home, name, node in self._functions if self._is_relevant(home, node)}
+            if found == self._leading:
+                break
+            self._leading = found
+        self._functions = [one for one in self._functions if one[1] in self._leading]
+        self.is_relevant = cache(self._is_relevant)
+
+    def _is_relevant(self, home: str, step: ast.AST) -> bool:
+        return any(one[-1] in self._leading or self._route(home, one) for one in _callees(step))
+
+    def _route_if_wanted(self, home: str, typed: Route) -> Route | None:
+        route = self._resolver.resolve(home, typed)
+        if not (route and isinstance(route[-1], str) and may_repeat(route)):
+            return None
+        if _REGISTERS.fullmatch(shown(route)) or _SETS.fullmatch(shown(route)):
+            return route
+        fills = _FILLS.fullmatch(route[-1]) and isinstance(find(route[:-1]), dict | list | set)
+        return route if fills or self._is_spoiled_by(route) else None
+
+    def _is_spoiled_by(self, route: Route) -> bool:
+        return route[:-1] in self._opaque and bool(_MUTATES.fullmatch(route[-1]))
+
+    def until(self, line: int, block: ast.AST, scope: Scope) -> Iterator[Change]:
+        """The statements that hold the line are under way."""
+        for step in ast.iter_child_nodes(block):
+            if isinstance(step, ast.withitem):
+                yield from self._call(step.context_expr, scope, libraries.ENTER)
+            if not isinstance(step, ast.stmt | ast.ExceptHandler | ast.match_case):
+                continue
+            if not self.is_relevant(scope.home, step) or _first_line(step) > line:
+                continue
+            if getattr(step, "end_lineno", line) >= line:
+                yield from self.until(line, step, scope)
+            elif not _is_another_branch(step, block, line):
+                yield from self.after([step], scope)
+
+    def after(self, steps: list[Any], scope: Scope) -> Iterator[Change]:
+        for step in steps:
+            if self.is_relevant(scope.home, step):
+                yield from self._after_one(step, scope)
+            if scope.depth and (names := _assigned_by(step, scope)):
+                scope = _with(scope, names)
+
+    def _after_one(self, step: ast.AST, scope: Scope) -> Iterator[Change]:
+        match step:
+            case ast.Expr(call) | ast.Return(ast.Call() as call):
+                yield from self._call(call, scope)
+            case ast.Assign([ast.Subscript(owner, key)]):
+                item = ast.Subscript(owner, key, ast.Load())
+                call = ast.Call(ast.Attribute(owner, "__setitem__"), [key, item], [])
+                yield from self._call(call, scope)
+            case ast.Assign(_, ast.Call() as call):
+                yield from self._inside(call, scope)
+            case ast.FunctionDef() | ast.ClassDef():
+                for decorator in step.decorator_list:
+                    yield from self._decorate(decorator, ast.Name(step.name, ast.Load()), scope)
+            case ast.If():
+                yield from self._branch(step, scope)
+            case ast.For():
+                yield from self._loop(step, scope)
+            case ast.Try():
+                steps = [*step.body, *step.orelse, *step.finalbody]
+                yield from self.after(steps, scope._replace(is_sure=False))
+            case ast.With():
+                yield from self.after(step.body, scope)
+
+    def _branch(self, step: ast.If, scope: Scope) -> Iterator[Change]:
+        if re.search(r"not in |not hasattr", ast.unparse(step.test)):
+            # It is most likely false by now, because the statement has run.
+            yield from self.after(step.body, scope._replace(is_sure=False))
+            return
+        value = self._value(ast.UnaryOp(ast.Not(), step.test), scope)
+        if value is ABSENT:
+            yield from self.after([*step.body, *step.orelse], scope._replace(has_run=False))
+        else:
+            yield from self.after(step.orelse if value else step.body, scope)
+
+    def _loop(self, step: ast.For, scope: Scope) -> Iterator[Change]:
+        items = self._value(step.iter, scope)
+        is_plain = type(items).__module__ == "builtins" and hasattr(items, "__len__")
+        if not is_plain or len(items) > _LONGEST_LOOP:
+            yield from self.after(step.body, scope._replace(has_run=False))
+            return
+        for item in list(items):
+            yield from self.after(step.body, _with(scope, _unpacked(step.target, item)))
+
+    def _decorate(self, decorator: ast.expr, name: ast.Name, scope: Scope) -> Iterator[Change]:
+        if isinstance(decorator, ast.Call):
+            yield from self._call(decorator, scope, decorated=[name])
+        else:
+            yield from self._call(ast.Call(decorator, [name], []), scope)
+
+    def _call(
+        self, call: ast.AST, scope: Scope, how: str = "", decorated: Any = ()
+    ) -> Iterator[Change]:
+        if not (isinstance(call, ast.Call) and (typed := route_of(call.func))):
+            return
+        if not (route := self._route(scope.home, typed)):
+            yield from self._inside(call, scope)
+            return
+        if self._is_spoiled_by(route) and not _SETS.fullmatch(shown(route)):
+            yield Change(SPOILS, route, None, scope.importer)
+            return
+        if self._changes_its_argument(route, call, scope):
+            return
+        how = how or (libraries.CALL if scope.is_sure else libraries.TRY)
+        arguments, objects = (
+            self._arguments(call, scope),
+            [self._value(one, scope) for one in decorated],
+        )
+        if arguments is ABSENT or not scope.has_run or any(one is ABSENT for one in objects):
+            yield Change(UNKNOWN, route, None, scope.importer)
+        else:
+            yield Change(how, route, (*arguments, objects), scope.importer)
+
+    def _changes_its_argument(self, route: Route, call: ast.Call, scope: Scope) -> bool:
+        """As `networkx.set_node_attributes(graph, values)` does."""
+        if not (
+            route[-1].startswith("set_") and call.args and len([*call.args, *call.keywords]) > 1
+        ):
+            return False
+        return not isinstance(self._value(call.args[0], scope), str | int | float | Enum | type)
+
+    def _inside(self, call: ast.Call, scope: Scope) -> Iterator[Change]:
+        """Follows a call of the user's own function."""
+        typed = route_of(call.func)
+        if not typed or typed[-1] not in self._leading or scope.depth >= _DEEPEST:
+            return
+        function = self._value(call.func, scope)
+        arguments: list[Any] = [_Later(one, scope) for one in call.args]
+        if isinstance(function, type):
+            function, arguments = vars(function).get("__init__"), [ABSENT, *arguments]
+        elif inspect.ismethod(function):
+            arguments = [function.__self__, *arguments]
+            function = function.__func__
+        function = inspect.unwrap(function)
+        if not (inspect.isfunction(function) and (node := self._definition_of(function))):
+            return
+        code = function.__code__
+        names = dict.fromkeys(code.co_varnames + code.co_cellvars, ABSENT)
+        keywords: Any = {one.arg: _Later(one.value, scope) for one in call.keywords}
+        with suppress(TypeError):
+            bound = inspect.signature(function).bind(*arguments, **keywords)
+            bound.apply_defaults()
+            if not any(isinstance(one, ast.Starred) for one in call.args):
+                named = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+                names |= {name: bound.arguments.get(name, ABSENT) for name in named}
+        inner = ChainMap(names, function.__globals__)
+        scope = scope._replace(home=function.__module__, names=inner, depth=scope.depth + 1)
+        pauses = [part.lineno for part in ast.walk(node) if isinstance(part, ast.Yield)]
+        if pauses:
+            # A context manager, which undoes its setting only at its end.
+            yield from self.until(min(pauses), node, scope)
+        else:
+            yield from self.after(node.body, scope)
+
+    def _definition_of(self, function: Any) -> ast.FunctionDef | None:
+        """Of a notebook's cells, the latest counts."""
+        wanted = function.__module__, function.__name__, function.__code__.co_firstlineno
+        for home, _, node in reversed(self._functions):
+            if (home, node.name, min(map(_first_line, [*node.decorator_list, node]))) == wanted:
+                return node
+        return None
+
+    def _arguments(self, call: ast.Call, scope: Scope) -> Any:
+        keys = [ast.Constant(one.arg) if one.arg else None for one in call.keywords]
+        keywords = ast.Dict(list(keys), [one.value for one in call.keywords])
+        both = ast.Tuple([ast.Tuple(call.args, ast.Load()), keywords], ast.Load())
+        return self._value(both, scope, may_construct=True)
+
+    def _value(self, node: ast.expr, scope: Scope, may_construct: bool = False) -> Any:
+        def look_up(name: str) -> Any:
+            value = scope.names.get(name, ABSENT)
+            if type(value) is _Later:
+                return self._value(value.node, value.scope)
+            if value is ABSENT and (route := self._resolver.start_of(scope.home, name)):
+                return ABSENT if route[0] == scope.home else find(route)
+            return value
+
+        return evaluate(node, look_up, may_construct)
+
+
+def _with(scope: Scope, names: dict[str, Any]) -> Scope:
+    return scope._replace(names=ChainMap(names, scope.names))
+
+
+def _assigned_by(step: ast.AST, scope: Scope) -> dict[str, Any]:
+    if isinstance(step, ast.Assign) and isinstance(step.targets[0], ast.Name):
+        return {step.targets[0].id: _Later(step.value, scope)}
+    return dict.fromkeys(_stored_in(step), ABSENT)
+
+
+@lru_cache(maxsize=4096)
+def _stored_in(step: ast.AST) -> list[str]:
+    names = (node for node in ast.walk(step) if isinstance(node, ast.Name))
+    return [name.id for name in names if isinstance(name.ctx, ast.Store)]
+
+
+def _unpacked(target: ast.expr, value: Any) -> dict[str, Any]:
+    if isinstance(target, ast.Name):
+        return {target.id: value}
+    parts = getattr(target, "elts", [])
+    if not (isinstance(value, tuple | list) and len(value) == len(parts)):
+        return dict.fromkeys(_stored_in(target), ABSENT)
+    return dict(ChainMap(*map(_unpacked, parts, value)))
+
+
+def _is_another_branch(step: ast.AST, block: ast.AST, line: int) -> bool:
+    if isinstance(block, ast.If) and block.orelse and step in block.body:
+        return line >= block.orelse[0].lineno
+    return isinstance(step, ast.ExceptHandler)
+
+
+def _first_line(step: ast.AST) -> int:
+    return getattr(step, "lineno", sys.maxsize)
+
+
+@lru_cache(maxsize=4096)
+def _functions_in(tree: ast.Module) -> list[tuple[str, ast.FunctionDef]]:
+    """Each with the name by which it is called."""
+    return [
+        (getattr(owner, "name", "") if node.name == "__init__" else node.name, node)
+        for owner in ast.walk(tree)
+        for node in ast.iter_child_nodes(owner)
+        if isinstance(node, ast.FunctionDef)
+    ]
+
+
+@lru_cache(maxsize=2**16)
+def _callees(step: ast.AST) -> set[Route]:
+    found = set()
+    for node in ast.walk(step):
+        if isinstance(node, ast.Call):
+            found.add(route_of(node.func))
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+            found.update(map(route_of, node.decorator_list))
+        elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+            # With a fixed key, it is an assignment like any other.
+            owner = None if route_of(node) else route_of(node.value)
+            found.add(owner and (*owner, "__setitem__"))
+    return set(filter(None, found))

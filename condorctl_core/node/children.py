@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from condorctl_core.node import kernel
 
-# Python ignores SIGPIPE and SIGXFSZ itself, and subprocess gives programs the default.
-# A laptop with Windows, which lacks those names, imports this too.
-_IGNORED_BY_PYTHON = 13, 25
+# Python ignores these itself, and subprocess gives programs the default.
+_IGNORED_BY_PYTHON = signal.SIGPIPE, signal.SIGXFSZ
 
 
 class Ending(NamedTuple):

@@ -4,7 +4,6 @@ import ctypes
 import os
 import struct
 from collections.abc import Iterator
-from functools import cache
 
 ACCESS, MODIFY, ATTRIB, CLOSE_WRITE, CLOSE_NOWRITE, OPEN = 0x1, 0x2, 0x4, 0x8, 0x10, 0x20
 MOVED_FROM, MOVED_TO, DELETE = 0x40, 0x80, 0x200
@@ -20,41 +19,37 @@ _DETACH = 2
 _AUTOFS = 0x187
 _EVENT = struct.Struct("iIII")
 
-
-@cache
-def _libc() -> ctypes.CDLL:
-    """Not at the import, which a laptop with Windows does too."""
-    return ctypes.CDLL(None, use_errno=True)
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def adopt_orphans() -> None:
     """Whatever a command leaves running then stays among our descendants."""
-    _libc().prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    _libc.prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
 def unshare(kinds: int) -> None:
-    _checked(_libc().unshare(kinds))
+    _checked(_libc.unshare(kinds))
 
 
 def join(mount_namespace: int) -> None:
-    _checked(_libc().setns(mount_namespace, NEW_MOUNTS))
+    _checked(_libc.setns(mount_namespace, NEW_MOUNTS))
 
 
 def mount(source: str, target: str, flags: int) -> None:
     paths = os.fsencode(source), os.fsencode(target)
-    _checked(_libc().mount(*paths, None, ctypes.c_ulong(flags), None))
+    _checked(_libc.mount(*paths, None, ctypes.c_ulong(flags), None))
 
 
 def change_root(mount_point: str) -> None:
     """The old root lands on top of the new one, and is taken off."""
     os.chdir(mount_point)
-    _checked(_libc().pivot_root(b".", b"."))
-    _checked(_libc().umount2(b".", _DETACH))
+    _checked(_libc.pivot_root(b".", b"."))
+    _checked(_libc.umount2(b".", _DETACH))
 
 
 def is_an_automounters(folder: str) -> bool:
     status = (ctypes.c_long * 32)()
-    _checked(_libc().statfs(os.fsencode(folder), status))
+    _checked(_libc.statfs(os.fsencode(folder), status))
     return bool(status[0] == _AUTOFS)
 
 
@@ -62,7 +57,7 @@ class Inotify:
     """A user has few of these, and closing one is slow. So all tasks of a job share one."""
 
     def __init__(self) -> None:
-        self.descriptor = _checked(_libc().inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+        self.descriptor = _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
         self.opened: set[str] = set()
         self._collected: dict[int, str] = {}
 
@@ -73,10 +68,10 @@ class Inotify:
     def watch(self, path: str, events: int) -> int:
         """Gives the watch's number. It stays with the file, whatever names that gets."""
         name = os.fsencode(path)
-        return _checked(_libc().inotify_add_watch(self.descriptor, name, events | _DONT_FOLLOW))
+        return _checked(_libc.inotify_add_watch(self.descriptor, name, events | _DONT_FOLLOW))
 
     def forget(self, number: int) -> None:
-        _libc().inotify_rm_watch(self.descriptor, number)
+        _libc.inotify_rm_watch(self.descriptor, number)
 
     def read(self) -> Iterator[tuple[int, int, bytes]]:
         """The watch, the event, and the entry of a watched folder that it is about, if any."""

@@ -1,4 +1,4 @@
-"""What a task is told of the laptop's programs and git repositories. Paths are the laptop's."""
+"""What a task is told of the laptop's programs, packages and git repositories, by its paths."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -7,6 +7,17 @@ from typing import Any, NamedTuple
 FOR_THE_NODES_GIT = 213
 # In place of the index. A real git then fails, where it would report that no file is tracked.
 GIT_INDEX = "The repository has stayed on the machine that sent this job.\n"
+# In a software's folder, it has a file for each package that was not sent (left_behind.py).
+LEFT_BEHIND = "left-behind"
+
+
+def file_for(package: str) -> str:
+    """From the software's folder. What a user has added by hand is named by its path."""
+    return f"{LEFT_BEHIND}/{package.replace('/', '%2F')}"
+
+
+def package_of(file: str) -> str:
+    return file.rpartition("/")[2].replace("%2F", "/")
 
 
 class Programs(NamedTuple):

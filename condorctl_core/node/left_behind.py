@@ -5,17 +5,9 @@ These files lie in one folder, so a single watch tells of them all.
 """
 
 import glob
-import os
 
+from condorctl_core.node.laptop_tools import LEFT_BEHIND, package_of
 from condorctl_core.node.state import Work
-
-_FOLDER = "left-behind"
-_SLASH = "%2F"
-
-
-def file_for(package: str) -> str:
-    """From the software's folder. What a user has added by hand is named by its path."""
-    return f"{_FOLDER}/{package.replace('/', _SLASH)}"
 
 
 def watch(work: Work) -> None:
@@ -23,7 +15,7 @@ def watch(work: Work) -> None:
     sandbox = work.sandbox
     for name in work.task.software:
         top = glob.escape(f"{sandbox.folder}/{name}")
-        for folder in *glob.glob(f"{top}/{_FOLDER}"), *glob.glob(f"{top}/[0-9]*/{_FOLDER}"):
+        for folder in *glob.glob(f"{top}/{LEFT_BEHIND}"), *glob.glob(f"{top}/[0-9]*/{LEFT_BEHIND}"):
             sandbox.inotify.collect_opened(folder)
     sandbox.inotify.opened.clear()
 
@@ -36,7 +28,7 @@ def was_used(work: Work) -> bool:
 def finish(work: Work) -> None:
     opened = work.sandbox.inotify.opened
     for path in sorted(opened):
-        work.result.add("packages", os.path.basename(path).replace(_SLASH, "/"))
+        work.result.add("packages", package_of(path))
         work.is_misled = True
         # Otherwise the next task's Python would take its compiled copy, and open nothing.
         with open(path, "ab") as file:

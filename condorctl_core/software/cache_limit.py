@@ -20,6 +20,7 @@ _PLACES = {
     "software": "(?!image-).*",
     "downloads/conda": ".*",
     "downloads/wheels": ".*",
+    "downloads/imports": ".*",
     # Only their makers know how to take these apart.
     "downloads": "uv|repodata|staging",
 }

@@ -16,6 +16,7 @@ from condorctl_core.software.conda import CondaEnvironment, from_conda_forge
 from condorctl_core.software.editable import sources_of
 from condorctl_core.software.installation import Installation, own_python
 from condorctl_core.software.installed import Installed
+from condorctl_core.software.layouts import top_above
 from condorctl_core.software.optional import optional_packages
 from condorctl_core.software.selection import Selection, modules_added_by_300347a
 from condorctl_core.software.stand_ins import StandIns, first_on_path, jupyter_kernels
@@ -117,9 +118,8 @@ class PythonChoice:
             return found
         programs: dict[str, str] = {}
         for one in left:
-            # From lib/python3.x/site-packages.
-            prefix = one.site.parent.parent.parent
-            programs |= first_on_path(prefix, dict.fromkeys(one.programs, one.name))
+            names = dict.fromkeys(one.programs, one.name)
+            programs |= first_on_path(top_above(one.site), names, self.packages.refused)
         return replace(found, programs=programs)
 
     def _other_keys(self, of_300347a: bool) -> Iterator[str]:

@@ -12,18 +12,19 @@ import posixpath
 import re
 import tarfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
 from condorctl_core.model.task import Bundle
-from condorctl_core.node.left_behind import file_for
+from condorctl_core.node.laptop_tools import file_for
 from condorctl_core.software.cache import cached_build, fingerprint_of
 from condorctl_core.software.commands import is_basic
 from condorctl_core.software.installation import Installation
 from condorctl_core.software.installed import Installed
+from condorctl_core.software.layouts import top_above
 from condorctl_core.software.r_packages import LIBRARY
 from condorctl_core.software.target import Target
 
@@ -190,15 +191,19 @@ def _of_r_package(folder: Path) -> Iterator[tuple[str, str | bytes]]:
             yield path, (folder / path).read_bytes()
 
 
-def first_on_path(prefix: Path, programs: Mapping[str, str]) -> dict[str, str]:
+def first_on_path(
+    prefix: Path, programs: Mapping[str, str], refused: Container[str]
+) -> dict[str, str]:
     """Those of an environment's programs whose stand-ins would hide no other from the job."""
+    if not programs:
+        return {}
     folders = list(map(os.path.realpath, os.get_exec_path()))
     ours = os.path.realpath(prefix / "bin")
     earlier = folders[: folders.index(ours)] if ours in folders else []
     return {
         program: name
         for program, name in programs.items()
-        if not (is_basic(program) or program == "git")
+        if not (is_basic(program) or program == "git" or program in refused)
         if not any(os.path.exists(os.path.join(folder, program)) for folder in earlier)
     }
 
@@ -211,7 +216,7 @@ def jupyter_kernels(sent: Iterable[Installed]) -> dict[str, str]:
     client = next((one for one in sent if one.name == "jupyter-client"), None)
     if not client:
         return {}
-    prefix = client.site.parent.parent.parent
+    prefix = top_above(client.site)
     places = [Path.home() / ".local/share/jupyter", Path.home() / "Library/Jupyter"]
     places += map(Path, filter(None, [os.environ.get("JUPYTER_DATA_DIR")]))
     places.append(prefix / "share/jupyter")

@@ -151,7 +151,8 @@ class TwinChoice:
         programs = {name: name_of(one) for name, one in prefix.by_program.items() if one in left}
         if not twin.has_compilers:
             programs |= dict.fromkeys(_COMPILER_PROGRAMS, _COMPILERS)
-        found = StandIns(prefix.python, programs=stand_ins.first_on_path(prefix.folder, programs))
+        programs = stand_ins.first_on_path(prefix.folder, programs, self.packages.refused)
+        found = StandIns(prefix.python, programs=programs)
         if R in twin.members:
             sent = self._r_packages_in(twin) | self.packages.refused
             names = (name for name in r_packages.r_packages(prefix) if name not in sent)
@@ -198,10 +199,10 @@ def selection_for(choice: TwinChoice) -> Selection:
 
 
 def members_named(prefix: Prefix, name: str) -> Part:
-    """By conda's name for it, pip's, R's or that of its module."""
-    if name in prefix.records:
-        return frozenset([name])
+    """By conda's name for it, pip's, R's or that of its module. `lz4` may mean two."""
     found = {*map(prefix.member_of, prefix.python.named(name))} or prefix.providers([name])
+    if name in prefix.records:
+        found.add(name)
     if name in r_packages.r_packages(prefix):
         found.add(r_packages.r_packages(prefix)[name] or R)
     return frozenset(found)

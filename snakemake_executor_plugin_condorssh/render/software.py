@@ -23,7 +23,7 @@ from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.internals.software import Deployment
 from snakemake_executor_plugin_condorssh.render.snakemake_modules import MODULES, SnakemakeModules
-from snakemake_executor_plugin_condorssh.rules.resources import listed, may_use_gpu
+from snakemake_executor_plugin_condorssh.rules.resources import known, listed, may_use_gpu
 
 _CONDA_PLATFORMS = ("linux-64", "linux-aarch64", "linux-ppc64le")
 # A job's shell is no login shell, so it may not know `module` yet.
@@ -137,8 +137,8 @@ class SoftwareChooser:
         cuda = may_use_gpu(internals.rules.declared_resources(job.rule))
         has_image = bool(self._image_name(job, bool(need.python)))
         has_none = own == Deployment() and not has_image
-        need |= as_told(listed(_resource(job, "packages")), listed(_resource(job, "leave_out")))
-        need |= Uses(packages=learned.packages)
+        told = (_names_in(job, name, may_launch) for name in ("packages", "leave_out"))
+        need |= as_told(*told) | Uses(packages=learned.packages)
         if need.imports_snakemake:
             need |= Uses(packages=Packages(supplied=MODULES))
         if has_none and laptop.is_wanted(config):
@@ -204,7 +204,8 @@ class SoftwareChooser:
 
     def _image_name(self, job: Job, uses_python: bool) -> str | None:
         own = internals.software.deployment(self._workflow, job)
-        name = _resource(job, "container_image")
+        declared = internals.rules.declared_resources(job.rule).get("container_image")
+        name = job.resources.get("container_image") if declared is ... else declared
         gets_default = not uses_python and own == Deployment()
         name = name or own.image or (gets_default and self._config.default_container)
         return str(name) if name else None
@@ -248,7 +249,9 @@ class SoftwareChooser:
         )
 
 
-def _resource(job: Job, name: str) -> object:
+def _names_in(job: Job, resource: str, may_compute: bool) -> list[str]:
     """A job's own resources may only be computed once its inputs exist."""
-    declared = internals.rules.declared_resources(job.rule).get(name)
-    return job.resources.get(name) if declared is ... else declared
+    declared = internals.rules.declared_resources(job.rule).get(resource)
+    if declared is not ...:
+        return listed(declared)
+    return listed(known(dict(job.resources.items())).get(resource)) if may_compute else []

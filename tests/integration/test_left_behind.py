@@ -151,3 +151,27 @@ def test_r_gets_the_packages_and_compilers_that_it_uses(project, tmp_path):
     assert real_packages.compare(project, cases, laptops.activated(prefix)) == ["computed", "c"]
     sizes = [ad["TransferInputSizeMB"] for ad in project.ads("c")]
     assert sizes[0] < sizes[1] / 2
+
+
+@pytest.mark.slow
+def test_a_checkpoint_outlasts_a_second_try_and_a_new_package(project, environment):
+    script = """
+        import os, sys, tries
+        print("step", file=open("state", "a"), flush=True)
+        steps = len(open("state").readlines())
+        if steps == 1:
+            sys.exit(85)
+        answer = tries.answer("teiuq")
+        if steps == 2:
+            sys.exit(1)
+        print(answer, steps, file=open("out", "w"))
+        """
+    resources = "checkpoint_files='state', checkpoint_exit_code=85"
+    snakefile = f"rule fit:\n output: 'out'\n resources: {resources}\n shell: 'python fit.py'"
+    project.write(snakefile, {"fit.py": script})
+    assert "also needs quiet" in project.run(env=environment, succeeds=False)
+    (site,) = project.folder.glob(".venv/lib/python*/site-packages")
+    write_files(site, distribution_files("newcomer", {"newcomer.py": ""}))
+    project.run(env=environment)
+    assert (project / "out").read_text() == "here 3\n"
+    assert [ad["NumJobStarts"] for ad in project.ads()][1:] == [1, 1]

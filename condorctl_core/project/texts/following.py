@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import reduce
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,13 +64,25 @@ def _in_notebooks(search: Search) -> Uses:
     uses = Uses()
     for path, use in list(search.found.mentioned.items()):
         if use and path.endswith(".ipynb") and not search.tree.is_old_output(path):
-            with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-                code = notebook_code(Path(path).read_text("utf-8"))
-                folders = [Path(path).parent, Path(search.tree.project.cwd)]
-                modules, files = scan_imports([code], folders)
-                search.imported_by_a_guess(sorted(map(str, files)), code)
-                uses |= Uses(modules=modules) | in_source(code)
+            code = _code_of(path)
+            folders = [Path(path).parent, Path(search.tree.project.cwd)]
+            modules, files = scan_imports([code], folders)
+            search.imported_by_a_guess(sorted(map(str, files)), code)
+            uses |= Uses(modules=modules) | in_source(code)
     return uses
+
+
+def _code_of(notebook: str) -> str:
+    with suppress(OSError):
+        return _code_in_version(notebook, os.stat(notebook).st_mtime_ns)
+    return ""
+
+
+@lru_cache(maxsize=64)
+def _code_in_version(notebook: str, _changed: int) -> str:
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        return notebook_code(Path(notebook).read_text("utf-8"))
+    return ""
 
 
 def need_of_shell(search: Search, text: str, is_code: bool = False) -> ShellNeed:

@@ -16,6 +16,9 @@ MTIME = 1_600_000_000
 _SOURCES = r"lib/python3\.\d+t?/.*\.py"
 _SELDOM_IMPORTED = re.compile(r"/(tests?|site-packages/(pip|setuptools|wheel))/")
 _BY_TIMESTAMP = bytes(4)
+# A process has one object for each of these, and byte code notes whether that is interned. So it
+# would depend on what was imported before.
+_ONE_LETTER_TEXTS = [sys.intern(chr(code)) for code in range(256)]
 
 
 def bytecode_path(path: str) -> str:

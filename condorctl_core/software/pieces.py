@@ -24,7 +24,7 @@ from condorctl_core.software.relocation import relocation_lines
 from condorctl_core.software.tree import NO_PACKAGE, File, Symlink, Tree
 from condorctl_core.units import MB
 
-_LEVEL = 7
+_LEVEL = 6
 _DISK_BLOCK = 4096
 
 # Sites count a job's files, so smaller pieces than this are joined.

@@ -143,6 +143,15 @@ def test_a_replaced_source_loses_the_byte_code_of_the_original(package, tmp_path
     assert not (env / bytecode_path(source)).exists()
 
 
+def test_byte_code_does_not_depend_on_what_was_imported():
+    script = "from condorctl_core.software.bytecode import _compiled; print(_compiled(b'a = \"?\"', 'a'))"
+    plain, other = (
+        subprocess.check_output([sys.executable, "-c", first + script])
+        for first in ("", "import sys; sys.intern('?'); ")
+    )
+    assert plain == other
+
+
 def test_a_python_package_has_the_same_bytes_in_each_project(site_packages):
     def piece(script_digest, **info):
         files = distribution_files("tool", {"tool.py": "def main(): pass"}, info=info)

@@ -22,6 +22,7 @@ _PIXI_PROJECT = """
     [workspace]
     channels = ["conda-forge"]
     platforms = ["linux-64"]
+    conda-pypi-map = {}
     [dependencies]
     jq = "*"
     """

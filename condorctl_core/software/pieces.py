@@ -28,9 +28,12 @@ _LEVEL = 6
 _DISK_BLOCK = 4096
 
 # Sites count a job's files, so smaller pieces than this are joined.
-_SMALL_BYTES = MB
-_FEWEST_GROUP_BITS = 4
+_SMALL_BYTES = 2 * MB
+# What one more package can make the laptop upload again.
 _LARGEST_GROUP_BYTES = 4 * MB
+# A group is shared only with jobs that have all the same members. So a few packages stay apart.
+_FEWEST_GROUP_BITS = 4
+_FEWEST_MEMBERS = 4
 
 
 class Piece(NamedTuple):
@@ -75,7 +78,8 @@ def groups_of(sizes: Mapping[str, int]) -> list[list[str]]:
 
     def split(names: list[str], bits: int) -> Iterator[list[str]]:
         is_small = sum(sizes[name] for name in names) <= _LARGEST_GROUP_BYTES
-        if len(names) == 1 or (bits >= _FEWEST_GROUP_BITS and is_small):
+        is_crowded = bits >= _FEWEST_GROUP_BITS and len(names) >= _FEWEST_MEMBERS
+        if len(names) == 1 or (is_small and is_crowded):
             yield names
             return
         for side in (0, 1):

@@ -96,6 +96,18 @@ def test_many_small_packages_make_few_files():
     assert len(groups_of(sizes)) < 40
 
 
+def test_a_few_small_packages_stay_apart_so_that_any_job_can_share_each():
+    assert len(groups_of(dict.fromkeys("abcdefghij", 1000))) == 10
+
+
+def test_packages_that_share_a_file_are_all_installed(package, tmp_path):
+    names = [f"p{number}" for number in range(60)]
+    bundle = built(*(package(name, {f"share/{name}": PLACEHOLDER}) for name in names))
+    env = install(bundle, tmp_path)
+    assert len(bundle.files) < 50
+    assert {(env / "share" / name).read_text() for name in names} == {str(env)}
+
+
 def test_a_known_package_is_neither_read_nor_packed_again(package, tmp_path):
     large = package("large", {"lib/large": random.randbytes(MB), "share/where": PLACEHOLDER})
     first = built(large)
@@ -144,7 +156,8 @@ def test_a_replaced_source_loses_the_byte_code_of_the_original(package, tmp_path
 
 
 def test_byte_code_does_not_depend_on_what_was_imported():
-    script = "from condorctl_core.software.bytecode import _compiled; print(_compiled(b'a = \"?\"', 'a'))"
+    script = "from condorctl_core.software.bytecode import _compiled\n"
+    script += "print(_compiled(b'a = \"?\"', 'a'))"
     plain, other = (
         subprocess.check_output([sys.executable, "-c", first + script])
         for first in ("", "import sys; sys.intern('?'); ")

@@ -84,8 +84,11 @@ def cached(kind: str, facts: object, build: Callable[[Path], Bundle]) -> Bundle:
         return _finished(folder) or _build_in(folder, build)
 
 
-def is_cached(kind: str, facts: object) -> bool:
-    return _finished(_folder_of(kind, facts)) is not None
+def find(kind: str, facts: object) -> Bundle | None:
+    """What `cached` has built, if anything."""
+    folder = _folder_of(kind, facts)
+    cache_users.use([folder])
+    return _finished(folder)
 
 
 def _folder_of(kind: str, facts: object) -> Path:

@@ -16,8 +16,8 @@ from condorctl_core.software import cache_users
 
 # Folders, and the names in them that count.
 _PLACES = {
-    # The receipt of an image stands for a file of the store.
-    "software": "(?!image-).*",
+    # These are tiny, and without them jobs could get newer software.
+    "software": "(?!image-|versions-).*",
     "downloads/conda": ".*",
     "downloads/wheels": ".*",
     "downloads/imports": ".*",

@@ -1,9 +1,9 @@
 """A conda environment file as a recipe for software."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -17,9 +17,11 @@ from condorctl_core.software.activation import (
     finishing_script,
     variable_lines,
 )
-from condorctl_core.software.cache import cached_build, fingerprint_of
+from condorctl_core.software.cache import cached, cached_build, find, fingerprint_of
 from condorctl_core.software.condarc import Condarc
 from condorctl_core.software.definition import MAX_DEFINITION_BYTES, parse_definition
+from condorctl_core.software.logins import without_logins
+from condorctl_core.software.package import Package
 from condorctl_core.software.requirements import Requirements
 from condorctl_core.software.secret_variables import public, secrets_among
 from condorctl_core.software.target import Target
@@ -28,6 +30,7 @@ from condorctl_core.text import printable
 
 OLDEST_USABLE_PYTHON = (3, 7)
 _SUBDIRS = ("linux-64", "linux-aarch64", "linux-ppc64le")
+_VERSIONS = "versions.json"
 
 
 @dataclass(frozen=True)
@@ -98,25 +101,40 @@ class CondaEnvironment:
     def build(self, arch: str) -> Bundle:
         target = Target.of(arch, self.cuda)
         title = f"the conda environment {self.name}"
-        return cached_build(title, self.fingerprint, target, lambda to: self._build(to, target))
+        versions = find("versions", (self.fingerprint, target))
+
+        def build_in(folder: Path) -> Bundle:
+            # A build that has left the cache comes back the same, if its channels still allow that.
+            if versions:
+                rows, pip_pins = json.loads(versions.files[_VERSIONS].read_bytes())
+                packages = [Package(url, checksum, tuple(needs)) for url, checksum, needs in rows]
+                with suppress(SoftwareError):
+                    return self._build(folder, target, packages, pip_pins)
+            return self._build(folder, target, self._solve(target), [])
+
+        return cached_build(title, self.fingerprint, target, build_in)
 
     def has_python(self, arch: str) -> bool:
         """Whether it has Python 3.7 or newer. Only a build can tell."""
         return EXPORT_PYTHON in self.build(arch).activate.splitlines()
 
-    def _build(self, folder: Path, target: Target) -> Bundle:
-        from condorctl_core.software import archive, channels, linking, wheels
+    def _solve(self, target: Target) -> list[Package]:
+        from condorctl_core.software import channels
 
         definition = parse_definition(self.definition, self.folder, Condarc.read())
         if target.subdir in self.pins:
-            packages = channels.pinned(self.pins[target.subdir])
-        else:
-            try:
-                packages = channels.solve_for_most_nodes(
-                    definition.channels, definition.specs, target
-                )
-            except channels.UnsolvableError as error:
-                raise SoftwareError(f"{definition.advice_for_an_export}{error}") from error
+            return channels.pinned(self.pins[target.subdir])
+        try:
+            return channels.solve_for_most_nodes(definition.channels, definition.specs, target)
+        except channels.UnsolvableError as error:
+            raise SoftwareError(f"{definition.advice_for_an_export}{error}") from error
+
+    def _build(
+        self, folder: Path, target: Target, packages: Sequence[Package], pip_pins: Sequence[str]
+    ) -> Bundle:
+        from condorctl_core.software import archive, linking, wheels
+
+        definition = parse_definition(self.definition, self.folder, Condarc.read())
         with Tree(folder) as tree:
             linked = linking.link(tree, packages)
             if definition.pip and linked.python < OLDEST_USABLE_PYTHON:
@@ -128,12 +146,22 @@ class CondaEnvironment:
                 site = wheels.Site(
                     tree, linked.site_packages, linked.python, target, from_conda_forge
                 )
-                site.install(self._requirements)
+                wanted = self._requirements
+                site.install(replace(wanted, lines=[*wanted.lines, *pip_pins]))
+                pip_pins = site.pins()
             has_python = linked.python >= OLDEST_USABLE_PYTHON
             variables = variable_lines(tree, public(definition.variables))
             activate = activation_script(variables, has_python, is_alone=True)
             finish = finishing_script(tree, self.name, linked.records, self.post_deploy, activate)
-            return archive.pack(tree, target, activate, finish)
+            bundle = archive.pack(tree, target, activate, finish)
+
+        def write_versions(folder: Path) -> Bundle:
+            rows = [(without_logins(one.url), one.checksum, one.depends) for one in packages]
+            (folder / _VERSIONS).write_text(json.dumps([rows, pip_pins]), "ascii")
+            return Bundle({_VERSIONS: folder / _VERSIONS}, "", "")
+
+        cached("versions", (self.fingerprint, target), write_versions)
+        return bundle
 
 
 def from_conda_forge(

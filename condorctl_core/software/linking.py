@@ -22,7 +22,7 @@ from condorctl_core.errors import SoftwareError
 from condorctl_core.laptop.files import file_digest
 from condorctl_core.model.task import Bundle
 from condorctl_core.software import building
-from condorctl_core.software.cache import cached, fingerprint_of, is_cached
+from condorctl_core.software.cache import cached, find, fingerprint_of
 from condorctl_core.software.channels import download
 from condorctl_core.software.package import Package, version_numbers
 from condorctl_core.software.tree import File, Symlink, Tree
@@ -49,7 +49,7 @@ class Linked:
 
 def link(tree: Tree, packages: Sequence[Package], python: tuple[int, ...] = ()) -> Linked:
     """`python` is the environment's version, if that is not among the packages."""
-    new = [package for package in packages if not is_cached("listing", _identity_of(package))]
+    new = [package for package in packages if not find("listing", _identity_of(package))]
     files = dict(zip(new, download(new), strict=True))
     contents: list[_Entries] = []
     for package in packages:

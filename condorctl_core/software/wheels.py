@@ -74,6 +74,15 @@ class Site:
                 [f"-e {pin.partition(' @ ')[2]}" for pin in in_place], wanted, "--no-deps"
             )
 
+    def pins(self) -> list[str]:
+        """Of what it has installed."""
+        pins = []
+        for folder, name, metadata in self._metadata():
+            file = self.tree.entries.get(f"{folder}/METADATA")
+            if file and file.package == package_of(name):
+                pins.append(f"{name}=={BytesHeaderParser().parsebytes(metadata)['Version']}")
+        return pins
+
     def mirror(self, installed: Sequence[Installed], linux_only: Sequence[str]) -> None:
         """The laptop's packages at their versions: its own files where those will do."""
         building.current().phase = "installing Python packages"

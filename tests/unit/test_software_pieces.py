@@ -1,6 +1,7 @@
 """Software travels as pieces, which environments share. Each test installs them as a node does."""
 
 import hashlib
+import json
 import os
 import random
 import shutil
@@ -15,13 +16,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from condorctl_core.laptop import folders
+from condorctl_core.laptop.files import delete
 from condorctl_core.model.config import Config
 from condorctl_core.model.records import Attempt
 from condorctl_core.model.snapshot import Snapshot, StoredBundle, StoredFile
 from condorctl_core.model.task import Bundle, Command, Task
 from condorctl_core.run.prepare.job_preparer import prepare_job
-from condorctl_core.software import archive, laptop, linking
+from condorctl_core.software import archive, cache_limit, laptop, linking
 from condorctl_core.software.bytecode import bytecode_path
+from condorctl_core.software.conda import CondaEnvironment
 from condorctl_core.software.package import Package
 from condorctl_core.software.pieces import groups_of
 from condorctl_core.software.python import laptop_python
@@ -124,6 +127,29 @@ def test_a_piece_that_has_left_the_cache_comes_back_the_same(package):
     for folder in folders.cache_folder().glob("software/piece-*"):
         shutil.rmtree(folder)
     assert contents(built(tool)) == before
+
+
+def test_an_environment_file_keeps_its_versions_when_its_build_leaves_the_cache(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path))
+    for name in "python", "pip":
+        add_conda_package(tmp_path / "channel", name, {}, version="3.12")
+    channels = [(tmp_path / "channel").as_uri(), "nodefaults"]
+    definition = {"channels": channels, "dependencies": ["tool", "python", {"pip": ["library"]}]}
+
+    def versions(newest):
+        add_conda_package(tmp_path / "channel", "tool", {"tool": newest}, version=newest)
+        software.write_wheel(tmp_path, "library", {"library.py": newest}, version=newest)
+        bundle = CondaEnvironment("a", json.dumps(definition).encode()).build("X86_64")
+        paths = "tool", "lib/python3.12/site-packages/library.py"
+        found = [software.archived(bundle, path) for path in paths]
+        for entry in cache_limit.list_entries():
+            delete(entry.path)
+        return found
+
+    assert versions("1") == versions("2") == [b"1", b"1"]
 
 
 def test_of_two_packages_with_one_file_the_later_wins_in_each_environment(package, tmp_path):

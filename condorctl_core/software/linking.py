@@ -32,7 +32,7 @@ _OLD_PLACEHOLDER = "/opt/anaconda1anaconda2anaconda3"
 # Every build reads these, so a listing has their contents too.
 _DESCRIBING = re.compile(
     r"info/(index|link)\.json|etc/conda/env_vars\.d/.*"
-    r"|.*\.(dist-info/METADATA|egg-info(/PKG-INFO)?)"
+    r"|.*\.(dist-info/(METADATA|WHEEL)|egg-info(/PKG-INFO)?)"
 )
 
 _Entries = dict[str, File | Symlink]

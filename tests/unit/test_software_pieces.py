@@ -112,7 +112,10 @@ def test_packages_that_share_a_file_are_all_installed(package, tmp_path):
 
 
 def test_a_known_package_is_neither_read_nor_packed_again(package, tmp_path):
-    large = package("large", {"lib/large": random.randbytes(MB), "share/where": PLACEHOLDER})
+    files = {
+        f"lib/site-packages/{path}": text for path, text in distribution_files("a", {}).items()
+    }
+    large = package("large", files | {"share/where": PLACEHOLDER})
     first = built(large)
     (tmp_path / "channel/linux-64" / large.file_name).unlink()
     second = built(large, package("small", {"bin/small": "1"}))

@@ -117,7 +117,7 @@ class CondorExecutor(Executor):
     ) -> None:
         _check_counts(max_workers=max_workers, pack=pack)
         self._needs, self._pack = needs.read(resources, pack), pack
-        config_file = None if isinstance(config, Config) or not config else os.path.abspath(config)
+        config_file = None if isinstance(config, Config) or not config else slashed.abspath(config)
         inputs, outputs, leave_out = map(needs.texts, (inputs, outputs, leave_out))
         if (packages := needs.texts(packages)) and (conda or container):
             raise TaskError(

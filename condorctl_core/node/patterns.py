@@ -1,6 +1,6 @@
 """Users' globs, which are written as for a shell, and the files that they bring back."""
 
-import os
+import posixpath
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -27,7 +27,7 @@ def returned_as(task: _Task, path: str, with_hidden: bool = False) -> str | None
     """The path that a file has in the result, if one of the task's patterns takes it."""
     name = path.removeprefix(f"{task.workdir}/")
     if name == path:
-        outside = os.path.relpath(f"/{path}", f"/{task.workdir}")
+        outside = posixpath.relpath(f"/{path}", f"/{task.workdir}")
         # Hidden files out there are programs' own, and may be huge; see undeclared.py.
         if not task.view or (not with_hidden and re.search(r"(^|/)\.[^./]", outside)):
             return None
@@ -41,7 +41,7 @@ def returned_as(task: _Task, path: str, with_hidden: bool = False) -> str | None
 
 
 def name_elsewhere(path: str, workdir: str) -> str:
-    outside = os.path.relpath(f"/{path}", f"/{workdir}")
+    outside = posixpath.relpath(f"/{path}", f"/{workdir}")
     return f"{ELSEWHERE}/{path if outside.startswith('../../') else outside[3:]}"
 
 

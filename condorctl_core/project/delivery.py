@@ -253,7 +253,8 @@ def _for_windows(
             notice = "Skipped %s: it is a link to %s, and Windows gets only copies of new files."
             target = entry.target.removeprefix(ROOT)
             _log.warning(notice, printable(posixpath.basename(path)), printable(target))
-    return plain, {path: to for path, to in destinations.items() if path in plain}
+    skipped = made.keys() - plain.keys()
+    return plain, {path: to for path, to in destinations.items() if path not in skipped}
 
 
 @contextmanager

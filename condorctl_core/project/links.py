@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from condorctl_core.errors import ResultError
+from condorctl_core.laptop import system
 from condorctl_core.model.results import Result
 from condorctl_core.model.task import ROOT, LaptopFile, Link, Task
 from condorctl_core.model.task_paths import follow_links, top_of
@@ -22,7 +23,8 @@ def check_links(task: Task, result: Result, destinations: Mapping[str, Path]) ->
         for path, entry in result.made.items()
         if isinstance(entry, Link) and (top := top_of(path, destinations))
     }
-    if not links:
+    # Windows gets copies in their place.
+    if not links or system.IS_WINDOWS:
         return
     sources = [source.path for source in task.inputs.values() if isinstance(source, LaptopFile)]
     known = {Path(os.path.realpath(path)) for path in (*sources, *destinations.values())}

@@ -1,12 +1,19 @@
 """What Windows needs of the source, as far as Linux can show. tests/windows/ has the rest."""
 
 import ast
+import ntpath
+import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
 
 import condorctl_core
+from condorctl_core.laptop import slashed
 
 CORE = Path(condorctl_core.__file__).parent
 # What only nodes, workflows and the other transports use, unless the rest imports it.
@@ -90,4 +97,64 @@ def test_every_text_file_has_an_encoding():
     """Windows' default is not UTF-8."""
     calls = ((name, node) for name, node in nodes() if isinstance(node, ast.Call))
     found = [(name, call.lineno) for name, call in calls if lacks_an_encoding(call)]
-    assert [place for place in found if not place[0].startswith("software/")] == []
+    assert found == []
+
+
+def test_the_project_spells_paths_through_one_module():
+    """These give backslashes on Windows, or take a drive for a folder."""
+    native = re.compile(
+        r"os\.path\.(join|(real|norm|abs|rel|common)path|expanduser)|os\.getcwd"
+        r"|(path|folder|cwd)\[1:\]"
+    )
+    found = [
+        (name, node.lineno)
+        for name, node in nodes()
+        if re.match(r"project/(?!placing|links|disks)|functions/(?!released|loading)", name)
+        if isinstance(node, ast.Attribute | ast.Subscript) and native.fullmatch(ast.unparse(node))
+    ]
+    assert found == []
+
+
+@pytest.fixture
+def on_windows(monkeypatch):
+    """laptop/slashed.py as it is there, in D:\\work, which has the folder `data`."""
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        names = runpy.run_path(slashed.__file__, run_name="slashed")
+    folders = {"C:/", "D:/", "\\\\nas\\lab/", ".", "data"}
+    path = SimpleNamespace(dirname=ntpath.dirname, islink=lambda _: False)
+    path.exists = path.isdir = folders.__contains__
+    system = SimpleNamespace(path=path, fspath=os.fspath, getcwd=lambda: "d:\\work")
+    names["of"].__globals__.update(names, os=system)
+    return SimpleNamespace(**names)
+
+
+@pytest.mark.parametrize(
+    ("typed", "place"),
+    [
+        ("c:\\Users\\ada\\..\\é", "c/Users/é"),
+        ("D:\\", "d"),
+        ("data\\a.txt", "d/work/data/a.txt"),
+        ("\\\\nas\\lab\\raw", "unc/nas/lab/raw"),
+        ("\\\\?\\C:\\long", "c/long"),
+        ("/cvmfs/x", "cvmfs/x"),
+        ("//example.org/rest/of/a/url", "example.org/rest/of/a/url"),
+    ],
+)
+def test_a_windows_path_has_a_place_and_is_found_again(on_windows, typed, place):
+    path = on_windows.abspath(typed)
+    assert on_windows.place_of(path) == place
+    assert on_windows.path_of(place) == on_windows.realpath(typed) == path
+    assert on_windows.abspath(on_windows.relpath(path)) == path
+
+
+def test_only_paths_are_respelled_in_arguments(on_windows):
+    respelled = {
+        "data\\a.txt": "data/a.txt",
+        "--in=data\\a,.\\b": "--in=data/a,./b",
+        "C:\\x y\\z": "/c/x y/z",
+        "\\\\nas\\lab\\raw": "/unc/nas/lab/raw",
+    }
+    others = "\\d+\\.txt", "alpha\\beta", "x:\\y", "a,b", "https://example.org/a", "/c/en/dog", ""
+    assert {text: on_windows.for_node(text) for text in respelled} == respelled
+    assert tuple(map(on_windows.for_node, others)) == others

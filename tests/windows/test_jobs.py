@@ -67,7 +67,7 @@ def test_a_first_day_gives_what_linux_gives(folder, pool, tmp_path):
     windows.condorctl("check", "--gpu", cwd=folder)
     sweep = "--grid", "name=a,é", "--grid", "seed=1,2", "--"
     windows.condorctl("submit", ".\\train.py", *sweep, "data\\{name}.txt", "{seed}", cwd=folder)
-    windows.condorctl("status", "--wait", cwd=folder)
+    windows.condorctl("status", cwd=folder)
     windows.condorctl("pull", "--local-out", "out\\first", cwd=folder)
     mapped = windows.python("calls.py", cwd=folder).stdout
     for command in "queue", "status", "logs", "report", "clean":
@@ -151,7 +151,7 @@ def test_links_odd_names_and_the_other_commands(folder, pool):
         folder, {"job.sub": submit_file.replace("job.sh", "hi.sh"), "hi.sh": "#!/bin/sh\r\necho hi"}
     )
     cluster = windows.condorctl("submit-existing", "job.sub", "--upload", cwd=folder).stdout.strip()
-    windows.condorctl("status", cluster, "--wait", cwd=folder)
+    windows.condorctl("status", cluster, cwd=folder)
     windows.condorctl("pull", cluster, "--local-out", "existing", cwd=folder)
     assert b"hi\n" in results_in(folder / "existing").values()
 

@@ -4,6 +4,7 @@ import importlib
 import os
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from condorctl_core.functions.on_node.pickling import Paths
@@ -20,7 +21,7 @@ class LaptopPaths(Paths):
 
     def here(self, path: str) -> str:
         if system.IS_WINDOWS and any(is_below(path, slashed.on_node(top)) for top in self._in_tree):
-            return os.path.normpath(slashed.from_node(path))
+            return str(Path(slashed.from_node(path)))
         return path
 
 

@@ -2,6 +2,7 @@
 
 import os
 
+from condorctl_core.laptop import slashed
 from condorctl_core.project import names
 from condorctl_core.project.layout import Project
 from condorctl_core.project.ledger import Loss
@@ -41,7 +42,7 @@ def about_loss(path: str, loss: Loss, project: Project) -> str:
 
 def about_all(paths: list[str], project: Project) -> list[str]:
     """For the many hidden files of one folder, as a Zarr store has."""
-    folder = os.path.commonpath(paths) if len(paths) > 1 else ""
+    folder = slashed.commonpath(paths) if len(paths) > 1 else ""
     if not os.path.isdir(folder) or names.is_too_general(folder, project):
         return []
     return [printable(f"To send them all, {project.wording.to_send(project.shown(folder))}.")]

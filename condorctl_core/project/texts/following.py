@@ -67,7 +67,7 @@ def _in_notebooks(search: Search) -> Uses:
             code = _code_of(path)
             folders = [Path(path).parent, Path(search.tree.project.cwd)]
             modules, files = scan_imports([code], folders)
-            search.imported_by_a_guess(sorted(map(str, files)), code)
+            search.imported_by_a_guess(sorted(map(slashed.of, files)), code)
             uses |= Uses(modules=modules) | in_source(code)
     return uses
 

@@ -6,7 +6,7 @@ A lineage has the kind, the size or target, and the path of each, with the lates
 import time
 from collections.abc import Iterator
 
-from condorctl_core.node import files, home, stand_ins
+from condorctl_core.node import files, home, stand_in_format, stand_ins
 from condorctl_core.node.manifest import Outlined, Placement
 from condorctl_core.node.outputs import MOST_UNDECLARED
 from condorctl_core.node.result import Record, encode, read_records
@@ -49,7 +49,7 @@ def outline(work: Work) -> tuple[list[Outlined], list[str]]:
         elif kind == "link":
             entries.append(Outlined("link", path, detail=detail))
         elif kind != "deleted":
-            size = int(detail) if int(detail) <= spare_bytes else len(stand_ins.TEXT)
+            size = int(detail) if int(detail) <= spare_bytes else len(stand_in_format.TEXT)
             spare_bytes = max(0, spare_bytes - size)
             mode = 0o755 if kind == "program" else 0o644
             entries.append(Outlined("needed" if size else "empty", path, size, mode, mtime))
@@ -87,6 +87,6 @@ def _left(work: Work, outputs: set[str]) -> Iterator[Record]:
             # Its shape has a record too.
             continue
         elif kind in ("undeclared", "changed"):
-            yield Record("file", str(len(stand_ins.TEXT)), path)
+            yield Record("file", str(len(stand_in_format.TEXT)), path)
         elif kind == "deleted":
             yield Record("deleted", "0", path)

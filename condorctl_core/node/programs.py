@@ -15,7 +15,7 @@ from condorctl_core.node.laptop_tools import FOR_THE_NODES_GIT, Git
 from condorctl_core.node.manifest import Step
 from condorctl_core.node.result import Record, read_records
 from condorctl_core.node.state import Work
-from condorctl_core.node.tools import digest_of
+from condorctl_core.node.tools import short_digest
 
 # As for a stand-in that was read, so that one try shows all that a short task lacks.
 _GRACE_SECONDS = 10
@@ -42,11 +42,6 @@ printf 'lacked\\0%s\\0\\0' {name} >>{notes}
 echo {name}: command not found >&2
 exit 127
 """
-
-
-def short_digest(name: str) -> str:
-    """Stands for a program in the laptop's list, whose names are nobody's business."""
-    return digest_of(os.fsencode(name))[:10]
 
 
 def steps(work: Work) -> list[Step]:

@@ -8,22 +8,14 @@ from functools import cache
 
 from condorctl_core.node import files, manifest
 from condorctl_core.node.manifest import Outlined
+from condorctl_core.node.stand_in_format import CACHES, MOST_WRITTEN_BYTES, TEXT
 from condorctl_core.node.state import GIVEN, Work
 
-# A comment in most kinds of settings files, and one word that names no file.
-TEXT = b"#condorssh-stand-in\n"
-# A larger stand-in gets its size from a hole.
-MOST_WRITTEN_BYTES = 512
 # Less of the text could be the start of a real file.
 _SHORTEST_TEXT = 10
 _TELLING_END = 4
 _TELLING_ZEROS = 64
 _LARGEST_BLOCK = 8192
-# What tools leave for their own use, and can do without.
-CACHES = (
-    r"/(\.snakemake|__pycache__|\.[^/]*cache|\.ipynb_checkpoints|\.hypothesis|\.coverage"
-    r"|\.Rhistory|\.RData|\.Rproj\.user|\.DS_Store|\._[^/]*|\.[^/]*\.sw[op])(/|$)"
-)
 FILE_KINDS = "needed", "private", "optional"
 # What programs set up in a home folder that lacks it.
 _FIRST_START = (

@@ -66,3 +66,8 @@ def digest_of_start(path: str, size: int) -> str:
             hashed.update(block)
             size -= len(block)
     return str(hashed.hexdigest())
+
+
+def short_digest(name: str) -> str:
+    """Stands for a program in the laptop's list, whose names are nobody's business."""
+    return digest_of(os.fsencode(name))[:10]

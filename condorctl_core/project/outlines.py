@@ -10,12 +10,12 @@ from pathlib import Path
 
 from condorctl_core.model.snapshot import EncodedOutline, Entry, StoredFile
 from condorctl_core.model.task import Folder, Link, Outline, Outlined, PoolFile, StandIn, Task, View
-from condorctl_core.node import manifest, stand_ins
-from condorctl_core.node.programs import short_digest
+from condorctl_core.node import manifest, stand_in_format
+from condorctl_core.node.tools import short_digest
 from condorctl_core.units import MB
 
-STAND_IN_TEXT = stand_ins.TEXT
-CACHES = re.compile(stand_ins.CACHES)
+STAND_IN_TEXT = stand_in_format.TEXT
+CACHES = re.compile(stand_in_format.CACHES)
 
 # A stand-in gets its true size from a hole, which HTCondor counts as used.
 _MOST_HOLES, _MOST_HOLE_BYTES = 300, 100 * MB
@@ -89,7 +89,7 @@ def _sizes(outline: Outline) -> dict[str, int]:
     sizes, holes_left, bytes_left = {}, _MOST_HOLES, _MOST_HOLE_BYTES
     for path, entry in outline.entries.items():
         sizes[path] = size = entry.size if isinstance(entry, StandIn) else 0
-        if outline.has_true_sizes or size <= stand_ins.MOST_WRITTEN_BYTES:
+        if outline.has_true_sizes or size <= stand_in_format.MOST_WRITTEN_BYTES:
             continue
         if holes_left and size <= bytes_left:
             holes_left, bytes_left = holes_left - 1, bytes_left - size

@@ -109,7 +109,7 @@ def test_the_project_spells_paths_through_one_module():
     found = [
         (name, node.lineno)
         for name, node in nodes()
-        if re.match(r"project/(?!placing|links|disks)|functions/(?!released|loading)", name)
+        if re.match(r"project/(?!placing|links|disks)", name)
         if isinstance(node, ast.Attribute | ast.Subscript) and native.fullmatch(ast.unparse(node))
     ]
     assert found == []

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from weakref import WeakKeyDictionary
 
 from condorctl_core.model.task import Outline, Outlined, StandIn
-from condorctl_core.node.stand_ins import MOST_WRITTEN_BYTES
+from condorctl_core.node.stand_in_format import MOST_WRITTEN_BYTES
 from condorctl_core.units import MB
 
 # A stand-in gets its size from a hole, which HTCondor counts as used disk.

@@ -143,8 +143,8 @@ def _most_needed(packages: Iterable[Package], kind: Kind) -> Prerequisite | None
 
 
 def _roots(packages: Mapping[str, Package]) -> list[str]:
-    """Those that no other needs. Python and pip may need each other."""
-    needed = {name for one in packages.values() for name in one.needs} - {"python"}
+    """Those that no other needs. Python and pip may need each other, but only on the laptop."""
+    needed = {name for one in packages.values() for name in one.needs} - {"python", "pip"}
     unneeded = sorted(packages.keys() - needed)
     return [
         name

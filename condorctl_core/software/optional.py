@@ -73,6 +73,10 @@ def optional_packages(
         elif is_offered and size <= min(_LARGEST_ON_DEMAND, left):
             sent |= more
             left -= size
+    for host in _sorted(sent - needed):
+        for one in _sorted(_tried_on_demand(python, host)):
+            if _size_of(more := brought_by(one)) <= _SMALL:
+                sent |= more
     return frozenset(sent - needed)
 
 
@@ -110,12 +114,14 @@ def _run_at_start(python: Installation) -> list[Installed]:
 def _on_demand(python: Installation, hosts: Iterable[Installed]) -> set[Installed]:
     found = set()
     for host in hosts:
-        for_users, for_developers = _extras(host)
-        tried = python.providers(tried_by(host).on_demand)
-        found |= {one for one in tried if one.name not in for_developers}
-        found |= {python.by_name[name] for name in for_users & python.by_name.keys()}
-        found |= python.plugins_of([host])
+        found |= _tried_on_demand(python, host) | python.plugins_of([host])
+        found |= {python.by_name[name] for name in _extras(host).for_users & python.by_name.keys()}
     return found
+
+
+def _tried_on_demand(python: Installation, host: Installed) -> set[Installed]:
+    tried = python.providers(tried_by(host).on_demand)
+    return {one for one in tried if one.name not in _extras(host).for_developers}
 
 
 @cache

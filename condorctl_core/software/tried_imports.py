@@ -11,18 +11,20 @@ from condorctl_core.software.cache import downloads_folder, fingerprint_of
 from condorctl_core.software.installed import Installed
 
 _OF_TESTS = re.compile(r"(^|/)(_*test(s|ing)?[/.]|conftest\.py|test_|setup\.py)")
+# Some packages ship the sources of their compiled modules, as pyarrow does.
+_CYTHON = ".pyx", ".pxi"
 # Parsing a package such as torch would take ten times as long.
 _STATEMENT = re.compile(
     r"^(?P<indent>[ \t]*)(?:"
-    r"(?P<block>try|except|if TYPE_CHECKING|if|elif|else|for|while|with|def|async|class)\b"
+    r"(?P<block>try|except|if TYPE_CHECKING|if|elif|else|for|while|with|c?p?def|async|class)\b"
     r"|import (?P<module>[\w.]+)"
     r"|from (?P<origin>[\w.]+) import (?P<names>\([^)]*\)|.*))",
     re.MULTILINE,
 )
 _LOOK_UP = re.compile(r"""(?:find_spec|import_module)\(\s*['"](\w+)""")
-_NOT_ON_LOADING = {"def", "async", "if TYPE_CHECKING"}
+_NOT_ON_LOADING = {"def", "cdef", "cpdef", "async", "if TYPE_CHECKING"}
 # Raise it when `_scan` would find something else.
-_SCAN = 1
+_SCAN = 2
 
 
 class Tried(NamedTuple):
@@ -52,7 +54,7 @@ def _scan(one: Installed) -> Tried:
     starts, anywhere = [], set[str]()
     for path, text in _sources(one):
         module = path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-        if path.endswith("/__init__.py") or "/" not in path:
+        if path.endswith(("/__init__.py", *_CYTHON)) or "/" not in path:
             starts.append(module)
         loads[module], tries[module] = set(), set()
         anywhere.update(_LOOK_UP.findall(text))
@@ -75,7 +77,7 @@ def _scan(one: Installed) -> Tried:
 
 def _sources(one: Installed) -> Iterator[tuple[str, str]]:
     for path, file in one.files.items():
-        if path.endswith(".py") and not _OF_TESTS.search(path):
+        if path.endswith((".py", *_CYTHON)) and not _OF_TESTS.search(path):
             with suppress(OSError):
                 yield path, file.read_text("utf-8", "replace")
 

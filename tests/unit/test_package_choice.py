@@ -76,6 +76,12 @@ def test_optional_packages_go_along_unless_they_are_large_or_for_developers(site
     assert names(layers(site, "tiny")) == {"tiny"}
 
 
+def test_an_optional_package_brings_its_own(site):
+    install(site, "arrow", {"arrow/__init__.py": "", "arrow/lib.pyx": TRY.format("keras")})
+    install(site, "sheets", {"sheets.py": "def f():\n try:\n  import unrelated\n finally: pass"})
+    assert names(layers(site, "frames")) >= {"keras", "unrelated"}
+
+
 def test_the_user_adds_packages_and_leaves_some_out(site, monkeypatch):
     assert "torch" in names(layers(site, "frames", more=as_told(["Torch"], [])))
     assert len(names(layers(site, more=as_told(["all"], ["keras"])))) == 10

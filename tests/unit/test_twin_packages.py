@@ -54,6 +54,14 @@ def test_versions_are_kept_where_linux_has_them_and_the_rest_is_told(tmp_path):
     ]
 
 
+def test_pip_is_kept_though_only_the_installer_has_made_python_need_it(tmp_path):
+    add_conda_package(tmp_path, "python", {})
+    add_conda_package(tmp_path, "pip", {}, depends=["python"])
+    needs = {"python": ("pip",), "pip": ("python",)}
+    wanted = packages(tmp_path.as_uri(), "osx-arm64", "python-1-0", "pip-1-0", depends=needs)
+    assert counterparts.solve_alike(wanted, NODES).keys() == {"python", "pip"}
+
+
 def test_a_macs_compiler_has_a_counterpart():
     assert counterparts.linux_name("clangxx_osx-arm64", NODES) == "gxx_linux-64"
 

@@ -38,6 +38,9 @@ _INTERPRETER_BYTES = 30 * MB
 
 _ACTIVATE_INTERPRETER = f"unset PYTHONHOME\n{EXPORT_PATH}\n{EXPORT_PYTHON}\n"
 
+_EMPTY_ENVIRONMENT = """mkdir -p env/bin env/lib/python{0}/site-packages || exit
+ln -s python env/bin/python3 && ln -s python env/bin/python{0} || exit"""
+
 # The packages are a virtual environment of the interpreter that was activated just before, so no
 # other Python sees them. Commands of one stage may get here together, and all write the same.
 _ACTIVATE_PACKAGES = f"""if [[ ! -L $CONDORSSH_SOFTWARE/env/bin/python ]]; then
@@ -260,8 +263,10 @@ class _Packages:
         return found
 
     def build(self, arch: str) -> Bundle:
+        if not self.members:
+            return Bundle({}, _EMPTY_ENVIRONMENT.format(self._version), _ACTIVATE_PACKAGES)
         target = Target.of(arch, self._differs_for_cuda)
-        title = f"the laptop's {some_of(sorted(root.name for root in self.roots)) or 'packages'}"
+        title = f"the laptop's {some_of(sorted(root.name for root in self.roots or self.optional))}"
         return cached_build(title, self.fingerprint, target, lambda to: self._build(to, target))
 
     @property

@@ -19,7 +19,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from condorctl_core.model.task import Bundle
-from condorctl_core.node.laptop_tools import file_for
+from condorctl_core.node.laptop_tools import LEFT_BEHIND, file_for
 from condorctl_core.software.cache import cached_build, fingerprint_of
 from condorctl_core.software.commands import is_basic
 from condorctl_core.software.installation import Installation
@@ -88,7 +88,8 @@ class StandIns:
         """Gives the number of disk blocks that it takes on a node."""
         entries = {f"env/{path}": entry for path, entry in self._entries()}
         names = {entry for entry in entries.values() if isinstance(entry, str)}
-        entries |= {file_for(name): _STAND_IN.encode() for name in names}
+        watched = sorted(map(file_for, names))
+        entries |= dict.fromkeys(watched, _STAND_IN.encode())
         blocks = len({posixpath.dirname(path) for path in entries})
         with (
             gzip.GzipFile(file, "wb", compresslevel=6, mtime=0) as stream,
@@ -100,6 +101,10 @@ class StandIns:
                 if isinstance(entry, str):
                     header.type = tarfile.SYMTYPE
                     header.linkname = "../" * path.count("/") + file_for(entry)
+                    tar.addfile(header)
+                elif path.startswith(LEFT_BEHIND) and path != watched[0]:
+                    # The kernel tells by which name a file was opened, and a link costs less.
+                    header.type, header.linkname = tarfile.LNKTYPE, watched[0]
                     tar.addfile(header)
                 else:
                     header.size = len(entry)

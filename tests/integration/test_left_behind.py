@@ -97,6 +97,14 @@ def test_each_call_of_a_batch_gets_it(project, environment):
     assert printed == "nothing here here\n" and len(project.ads()) == 2
 
 
+def test_each_task_of_a_pack_is_noticed(project, environment):
+    """The first leaves Python's compiled copy of the stand-in for the second."""
+    command = f"env -u PYTHONDONTWRITEBYTECODE {tries('quiet')} >{{output}}"
+    project.write(f"rule a:\n output: '{{n}}.txt'\n resources: pack=2\n shell: {command!r}")
+    project.run("1.txt", "2.txt", env=environment)
+    assert [(project / f"{n}.txt").read_text() for n in (1, 2)] == ["here\n"] * 2
+
+
 @pytest.mark.slow
 def test_a_script_is_tried_again_and_can_ask_for_all(project, environment):
     script = "import tries, sys\nopen('out', 'w').write(tries.answer(sys.argv[1]))"

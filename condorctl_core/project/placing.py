@@ -100,13 +100,15 @@ class Placer:
         """Gives where the result goes."""
         if name.endswith(COMPANIONS) and name.rpartition("-")[0] in self.unseen:
             old = OldFile.UNSEEN
-        elif not os.path.lexists(place) or _is_same(new, place) or not place.lstat().st_size:
+        elif _is_free_for(new, place):
             return place
         elif self._is_of_another_name(name, place):
             numbered = map(place.with_name, disks.numbered_names(place.name))
             other = next(path for path in numbered if _is_free_for(new, path))
             _log.warning(disks.about_other_names({name: other.name}))
             return other
+        elif not place.lstat().st_size:
+            return place
         else:
             old = self._judge(name, place)
 

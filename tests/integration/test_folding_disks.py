@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from condorctl_core.project.placing import OldFile, Placer
 from support.cli import condorctl, enter_project, tree, write
 from support.folding import folding_disk
 from support.software import share_software_cache
@@ -83,7 +84,7 @@ def test_a_workflow(pool, disk, tmp_path):
     project.write(
         f"""
         rule all:
-            input: "d", "s/X.txt", "s/x.txt", "side/done", "made/{COMPOSED}", "read"
+            input: "d", "s/X.txt", "s/x.txt", "side/done", "made/{COMPOSED}", "read", "cased"
         rule folder:
             output: directory("d")
             shell: {f"mkdir d; cd d; {MAKE}"!r}
@@ -95,15 +96,20 @@ def test_a_workflow(pool, disk, tmp_path):
             shell: "cd side; for name in done DONE Y.csv y.csv a:b; do printf $name >$name; done"
         rule other_form:
             output: "made/{COMPOSED}"
-            shell: "cd in; for name in *; do cp $name ../made/; done"
+            shell: "cd in; for name in c*; do cp $name ../made/; done"
         rule named_in_a_sheet:
             input: "sheet.txt"
             output: "read"
-            shell: "cat $(cat {{input}}) >read"
+            shell: "cat $(cat {{input}}) *.csv >read"
+        rule other_case:
+            output: "cased"
+            shell: "cat in/A.TSV in/B.tsv in/b.tsv >cased; cat in/[aA]* >>cased"
         """,
         {
             "s/X.txt": "old",
             f"in/{DECOMPOSED}": "listed",
+            "in/a.tsv": "a",
+            "in/b.tsv": "b",
             "sheet.txt": f"{COMPOSED}.csv",
             f"{DECOMPOSED}.csv": "named",
         },
@@ -121,4 +127,12 @@ def test_a_workflow(pool, disk, tmp_path):
     kept = contents(next((project / ".snakemake").rglob("undeclared")))
     assert sorted(kept.values()) == ["DONE", "a:b", "y.csv"]
     assert (project / "made" / COMPOSED).read_text() == "listed"
-    assert (project / "read").read_text() == "named"
+    assert (project / "read").read_text() == "named" * 2
+    assert (project / "cased").read_text() == "abba"
+
+
+def test_an_empty_result_keeps_its_name_too(disk, tmp_path):
+    for name, text in ("A.txt", ""), ("a.txt", "a"):
+        write(tmp_path / name, {name: text})
+        Placer("1", "work", disk, lambda *_: OldFile.DELETED).put_all(tmp_path / name, disk)
+    assert contents(disk) == {"A.txt": "", "a~1.txt": "a"}

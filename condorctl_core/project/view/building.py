@@ -84,7 +84,7 @@ class ViewBuilder:
 
         choice = Choice(views, known, tree, searches, self._written)
         view = choice.spare(View(outlines, gate, frozenset(gone)), self._declared)
-        before = set(tree.inputs)
+        before, narrow = set(tree.inputs), view
         widening = Widening(views.sources, known, tree, [search.found for search in searches])
         view = widening.of(view) or view
         choice.add_guesses(view)
@@ -96,6 +96,7 @@ class ViewBuilder:
         earlier = {place_of(path) for path in own} - gone
         for path in sorted(earlier):
             searches[-1].candidates.guess(path_of(path))
+        view = self._with_one_spelling(view, set(view.outlines) - set(narrow.outlines))
         withheld = [path for search in searches for path in search.found.withheld]
         if self._has_habit(Habit.READS_A_COMPUTED_HIDDEN_FILE):
             withheld += views.sources.settings_files
@@ -129,6 +130,20 @@ class ViewBuilder:
             or isinstance(source, Folder)
             or self._views.makers.is_output(path_of(path))
         )
+
+    def _with_one_spelling(self, view: View, named: Iterable[Outline]) -> View:
+        """A file has the name that the texts give it. It keeps the disk's if they use that too."""
+        respelled, inputs = self._views.sources.respelled, self._tree.inputs
+        files = (place for place, source in inputs.items() if isinstance(source, LaptopFile))
+        twice = respelled.among([*files, *view.spared]).union(*map(respelled.in_outline, named))
+        if not twice:
+            return view
+        for found in (search.found for search in self._searches):
+            twice -= {place_of(path) for path in (*found.mentioned, *found.code)}
+        twice -= self._declared
+        for place in twice & inputs.keys():
+            self._tree.remove(place)
+        return replace(view, absent=view.absent | twice)
 
     def _has_habit(self, habit: Habit) -> bool:
         return any(habit in search.found.habits for search in self._searches)

@@ -13,6 +13,7 @@ from condorctl_core.project.surroundings import Surroundings
 from condorctl_core.project.view.changes import Changes
 from condorctl_core.project.view.named import Named
 from condorctl_core.project.view.reach import Reach
+from condorctl_core.project.view.respelled import Respelled
 
 
 class Sources:
@@ -27,6 +28,7 @@ class Sources:
         # The hidden files that tools may probe for.
         self.settings_files: list[str] = []
         self.unlisted: list[str] = []
+        self.respelled = Respelled()
         self.named_by_texts = self._fresh_names()
 
     def read(self) -> None:
@@ -74,7 +76,7 @@ class Sources:
         return Named(self._project, Reach(self._project, self._surroundings, self.outlines))
 
     def _scan_roots(self, is_left_out: Callable[[str], bool]) -> dict[str, Outlined]:
-        self._named = {}
+        self._named, self.respelled = {}, Respelled()
         self._surroundings.forget_folders()
         return self._scan(dict.fromkeys(map(slashed.realpath, self._project.roots)), is_left_out)
 

@@ -85,7 +85,7 @@ def strictest(found: Iterable[Prerequisite]) -> tuple[Prerequisite, ...]:
 
 def binding(found: Iterable[Prerequisite]) -> tuple[Prerequisite, ...]:
     """Of all that a job's packages need, what its node is asked for."""
-    return tuple(each for each in strictest(found) if not _is_usual(each))
+    return tuple(each for each in strictest(found) if _is_asked_for(each))
 
 
 def in_words(prerequisites: Iterable[Prerequisite]) -> str:
@@ -97,7 +97,10 @@ def in_words(prerequisites: Iterable[Prerequisite]) -> str:
     return printable("; ".join(clauses).replace(", and a GPU of capability below", " but below"))
 
 
-def _is_usual(prerequisite: Prerequisite) -> bool:
+def _is_asked_for(prerequisite: Prerequisite) -> bool:
     if prerequisite.kind is Kind.GLIBC:
-        return numbers(prerequisite.value) <= numbers(USUAL_GLIBC)
-    return prerequisite.value == PROCESSORS[0]
+        return numbers(prerequisite.value) > numbers(USUAL_GLIBC)
+    if prerequisite.kind is Kind.PROCESSOR:
+        # conda notes the laptop's own processor in a package that has no code.
+        return prerequisite.value != PROCESSORS[0] and not prerequisite.is_indirect
+    return True

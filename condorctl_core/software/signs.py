@@ -13,7 +13,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from condorctl_core.model.prerequisites import PROCESSORS, Kind, Prerequisite, strictest
+from condorctl_core.model.prerequisites import PROCESSORS, Kind, Prerequisite, numbers, strictest
 from condorctl_core.software.installed import Installed, parse_requirements
 from condorctl_core.software.package import Package
 from condorctl_core.software.tree import File, Tree
@@ -44,12 +44,7 @@ _BUILD_FILES = {
 _BUILT_WITH = re.compile(rb"""\bcuda(?:_version)?\b[^=,\n]*[=,:] *['"](\d+)\.\d""")
 _CARD_LIST = re.compile(rb"sm_\d{2,3}[af]?(?:[ ,'\n]+(?:sm|compute)_\d{2,3}[af]?)*(?=\0|'\])")
 # No tag of a wheel tells this.
-_WHEEL_PROCESSORS = {
-    "jaxlib": "AVX",
-    "tensorflow": "AVX",
-    "tensorflow-cpu": "AVX",
-    "polars-runtime-32": "x86_64-v3",
-}
+_NEED_AVX = ("jaxlib", "tensorflow", "tensorflow-cpu")
 # The names that conda gives to processors.
 _ARCHSPECS = {
     "x86_64-v2": "x86_64_v2|nehalem|westmere|sandybridge|ivybridge|bulldozer|piledriver",
@@ -150,8 +145,10 @@ def _of_conda(name: str, version: str, depends: Iterable[str]) -> list[Prerequis
 def _of_wheel(
     name: str, version: str, requirements: Iterable[str], read: _Read, machine: str
 ) -> Iterator[_Sign]:
-    if machine == "x86_64" and name in _WHEEL_PROCESSORS:
-        yield Kind.PROCESSOR, _WHEEL_PROCESSORS[name]
+    if machine == "x86_64" and name in _NEED_AVX:
+        yield Kind.PROCESSOR, "AVX"
+    if machine == "x86_64" and _is_polars_for_avx2(name, version, read):
+        yield Kind.PROCESSOR, "x86_64-v3"
     if name in _BUILD_FILES:
         about_cuda, about_cards = _BUILD_FILES[name]
         if built_with := _BUILT_WITH.search(read(about_cuda)):
@@ -167,6 +164,13 @@ def _of_wheel(
             yield from _of_cuda(_cuda_required(needed, str(requirement.specifier)))
 
 
+def _is_polars_for_avx2(name: str, version: str, read: _Read) -> bool:
+    """From 1.34 on, its code is in further packages, and it prefers that for older processors."""
+    if name == "polars-runtime-32":
+        return not read(f"polars_runtime_compat-{version}.dist-info/METADATA")
+    return name == "polars" and numbers(version) < (1, 34)
+
+
 def _cuda_named(name: str, version: str) -> int | None:
     if _CUDA_ITSELF.fullmatch(name):
         return _major(version)
@@ -176,10 +180,11 @@ def _cuda_named(name: str, version: str) -> int | None:
 
 
 def _cuda_required(name: str, versions: str) -> int | None:
-    """Without an upper end, the versions leave it to the environment."""
-    if ">" in versions and "<" not in versions:
-        versions = ""
-    return _cuda_named(name, _lowest(versions))
+    """Versions that allow several major ones leave it to the environment."""
+    lowest, upper_end = _lowest(versions), re.search(r"<=?(\d+)", versions)
+    if ">" in versions and not (upper_end and int(upper_end[1]) <= (_major(lowest) or 0) + 1):
+        lowest = ""
+    return _cuda_named(name, lowest)
 
 
 def _lowest(versions: str) -> str:

@@ -96,6 +96,9 @@ def needed(tmp_path, files, machine="x86_64"):
         (wheel("nvidia_ml_py", "13.580") | wheel("nvidia_cufft", "12.0"), "", {}),
         (wheel("nvidia_cublas", "0.0.1.dev5") | wheel("docu12"), "", {}),
         (wheel("polars_runtime_32"), "polars-runtime-32", {"processor": "x86_64-v3"}),
+        (wheel("polars_runtime_32") | wheel("polars_runtime_compat"), "", {}),
+        (wheel("polars", "1.9.0"), "polars", {"processor": "x86_64-v3"}),
+        (wheel("polars", "1.34.0"), "", {}),
         (wheel("fast", tag="cp312-cp312-manylinux_2_34_x86_64"), "fast", {"glibc": "2.34"}),
         (wheel("usual", tag="cp312-cp312-manylinux_2_28_x86_64"), "", {}),
         (
@@ -105,6 +108,12 @@ def needed(tmp_path, files, machine="x86_64"):
             CUDA_13,
         ),
         (conda("app", "1", "cuda-version >=12") | conda("cuda-version", "13.1"), "cuda-v", CUDA_13),
+        (
+            conda("app", "1", "cuda-version >=12.2,<14.0a0") | conda("cuda-version", "13.1"),
+            "cuda-version",
+            CUDA_13,
+        ),
+        (conda("_x86_64-microarch-level", "4", "__archspec 1.* icelake"), "", {}),
         (conda("pycolmap", "3", "__cuda >=12.9"), "pycolmap", CUDA_12 | {"cuda": "12.9"}),
         (conda("gromacs", "2025", "__cuda", "cudatoolkit"), "", {}),
         (conda("a", "1", "__archspec 1.* zen4"), "a 1", {"processor": "x86_64-v4"}),

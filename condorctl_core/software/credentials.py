@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from itertools import starmap
 from pathlib import Path
 
 from condorctl_core.laptop import slashed
@@ -53,6 +54,8 @@ _SECRET_VALUE = re.compile(
     r"[\"']? *[=:] *\S|--(password|token|api-key) +\S|\b(bearer|authorization:) +\S)"
     r"|\bsk-[\w-]{20}|\bA[KS]IA[A-Z0-9]{16}|hooks\.slack\.com/|/api/webhooks/"
 )
+# As in `os.environ["NAME"] = "value"`, `setdefault("NAME", "value")` and `update(NAME="value")`.
+_SET_IN_PYTHON = re.compile(r"""(\w+)(?:["']\]? *[=,:]| *=)\s*["']([^"'\n]+)""")
 _LONG_WORD = re.compile(r"[A-Za-z0-9]{24,}")
 _CHANGE_OF_KIND = re.compile(r"(?=[a-z][A-Z0-9]|[A-Z][0-9]|[0-9][A-Za-z])")
 
@@ -86,6 +89,15 @@ def seems_to_hold_a_secret(path: str, by_name: bool) -> bool:
                 return True
             data = Path(path).read_bytes()
             return has_a_login(data) or bool(by_name and _SECRET_SETTING.search(data))
+    return False
+
+
+def sets_a_secret_variable(python_file: str) -> bool:
+    with suppress(OSError):
+        if os.path.getsize(python_file) < _LARGEST_KEY_FILE:
+            text = Path(python_file).read_text("utf-8", "replace")
+            settings = (pair for pair in _SET_IN_PYTHON.findall(text) if pair[0].isupper())
+            return has_a_login(text.encode()) or any(starmap(is_secret_variable, settings))
     return False
 
 

@@ -31,7 +31,10 @@ _LIBRARY = re.compile(r".*\.(so(\.\d+)*|dylib|pyd|dll|exe)")
 _PROGRAM_STARTS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe\0\0\0")
 _ELF_MACHINES = {"x86_64": b"\x3e", "aarch64": b"\xb7", "ppc64le": b"\x15"}
 # Their secrets are taken out, and the rest is sent.
-ACTIVATION_SCRIPT = re.compile(r"etc/conda/activate\.d/.*|etc/.*\.sh")
+ACTIVATION_SCRIPT = re.compile(
+    r"etc/conda/activate\.d/.*|(etc/.*|[^/]+)\.sh|lib/R/etc/Renviron(\.site)?"
+)
+_RUN_AT_PYTHONS_START = re.compile(r"(site|user)customize\.py|[^/]+\.pth")
 # An installer may touch its files for so long after it has written their record.
 _INSTALLING_SECONDS = 60
 
@@ -175,10 +178,13 @@ def _is_sent_for_its_link(link: Path, status: os.stat_result, folder: Path) -> b
 
 
 def is_private(folder: Path, path: str, by_name: bool) -> bool:
-    """Code never is, since a job cannot do without the code that it runs."""
+    """Code that a job imports or calls never is, since the job cannot do without it."""
     file = folder / path
-    if ACTIVATION_SCRIPT.fullmatch(path):
-        return False
+    if "/" in path and ACTIVATION_SCRIPT.fullmatch(path):
+        # A script may read its key from a file beside it.
+        return not path.endswith(("sh", ".env")) and credentials.has_a_credentials_name(path)
+    if _RUN_AT_PYTHONS_START.fullmatch(path) and credentials.sets_a_secret_variable(str(file)):
+        return True
     if by_name and any(map(credentials.has_a_credentials_name, (path, file.resolve().name))):
         return not path.endswith(".py")
     if CODE.fullmatch(path):

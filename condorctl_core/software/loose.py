@@ -62,8 +62,9 @@ class Loose(Installed):
 
     @cached_property
     def pointers(self) -> dict[str, str]:
-        listings = (path for path in self._entries if path.endswith(".pth"))
-        return {path: self._read(path) for path in listings}
+        listings = [path for path in self._entries if path.endswith(".pth")]
+        # A private one is not among the edits.
+        return {path: self._read(path) for path in listings if self._has_edit_at(path)}
 
     @cached_property
     def is_for_all_jobs(self) -> bool:
@@ -115,6 +116,9 @@ class Loose(Installed):
     @property
     def _subject(self) -> str:
         return fingerprint_of(self._entries)
+
+    def _has_edit_at(self, path: str) -> bool:
+        return any(edit.path == path for edit in self.edits)
 
     def _is_script(self, path: str) -> bool:
         return bool(self.programs) and not edits.is_compiled(self.site / path)

@@ -9,11 +9,16 @@ from condorctl_core.software.credentials import has_a_login, is_secret_variable
 
 _ASSIGNMENT = re.compile(r"""(?<![^\s;&|(#{])(?P<quote>["']?)(?P<name>[A-Za-z_]\w*)\+?=""")
 _WORD = re.compile(
-    r"""(?:\$\((?:[^()]|\([^()]*\))*\)|\$\{[^}]*\}|`[^`]*`|'[^']*'|"(?:\\.|[^"\\])*"|\\."""
+    r"""(?:(?:\$|(?<==))\((?:[^()]|\([^()]*\))*\)|\$\{[^}]*\}|`[^`]*`|'[^']*'|"(?:\\.|[^"\\])*"|\\."""
     r"""|[^\s;&|<>()'"`\\])*""",
     re.DOTALL,
 )
 _DEFAULT = re.compile(r"\$\{(\w+):?=([^}]*)\}")
+# What follows the group is a secret, as in `wandb login 0123...`.
+_IN_A_COMMAND = re.compile(
+    r"""(\s--(?:password|token|api-key)[ =]+)(?:'[^']*'|"[^"$]*"|[^\s;&|)'"$-][^\s;&|)'"]*)"""
+    r"""|(\slogin +["']?)[\w-]{20,}|(\bBearer +)[\w.~+/=-]+|(://[^/\s:@]*:)[^/\s@$'"]+(?=@)"""
+)
 _EXPANSION = re.compile(r"\$(\w+)|\$\{(\w+)(?::?-)?\}")
 _IN_THE_ENVIRONMENT = re.compile(r"\$\{?(CONDA_PREFIX|PIXI_PROJECT_ROOT)\b")
 
@@ -64,8 +69,9 @@ def without_secrets(script: bytes) -> Cleaned:
         secrets.add(found[1])
         return f"${{{found[1]}-}}"
 
-    lines = os.fsencode(_DEFAULT.sub(without_default, text)).split(b"\n")
-    # As in `tool login ghp_...`.
+    text = _DEFAULT.sub(without_default, text)
+    lines = os.fsencode(_IN_A_COMMAND.sub(r"\1\2\3\4left-at-home", text)).split(b"\n")
+    # As in `echo ghp_... | tool`.
     return Cleaned(
         b"\n".join(b":" if has_a_login(one) else one for one in lines), frozenset(secrets)
     )

@@ -204,7 +204,7 @@ def members_named(prefix: Prefix, name: str) -> Part:
     if name in prefix.records:
         found.add(name)
     if name in r_packages.r_packages(prefix):
-        found.add(r_packages.r_packages(prefix)[name] or R)
+        found |= prefix.records.keys() & {r_packages.r_packages(prefix)[name] or R}
     return frozenset(found)
 
 

@@ -165,9 +165,13 @@ def test_files_of_no_package_are_sent(venv, tmp_path):
     files = {"mine.py": "import calc", "unused.py": "", "sitecustomize.py": "", "hook.py": ""}
     files |= {"start.pth": "import hook\n", "far.pth": f"{tmp_path}/far\n", "table.csv": "1"}
     write_files(prefix / SITE, files)
+    keys = {"usercustomize.py": f"import os\nos.environ['WANDB_API_KEY'] = '{SECRET}'"}
+    keys["key.pth"] = f'import os; os.environ.setdefault("MY_TOKEN", "{SECRET}")'
+    write_files(prefix / SITE, keys)
     write_files(tmp_path, {"far/distant.py": "", "env/bin/tool": f"#!{prefix}/bin/python\n"})
     site = sent_site(prefix, tmp_path / "node", "mine", "distant", programs=["tool"])
     assert {*files, "calc.py"} - {path.name for path in site.iterdir()} == {"unused.py"}
+    assert not any((site / name).exists() for name in keys)
     assert str(prefix) not in (tmp_path / "node/env/bin/tool").read_text()
     assert layers(prefix, "python", modules=["distant"])[1].sources == [tmp_path / "far/distant.py"]
 
@@ -211,8 +215,7 @@ def test_a_conda_environment_is_sent_as_it_is(conda, tmp_path):
         "share/show/a": "a1 ",
         "share/show/b": "b1 ",
     }
-    add_conda_package(tmp_path / "channel", "r-base", {"lib/R/library/base/x": ""})
-    add_conda_package(tmp_path / "channel", "show", files, depends=["r-base"])
+    add_conda_package(tmp_path / "channel", "show", files | {"lib/R/library/base/x": ""})
     prefix = conda("env", "show")
     (unedited,) = layers(prefix, "show")
     assert len(unedited.describe()) == 1
@@ -266,7 +269,8 @@ def test_a_macs_conda_package_takes_only_edits_that_fit(conda, tmp_path):
 
 
 def test_no_secret_of_an_environment_is_in_what_is_sent(conda, tmp_path):
-    add_conda_package(tmp_path / "channel", "show", {"bin/show": "#!/bin/sh\necho $A $B $C $D"})
+    files = {"bin/show": "#!/bin/sh\necho $A $B $C $D", "lib/R/etc/Renviron": ""}
+    add_conda_package(tmp_path / "channel", "show", files)
     prefix = conda("project/.pixi/envs/default", "show")
     manifest = f'[activation]\nscripts = ["set.sh"]\nenv = {{C = "c", C_TOKEN = "{SECRET}"}}'
     write_files(
@@ -280,13 +284,17 @@ def test_no_secret_of_an_environment_is_in_what_is_sent(conda, tmp_path):
         "etc/conda/activate.d/mine.fish": f"set -x B_TOKEN {SECRET}",
         "etc/conda/deactivate.d/mine.sh": f"export B_TOKEN={SECRET}",
         "etc/profile.d/mine.sh": f"export B_TOKEN={SECRET}",
+        "etc/conda/activate.d/token.txt": SECRET,
+        "setenv.sh": f"export B_TOKEN={SECRET}",
+        "lib/R/etc/Renviron.site": f"ENTREZ_KEY={SECRET}",
         "etc/tool/login.json": SECRET,
         "pip.conf": f"index-url = https://me:{SECRET}@example.invalid",
     }
     write_files(prefix, files)
     (twin,) = layers(prefix, "show")
     assert on_a_node(twin, tmp_path / "node", "show") == "a b c d\n"
-    assert twin.secrets == {"WANDB_API_KEY", "B_TOKEN", "C_TOKEN", "D_KEY"} and not twin.sources
+    assert twin.secrets == {"WANDB_API_KEY", "B_TOKEN", "C_TOKEN", "D_KEY", "ENTREZ_KEY"}
+    assert not twin.sources
     definition = {"channels": [f"{tmp_path}/channel", "nodefaults"], "dependencies": ["show"]}
     definition["variables"] = {"A": "a", "WANDB_API_KEY": SECRET}
     described = CondaEnvironment("env.yaml", json.dumps(definition).encode())

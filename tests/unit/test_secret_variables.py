@@ -19,6 +19,10 @@ from condorctl_core.software.secret_variables import without_secrets
         "if true; then API_KEY=hunter2; fi",
         "export DATABASE=postgres://me:hunter2@host/db",
         "API_KEY=hunter2\nexport ADDRESS=https://host/$API_KEY",
+        "if true; then true login hunter2abcdef0123456789; fi",
+        "true login --token hunter2 && true --api-key='hunter2 x'",
+        'true -H "Authorization: Bearer hunter2" https://me:hunter2@host/simple',
+        "API_KEYS=(hunter2 'hunter2')",
         "true login ghp_hunter2" + "a" * 29,
     ],
 )

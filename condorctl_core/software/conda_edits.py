@@ -77,7 +77,7 @@ class _Comparison:
                     yield edits.link_at(self._prefix, path)
             elif not status:
                 yield Edit(path, "deleted")
-            elif _expected(facts) or edits.was_written_after(status, installed):
+            elif _has_a_sure_digest(facts) or edits.was_written_after(status, installed):
                 yield from self._if_changed(path, facts, status)
 
     def _if_changed(
@@ -167,6 +167,12 @@ def _files_in(record: Path) -> dict[str, dict[str, Any]]:
         path: described.get(path) or described.get(_SITE.sub("site-packages", path), {})
         for path in paths
     }
+
+
+def _has_a_sure_digest(facts: Mapping[str, Any]) -> bool:
+    """On Apple's processors, conda 26.7 signs a relocated binary after it has taken its digest."""
+    is_relocated_binary = facts.get("prefix_placeholder") and facts.get("file_mode") == "binary"
+    return bool(_expected(facts)) and not is_relocated_binary
 
 
 def _expected(facts: Mapping[str, Any]) -> str:

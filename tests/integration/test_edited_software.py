@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 import zipfile
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import pytest
 import zstandard
 
 from condorctl_core.errors import SoftwareError
-from condorctl_core.software import laptop
+from condorctl_core.software import conda_edits, laptop
 from condorctl_core.software.cache import fingerprint_of
 from condorctl_core.software.commands import Packages, Uses
 from condorctl_core.software.conda import CondaEnvironment
@@ -266,6 +267,17 @@ def test_a_macs_conda_package_takes_only_edits_that_fit(conda, tmp_path):
     edit_unseen(prefix / "share/system", "osx", "mac")
     with pytest.raises(SoftwareError, match=r"You have changed .*/share/system"):
         layers(prefix, "show")[0].build("X86_64")
+
+
+def test_a_library_that_conda_has_signed_is_no_edit(tmp_path):
+    facts = {"_path": "lib/a.dylib", "file_mode": "binary", "prefix_placeholder": PLACEHOLDER}
+    facts["sha256_in_prefix"] = hashlib.sha256(b"unsigned").hexdigest()
+    record = {"files": ["lib/a.dylib"], "paths_data": {"paths": [facts]}}
+    write_files(tmp_path, {"lib/a.dylib": "signed", "conda-meta/a.json": json.dumps(record)})
+    assert not conda_edits.edits_of(tmp_path, "a.json")
+    later = time.time() + 1
+    os.utime(tmp_path / "lib/a.dylib", (later, later))
+    assert [edit.kind for edit in conda_edits.edits_of(tmp_path, "a.json")] == ["changed"]
 
 
 def test_no_secret_of_an_environment_is_in_what_is_sent(conda, tmp_path):

@@ -63,9 +63,9 @@ def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
 def adder(n): return lambda x: x + n
 def square(x): return x * x
 def moved(point): return Point(point.x + SCALE)
-def in_processes(method):
+def in_processes(method, function):
     with multiprocessing.get_context(method).Pool(1) as pool:
-        return pool.map_async(square, [2, 3]).get(100), pool.apply(moved, [Point(1)])
+        return pool.map_async(function, [2, 3]).get(100), pool.apply(moved, [Point(1)])
 def with_a_global(point):
     global MODE
     MODE = "node"
@@ -91,7 +91,7 @@ with CondorExecutor(pack=50, job_name="kinds", inputs=["data", Path("../far.txt"
         submit(adder(2), x=3): 5,
         submit(lambda a, b, c=0, d=0: (a is b, c, d), *[[]] * 2, d=2, c=1): (True, 1, 2),
         submit(fib, 80): fib(80),
-        **{submit(in_processes, how): ([4, 9], Point(4)) for how in ("fork", "spawn", "forkserver")},
+        **{submit(in_processes, how, square): ([4, 9], Point(4)) for how in ("fork", "spawn", "forkserver")},
         submit(with_a_global, Point(2)): ((6, "node"), Point(5), Colour.RED),
         submit(late_import): "A",
         submit(Path("there.txt").read_text): "there\\n",

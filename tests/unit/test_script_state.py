@@ -58,7 +58,7 @@ def compare(function, **options):
     assert found == expected, f"\\n{{found}}\\n{{expected}}"
 """
 LIBRARY = """
-import sqlite3, threading
+import socket, sqlite3, threading
 KEY, LEVEL, TYPES, NAMED, _told, _options = None, 1, {}, {}, [], {"mode": "slow", "size": 1}
 def get_options(): return dict(_options)
 def set_options(**options): _options.update(options)
@@ -66,6 +66,14 @@ def set_colour(colour): _told.append(colour)
 def set_weights(graph, weights): graph.weights = weights
 def register(name): return lambda kind: _told.append((name, kind.__name__)) or kind
 def double(x): return 2 * x
+def init(*values, file=None, port=None):
+    if file: Sink(file)
+    if port: socket.create_connection(("127.0.0.1", port)).close()
+    _told.append(values)
+def configure(**options): _options.update(options)
+def configured(): return _options["size"] != 1
+class Sink:
+    def __init__(self, name): open(name, "w").close()
 class config:
     update = staticmethod(lambda *pair: _told.append(pair))
 class config_context:
@@ -114,7 +122,7 @@ class Options:
 class Guarded:
     def __init__(self): self.lock, self.depth = threading.Lock(), 1
 class Net:
-    width = 1
+    width = spare = 1
     def forward(self): return "file"
     @staticmethod
     def kind(): return "file"
@@ -128,6 +136,7 @@ class Plugin:
 PARSER = argparse.ArgumentParser("any")
 CONF, GUARDED, COLOUR, MISSING = Options(), Guarded(), Colour.RED, object()
 LR, SIZE, EARLY, STAMP, _table = 0.1, 1, 1, time.time(), None
+SPARE = 1
 MODELS, HOLDER = {}, {"conf": CONF, "missing": MISSING}
 NESTED = {"inner": {"a": 1}, "file": len(__file__) > 0}
 def init(size):
@@ -157,6 +166,7 @@ def test_values_and_patches_in_the_users_modules(run):
         cfg.COLOUR = cfg.Colour.BLUE
         for name in ["SIZE"]: setattr(cfg, name, 6)
         cfg.init(3)
+        del cfg.SPARE, cfg.Net.spare
         class Mine(cfg.Plugin):
             size = 8
         inner = cfg.NESTED["inner"]
@@ -180,7 +190,7 @@ def test_values_and_patches_in_the_users_modules(run):
                 cfg.HOLDER["conf"] is cfg.CONF is model.CONF, cfg.HOLDER["missing"] is cfg.MISSING,
                 cfg.MODELS["tree"](), cfg.wrapped(), cfg.floor(1.5),
                 Mine.size, cfg.Plugin.named["Mine"].size, vars(cfg.PARSER.parse_args([])),
-                cfg.NESTED["inner"]["a"],
+                cfg.NESTED["inner"]["a"], hasattr(cfg, "SPARE"), hasattr(cfg.Net, "spare"),
             ]
             CONF.lr, cfg.LR = 9, 10
             return [*found, cfg.by_default(), cfg.wrapped()]
@@ -262,6 +272,8 @@ def test_patches_and_settings_of_libraries(run):
         math.sqrt = lambda x: -root(x)
         for name in ["fit"]: setattr(Model, name, lambda self: "patched")
         builtins.HELPER, json.encoder.FLOAT_REPR, library.NAMED["a"] = 5, "mine", [1]
+        builtins.sorted = functools.partial(sorted, key=str)
+        library._told.append(os.path.basename(os.path.dirname(__file__)))
         library.LEVEL += 1
         import model
         csv.field_size_limit(int(1e6))
@@ -296,7 +308,7 @@ def test_patches_and_settings_of_libraries(run):
                 json.encoder.FLOAT_REPR, library.NAMED, library.LEVEL, model.use(), library.TYPES[Net],
                 csv.field_size_limit(), csv.get_dialect("mine").delimiter, yaml.dump(Net()),
                 locale.setlocale(locale.LC_NUMERIC), socket.getdefaulttimeout(),
-                library.get_options(), library._told,
+                library.get_options(), library._told, sorted([9, 10]),
             )
         @contextlib.contextmanager
         def quiet(level):
@@ -333,6 +345,12 @@ def test_setters_in_the_cells_of_a_notebook(run):
                 "import library, harness\\ndef call(): return library._told",
                 "library.config.update('first', 1)",
                 "library.config.update('second', 2)\\nharness.compare(call)\\nlibrary.config.update('third', 3)",
+                "n = 4\\nlibrary.config.update('fourth', n)",
+                "n = 5\\nharness.compare(call)",
+                "try: library.configure(mode=typo)\\nexcept NameError: pass",
+                "%%time\\nmode = 'ab'.title()\\nlibrary.configure(mode=mode)",
+                "def call(): return library._options",
+                "%%time\\nlibrary.configure(size=9)\\nharness.compare(call)",
             ):
                 shell.run_cell(cell, store_history=True).raise_error()
         main(InteractiveShell.instance())
@@ -358,6 +376,83 @@ def test_a_setter_is_never_guessed_and_nothing_runs_twice(run):
         prepare(made[0].get())
         assert "calls library.set_colour, which a node cannot repeat" in on_node(call)[0]
         assert on_node(lambda: 1) == [1] and len(made) == 3
+        """
+    run(script)
+
+
+def test_a_setter_gets_the_values_that_its_variables_had_then(run):
+    script = """
+        import library, types
+        from harness import compare, on_node
+        def call(): return __import__("library")._told, library._options, hasattr(library, "double")
+        size = 1
+        library.init(size)
+        size = size + 1
+        handle = library.init(size)
+        for name in "a", "b":
+            loud = name.upper()
+            library.set_colour(loud)
+        if not library.configured():
+            library.configure(size=size)
+        del library.double
+        def unrelated(): name = handle = 0
+        for size in 3, 4:
+            compare(call)
+        options = types.SimpleNamespace(colour="red")
+        library.set_colour(options.colour)
+        options.colour = "blue"
+        assert "library.set_colour, which a node cannot repeat" in on_node(lambda: __import__("library"))[0]
+        """
+    run(script)
+
+
+def test_a_patch_by_a_computed_name_in_a_later_round(run):
+    script = """
+        import library
+        from harness import compare
+        def call(): return library.LEVEL, library.double(1)
+        for name, value in ("LEVEL", 2), ("double", lambda x: 0):
+            setattr(library, name, value)
+            compare(call)
+        """
+    run(script)
+
+
+def test_what_a_setter_does_outside_happens_once(run):
+    script = """
+        import library, pathlib, socket
+        from harness import on_node
+        def call(): return __import__("library").LEVEL
+        def tried(setter):
+            if setter == "sink":
+                library.set_colour(library.Sink("rows.csv"))
+            if setter == "file":
+                library.init(file="rows.csv")
+            if setter == "port":
+                library.init(port=PORT)
+            if setter == "secret":
+                library.init(password)
+            pathlib.Path("rows.csv").write_text("rows")
+            [found] = on_node(call)
+            assert pathlib.Path("rows.csv").read_text() == "rows"
+            return found
+        server, password = socket.create_server(("127.0.0.1", 0)), "hunter" + str(22 * 101)
+        PORT = server.getsockname()[1]
+        for setter, problem in ("sink", "gone"), ("file", "changes rows.csv"), ("port", "opens a connection"), ("secret", "a secret"):
+            assert problem in tried(setter), setter
+        """
+    run(script)
+
+
+def test_a_function_and_a_class_among_the_arguments_can_be_pickled_again(run):
+    script = """
+        import pickle, harness
+        def square(x): return x * x
+        class Point: x = 3
+        def call(values=(square, Point())):
+            function, point = pickle.loads(pickle.dumps(values))
+            return function(point.x)
+        harness.compare(call)
         """
     run(script)
 

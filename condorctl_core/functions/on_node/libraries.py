@@ -6,9 +6,11 @@ import functools
 import os
 import sys
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from . import effects
 from .importing import when_imported
 
 if TYPE_CHECKING:
@@ -19,7 +21,7 @@ else:
 
 ABSENT = object()
 # What to do at a route.
-ASSIGN, CALL, TRY, ENTER, SET = "assign", "call", "try", "enter", "set"
+ASSIGN, DELETE, CALL, TRY, ENTER, SET = "assign", "delete", "call", "try", "enter", "set"
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 # By their names, the functions and classes that patches take the place of.
@@ -77,13 +79,28 @@ def remember_originals(routes: list[Route]) -> None:
     _on_import("originals", [(route[0], functools.partial(remember, route)) for route in routes])
 
 
-def apply(changes: list[tuple[str, Route, Any]], load: Callable[[str, Route, Any], Any]) -> None:
+def apply(
+    changes: list[tuple[str, Route, Any]],
+    load: Callable[[str, Route, Any], Any],
+    left_to_calls: Collection[Route],
+) -> None:
     """`load` gives the value of a change, or ABSENT if the node's own is to stay."""
 
     def change(how: str, route: Route, sent: Any) -> None:
-        _change(how, route, load(how, route, sent))
+        try:
+            _change(how, route, load(how, route, sent))
+        except effects.Refused as refusal:
+            if route not in left_to_calls:
+                raise cannot_repeat(route, str(refusal)) from None
 
     _on_import("changes", [(one[1][0], functools.partial(change, *one)) for one in changes])
+
+
+def cannot_repeat(route: Route, problem: str) -> RuntimeError:
+    return RuntimeError(
+        f"The script calls {shown(route)}, which a node cannot repeat, since it {problem}. "
+        "Call it in the function or in an `initializer`."
+    )
 
 
 def _on_import(purpose: str, actions: list[tuple[str, Callable[[], None]]]) -> None:
@@ -112,16 +129,24 @@ def _change(how: str, route: Route, value: Any) -> None:
     try:
         if how == ASSIGN:
             _assign(owner, step, value)
+        elif how == DELETE:
+            delete(owner, step)
         elif how == SET:
             getter, wanted = value
             _set(getattr(owner, step), getattr(owner, getter)(), wanted)
         else:
-            _call(how, getattr(owner, step), *value)
+            with effects.refused(_comes_back):
+                _call(how, getattr(owner, step), *value)
     except Exception as error:
         if how != TRY:
             raise RuntimeError(
                 f"What the script has done to {shown(route)} cannot be done on the node: {error!r}"
             ) from error
+
+
+def _comes_back(path: str) -> bool:
+    """Logs are joined, but any other file would take the place of the script's."""
+    return path.startswith(os.path.join(os.getcwd(), "")) and not path.endswith(".log")
 
 
 def _call(how: str, function: Any, arguments: Any, keywords: Any, decorated: list[Any]) -> None:
@@ -141,6 +166,14 @@ def _assign(owner: Any, step: Any, value: Any) -> None:
         owner[step[0]] = value
     else:
         setattr(owner, step, value)
+
+
+def delete(owner: Any, step: Any) -> None:
+    with suppress(AttributeError, LookupError):
+        if isinstance(step, tuple):
+            del owner[step[0]]
+        else:
+            delattr(owner, step)
 
 
 def _set(setter: Any, present: Any, wanted: Any) -> None:

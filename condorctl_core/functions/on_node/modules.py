@@ -93,10 +93,12 @@ class Modules:
         for place, (problem, kind) in self._description["missing"].items():
             if place[0] in sys.modules and kind_of(_find(place)) != kind:
                 _withhold(place, problem)
-        libraries.apply(changes, self._value_of)
+        libraries.apply(changes, self._value_of, self._description["left_to_calls"])
         for place in [*self._waiting, *self._aliases]:
             if place[0] in sys.modules:
                 self._settle(place)
+        for place in self._description["deleted"]:
+            libraries.delete(_find(place[:-1]), place[-1])
 
     def find(self, reference: bytes) -> Any:
         place = tuple(json.loads(reference))
@@ -117,10 +119,7 @@ class Modules:
             return self._load(sent)
         problem, kind = sent
         if how != libraries.ASSIGN:
-            raise RuntimeError(
-                f"The script calls {libraries.shown(route)}, which a node cannot repeat, since it "
-                f"{problem}. Call it in the function or in an `initializer`."
-            )
+            raise libraries.cannot_repeat(route, problem)
         if kind_of(libraries.find(route)) == kind:
             return libraries.ABSENT
         return _unavailable(libraries.shown(route), problem)

@@ -129,6 +129,10 @@ def load(
     unpickler = kind(stream, paths, shared)
     while stream.tell() < len(data):
         values.append(unpickler.load())
+    # The last are the classes that came whole. The call's own pickles look for them by name.
+    for loaded in values[-1].values():
+        if loaded.__module__ == "__main__":
+            shared[b"main"].setdefault(loaded.__name__, loaded)
     return values
 
 

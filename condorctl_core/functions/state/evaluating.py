@@ -1,21 +1,28 @@
 """Works out an expression of the user's once more, if that can have no side effect."""
 
 import ast
+import json
 import os
 import re
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import lru_cache
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from condorctl_core.functions.on_node import effects
 from condorctl_core.functions.on_node.libraries import ABSENT
 
 _PURE = (
     *(int, float, str, bool, dict, range, Path, len, abs, round, min, max, getattr, hasattr),
-    *(isinstance, os.getenv, os.cpu_count, os.path.join, os.path.exists, os.path.abspath),
+    *(isinstance, os.getenv, os.getcwd, os.cpu_count, json.loads, Path.home, Path.cwd),
 )
-_READS = re.compile(r"get|items|keys|values|format|split|strip|lower|upper|\w+swith")
+_PURE_MODULES = os.path.__name__, "genericpath", "math"
+_READS = re.compile(
+    r"get|items|keys|values|format|split|[lr]?strip|lower|upper|\w+swith"
+    r"|join|joinpath|resolve|absolute|expanduser|exists"
+)
 
 
 def evaluate(node: ast.expr, look_up: Callable[[str], Any], may_construct: bool) -> Any:
@@ -24,21 +31,28 @@ def evaluate(node: ast.expr, look_up: Callable[[str], Any], may_construct: bool)
         code, used, callees = _compiled(ast.unparse(node))
         names = {name: value for name in used if (value := look_up(name)) is not ABSENT}
         names.setdefault("__name__", "__main__")
-        for text in callees:
-            callee = eval(text, names)
-            if not (_is_pure(callee) or (may_construct and isinstance(callee, type))):
-                return ABSENT
-        return eval(code, names)
-    except Exception:  # noqa: BLE001 - a class may raise anything
+        with ExitStack() as stack:
+            for text in callees:
+                callee = eval(text, names)
+                if _is_pure(callee):
+                    continue
+                if not (may_construct and isinstance(callee, type)):
+                    return ABSENT
+                # A second `Writer("results.csv")` would empty the file.
+                stack.enter_context(effects.refused(lambda _: True))
+            return eval(code, names)
+    except (Exception, effects.Refused):  # noqa: BLE001 - a class may raise anything
         return ABSENT
 
 
 def _is_pure(callee: Any) -> bool:
     name, owner = getattr(callee, "__name__", ""), getattr(callee, "__self__", None)
-    if isinstance(owner, str | dict | type(os.environ)):
+    if isinstance(owner, str | dict | Path | type(os.environ)):
         return bool(_READS.fullmatch(name))
+    if getattr(callee, "__module__", None) in _PURE_MODULES:
+        return True
     # Such as `torch.cuda.is_available`.
-    return any(callee is one for one in _PURE) or name.startswith("is_")
+    return callee in _PURE or name.startswith("is_")
 
 
 @lru_cache(maxsize=1024)

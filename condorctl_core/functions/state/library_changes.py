@@ -16,16 +16,24 @@ from contextlib import suppress
 from typing import Any
 
 from condorctl_core.functions.on_node import libraries
-from condorctl_core.functions.on_node.libraries import ABSENT, ASSIGN, Route, find
+from condorctl_core.functions.on_node.libraries import ABSENT, ASSIGN, DELETE, Route, find
 from condorctl_core.functions.state import user_modules
 from condorctl_core.functions.state.routes import Resolver, Text, parsed, stays
-from condorctl_core.functions.state.setters import Change, Scope, Setters, may_repeat
+from condorctl_core.functions.state.setters import (
+    UNKNOWN,
+    Change,
+    Scope,
+    Setters,
+    may_repeat,
+    steps_before,
+)
 from condorctl_core.functions.state.user_modules import is_patch
 from condorctl_core.quiet import no_warnings
 
 # Unless the script has set it, such a value is the laptop's default, and wrong for a node.
 _OF_THE_MACHINE = re.compile(r"thread|dir|path|ur[il]|backend|platform", re.IGNORECASE)
 _LARGEST_REGISTRY = 2000
+_SETTING_TYPES = bool, int, float, str
 
 _SCRIPT = "__main__"
 # By each place in the user's code that has submitted a call, the patches that were there then.
@@ -74,6 +82,18 @@ class _Candidates:
         routes = filter(None, [*stored, *_found_from[position]])
         # A class may have several names.
         self._assigned = list({(id(find(one[:-1])), one[-1]): one for one in routes}.values())
+        self._deleted = [
+            route
+            for home, text in texts
+            for typed in text.deletes
+            if len(typed) > 1 and (route := resolver.resolve(home, typed))
+        ]
+        self._owners = dict.fromkeys(
+            route[:-1]
+            for home, text in texts
+            for typed in text.owners
+            if (route := resolver.resolve(home, (*typed, "any")))
+        )
         self._settings = dict.fromkeys(
             route
             for home, text in texts
@@ -87,29 +107,79 @@ class _Candidates:
             for home, text in texts
             if home != _SCRIPT and setters.is_relevant(home, text.tree)
         }
-        self._cells = [parsed(cell).tree for cell in user_modules.cells()[:-1]]
-        self._cells = [tree for tree in self._cells if setters.is_relevant(_SCRIPT, tree)]
+        cells = [parsed(user_modules.code_of(cell)).tree for cell in user_modules.cells()[:-1]]
+        self._steps_of_cells = []
+        if any(setters.is_relevant(_SCRIPT, tree) for tree in cells):
+            self._steps_of_cells = [step for tree in cells for step in tree.body]
         self._blocks = list(map(_block_of, frames))
 
     def read(self, frames: list[types.FrameType]) -> list[Change]:
         with no_warnings():
             changes = [_as_setting(one.route, one.importer) or one for one in self._ran(frames)]
+            if self._steps_of_cells:
+                changes = _without_redone(changes)
             changes += filter(None, map(_as_setting, self._settings))
-            changes += (Change(ASSIGN, route, find(route)) for route in self._assigned)
+            computed = [route for owner in self._owners for route in _stored_into(owner)]
+            routes = dict.fromkeys([*self._assigned, *computed])
+            changes += (Change(ASSIGN, route, find(route)) for route in routes)
+            changes += (Change(DELETE, route) for route in self._deleted if find(route) is ABSENT)
         return [change for change in changes if change.value is not ABSENT]
 
     def _ran(self, frames: list[types.FrameType]) -> Iterator[Change]:
         for home, steps in self._imports.items():
             if not getattr(sys.modules[home].__spec__, "_initializing", False):
                 yield from self._setters.after(steps, Scope(home, vars(sys.modules[home]), home))
-        script = Scope(_SCRIPT, vars(sys.modules[_SCRIPT]), is_sure=False)
-        for cell in self._cells:
-            yield from self._setters.after(cell.body, script)
-        for frame, block in zip(frames, self._blocks, strict=True):
-            home = frame.f_globals["__name__"]
-            if block and self._setters.is_relevant(home, block):
-                scope = Scope(home, {**frame.f_globals, **frame.f_locals})
-                yield from self._setters.until(frame.f_lineno or 0, block, scope)
+        passed = [
+            (frame, list(steps_before(frame.f_lineno or 0, block)))
+            for frame, block in zip(frames, self._blocks, strict=True)
+            if block and (self._steps_of_cells or self._setters.is_relevant(_home_of(frame), block))
+        ]
+        script = vars(sys.modules[_SCRIPT])
+        # Cells share their variables. The empty step is the place that `after` fills.
+        present = [step for frame, steps in passed if frame.f_locals is script for step in steps]
+        scope = Scope(_SCRIPT, script, is_sure=False, steps=[{}, *present])
+        yield from self._setters.after(self._steps_of_cells, scope)
+        for frame, steps in passed:
+            earlier = self._steps_of_cells if frame.f_locals is script else []
+            names = {**frame.f_globals, **frame.f_locals}
+            scope = Scope(_home_of(frame), names, steps=[*earlier, {}], at=len(earlier))
+            yield from self._setters.after(steps, scope)
+
+
+def _home_of(frame: types.FrameType) -> str:
+    return str(frame.f_globals["__name__"])
+
+
+def _without_redone(changes: list[Change]) -> list[Change]:
+    """If a cell has run again, as after a typo, its setters' earlier values do not matter."""
+    if not any(change.how == UNKNOWN for change in changes):
+        return changes
+    last = {_subject_of(change): change for change in changes}
+    return [one for one in changes if one.how != UNKNOWN or last[_subject_of(one)] is one]
+
+
+def _subject_of(change: Change) -> object:
+    """What it sets: all of the call but its values."""
+    if not change.call:
+        return change.route
+    keys = map(ast.unparse, change.call.args[:-1])
+    return change.route, *keys, *(keyword.arg for keyword in change.call.keywords)
+
+
+def _stored_into(above: Route) -> Iterator[Route]:
+    """All that `setattr(owner, name, value)` or `owner[key] = value` may have changed."""
+    owner = find(above)
+    if type(owner) is dict:
+        if len(owner) <= _LARGEST_REGISTRY:
+            keys = (key for key, one in list(owner.items()) if type(key) is str and is_patch(one))
+            yield from ((*above, (key,)) for key in keys)
+        return
+    is_of_the_process = above[0] in ("sys", "os")
+    for name, value in list(getattr(owner, "__dict__", {}).items()):
+        is_setting = type(value) in _SETTING_TYPES and not (is_of_the_process or name[:1] == "_")
+        is_wanted = is_patch(value) or (is_setting and not _OF_THE_MACHINE.search(name))
+        if is_wanted and not stays((*above, name)):
+            yield *above, name
 
 
 def _as_setting(route: Route, importer: str = "") -> Change | None:
@@ -140,6 +210,8 @@ def _block_of(frame: types.FrameType) -> ast.AST | None:
     source = "".join(linecache.getlines(code.co_filename))
     if code.co_filename == "<string>" and "-c" in sys.orig_argv:
         source = sys.orig_argv[sys.orig_argv.index("-c") + 1]
+    if code.co_filename.startswith("<timed e") and user_modules.cells():
+        source = user_modules.code_of(user_modules.cells()[-1])
     return _block_in(parsed(source).tree, code.co_name, frame.f_lineno or 0)
 
 

@@ -1,5 +1,6 @@
 """Pickles the values of the user's modules, each by itself, so that one spoils no other."""
 
+import ast
 import hashlib
 import os
 import re
@@ -11,7 +12,7 @@ from contextlib import suppress
 from functools import partial, update_wrapper
 from typing import Any
 
-from condorctl_core.functions.on_node.libraries import ASSIGN
+from condorctl_core.functions.on_node.libraries import ASSIGN, DELETE
 from condorctl_core.functions.on_node.modules import CELL, Place, kind_of, reference_to
 from condorctl_core.functions.on_node.pickling import Paths
 from condorctl_core.functions.state import user_modules
@@ -160,6 +161,16 @@ def _apart_from_its_name(value: Any) -> Any:
     return copy
 
 
+def _telling_name(change: Change) -> str:
+    """In `init(password)`, only the variable tells that its value is a secret."""
+    arguments = change.call.args if change.call else []
+    for word in re.findall(r"\w+", " ".join(map(ast.unparse, arguments))):
+        if word != "key" and is_secret_variable(word, "any"):
+            return str(word)
+    last = change.route[-1]
+    return last if isinstance(last, str) else str(last[0])
+
+
 class PackedModules:
     """The modules that `sources` can reach, as they are now. `given` are the variables of `env=`.
 
@@ -215,7 +226,7 @@ class PackedModules:
             pickler.dump(self._changeable)
             for change in changes:
                 try:
-                    pickler.dump(tuple(change))
+                    pickler.dump((change.how, change.route, change.value))
                 except Exception:  # noqa: BLE001 - a class may raise anything
                     write(kind_of(change.value).encode())
             kinds = list(map(kind_of, self._opaque.values()))
@@ -242,6 +253,8 @@ class PackedModules:
             "pickled": {},
             "missing": {},
             "aliases": survey.aliases,
+            "deleted": survey.deleted,
+            "left_to_calls": [],
             "in_script": {
                 name: survey.places[id(value)]
                 for name, value in list(vars(sys.modules["__main__"]).items())
@@ -277,11 +290,14 @@ class PackedModules:
                 self.description["missing"][change.route[:-1]] = problem, None
                 continue
             sent = self._packed_change(change)
-            # Unless a call does the same itself.
-            if isinstance(sent, list) or change.how == ASSIGN or not self._calls(change):
-                key = repr((change.route, sent))
-                found.pop(key, None)
-                found[key] = change.how, change.route, sent
+            if change.how not in (ASSIGN, DELETE) and self._calls(change):
+                # A call does the same itself, so it is no loss if a node cannot repeat it.
+                if not isinstance(sent, list):
+                    continue
+                self.description["left_to_calls"].append(change.route)
+            key = repr((change.route, sent))
+            found.pop(key, None)
+            found[key] = change.how, change.route, sent
         self.description["changes"] = list(found.values())
 
     def _calls(self, change: Change) -> bool:
@@ -291,9 +307,8 @@ class PackedModules:
     def _packed_change(self, change: Change) -> list[str] | tuple[str, str | None]:
         if change.how == UNKNOWN:
             return "depends on values that are gone", None
-        name = change.route[-1] if isinstance(change.route[-1], str) else change.route[-1][0]
         try:
-            pickler = self._pickler((str(name),), None, self._places, self._secrets)
+            pickler = self._pickler((_telling_name(change),), None, self._places, self._secrets)
             parcel = self._packer.pack([_apart_from_its_name(change.value)], Paths(), pickler)
         except _SecretError:
             return _SECRET, None

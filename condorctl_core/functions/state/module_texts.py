@@ -26,6 +26,7 @@ _STORED = re.compile(
     r"""(?:(?<!\bself)\.|\[["'])(\w+)(?:["']\])? *(?:[-+*/|&]?=(?!=)|(?=,[^=()\n]* = ))"""
 )
 _GLOBAL = re.compile(r"\b(?:global|nonlocal) ([\w, ]+)")
+_DELETES = re.compile(r"\b(?:del |delattr\()(.*)")
 _STORE_BY_NAME = re.compile(r"\b(?:setattr\(|patch\b|globals\(\)|vars\(|__dict__).*")
 _AS_A_TEXT_OR_KEYWORD = re.compile(r"""\w+(?=["'=])""")
 _MAY_CHANGE = re.compile(
@@ -76,12 +77,16 @@ class Stores:
         self.texts = list(texts)
         self._rebound = set[str]().union(*map(_rebound_in, self.texts))
         self._changed = set[str]().union(*map(_changed_in, self.texts))
+        self._deleted = set[str]().union(*map(_deleted_in, self.texts))
 
     def may_rebind(self, name: str) -> bool:
         return name in self._rebound
 
     def may_change(self, name: str) -> bool:
         return name in self._changed or name in self._rebound
+
+    def may_delete(self, owner: str, name: str) -> bool:
+        return name in self._deleted or f"{owner}.*" in self._deleted
 
     def may_rebind_any(self, owner: str) -> bool:
         """As `setattr(settings, name, value)` does."""
@@ -95,6 +100,13 @@ def _rebound_in(text: str) -> frozenset[str]:
     owners = re.findall(r"\b(?:setattr|vars)\((?:\w+\.)*(\w+)(?:,\s*\w|\))", text)
     owners += re.findall(r"(\w+)\.__dict__", text)
     return frozenset([*_STORED.findall(text), *named, *(f"{owner}.*" for owner in owners)])
+
+
+@lru_cache(maxsize=4096)
+def _deleted_in(text: str) -> frozenset[str]:
+    owners = re.findall(r"\bdelattr\((?:\w+\.)*(\w+),\s*\w", text)
+    named = _WORD.findall(" ".join(_DELETES.findall(text)))
+    return frozenset([*named, *(f"{owner}.*" for owner in owners)])
 
 
 @lru_cache(maxsize=4096)

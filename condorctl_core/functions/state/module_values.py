@@ -54,6 +54,7 @@ class Survey:
     ) -> None:
         self.values: dict[Place, Any] = {}
         self.aliases: dict[Place, Place] = {}
+        self.deleted: list[Place] = []
         self.places: dict[int, Place] = {}
         self.namespaces: list[Mapping[Any, Any]] = []
         self.subclasses: list[type] = []
@@ -73,6 +74,9 @@ class Survey:
 
     def _look_into(self, owner: Any, above: Place, scope: Scope) -> None:
         self.namespaces.append(vars(owner))
+        for name in sorted(scope.names.keys() - vars(owner).keys()):
+            if self._stores.may_delete(above[-1].rpartition(".")[2], name):
+                self.deleted.append((*above, name))
         for name, value in list(vars(owner).items()):
             place, binding = (*above, name), scope.names.get(name, Binding())
             if name.startswith("__") and not (binding.is_function or _is_from_the_script(value)):

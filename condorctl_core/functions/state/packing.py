@@ -14,7 +14,7 @@ import types
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from typing import Any
@@ -196,7 +196,14 @@ class ParcelPickler(Pickler):
         if imported_by(value.__code__):
             # Its imports may be relative.
             self._note(value.__globals__.get("__package__") or None)
-        if value.__closure__ and not is_dispatcher(value):
+        if is_dispatcher(value):
+            return reduced
+        script = vars(sys.modules["__main__"])
+        if value.__globals__ is script and script.get(value.__qualname__) is value:
+            # `multiprocessing` looks for it by name.
+            _, slots = reduced[2]
+            slots["__globals__"][value.__qualname__] = value
+        if value.__closure__:
             make, (*arguments, cells), *rest = reduced
             cells = tuple(map(self._shared_cell, value.__closure__, cells))
             return make, (*arguments, cells), *rest
@@ -223,7 +230,9 @@ def _name_if_displaced(value: object) -> tuple[str, str] | None:
     if isinstance(value, types.MethodType) or not (name := libraries.name_of(value)):
         return None
     present = libraries.find((name[0], *name[1].split(".")))
-    return name if present is not value and is_patch(present) else None
+    # As in `builtins.print = partial(print, flush=True)`.
+    adds_keywords = type(present) is partial and not present.args
+    return name if present is not value and (adds_keywords or is_patch(present)) else None
 
 
 @lru_cache(maxsize=4096)

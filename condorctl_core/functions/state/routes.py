@@ -35,6 +35,9 @@ class Text:
     # With whether its value depends on the machine.
     stores: dict[Route, bool] = field(default_factory=dict)
     calls: dict[Route, None] = field(default_factory=dict)
+    deletes: list[Route] = field(default_factory=list)
+    # The objects that it stores into under a computed name.
+    owners: list[Route] = field(default_factory=list)
 
 
 @lru_cache(maxsize=4096)
@@ -53,6 +56,8 @@ def parsed(source: str) -> Text:
             _note_assignment(text, node.targets, node.value)
         elif isinstance(node, ast.AugAssign | ast.AnnAssign) and node.value:
             _note_assignment(text, [node.target], ast.Tuple([node.value]))
+        elif isinstance(node, ast.Delete):
+            text.deletes += filter(None, map(route_of, node.targets))
     return text
 
 
@@ -76,6 +81,8 @@ def _note_patch(text: Text, arguments: list[ast.expr]) -> None:
             text.stores[f"'{top}'", *steps] = False
         case [owner, ast.Constant(str(name)), *_] if route := route_of(owner):
             text.stores[*route, name] = False
+        case [owner, _, _] if route := route_of(owner):
+            text.owners.append(route)
 
 
 def _note_assignment(text: Text, targets: list[ast.expr], value: ast.expr) -> None:
@@ -86,6 +93,8 @@ def _note_assignment(text: Text, targets: list[ast.expr], value: ast.expr) -> No
             text.copies[target.id] = route
         elif (route := route_of(target)) and len(route) > 1 and route[0] != "self":
             text.stores[route] = bool(ASKS_THE_MACHINE.search(ast.unparse(value)))
+        elif isinstance(target, ast.Subscript) and (route := route_of(target.value)):
+            text.owners.append(route)
 
 
 def route_of(node: ast.AST) -> Route | None:

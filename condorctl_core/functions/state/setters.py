@@ -1,7 +1,7 @@
 """Finds the calls such as `jax.config.update(...)` that have run, for a node to repeat them.
 
 No library tells what it was told. So we follow the user's texts up to where they are now, and
-take the variables' present values.
+take a variable's present value, unless a later statement has given it that.
 """
 
 import ast
@@ -9,10 +9,11 @@ import inspect
 import re
 import sys
 from collections import ChainMap
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
 from functools import cache, lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from condorctl_core.functions.on_node import libraries
@@ -31,18 +32,24 @@ _SETS = re.compile(
     r".*\.((set|enable|disable|patch)(_\w+|[A-Z]\w*)|config\.(update|set)|config_context"
     r"|setlocale|field_size_limit|work(dps|prec))"
 )
+_STARTS = re.compile(r"[iI]nit(iali[sz]e)?|configure|setup|use|(configure|use)_\w+")
 _FILLS = re.compile(r"__setitem__|update|setdefault|append|extend|insert|add|pop|remove|clear")
 _MUTATES = re.compile(rf"{_FILLS.pattern}|put|push|(load|fit|train|reset|configure)(_\w+)?")
 # They act outside the process, or on what is a node's own.
 _NEVER = re.compile(
     r"(os|signal|atexit|faulthandler|asyncio|multiprocessing|threading|resource|\w?pdb|mlflow|wandb"
-    r"|keyring|streamlit|turtle|dask|distributed|joblib)\."
+    r"|keyring|streamlit|turtle|dask|joblib|ray|horovod|findspark|hydra|dotenv|git|sentry_sdk"
+    r"|clearml|comet_ml|neptune|dagshub|swanlab|trackio|weave)\.|.*\bdistributed\."
     r"|.*\.set\w*(seed|state|trace|profile|device|devices|affinity|start_method|title)$"
 )
 # on_node/settings.py reads the outcome.
 _READ_ANYWAY = re.compile(
     r"(matplotlib|seaborn|pandas|numpy|warnings)\.|torch\.set_(default|grad)|sys\.setrecursion"
 )
+# Without it, only printed text differs, or a call that needs it fails by itself.
+_MAY_BE_LEFT_OUT = re.compile(r"(matplotlib|structlog|loguru|colorama)\.")
+_ONLY_ONCE = re.compile(r"not (in |hasattr|[\w.]*(initiali[sz]ed|configured))")
+_NESTED_SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.comprehension
 _DEEPEST, _LONGEST_LOOP = 5, 1000
 
 
@@ -53,21 +60,28 @@ class Change(NamedTuple):
     route: Route
     value: Any = None
     importer: str = ""
+    call: ast.Call | None = None
 
 
 class Scope(NamedTuple):
-    """Unless it `is_sure`, its statements may have failed. Unless it `has_run`, we cannot tell."""
+    """Unless it `is_sure`, its statements may have failed. Unless it `has_run`, we cannot tell.
+
+    `names` have their present values. `steps` led to those, and we are looking `at` one of them.
+    A step is a piece of text, or a dict of the values that a loop or a call has given to names.
+    """
 
     home: str
-    names: MutableMapping[str, Any]
+    names: Mapping[str, Any]
     importer: str = ""
     is_sure: bool = True
     has_run: bool = True
     depth: int = 0
+    steps: Sequence[Any] = ()
+    at: int = 0
 
 
 class _Later(NamedTuple):
-    """A local variable of a function that has ended. It is worked out only if a setter needs it."""
+    """What a variable was given. It is worked out only if a setter needs it."""
 
     node: ast.expr
     scope: Scope
@@ -103,35 +117,25 @@ class Setters:
             return None
         if _REGISTERS.fullmatch(shown(route)) or _SETS.fullmatch(shown(route)):
             return route
+        if _STARTS.fullmatch(route[-1]):
+            return route
         fills = _FILLS.fullmatch(route[-1]) and isinstance(find(route[:-1]), dict | list | set)
         return route if fills or self._is_spoiled_by(route) else None
 
     def _is_spoiled_by(self, route: Route) -> bool:
         return route[:-1] in self._opaque and bool(_MUTATES.fullmatch(route[-1]))
 
-    def until(self, line: int, block: ast.AST, scope: Scope) -> Iterator[Change]:
-        """The statements that hold the line are under way."""
-        for step in ast.iter_child_nodes(block):
-            if isinstance(step, ast.withitem):
-                yield from self._call(step.context_expr, scope, libraries.ENTER)
-            if not isinstance(step, ast.stmt | ast.ExceptHandler | ast.match_case):
-                continue
-            if not self.is_relevant(scope.home, step) or _first_line(step) > line:
-                continue
-            if getattr(step, "end_lineno", line) >= line:
-                yield from self.until(line, step, scope)
-            elif not _is_another_branch(step, block, line):
-                yield from self.after([step], scope)
-
     def after(self, steps: list[Any], scope: Scope) -> Iterator[Change]:
-        for step in steps:
-            if self.is_relevant(scope.home, step):
-                yield from self._after_one(step, scope)
-            if scope.depth and (names := _assigned_by(step, scope)):
-                scope = _with(scope, names)
+        """They have run, in the place of the step that `scope` is at."""
+        whole = [*scope.steps[: scope.at], *steps, *scope.steps[scope.at + 1 :]]
+        for at, step in enumerate(steps, scope.at):
+            if not isinstance(step, dict) and self.is_relevant(scope.home, step):
+                yield from self._after_one(step, scope._replace(steps=whole, at=at))
 
     def _after_one(self, step: ast.AST, scope: Scope) -> Iterator[Change]:
         match step:
+            case ast.withitem(call):
+                yield from self._call(call, scope, libraries.ENTER)
             case ast.Expr(call) | ast.Return(ast.Call() as call):
                 yield from self._call(call, scope)
             case ast.Assign([ast.Subscript(owner, key)]):
@@ -139,10 +143,9 @@ class Setters:
                 call = ast.Call(ast.Attribute(owner, "__setitem__"), [key, item], [])
                 yield from self._call(call, scope)
             case ast.Assign(_, ast.Call() as call):
-                yield from self._inside(call, scope)
+                yield from self._assigned_call(call, scope)
             case ast.FunctionDef() | ast.ClassDef():
-                for decorator in step.decorator_list:
-                    yield from self._decorate(decorator, ast.Name(step.name, ast.Load()), scope)
+                yield from self._decorate(step, scope)
             case ast.If():
                 yield from self._branch(step, scope)
             case ast.For():
@@ -151,10 +154,10 @@ class Setters:
                 steps = [*step.body, *step.orelse, *step.finalbody]
                 yield from self.after(steps, scope._replace(is_sure=False))
             case ast.With():
-                yield from self.after(step.body, scope)
+                yield from self.after([*map(_unknown_after, step.items), *step.body], scope)
 
     def _branch(self, step: ast.If, scope: Scope) -> Iterator[Change]:
-        if re.search(r"not in |not hasattr", ast.unparse(step.test)):
+        if _ONLY_ONCE.search(ast.unparse(step.test)):
             # It is most likely false by now, because the statement has run.
             yield from self.after(step.body, scope._replace(is_sure=False))
             return
@@ -170,14 +173,23 @@ class Setters:
         if not is_plain or len(items) > _LONGEST_LOOP:
             yield from self.after(step.body, scope._replace(has_run=False))
             return
-        for item in list(items):
-            yield from self.after(step.body, _with(scope, _unpacked(step.target, item)))
+        rounds = ([_unpacked(step.target, item), *step.body] for item in list(items))
+        yield from self.after(list(chain.from_iterable(rounds)), scope)
 
-    def _decorate(self, decorator: ast.expr, name: ast.Name, scope: Scope) -> Iterator[Change]:
-        if isinstance(decorator, ast.Call):
-            yield from self._call(decorator, scope, decorated=[name])
-        else:
-            yield from self._call(ast.Call(decorator, [name], []), scope)
+    def _decorate(self, step: ast.FunctionDef | ast.ClassDef, scope: Scope) -> Iterator[Change]:
+        name = ast.Name(step.name, ast.Load())
+        for decorator in step.decorator_list:
+            if isinstance(decorator, ast.Call):
+                yield from self._call(decorator, scope, decorated=[name])
+            else:
+                yield from self._call(ast.Call(decorator, [name], []), scope)
+
+    def _assigned_call(self, call: ast.Call, scope: Scope) -> Iterator[Change]:
+        """`table = library.set_index(table)` is no setter, but `run = library.init()` is one."""
+        typed = route_of(call.func)
+        if typed and _STARTS.fullmatch(str(typed[-1])):
+            return self._call(call, scope)
+        return self._inside(call, scope)
 
     def _call(
         self, call: ast.AST, scope: Scope, how: str = "", decorated: Any = ()
@@ -193,14 +205,15 @@ class Setters:
         if self._changes_its_argument(route, call, scope):
             return
         how = how or (libraries.CALL if scope.is_sure else libraries.TRY)
-        arguments, objects = (
-            self._arguments(call, scope),
-            [self._value(one, scope) for one in decorated],
-        )
-        if arguments is ABSENT or not scope.has_run or any(one is ABSENT for one in objects):
-            yield Change(UNKNOWN, route, None, scope.importer)
-        else:
-            yield Change(how, route, (*arguments, objects), scope.importer)
+        arguments = self._arguments(call, scope)
+        objects = [self._value(one, scope) for one in decorated]
+        if arguments is ABSENT and route[0].startswith("tqdm"):
+            # They only label the bar.
+            arguments = (), {}
+        if arguments is not ABSENT and scope.has_run and all(one is not ABSENT for one in objects):
+            yield Change(how, route, (*arguments, objects), scope.importer, call)
+        elif not _MAY_BE_LEFT_OUT.match(shown(route)):
+            yield Change(UNKNOWN, route, None, scope.importer, call)
 
     def _changes_its_argument(self, route: Route, call: ast.Call, scope: Scope) -> bool:
         """As `networkx.set_node_attributes(graph, values)` does."""
@@ -226,22 +239,22 @@ class Setters:
         if not (inspect.isfunction(function) and (node := self._definition_of(function))):
             return
         code = function.__code__
-        names = dict.fromkeys(code.co_varnames + code.co_cellvars, ABSENT)
+        gone = dict.fromkeys(code.co_varnames + code.co_cellvars, ABSENT)
+        given = {}
         keywords: Any = {one.arg: _Later(one.value, scope) for one in call.keywords}
         with suppress(TypeError):
             bound = inspect.signature(function).bind(*arguments, **keywords)
             bound.apply_defaults()
             if not any(isinstance(one, ast.Starred) for one in call.args):
                 named = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-                names |= {name: bound.arguments.get(name, ABSENT) for name in named}
-        inner = ChainMap(names, function.__globals__)
-        scope = scope._replace(home=function.__module__, names=inner, depth=scope.depth + 1)
-        pauses = [part.lineno for part in ast.walk(node) if isinstance(part, ast.Yield)]
-        if pauses:
+                given = {name: bound.arguments.get(name, ABSENT) for name in named}
+        scope = scope._replace(home=function.__module__, names=function.__globals__)
+        scope = scope._replace(depth=scope.depth + 1, steps=[given, node, gone], at=1)
+        steps: list[Any] = node.body
+        if pauses := [part.lineno for part in ast.walk(node) if isinstance(part, ast.Yield)]:
             # A context manager, which undoes its setting only at its end.
-            yield from self.until(min(pauses), node, scope)
-        else:
-            yield from self.after(node.body, scope)
+            steps = list(steps_before(min(pauses), node))
+        yield from self.after(steps, scope)
 
     def _definition_of(self, function: Any) -> ast.FunctionDef | None:
         """Of a notebook's cells, the latest counts."""
@@ -252,6 +265,9 @@ class Setters:
         return None
 
     def _arguments(self, call: ast.Call, scope: Scope) -> Any:
+        members = (route_of(part) for one in (*call.args, *call.keywords) for part in ast.walk(one))
+        if any(_is_stored_later(route, scope) for route in members if route and len(route) > 1):
+            return ABSENT
         keys = [ast.Constant(one.arg) if one.arg else None for one in call.keywords]
         keywords = ast.Dict(list(keys), [one.value for one in call.keywords])
         both = ast.Tuple([ast.Tuple(call.args, ast.Load()), keywords], ast.Load())
@@ -259,7 +275,7 @@ class Setters:
 
     def _value(self, node: ast.expr, scope: Scope, may_construct: bool = False) -> Any:
         def look_up(name: str) -> Any:
-            value = scope.names.get(name, ABSENT)
+            value = _value_then(name, scope)
             if type(value) is _Later:
                 return self._value(value.node, value.scope)
             if value is ABSENT and (route := self._resolver.start_of(scope.home, name)):
@@ -269,20 +285,63 @@ class Setters:
         return evaluate(node, look_up, may_construct)
 
 
-def _with(scope: Scope, names: dict[str, Any]) -> Scope:
-    return scope._replace(names=ChainMap(names, scope.names))
+def steps_before(line: int, block: ast.AST) -> Iterator[Any]:
+    """Of the statements that are under way, the parts that have run."""
+    if isinstance(block, ast.For | ast.While):
+        # Its earlier rounds.
+        yield _unknown_after(block)
+    for step in ast.iter_child_nodes(block):
+        if isinstance(step, ast.withitem):
+            yield step
+        elif isinstance(step, ast.stmt | ast.ExceptHandler | ast.match_case):
+            if _first_line(step) > line:
+                continue
+            if getattr(step, "end_lineno", line) >= line:
+                yield from steps_before(line, step)
+            elif not _is_another_branch(step, block, line):
+                yield step
 
 
-def _assigned_by(step: ast.AST, scope: Scope) -> dict[str, Any]:
-    if isinstance(step, ast.Assign) and isinstance(step.targets[0], ast.Name):
-        return {step.targets[0].id: _Later(step.value, scope)}
+def _value_then(name: str, scope: Scope) -> Any:
+    """When the step ran that `scope` is at."""
+    steps = scope.steps
+    if not _is_stored_later(name, scope):
+        return scope.names.get(name, ABSENT)
+    for at in reversed(range(scope.at)):
+        if _stores(steps[at], name):
+            match steps[at]:
+                case dict(values):
+                    return values[name]
+                case ast.Assign([ast.Name()], value) | ast.AnnAssign(_, _, ast.expr() as value):
+                    return _Later(value, scope._replace(at=at))
+            break
+    return ABSENT
+
+
+def _is_stored_later(name: str | Route, scope: Scope) -> bool:
+    return any(_stores(scope.steps[at], name) for at in range(scope.at, len(scope.steps)))
+
+
+def _stores(step: Any, name: str | Route) -> bool:
+    return name in (step if isinstance(step, dict) else _stored_in(step))
+
+
+@lru_cache(maxsize=2**16)
+def _stored_in(step: ast.AST) -> frozenset[str | Route]:
+    """Variables, and the routes of attributes and items."""
+    found, waiting = set[str | Route](), [step]
+    while waiting:
+        node = waiting.pop()
+        is_target = isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
+        if is_target and (route := route_of(node)):
+            found.add(route if len(route) > 1 else route[0])
+        elif not isinstance(node, _NESTED_SCOPES):
+            waiting += ast.iter_child_nodes(node)
+    return frozenset(found)
+
+
+def _unknown_after(step: ast.AST) -> dict[Any, Any]:
     return dict.fromkeys(_stored_in(step), ABSENT)
-
-
-@lru_cache(maxsize=4096)
-def _stored_in(step: ast.AST) -> list[str]:
-    names = (node for node in ast.walk(step) if isinstance(node, ast.Name))
-    return [name.id for name in names if isinstance(name.ctx, ast.Store)]
 
 
 def _unpacked(target: ast.expr, value: Any) -> dict[str, Any]:
@@ -290,7 +349,7 @@ def _unpacked(target: ast.expr, value: Any) -> dict[str, Any]:
         return {target.id: value}
     parts = getattr(target, "elts", [])
     if not (isinstance(value, tuple | list) and len(value) == len(parts)):
-        return dict.fromkeys(_stored_in(target), ABSENT)
+        return _unknown_after(target)
     return dict(ChainMap(*map(_unpacked, parts, value)))
 
 

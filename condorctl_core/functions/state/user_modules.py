@@ -31,6 +31,7 @@ _OURS = re.compile(r"condorctl_core|snakemake_\w+_condorssh|__main__|__mp_main__
 _FINDS_MODULES_ITSELF = re.compile(
     r"\b(import_module|__import__|__subclasses__|instantiate|pydoc\.locate)\(|\bsys\.modules\b"
 )
+_IN_A_MAGIC = re.compile(r"get_ipython\(\)\.run_cell_magic(\('(?:time|capture)', .*\))")
 # The system gives a process's start only roughly.
 _SECONDS_OF_DOUBT = 2
 
@@ -150,12 +151,22 @@ def user_texts() -> list[str]:
 def script_texts() -> list[str]:
     """The script, the cells of a notebook or what follows `python -c`."""
     text = "".join(linecache.getlines(vars(sys.modules["__main__"]).get("__file__") or ""))
-    return [text, *cells(), *sys.orig_argv]
+    return [text, *map(code_of, cells()), *sys.orig_argv]
 
 
 def cells() -> list[str]:
     found = vars(sys.modules["__main__"]).get("_ih")
     return found if isinstance(found, list) else []
+
+
+@lru_cache(maxsize=4096)
+def code_of(cell: str) -> str:
+    """The history has what stands below `%%time` as one string."""
+    if found := _IN_A_MAGIC.fullmatch(cell.strip()):
+        with suppress(SyntaxError, ValueError, LookupError):
+            shell = vars(sys.modules["__main__"])["get_ipython"]()
+            return str(shell.transform_cell(ast.literal_eval(found[1])[-1]))
+    return cell
 
 
 def refuse_if_edited(module: UserModule) -> None:

@@ -65,7 +65,7 @@ class Clashes:
             return Lack(files=self.unseen, replaced=set(self.unseen))
         if paths := draft.views.probes.begin(draft.identity, self.newer):
             names = draft.views.project.some_paths(paths)
-            return Lack(doubt=f"to see whether it adds to {names} or replaces it")
+            return Lack(doubt="to see whether it adds to {} or replaces it", doubted=names)
         return None
 
 

@@ -37,7 +37,7 @@ class Lack:
     """Paths of the laptop. `replaced` are those files that the job has also overwritten.
 
     A job that lacks nothing may still have to run again, with the project as it is now. `doubt`
-    then says why, and goes on from "It runs again, ".
+    then says why, and goes on from "It runs again, ". A `{}` in it stands for `doubted`.
     """
 
     files: list[str] = field(default_factory=list)
@@ -45,6 +45,7 @@ class Lack:
     replaced: set[str] = field(default_factory=set)
     software: Needed = field(default_factory=Needed)
     doubt: str = ""
+    doubted: str = ""
 
     @property
     def paths(self) -> list[str]:
@@ -81,7 +82,7 @@ def prepare(
     `render` makes its draft anew, from the project as it is now, or raises a `TaskError`.
     """
     if lack.doubt:
-        return _once_more(first, outcome, lack.doubt, render, say)
+        return _once_more(first, outcome, lack, render, say)
     if not lack.paths:
         return _with_software(first, outcome, lack.software, render, say)
     needs, tries = first.views.needs, _learn(first, outcome, lack)
@@ -111,8 +112,9 @@ def prepare(
 
 
 def _once_more(
-    first: Draft, outcome: Outcome, doubt: str, render: Callable[[], _Draft], say: Say
+    first: Draft, outcome: Outcome, lack: Lack, render: Callable[[], _Draft], say: Say
 ) -> _Draft | Outcome:
+    doubt = lack.doubt.format(lack.doubted)
     failure = printable(f"would have to run again, {doubt} (job {outcome.job_id}).")
     if not first.may_repeat:
         return replace(outcome, failure=outcome.failure or failure, advice=_NOT_REPEATED)
@@ -120,7 +122,7 @@ def _once_more(
         draft = render()
     except TaskError as error:
         return replace(outcome, failure=failure, advice=str(error), exit_code=None)
-    say((first.task.name, doubt[:12]), printable(f"{first.subject} runs again, {doubt}."))
+    say((first.task.name, lack.doubt), printable(f"{first.subject} runs again, {doubt}."))
     return draft
 
 

@@ -22,7 +22,7 @@ def review(draft: Draft, outcome: Outcome, say: Say) -> tuple[Outcome, Lack | No
         return git_use.refusal(outcome, draft.views.project.wording), None
     if sheets := _unforeseen_sheets(outcome):
         names = draft.views.project.some_paths(sheets)
-        return outcome, Lack(doubt=f"with the files that {names} names")
+        return outcome, Lack(doubt="with the files that {} names", doubted=names)
     lack = second_try.lack_of(draft, outcome)
     if lack and (read := [path for path in probes.of(job) if path in lack.files]):
         updated = [path for path in read if path not in lack.replaced]
@@ -30,7 +30,7 @@ def review(draft: Draft, outcome: Outcome, say: Say) -> tuple[Outcome, Lack | No
         if updated:
             return _with_lost_lines(draft, outcome, updated), None
         # It only reads back what it has written, so this is a scratch file.
-        return outcome, Lack(doubt=f"without {draft.views.project.some_paths(read)}")
+        return outcome, Lack(doubt="without {}", doubted=draft.views.project.some_paths(read))
     if outcome.succeeded:
         outcome = side_effects.settle(draft, outcome, say)
         second_try.learn_from_success(draft, outcome)
@@ -69,7 +69,7 @@ def _after_old_listing(draft: Draft, outcome: Outcome) -> Lack | None:
     if not folders:
         return None
     names = views.project.some_paths(folders)
-    return Lack(doubt=f"since files in {names} came or went after it was queued")
+    return Lack(doubt="since files in {} came or went after it was queued", doubted=names)
 
 
 def _after_shared_writes(draft: Draft, outcome: Outcome) -> tuple[Outcome, Lack | None]:
@@ -87,7 +87,7 @@ def _after_shared_writes(draft: Draft, outcome: Outcome) -> tuple[Outcome, Lack 
         return _with_lost_lines(draft, outcome, appended), None
     if paths := views.probes.begin(job, doubtful):
         names = views.project.some_paths(paths)
-        return outcome, Lack(doubt=f"to see whether it adds to {names} or replaces it")
+        return outcome, Lack(doubt="to see whether it adds to {} or replaces it", doubted=names)
     shared_logs.extend(draft, outcome)
     return outcome, None
 

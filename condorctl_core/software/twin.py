@@ -36,6 +36,10 @@ _MOST_SHOWN = 30
 COMPILER = re.compile(
     r"(?!ld_impl).*_(linux|osx)-\w+|libsanitizer|(clang|cctools|compiler-rt|ld64|llvm-tools).*"
 )
+# R's activation runs this script. On a node with Java it calls a compiler, and so its stand-in.
+_NO_SEARCH_FOR_JAVA = """if [[ -f env/lib/R/bin/javareconf ]]; then
+  echo '#!/bin/sh' >env/lib/R/bin/javareconf
+fi"""
 
 Part = frozenset[Member]
 _Packages = dict[str, Package]
@@ -155,6 +159,8 @@ class Twin:
         bundles = [builder.build([names.get(one, one) for one in self.members])]
         if self._changes.edits:
             bundles.append(self._changes.build(available, target))
+        if not self.has_compilers:
+            bundles.append(Bundle({}, _NO_SEARCH_FOR_JAVA, ""))
         return self._joined(bundles, remarks)
 
     @cached_property

@@ -138,6 +138,9 @@ class TwinChoice:
         """R needs its compilers only to build a package, but another may need them to run."""
         if {ALL, _COMPILERS}.intersection(self.packages.wanted):
             return True
+        # R finds Java by compiling a program for it.
+        if "rJava" in self._r_packages_in(twin):
+            return True
         if _COMPILE_IF_NAMED & self.packages.in_r or _COMPILE.intersection(self._loaded_in_r):
             return True
         others = (one for one in twin.members - {R} if isinstance(one, str))

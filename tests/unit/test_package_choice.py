@@ -141,7 +141,7 @@ def prefix(tmp_path):
     add_record(folder, "fonts")
     for name, text in {
         "plot": "Imports: grid,\n  Scales (>= 1)\nSuggests: ragg, testthat, absent",
-        **dict.fromkeys(("Scales", "ragg", "testthat", "Rcpp"), ""),
+        **dict.fromkeys(("Scales", "ragg", "testthat", "Rcpp", "rJava"), ""),
     }.items():
         add_record(
             folder, f"r-{name.lower()}", ["r-base"], {f"lib/R/library/{name}/DESCRIPTION": text}
@@ -165,9 +165,10 @@ def test_r_gets_the_packages_that_it_names_and_compilers_only_to_compile(prefix)
     assert beyond_base("byhand::f()") == {"r-scales"}
     assert beyond_base('system("true")', Uses(starts_processes=True)) == {"jq"}
     assert beyond_base("Rcpp::evalCpp(1)") == {"r-rcpp", *compilers}
+    assert beyond_base("library(rJava)") == {"r-rjava", *compilers}
     assert beyond_base("1", Uses(packages=Packages(learned=("compilers",)))) == compilers
     [base], [named] = twin(prefix, "Rscript -e 1"), twin(prefix, "Rscript -e byhand::f")
-    assert len(base.stand_ins.r_folders) == 6 and base.stand_ins.programs["jq"] == "jq"
+    assert len(base.stand_ins.r_folders) == 7 and base.stand_ins.programs["jq"] == "jq"
     assert "byhand" not in str(base.describe()) and "byhand" in str(named.describe())
 
 

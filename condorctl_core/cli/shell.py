@@ -61,9 +61,9 @@ def shell(
     # As for ssh, one word may be a whole command line.
     wish = command[0] if len(command) == 1 else shlex.join(command)
     if not wish:
-        system.refuse_on_windows("An interactive shell", "Give a command after `--`.")
+        system.refuse_on_windows("An interactive shell", "Or give a command after `--`.")
     if here:
-        system.refuse_on_windows("--here", "Leave it out.")
+        system.refuse_on_windows("--here", "Or leave it out.")
     for hang_up in signal.Signals:
         if hang_up.name in ("SIGHUP", "SIGTERM"):
             signal.signal(hang_up, signal.default_int_handler)

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from condorctl_core.functions.on_node import RESULT
+from condorctl_core.laptop import system
 from condorctl_core.laptop.folders import state_folder
 from condorctl_core.laptop.liveness import is_alive
 from condorctl_core.model.snapshot import fingerprint
@@ -331,4 +332,4 @@ def _text_of(file: Path) -> str:
 def _write(file: Path, text: str) -> None:
     unfinished = file.with_name(f"{file.name}.new")
     unfinished.write_text(text, "utf-8")
-    unfinished.replace(file)
+    system.replace(unfinished, file)

@@ -7,6 +7,7 @@ import secrets
 from functools import lru_cache
 from pathlib import Path
 
+from condorctl_core.laptop import system
 from condorctl_core.laptop.folders import cache_folder
 
 _SHELL_ENDINGS = (".sh", ".bash", ".zsh", ".ksh", ".csh")
@@ -32,5 +33,5 @@ def for_linux(file: Path, name: str, _digest: str) -> Path:
         copy.parent.mkdir(parents=True, exist_ok=True)
         unfinished = copy.with_name(secrets.token_hex(8))
         unfinished.write_bytes(mended)
-        unfinished.replace(copy)
+        system.replace(unfinished, copy)
     return copy

@@ -82,6 +82,7 @@ else:
     _SHARE_PLACE = re.compile(r"unc/([^/]+)/([^/]+)/?")
     _BEFORE_A_PATH = re.compile(r"[\w.+-]+=|")
     _RELATIVE = re.compile(r"""(?:(?:\.\.?\\)+|([^\\/:*?"<>|\s][^\\/:*?"<>|]*)[\\/])[^:"<>|]*""")
+    _OF_A_PATTERN = re.compile(r"[+^$(\[]|\\[dws](?![\w.])|\\\.\w")
 
     def of(path: AnyPath) -> str:
         text = os.fspath(path).replace("\\\\?\\UNC", "\\").removeprefix("\\\\?\\")
@@ -124,7 +125,9 @@ else:
             return on_node(absolute) if os.path.exists(root) else text
         # Any other backslash may be a pattern's or a formula's.
         relative = _RELATIVE.fullmatch(text)
-        return of(text) if relative and os.path.isdir(relative[1] or ".") else text
+        if not (relative and os.path.isdir(relative[1] or ".")):
+            return text
+        return text if _OF_A_PATTERN.search(text) and not os.path.exists(text) else of(text)
 
     def for_node(text: str) -> str:
         start = found[0] if (found := _BEFORE_A_PATH.match(text)) else ""

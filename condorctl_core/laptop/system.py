@@ -1,4 +1,4 @@
-"""All in which Windows differs from Linux and macOS, but for how paths are spelled (slashed.py)."""
+"""The calls in which Windows differs from Linux and macOS. slashed.py has its paths."""
 
 import atexit
 import os
@@ -29,10 +29,8 @@ _POLL_SECONDS = 0.05
 
 def refuse_on_windows(what: str, instead: str = "") -> None:
     if IS_WINDOWS:
-        raise ConfigError(
-            f"{what} does not work on Windows itself. {instead}{' Or use' if instead else 'Use'} "
-            "WSL, where all works as on Linux: `wsl --install` sets it up."
-        )
+        text = f"{what} needs WSL on Windows, which `wsl --install` sets up. {instead}"
+        raise ConfigError(text.strip())
 
 
 def decoded(data: bytes) -> str:
@@ -47,6 +45,11 @@ def encoded(text: str) -> bytes:
 if sys.platform != "win32":
     CONSOLE_IN = CONSOLE_OUT = "/dev/tty"
     stat = os.stat
+    replace = os.replace
+
+    def is_held_open(file: Path) -> bool:
+        """So that it cannot be replaced."""
+        return False
 
     def mode_of(status: os.stat_result) -> int:
         return status.st_mode & 0o777
@@ -143,7 +146,9 @@ else:
 
     CONSOLE_IN, CONSOLE_OUT = "CONIN$", "CONOUT$"
 
-    _READ_ATTRIBUTES, _SHARE_ALL, _ALSO_FOLDERS = 0x80, 0x7, 0x02000000
+    _SECONDS_FOR_AN_OPEN_FILE = 5
+    _READ_ATTRIBUTES, _DELETE, _SHARE_ALL, _ALSO_FOLDERS = 0x80, 0x10000, 0x7, 0x02000000
+    _SHARING_VIOLATION = 32
     # Windows counts in steps of 100 ns, from 1601.
     _STEPS_UNTIL_1970 = 116_444_736 * 10**9
     _kernel = ctypes.WinDLL("kernel32")
@@ -155,17 +160,35 @@ else:
         fields, named = status.__reduce__()[1]
         return os.stat_result(fields, named | {"st_ctime": changed / 1e9, "st_ctime_ns": changed})
 
+    def _open(path: str, access: int) -> int:
+        return _winapi.CreateFile(
+            path, access, _SHARE_ALL, 0, _winapi.OPEN_EXISTING, _ALSO_FOLDERS, 0
+        )
+
     def _change_time_ns(path: str) -> int:
         """0 if the disk keeps none, as with FAT."""
         # FILE_BASIC_INFO: created, read, written, changed, attributes.
         facts = (ctypes.c_int64 * 5)()
         with suppress(OSError):
-            file = _winapi.CreateFile(
-                path, _READ_ATTRIBUTES, _SHARE_ALL, 0, _winapi.OPEN_EXISTING, _ALSO_FOLDERS, 0
-            )
+            file = _open(path, _READ_ATTRIBUTES)
             _kernel.GetFileInformationByHandleEx(ctypes.c_void_p(file), 0, facts, len(facts) * 8)
             _winapi.CloseHandle(file)
         return max(0, int(facts[3]) - _STEPS_UNTIL_1970) * 100
+
+    def replace(new: Path, old: Path) -> None:
+        """An open file cannot be replaced. A virus scanner or another command soon lets go."""
+        for _ in range(int(_SECONDS_FOR_AN_OPEN_FILE / _POLL_SECONDS)):
+            with suppress(PermissionError):
+                return os.replace(new, old)
+            time.sleep(_POLL_SECONDS)
+        return os.replace(new, old)
+
+    def is_held_open(file: Path) -> bool:
+        try:
+            _winapi.CloseHandle(_open(str(file), _DELETE))
+        except OSError as error:
+            return error.winerror == _SHARING_VIOLATION
+        return False
 
     def mode_of(status: os.stat_result) -> int:
         """Files have no execute bit here. As under WSL, all get one."""

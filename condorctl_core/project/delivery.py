@@ -315,6 +315,6 @@ def _replace(new: Path, destination: Path) -> None:
     if is_taken and any(path.is_dir() and not path.is_symlink() for path in (new, destination)):
         delete(old)
         destination.rename(old)
-    new.replace(destination)
+    system.replace(new, destination)
     if is_taken:
         delete(old)

@@ -14,7 +14,7 @@ from enum import Enum, auto
 from functools import cache
 from pathlib import Path
 
-from condorctl_core.laptop import disks
+from condorctl_core.laptop import disks, system
 from condorctl_core.text import in_both_forms, printable
 
 # Below the user's working folder, for the files that results have taken the place of.
@@ -88,6 +88,9 @@ class Placer:
             return True
         place = free_place(top, name)
         if place is None:
+            return False
+        if system.is_held_open(place):
+            _log.warning("Skipped %s, because another program has it open.", printable(str(place)))
             return False
         place = self._make_way(new, name, place)
         place.parent.mkdir(parents=True, exist_ok=True)

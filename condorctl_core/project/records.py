@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from condorctl_core.laptop import system
 from condorctl_core.model.snapshot import fingerprint
 
 
@@ -29,4 +30,4 @@ class Records:
         self._folder.mkdir(parents=True, exist_ok=True)
         partial = file.with_suffix(f".{secrets.token_hex(4)}")
         partial.write_text(json.dumps([key, value]), "utf-8")
-        partial.replace(file)
+        system.replace(partial, file)

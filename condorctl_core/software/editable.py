@@ -23,8 +23,9 @@ _BUILT = re.compile(r".*(\.(so|dylib|pyd|o)|\.egg-info/.*)")
 _NO_SOURCES = re.compile(r"\..*|build|dist|target|tests?|docs?|examples?|node_modules")
 _MOST_FOLDERS = 2000
 _ON_NODE = f"__import__('os').environ.get('{ROOT_VARIABLE}', '') + "
-_PATH_LINE = re.compile(r"^(?:/|[A-Za-z]:[\\/]|\\\\).*\S", re.MULTILINE)
-_PATH_LITERAL = re.compile(r"""(['"])((?:/|[A-Za-z]:[\\/]|\\{4})[^'"\n]+)\1""")
+_ROOT = r"(?:[A-Za-z]:[\\/]|\\{2,4}(?=\w))" if system.IS_WINDOWS else "/"
+_PATH_LINE = re.compile(rf"^{_ROOT}.*\S", re.MULTILINE)
+_PATH_LITERAL = re.compile(rf"""(['"])({_ROOT}[^'"\n]+)\1""")
 
 
 def sources_of(software: Iterable[object]) -> list[Path]:

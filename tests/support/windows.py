@@ -155,7 +155,7 @@ def _set_up():
 
 
 async def _install_conda_environment():
-    cache, platform = conda_tools.FOLDER / "cache", rattler.Platform("win-64")
+    cache, platform = conda_tools.FOLDER / "cache", rattler.Subdir("win-64")
     windows = rattler.GenericVirtualPackage(
         rattler.PackageName("__win"), rattler.Version("10"), rattler.BuildString("0")
     )

@@ -156,5 +156,6 @@ def test_only_paths_are_respelled_in_arguments(on_windows):
         "\\\\nas\\lab\\raw": "/unc/nas/lab/raw",
     }
     others = "\\d+\\.txt", "alpha\\beta", "x:\\y", "a,b", "https://example.org/a", "/c/en/dog", ""
+    others += "data\\d+", "data\\.csv"
     assert {text: on_windows.for_node(text) for text in respelled} == respelled
     assert tuple(map(on_windows.for_node, others)) == others

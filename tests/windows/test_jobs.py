@@ -163,6 +163,18 @@ def test_links_odd_names_and_the_other_commands(folder, pool):
         windows.condorctl(command, "stay", cwd=folder)
 
 
+def test_an_open_file_holds_up_no_other_result(folder):
+    write(folder, {"job.sh": "echo new | tee a.csv b.csv", "out/a.csv": "old"})
+    windows.condorctl("submit", "job.sh", cwd=folder)
+    windows.condorctl("status", cwd=folder)
+    pull = [CONDORCTL, "pull", "--local-out", "out"]
+    holding = f"import subprocess\nwith open('out/a.csv'): subprocess.run({pull})"
+    assert "has it open" in windows.python("-c", holding, cwd=folder).stderr
+    assert results_in(folder / "out") == {"a.csv": b"old", "b.csv": b"new\n"}
+    windows.run(*pull, cwd=folder)
+    assert (folder / "out" / "a.csv").read_text() == "new\n"
+
+
 def test_code_with_a_windows_path_is_refused(folder):
     write(folder, {"data/1.txt": "one"})
     for path in 'r"data\\*.txt"', '"D:/my project/data"':
@@ -232,4 +244,8 @@ def test_ctrl_c_ends_the_wait_for_a_job(folder, pool, command):
     with windows.console(*command, cwd=folder) as console:
         wait_for(lambda: windows.drain(console) and pool.queue("JobStatus == 2"), seconds=200)
         console.sendintr()
-    wait_for(lambda: not pool.queue())
+    # As on Linux, a command leaves its job running, and an executor removes its calls.
+    if PYTHON in command:
+        wait_for(lambda: not pool.queue())
+    else:
+        assert "goes" in console.logfile_read.getvalue()

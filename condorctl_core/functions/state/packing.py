@@ -138,7 +138,7 @@ class _Cutter:
             self._folder.mkdir(parents=True, exist_ok=True)
             unfinished = file.with_suffix(f".{threading.get_ident()}")
             unfinished.write_bytes(data)
-            unfinished.replace(file)
+            system.replace(unfinished, file)
 
 
 class ParcelPickler(Pickler):

@@ -110,7 +110,7 @@ class Transport:
 
 def check_transport(config: Config) -> None:
     if config.transport != "paramiko":
-        instead = "Set `transport: paramiko`."
+        instead = "Or set `transport: paramiko`."
         system.refuse_on_windows(f"`transport: {config.transport}`", instead)
 
 

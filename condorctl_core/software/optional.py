@@ -60,8 +60,6 @@ def optional_packages(
     def brought_by(one: Installed) -> set[Installed]:
         return _with_followers(python, one, sent, refused)
 
-    for one in _run_at_start(python):
-        sent |= brought_by(one)
     offered = {name for host in named for name in _extras(host).for_users}
     left = min(_MOST_ON_DEMAND, _MOST_GROWTH * _size_of(needed))
     candidates = _sorted(_on_demand(python, needed))
@@ -105,10 +103,10 @@ def _loaded_by(
 
 
 @cache
-def _run_at_start(python: Installation) -> list[Installed]:
+def run_at_start(python: Installation) -> frozenset[Installed]:
     """Python runs their hooks without any import."""
     others = (one for one in python.by_name.values() if not (one.pointers or one in python.tooling))
-    return _sorted(one for one in others if _HOOK.search(one.record))
+    return frozenset(one for one in others if _HOOK.search(one.record))
 
 
 def _on_demand(python: Installation, hosts: Iterable[Installed]) -> set[Installed]:

@@ -17,7 +17,7 @@ from condorctl_core.software.editable import sources_of
 from condorctl_core.software.installation import Installation, own_python
 from condorctl_core.software.installed import Installed
 from condorctl_core.software.layouts import top_above
-from condorctl_core.software.optional import optional_packages
+from condorctl_core.software.optional import optional_packages, run_at_start
 from condorctl_core.software.selection import Selection, modules_added_by_300347a
 from condorctl_core.software.stand_ins import StandIns, first_on_path, jupyter_kernels
 from condorctl_core.software.target import Target
@@ -107,6 +107,10 @@ class PythonChoice:
 
     @cached_property
     def _optional(self) -> frozenset[Installed]:
+        return self._used_if_there | (run_at_start(self.python) - self._refused)
+
+    @cached_property
+    def _used_if_there(self) -> frozenset[Installed]:
         return optional_packages(self.python, self._wanted, self._refused)
 
     def _stand_ins(self, sent: "_Packages") -> StandIns | None:
@@ -127,6 +131,10 @@ class PythonChoice:
 
     def _other_keys(self, of_300347a: bool) -> Iterator[str]:
         python = self.python
+        # A job may be older than a package with a hook, such as coverage.
+        for hook in sorted(run_at_start(python), key=lambda one: one.name):
+            optional = self._used_if_there | (self._optional - {hook})
+            yield _packages(python, self._wanted, self.cuda, optional).key
         for packages in self.packages.before_learning() if self.packages else ():
             choice = replace(self, packages=packages)
             yield _packages(python, choice._wanted, self.cuda, choice._optional).key

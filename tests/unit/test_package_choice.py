@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -100,9 +101,13 @@ def test_a_job_stands_until_a_package_changes_that_it_had_or_would_get(site):
     earlier = software_keys(layers(site, "frames"))
     install(site, "newcomer")
     assert software_keys(layers(site, "frames")) == earlier
+    install(site, "hooked", {"hooked.pth": "import os"})
+    assert "hooked" in names(layers(site)) and will_do(earlier, layers(site, "frames"))
+    shutil.rmtree(site / "hooked-1.0.dist-info")
+    (site / "hooked.pth").unlink()
     learned = Uses(packages=Packages(learned=("keras", "newcomer")))
     assert will_do(earlier, layers(site, "frames", more=learned))
-    (site / "arrow-1.0.dist-info").rename(site / "old")
+    shutil.rmtree(site / "arrow-1.0.dist-info")
     install(site, "arrow", version="2.0")
     assert not will_do(earlier, layers(site, "frames"), of_300347a=True)
 

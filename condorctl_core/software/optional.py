@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from condorctl_core.software.installation import Installation
+from condorctl_core.software.installation import TOOLING, Installation
 from condorctl_core.software.installed import Installed
 from condorctl_core.software.tried_imports import tried_by
 from condorctl_core.units import MB
@@ -47,14 +47,21 @@ class _Extras(NamedTuple):
 
 
 def optional_packages(
-    python: Installation, named: frozenset[Installed], refused: Collection[Installed]
+    python: Installation,
+    named: frozenset[Installed],
+    refused: Collection[Installed],
+    supplied: Iterable[str],
 ) -> frozenset[Installed]:
-    """Large ones go only if they are loaded at once, or if one of the `named` offers them."""
+    """Large ones go only if they are loaded at once, or if one of the `named` offers them.
+
+    The modules in `supplied` reach the job in another way, and may look for packages too.
+    """
     needed = _closure(python, named)
     mine = (one.undeclared_imports for one in needed if one.pointers)
     named = named.union(*map(python.providers, mine))
     sent = set(needed)
-    for host in _sorted(needed):
+    others = {one for one in python.providers(supplied) if not TOOLING.fullmatch(one.name)}
+    for host in _sorted(needed | others):
         sent |= _loaded_by(python, host, sent, refused)
 
     def brought_by(one: Installed) -> set[Installed]:

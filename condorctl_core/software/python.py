@@ -111,7 +111,8 @@ class PythonChoice:
 
     @cached_property
     def _used_if_there(self) -> frozenset[Installed]:
-        return optional_packages(self.python, self._wanted, self._refused)
+        supplied = self.packages.supplied if self.packages else ()
+        return optional_packages(self.python, self._wanted, self._refused, supplied)
 
     def _stand_ins(self, sent: "_Packages") -> StandIns | None:
         if not self.packages:

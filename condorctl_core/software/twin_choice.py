@@ -95,7 +95,8 @@ class TwinChoice:
             installed = {one: prefix.member_of(one) for one in python.by_name.values()}
             named = frozenset(one for one, member in installed.items() if member in self._wanted)
             refused = [one for one, member in installed.items() if member in self._refused]
-            for member in map(prefix.member_of, optional_packages(python, named, refused)):
+            optional = optional_packages(python, named, refused, self.packages.supplied)
+            for member in map(prefix.member_of, optional):
                 if prefix.size_of(prefix.closure([member]) - needed) <= _LARGEST_OPTIONAL:
                     found.add(member)
         return frozenset(found)

@@ -18,7 +18,8 @@ from condorctl_core.software.target import Target
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.render import on_node
 
-MODULES = frozenset([*internals.calls.NODE_PACKAGES, cloudpickle.__name__])
+_PACKAGES = (*internals.calls.NODE_PACKAGES, cloudpickle.__name__)
+MODULES = frozenset([*_PACKAGES, on_node.__name__.partition(".")[0]])
 
 # A later layer, the rule's own environment, may set CONDORSSH_PYTHON again.
 _ACTIVATE = """export CONDORSSH_SNAKEMAKE=$CONDORSSH_SOFTWARE/modules.zip
@@ -42,7 +43,7 @@ class SnakemakeModules:
 
 
 def _sources() -> Iterator[tuple[str, bytes]]:
-    for package in (*internals.calls.NODE_PACKAGES, cloudpickle.__name__):
+    for package in _PACKAGES:
         spec = importlib.util.find_spec(package)
         for folder in map(Path, (spec and spec.submodule_search_locations) or ()):
             for file in sorted(folder.rglob("*.py")):

@@ -73,11 +73,15 @@ def test_rules_get_what_they_find_locally(project, environment):
         plugin=f'python -c "{PLUGIN}"',
         program="""python -c 'import os; os.system("s" + "ing")'""",
     )
-    project.write(snakefile, {"lists.py": LISTS})
-    output = project.compare(env=environment)
+    # These use Snakemake's environment, and its modules reach them in another way.
+    snakefile += "rule script:\n output: 'script.txt'\n script: 'script.py'\n"
+    snakefile += "rule body:\n output: 'body.txt'\n run: shell('touch {output}')\n"
+    project.write(snakefile, {"lists.py": LISTS, "script.py": "open(snakemake.output[0], 'w')"})
+    output = project.compare("all", "script", "body", env=environment)
     assert (project / "computed.txt").read_text() == "deep\n"
     assert "Rule computed also needs inner from your environment" in output
     counts = {"optional": 1, "listing": 1, "asked": 1, "computed": 2, "plugin": 2, "program": 2}
+    counts |= {"script": 1, "body": 1}
     assert {name: len(project.ads(name)) for name in counts} == counts, output
     assert "also needs" not in project.run("computed", "--force", env=environment)
 

@@ -217,6 +217,20 @@ with CondorExecutor() as executor:
     assert (folder / "res" / "out.txt").read_text() == "made"
 
 
+def test_a_call_gets_a_file_that_it_lacked_and_no_secret(folder):
+    script = """
+from condorctl_core import CondorExecutor
+def read(backwards):
+    return open(backwards[::-1].replace("_", ".")).read()
+with CondorExecutor() as executor:
+    print(executor.submit(read, "txt_1/atad").result())
+    print(executor.submit(read, "vne_").exception())
+"""
+    write(folder, {"calls.py": script, "data/1.txt": "one", ".env": "KEY=hunter2"})
+    first, second = windows.python("calls.py", cwd=folder).stdout.split("\n", 1)
+    assert (first, ".env" in second, "hunter2" in second) == ("one", True, False)
+
+
 def test_a_conda_environment_gets_a_twin_with_its_edits(folder, request):
     script = (
         "import numpy.matlib, sys\nprint(numpy.__version__, sys.version_info[:2], numpy.ADDED)\n"
@@ -248,4 +262,4 @@ def test_ctrl_c_ends_the_wait_for_a_job(folder, pool, command):
     if PYTHON in command:
         wait_for(lambda: not pool.queue())
     else:
-        assert "goes" in console.logfile_read.getvalue()
+        assert (console.exitstatus, len(pool.queue())) == (130, 1)

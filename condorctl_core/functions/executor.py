@@ -441,7 +441,7 @@ class CondorExecutor(Executor):
             return None
 
         def pickled_with(paths: Paths) -> Call:
-            pack = partial(self._packer.pack, paths=paths)
+            pack = partial(self._packer.pack, paths=paths, make_pickler=released.ReleasedPickler)
             return replace(call, function=pack([function.function]), arguments=pack(values))
 
         described = released.describe(call, draft, self._options, pickled_with)

@@ -18,6 +18,7 @@ from condorctl_core.functions import tasks
 from condorctl_core.functions.calls import Call
 from condorctl_core.functions.drafting import Options
 from condorctl_core.functions.on_node.pickling import Paths
+from condorctl_core.functions.state.packing import ParcelPickler
 from condorctl_core.functions.tasks import CallDraft
 from condorctl_core.model.task import ROOT, LaptopFile, Link, PoolFile, Source, Task, Text
 from condorctl_core.model.task_paths import is_inside
@@ -56,6 +57,11 @@ class _NumberedPaths(Paths):
 
     def spell(self, name: Any) -> str:
         return str(self._numbered[name[0]] + name[1].decode(errors="surrogatepass"))
+
+
+class ReleasedPickler(ParcelPickler):
+    def _add_to_its_globals(self, function: Any, reduced: Any) -> None:
+        """That would change the pickle, which counts in the key."""
 
 
 class ReleasedCall(NamedTuple):

@@ -198,16 +198,19 @@ class ParcelPickler(Pickler):
             self._note(value.__globals__.get("__package__") or None)
         if is_dispatcher(value):
             return reduced
-        script = vars(sys.modules["__main__"])
-        if value.__globals__ is script and script.get(value.__qualname__) is value:
-            # `multiprocessing` looks for it by name.
-            _, slots = reduced[2]
-            slots["__globals__"][value.__qualname__] = value
+        self._add_to_its_globals(value, reduced)
         if value.__closure__:
             make, (*arguments, cells), *rest = reduced
             cells = tuple(map(self._shared_cell, value.__closure__, cells))
             return make, (*arguments, cells), *rest
         return reduced
+
+    def _add_to_its_globals(self, function: Any, reduced: Any) -> None:
+        """`multiprocessing` looks for a function of the script by its name."""
+        script = vars(sys.modules["__main__"])
+        if function.__globals__ is script and script.get(function.__qualname__) is function:
+            _, slots = reduced[2]
+            slots["__globals__"][function.__qualname__] = function
 
     def _shared_cell(self, cell: types.CellType, empty: types.CellType) -> object:
         """Cloudpickle would give each closure its own copy of a variable that they share."""

@@ -3,7 +3,6 @@
 import csv
 import io
 import logging
-import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from condorctl_core.errors import TaskError
+from condorctl_core.laptop import system
 from condorctl_core.text import counted, printable
 from condorctl_core.units import MB
 
@@ -109,8 +109,7 @@ def _text(file: Path) -> str:
     if b"\0" in content:
         raise problem
     try:
-        # Like a typed argument, a cell keeps its bytes whatever this machine's locale is.
-        return os.fsdecode(_BYTE_ORDER_MARK.sub("", content.decode()).encode())
+        return system.as_typed(_BYTE_ORDER_MARK.sub("", content.decode()))
     except UnicodeDecodeError:
         raise problem from None
 

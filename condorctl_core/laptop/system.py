@@ -33,6 +33,11 @@ def refuse_on_windows(what: str, instead: str = "") -> None:
         raise ConfigError(text.strip())
 
 
+def as_typed(text: str) -> str:
+    """Text from a UTF-8 file. Like an argument, it then keeps its bytes whatever the locale is."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))
+
+
 def decoded(data: bytes) -> str:
     """As `os.fsdecode`, which on Windows fails unless the bytes are UTF-8."""
     return data.decode(sys.getfilesystemencoding(), "surrogateescape")

@@ -210,3 +210,10 @@ def test_equal_ids_on_two_pools_need_a_config():
         write(Path(), {"b.yaml": "host: b.invalid\n"})
         assert find(journal, "5000.0", Path("b.yaml")).run.id == "b" * 16
         assert find(journal, "a" * 16).config.host == "a.invalid"
+
+
+def test_a_config_with_accents_works_in_an_ascii_locale():
+    config = "host: 127.0.0.1\nport: 1\nenvironment: {SITE: Zürich}\njob_setup: echo Köln\n"
+    write(Path(), {"condorctl.yaml": config})
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "queue job" in condorctl("submit", "job.sh", "--dry-run", env=ascii_locale).stdout

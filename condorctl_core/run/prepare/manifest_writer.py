@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from condorctl_core.errors import TaskError
-from condorctl_core.laptop import slashed, tars
+from condorctl_core.laptop import slashed, system, tars
 from condorctl_core.laptop.slashed import place_of
 from condorctl_core.model import paths
 from condorctl_core.model.config import Config
@@ -148,7 +148,8 @@ class _Writer:
         self._files[node.JOB_FILE] = node.encode(job)
         self._files[node.PYTHON_FILE] = python_digest.encode()
         if self._config.job_setup:
-            self._files[node.SETUP_FILE] = os.fsencode(f"{self._config.job_setup}\n")
+            setup = system.as_typed(self._config.job_setup)
+            self._files[node.SETUP_FILE] = os.fsencode(f"{setup}\n")
         self._files |= dict.fromkeys(manifest.watched, b"")
         manifest.urls = self._downloads.urls
         manifest.archive = tars.archive(self._files, ["out/files"])
@@ -254,7 +255,8 @@ class _Writer:
     def _steps(self, command: Command, task: Task) -> Iterator[Step]:
         if not prints_data(command, task):
             yield Step("set", "PYTHONUNBUFFERED", "1")
-        yield from _settings(self._config.environment)
+        for name, value in self._config.environment.items():
+            yield Step("set", name, system.as_typed(value))
         if self._config.job_setup:
             yield Step("job_setup")
         yield from _settings(command.inherited)

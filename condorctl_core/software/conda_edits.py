@@ -26,6 +26,7 @@ _NOT_COMPARED = re.compile(
     # Link scripts and activation write these for the machine, and do so again on the node.
     r"|(lib|etc|share|fonts)/.*(\.cache|gschemas\.compiled|fonts\.(dir|scale))|share/mime(/.*)?"
     r"|lib/graphviz/config\d*|lib/R/(etc/(Makeconf|ldpaths|javaconf)|doc/html/.*)"
+    r"|share/gdb/auto-load(/.*)?"
     rf"|{layouts.SITE}/[^/]+\.dist-info/(RECORD|INSTALLER|REQUESTED|direct_url\.json)"
     # All else of an environment on Windows is of use only there.
     + (r"|(?!([Ll]ib|share|etc)(/|$)).+" if system.IS_WINDOWS else "")

@@ -269,6 +269,16 @@ def test_a_macs_conda_package_takes_only_edits_that_fit(conda, tmp_path):
         layers(prefix, "show")[0].build("X86_64")
 
 
+def test_the_link_that_arrows_activation_makes_is_no_edit(tmp_path):
+    script = "share/gdb/auto-load/replace_this/lib/libarrow.so-gdb.py"
+    record = json.dumps({"files": [script]})
+    write_files(tmp_path, {script: "", "share/gdb/mine": "", "conda-meta/arrow-1-0.json": record})
+    link = tmp_path / "share/gdb/auto-load/home/env/lib/libarrow.so-gdb.py"
+    link.parent.mkdir(parents=True)
+    link.symlink_to(tmp_path / script)
+    assert [stray.path for stray in conda_edits.strays_in(tmp_path)] == ["share/gdb/mine"]
+
+
 def test_a_library_that_conda_has_signed_is_no_edit(tmp_path):
     facts = {"_path": "lib/a.dylib", "file_mode": "binary", "prefix_placeholder": PLACEHOLDER}
     facts["sha256_in_prefix"] = hashlib.sha256(b"unsigned").hexdigest()

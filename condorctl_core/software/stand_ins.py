@@ -4,6 +4,7 @@ Their metadata is real, so that packages, versions and entry points list as on t
 else a job would open first is a link to a file that the runner watches (node/left_behind.py).
 """
 
+import csv
 import gzip
 import io
 import json
@@ -16,6 +17,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from itertools import filterfalse
 from pathlib import Path
 
 from condorctl_core.model.task import Bundle
@@ -24,7 +26,8 @@ from condorctl_core.software.cache import cached_build, fingerprint_of
 from condorctl_core.software.commands import is_basic
 from condorctl_core.software.installation import Installation
 from condorctl_core.software.installed import Installed
-from condorctl_core.software.layouts import top_above
+from condorctl_core.software.layouts import from_site, top_above
+from condorctl_core.software.loose import Loose
 from condorctl_core.software.r_packages import LIBRARY
 from condorctl_core.software.target import Target
 
@@ -36,6 +39,14 @@ _STAND_IN = """#!/bin/sh
 raise ModuleNotFoundError(f"{__name__} was not sent to this job.", name=__name__)
 """
 _MODULE = re.compile(r"^((?:\w+/)*\w+)(?:\.py|(?:\.[\w-]+)?\.(?:so|pyd)),", re.MULTILINE)
+# Python opens a .pth file at its start. The others serve only after an import, or a compiler.
+_NO_DATA = re.compile(
+    r"[^/]*\.pth|.*\.(py[cdix]?|px[di]|typed|[ch]|[ch]pp|cuh|(cpython-[\w-]+|abi3)\.so)"
+    r"|(.*/)?(__pycache__|tests?|include|[^/]*\.(dist-info|egg-info|libs|dylibs))/.*"
+    r"|(\.\./)+(bin|Scripts|man|share/(man|doc))/.*"
+)
+# A node pays for each link.
+_MOST_DATA_FILES = 100
 
 _R_METADATA = "DESCRIPTION", "Meta/package.rds"
 _R_LOADS_FIRST = "NAMESPACE", "Meta/features.rds", "Meta/nsInfo.rds"
@@ -114,28 +125,31 @@ class StandIns:
 
     def _entries(self) -> Iterator[tuple[str, str | bytes]]:
         """Each path has a real file's contents, or the name of the package that it stands for."""
-        yield from ((path, text.encode()) for path, text in self.texts.items())
         yield from ((f"bin/{program}", name) for program, name in self.programs.items())
         for folder in self.r_folders:
             for path, entry in _of_r_package(folder):
                 yield f"{LIBRARY}/{folder.name}/{path}", entry
         if self.distributions or self.modules:
             site = "lib/python{}.{}/site-packages".format(*self.python.version)
-            yield from ((f"{site}/{path}", entry) for path, entry in self._in_site_packages())
+            for path, entry in self._in_site_packages():
+                if place := from_site(path, site):
+                    yield place, entry
+        yield from ((path, text.encode()) for path, text in self.texts.items())
 
     def _in_site_packages(self) -> Iterator[tuple[str, str | bytes]]:
-        modules = {f"{module}.py": name for module, name in self.modules.items()}
+        links = {f"{module}.py": name for module, name in self.modules.items()}
         for one in self.distributions:
             yield from _metadata(one)
-            modules |= dict.fromkeys(_first_imported(one, _shared_modules(self.python)), one.name)
-        for path, name in modules.items():
+            paths = *_first_imported(one, _shared_modules(self.python)), *_data_files(one)
+            links |= dict.fromkeys(paths, one.name)
+        for path, name in links.items():
             if re.split("[/.]", path)[0] not in self.supplied:
                 yield path, name
 
 
 @cache
 def _identity(one: Installed) -> str:
-    texts = one.record, one.distribution.read_text("entry_points.txt")
+    texts = one.record or _data_files(one), one.distribution.read_text("entry_points.txt")
     return fingerprint_of(one.name, one.version, sorted(one.modules), texts)
 
 
@@ -179,7 +193,20 @@ def _first_imported(one: Installed, shared: frozenset[str]) -> set[str]:
         parts = module.split("/")
         above = ("/".join([*parts[:depth], "__init__"]) for depth in range(1, len(parts)))
         found.add(next(filter(exclusive.__contains__, above), module))
+    # Since Python 3.12 only a hook of setuptools provides it.
+    if "_distutils_hack" in one.modules:
+        found.add("distutils/__init__")
     return {f"{module}.py" for module in found}
+
+
+def _data_files(one: Installed) -> list[str]:
+    """A job may find them without any import, as by `find_spec` or below `sys.prefix`."""
+    if isinstance(one, Loose):
+        paths = [edit.path for edit in one.edits if edit.kind == "added"]
+    else:
+        paths = [row[0] for row in csv.reader(one.record.splitlines()) if row]
+    data = sorted(filterfalse(_NO_DATA.fullmatch, paths), key=lambda path: path.count("/"))
+    return [path for path in data[:_MOST_DATA_FILES] if (one.site / path).exists()]
 
 
 def _of_r_package(folder: Path) -> Iterator[tuple[str, str | bytes]]:

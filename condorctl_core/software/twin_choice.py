@@ -10,7 +10,7 @@ from itertools import islice, pairwise
 from condorctl_core.software import r_packages, stand_ins
 from condorctl_core.software.commands import ALL, Packages
 from condorctl_core.software.installed import Installed
-from condorctl_core.software.optional import optional_packages
+from condorctl_core.software.optional import optional_packages, run_at_start
 from condorctl_core.software.prefix import Member, Prefix, name_of
 from condorctl_core.software.r_packages import LIBRARY, R
 from condorctl_core.software.selection import Selection, modules_added_by_300347a
@@ -30,6 +30,7 @@ _COMPILE_IF_NAMED = frozenset({"Rcpp", "cpp11", "BiocManager", "remotes", "renv"
 _COMPILE = frozenset({"cmdstanr", "inline", "nimble", "pkgbuild"})
 # As downloaded, with its dependencies.
 _LARGEST_OPTIONAL = 150 * MB
+_LARGEST_UNNOTICED = 20 * MB
 _MOST_LATER_INSTALLS = 20
 
 
@@ -107,16 +108,29 @@ class TwinChoice:
         prefix = self.prefix
         found = prefix.users_members - prefix.closure(r_packages.belongs_to_r(prefix))
         if self.is_plain_r and prefix.closure(self._wanted).isdisjoint({"python"}):
-            needed = {name for package in prefix.packages.values() for name in package.needs}
-            found = frozenset(one for one in found if _has_no_stand_in(prefix, one, needed))
+            found &= _without_stand_in(prefix)
         if self._refused:
             found = frozenset(
                 one for one in found if prefix.closure([one]).isdisjoint(self._refused)
             )
         return found
 
+    @cached_property
+    def _unnoticed(self) -> Part:
+        """No stand-in would tell of their lack, so they go even from a large environment."""
+        prefix, needed = self.prefix, self.prefix.closure(self._wanted)
+        found = {
+            one
+            for one in _without_stand_in(prefix)
+            if prefix.size_of(prefix.closure([one]) - needed) <= _LARGEST_UNNOTICED
+        }
+        if "python" in needed:
+            found.update(map(prefix.member_of, run_at_start(prefix.python)))
+        return frozenset(found)
+
     def _twin(self, unasked: Part, optional: Part) -> Twin:
         prefix = self.prefix
+        optional |= unasked & self._unnoticed
         twin = twin_of(
             prefix, self._wanted, self.with_tools, self.cuda, self.is_alone, unasked, optional
         )
@@ -212,13 +226,17 @@ def members_named(prefix: Prefix, name: str) -> Part:
     return frozenset(found)
 
 
-def _has_no_stand_in(prefix: Prefix, member: Member, needed: set[str]) -> bool:
+@cache
+def _without_stand_in(prefix: Prefix) -> Part:
     """Nothing would notice the lack of a font, or of the variables that a package sets."""
-    if any(map(prefix.has_modules, prefix.closure([member]))):
-        return False
-    placed = prefix.records[name_of(member)].placed
-    sets_variables = any(path.startswith("etc/") for path in placed)
-    return sets_variables or not (placed or member in needed)
+    needed = {name for package in prefix.packages.values() for name in package.needs}
+    found = set[Member]()
+    for name, record in prefix.records.items():
+        sets_variables = any(path.startswith("etc/") for path in record.placed)
+        is_passive = sets_variables or not (record.placed or name in needed)
+        if is_passive and not any(map(prefix.has_modules, prefix.closure([name]))):
+            found.add(name)
+    return frozenset(found)
 
 
 def _modules_without_metadata(prefix: Prefix, members: Part) -> dict[str, str]:

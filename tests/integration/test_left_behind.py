@@ -26,6 +26,11 @@ print(m.entry_points(group="birds"), sorted(m.packages_distributions()))
 print([bool(u.find_spec(name)) for name in ("quiet", "space.inner", "absent")])
 print("quiet" in [one.name for one in pkgutil.iter_modules()], bool(shutil.which("s" + "ing")))
 """
+READS = """
+import importlib.util, pathlib
+folder = pathlib.Path(importlib.util.find_spec("quiet").origin).parent
+print([file.read_text() for file in folder.glob("*.txt")])
+"""
 PLUGIN = "import importlib.metadata as m; print([*m.entry_points(group='birds')][0].load())"
 
 
@@ -39,7 +44,7 @@ def environment(project):
     for name, files, info in (
         ("host", {"host.py": host}, {}),
         ("speedy", {"speedy.py": "answer = 'fast'"}, {}),
-        ("quiet", {"quiet/__init__.py": "answer = 'here'"}, {}),
+        ("quiet", {"quiet/__init__.py": "answer = 'here'", "quiet/words.txt": "hush"}, {}),
         ("inner", {"space/inner/__init__.py": "answer = 'deep'"}, {}),
         ("plugin", {"plugin.py": "answer = 'hoot'"}, {"entry_points.txt": plugin}),
         ("singer", {"singer.py": "def main(): print('la')"}, {"entry_points.txt": script}),
@@ -70,18 +75,20 @@ def test_rules_get_what_they_find_locally(project, environment):
         listing="python lists.py",
         asked=("packages='quiet'", tries("quiet")),
         computed=tries("space.inner"),
+        data="python reads.py",
         plugin=f'python -c "{PLUGIN}"',
         program="""python -c 'import os; os.system("s" + "ing")'""",
     )
     # These use Snakemake's environment, and its modules reach them in another way.
     snakefile += "rule script:\n output: 'script.txt'\n script: 'script.py'\n"
     snakefile += "rule body:\n output: 'body.txt'\n run: shell('touch {output}')\n"
-    project.write(snakefile, {"lists.py": LISTS, "script.py": "open(snakemake.output[0], 'w')"})
+    script = "open(snakemake.output[0], 'w')"
+    project.write(snakefile, {"lists.py": LISTS, "reads.py": READS, "script.py": script})
     output = project.compare("all", "script", "body", env=environment)
     assert (project / "computed.txt").read_text() == "deep\n"
     assert "Rule computed also needs inner from your environment" in output
     counts = {"optional": 1, "listing": 1, "asked": 1, "computed": 2, "plugin": 2, "program": 2}
-    counts |= {"script": 1, "body": 1}
+    counts |= {"data": 2, "script": 1, "body": 1}
     assert {name: len(project.ads(name)) for name in counts} == counts, output
     assert "also needs" not in project.run("computed", "--force", env=environment)
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 
 import pytest
 
@@ -123,10 +124,30 @@ def test_a_job_does_without_an_optional_package_that_cannot_be_built(site):
     assert "tiny" in [one.name for one in selection.fallback.stand_ins.distributions]
 
 
-def add_record(prefix, name, depends=(), files=None, time=0):
+def test_what_a_job_can_open_without_an_import_has_a_stand_in(site):
+    files = "maps/__init__.py maps/more.py maps/world.json maps/tests/a.json ../../../share/maps/a"
+    install(site, "maps", dict.fromkeys([*files.split(), "maps/gone.json"], ""))
+    (site / "maps/gone.json").unlink()
+    install(site, "setuptools", {"_distutils_hack/__init__.py": "", "distutils.pth": "import os"})
+    write_files(site, {"mine/__init__.py": "", "mine/table.csv": ""})
+    (archive,) = layers(site, "frames")[-1].stand_ins.build("X86_64").files.values()
+    with tarfile.open(archive) as tar:
+        links = {one.name.rpartition("site-packages/")[2]: one.linkname for one in tar}
+
+    def of(package):
+        return {path for path, link in links.items() if link.endswith(f"../left-behind/{package}")}
+
+    data = {"maps/world.json", "env/share/maps/a"}
+    assert of("maps") == {"maps/__init__.py", "maps-1.0.dist-info/RECORD", *data}
+    assert "distutils/__init__.py" in of("setuptools") and "distutils.pth" not in links
+    assert "mine/table.csv" in of("your mine")
+
+
+def add_record(prefix, name, depends=(), files=None, time=0, megabytes=0):
     files = files or {}
     url = f"https://c/linux-64/{name}-3.12-0.conda"
     record = {"name": name, "url": url, "depends": depends, "files": list(files)}
+    record["size"] = megabytes << 20
     write_files(prefix, files | {f"conda-meta/{name}-3.12-0.json": json.dumps(record)})
     os.utime(prefix / f"conda-meta/{name}-3.12-0.json", (time or 2e9, time or 2e9))
 
@@ -190,6 +211,19 @@ def test_r_gets_the_packages_that_it_names_and_compilers_only_to_compile(prefix)
 )
 def test_r_names_a_package_in_many_ways(code):
     assert "a.b" in in_r_code(code).packages.in_r
+
+
+def test_a_large_environment_sends_what_no_stand_in_would_tell_of(prefix):
+    def in_site(files):
+        return {f"lib/python3.12/site-packages/{path}": text for path, text in files.items()}
+
+    add_record(prefix, "python", files={"bin/python": ""})
+    add_record(prefix, "torch", ["python"], in_site({"torch.py": ""}), megabytes=2000)
+    add_record(prefix, "hook", ["python"], in_site(distribution_files("hook", {"hook.pth": ""})))
+    add_record(prefix, "settings", files={"etc/conda/activate.d/settings.sh": ""})
+    add_record(prefix, "atlas", megabytes=500)
+    assert names(twin(prefix, "python -V")) == {"python", "hook", "settings", "fonts"}
+    assert names(twin(prefix, "jq .")) == {"jq", "settings", "fonts"}
 
 
 def test_a_twins_job_stands_when_another_tool_is_installed(prefix):

@@ -148,14 +148,14 @@ class Cleaner:
         sweeps = {_sweep_of(run) for run in self._runs if run.id in in_use or run.id in self._live}
         runs = [run for run in runs if _sweep_of(run) not in sweeps]
         for run in runs:
-            self._clean_packs(run)
+            self._clean_packs(run, gone)
         self._delete("run folders", [paths.run_folder(run.id) for run in runs])
         if not self._dry_run:
             for run in runs:
                 self._journal.delete_run(run.id)
         self._count("records of runs", len(runs))
 
-    def _clean_packs(self, run: RunRecord) -> None:
+    def _clean_packs(self, run: RunRecord, gone: set[str]) -> None:
         """A sweep's DAGMan deletes them, but it outlasts the rows by some seconds."""
         records = self._journal.jobs_submitted_by(run.id) if run.description else []
         if not (packs := {record.pack for record in records if record.pack}):
@@ -168,7 +168,10 @@ class Cleaner:
             if not self._dry_run and schedd.queue(of_the_run, ()):
                 schedd.remove(of_the_run)
                 schedd.await_departure(of_the_run, seconds=30)
+        their_files = {*self._ask("print_needs", packs).split()}
         self._delete("job folders", list(map(paths.job_folder, packs)))
+        if their_files:
+            self._clean_store(gone | packs, their_files)
 
     def _is_unsettled(self, run: RunRecord) -> bool:
         records = self._journal.open_jobs_of(run.id)
@@ -291,7 +294,7 @@ class Cleaner:
             store.drop({holding.digest for holding in unused})
         self._count("store files", len(unused), sum(holding.size for holding in unused))
         self._count("unfinished uploads", len(stale), sum(transfer.size for transfer in stale))
-        self.recent_bytes = sum(transfer.size for transfer in {*found} - {*stale})
+        self.recent_bytes += sum(transfer.size for transfer in {*found} - {*stale})
 
     def _clean_downloads(self, gone: set[str]) -> None:
         folders = {cache_folder() / "runs", *(Path(run.files) for run in self._runs if run.files)}

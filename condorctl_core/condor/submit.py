@@ -143,7 +143,9 @@ def _lifecycle(job: Submission, config: Config) -> dict[str, str]:
         lifecycle["transfer_checkpoint_files"] = "checkpoint.tar"
     lifecycle["priority"] = str(job.request.priority)
     if not job.request.gpus.count:
-        lifecycle["keep_claim_idle"] = str(config.keep_claim if job.request.more_to_come else 0)
+        # A row's slot would be lost in the seconds between the claim of the rows and their packs.
+        keeps_slot = job.request.more_to_come or job.may_join_pack
+        lifecycle["keep_claim_idle"] = str(config.keep_claim if keeps_slot else 0)
     if job.stream:
         lifecycle |= {"stream_output": "true", "stream_error": "true"}
     return lifecycle

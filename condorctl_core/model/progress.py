@@ -144,6 +144,9 @@ class Progress:
         if event.code == GENERIC:
             self._note_pack(event)
             return
+        if event.code == EXECUTE and self.pack:
+            # Its pack's claim has lapsed.
+            self.place_in_pack = self.pack = self.pack_job = None
         self._note_state(event)
         if event.time is not None and (moment := _moment(event)):
             self.moments[moment] = event.time

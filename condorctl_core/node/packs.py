@@ -34,7 +34,9 @@ def run(sandbox: Sandbox) -> int:
             if _is_settled(earlier):
                 _note_ending(earlier, start, time.monotonic() - began)
             first_code = first_code or code
-            if earlier.task.halts_pack and _has_failed(earlier):
+            # The pack was made for short tasks, and the next ones may not be so either.
+            is_too_slow = sandbox.job.pack_seconds and _has_record(earlier, "late")
+            if is_too_slow or (earlier.task.halts_pack and _has_failed(earlier)):
                 last = position
     if earlier:
         files.remove(earlier.folder)
@@ -59,7 +61,11 @@ def _is_settled(work: Work) -> bool:
     """Whether a job of its own would have ended likewise. One that is killed may lack memory."""
     if work.has_fault or work.needs_namespace or work.status == 128 + signal.SIGKILL:
         return False
-    return not any(record.kind in ("stopped", "late") for record in work.result.records)
+    return not (_has_record(work, "stopped") or _has_record(work, "late"))
+
+
+def _has_record(work: Work, kind: str) -> bool:
+    return any(record.kind == kind for record in work.result.records)
 
 
 def _note_ending(work: Work, start: float, end: float) -> None:

@@ -1,7 +1,9 @@
 """A sweep whose rows share jobs, each with its own id and its own end."""
 
 import csv
+import fcntl
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -96,6 +98,93 @@ def test_a_waiting_pack_loses_a_removed_row_and_goes_with_its_last_or_with_dagma
     assert [name for name, row in pulled(first).items() if row["packed"]] == ["a"]
     condorctl("clean")
     assert tree(workdir) == ["format"]
+
+
+def check_claims_now(pool, workdir):
+    [file] = wait_for(lambda: list(workdir.glob("runs/*/dag/next-check")), "DAGMan's first look")
+    file.write_text("1\n")
+
+
+@pytest.mark.slow
+def test_claims_are_renewed_and_lapse_once_dagman_is_held(pool, workdir):
+    first = sweep("a,b", 2, "MY.CondorsshIsInPack =?= false")
+    wait_for(lambda: pool.queue("DAGManJobId > 0"), "the pack")
+    end_claims = (
+        "condor_qedit -constraint 'JobUniverse == 5' CondorsshClaimEnd $(($(date +%s) + {}))"
+    )
+    pool.shell(end_claims.format(300))
+    check_claims_now(pool, workdir)
+    wait_for(lambda: len(pool.queue("CondorsshClaimEnd > time() + 600")) == 3, "the renewal")
+    pool.shell(f"condor_hold -constraint 'JobUniverse == 7' && {end_claims.format(2)}")
+    wait_for(lambda: not pool.queue("JobUniverse == 5"), "the end of the rows and of their pack")
+    assert "2 jobs: 2 done" in condorctl("status").stdout
+    condorctl("pull", first)
+    condorctl("clean", first)
+    assert not pool.queue() and tree(workdir) == ["format"]
+
+
+@pytest.mark.slow
+def test_packs_stop_when_their_rows_are_removed_with_condor_rm(pool, workdir):
+    first = sweep("hangs,a", 2)
+    wait_for(lambda: pool.queue("DAGManJobId > 0 && JobStatus == 2"), "the pack")
+    pool.shell(f"condor_rm {first}")
+    check_claims_now(pool, workdir)
+    wait_for(lambda: not pool.queue(), "the end of the pack and of DAGMan")
+
+
+@pytest.mark.slow
+def test_rows_do_not_wait_for_each_pack_that_the_site_refuses(pool, workdir):
+    rule = "SUBMIT_REQUIREMENT_NAMES = Rows\nSUBMIT_REQUIREMENT_Rows = DAGManJobId =?= undefined\n"
+    with pool.configured(rule):
+        sweep("a,b,c,d,e,f,g,h", 2)
+        wait_for(lambda: len(pool.queue("CondorsshIsInPack")) == 8, "the claims")
+        check_claims_now(pool, workdir)
+        wait_for(lambda: not pool.queue(), "the end of the rows and of DAGMan")
+    assert "8 jobs: 8 done" in condorctl("status").stdout
+
+
+@pytest.mark.slow
+def test_rows_keep_their_results_if_dagman_is_removed_before_it_hands_them_out(pool, workdir):
+    first = sweep("a,b", 2, "MY.Go =?= true || MY.CondorsshIsInPack =?= false")
+    [pack] = wait_for(lambda: pool.queue("DAGManJobId > 0"), "the pack")
+    with (workdir / "jobs" / pack["CondorsshJob"] / "lock").open("w") as lock:
+        os.fchmod(lock.fileno(), 0o666)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        pool.shell(f"condor_qedit {pack['ClusterId']} Go true")
+        wait_for(lambda: not pool.queue("DAGManJobId > 0"), "the pack's end")
+        pool.shell(f"condor_rm {pack['DAGManJobId']}")
+        [log] = workdir.glob("runs/*/dag/*.dagman.out")
+        wait_for(lambda: "Starting final node" in log.read_text(), "the DAG's last script")
+    condorctl("status")
+    assert all(row["packed"] for row in pulled(first).values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "SUBMIT_REQUIREMENT_NAMES = NoDag\nSUBMIT_REQUIREMENT_NoDag = JobUniverse != 7\n",
+        "SECURE_JOB_ATTRS = CondorsshIsInPack\n",
+    ],
+    ids=["dagman", "qedit"],
+)
+def test_rows_run_alone_where_the_site_forbids_what_packs_need(pool, workdir, rule):
+    with pool.configured(rule):
+        first = sweep("a,b", 2, "MY.Go =?= true")
+        wait_for(lambda: len(pool.queue()) == 2, "the end of DAGMan")
+    assert len(list(workdir.glob("jobs/*"))) == 2
+    pool.shell(f"condor_qedit {first} Go true")
+    assert "2 jobs: 2 done" in condorctl("status").stdout
+
+
+@pytest.mark.slow
+def test_an_evicted_pack_repeats_no_finished_row(pool):
+    first = sweep("a,hangs", 2)
+    wait_for(lambda: condorctl("logs", "x=hangs").stdout == "out hangs\n", "the row's output")
+    pool.shell("condor_vacate_job -constraint 'DAGManJobId > 0'")
+    wait_for(lambda: pool.queue(f"ClusterId == {first} && JobStatus == 2"), "the row's own job")
+    condorctl("rm", "x=hangs")
+    assert [name for name, row in pulled(first).items() if row["packed"]] == ["a"]
 
 
 @pytest.mark.slow

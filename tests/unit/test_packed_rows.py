@@ -26,6 +26,12 @@ def node_script(folder, *arguments, variables=""):
     return subprocess.run(command, cwd=folder, check=False).returncode
 
 
+def await_scouts(folder, running):
+    """For 100 rows in packs of 5."""
+    arguments = "await_scouts", "run/dag", "run", "100", "5", "3", "15", *"0123"
+    return node_script(folder, *arguments, variables=f"condor_q() {{ echo {'1.0 ' * running}; }}\n")
+
+
 @pytest.mark.parametrize(
     ("results", "files", "verdict"),
     [
@@ -39,7 +45,14 @@ def node_script(folder, *arguments, variables=""):
 def test_packs_start_only_after_three_short_successes(tmp_path, results, files, verdict):
     write(tmp_path, {f"jobs/{n}/out/0.result": data for n, data in enumerate(results)})
     write(tmp_path, {"run/events.log": "001 (1.0.0)\n", "run/dag/workflow.dag": ""} | files)
-    assert node_script(tmp_path, "await_scouts", "run/dag", "100", "3", "15", *"0123") == verdict
+    assert await_scouts(tmp_path, running=2) == verdict
+
+
+@pytest.mark.parametrize(("running", "verdict"), [(16, GO), (17, STOP)])
+def test_packs_start_only_if_they_fill_the_slots_that_the_rows_have(tmp_path, running, verdict):
+    write(tmp_path, {f"jobs/{n}/out/0.result": result() for n in range(3)})
+    write(tmp_path, {"run/events.log": "005 (1.0.0)\n" * 3})
+    assert await_scouts(tmp_path, running) == verdict
 
 
 @pytest.mark.parametrize("lost", [None, "jobs/p/out/7.stdout", f"store/a8/{DIGEST}"])
@@ -47,8 +60,9 @@ def test_a_stopped_pack_settles_no_row_of_which_a_part_has_not_arrived(tmp_path,
     files = {"jobs/p/out/7.result": result(), "jobs/p/out/7.stdout": "hi", f"store/a8/{DIGEST}": ""}
     write(tmp_path, {name: data for name, data in files.items() if name != lost})
     arguments = "settle_row", "dag", "p", "7", str(len(result()) + 2)
-    code = node_script(tmp_path, *arguments, variables="pack=p row=r returned=-1002\n")
-    assert (code == 0) == (lost is None) == (tmp_path / "jobs/r/stdout").exists()
+    for _try_after_a_restart in range(2):
+        code = node_script(tmp_path, *arguments, variables="pack=p row=r returned=-1002\n")
+        assert (code == 0) == (lost is None) == (tmp_path / "jobs/r/stdout").exists()
 
 
 def test_only_large_sweeps_are_packed_unasked():

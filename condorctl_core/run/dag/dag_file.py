@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from condorctl_core.condor import expressions, policy_commands, submit, submit_commands
+from condorctl_core.condor.classad import all_of
 from condorctl_core.model import paths, scouts
 from condorctl_core.model.config import Config
 from condorctl_core.model.policy import DISK, MEMORY, Resource
@@ -13,8 +14,7 @@ from condorctl_core.run.dag.step import Step
 
 # As in node.sh, packs.sh and rows.sh.
 _GIVE_UP, _SKIP, _ASK_AGAIN = 2, 77, 75
-# A pack asks for more disk than its rows, so there may be nodes for them and none for it.
-_MOST_IDLE_SECONDS = 2 * 3600
+_CLAIM_END = "CondorsshClaimEnd"
 # A job takes its spool with it. One that was killed has its only checkpoint there, for node.sh.
 _UNTIL_RESCUED = "JobStatus == 3 && LastJobStatus == 5 && time() - EnteredCurrentStatus < 120"
 
@@ -83,7 +83,7 @@ def node_text(prepared: PreparedJob, asked: Request, config: Config, run_id: str
 
 
 def rows_text(
-    packs: Sequence[str], watched: Sequence[str], row_count: int, run_id: str
+    packs: Sequence[str], watched: Sequence[str], row_count: int, pack_size: int, run_id: str
 ) -> Iterator[str]:
     """The lines of a sweep's DAG. Its packs start only if the `watched` rows prove short."""
 
@@ -91,10 +91,16 @@ def rows_text(
         call = paths.node_script(run_id), action, paths.dag_folder(run_id), *map(str, arguments)
         return f"SCRIPT DEFER {_ASK_AGAIN} 3 {when} {node} /bin/sh {' '.join(call)}"
 
+    yield "JOB claims none NOOP"
+    yield script("PRE", "claims", "renew_claims", run_id)
+    yield "ABORT-DAG-ON claims 1"
     if watched:
         limits = scouts.ENOUGH_SUCCESSES, scouts.ENOUGH_SECONDS
         yield "JOB scouts none NOOP"
-        yield script("PRE", "scouts", "await_scouts", row_count, *limits, *watched)
+        yield script(
+            "PRE", "scouts", "await_scouts", run_id, row_count, pack_size, *limits, *watched
+        )
+        yield "PARENT scouts CHILD claims"
     for pack in packs:
         name = f"pack_{pack}"
         yield f"JOB {name} {paths.in_job(pack, 'job.sub')}"
@@ -107,7 +113,7 @@ def rows_text(
     yield script("PRE", "end", "free_rows", run_id)
 
 
-def row_pack_text(prepared: PreparedJob, config: Config, run_id: str) -> str:
+def row_pack_text(prepared: PreparedJob, idle_seconds: int, config: Config, run_id: str) -> str:
     """It has one try, since its rows have their own. rows.sh puts the macro `workdir` in front."""
     job = prepared.submission
     log = f"$(workdir)/{paths.event_log(run_id)}"
@@ -115,10 +121,14 @@ def row_pack_text(prepared: PreparedJob, config: Config, run_id: str) -> str:
         submit.runner_commands(run_id, job.id, ",".join(job.files), log),
         submit.job_commands(job, config),
     )
+    # After an eviction it could start again before it is removed, and repeat its finished rows.
+    commands["requirements"] = all_of([commands["requirements"], "(MY.NumJobStarts ?: 0) == 0"])
+    # DAGMan keeps the slot itself.
+    commands.pop("keep_claim_idle", None)
     commands["periodic_remove"] = (
-        f"({commands['periodic_remove']}) =?= true "
+        f"({commands['periodic_remove']}) =?= true || time() > {_CLAIM_END} "
         f"|| JobStatus == 5 && !{expressions.is_held_by_user()} "
-        f"|| JobStatus == 1 && (NumJobStarts > 0 || time() - QDate > {_MOST_IDLE_SECONDS})"
+        f"|| JobStatus == 1 && (NumJobStarts > 0 || time() - QDate > {idle_seconds})"
     )
     return _text_of(commands)
 

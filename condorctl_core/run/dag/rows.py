@@ -34,6 +34,10 @@ _ABOUT_EACH_JOB = {
     *("on_exit_hold", "on_exit_remove"),
 }
 _WATCHED_ROWS = 30
+# A row that takes longer starts again alone, and so this much work may be lost in each pack.
+_MOST_ROW_SECONDS = 4 * scouts.ENOUGH_SECONDS
+# How long a pack waits for a slot. If it asks for more disk than its rows, there may be none.
+_IDLE_SECONDS, _IDLE_SECONDS_IF_LARGER = 2 * 3600, 600
 
 _log = logging.getLogger(__name__)
 
@@ -85,7 +89,7 @@ def offer_packs(
     # By these, `clean` finds the packs' folders.
     context.journal.amend((job.record for job in jobs), "pack", "place_in_pack")
     try:
-        _hand_over(context, jobs, groups, len(queued), needs_scouts=pack.seconds is not None)
+        _hand_over(context, jobs, groups, len(queued), pack)
     except CondorctlError as error:
         level = logging.WARNING if context.run.pack else logging.DEBUG
         _log.log(level, "Each row runs as a job of its own, since packing failed: %s", error)
@@ -94,13 +98,14 @@ def offer_packs(
 def _for_pack(row: PreparedTask, pack: scouts.Pack) -> PreparedTask:
     """A row that is far slower than the scouts must not keep its fellows' results waiting."""
     task = row.snapshot.task
+    runtime = task.request.runtime_seconds
+    if pack.seconds:
+        runtime = min(runtime or _MOST_ROW_SECONDS, _MOST_ROW_SECONDS)
     request = replace(
         task.request,
         pack=pack.size,
         pack_seconds=pack.seconds,
-        runtime_seconds=min(
-            filter(None, [task.request.runtime_seconds, pack.seconds]), default=None
-        ),
+        runtime_seconds=runtime,
         auto_retry=False,
     )
     return replace(row, snapshot=replace(row.snapshot, task=replace(task, request=request)))
@@ -111,7 +116,7 @@ def _hand_over(
     jobs: Sequence[Job],
     groups: Mapping[str, Sequence[ToPlan]],
     row_count: int,
-    needs_scouts: bool,
+    pack: scouts.Pack,
 ) -> None:
     names, steps = [], []
     for prepared in _staged(context, jobs, groups):
@@ -120,12 +125,14 @@ def _hand_over(
     if not names:
         return
     run_id = context.run.id
-    watched = [job.id for job in jobs[:_WATCHED_ROWS]] if needs_scouts else []
-    lines = dag_file.rows_text(names, watched, row_count, run_id)
+    watched = [job.id for job in jobs[:_WATCHED_ROWS]] if pack.seconds else []
+    lines = dag_file.rows_text(names, watched, row_count, pack.size, run_id)
     submit_file = send_dag(context, lines, new_id(), max_jobs=None)
     batch = paths.batch_folder(run_id, new_id())
     receipt = context.schedd.submit(batch, "", [*steps, submit_file])
     if not receipt.job_ids:
+        # They would keep the rows' files in the store.
+        context.access_point.ask_about("job_delete", names)
         raise SubmitError(f"HTCondor did not start DAGMan. It says: {receipt.message}")
 
 
@@ -149,10 +156,13 @@ def _staged(
 def _prepared_pack(context: Context, name: str, members: Mapping[Job, PreparedTask]) -> PreparedJob:
     snapshots = [prepared.snapshot for prepared in members.values()]
     pack = prepare_job(snapshots, Attempt(), context.config, name, python=context.python())
+    disk_mb = pack.submission.request.disk_mb or 0
+    is_larger = any(job.record.granted["disk"] < disk_mb for job in members)
+    idle_seconds = _IDLE_SECONDS_IF_LARGER if is_larger and not context.run.pack else _IDLE_SECONDS
     texts = {
         "members": "".join(f"{job.id} {job.record.job_id}\n" for job in members),
         "selection": " || ".join(constraints(list(members))),
-        "pack.sub": dag_file.row_pack_text(pack, context.config, context.run.id),
+        "pack.sub": dag_file.row_pack_text(pack, idle_seconds, context.config, context.run.id),
     }
     pack.folder_files |= {file: text.encode() for file, text in texts.items()}
     return pack

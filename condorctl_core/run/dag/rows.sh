@@ -2,21 +2,24 @@
 # shellcheck disable=SC2034,SC2154 # the variables are node.sh's
 # The part of node.sh for a sweep's packs; see rows.py. Each step may be repeated after a restart.
 #
-#   node.sh await_scouts DAG ROW_COUNT SUCCESSES SECONDS ROW...   succeeds if the rows are short
+#   node.sh await_scouts DAG RUN ROW_COUNT PACK_SIZE SUCCESSES SECONDS ROW...   succeeds if packs pay
 #   node.sh claim_rows DAG PACK           keeps the jobs of the rows that still wait from matching
 #   node.sh settle_rows DAG PACK RETURN   ends those that the pack has finished, and frees the others
+#   node.sh renew_claims DAG RUN          until the last pack is over; fails if the DAG is of no more use
 #   node.sh free_rows DAG RUN             at the DAG's end, however that comes
 #
 # A pack's folder has `members`, with "<job> <cluster>.<proc>" for each task, and `selection`, a
 # constraint for these jobs. Claimed jobs are not held, since some sites remove held jobs.
+# Claims and packs lapse unless they are renewed, so no row waits for a DAGMan that is held or gone.
 
 # As in dag_file.py and condor/submit.py.
-ASK_AGAIN=75 IS_CLAIMED=CondorsshIsInPack
+ASK_AGAIN=75 IS_CLAIMED=CondorsshIsInPack CLAIM_END=CondorsshClaimEnd
 SCOUTING_SECONDS=300 MOST_KB_OF_A_SCOUT=10240
+CLAIM_SECONDS=1200 RENEWAL_SECONDS=300 CHECK_SECONDS=60
 
 await_scouts() {
-  row_count=$job enough=$1 short_seconds=$2 successes=0
-  shift 2
+  row_count=$1 pack_size=$2 enough=$3 short_seconds=$4 successes=0
+  shift 4
   for row; do
     [ -s "jobs/$row/out/0.result" ] || continue
     size=$(du -sk "jobs/$row/out") && [ "${size%%[!0-9]*}" -le "$MOST_KB_OF_A_SCOUT" ] || exit 1
@@ -25,15 +28,27 @@ await_scouts() {
     [ "${seconds%%.*}" -lt "$short_seconds" ] || exit 1
     successes=$((successes + 1))
   done
-  [ "$successes" -lt "$enough" ] || exit 0
+  rows_left=$((row_count - $(grep -c '^00[59] ' "${dag%/*}/events.log")))
+  if [ "$successes" -ge "$enough" ]; then
+    has_a_pack_for_each_slot
+    exit
+  fi
   # Give up once all rows have ended or were removed, or some time after the first has started.
-  [ "$(grep -c '^00[59] ' "${dag%/*}/events.log")" -lt "$row_count" ] || exit 1
+  [ "$rows_left" -gt 0 ] || exit 1
   if [ -s "$dag/first-start" ]; then
     [ $(($(date +%s) - $(cat "$dag/first-start"))) -lt "$SCOUTING_SECONDS" ] || exit 1
   elif grep -q '^001 ' "${dag%/*}/events.log"; then
     date +%s >"$dag/first-start" || exit 1
   fi
   exit "$ASK_AGAIN"
+}
+
+# Otherwise packs would leave slots idle that the rows can use.
+has_a_pack_for_each_slot() {
+  find_jobs "CondorsshRun == \"$job\" && JobStatus == 2 && JobUniverse != 7" || return
+  # shellcheck disable=SC2086 # numbers
+  set -- $ids
+  [ $((rows_left - $#)) -ge $(($# * pack_size)) ]
 }
 
 # Sets $ids to those of the jobs that meet a constraint, each between spaces.
@@ -54,9 +69,10 @@ free_jobs() {
 claim_rows() {
   selection=$(cat "$folder/selection") || exit "$SKIP"
   # Where these scripts cannot reach the schedd at all, nothing must wait for it to answer.
-  [ -f "$dag/has-claims" ] || { find_jobs "$selection" && touch "$dag/has-claims"; } || exit "$SKIP"
-  try_to_claim && exit 0
-  free_jobs "$selection"
+  if [ -f "$dag/has-claims" ] || { find_jobs "$selection" && touch "$dag/has-claims"; }; then
+    try_to_claim && exit 0
+    free_jobs "$selection"
+  fi
   rm -rf "$folder"
   exit "$SKIP"
 }
@@ -64,7 +80,8 @@ claim_rows() {
 # A node checks a job's requirements once more, so one that was just matched does not start either.
 try_to_claim() {
   unstarted="($selection) && JobStatus == 1 && (NumJobStarts ?: 0) == 0"
-  condor_qedit -constraint "$unstarted" "$IS_CLAIMED" true >/dev/null 2>&1 || return
+  condor_qedit -constraint "$unstarted" "$CLAIM_END" $(($(date +%s) + CLAIM_SECONDS)) \
+    "$IS_CLAIMED" "time() < $CLAIM_END" >/dev/null 2>&1 || return
   find_jobs "$unstarted && $IS_CLAIMED" && [ "$ids" != ' ' ] || return
   now=$(date '+%Y-%m-%d %H:%M:%S') position=0 others=''
   while read -r _ id; do
@@ -76,8 +93,8 @@ try_to_claim() {
   done <"$folder/members" >"$folder/events" || return
   # shellcheck disable=SC2086 # numbers
   [ -z "$others" ] || leave_out_of_pack "$job" $others >/dev/null || return
-  { echo "workdir = $PWD" && cat "$folder/pack.sub"; } >"$folder/job.sub" &&
-    echo "$ids" >"$folder/claimed" && log_row_events
+  printf '%s\n' "workdir = $PWD" "+$CLAIM_END = QDate + $CLAIM_SECONDS" |
+    cat - "$folder/pack.sub" >"$folder/job.sub" && echo "$ids" >"$folder/claimed" && log_row_events
 }
 
 # settle_row POSITION BYTES: makes the row's folder look as if its own job had run.
@@ -88,10 +105,13 @@ settle_row() {
   mkdir -p "$folder/out" && cp "$from.result" "$folder/out/0.result" && digests=$(digests_in_result) || return
   for digest in $digests; do store_find "$digest" || [ "$returned" -ge 0 ] || return; done
   printf '\n%s\n' "$digests" >>"$folder/needs" || return
-  for kind in stdout stderr; do ! [ -f "$from.$kind" ] || mv -f "$from.$kind" "$folder/$kind" || return; done
+  for kind in stdout stderr; do
+    ! [ -f "$from.$kind" ] || ln -f "$from.$kind" "$folder/$kind" 2>/dev/null ||
+      cp "$from.$kind" "$folder/$kind" || return
+  done
 }
 
-# Prints an event for each claimed row that is still in the queue. Sets $settled to the ids of those that are over.
+# Prints an event for each row that the pack has claimed. Sets $settled to the ids of those that are over.
 settle_each() {
   now=$(date '+%Y-%m-%d %H:%M:%S') position=-1 settled='' claimed=$(cat "$folder/claimed")
   endings=''
@@ -101,7 +121,7 @@ settle_each() {
   while read -r row id; do
     position=$((position + 1))
     case $claimed in *" $id "*) ;; *) continue ;; esac
-    case $ids in *" $id "*) ;; *) continue ;; esac
+    case $ids in *" $id "*) ;; *) row_event "$id" 'has left its pack' && continue ;; esac
     # As node/packs.py writes it: the exit code, the start, the end and the bytes.
     case $endings in *";$position "*";"*) ending=${endings#*";$position "} ;; *) ending='' ;; esac
     # shellcheck disable=SC2086 # numbers
@@ -121,6 +141,9 @@ settle_each() {
 
 settle_rows() {
   pack=$job returned=$1
+  [ -d "$folder" ] || exit 0
+  # When DAGMan kills this script, its children go on. Where there are locks, its repeat waits for them.
+  command exec 9>>"$folder/lock" && flock -w 60 9
   selection=$(cat "$folder/selection") || exit 0
   if ! [ -f "$folder/settled" ]; then
     find_jobs "($selection) && $IS_CLAIMED && (JobStatus == 1 || JobStatus == 5)" || exit "$ASK_AGAIN"
@@ -139,14 +162,46 @@ has_none_of() {
   for id; do case $ids in *" $id "*) return 1 ;; esac; done
 }
 
+# Prints those that are not over.
+packs_left() {
+  sed -n 's/^JOB pack_\([^ ]*\) .*/\1/p' "$dag/workflow.dag" | while read -r pack; do
+    ! [ -d "jobs/$pack" ] || echo "$pack"
+  done
+}
+
+renew_claims() {
+  [ -n "$(packs_left)" ] || exit 0
+  now=$(date +%s) of_the_run="CondorsshRun == \"$job\" && JobStatus != 3"
+  { read -r due <"$dag/next-check"; } 2>/dev/null || due=''
+  [ "$now" -ge "${due:-0}" ] || exit "$ASK_AGAIN"
+  echo $((now + CHECK_SECONDS)) >"$dag/next-check" || exit 1
+  [ -n "$due" ] || exit "$ASK_AGAIN"
+  # No row is claimed after a `condor_rm` of them all, and no pack is queued if the site refuses them.
+  is_pack='DAGManJobId =!= undefined'
+  for kind in "$IS_CLAIMED" "$is_pack"; do
+    find_jobs "$of_the_run && $kind" || exit "$ASK_AGAIN"
+    [ "$ids" = ' ' ] || continue
+    # A failure would now stop free_rows.
+    [ -f "$dag/is-ending" ] && exit 0
+    exit 1
+  done
+  end=$((now + CLAIM_SECONDS))
+  is_due="$CLAIM_END > time() && $CLAIM_END < $((end - RENEWAL_SECONDS))"
+  condor_qedit -constraint "$of_the_run && ($IS_CLAIMED || $is_pack) && $is_due" "$CLAIM_END" "$end" >/dev/null 2>&1
+  exit "$ASK_AGAIN"
+}
+
 free_rows() {
+  touch "$dag/is-ending"
+  # Rows that have finished must not run again because DAGMan has stopped before their pack's script.
+  for pack in $(packs_left); do
+    ! [ -f "jobs/$pack/out/endings" ] || sh "$0" settle_rows "$dag" "$pack" "$REMOVED" || exit
+  done
   if [ -f "$dag/has-claims" ]; then
     find_jobs "CondorsshRun == \"$job\" && $IS_CLAIMED && JobStatus != 3" || exit "$ASK_AGAIN"
     now=$(date '+%Y-%m-%d %H:%M:%S') folder=$dag
     for id in $ids; do row_event "$id" 'has left its pack'; done >"$folder/events" && log_row_events
     free_jobs "CondorsshRun == \"$job\""
   fi
-  while read -r word name _; do
-    case "$word $name" in 'JOB pack_'*) echo "jobs/${name#pack_}" ;; esac
-  done <"$dag/workflow.dag" | in_batches rm -rf --
+  packs_left | sed 's,^,jobs/,' | in_batches rm -rf --
 }

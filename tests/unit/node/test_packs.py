@@ -98,6 +98,12 @@ def test_each_task_is_held_to_its_own_time(tmp_path):
     assert [(result.exit_code, result.was_late) for result in results] == [(1, True)] * 2
 
 
+def test_a_pack_of_short_tasks_ends_with_the_first_that_is_past_its_time(tmp_path):
+    request = Request(runtime_seconds=1, pack_seconds=600)
+    _, results = run_pack(tmp_path, ["sleep 600", "true"], request=request)
+    assert endings(results) == [1, "unstarted"]
+
+
 def test_a_stopped_pack_keeps_what_it_has_finished(tmp_path):
     _, results = run_pack(tmp_path, [">out", "kill $PPID; sleep 600", ">out"])
     assert [(result.exit_code, result.was_stopped) for result in results] == [(0, False), (1, True)]

@@ -11,7 +11,7 @@ _PACKAGES = "pandas", "scipy", "matplotlib-base", "scikit-learn", "r-base"
 _CHECK = """
 import sys, time
 from pathlib import Path
-from condorctl_core.software.commands import Uses
+from condorctl_core.software.texts.commands import Uses
 from condorctl_core.software.environments import environment_at
 began = time.process_time()
 layers = environment_at(Path(sys.argv[1])).layers(["python", "Rscript"], Uses(), False)

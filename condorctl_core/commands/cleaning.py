@@ -34,7 +34,7 @@ from condorctl_core.remote.store import Store
 from condorctl_core.run.job_reader import context_of
 from condorctl_core.run.pool.checkpoints import with_checkpoints
 from condorctl_core.run.space import LEFT_BY_CLEAN
-from condorctl_core.software import cache_limit
+from condorctl_core.software.builds import cache_limit
 from condorctl_core.units import MB
 
 _DAY = 24 * 3600

@@ -38,7 +38,7 @@ from condorctl_core.project.view.views import Views
 from condorctl_core.project.wording import Wording
 from condorctl_core.remote.access_point import AccessPoint
 from condorctl_core.remote.pool_files.describing import describe
-from condorctl_core.software.conda import CondaEnvironment
+from condorctl_core.software.recipes.conda import CondaEnvironment
 
 _LARGEST_SCRIPT = 1 << 20
 # No glob, no shell, and no path that leaves the working folder.

@@ -34,10 +34,10 @@ from condorctl_core.project.review.notices import Notices
 from condorctl_core.project.texts.mentions import Use
 from condorctl_core.project.view import standalone
 from condorctl_core.project.view.draft import Draft
-from condorctl_core.software.conda import CondaEnvironment
-from condorctl_core.software.editable import sources_of
 from condorctl_core.software.environments import own_environment
-from condorctl_core.software.python import laptop_python
+from condorctl_core.software.installs.editable import sources_of
+from condorctl_core.software.recipes.conda import CondaEnvironment
+from condorctl_core.software.recipes.python import laptop_python
 
 _MOST_KEPT_DRAFTS = 64
 _MOST_WATCHED_INPUTS = 2000

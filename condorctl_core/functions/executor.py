@@ -51,7 +51,7 @@ from condorctl_core.remote.access_point import AccessPoint
 from condorctl_core.remote.pool_files.describing import describe
 from condorctl_core.run.run import Run
 from condorctl_core.software import laptop
-from condorctl_core.software.conda import CondaEnvironment
+from condorctl_core.software.recipes.conda import CondaEnvironment
 from condorctl_core.text import counted, printable
 
 _P = ParamSpec("_P")

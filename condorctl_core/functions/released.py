@@ -24,9 +24,9 @@ from condorctl_core.model.task import ROOT, LaptopFile, Link, PoolFile, Source, 
 from condorctl_core.model.task_paths import is_inside
 from condorctl_core.project import names
 from condorctl_core.project.layout import is_below
-from condorctl_core.software.credentials import is_credential
-from condorctl_core.software.editable import ROOT_VARIABLE, sources_of
-from condorctl_core.software.imports import scan_imports
+from condorctl_core.software.installs.editable import ROOT_VARIABLE, sources_of
+from condorctl_core.software.texts.credentials import is_credential
+from condorctl_core.software.texts.imports import scan_imports
 
 WORKDIR = "work"
 

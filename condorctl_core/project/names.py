@@ -5,7 +5,7 @@ import re
 
 from condorctl_core.laptop import slashed, system
 from condorctl_core.project.layout import Project, is_below
-from condorctl_core.software.commands import CODE
+from condorctl_core.software.texts.commands import CODE
 
 _LOADABLE = re.compile(
     r"(snake|make)file|(config|profile|condorctl)(\..*)?\.ya?ml"

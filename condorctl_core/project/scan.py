@@ -15,7 +15,7 @@ from condorctl_core.project import names
 from condorctl_core.project.layout import Project
 from condorctl_core.project.outlines import CACHES, STAND_IN_TEXT
 from condorctl_core.project.tree import Tree
-from condorctl_core.software import credentials
+from condorctl_core.software.texts import credentials
 
 MOST_STAND_INS = 3000
 # For folders that a job is known to list.

@@ -7,7 +7,7 @@ from condorctl_core.laptop import slashed
 from condorctl_core.model.snapshot import SMALL_FILE_BYTES
 from condorctl_core.project.layout import Project, is_below
 from condorctl_core.project.repository import Repository
-from condorctl_core.software import credentials
+from condorctl_core.software.texts import credentials
 
 
 class Sharing:

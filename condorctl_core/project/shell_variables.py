@@ -16,8 +16,8 @@ from itertools import accumulate
 from pathlib import Path
 
 from condorctl_core.laptop import slashed, system
-from condorctl_core.software.commands import CODE
-from condorctl_core.software.credentials import is_secret_variable
+from condorctl_core.software.texts.commands import CODE
+from condorctl_core.software.texts.credentials import is_secret_variable
 from condorctl_core.units import MB
 
 SEARCH_PATH = re.compile(

@@ -10,7 +10,7 @@ from condorctl_core.project.layout import Project, is_below
 from condorctl_core.project.ledger import Ledger
 from condorctl_core.project.makers import Makers
 from condorctl_core.project.sharing import Sharing
-from condorctl_core.software import credentials
+from condorctl_core.software.texts import credentials
 from condorctl_core.text import starting_with
 
 

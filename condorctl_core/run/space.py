@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from condorctl_core.model.config import Config
 from condorctl_core.model.records import RunRecord
-from condorctl_core.software.cache_limit import keep_below
+from condorctl_core.software.builds.cache_limit import keep_below
 from condorctl_core.units import MB, format_bytes
 
 _MUCH_IN_STORE_MB = 2048

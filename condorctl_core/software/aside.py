@@ -9,9 +9,9 @@ from pathlib import Path
 
 from condorctl_core.model.key import keys_that_will_do, software_keys
 from condorctl_core.model.task import ROOT, TMPDIR, Bundle, Ingredient, Software
-from condorctl_core.software.cache import fingerprint_of
-from condorctl_core.software.editable import sources_of
-from condorctl_core.software.secret_variables import secrets_of
+from condorctl_core.software.builds.cache import fingerprint_of
+from condorctl_core.software.installs.editable import sources_of
+from condorctl_core.software.texts.secret_variables import secrets_of
 
 # A program that is called by its path does not activate its environment.
 _KEEPING_VARIABLES = """_kept=$(export -p)

@@ -12,19 +12,19 @@ from pathlib import Path
 
 from condorctl_core.errors import SoftwareError
 from condorctl_core.model.task import Software
-from condorctl_core.software import layouts
-from condorctl_core.software.commands import ALL, Uses, is_basic
-from condorctl_core.software.conda import OLDEST_USABLE_PYTHON
-from condorctl_core.software.condarc import find_environment
-from condorctl_core.software.installation import (
+from condorctl_core.software.installs import layouts
+from condorctl_core.software.installs.installation import (
     Installation,
     own_python,
     python_started_by,
 )
-from condorctl_core.software.pixi import PixiEnvironment
-from condorctl_core.software.prefix import Prefix
-from condorctl_core.software.python import PythonChoice, python_layers
-from condorctl_core.software.twin_choice import TwinChoice, members_named, selection_for
+from condorctl_core.software.installs.pixi import PixiEnvironment
+from condorctl_core.software.installs.prefix import Prefix
+from condorctl_core.software.recipes.conda import OLDEST_USABLE_PYTHON
+from condorctl_core.software.recipes.python import PythonChoice, python_layers
+from condorctl_core.software.recipes.twin_choice import TwinChoice, members_named, selection_for
+from condorctl_core.software.registries.condarc import find_environment
+from condorctl_core.software.texts.commands import ALL, Uses, is_basic
 from condorctl_core.text import printable
 
 PYTHON = re.compile(r"python[\d.]*")

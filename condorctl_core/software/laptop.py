@@ -13,10 +13,8 @@ from condorctl_core.errors import SoftwareError
 from condorctl_core.laptop import slashed, system
 from condorctl_core.model.config import Config
 from condorctl_core.model.task import Software
-from condorctl_core.software import environments, installation, launchers, layouts
+from condorctl_core.software import environments, launchers
 from condorctl_core.software.aside import Aside, link_target
-from condorctl_core.software.commands import ON_EVERY_NODE, Call, Uses, is_basic
-from condorctl_core.software.condarc import find_environment
 from condorctl_core.software.environments import (
     PYTHON,
     CondaInstallation,
@@ -27,8 +25,11 @@ from condorctl_core.software.environments import (
     own_environment,
     python_for,
 )
+from condorctl_core.software.installs import installation, layouts
+from condorctl_core.software.installs.survey import watch
 from condorctl_core.software.launchers import Launch
-from condorctl_core.software.survey import watch
+from condorctl_core.software.registries.condarc import find_environment
+from condorctl_core.software.texts.commands import ON_EVERY_NODE, Call, Uses, is_basic
 from condorctl_core.text import printable, some_of
 
 _HOME = re.compile(r"^\$(HOME|\{HOME\})/")

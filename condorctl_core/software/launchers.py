@@ -15,7 +15,7 @@ from itertools import filterfalse
 from pathlib import Path
 
 from condorctl_core.errors import SoftwareError
-from condorctl_core.software.commands import Call, calls_in
+from condorctl_core.software.builds.programs import checked
 from condorctl_core.software.environments import (
     CondaInstallation,
     Environment,
@@ -23,9 +23,9 @@ from condorctl_core.software.environments import (
     installation_named,
     prefix_at,
 )
-from condorctl_core.software.installation import python_started_by
-from condorctl_core.software.pixi import PixiEnvironment
-from condorctl_core.software.programs import checked
+from condorctl_core.software.installs.installation import python_started_by
+from condorctl_core.software.installs.pixi import PixiEnvironment
+from condorctl_core.software.texts.commands import Call, calls_in
 
 _CONDA_OPTIONS = r"-[np]|--(name|prefix)"
 # For each launcher, its options that are followed by a value.

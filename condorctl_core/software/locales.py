@@ -18,8 +18,8 @@ from pathlib import Path
 
 from condorctl_core.laptop import tars
 from condorctl_core.model.task import Bundle, Ingredient
-from condorctl_core.software.cache import cached_build
-from condorctl_core.software.target import Target
+from condorctl_core.software.builds.cache import cached_build
+from condorctl_core.software.builds.target import Target
 
 # In the order of glibc's archive.
 _CATEGORIES = (

@@ -10,10 +10,10 @@ from pathlib import Path
 from condorctl_core.errors import SoftwareError
 from condorctl_core.laptop import folders, tars
 from condorctl_core.model.task import Bundle
-from condorctl_core.software.cache import cached_build, fingerprint_of
-from condorctl_core.software.package import reachable
-from condorctl_core.software.target import Target
-from condorctl_core.software.tree import File, Tree
+from condorctl_core.software.builds.cache import cached_build, fingerprint_of
+from condorctl_core.software.builds.target import Target
+from condorctl_core.software.builds.tree import File, Tree
+from condorctl_core.software.registries.package import reachable
 
 # As in node/start.sh.
 _FOLDER = "condorssh-python"
@@ -65,7 +65,7 @@ def node_python(arch: str) -> Path:
 
 
 def _files(folder: Path, target: Target) -> dict[str, bytes]:
-    from condorctl_core.software import channels, linking
+    from condorctl_core.software.registries import channels, linking
 
     sysroot = f"sysroot_{target.subdir}"
     packages = channels.newest_of(f"python {_VERSION}.*", target)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from condorctl_core.errors import SoftwareError
 from condorctl_core.model.task import LaptopFile, Software, Task
-from condorctl_core.software.commands import Uses
-from condorctl_core.software.conda import CondaEnvironment
-from condorctl_core.software.editable import sources_of
 from condorctl_core.software.environments import own_environment
+from condorctl_core.software.installs.editable import sources_of
+from condorctl_core.software.recipes.conda import CondaEnvironment
+from condorctl_core.software.texts.commands import Uses
 from condorctl_core.text import some_of
 
 

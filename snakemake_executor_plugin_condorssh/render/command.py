@@ -11,9 +11,9 @@ from condorctl_core.project.texts import environment
 from condorctl_core.project.texts.search import Search
 from condorctl_core.project.texts.variables import send_named_paths
 from condorctl_core.project.tree import Tree
-from condorctl_core.software.commands import Uses
-from condorctl_core.software.editable import sources_of
+from condorctl_core.software.installs.editable import sources_of
 from condorctl_core.software.laptop import full_path
+from condorctl_core.software.texts.commands import Uses
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.render import params

@@ -7,7 +7,7 @@ from dataclasses import replace
 from condorctl_core.model.task import Text
 from condorctl_core.project.shell_variables import names_in
 from condorctl_core.project.texts import following
-from condorctl_core.software.commands import Uses, in_source
+from condorctl_core.software.texts.commands import Uses, in_source
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.render import on_node
 from snakemake_executor_plugin_condorssh.render.action import Action, Setting

@@ -9,8 +9,8 @@ from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.model.task import ROOT, TMPDIR, Text
 from condorctl_core.project.shell_variables import names_in
 from condorctl_core.project.texts import following
-from condorctl_core.software.commands import Uses, calls_in, in_r_code, in_source
-from condorctl_core.software.imports import notebook_code
+from condorctl_core.software.texts.commands import Uses, calls_in, in_r_code, in_source
+from condorctl_core.software.texts.imports import notebook_code
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Script
 from snakemake_executor_plugin_condorssh.internals.scripts import ScriptFacts

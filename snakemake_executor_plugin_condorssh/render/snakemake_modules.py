@@ -13,8 +13,8 @@ import cloudpickle
 
 from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.model.task import Bundle, Ingredient
-from condorctl_core.software.cache import cached_build
-from condorctl_core.software.target import Target
+from condorctl_core.software.builds.cache import cached_build
+from condorctl_core.software.builds.target import Target
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.render import on_node
 

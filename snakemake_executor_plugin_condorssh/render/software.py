@@ -14,11 +14,11 @@ from condorctl_core.model.snapshot import fingerprint
 from condorctl_core.model.task import Bundle, Ingredient, LaptopFile, PoolFile, Software
 from condorctl_core.project.texts.following import with_python
 from condorctl_core.software import laptop
-from condorctl_core.software.commands import Packages, Uses, as_calls, as_told
-from condorctl_core.software.conda import CondaEnvironment
 from condorctl_core.software.environments import installation_named, own_environment
 from condorctl_core.software.laptop import Choice, Chooser
-from condorctl_core.software.python import laptop_python
+from condorctl_core.software.recipes.conda import CondaEnvironment
+from condorctl_core.software.recipes.python import laptop_python
+from condorctl_core.software.texts.commands import Packages, Uses, as_calls, as_told
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
 from snakemake_executor_plugin_condorssh.internals.software import Deployment

@@ -12,10 +12,17 @@ from typing import Any
 from condorctl_core.model.task import Software
 from condorctl_core.project.texts.mentions import named_paths
 from condorctl_core.project.wording import Say
-from condorctl_core.software.commands import CODE, Uses, as_calls, in_script, in_shell, in_source
-from condorctl_core.software.conda import CondaEnvironment
 from condorctl_core.software.laptop import may_run_scripts
-from condorctl_core.software.twin import Twin
+from condorctl_core.software.recipes.conda import CondaEnvironment
+from condorctl_core.software.recipes.twin import Twin
+from condorctl_core.software.texts.commands import (
+    CODE,
+    Uses,
+    as_calls,
+    in_script,
+    in_shell,
+    in_source,
+)
 from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.internals import Job, Rule

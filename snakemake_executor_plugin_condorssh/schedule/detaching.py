@@ -11,7 +11,7 @@ from condorctl_core import Run
 from condorctl_core.errors import SubmitError, TaskError
 from condorctl_core.model.task import Request, Task
 from condorctl_core.run.dag.step import Step, Throttle
-from condorctl_core.software.commands import CODE
+from condorctl_core.software.texts.commands import CODE
 from condorctl_core.text import counted, printable, some_of
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.display.reporter import Reporter

@@ -12,8 +12,8 @@ import pytest
 import zstandard
 
 from condorctl_core.errors import SoftwareError
-from condorctl_core.software import channels
-from condorctl_core.software.target import Target
+from condorctl_core.software.builds.target import Target
+from condorctl_core.software.registries import channels
 from support.laptops import call
 from support.software import add_conda_package
 

@@ -15,11 +15,12 @@ import pytest
 import zstandard
 
 from condorctl_core.errors import SoftwareError
-from condorctl_core.software import conda_edits, laptop
-from condorctl_core.software.cache import fingerprint_of
-from condorctl_core.software.commands import Packages, Uses
-from condorctl_core.software.conda import CondaEnvironment
+from condorctl_core.software import laptop
+from condorctl_core.software.builds.cache import fingerprint_of
 from condorctl_core.software.environments import environment_at
+from condorctl_core.software.installs import conda_edits
+from condorctl_core.software.recipes.conda import CondaEnvironment
+from condorctl_core.software.texts.commands import Packages, Uses
 from support import laptops
 from support.laptops import call
 from support.software import (

@@ -13,9 +13,9 @@ import pytest
 from condorctl_core import Command, Run, Task
 from condorctl_core.errors import SoftwareError
 from condorctl_core.model.task import LaptopFile
-from condorctl_core.software.conda import CondaEnvironment
-from condorctl_core.software.editable import sources_of
-from condorctl_core.software.python import laptop_python
+from condorctl_core.software.installs.editable import sources_of
+from condorctl_core.software.recipes.conda import CondaEnvironment
+from condorctl_core.software.recipes.python import laptop_python
 from support import software
 from support.software import (
     PLACEHOLDER,

@@ -15,8 +15,8 @@ from condorctl_core.model.prerequisites import Kind, Prerequisite, binding
 from condorctl_core.model.task import GpuRequest, Request
 from condorctl_core.remote.access_point import AccessPoint
 from condorctl_core.software import laptop
-from condorctl_core.software.commands import Uses
 from condorctl_core.software.environments import environment_at
+from condorctl_core.software.texts.commands import Uses
 from support import software
 from support.cli import condorctl, enter_project, write
 from support.dags import await_dagman

@@ -28,7 +28,7 @@ def share_software_cache():
 
     Builds are kept for each version of the code that makes them, so none can hide a change.
     """
-    sources = sorted(Path(software.__file__).parent.glob("*.py"))
+    sources = sorted(Path(software.__file__).parent.rglob("*.py"))
     code = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]
     for name, shared in {"software": f"builds-{code}", "downloads": "downloads"}.items():
         (SHARED / shared).mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condorctl_core.software.commands import (
+from condorctl_core.software.texts.commands import (
     calls_in,
     in_script,
     in_shell,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from condorctl_core.software import credentials
+from condorctl_core.software.texts import credentials
 
 
 @pytest.mark.parametrize(

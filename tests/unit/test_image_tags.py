@@ -14,7 +14,7 @@ from condorctl_core.model.config import Config
 from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import PoolFile, Task
 from condorctl_core.run.prepare.images import Images
-from condorctl_core.software.registry import manifest_url, name_in
+from condorctl_core.software.registries.registry import manifest_url, name_in
 
 
 class Registry(BaseHTTPRequestHandler):

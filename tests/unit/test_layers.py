@@ -20,7 +20,9 @@ CORE, PLUGIN = Path(condorctl_core.__file__).parent, Path(plugin.__file__).paren
 # Lowest first. Each may import only those before it, so no folders import each other.
 LAYERS = (
     *("errors", "quiet", "text", "units", "node", "model", "laptop"),
-    *("remote.ssh", "remote", "remote.pool_files", "condor", "software", "config_file"),
+    *("remote.ssh", "remote", "remote.pool_files", "condor"),
+    *("software.texts", "software.builds", "software.registries", "software.installs"),
+    *("software.packing", "software.recipes", "software", "config_file"),
     *("project", "project.texts", "project.learning", "project.view", "project.review"),
     *("run.machine", "run.pool", "run.prepare", "run.workers", "run.dag", "run"),
     *("commands", "report", "functions.on_node", "functions.state", "functions"),

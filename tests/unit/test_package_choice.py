@@ -12,10 +12,10 @@ import pytest
 from condorctl_core.errors import SoftwareError
 from condorctl_core.model.key import keys_that_will_do, software_keys
 from condorctl_core.software import laptop
-from condorctl_core.software.commands import Packages, Uses, as_told, in_r_code, in_shell
 from condorctl_core.software.environments import CondaInstallation, VirtualEnvironment
-from condorctl_core.software.installation import Installation
-from condorctl_core.software.prefix import Prefix, name_of
+from condorctl_core.software.installs.installation import Installation
+from condorctl_core.software.installs.prefix import Prefix, name_of
+from condorctl_core.software.texts.commands import Packages, Uses, as_told, in_r_code, in_shell
 from support.releases import unpack_release
 from support.software import distribution_files, share_software_cache, write_files
 

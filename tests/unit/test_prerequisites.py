@@ -14,8 +14,8 @@ from condorctl_core.model.config import Config
 from condorctl_core.model.prepared import Submission
 from condorctl_core.model.prerequisites import Kind, Prerequisite, binding
 from condorctl_core.model.task import GpuRequest, Request
-from condorctl_core.software import signs
-from condorctl_core.software.tree import Tree
+from condorctl_core.software.builds.tree import Tree
+from condorctl_core.software.packing import signs
 from support.software import distribution_files
 
 CONFIG = Config(transport="local")

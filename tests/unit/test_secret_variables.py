@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from condorctl_core.software.secret_variables import without_secrets
+from condorctl_core.software.texts.secret_variables import without_secrets
 
 
 @pytest.mark.parametrize(

@@ -14,15 +14,15 @@ from condorctl_core.model.config import Config
 from condorctl_core.model.task import Bundle
 from condorctl_core.run import space
 from condorctl_core.run.prepare import builder
-from condorctl_core.software import building, cache_limit
-from condorctl_core.software.cache import cached_build
-from condorctl_core.software.target import Target
+from condorctl_core.software.builds import building, cache_limit
+from condorctl_core.software.builds.cache import cached_build
+from condorctl_core.software.builds.target import Target
 from condorctl_core.units import MB
 
 # It builds a bundle from a piece, and lives until its stdin ends.
 _USER = """import sys
 from condorctl_core.model.task import Bundle
-from condorctl_core.software.cache import cached
+from condorctl_core.software.builds.cache import cached
 def piece(folder):
     (folder / "file").write_bytes(bytes(1 << 20))
     return Bundle({"file": folder / "file"}, "", "")

@@ -1,6 +1,6 @@
 import pytest
 
-from condorctl_core.software.imports import scan_imports
+from condorctl_core.software.texts.imports import scan_imports
 from support.software import write_files
 
 

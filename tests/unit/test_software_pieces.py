@@ -22,14 +22,17 @@ from condorctl_core.model.records import Attempt
 from condorctl_core.model.snapshot import Snapshot, StoredBundle, StoredFile
 from condorctl_core.model.task import Bundle, Command, Task
 from condorctl_core.run.prepare.job_preparer import prepare_job
-from condorctl_core.software import archive, cache_limit, laptop, linking
-from condorctl_core.software.bytecode import bytecode_path
-from condorctl_core.software.conda import CondaEnvironment
-from condorctl_core.software.package import Package
-from condorctl_core.software.pieces import groups_of
-from condorctl_core.software.python import laptop_python
-from condorctl_core.software.target import Target
-from condorctl_core.software.tree import Tree
+from condorctl_core.software import laptop
+from condorctl_core.software.builds import cache_limit
+from condorctl_core.software.builds.bytecode import bytecode_path
+from condorctl_core.software.builds.pieces import groups_of
+from condorctl_core.software.builds.target import Target
+from condorctl_core.software.builds.tree import Tree
+from condorctl_core.software.packing import archive
+from condorctl_core.software.recipes.conda import CondaEnvironment
+from condorctl_core.software.recipes.python import laptop_python
+from condorctl_core.software.registries import linking
+from condorctl_core.software.registries.package import Package
 from condorctl_core.units import MB
 from support import software
 from support.software import PLACEHOLDER, add_conda_package, distribution_files, write_files
@@ -185,7 +188,7 @@ def test_a_replaced_source_loses_the_byte_code_of_the_original(package, tmp_path
 
 
 def test_byte_code_does_not_depend_on_what_was_imported():
-    script = "from condorctl_core.software.bytecode import _compiled\n"
+    script = "from condorctl_core.software.builds.bytecode import _compiled\n"
     script += "print(_compiled(b'a = \"?\"', 'a'))"
     plain, other = (
         subprocess.check_output([sys.executable, "-c", first + script])

@@ -7,14 +7,14 @@ import pytest
 from condorctl_core.errors import SoftwareError
 from condorctl_core.laptop import folders
 from condorctl_core.model.task import Bundle
-from condorctl_core.software.cache import cached_build
-from condorctl_core.software.compiling import Compiler
-from condorctl_core.software.conda import CondaEnvironment
-from condorctl_core.software.definition import MAX_DEFINITION_BYTES, parse_definition
-from condorctl_core.software.editable import sources_of
-from condorctl_core.software.installation import own_python
-from condorctl_core.software.python import laptop_python
-from condorctl_core.software.target import Target
+from condorctl_core.software.builds.cache import cached_build
+from condorctl_core.software.builds.target import Target
+from condorctl_core.software.installs.editable import sources_of
+from condorctl_core.software.installs.installation import own_python
+from condorctl_core.software.packing.compiling import Compiler
+from condorctl_core.software.recipes.conda import CondaEnvironment
+from condorctl_core.software.recipes.python import laptop_python
+from condorctl_core.software.registries.definition import MAX_DEFINITION_BYTES, parse_definition
 from support import software
 from support.laptops import compiled_project
 from support.software import distribution_files, write_files
@@ -146,7 +146,7 @@ def test_an_edit_to_an_editable_source_needs_no_build_and_no_heavy_library(tmp_p
     files = {"mine.pth": f"{tmp_path}\n"}
     write_files(tmp_path, distribution_files("mine", files, requires=["PyYAML"], info=info))
     script = """import sys
-from condorctl_core.software.python import laptop_python
+from condorctl_core.software.recipes.python import laptop_python
 python, packages = laptop_python(["mine"])
 print(packages.fingerprint, *(file.name for file in packages.sources))
 assert not {"rattler", "uv", "zstandard", "mine"} & sys.modules.keys()"""

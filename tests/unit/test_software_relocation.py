@@ -6,8 +6,8 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from condorctl_core.software.relocation import PREAMBLE, relocation_lines
-from condorctl_core.software.tree import File
+from condorctl_core.software.builds.relocation import PREAMBLE, relocation_lines
+from condorctl_core.software.builds.tree import File
 
 PLACEHOLDER = b"/" + b"placehold_" * 12
 NAME = "a 'b' $(c)"

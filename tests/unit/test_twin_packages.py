@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from condorctl_core.errors import SoftwareError
-from condorctl_core.software import counterparts
-from condorctl_core.software.condarc import Condarc, find_environment
-from condorctl_core.software.logins import without_logins
-from condorctl_core.software.package import Package
-from condorctl_core.software.prefix import Prefix
-from condorctl_core.software.target import Target
-from condorctl_core.software.twin import twin_of
+from condorctl_core.software.builds.target import Target
+from condorctl_core.software.installs.prefix import Prefix
+from condorctl_core.software.packing import counterparts
+from condorctl_core.software.recipes.twin import twin_of
+from condorctl_core.software.registries.condarc import Condarc, find_environment
+from condorctl_core.software.registries.package import Package
+from condorctl_core.software.texts.logins import without_logins
 from support.software import add_conda_package, write_files
 
 NODES = Target.of("X86_64")

@@ -25,7 +25,7 @@ from condorctl_core.functions.state.user_modules import UserModule
 from condorctl_core.functions.state.variables import set_by_script
 from condorctl_core.laptop import system
 from condorctl_core.laptop.digests import stamp_of
-from condorctl_core.software.credentials import is_secret_variable
+from condorctl_core.software.texts.credentials import is_secret_variable
 
 _DEEPEST_PLACE = 5
 _MOST_JUDGED_TEXTS = 2000

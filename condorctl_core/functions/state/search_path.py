@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from condorctl_core.laptop import slashed, system
-from condorctl_core.software.editable import pointed_to
+from condorctl_core.software.installs.editable import pointed_to
 
 
 def import_folders() -> tuple[str, ...]:

@@ -24,7 +24,7 @@ from condorctl_core.functions.state.module_texts import Scope, scope_of
 from condorctl_core.functions.state.search_path import import_folders
 from condorctl_core.laptop import slashed, system
 from condorctl_core.quiet import no_warnings
-from condorctl_core.software.imports import scan_imports
+from condorctl_core.software.texts.imports import scan_imports
 from condorctl_core.text import printable
 
 _OURS = re.compile(r"condorctl_core|snakemake_\w+_condorssh|__main__|__mp_main__")

@@ -24,7 +24,7 @@ from condorctl_core.project.learning.needs import (
 )
 from condorctl_core.project.learning.sheets import LARGEST_SHEET, Sheet, read_sheet
 from condorctl_core.project.texts.mentions import ParamText, named_paths
-from condorctl_core.software import credentials
+from condorctl_core.software.texts import credentials
 from condorctl_core.text import starting_with
 from condorctl_core.units import MB
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from condorctl_core.laptop import slashed
 from condorctl_core.project.records import Records
-from condorctl_core.software.commands import Packages, Uses, as_calls
+from condorctl_core.software.texts.commands import Packages, Uses, as_calls
 
 _T = TypeVar("_T")
 

@@ -7,7 +7,7 @@ from condorctl_core.project import names
 from condorctl_core.project.layout import Project
 from condorctl_core.project.ledger import Loss
 from condorctl_core.project.scan import MOST_LISTED
-from condorctl_core.software import credentials
+from condorctl_core.software.texts import credentials
 from condorctl_core.text import printable
 
 

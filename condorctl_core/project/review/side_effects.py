@@ -28,7 +28,7 @@ from condorctl_core.project.part import Part
 from condorctl_core.project.review import shared_logs
 from condorctl_core.project.view.draft import Draft
 from condorctl_core.project.wording import Say
-from condorctl_core.software import credentials
+from condorctl_core.software.texts import credentials
 from condorctl_core.text import printable
 
 _KINDS: dict[str, How] = {"folder": "folder", "link": "link"}

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from condorctl_core.laptop import slashed
 from condorctl_core.project.texts.mentions import Use
 from condorctl_core.project.texts.search import Search
-from condorctl_core.software.commands import (
+from condorctl_core.software.laptop import may_run_scripts, starts_python
+from condorctl_core.software.texts.commands import (
     Uses,
     as_calls,
     in_script,
@@ -20,8 +21,7 @@ from condorctl_core.software.commands import (
     in_source,
     is_basic,
 )
-from condorctl_core.software.imports import notebook_code, python_code_in, scan_imports
-from condorctl_core.software.laptop import may_run_scripts, starts_python
+from condorctl_core.software.texts.imports import notebook_code, python_code_in, scan_imports
 
 _STARTS_PYTHON = re.compile(r"""(?<![\w./-])python(3[.\d]*)?[ \t]+(-|<|["'$]|\S*(\.py\b|/))""")
 _PYTHON = re.compile(r"\bpython")

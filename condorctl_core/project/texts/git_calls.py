@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from condorctl_core.node.git_answers import parse_call
 from condorctl_core.project.texts.mentions import without_remarks
-from condorctl_core.software.commands import calls_in
+from condorctl_core.software.texts.commands import calls_in
 
 Question = tuple[str, ...]
 

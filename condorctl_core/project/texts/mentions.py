@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 
 from condorctl_core.laptop import slashed
 from condorctl_core.model.task import ROOT
-from condorctl_core.software.commands import (
+from condorctl_core.software.texts.commands import (
     SUBSTITUTION,
     VARIABLE,
     SimpleCommand,

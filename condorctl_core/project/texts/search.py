@@ -19,8 +19,8 @@ from condorctl_core.project.texts.candidates import MOST_NAMED_FILES, Candidates
 from condorctl_core.project.texts.habits import Habit, habits_in
 from condorctl_core.project.texts.mentions import GLOB, ParamText, Use, named_paths
 from condorctl_core.project.tree import Tree
-from condorctl_core.software import credentials
-from condorctl_core.software.commands import CODE
+from condorctl_core.software.texts import credentials
+from condorctl_core.software.texts.commands import CODE
 from condorctl_core.units import MB
 
 _WRITTEN_TO = re.compile(r"""> *["']?([^\s;|&<>()'"`\0]+)/""")

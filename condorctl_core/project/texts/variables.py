@@ -19,7 +19,7 @@ from condorctl_core.project.texts.environment import Variables
 from condorctl_core.project.texts.search import Search
 from condorctl_core.project.tree import Tree
 from condorctl_core.software.locales import LOCALE_VARIABLES, laptop_locale
-from condorctl_core.software.secret_variables import secrets_of
+from condorctl_core.software.texts.secret_variables import secrets_of
 from condorctl_core.software.time_zone import zone_for
 
 

@@ -7,7 +7,7 @@ from condorctl_core.model.task import Software, Task
 from condorctl_core.project.learning.clues import Clues
 from condorctl_core.project.part import Part
 from condorctl_core.project.view.views import Views
-from condorctl_core.software.commands import Uses
+from condorctl_core.software.texts.commands import Uses
 
 
 @dataclass(kw_only=True)

@@ -29,11 +29,11 @@ from condorctl_core.project.view.draft import Draft
 from condorctl_core.project.view.views import Views
 from condorctl_core.project.wording import Wording
 from condorctl_core.software import laptop
-from condorctl_core.software.commands import Uses, as_told, in_script, in_source
-from condorctl_core.software.editable import sources_of
 from condorctl_core.software.environments import Environment
+from condorctl_core.software.installs.editable import sources_of
 from condorctl_core.software.laptop import Choice, Chooser
-from condorctl_core.software.python import laptop_python
+from condorctl_core.software.recipes.python import laptop_python
+from condorctl_core.software.texts.commands import Uses, as_told, in_script, in_source
 from condorctl_core.text import frozen
 
 _MARKS_OF_A_PROJECT = ("pyproject.toml", "setup.py", "pixi.toml", ".git")

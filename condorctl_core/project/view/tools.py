@@ -21,7 +21,12 @@ from condorctl_core.project.scan import UNLISTED
 from condorctl_core.project.texts.git_calls import GitCalls, git_calls_in
 from condorctl_core.project.texts.search import Search
 from condorctl_core.software import laptop
-from condorctl_core.software.commands import in_script, is_basic, names_in_shell, optional_programs
+from condorctl_core.software.texts.commands import (
+    in_script,
+    is_basic,
+    names_in_shell,
+    optional_programs,
+)
 from condorctl_core.text import frozen
 from condorctl_core.units import MB
 

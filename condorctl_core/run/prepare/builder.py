@@ -11,9 +11,9 @@ from functools import partial
 from condorctl_core.errors import SoftwareError, TaskError
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import Bundle, Software, Task
-from condorctl_core.software import building
-from condorctl_core.software.building import Build, OnPool, in_background
-from condorctl_core.software.cache import bytes_arriving
+from condorctl_core.software.builds import building
+from condorctl_core.software.builds.building import Build, OnPool, in_background
+from condorctl_core.software.builds.cache import bytes_arriving
 from condorctl_core.text import WarnOnce, printable
 from condorctl_core.units import MB, format_bytes
 

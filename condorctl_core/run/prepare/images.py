@@ -22,10 +22,10 @@ from condorctl_core.model.snapshot import StoredFile, fingerprint
 from condorctl_core.model.task import Command, Output, PoolFile, Request, Task
 from condorctl_core.remote.access_point import words
 from condorctl_core.run.pool.context import Context, pool_identity
-from condorctl_core.software.building import in_background
-from condorctl_core.software.conda import from_conda_forge
-from condorctl_core.software.logins import without_logins
-from condorctl_core.software.target import Target
+from condorctl_core.software.builds.building import in_background
+from condorctl_core.software.builds.target import Target
+from condorctl_core.software.recipes.conda import from_conda_forge
+from condorctl_core.software.texts.logins import without_logins
 from condorctl_core.text import printable
 from condorctl_core.units import MB
 
@@ -141,13 +141,13 @@ class Images:
 
 def _version_of(url: str) -> str:
     """The image's digest. If the laptop cannot ask for that, it may be any new one."""
-    from condorctl_core.software import registry
+    from condorctl_core.software.registries import registry
 
     return registry.digest_of(url) or f"unknown-{uuid4().hex}"
 
 
 def _pulling(url: str, version: str) -> Task:
-    from condorctl_core.software import registry
+    from condorctl_core.software.registries import registry
 
     source = url if version.startswith("unknown") else f"{registry.name_in(url)}@{version}"
     software = from_conda_forge("with Apptainer", "apptainer>=1.4")

@@ -1,0 +1,1 @@
+"""Where packages and images come from: conda channels, uv, and container registries."""

@@ -1,0 +1,1 @@
+"""What a text calls and imports, and which of it may be secret."""

@@ -20,6 +20,8 @@ from condorctl_core.commands.verdicts import state_word
 from condorctl_core.condor.submit import plain_name
 from condorctl_core.errors import ResultError, TaskError
 from condorctl_core.laptop import disks, slashed
+from condorctl_core.laptop.files import file_digest
+from condorctl_core.laptop.folders import cache_folder
 from condorctl_core.laptop.slashed import path_of
 from condorctl_core.model import paths
 from condorctl_core.model.job import Job
@@ -121,10 +123,27 @@ def _write_table(tracker: Tracker, pulled: Pulled) -> None:
             pulled.metrics.take_pulled(job, pulled.folder / subfolder(job))
     table = summary_table.render(tracker.jobs, pulled.folder, pulled.metrics)
     name = f"sweep-{tracker.first_id}.csv"
+    _keep_if_edited(pulled.folder / name)
     if _write(table, pulled.folder, name):
         pulled.table = pulled.folder / name
+        _sign_of_ours(pulled.table).touch()
     else:
         pulled.problems.append(f"Something is in the way of {name}. Move that away and pull again.")
+
+
+def _keep_if_edited(table: Path) -> None:
+    if table.is_file() and not _sign_of_ours(table).exists():
+        copy = unused(table.with_name(f"edited-{table.name}"), like=table)
+        shutil.copyfile(table, copy)
+        notice = "%s may have your edits, so that version is kept as %s."
+        _log.warning(notice, printable(str(table)), printable(copy.name))
+
+
+def _sign_of_ours(table: Path) -> Path:
+    """An empty file that exists if `pull` has written a table with these contents."""
+    folder = cache_folder() / "tables"
+    folder.mkdir(exist_ok=True)
+    return folder / file_digest(table)
 
 
 def is_sweep(tracker: Tracker) -> bool:

@@ -50,10 +50,14 @@ def test_rows_keep_their_own_metrics_and_commits(pool, tmp_path, monkeypatch):
     condorctl("resubmit")
     condorctl("status", check=False)
     assert [row["git_commit"] for row in pulled("pull")[0]] == [commit, commit]
+    assert not list(Path("out").glob("edited-*"))
+    [table] = Path("out").glob("sweep-*.csv")
+    table.write_text(with_notes := f"{table.read_text()}my notes\n")
 
     condorctl("resubmit", "--fresh")
     condorctl("status")
     rows, _ = pulled("pull", "--metrics", "of-{x}.json", "--output", "metrics.json")
+    assert Path("out", f"edited-{table.name}").read_text() == with_notes
     assert [(row["git_commit"], row["other"]) for row in rows] == [
         (commit, "true"),
         (f"{commit}-dirty", "true"),

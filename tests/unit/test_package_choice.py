@@ -84,6 +84,12 @@ def test_an_optional_package_brings_its_own(site):
     assert names(layers(site, "frames")) >= {"keras", "unrelated"}
 
 
+def test_a_tried_module_of_the_package_itself_brings_what_it_imports(site):
+    files = {"soup/__init__.py": TRY.format("soup.fast"), "soup/fast.py": "from keras import a"}
+    install(site, "soup", files | {"soup/unloaded.py": "import plots"})
+    assert names(layers(site, "soup")) == {"soup", "keras"}
+
+
 def test_the_user_adds_packages_and_leaves_some_out(site, monkeypatch):
     assert "torch" in names(layers(site, "frames", more=as_told(["Torch"], [])))
     assert len(names(layers(site, more=as_told(["all"], ["keras"])))) == 10

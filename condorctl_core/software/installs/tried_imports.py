@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -24,7 +24,7 @@ _STATEMENT = re.compile(
 _LOOK_UP = re.compile(r"""(?:find_spec|import_module)\(\s*['"](\w+)""")
 _NOT_ON_LOADING = {"def", "cdef", "cpdef", "async", "if TYPE_CHECKING"}
 # Raise it when `_scan` would find something else.
-_SCAN = 2
+_SCAN = 3
 
 
 class Tried(NamedTuple):
@@ -51,28 +51,38 @@ def tried_by(one: Installed) -> Tried:
 def _scan(one: Installed) -> Tried:
     loads: dict[str, set[str]] = {}
     tries: dict[str, set[str]] = {}
+    requires: dict[str, set[str]] = {}
     starts, anywhere = [], set[str]()
     for path, text in _sources(one):
         module = path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
         if path.endswith(("/__init__.py", *_CYTHON)) or "/" not in path:
             starts.append(module)
-        loads[module], tries[module] = set(), set()
+        loads[module], tries[module], requires[module] = set(), set(), set()
         anywhere.update(_LOOK_UP.findall(text))
         for names, blocks in _imports(text, path.split("/")[:-1]):
             top, is_loaded = names[0].partition(".")[0], _NOT_ON_LOADING.isdisjoint(blocks)
             if is_loaded:
                 loads[module].update(names)
+            if not blocks:
+                requires[module].update(names)
             if "try" in blocks:
                 anywhere.add(top)
                 if is_loaded and blocks[-1] == "try":
-                    tries[module].add(top)
+                    tries[module].update(names)
     # A module such as tqdm.keras is loaded only by those who ask for it.
-    loaded = set(starts)
-    for module in (waiting := list(starts)):
-        waiting += (loads[module] & loads.keys()) - loaded
-        loaded |= loads[module] & loads.keys()
-    at_once = set[str]().union(*(tries[module] for module in loaded))
+    tried = {name for module in _reached(starts, loads) for name in tries.get(module, ())}
+    # bs4 tries a module of its own, and that imports lxml.
+    at_once = {name.partition(".")[0] for name in _reached(tried, requires)}
     return Tried(sorted(at_once), sorted(anywhere - at_once))
+
+
+def _reached(starts: Iterable[str], imports: Mapping[str, set[str]]) -> set[str]:
+    found = set(starts)
+    for module in (waiting := list(found)):
+        new = imports.get(module, set()) - found
+        waiting += new
+        found |= new
+    return found
 
 
 def _sources(one: Installed) -> Iterator[tuple[str, str]]:

@@ -28,7 +28,7 @@ class Replacing:
             return OldFile.NEWER if status.st_mtime > self._result.ended else OldFile.RENAMED
         # Only there would a local run have met the file.
         if os.path.realpath(place) != os.path.realpath(Path(self._context.run.folder, name)):
-            return OldFile.DELETED
+            return OldFile.MOVED
         has_seen_it = f"{self._job.tasks[0].workdir}/{name}" in self._result.traces.changed
         # As an earlier job's result does, which keeps its time from the node.
         has_come_since = (status if place.is_symlink() else system.stat(place)).st_ctime > submitted

@@ -29,7 +29,6 @@ _log = logging.getLogger(__name__)
 class OldFile(Enum):
     """What becomes of a file that has the name of a result, and other contents."""
 
-    DELETED = auto()
     # To the folder for replaced files.
     MOVED = auto()
     # It gets a longer name.

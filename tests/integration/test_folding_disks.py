@@ -134,5 +134,5 @@ def test_a_workflow(pool, disk, tmp_path):
 def test_an_empty_result_keeps_its_name_too(disk, tmp_path):
     for name, text in ("A.txt", ""), ("a.txt", "a"):
         write(tmp_path / name, {name: text})
-        Placer("1", "work", disk, lambda *_: OldFile.DELETED).put_all(tmp_path / name, disk)
+        Placer("1", "work", disk, lambda *_: OldFile.MOVED).put_all(tmp_path / name, disk)
     assert contents(disk) == {"A.txt": "", "a~1.txt": "a"}

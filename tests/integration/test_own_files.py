@@ -91,3 +91,9 @@ def test_results_that_are_pulled_into_the_project_spare_what_the_job_was_not_giv
     assert (Path("log.csv").read_text(), Path("plot").read_text()) == ("old\n2\n", "2\n")
     kept = {path.name: path.read_text() for path in Path().glob("replaced-files/*/*")}
     assert kept == {"plot": "1\n", "log.csv": "old\n", "study.db": "old\n"}
+
+    write(Path(), {"figures/plot": "by hand"})
+    os.utime("figures/plot", (1, 1))
+    condorctl("pull", "--local-out", "figures")
+    assert Path("figures/plot").read_text() == "2\n"
+    assert "by hand" in [path.read_text() for path in Path().glob("replaced-files/*/plot*")]

@@ -21,7 +21,6 @@ def put_all(old=OldFile.UNSEEN):
 @pytest.mark.parametrize(
     ("old", "expected"),
     [
-        (OldFile.DELETED, {"a": "new"}),
         (OldFile.MOVED, {"a": "new", "replaced/a": "old"}),
         (OldFile.RENAMED, {"a": "new", "a.before-job-5.0": "old"}),
         (OldFile.NEWER, {"a": "old", "a.job-5.0": "new"}),

@@ -1,9 +1,10 @@
 """A run tells of much space that is in use, and `clean` frees it."""
 
 import os
+import subprocess
+import sys
 import time
 
-from condorctl_core import CondorExecutor
 from condorctl_core.laptop.folders import cache_folder
 from condorctl_core.units import MB
 from support.cli import condorctl, enter_project, write
@@ -23,8 +24,14 @@ def test_a_command_tells_of_both_places_until_they_are_cleaned(pool, tmp_path, m
     assert "clean" not in condorctl("run", "/bin/true").stderr
 
 
-def test_an_executor_tells_of_the_store(project, caplog):
+def test_an_executor_tells_of_the_store(project):
     project.configure(store_limit=50)
-    with CondorExecutor(config=project.config_file) as executor:
-        assert executor.submit(abs, -1).result() == 1
-    assert "on the access point. `condorctl-core clean`" in caplog.text
+    # This process's state, which other tests change, would take packages along.
+    script = f"""
+from condorctl_core import CondorExecutor
+with CondorExecutor(config={str(project.config_file)!r}) as executor:
+    assert executor.submit(abs, -1).result() == 1
+"""
+    command = sys.executable, "-c", script
+    done = subprocess.run(command, cwd=project.folder, capture_output=True, text=True, check=True)
+    assert "on the access point. `condorctl-core clean`" in done.stderr

@@ -147,6 +147,7 @@ def test_what_a_job_can_open_without_an_import_has_a_stand_in(site):
     assert of("maps") == {"maps/__init__.py", "maps-1.0.dist-info/RECORD", *data}
     assert "distutils/__init__.py" in of("setuptools") and "distutils.pth" not in links
     assert "mine/table.csv" in of("your mine")
+    assert "setuptools" in names(layers(site, "distutils"))
 
 
 def add_record(prefix, name, depends=(), files=None, time=0, megabytes=0):

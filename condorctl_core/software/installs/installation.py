@@ -56,7 +56,9 @@ class Installation:
 
     def providers(self, modules: Iterable[str]) -> frozenset[Installed]:
         """The distributions that hold these top-level modules."""
-        names = set(modules) - sys.stdlib_module_names - {_SENT_BY_THE_PLUGIN}
+        # If setuptools is there, its distutils takes the place of Python's.
+        names = {"_distutils_hack" if name == "distutils" else name for name in modules}
+        names -= sys.stdlib_module_names | {_SENT_BY_THE_PLUGIN}
         return frozenset(one for name in names for one in self._by_module.get(name, ()))
 
     def named(self, name: str) -> frozenset[Installed]:

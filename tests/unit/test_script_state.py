@@ -71,6 +71,9 @@ def init(*values, file=None, port=None):
     if port: socket.create_connection(("127.0.0.1", port)).close()
     _told.append(values)
 def configure(**options): _options.update(options)
+def load_table(size):
+    global TABLE
+    TABLE = list(range(size))
 def configured(): return _options["size"] != 1
 class Sink:
     def __init__(self, name): open(name, "w").close()
@@ -376,6 +379,17 @@ def test_a_setter_is_never_guessed_and_nothing_runs_twice(run):
         prepare(made[0].get())
         assert "calls library.set_colour, which a node cannot repeat" in on_node(call)[0]
         assert on_node(lambda: 1) == [1] and len(made) == 3
+        """
+    run(script)
+
+
+def test_a_function_of_any_name_that_sets_a_global_of_its_package(run):
+    script = """
+        import library
+        from harness import compare
+        library.load_table(3)
+        def call(): return getattr(library, "TABLE", None)
+        compare(call)
         """
     run(script)
 

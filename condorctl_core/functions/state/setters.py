@@ -5,6 +5,7 @@ take a variable's present value, unless a later statement has given it that.
 """
 
 import ast
+import dis
 import inspect
 import re
 import sys
@@ -14,6 +15,7 @@ from contextlib import suppress
 from enum import Enum
 from functools import cache, lru_cache
 from itertools import chain
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from condorctl_core.functions.on_node import libraries
@@ -92,6 +94,19 @@ def may_repeat(route: Route) -> bool:
     return not (_NEVER.match(name) or (_READ_ANYWAY.match(name) and not _REGISTERS.fullmatch(name)))
 
 
+def _has_a_setters_name(route: Route) -> bool:
+    name = shown(route)
+    return bool(_REGISTERS.fullmatch(name) or _SETS.fullmatch(name) or _STARTS.fullmatch(route[-1]))
+
+
+def _sets_a_global(route: Route) -> bool:
+    """As a package's `load_table()` may. Python's own functions do so only for their caches."""
+    function = find(route)
+    if type(function) is not FunctionType or route[0].partition(".")[0] in sys.stdlib_module_names:
+        return False
+    return dis.opmap["STORE_GLOBAL"] in function.__code__.co_code[::2]
+
+
 class Setters:
     def __init__(self, texts: list[tuple[str, Text]], resolver: Resolver, opaque: set[Route]):
         self._resolver = resolver
@@ -115,9 +130,7 @@ class Setters:
         route = self._resolver.resolve(home, typed)
         if not (route and isinstance(route[-1], str) and may_repeat(route)):
             return None
-        if _REGISTERS.fullmatch(shown(route)) or _SETS.fullmatch(shown(route)):
-            return route
-        if _STARTS.fullmatch(route[-1]):
+        if _has_a_setters_name(route) or _sets_a_global(route):
             return route
         fills = _FILLS.fullmatch(route[-1]) and isinstance(find(route[:-1]), dict | list | set)
         return route if fills or self._is_spoiled_by(route) else None
@@ -137,7 +150,7 @@ class Setters:
             case ast.withitem(call):
                 yield from self._call(call, scope, libraries.ENTER)
             case ast.Expr(call) | ast.Return(ast.Call() as call):
-                yield from self._call(call, scope)
+                yield from self._call(call, scope, is_statement=isinstance(step, ast.Expr))
             case ast.Assign([ast.Subscript(owner, key)]):
                 item = ast.Subscript(owner, key, ast.Load())
                 call = ast.Call(ast.Attribute(owner, "__setitem__"), [key, item], [])
@@ -192,7 +205,12 @@ class Setters:
         return self._inside(call, scope)
 
     def _call(
-        self, call: ast.AST, scope: Scope, how: str = "", decorated: Any = ()
+        self,
+        call: ast.AST,
+        scope: Scope,
+        how: str = "",
+        decorated: Any = (),
+        is_statement: bool = False,
     ) -> Iterator[Change]:
         if not (isinstance(call, ast.Call) and (typed := route_of(call.func))):
             return
@@ -202,7 +220,10 @@ class Setters:
         if self._is_spoiled_by(route) and not _SETS.fullmatch(shown(route)):
             yield Change(SPOILS, route, None, scope.importer)
             return
-        if self._changes_its_argument(route, call, scope):
+        may_fill_a_cache = not (is_statement or _has_a_setters_name(route)) and _sets_a_global(
+            route
+        )
+        if may_fill_a_cache or self._changes_its_argument(route, call, scope):
             return
         how = how or (libraries.CALL if scope.is_sure else libraries.TRY)
         arguments = self._arguments(call, scope)

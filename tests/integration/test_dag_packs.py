@@ -119,7 +119,7 @@ def test_an_edit_takes_a_waiting_pack_out_of_the_queue(project):
 
 @pytest.mark.slow
 def test_the_task_that_a_pack_runs_can_be_watched_and_entered(project):
-    first_passes = "! mkdir $TMPDIR/../../begun 2>/dev/null || exec touch {output};"
+    first_passes = "! mkdir $(dirname $_CONDOR_JOB_AD)/begun 2>/dev/null || exec touch {output};"
     second_waits = "touch waits-{wildcards.n}; echo at {wildcards.n}; sleep 600;"
     project.write(two_steps(command=first_passes + second_waits))
     run, _ = detach(project)

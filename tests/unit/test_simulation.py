@@ -36,6 +36,10 @@ def test_a_run_that_is_ending_takes_over_no_job():
     assert play([60357, 89024])["complete"] == 2
 
 
+def test_an_output_that_is_lost_after_ctrl_c_gives_no_outcome():
+    assert play([60938])["complete"] == 1
+
+
 def test_a_dag_is_not_stopped_while_a_run_beside_this_one_has_a_node_of_it():
     assert play_dags([17575])["runs side by side"] == 1
 

@@ -150,6 +150,8 @@ def finish(state: RunState, delivered: Delivered) -> Actions:
     assert task.job and task.record
     task.job.copies |= delivered.copies
     if delivered.has_lost_an_output and end.failure is None:
+        if state.is_salvaging:
+            return
         what = "had an output damaged or deleted"
         verdict = endings.retry_elsewhere(
             _ending(task), task.attempt, state.config, what, shun=False

@@ -247,6 +247,7 @@ def test_running_rows_start_again_once_they_are_removed(pool):
     assert "2 jobs: 2 done." in condorctl("status").stdout
 
 
+@pytest.mark.slow
 def test_rm_all_asks_first_and_clean_takes_one(pool, workdir):
     write(Path(), {"a.sh": "echo a >a\n", "b.sh": "echo b >b\n"})
     kept, cleaned = (answer("run", name)["id"] for name in ("a.sh", "b.sh"))

@@ -74,6 +74,7 @@ cp "$2" "$4"
 """
 
 
+@pytest.mark.slow
 def test_the_examples_for_undeclared_files_checkpoints_and_asking_about_a_job(project):
     rest = """
 rule all:

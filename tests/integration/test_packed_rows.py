@@ -74,6 +74,7 @@ def test_rows_end_one_by_one_without_the_laptop_even_if_their_pack_dies(pool, wo
     assert tree(workdir) == ["format"]
 
 
+@pytest.mark.slow
 def test_a_row_is_followed_and_removed_in_its_pack_and_its_fellows_go_on(pool):
     first = sweep("a,hangs,b", 3)
     wait_for(lambda: condorctl("logs", "x=hangs").stdout == "out hangs\n", "the row's output")

@@ -167,6 +167,7 @@ def test_each_task_of_a_pack_has_its_own_scratch_folder(project):
     assert len(project.ads()) == 1
 
 
+@pytest.mark.slow
 def test_each_task_of_a_pack_has_its_own_time_limit(project):
     project.write(
         fan(3, "(({wildcards.n} != 0)) || sleep 600; touch {output}", 'pack=3, runtime="20s"')

@@ -5,11 +5,14 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from condorctl_core.laptop.folders import cache_folder
 from condorctl_core.units import MB
 from support.cli import condorctl, enter_project, write
 
 
+@pytest.mark.slow
 def test_a_command_tells_of_both_places_until_they_are_cleaned(pool, tmp_path, monkeypatch):
     workdir = enter_project(pool, tmp_path / "a", monkeypatch, store_limit=16, cache_limit=10)
     old = cache_folder() / "downloads/conda/package"
@@ -24,6 +27,7 @@ def test_a_command_tells_of_both_places_until_they_are_cleaned(pool, tmp_path, m
     assert "clean" not in condorctl("run", "/bin/true").stderr
 
 
+@pytest.mark.slow
 def test_an_executor_tells_of_the_store(project):
     project.configure(store_limit=50)
     # This process's state, which other tests change, would take packages along.

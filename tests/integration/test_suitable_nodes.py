@@ -160,6 +160,7 @@ with CondorExecutor(gpus=1) as executor:
     assert call(sys.executable, "calls.py").replace(REST_OF_ID, "").split() == [OF_H200, "GPU-11"]
 
 
+@pytest.mark.slow
 def test_a_script_is_told_what_its_package_needs_and_may_overrule_that(with_torch, tmp_path):
     write(tmp_path / "here", {"train.py": "import torch"})
     arguments = "train.py", "--gpus", 1, "--platform", "stale"

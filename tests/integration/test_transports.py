@@ -208,6 +208,7 @@ def test_a_cut_link_fails_the_request_and_the_next_one_works(pool, transport, tm
     assert "Traceback" not in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_dead_link_ends_its_channels_but_a_slow_or_idle_one_does_not(pool, tmp_path, threads):
     """One test for both back ends, since each case has to outlast the limit on silence."""
     size = 1_280_000

@@ -248,7 +248,8 @@ def test_a_node_that_loses_events_is_faulty(tmp_path):
 
 def test_a_node_with_few_watches_needs_one_for_each_folder_only(tmp_path):
     crowd = {"work/crowd": Folder()} | {f"work/crowd/{n}": StandIn(9) for n in range(400)}
-    script = "cat crowd/7; grep -h ^inotify /proc/$PPID/fdinfo/* | wc -l >&2"
+    # The runner may close other descriptors meanwhile.
+    script = "grep -sh ^inotify /proc/$PPID/fdinfo/* | wc -l >&2; cat crowd/7"
     result, _, stderr = run(tmp_path, script, PROJECT | crowd, {"frugal_reads__most_jobs": 10**9})
     assert noticed(result) == {"crowd/7": "needed"} and 0 < int(stderr) < 10
 

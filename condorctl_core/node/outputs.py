@@ -31,7 +31,6 @@ class Outputs:
         self._files: list[str] = []
         self._by_products: list[str] = []
         self._stayed: list[str] = []
-        self._stayed_count = 0
         # The paths in the result of those that lie outside the working folder.
         self._renamed: dict[str, str] = {}
 
@@ -50,7 +49,7 @@ class Outputs:
         ):
             self._keep_leftovers()
         if view:
-            for path in *rewritten, *self._stayed:
+            for path in *rewritten, *self._stayed[:MOST_UNDECLARED]:
                 self._note_shape(path)
         paths = dict.fromkeys(self._files)
         may_bundle = max(len(paths), work.sandbox.job.task_count) > MOST_LOOSE_FILES
@@ -177,8 +176,9 @@ class Outputs:
     def _note_stayed(self, path: str) -> None:
         if stand_ins.is_cache(self._work, path):
             return
-        self._stayed_count += 1
-        if self._stayed_count > MOST_UNDECLARED:
+        self._stayed.append(path)
+        # The others are put aside too, but become no stand-ins for later jobs.
+        if len(self._stayed) > MOST_UNDECLARED:
             return
         file = self._work.path(path)
         if os.path.isdir(file):
@@ -186,7 +186,6 @@ class Outputs:
         else:
             kind = "file" if os.path.isfile(file) else "broken"
         self._work.result.add("undeclared", kind, path)
-        self._stayed.append(path)
 
     def _take_by_products(self) -> None:
         """Those go back that fit within the task's limit."""
@@ -206,7 +205,7 @@ class Outputs:
 
         work = self._work
         paths = [path for path in self._stayed if not files.is_at_or_below(path, work.task.outputs)]
-        if not paths or self._stayed_count > MOST_UNDECLARED:
+        if not paths or len(self._stayed) > MOST_UNDECLARED:
             return
         fits = sum(files.disk_bytes(work.path(path)) for path in paths) <= self._spare_bytes
         if fits and checkpoints.write(work, work.result.leftovers_file, 1, paths):

@@ -12,7 +12,8 @@ from condorctl_core.node.result import file_detail
 from condorctl_core.node.side_files import SideFiles
 from condorctl_core.node.state import TRANSIENT, Work
 
-_MOST_FILES = 2000
+# The laptop refuses a result with more.
+_MOST_RECORDS = 200_000
 
 
 def send(work: Work, paths: Iterable[str], added_from: Mapping[str, int], spare_bytes: int) -> None:
@@ -24,9 +25,9 @@ def send(work: Work, paths: Iterable[str], added_from: Mapping[str, int], spare_
             size = status.st_size - added_from.get(path, 0)
             if size > 0 or path not in added_from:
                 found.append((size, path, status))
-    for size, path, status in sorted(found)[:_MOST_FILES]:
+    for size, path, status in sorted(found):
         spare_bytes -= size
-        if spare_bytes < 0:
+        if spare_bytes < 0 or len(work.result.records) >= _MOST_RECORDS:
             return
         try:
             _send(work, path, status, added_from.get(path))

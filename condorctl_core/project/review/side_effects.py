@@ -103,8 +103,8 @@ def _notices(
     if lost := [path for path in new if place_of(path) not in traces.kept]:
         yield (
             _topic(lost),
-            f"also wrote {project.some_paths(lost)}, which stayed on the node. To get it, "
-            f"{wording.to_keep_new()}.",
+            f"also wrote {project.some_paths(lost)}, which stayed on the node and is lost. To get "
+            f"it, {wording.to_keep_new()}.",
         )
     if skipped:
         yield (

@@ -156,6 +156,12 @@ def test_by_products_come_from_open_folders_within_the_limit(tmp_path):
     assert noticed(result) == dict.fromkeys(["res/z", "res/.h", "other/c", "top"], "stayed")
 
 
+def test_no_file_is_lost_for_their_number(tmp_path):
+    script = "mkdir res; cd res; seq 5100 | xargs touch"
+    result, _, _ = run(tmp_path, script, open_folders={"work/res": Path()})
+    assert {*result.made, *result.kept} == {"work/out", *(f"work/res/{n + 1}" for n in range(5100))}
+
+
 def test_a_guessed_input_is_reported_if_it_is_read(tmp_path):
     assert noticed(run(tmp_path, "cat in", guessed=frozenset({"work/in"}))[0]) == {"in": "used"}
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,6 +18,7 @@ from condorctl_core.run.prepare import builder
 from condorctl_core.software.builds import building, cache_limit
 from condorctl_core.software.builds.cache import cached_build
 from condorctl_core.software.builds.target import Target
+from condorctl_core.software.installs import survey
 from condorctl_core.units import MB
 
 # It builds a bundle from a piece, and lives until its stdin ends.
@@ -98,3 +100,21 @@ def test_a_long_build_shows_its_progress_with_any_usual_logging(level, caplog, m
 
     builder.Builder("X86_64").build([Recipe()])
     assert "your tools: packing, 2 MB of 8 MB" in caplog.text
+
+
+def test_a_slow_look_at_the_software_hides_no_edit_after_a_pause(tmp_path, monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+
+    def slow_stamp(*_):
+        clock.now += 10
+        return 2
+
+    monkeypatch.setattr(survey, "time", clock)
+    monkeypatch.setattr(survey, "_stamp_of", slow_stamp)
+    watch = survey.Watch()
+    watch.add("package", tmp_path, [], stamp=2)
+    assert not watch.sees_a_change() and not watch.sees_a_change()
+    assert clock.now == 10, "the calls of a map do not each pay for a look"
+    watch.add("edited", tmp_path, [], stamp=1)
+    clock.now += 1
+    assert watch.sees_a_change()

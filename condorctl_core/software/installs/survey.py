@@ -67,6 +67,8 @@ class Watch:
 
     # Checks take this share of the time at most, once they have used up their reserve.
     _SHARE, _RESERVE_SECONDS = 0.05, 0.25
+    # A script that has waited, for a result or for its user, has the whole reserve again.
+    _PAUSE_SECONDS = 0.5
 
     def __init__(self) -> None:
         self.generation = 0
@@ -82,14 +84,16 @@ class Watch:
 
     def sees_a_change(self) -> bool:
         began = time.monotonic()
-        earned = (began - self._asked) * self._SHARE
-        self._seconds_left = min(self._seconds_left + earned, self._RESERVE_SECONDS)
-        self._asked = began
+        pause, self._asked = began - self._asked, began
+        self._seconds_left += pause * self._SHARE
+        if pause > self._PAUSE_SECONDS or self._seconds_left > self._RESERVE_SECONDS:
+            self._seconds_left = self._RESERVE_SECONDS
         if self._seconds_left <= 0:
             return False
         surveys = list(self._surveys.values())
         has_changed = any(_stamp_of(folder, paths) != stamp for folder, paths, stamp in surveys)
-        self._seconds_left -= time.monotonic() - began
+        self._asked = time.monotonic()
+        self._seconds_left -= self._asked - began
         return has_changed
 
 

@@ -88,28 +88,33 @@ def test_the_calls_of_a_map_or_a_loop_are_decided_on_together():
 
 
 FORKS = """
-import ctypes, functools, json, mmap, os, socket, sys, threading, time
-from condorctl_core.functions.on_node import quick_fork
-from condorctl_core.functions.on_node.forking import Forker
+import ctypes, functools, json, mmap, os, socket, sys, threading, time, types
+from condorctl_core.functions.on_node import forking, quick_fork
 quick_fork.watch_for_handlers()
 libc = ctypes.CDLL(None)
+def become_slow():
+    clock[0] += 2
 def slowly(action):
-    return lambda: (print("once"), action(), time.sleep(0.4))
+    return lambda: (print("once"), action(), become_slow(), time.sleep(0.4))
 {calls}
 def make(number):
     CALLS[number]()
     return json.dumps(dict(call=number, size=0, ending="returned")).encode() + b"\\n"
 with open("result", "wb", buffering=0) as result:
-    Forker(lambda n: functools.partial(make, n), result, dict(slow={slow}), len(CALLS)).run()
+    forker = forking.Forker(lambda n: functools.partial(make, n), result, dict(slow=1), len(CALLS))
+    # Time passes only when a call says so.
+    clock = memoryview(mmap.mmap(-1, 8)).cast("d")
+    forking.time = types.SimpleNamespace(monotonic=lambda: clock[0])
+    forker.run()
 """
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="It runs a node's code.")
 
 
-def forked(folder, calls, slow, **options):
+def forked(folder, calls, **options):
     folder.mkdir(exist_ok=True)
     (folder / "slot").write_text("Memory = 150\n")
     variables = os.environ | {"_CONDOR_MACHINE_AD": "slot"}
-    script = FORKS.format(calls=calls, slow=slow)
+    script = FORKS.format(calls=calls)
     subprocess.run([sys.executable, "-c", script], cwd=folder, env=variables, check=True, **options)
     return reports.read(folder / "result")
 
@@ -122,15 +127,17 @@ def hoards():
     shared.read()
     os.system("true")
     held = b"x" * (200 << 20)
+    become_slow()
     time.sleep(600)
 def reads_and_waits():
     import decimal
     print(open("slot").read(), flush=True)
     threading.Thread(target=time.sleep, args=[600]).start()
+    become_slow()
 CALLS = [hoards, reads_and_waits, lambda: os._exit(0), lambda: os._exit(31)]
 CALLS += [lambda: print(shared.read(6)), lambda: open("made", "w").close(), int]
 """
-    found = forked(tmp_path, calls, slow=1)
+    found = forked(tmp_path, calls)
     endings = [report["ending"] for report in found.values()]
     assert endings == ["alone", "alone", "crashed", "crashed", "returned", "returned"]
     assert found[4]["stdout"] == "Memory\n" and found[5]["is_apart"]
@@ -156,7 +163,7 @@ CALLS = [call for acts in [fork, *map(slowly, ACTIONS)] for call in (acts, *[int
 """
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as server, contextlib.chdir(tmp_path):
         server.bind("socket")
-        found = forked(tmp_path / "tree", calls, slow=0.3)
+        found = forked(tmp_path / "tree", calls)
         server.setblocking(False)
         assert server.recv(9) == b"sent"
         with pytest.raises(BlockingIOError):
@@ -177,7 +184,7 @@ with open("../count", "r+b") as file:
 CALLS = [slowly(lambda: count.__setitem__(0, b"1"))]
 """
     (tmp_path / "count").write_text("0")
-    assert forked(tmp_path / "tree", calls, slow=0.3)[0]["ending"] == "returned"
+    assert forked(tmp_path / "tree", calls)[0]["ending"] == "returned"
     assert (tmp_path / "count").read_text() == "1"
 
 
@@ -185,14 +192,18 @@ CALLS = [slowly(lambda: count.__setitem__(0, b"1"))]
 def test_the_first_try_of_a_call_leaves_no_process_behind(tmp_path):
     calls = """
 def ends_its_child():
+    parent = os.getpid()
     if not (child := os.fork()):
+        while os.getppid() == parent:
+            time.sleep(0.01)
+        become_slow()
         time.sleep(600)
     os.kill(child, 9)
 CALLS = [ends_its_child]
 """
     reader, writer = os.pipe()
     with open(reader, "rb") as pipe:
-        found = forked(tmp_path, calls, slow=0.5, pass_fds=[writer])
+        found = forked(tmp_path, calls, pass_fds=[writer])
         os.close(writer)
         # It ends once no process has it.
         assert select.select([pipe], [], [], 60)[0] and found[0]["ending"] == "returned"
@@ -205,7 +216,7 @@ told = []
 os.register_at_fork(after_in_child=lambda: told.append(os.getpid()))
 CALLS = [lambda: print(told[-1] == os.getpid())] * 2
 """
-    assert [report["stdout"] for report in forked(tmp_path, calls, 99).values()] == ["True\n"] * 2
+    assert [report["stdout"] for report in forked(tmp_path, calls).values()] == ["True\n"] * 2
 
 
 def test_a_batch_stays_until_all_its_results_are_fetched(tmp_path):

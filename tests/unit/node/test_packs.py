@@ -39,9 +39,15 @@ def test_each_task_has_its_own_tree_streams_and_needs(tmp_path):
 
 
 def test_a_sweeps_pack_settles_only_the_rows_that_ended_as_they_would_alone(tmp_path):
-    scripts = ["echo a", "exit 3", "kill -KILL $$", "sleep 600", "exit 4", "true"]
-    before = "open('left-out', 'w').write('4')"
-    _, results = run_pack(tmp_path, scripts, before, request=Request(runtime_seconds=3))
+    scripts = ["echo a", "exit 3", "kill -KILL $$", ">../../late; sleep 600", "exit 4", "true"]
+    before = """
+import os, time, types
+from condorctl_core.node import stages
+open("left-out", "w").write("4")
+late = os.path.abspath("late")
+stages.time = types.SimpleNamespace(monotonic=lambda: time.monotonic() + 200 * os.path.exists(late))
+"""
+    _, results = run_pack(tmp_path, scripts, before, request=Request(runtime_seconds=100))
     assert results[4].is_unstarted
     noted = [line.split() for line in (tmp_path / "scratch/out/endings").read_text().split(";")]
     assert [line[:2] for line in noted[:-1]] == [["0", "0"], ["1", "3"], ["5", "0"]]

@@ -59,15 +59,17 @@ def run_script(tmp_path, script, patterns=(), **constants):
 
 
 @pytest.mark.parametrize(
-    "script",
+    ("script", "brief_seconds"),
     [
-        "echo x > >(sleep 0.5; cat >out)",
-        "mkdir sub; cd sub; setsid sh -c 'sleep 0.5; echo x >../out' &",
-        "(sleep 3; echo x) >out &",
+        ("echo x > >(sleep 0.5; cat >out)", 60),
+        ("mkdir sub; cd sub; setsid sh -c 'sleep 0.5; echo x >../out' &", 60),
+        ("{ (sleep 1; echo x) & } >out", 0),
     ],
 )
-def test_a_straggler_may_finish_its_file(tmp_path, script):
-    result, files, _ = run_script(tmp_path, script, stragglers__quiet_seconds=0)
+def test_a_straggler_may_finish_its_file(tmp_path, script, brief_seconds):
+    """Beyond the brief wait, it gets time only because it has the output open."""
+    limits = {"stragglers__quiet_seconds": 0, "stragglers__brief_seconds": brief_seconds}
+    result, files, _ = run_script(tmp_path, script, **limits)
     assert (result.exit_code, files, result.notices()) == (0, {"work/out": b"x\n"}, {})
 
 
@@ -181,9 +183,20 @@ def test_the_quick_tar_header_is_the_librarys(data, size):
 
 
 def test_a_commands_memory_is_sampled(tmp_path):
-    command = Command("printf -v big %30000000s; sleep 1; true")
+    telling = f"""
+import os
+from condorctl_core.node.measuring import Meter
+def sample(meter, counts_memory, sample=Meter.sample):
+    is_full = os.path.exists("{tmp_path}/full")
+    sample(meter, counts_memory)
+    if is_full:
+        open("{tmp_path}/sampled", "w").close()
+Meter.sample = sample
+"""
+    waiting = f": >{tmp_path}/full; until [ -e {tmp_path}/sampled ]; do sleep 0.1; done"
+    command = Command(f"printf -v big %30000000s; {waiting}")
     lay_out(Task("big", ((command,),)), tmp_path / "scratch")
-    [usage] = run_runner(tmp_path / "scratch")[0].usage[0]
+    [usage] = run_runner(tmp_path / "scratch", before=telling)[0].usage[0]
     assert 28 < usage.resident_mb < 200
 
 

@@ -14,6 +14,9 @@ from condorctl_core.node.git_answers import key_of
 from condorctl_core.node.laptop_tools import GIT_INDEX, Checkout
 from condorctl_core.project.repository import run_git
 
+# It prints them as .git/packed-refs has them, which is where libraries look.
+LIST_OF_TAGS = "show-ref", "--tags"
+
 # An edited file makes a checkout dirty, and leaves no mark in .git. A slow git is asked less often.
 _FRESH_SECONDS = 5
 _DESCRIPTION = re.compile(r"(?:(.*)-(\d+)-g)?([0-9a-f]+)\n")
@@ -63,9 +66,13 @@ class Checkouts:
             if (key := key_of(question)) not in state.answers:
                 state.answers[key] = run_git(top, question)
             answers[key] = state.answers[key]
-        checkout = state.checkout._replace(answers=answers)
+        checkout, files = state.checkout._replace(answers=answers), state.files
+        _, tags = answers.get(key_of(LIST_OF_TAGS), (0, ""))
+        if tags and checkout.git_dir:
+            packed = f"{checkout.common_dir}/packed-refs"
+            files = files | {packed: files.get(packed, "") + tags}
         top, git_dir, common_dir = (path and slashed.on_node(path) for path in checkout[:3])
-        return checkout._replace(top=top, git_dir=git_dir, common_dir=common_dir), state.files
+        return checkout._replace(top=top, git_dir=git_dir, common_dir=common_dir), files
 
 
 def _has_aged(state: _State, is_asked: bool) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from condorctl_core.node.git_answers import parse_call
+from condorctl_core.project.checkouts import LIST_OF_TAGS
 from condorctl_core.project.texts.mentions import without_remarks
 from condorctl_core.software.texts.commands import calls_in
 
@@ -40,6 +41,7 @@ _ANSWERED_AT_HOME = re.compile(
             r"status(?=.* --porcelain)(?=.* (-uno|--untracked-files=no))"
             r"( (--porcelain|-uno|--untracked-files=no))+",
             r"diff( --cached)? --abbrev=40 --full-index --raw",
+            " ".join(LIST_OF_TAGS),
         )
     )
 )
@@ -82,6 +84,8 @@ def _git_calls_in(text: str) -> GitCalls:
     code = without_remarks(text)
     are_files_read = bool(_READS_FILES.search(code))
     questions = list(_GITPYTHONS_IS_DIRTY) if are_files_read and "is_dirty(" in code else []
+    if are_files_read and re.search(r"\.tags\b", code):
+        questions.append(LIST_OF_TAGS)
     subcommands: set[str] = set()
     if is_called := bool(_GIT.search(code)):
         questions += filter(None, (parse_call(words).question for words in _arguments(code)))

@@ -146,16 +146,18 @@ def test_the_rest_of_the_folder_is_missed(top, tmp_path):
     assert [path.partition(".git/")[2] for path in result.traces.needed] == ["config", "refs/tags"]
 
 
-def test_gitpython_finds_the_commit_and_misses_the_rest_in_silence(top, tmp_path):
-    shell(top, f"{START}; echo 2 >sub/f")
+@pytest.mark.parametrize("packing", ["true", "git pack-refs --all"])
+def test_gitpython_finds_the_commit_and_tags_and_misses_the_rest_in_silence(top, tmp_path, packing):
+    shell(top, f"{START}; git tag v1; {packing}; {ANNOTATE} rc/2; echo 2 >sub/f")
     code = """import git
 repository = git.Repo(search_parent_directories=True)
+print(*repository.tags)
 print(repository.head.commit.hexsha, repository.active_branch, repository.is_dirty())
 repository.git.status(with_exceptions=False)"""
     script = f"cd sub; {shlex.join([sys.executable, '-c', code])}"
     result, printed = on_a_node(task_in(top, script, ["sub"]), tmp_path / "node")
     assert (result.exit_code, printed) == (0, shell(top, script).stdout)
-    assert printed.endswith(" main True\n")
+    assert printed.startswith("rc/2 v1\n") and printed.endswith(" main True\n")
 
 
 def test_only_the_users_questions_outdate_a_result(top, tmp_path):

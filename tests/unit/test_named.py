@@ -1,6 +1,7 @@
 """Which stand-ins a job gets for the paths that its texts name."""
 
 import os
+from functools import partial
 
 import pytest
 
@@ -9,7 +10,7 @@ from condorctl_core.model.task import Command, LaptopFile, StandIn, Task
 from condorctl_core.project import scan
 from condorctl_core.project.learning.needs import Needed
 from condorctl_core.project.part import Part
-from condorctl_core.project.view import named
+from condorctl_core.project.view import named, sources
 from condorctl_core.project.view.standalone import Sketch, open_project, render
 from snakemake_executor_plugin_condorssh.graph.project import RuleWording
 
@@ -227,6 +228,37 @@ def test_names_in_a_large_folder(laptop):
     assert laptop.kind(laptop.task("[ -e many/$(cat in.txt).txt ]"), "many/8.txt") == "needed"
 
 
+def test_a_test_for_a_name_further_down_in_a_large_project(laptop, monkeypatch):
+    monkeypatch.setattr(sources, "scan", partial(scan.scan, most=10))
+    laptop.write({f"data/sub-{n}/anat/t1.nii": "x" for n in range(5)})
+    laptop.write({"helper.py": 'def has(n): return (Path("data") / n / "anat").is_dir()'})
+    tasks = (
+        laptop.task("[ -e data/$n/anat/t1.nii ]"),
+        laptop.task(sources=['exists(f"data/sub-{n}/anat/t1.nii")']),
+        laptop.task(sources=['try: open(join("data", n))\nexcept FileNotFoundError: pass']),
+        laptop.task("python -c 'import helper'"),
+    )
+    assert [laptop.kind(task, "data/sub-4/anat/t1.nii") for task in tasks] == ["needed"] * 4
+    for command in "cat data/$n", "[ -e data/other.txt ]":
+        assert laptop.kind(laptop.task(command), "data/sub-4/anat/t1.nii") is None
+
+
+def test_a_file_that_came_counts_for_the_job_that_may_test_for_it(laptop):
+    laptop.open()
+    laptop.write(dict.fromkeys(["flags/A-1.skip", "flags/A-1.note", "flags/all.skip"], ""))
+    laptop.views = None
+
+    def changes(command, sample, outputs=("out",)):
+        task, part = Task("job", ((Command(command),),)), Part("job", {"s": sample}, (), outputs)
+        view = render(laptop.open(), Sketch(task, part, software=())).task.view
+        return [os.path.relpath(path, laptop.top) for path in view.changes]
+
+    command = "for s in all $1; do [ -e flags/$s.skip ]; done"
+    assert changes(command, "A-1") == ["flags/A-1.skip"]
+    assert changes(command, "A-2") == changes(command, "A-1", outputs=()) == []
+    assert changes("echo flags/$s.skip", "A-1") == []
+
+
 def test_jobs_share_a_sheets_outline_or_get_their_rows_of_a_long_one(laptop, monkeypatch):
     monkeypatch.setattr(named, "MOST_FOR_EVERY_JOB", 100)
     rows = [f"s{n},../raw/{n}/s{n}.fq,{'s9' if n == 1 else '-'}" for n in range(600)]
@@ -239,8 +271,13 @@ def test_jobs_share_a_sheets_outline_or_get_their_rows_of_a_long_one(laptop, mon
 
 
 def test_a_job_that_measures_gets_true_sizes(laptop):
-    laptop.write({"data/a": "x" * 600})
+    laptop.write({"data/a": "x" * 600, "sizes.py": "getsize(f)", "tests.py": "stat, p = f()"})
     place = f"{laptop.top}/data/a"[1:]
-    for command, has_true_sizes in ("stat -c %s $f", True), ("cat $f", False):
+    for command, has_true_sizes in {
+        "stat -c %s $f": True,
+        "cat $f": False,
+        "python -c 'import sizes'": True,
+        "python -c 'import tests'": False,
+    }.items():
         outline = next(one for one in laptop.task(command).view.outlines if place in one.entries)
         assert outline.has_true_sizes == has_true_sizes

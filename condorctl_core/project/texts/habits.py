@@ -29,11 +29,11 @@ _IN_ANY_TEXT = {
     ),
     Habit.MEASURES: re.compile(
         r"\b(l?stat|du|getsize|st_size|file\.(size|info)|filesize)\b(?! *=[^=])"
-        r"|\bls( +-\S+)* +-\w*[lsS]|-(size|printf) "
+        r"|\bls( +-\S+)* +-\w*[lsS]|-(size|printf) |\bfile_(size|info)\("
     ),
     Habit.TESTS_NAMES: re.compile(
         r"(\[|\btest|!|-[ao]|&&|\|\|) +-[defhLrsx] |\bcompgen -G"
-        r"|\b(l?exists|file_exists|is_?(file|dir|path)|access)\("
+        r"|\b(l?exists|file_exists|is_?(file|dir|path)|access)\(|\bexcept [\w (,]*FileNotFoundError"
     ),
     Habit.READS_A_COMPUTED_HIDDEN_FILE: re.compile(
         # It is sourced, or its dot stands before the computed part.

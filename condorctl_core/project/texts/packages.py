@@ -34,9 +34,14 @@ def uses_of(
 
 
 @lru_cache(maxsize=64)
-def append_to_files(modules: tuple[str, ...]) -> bool:
-    sources = (text_of(path) for path in modules if path.endswith(".py"))
-    return any(Habit.APPENDS in habits_in(source, is_shell=False) for source in sources)
+def habits_of(modules: tuple[str, ...]) -> Habit:
+    found = Habit.NONE
+    for source in (text_of(path) for path in modules if path.endswith(".py")):
+        found |= habits_in(source, is_shell=False) & (Habit.APPENDS | Habit.TESTS_NAMES)
+        # In this much code, `stat` or `du` is mostly a variable.
+        if "getsize(" in source or ".st_size" in source:
+            found |= Habit.MEASURES
+    return found
 
 
 def _named_in(texts: list[str], files: list[str]) -> list[str]:

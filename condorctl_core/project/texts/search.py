@@ -235,8 +235,7 @@ class Search:
             return
         texts = None if sources is None else tuple(sources)
         uses = packages.uses_of(tuple(files), texts, self._surroundings.sharing)
-        if packages.append_to_files(tuple(files)):
-            self.found.habits |= Habit.APPENDS
+        self.found.habits |= packages.habits_of(tuple(files))
         for path in files:
             if packages.MODULE.fullmatch(path):
                 self.found.code.add(slashed.realpath(path))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from types import UnionType
@@ -11,6 +12,8 @@ from condorctl_core.errors import TaskError
 from condorctl_core.laptop import slashed
 from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.task import Folder, LaptopFile, Link, Outline, View
+from condorctl_core.model.task_paths import top_of
+from condorctl_core.project.layout import is_below
 from condorctl_core.project.learning.clues import Clues
 from condorctl_core.project.learning.refusals import about_loss
 from condorctl_core.project.ledger import stamp
@@ -97,6 +100,7 @@ class ViewBuilder:
         for path in sorted(earlier):
             searches[-1].candidates.guess(path_of(path))
         view = self._with_one_spelling(view, set(view.outlines) - set(narrow.outlines))
+        view = replace(view, absent=view.absent | self._folders_listed_twice())
         withheld = [path for search in searches for path in search.found.withheld]
         if self._has_habit(Habit.READS_A_COMPUTED_HIDDEN_FILE):
             withheld += views.sources.settings_files
@@ -145,15 +149,56 @@ class ViewBuilder:
             self._tree.remove(place)
         return replace(view, absent=view.absent | twice)
 
+    @cached_property
+    def _respelled_folders(self) -> dict[str, str]:
+        """The disk's spelling for each that the job spells otherwise, by paths of the laptop."""
+        views, inputs = self._views, self._tree.inputs
+        mentioned = (path for search in self._searches for path in search.found.mentioned)
+        paths = [path for path in mentioned if "*" in path or place_of(path) in inputs]
+        paths += map(path_of, self._declared)
+        found: dict[str, str] = {}
+        for folder in sorted({path.rpartition("/")[0] for path in paths}):
+            found |= views.sources.respelled.on_the_way_to(folder, views.project.cwd)
+        return {
+            spelled: on_disk
+            for spelled, on_disk in found.items()
+            if not (views.makers.holds_outputs(spelled) or views.makers.holds_outputs(on_disk))
+        }
+
+    def _folders_listed_twice(self) -> set[str]:
+        """The disk's spellings, where the job may list the folder above and uses only its own."""
+        if not self._respelled_folders:
+            return set()
+        findings = [search.found for search in self._searches]
+        listed = [folder for found in findings for folder in found.mentioned_folders]
+        if self._has_habit(Habit.LISTS_ITS_WORKING_FOLDER):
+            listed.append(self._views.project.cwd)
+        used = [path_of(place) for place in (*self._tree.inputs, *self._written)]
+        used += (path for found in findings for path in found.mentioned)
+        return {
+            place_of(folder)
+            for folder in self._respelled_folders.values()
+            if any(is_below(folder, top) for top in listed)
+            if not any(is_below(path, folder) for path in used)
+        }
+
     def _has_habit(self, habit: Habit) -> bool:
         return any(habit in search.found.habits for search in self._searches)
 
     def _changes(self, searches: Sequence[Search], view: View) -> dict[str, float]:
         changes, inputs = self._views.sources.changes, self._tree.inputs
         times = changes.of_files(map(path_of, view.spared))
-        for found in (search.found for search in searches):
+        for part, found in zip(self._parts, (search.found for search in searches), strict=True):
             times |= changes.of_names(found.mentioned)
             times |= changes.of_listings_below(found.whole_folders)
+            # Without declared outputs, its own results would count too.
+            if Habit.TESTS_NAMES in found.habits and part.outputs:
+                texts = [*found.commands, *(source for source, _ in found.sources)]
+                values, cwd = part.wildcards.values(), self._views.project.cwd
+                for path, time in changes.of_computed_names(values, texts, cwd).items():
+                    # The job starts without the laptop's copy of its checkpoint.
+                    if not top_of(place_of(path), view.absent):
+                        times[path] = time
         # Those that it gets are compared by their contents.
         return {
             path: time
@@ -176,7 +221,7 @@ class ViewBuilder:
         )
         lacking = [
             sources.named(folder)
-            for folder in map(self._views.real_path, named)
+            for folder in (*map(self._views.real_path, named), *self._respelled_folders)
             if not (
                 self._tree.has_whole(place_of(folder))
                 or _is_whole(sources.outlines, place_of(folder))

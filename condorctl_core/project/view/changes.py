@@ -4,8 +4,9 @@ A stand-in's contents cannot matter to a job that has succeeded. Its name can, a
 """
 
 import os
+import re
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from condorctl_core.laptop import slashed
@@ -17,6 +18,7 @@ from condorctl_core.project.records import Records
 # The state of an output that a scan has left out. An old version may lie there, and a call with
 # other targets must not take that for a new file.
 _OUTPUT = "output"
+_WORD = re.compile(r"[^\W_]+")
 
 
 class Changes:
@@ -30,6 +32,9 @@ class Changes:
         self._came_or_went: dict[str, float] = stored.get("came_or_went", {})
         self._edited: dict[str, float] = stored.get("edited", {})
         self._relisted: dict[str, float] = stored.get("relisted", {})
+        self._by_word: dict[str, set[str]] = {}
+        for path in self._came_or_went:
+            self._index(path)
 
     def note(self, entries: Mapping[str, Outlined], outputs: Iterable[str]) -> None:
         """Of a scan, in which each folder has all its names, but for some of the `outputs`."""
@@ -53,6 +58,23 @@ class Changes:
 
     def of_names(self, paths: Iterable[str]) -> dict[str, float]:
         return {path: self._came_or_went[path] for path in paths if path in self._came_or_went}
+
+    def of_computed_names(
+        self, values: Collection[str], texts: Iterable[str], cwd: str
+    ) -> dict[str, float]:
+        """Those that hold one of a job's wildcard `values`, and otherwise only its texts' words."""
+        paths: set[str] = set()
+        for value in values:
+            holding = (self._by_word.get(word, set()) for word in _WORD.findall(value))
+            paths |= min(holding, key=len, default=set[str]())
+        words = set(_WORD.findall(" ".join([*values, *texts]))) if paths else set()
+        names = {path: slashed.relpath(path, cwd) for path in paths}
+        return self.of_names(
+            path
+            for path, name in names.items()
+            if any(value and value in name for value in values)
+            if words.issuperset(_WORD.findall(name))
+        )
 
     def of_files(self, paths: Iterable[str]) -> dict[str, float]:
         return {path: self._edited[path] for path in paths if path in self._edited}
@@ -85,6 +107,11 @@ class Changes:
             self._edited[path] = now
             if (name in before) != (name in after):
                 self._came_or_went[path] = self._relisted[folder] = now
+                self._index(path)
+
+    def _index(self, path: str) -> None:
+        for word in _WORD.findall(path):
+            self._by_word.setdefault(word, set()).add(path)
 
     def _save(self) -> None:
         times = {"came_or_went": self._came_or_went, "edited": self._edited}

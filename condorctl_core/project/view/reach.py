@@ -7,6 +7,7 @@ import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import islice
 
 from condorctl_core.laptop import slashed
@@ -27,10 +28,12 @@ from condorctl_core.project.scan import (
 from condorctl_core.project.surroundings import Surroundings
 from condorctl_core.project.texts.spellings import expanded
 from condorctl_core.project.tree import Tree
+from condorctl_core.text import starting_with
 from condorctl_core.units import MB
 
 _MOST_NEIGHBOURS = 500
 _MOST_WITH_A_PREFIX = 200
+_MOST_FURTHER_DOWN = 20_000
 _COMPUTED_REST = re.compile(r"[$*?%].*", re.DOTALL)
 _FROM_A_GLOB_ON = re.compile(r"/[^/]*[*?[].*", re.DOTALL)
 # Naming one of these says nothing about which tool's files are meant.
@@ -65,10 +68,12 @@ class Reach:
         self._shared: dict[str, Outlined] = {}
         for outline in reversed(shared):
             self._shared |= outline.entries
-        self.unlisted = [path for path, entry in self._shared.items() if is_unlisted(entry)]
+        self.unlisted = sorted(path for path, entry in self._shared.items() if is_unlisted(entry))
         self._is_open: dict[str, bool] = {}
         self._of_folders: dict[tuple[tuple[str, ...], int], Outline] = {}
         self._of_neighbours: dict[tuple[str, ...], Outline] = {}
+        self._cut_off_below = cache(self._find_cut_off_below)
+        self._rest_of = cache(self._scan_rest_of)
         self._tree = Tree(project)
         self._above = {
             folder: Outline({place_of(folder): UNLISTED_ABOVE})
@@ -115,7 +120,7 @@ class Reach:
         plain = slashed.normpath(path)
         known = self._shared.get(place_of(plain))
         is_there = known.kind == "needed" if isinstance(known, StandIn) else known == Folder()
-        if is_unlisted(known):
+        if is_unlisted(known) or (known and self._cut_off_below(plain)):
             targets.open_ended[plain] = None
         elif is_there or not self._may_enter(os.path.dirname(plain)):
             return
@@ -130,7 +135,11 @@ class Reach:
         """It may be a glob, a prefix, or a new name in a folder that exists."""
         fixed = _COMPUTED_REST.sub("", path)
         folder = os.path.dirname(fixed)
-        if self.has_all_names_in(folder) or not os.path.isdir(folder):
+        if self.has_all_names_in(folder):
+            if not fixed[-1].isalnum() and self._cut_off_below(folder):
+                targets.open_ended[folder] = None
+            return
+        if not os.path.isdir(folder):
             return
         is_general = names.is_too_general(folder, self._project)
         matches: Iterable[str] = []
@@ -160,7 +169,9 @@ class Reach:
         if (tops, most) not in self._of_folders:
             self._of_folders[tops, most] = self._scan(tops, most)
         above = (self._above[folder] for folder in targets.above)
-        return [one for one in (self._of_folders[tops, most], outline, *above) if one.entries]
+        rests = [self._rest_of(folder) for folder in whole if tests_names]
+        found = self._of_folders[tops, most], *rests, outline, *above
+        return [one for one in found if one.entries]
 
     def beside(self, targets: Targets) -> list[Outline]:
         """A job may make one name of another, as that of an index or of a second read."""
@@ -195,6 +206,19 @@ class Reach:
             return tests_names and is_unlisted(known)
         is_for_tools = names.is_hidden(folder, self._project) and _FOR_ALL_TOOLS.fullmatch(folder)
         return not (is_for_tools or names.is_too_general(folder, self._project))
+
+    def _find_cut_off_below(self, folder: str) -> list[str]:
+        """The folders whose names the project's outline had no room for."""
+        below = starting_with(self.unlisted, f"{place_of(folder)}/")
+        if not below or names.is_too_general(folder, self._project):
+            return []
+        visible = (one for one in map(path_of, below) if not names.is_hidden(one, self._project))
+        return [one for one in visible if self._is_worth_a_scan(one, tests_names=True)]
+
+    def _scan_rest_of(self, folder: str) -> Outline:
+        """Only a part of a huge folder would cost each job time, and settle nothing."""
+        outline = self._scan(self._cut_off_below(folder), _MOST_FURTHER_DOWN)
+        return Outline({}) if any(map(is_unlisted, outline.entries.values())) else outline
 
     def _scan(self, tops: Sequence[str], most: int) -> Outline:
         if not tops:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from condorctl_core.laptop.disks import Disk
-from condorctl_core.laptop.slashed import path_of
+from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.task import Outline, StandIn
 
 _key = Disk().key
@@ -20,6 +20,7 @@ class Respelled:
 
     def __init__(self) -> None:
         self.in_outline = lru_cache(maxsize=64)(self._in_outline)
+        self.on_the_way_to = lru_cache(maxsize=4096)(self._on_the_way_to)
         self._listing = lru_cache(maxsize=1024)(_listing)
 
     def among(self, files: Iterable[str]) -> set[str]:
@@ -31,10 +32,26 @@ class Respelled:
                 "." in name and os.path.lexists(path_of(f"{folder}/{name.swapcase()}"))
             ):
                 continue
-            on_disk = self._listing(folder).get(_key(name), [])
-            if name not in on_disk and os.path.lexists(path_of(place)):
-                found.update(f"{folder}/{other}" for other in on_disk)
+            found.update(self._on_disk(folder, name))
         return found
+
+    def _on_the_way_to(self, folder: str, top: str) -> dict[str, str]:
+        """The first respelled folder below `top` with the disk's spelling, as laptop's paths."""
+        if not folder.startswith(f"{top}/"):
+            return {}
+        above, _, name = folder.rpartition("/")
+        if found := self.on_the_way_to(above, top):
+            return found
+        if name.isascii() and not os.path.isdir(f"{above}/{name.swapcase()}"):
+            return {}
+        others = self._on_disk(place_of(above), name)
+        return {folder: path_of(others[0])} if others else {}
+
+    def _on_disk(self, folder: str, name: str) -> list[str]:
+        names = self._listing(folder).get(_key(name), [])
+        if name in names or not os.path.lexists(path_of(f"{folder}/{name}")):
+            return []
+        return [f"{folder}/{other}" for other in names]
 
     def _in_outline(self, outline: Outline) -> set[str]:
         return self.among(

@@ -61,9 +61,9 @@ class Inotify:
         self.opened: set[str] = set()
         self._collected: dict[int, str] = {}
 
-    def collect_opened(self, folder: str) -> None:
-        """From now on, `read` puts its files into `opened`, and gives no event for them."""
-        self._collected[self.watch(folder, OPEN)] = folder
+    def collect_opened(self, path: str) -> None:
+        """From now on, `read` puts a file, or a folder's, into `opened`, and gives no event."""
+        self._collected[self.watch(path, OPEN)] = path
 
     def watch(self, path: str, events: int) -> int:
         """Gives the watch's number. It stays with the file, whatever names that gets."""
@@ -89,6 +89,8 @@ class Inotify:
                     yield number, event, name
                 elif name:
                     self.opened.add(f"{self._collected[number]}/{os.fsdecode(name)}")
+                elif event == OPEN:  # A folder's would have a further bit.
+                    self.opened.add(self._collected[number])
 
 
 def _checked(outcome: int) -> int:

@@ -9,11 +9,14 @@ FOR_THE_NODES_GIT = 213
 GIT_INDEX = "The repository has stayed on the machine that sent this job.\n"
 # In a software's folder, it has a file for each package that was not sent (left_behind.py).
 LEFT_BEHIND = "left-behind"
+# There lie instead the files of those packages whose stand-ins are hard links.
+HARD_LINKED = "left-behind-hard-linked"
 
 
-def file_for(package: str) -> str:
+def file_for(package: str, is_hard_linked: bool) -> str:
     """From the software's folder. What a user has added by hand is named by its path."""
-    return f"{LEFT_BEHIND}/{package.replace('/', '%2F')}"
+    folder = HARD_LINKED if is_hard_linked else LEFT_BEHIND
+    return f"{folder}/{package.replace('/', '%2F')}"
 
 
 def package_of(file: str) -> str:

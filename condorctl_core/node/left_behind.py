@@ -1,12 +1,14 @@
 """Notices when a command uses a package of the laptop's environment that it was not sent.
 
 Each stand-in for a part of such a package is a link to one file, which has the package's name.
-These files lie in one folder, so a single watch tells of them all.
+These files lie in one folder, so a single watch tells of them all. Only a package with many
+stand-ins has hard links, which are quicker to make, and a watch on its file.
 """
 
 import glob
+from itertools import product
 
-from condorctl_core.node.laptop_tools import LEFT_BEHIND, package_of
+from condorctl_core.node.laptop_tools import HARD_LINKED, LEFT_BEHIND, package_of
 from condorctl_core.node.state import Work
 
 
@@ -15,8 +17,9 @@ def watch(work: Work) -> None:
     sandbox = work.sandbox
     for name in work.task.software:
         top = glob.escape(f"{sandbox.folder}/{name}")
-        for folder in *glob.glob(f"{top}/{LEFT_BEHIND}"), *glob.glob(f"{top}/[0-9]*/{LEFT_BEHIND}"):
-            sandbox.inotify.collect_opened(folder)
+        for folder, watched in product((top, f"{top}/[0-9]*"), (LEFT_BEHIND, f"{HARD_LINKED}/*")):
+            for path in glob.glob(f"{folder}/{watched}"):
+                sandbox.inotify.collect_opened(path)
     sandbox.inotify.opened.clear()
 
 

@@ -6,17 +6,20 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from dataclasses import replace
 
 import pytest
 
 from condorctl_core.errors import SoftwareError
 from condorctl_core.model.key import keys_that_will_do, software_keys
+from condorctl_core.model.task import Command, Task, View
 from condorctl_core.software import laptop
 from condorctl_core.software.environments import CondaInstallation, VirtualEnvironment
 from condorctl_core.software.installs.installation import Installation
 from condorctl_core.software.installs.prefix import Prefix, name_of
 from condorctl_core.software.texts.commands import Packages, Uses, as_told, in_r_code, in_shell
 from support.releases import unpack_release
+from support.sandbox import lay_out, result_in, run_runner
 from support.software import distribution_files, share_software_cache, write_files
 
 TRY = "try:\n    import {}\nexcept ImportError:\n    pass\n"
@@ -148,6 +151,26 @@ def test_what_a_job_can_open_without_an_import_has_a_stand_in(site):
     assert "distutils/__init__.py" in of("setuptools") and "distutils.pth" not in links
     assert "mine/table.csv" in of("your mine")
     assert "setuptools" in names(layers(site, "distutils"))
+
+
+def test_a_job_that_reads_one_of_very_many_data_files_is_noticed(site, tmp_path):
+    for name in "atlas", "globe":
+        install(site, name, {f"{name}/{n // 50}/{n}.csv": "" for n in range(150)})
+    stand_ins = layers(site, "frames")[-1].stand_ins
+    bundle = stand_ins.build("X86_64")
+    bundles = {stand_ins.fingerprint: replace(bundle, activate="cd $CONDORSSH_SOFTWARE/env/*/*/s*")}
+    scripts = (
+        "ls -lR . ../../../../left*",
+        "cat atlas/2/149.csv keras.py",
+        "test -f globe/2/149.csv",
+    )
+    commands = (Command(script, software=(stand_ins,)) for script in scripts)
+    tasks = [Task("t", ((command,),), view=View((), gate=None)) for command in commands]
+    lay_out(tasks, scratch := tmp_path / "node", bundles)
+    run_runner(scratch)
+    results = [result_in(scratch, position) for position in range(len(tasks))]
+    found = [(result.exit_code, sorted(result.traces.packages)) for result in results]
+    assert found == [(0, []), (1, ["atlas", "keras"]), (0, [])]
 
 
 def add_record(prefix, name, depends=(), files=None, time=0, megabytes=0):

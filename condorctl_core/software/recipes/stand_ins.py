@@ -21,7 +21,7 @@ from itertools import filterfalse
 from pathlib import Path
 
 from condorctl_core.model.task import Bundle
-from condorctl_core.node.laptop_tools import LEFT_BEHIND, file_for
+from condorctl_core.node.laptop_tools import file_for
 from condorctl_core.software.builds.cache import cached_build, fingerprint_of
 from condorctl_core.software.builds.target import Target
 from condorctl_core.software.installs.installation import Installation
@@ -45,14 +45,15 @@ _NO_DATA = re.compile(
     r"|(.*/)?(__pycache__|tests?|include|[^/]*\.(dist-info|egg-info|libs|dylibs))/.*"
     r"|(\.\./)+(bin|Scripts|man|share/(man|doc))/.*"
 )
-# A node pays for each link.
-_MOST_DATA_FILES = 100
+# A hard link takes a node a quarter of the time, but its package then needs a watch of its own.
+_MOST_SYMBOLIC_LINKS = 20
+# Filesystems limit the hard links of a file.
+_MOST_DATA_FILES = 10_000
 
 _R_METADATA = "DESCRIPTION", "Meta/package.rds"
 _R_LOADS_FIRST = "NAMESPACE", "Meta/features.rds", "Meta/nsInfo.rds"
 # The files in any other folder may be asked for with `system.file` or `data`.
 _R_FOLDERS = {"Meta", "R", "doc", "help", "html", "include", "libs", "po", "tests"}
-_MOST_R_FILES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +82,7 @@ class StandIns:
         folders = [(str(one), one.stat().st_mtime_ns) for one in self.r_folders]
         named = [sorted(one.items()) for one in (self.modules, self.programs, self.texts)]
         facts = self.python.version, distributions, sorted(self.supplied), folders, named
-        return fingerprint_of("stand-ins", _STAND_IN, *facts)
+        return fingerprint_of("stand-ins", _STAND_IN, _MOST_DATA_FILES, *facts)
 
     def build(self, arch: str) -> Bundle:
         """It is to be installed first, so that a real file replaces a stand-in."""
@@ -98,24 +99,28 @@ class StandIns:
     def _write(self, file: Path) -> int:
         """Gives the number of disk blocks that it takes on a node."""
         entries = {f"env/{path}": entry for path, entry in self._entries()}
-        names = {entry for entry in entries.values() if isinstance(entry, str)}
-        watched = sorted(map(file_for, names))
-        entries |= dict.fromkeys(watched, _STAND_IN.encode())
-        blocks = len({posixpath.dirname(path) for path in entries})
+        links = Counter(entry for entry in entries.values() if isinstance(entry, str))
+        hard_linked = {name for name, count in links.items() if count > _MOST_SYMBOLIC_LINKS}
+        watched = {name: file_for(name, name in hard_linked) for name in sorted(links)}
+        # The kernel tells by which name in a folder a file was opened, so these can be one file.
+        alike = [path for name, path in watched.items() if name not in hard_linked]
+        blocks = len({posixpath.dirname(path) for path in (*entries, *watched.values())})
         with (
             gzip.GzipFile(file, "wb", compresslevel=6, mtime=0) as stream,
             tarfile.open(fileobj=stream, mode="w", format=tarfile.GNU_FORMAT) as tar,
         ):
-            for path, entry in sorted(entries.items()):
+            targets = dict.fromkeys(watched.values(), _STAND_IN.encode())
+            for path, entry in (*targets.items(), *sorted(entries.items())):
                 header = tarfile.TarInfo(path)
                 header.mode, header.mtime = 0o755, 1_600_000_000
                 if isinstance(entry, str):
-                    header.type = tarfile.SYMTYPE
-                    header.linkname = "../" * path.count("/") + file_for(entry)
+                    header.type, header.linkname = tarfile.LNKTYPE, watched[entry]
+                    if entry not in hard_linked:
+                        header.type = tarfile.SYMTYPE
+                        header.linkname = "../" * path.count("/") + watched[entry]
                     tar.addfile(header)
-                elif path.startswith(LEFT_BEHIND) and path != watched[0]:
-                    # The kernel tells by which name a file was opened, and a link costs less.
-                    header.type, header.linkname = tarfile.LNKTYPE, watched[0]
+                elif path in alike and path != alike[0]:
+                    header.type, header.linkname = tarfile.LNKTYPE, alike[0]
                     tar.addfile(header)
                 else:
                     header.size = len(entry)
@@ -217,7 +222,7 @@ def _of_r_package(folder: Path) -> Iterator[tuple[str, str | bytes]]:
         else:
             files += [Path(parent, one).relative_to(folder).as_posix() for one in names]
     files.sort(key=lambda path: (path.count("/"), path))
-    yield from ((path, folder.name) for path in (*_R_LOADS_FIRST, *files[:_MOST_R_FILES]))
+    yield from ((path, folder.name) for path in (*_R_LOADS_FIRST, *files[:_MOST_DATA_FILES]))
     for path in _R_METADATA:
         with suppress(OSError):
             yield path, (folder / path).read_bytes()

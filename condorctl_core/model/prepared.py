@@ -20,12 +20,16 @@ Rebuild = Callable[[Request], Task]
 
 @dataclass(frozen=True)
 class PreparedTask:
-    """`snapshot` has the task as it is sent now, which may be with a larger request."""
+    """`snapshot` has the task as it is sent now, which may be with a larger request.
+
+    `image_version` is the registry's digest for its image's tag, if that is known.
+    """
 
     task: Task
     snapshot: Snapshot
     key: str
     outside: Mapping[str, FileState] = field(default_factory=dict)
+    image_version: str = ""
 
     def with_at_least(
         self, memory_mb: int, disk_mb: int, rebuild: Rebuild | None

@@ -187,6 +187,8 @@ class TaskRecord:
     from_shell: dict[str, str] | None = None
     # The fingerprint of what git answers to the calls in its texts, if it has any.
     git_answers: str = ""
+    # The registry's digest for its image's tag, if that was known.
+    image_version: str = ""
 
     # In a DAG: its inputs from other jobs, all inputs that its key counts, and fingerprints of
     # what those jobs have delivered for it.

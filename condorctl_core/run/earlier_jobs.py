@@ -27,7 +27,7 @@ from condorctl_core.run.task_futures import TaskFutures
 Given = dict[str, Any]
 _COMPARED = (
     *("key", "workdir", "has_stand_ins", "settings", "unkeyed", "outside", "from_shell"),
-    "git_answers",
+    *("git_answers", "image_version"),
 )
 
 

@@ -11,9 +11,13 @@ import pytest
 
 from condorctl_core.laptop.digests import DigestCache
 from condorctl_core.model.config import Config
+from condorctl_core.model.records import JobRecord, TaskRecord
 from condorctl_core.model.snapshot import StoredFile
-from condorctl_core.model.task import PoolFile, Task
+from condorctl_core.model.task import Command, PoolFile, Task
+from condorctl_core.run.prepare.builder import Builder
 from condorctl_core.run.prepare.images import Images
+from condorctl_core.run.prepare.reuse_check import difference, note_beside_the_key
+from condorctl_core.run.prepare.task_preparer import Preparer
 from condorctl_core.software.registries.registry import manifest_url, name_in
 
 
@@ -61,18 +65,28 @@ def test_a_workflow_keeps_its_image_and_all_else_gets_the_newest(registry, tmp_p
         pulls.append(next(task.commands()).script)
         return None, StoredFile(f"pull {len(pulls)}", 1, 0o644)
 
+    def prepared(folder=None):
+        images = Images(context, pull, folder and tmp_path / folder)
+        preparer = Preparer(context.config, context.digests, Builder("X86_64"), images=images)
+        return preparer.prepare(Task("job", ((Command("true"),),), image=PoolFile(url)))
+
     def image(folder=None):
-        task = Task("job", (), image=PoolFile(url))
-        return Images(context, pull, folder and tmp_path / folder).start(task).result().digest
+        return prepared(folder).snapshot.image.digest
+
+    def objection(folder=None):
+        return difference(JobRecord("job", "run", "run"), record, prepared(folder), context.config)
 
     registry.version = "1"
     assert image("first") == image("second") == image() == "pull 1"
     assert pulls[0].endswith(f"/tool@sha256:{'1' * 64}")
+    record = TaskRecord("job", 0, prepared().key, "job", "")
+    note_beside_the_key(record, prepared(), context.config)
     registry.version = "2"
+    assert objection("first") is None and "another image" in objection()
     assert (image("first"), image("third"), image()) == ("pull 1", "pull 2", "pull 2")
     registry.version = ""
     assert (image("fourth"), image("fourth"), image()) == ("pull 3", "pull 3", "pull 4")
-    assert pulls[-1].endswith(url)
+    assert pulls[-1].endswith(url) and objection() is None
     (tmp_path / "first" / f"{hashlib.md5(url.encode()).hexdigest()}.simg").write_text("local")
     assert image("first") == hashlib.sha256(b"local").hexdigest()
 

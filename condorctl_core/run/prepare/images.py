@@ -52,6 +52,7 @@ class Images:
         self._make = make
         self._lock = threading.Lock()
         self._futures: dict[str, Future[StoredFile | None]] = {}
+        self._versions: dict[str, str] = {}
 
     def start(self, task: Task) -> Future[StoredFile | None] | None:
         """Without a future or a file, the task's node gets the image as it is named."""
@@ -63,6 +64,11 @@ class Images:
             if url not in self._futures:
                 self._futures[url] = in_background(partial(self._converted, url))
             return self._futures[url]
+
+    def version_for(self, task: Task) -> str:
+        """Once its future is done: the digest of the image that was pulled for it, if known."""
+        url = task.image.location if isinstance(task.image, PoolFile) else ""
+        return self._versions.get(url, "")
 
     def forget(self, digests: Collection[str]) -> None:
         """They have left the store."""
@@ -109,6 +115,8 @@ class Images:
                     note.unlink(missing_ok=True)
                 return None
             file = made
+        if not version.startswith("unknown"):
+            self._versions[url] = version
         receipt.parent.mkdir(parents=True, exist_ok=True)
         receipt.write_text(json.dumps([file.digest, file.size]), "utf-8")
         if note and not note.exists():

@@ -125,6 +125,7 @@ def note_beside_the_key(record: TaskRecord, prepared: PreparedTask, config: Conf
     record.software_recipe = _SOFTWARE_RECIPE
     record.from_shell = _in_the_shell(_taken_from_shell(prepared.task))
     record.git_answers = _git_answers(prepared.task)
+    record.image_version = prepared.image_version
     record.unkeyed = {
         path: None if isinstance(entry, Awaited) else entry_fingerprint(entry)
         for path, entry in _unkeyed(prepared.task, prepared.snapshot.entries)
@@ -138,6 +139,8 @@ def difference(
     task = prepared.task
     if record.unkeyed is None:
         return "the release that queued it is too old"
+    if prepared.image_version and record.image_version not in ("", prepared.image_version):
+        return "its container's tag now stands for another image"
     changes = task.view.changes if task.view else {}
     for path, time in changes.items():
         if time > job.created:

@@ -89,7 +89,8 @@ class Preparer:
         entries = {**snapshot.entries, **_made_inputs(task, makers or {})}
         outlines, programs = self._outlines.encode(task), self._outlines.list_programs(task)
         snapshot = replace(snapshot, entries=entries, outlines=outlines, programs=programs)
-        return PreparedTask(task, snapshot, task_key(snapshot, self._config), outside)
+        version = self._images.version_for(task) if self._images else ""
+        return PreparedTask(task, snapshot, task_key(snapshot, self._config), outside, version)
 
     def compare(self, job: JobRecord, record: TaskRecord, prepared: PreparedTask) -> ReuseCheck:
         """By each recipe that the record's key may have. An equal key proves which one it has."""

@@ -40,6 +40,7 @@ FILES = {
         import os, time, module
         with open(snakemake.output[0], "w") as out:
             print(module.VALUE, os.getenv(snakemake.params.variable), time.ctime(0), file=out)
+            print(hash("seeded"), file=out)
         """,
 }
 SEEDED = f"""
@@ -77,7 +78,7 @@ def test_named_variables_and_the_zone_give_the_local_result(project, is_detached
     shell = {name: name.lower() for name in ("IN_HELPER", "IN_INNER", "IN_TOOL", "IN_MODULE")}
     shell |= {"SEED": "42", "COUNT": "2", "BY_PARAM": "param", "TZ": "Europe/Berlin"}
     shell |= {"TOOL": "tools/chosen.sh", "TABLES": str(project / "tables")}
-    shell |= {"REF": str(project.top / "elsewhere/ref.fa")}
+    shell |= {"REF": str(project.top / "elsewhere/ref.fa"), "PYTHONHASHSEED": "7"}
     expected = project.files_of_a_local_run(env=shell)
     if is_detached:
         project.run("--condorssh-detach", env=shell)
@@ -106,6 +107,7 @@ def test_secrets_and_what_describes_the_laptop_stay_at_home(project):
     )
     project.configure(environment={"OF_SITE": "site"}, job_setup="export OF_SETUP=setup")
     shell = {"DATABASE": "postgres://ada:hunter2@db/lab", "API_KEY": "hunter2", "DISPLAY": ":7"}
+    shell |= {"TF_VAR_login": "hunter2", "R_CONFIG_ACTIVE": "password=hunter2"}
     shell |= dict.fromkeys(("WANTED_TOKEN", "OF_SITE", "OF_SETUP", "UNNAMED"), "mine")
     output = project.run("--keep-going", "out", "never", env=shell, succeeds=False)
     assert (project / "out").read_text() == "- - mine site setup -"

@@ -1,4 +1,6 @@
-"""Gives a job the variables of the user's shell that it names, the time zone and the locale."""
+"""Gives a job the variables of the user's shell that it names or that are known to change results,
+the time zone and the locale.
+"""
 
 import os
 from collections.abc import Sequence, Set
@@ -21,6 +23,20 @@ from condorctl_core.project.tree import Tree
 from condorctl_core.software.locales import LOCALE_VARIABLES, laptop_locale
 from condorctl_core.software.texts.secret_variables import secrets_of
 from condorctl_core.software.time_zone import zone_for
+
+# Only installed programs name these. Editors set others, such as PYTHONIOENCODING, by themselves,
+# and a run from a terminal would then not pick up the jobs of a run from an editor.
+_CHANGE_RESULTS = """
+    PYTHONHASHSEED PYTHONOPTIMIZE PYTHONINTMAXSTRDIGITS PERL_HASH_SEED PERL_PERTURB_KEYS
+    R_DEFAULT_PACKAGES R_DEFAULT_SAVE_VERSION R_DEFAULT_SERIALIZE_VERSION R_CONFIG_ACTIVE
+    JAX_ENABLE_X64 JAX_DEFAULT_MATMUL_PRECISION JAX_DEFAULT_PRNG_IMPL JAX_THREEFRY_PARTITIONABLE
+    TF_DETERMINISTIC_OPS TF_CUDNN_DETERMINISTIC TF_ENABLE_ONEDNN_OPTS TF_USE_LEGACY_KERAS
+    KERAS_BACKEND CUBLAS_WORKSPACE_CONFIG NVIDIA_TF32_OVERRIDE TORCH_ALLOW_TF32_CUBLAS_OVERRIDE
+    MKL_CBWR NPY_PROMOTION_STATE PANDAS_COPY_ON_WRITE PANDAS_FUTURE_INFER_STRING
+    GSL_RNG_SEED GSL_RNG_TYPE SOURCE_DATE_EPOCH FORCE_SOURCE_DATE POSIXLY_CORRECT
+""".split()  # noqa: SIM905
+# The others need a screen, and a node takes agg by itself.
+_BACKENDS_FOR_FILES = "cairo", "pdf", "pgf", "ps", "svg"
 
 
 def send_named_paths(search: Search, names: Set[str], given: Set[str]) -> bool:
@@ -49,10 +65,17 @@ def add_variables(
     """Once the tree is complete. Also gives the secrets that the command does without."""
     config = search.tree.project.config
     given = {*command.environment, *command.inherited}
-    named = _named(search, names, given, secrets_of(command.software))
+    named = _named(search, names | _read_by_programs(), given, secrets_of(command.software))
     command = _with_zone(_with(command, environment.on_node(named.values, search.tree)), config)
     # An image that the user has chosen has only its own locales, on the laptop too.
     return command if has_image else _with_locale(command, config), named.secrets
+
+
+def _read_by_programs() -> set[str]:
+    names = {name for name in _CHANGE_RESULTS if name in os.environ}
+    if os.environ.get("MPLBACKEND", "").lower() in _BACKENDS_FOR_FILES:
+        names.add("MPLBACKEND")
+    return names
 
 
 def _with(command: Command, values: Variables, software: Software | None = None) -> Command:

@@ -1,7 +1,7 @@
 """Notices when a command calls a program that only the laptop has, and gives it the small git.
 
 Bash tells of each program that it does not find. For `sh`, `subprocess` and `command -v`, those
-that the task's texts name have a stand-in at the end of PATH.
+that the task's texts name have a stand-in at the end of PATH. A full path gets a bash function.
 """
 
 import json
@@ -31,6 +31,12 @@ command_not_found_handle() {{
   return 127
 }}
 if [ -r "${{CONDORSSH_BASH_ENV-}}" ]; then . "$CONDORSSH_BASH_ENV"; fi
+"""
+_BY_PATH = """\
+[[ -e {path} ]] || function {path} {{
+  printf 'lacked\\0%s\\0\\0' {path} >>{notes}
+  command {path} "$@"
+}}
 """
 # With -p, it takes neither functions nor options from its caller.
 _PROGRAM = """\
@@ -69,9 +75,12 @@ def lay_out(work: Work) -> None:
         if view.git and view.git.version:
             ours = quote(f"{work.private}/first/git")
             start += "".join(f'function {path} {{ {ours} "$@"; }}\n' for path in _PLACES_OF_GIT)
-        files.write(f"{work.private}/bash-env", start)
         for name in view.programs.named:
-            _write_program(work, "last", name)
+            if name.startswith("/"):
+                start += _BY_PATH.format(path=name, notes=quote(_notes(work)))
+            else:
+                _write_program(work, "last", name)
+        files.write(f"{work.private}/bash-env", start)
     if view.git and view.git.version:
         _write_program(work, "first", "git", _asking_our_git(work, view.programs is None))
 
@@ -173,4 +182,6 @@ class Calls:
         programs = self._work.task.view and self._work.task.view.programs
         if not programs or record.detail in programs.spared:
             return False
+        if record.detail in programs.named:
+            return True
         return short_digest(record.detail).encode() in files.read(programs.listing).split()

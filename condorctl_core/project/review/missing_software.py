@@ -65,14 +65,16 @@ def without(outcome: Outcome, lacked: Needed, wording: Wording) -> Outcome:
         return outcome
     names = outcome.traces.lacked if outcome.failure else lacked.programs
     for name in names:
-        if name in programs.names and name not in programs.spared:
+        if name in programs.named or (name in programs.names and name not in programs.spared):
             failure = (
                 f"went on without the command {name} on {outcome.node} (job {outcome.job_id}). "
                 "This machine has it, so a local run would give another result."
             )
+            folder, _, program = name.rpartition("/")
+            by_name = ", and call it by its name alone" if folder else ""
             advice = (
-                f"To send it, install it from conda-forge in an environment that you activate. To "
-                f"run without it, {wording.to_leave_out(name)}."
+                "To send it, install it from conda-forge in an environment that you activate"
+                f"{by_name}. To run without it, {wording.to_leave_out(program)}."
             )
             return replace(outcome, failure=failure, advice=advice)
     return outcome

@@ -35,14 +35,17 @@ _ONLY_INFORM = frozenset(
     {"clear", "free", "hostname", "lsb_release", "lscpu", "nvidia-smi", "ps", "tput", "uptime"}
 )
 _MOST_CHECKOUTS = 5
+# A program elsewhere has a stand-in, like any file.
+_SYSTEM_PROGRAM = re.compile(r"(?<![\w./}-])(?:/usr|/opt|/snap|/s?bin)/[\w./+-]+", re.ASCII)
 
 
 class _Script(NamedTuple):
-    """`names` may be programs that it calls, and it can do without the `optional` ones."""
+    """It may call the programs of `names` and `paths`, and can do without the `optional` ones."""
 
     git: GitCalls = GitCalls()
     names: frozenset[str] = frozenset()
     optional: frozenset[str] = frozenset()
+    paths: frozenset[str] = frozenset()
 
 
 class Tools:
@@ -80,8 +83,17 @@ class Tools:
         wanted = (name for name in (names & programs) - spared - {"git"} if not is_basic(name))
         if not view.git:
             spared |= {"git"}
-        named = tuple(sorted(filter(laptop.find_program, wanted)))
+        paths = set[str]().union(*map(_SYSTEM_PROGRAM.findall, texts))
+        paths = paths.union(*(script.paths for script in scripts))
+        by_path = (path for path in paths - spared if self._must_be_there(path, spared))
+        named = tuple(sorted([*filter(laptop.find_program, wanted), *by_path]))
         return replace(view, programs=LaptopPrograms(programs, named, frozen(spared & programs)))
+
+    def _must_be_there(self, path: str, spared: Collection[str]) -> bool:
+        name = os.path.basename(path)
+        if is_basic(name) or name == "git" or name in spared or is_below(path, self._project.cwd):
+            return False
+        return os.path.isfile(path) and os.access(path, os.X_OK)
 
     def _with_git(
         self, view: View, calls: GitCalls, texts: Sequence[str], left_out: set[str]
@@ -154,4 +166,5 @@ def _in_version(path: str, _changed: int) -> _Script:
     text = Path(path).read_text("utf-8", "replace")
     uses = in_script(path, text)
     names = uses.words.union(call[0] for call in uses.calls)
-    return _Script(git_calls_in(text), names, optional_programs(text))
+    paths = frozenset(_SYSTEM_PROGRAM.findall(text))
+    return _Script(git_calls_in(text), names, optional_programs(text), paths)

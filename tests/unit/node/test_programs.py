@@ -1,5 +1,6 @@
 """Calls of programs that the laptop has, and the node lacks."""
 
+import os
 from types import SimpleNamespace
 
 import pytest
@@ -44,6 +45,23 @@ def test_a_lack_is_noticed_however_the_command_goes_on(tmp_path, task_for):
     run_runner(scratch)
     results = [result_in(scratch, position) for position in range(len(lacking) + len(fine))]
     expected = [(1, ["tool"])] * len(lacking) + [(0, [])] * len(fine)
+    assert [(result.exit_code, result.traces.lacked) for result in results] == expected
+
+
+def test_a_lack_is_noticed_in_a_call_by_the_full_path(tmp_path, task_for, monkeypatch):
+    with monkeypatch.context() as laptop:
+        laptop.setattr(os.path, "isfile", lambda path: path.endswith("/tool"))
+        laptop.setattr(os, "access", lambda *_: True)
+        tasks = [
+            task_for("t=/opt/lab/tool; echo $($t 2>/dev/null)"),
+            task_for("/opt/lab/tool || echo none", left_out=["tool"]),
+            task_for("/opt/lab/tool || true"),
+            task_for("[ ! -x /opt/lab/tool ] || /opt/lab/tool; /opt/lab/nowhere || echo none"),
+        ]
+    lay_out(tasks, scratch := tmp_path / "node")
+    run_runner(scratch)
+    results = [result_in(scratch, position) for position in range(len(tasks))]
+    expected = [(1, ["/opt/lab/tool"]), (0, []), (0, []), (0, [])]
     assert [(result.exit_code, result.traces.lacked) for result in results] == expected
 
 

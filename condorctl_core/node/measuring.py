@@ -8,6 +8,8 @@ from condorctl_core.node.children import Ending
 _PAUSES = 0.2, 0.3, 0.5, 0.5, 1, 1, 1, 1, 2, 2, 2, 2, 2, 5, 5, 5, 10
 _FIRST_PAUSES_OF_A_BENCHMARK = 0.05, 0.1
 _LONGEST_PAUSE = 15
+# These follow each other so closely that a command's way out can last for several.
+_EARLY_SAMPLES = 8
 
 
 class Meter:
@@ -21,6 +23,7 @@ class Meter:
         self._peaks: list[int] = []
         # At the last samples: how much it could have written in all before the disk was full.
         self._most_written: list[int] = []
+        self._samples = 0
         self.start(0)
 
     def start(self, cpu_seconds: float) -> None:
@@ -41,8 +44,11 @@ class Meter:
         counters = (processes.text_of(pid, "io") for pid in everyone)
         written = sum(int(processes.field(text, "write_bytes")) for text in counters)
         if (spare := disk.spare_bytes()) is not None:
-            # The very last one may see the room that it has freed on its way out.
-            self._most_written = [*self._most_written[-1:], written + spare]
+            self._samples += 1
+            self._most_written.append(written + spare)
+            if self._samples > _EARLY_SAMPLES:
+                # The very last one may see the room that it has freed on its way out.
+                del self._most_written[:-2]
         self.due = time.monotonic() + next(self._pauses, _LONGEST_PAUSE)
 
     def _memory_of(self, pid: int) -> list[int]:
@@ -63,10 +69,10 @@ class Meter:
 
     def has_filled_disk(self, ending: Ending, tree: str) -> bool:
         """A program such as sort deletes its temporary files when it fails, and so leaves room."""
-        if len(self._most_written) > 1:
-            return ending.written_bytes >= min(self._most_written)
+        if any(ending.written_bytes >= most for most in self._most_written):
+            return True
         spare = disk.spare_bytes()
-        if spare is None or ending.written_bytes < spare:
+        if self._samples > _EARLY_SAMPLES or spare is None or ending.written_bytes < spare:
             return False
-        # It has ended before the second sample. What it has left took some of the room that it had.
+        # No sample may have come in time. What it has left took some of the room that it had.
         return ending.written_bytes >= spare + files.disk_bytes(tree)

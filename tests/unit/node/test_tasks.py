@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from condorctl_core import Command, LaptopFile, Output, Task
 from condorctl_core.laptop import tars
 from condorctl_core.model.task import ROOT, Link, Text
-from condorctl_core.node import processes
+from condorctl_core.node import disk, measuring, processes
 from condorctl_core.node.shipping import tar_header
 from support.awkward import names, values
 from support.sandbox import lay_out, run_runner
@@ -76,7 +77,7 @@ def test_a_straggler_may_finish_its_file(tmp_path, script, brief_seconds):
 def test_a_straggler_that_ends_while_it_is_examined_is_not_called_stopped(tmp_path):
     slow_look = f"""
 import os, time
-from condorctl_core.node import processes
+from condorctl_core.node import disk, measuring, processes
 def look(pid):
     open("{tmp_path}/asked", "w").close()
     while processes.target_of(pid, "cwd"):
@@ -202,3 +203,26 @@ Meter.sample = sample
 
 def test_a_process_that_has_ended_has_nothing_to_measure():
     assert (processes.descendants(0), processes.describe(0)) == ([], None)
+
+
+@pytest.mark.parametrize(
+    ("samples", "written", "is_filled"),
+    [
+        ([(0, 36), (40, 36), (40, 36)], 40, True),
+        ([(40, 36), (40, 36)], 40, True),
+        ([(0, 36)] * 20 + [(40, 36)], 40, True),
+        ([(0, 36), (9, 27), (9, 36)], 9, False),
+        ([(10 * n, 36) for n in range(20)], 200, False),
+    ],
+)
+def test_a_command_that_frees_its_room_on_its_way_out_has_filled_the_disk(
+    tmp_path, monkeypatch, samples, written, is_filled
+):
+    """Each sample has the MB that it has written so far, and those to spare."""
+    monkeypatch.chdir(tmp_path)
+    meter = measuring.Meter(0, is_counted=True, is_benchmark=False)
+    for so_far, spare in samples:
+        monkeypatch.setattr(processes, "text_of", lambda *_, n=so_far: f"\nwrite_bytes: {n << 20}")
+        monkeypatch.setattr(disk, "spare_bytes", lambda n=spare: n << 20)
+        meter.sample(counts_memory=False)
+    assert meter.has_filled_disk(SimpleNamespace(written_bytes=written << 20), ".") == is_filled

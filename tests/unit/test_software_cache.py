@@ -105,16 +105,37 @@ def test_a_long_build_shows_its_progress_with_any_usual_logging(level, caplog, m
 def test_a_slow_look_at_the_software_hides_no_edit_after_a_pause(tmp_path, monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
 
-    def slow_stamp(*_):
-        clock.now += 10
+    def slow_stamp(_, paths):
+        clock.now += 10 * paths.count("many")
         return 2
 
     monkeypatch.setattr(survey, "time", clock)
     monkeypatch.setattr(survey, "_stamp_of", slow_stamp)
     watch = survey.Watch()
-    watch.add("package", tmp_path, [], stamp=2)
+    watch.add("package", tmp_path, ["many"], stamp=2)
     assert not watch.sees_a_change() and not watch.sees_a_change()
     assert clock.now == 10, "the calls of a map do not each pay for a look"
     watch.add("edited", tmp_path, [], stamp=1)
     clock.now += 1
     assert watch.sees_a_change()
+
+
+@pytest.mark.parametrize("change", ["edit", "install", "elsewhere"])
+def test_a_burst_of_calls_hides_no_install_and_no_edit_by_the_script(tmp_path, monkeypatch, change):
+    (module := tmp_path / "site/package/a.py").parent.mkdir(parents=True)
+    (tmp_path / "link").symlink_to(site := tmp_path / "site")
+    os.utime(site, (0, 0))
+    monkeypatch.setattr(survey.Watch, "_RESERVE_SECONDS", 1e-9)
+    monkeypatch.setattr(survey.Watch, "_SHARE", 0)
+    monkeypatch.setattr(survey.Watch, "_PAUSE_SECONDS", 1e9)
+    watch = survey.Watch()
+    watch.add("package", site, ["package/a.py"], hash(((),)))
+    assert not watch.sees_a_change()
+    # Only a look would show this one.
+    subprocess.run(["touch", module], check=True)
+    if change == "install":
+        subprocess.run(["mkdir", site / "new"], check=True)
+    else:
+        (tmp_path / ("link/package/a.py" if change == "edit" else "log")).write_text("")
+    module.read_text()
+    assert watch.sees_a_change() == (change != "elsewhere")

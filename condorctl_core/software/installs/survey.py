@@ -6,6 +6,7 @@ The next process then needs one `stat` for each file and folder, and reads none.
 import hashlib
 import json
 import os
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
@@ -21,6 +22,10 @@ from condorctl_core.units import MB
 
 # Raise the number when the same files would now give another finding.
 _FOLDER = "surveys-1"
+# An installer changes one of these in a surveyed folder.
+_TOP_FOLDERS = ".", "conda-meta"
+# For Python's audit events that change a file, the position of its path.
+_CHANGING = {"open": 0, "os.remove": 0, "shutil.rmtree": 0, "os.rename": 1, "os.symlink": 1}
 _Stamp = tuple[int, int, int, int] | tuple[()]
 
 
@@ -63,7 +68,10 @@ class Survey:
 
 
 class Watch:
-    """Tells a long-lived process whether what it knows of the installed software still holds."""
+    """Tells a long-lived process whether what it knows of the installed software still holds.
+
+    A check is put off if it is too costly, but not after an install or the process's own edit.
+    """
 
     # Checks take this share of the time at most, once they have used up their reserve.
     _SHARE, _RESERVE_SECONDS = 0.05, 0.25
@@ -73,10 +81,14 @@ class Watch:
     def __init__(self) -> None:
         self.generation = 0
         self._surveys: dict[str, tuple[Path, Sequence[str], int]] = {}
+        self._top_stamps: dict[Path, int] = {}
+        self._is_listening = self._is_suspect = False
         self._seconds_left, self._asked = self._RESERVE_SECONDS, time.monotonic()
 
     def add(self, name: str, folder: Path, paths: Sequence[str], stamp: int) -> None:
         self._surveys.setdefault(name, (folder, paths, stamp))
+        if folder not in self._top_stamps:
+            self._top_stamps[folder] = _stamp_of(folder, _TOP_FOLDERS)
 
     def begin_anew(self) -> None:
         self.generation += 1
@@ -88,13 +100,31 @@ class Watch:
         self._seconds_left += pause * self._SHARE
         if pause > self._PAUSE_SECONDS or self._seconds_left > self._RESERVE_SECONDS:
             self._seconds_left = self._RESERVE_SECONDS
-        if self._seconds_left <= 0:
+        for folder, earlier in list(self._top_stamps.items()):
+            self._top_stamps[folder] = _stamp_of(folder, _TOP_FOLDERS)
+            self._is_suspect |= self._top_stamps[folder] != earlier
+        if self._seconds_left <= 0 and not self._is_suspect:
             return False
+        self._is_suspect = False
         surveys = list(self._surveys.values())
         has_changed = any(_stamp_of(folder, paths) != stamp for folder, paths, stamp in surveys)
         self._asked = time.monotonic()
         self._seconds_left -= self._asked - began
+        if self._seconds_left <= 0 and not self._is_listening:
+            # Not before it is needed, since a hook stays for good.
+            self._is_listening = True
+            sys.addaudithook(self._note_edit)
         return has_changed
+
+    def _note_edit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in _CHANGING:
+            return
+        # An error here would be raised in the user's code.
+        with suppress(Exception):
+            if event != "open" or arguments[2] & (os.O_WRONLY | os.O_RDWR):
+                path = Path(os.fsdecode(arguments[_CHANGING[event]])).resolve()
+                if any(path.is_relative_to(one.resolve()) for one in list(self._top_stamps)):
+                    self._is_suspect = True
 
 
 watch = Watch()

@@ -53,7 +53,7 @@ class EnterCall:
 
 
 def has_terminal() -> bool:
-    return os.isatty(0) and os.isatty(1) and not system.IS_WINDOWS
+    return os.isatty(0) and os.isatty(1) and system.HAS_RAW_KEYS
 
 
 def shell_arguments(position: int, command: int, wish: str) -> list[str]:

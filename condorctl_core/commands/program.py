@@ -66,7 +66,7 @@ def _local(file: Path, head: bytes) -> Program:
     else:
         interpreter = [_BY_EXTENSION.get(file.suffix.lower(), "bash")]
     is_from_windows = first_line.endswith(b"\r") or head.startswith(codecs.BOM_UTF8)
-    is_mended = system.IS_WINDOWS and line_ends.is_script(file.name, head)
+    is_mended = system.SAVES_WITH_CRLF and line_ends.is_script(file.name, head)
     if is_from_windows and not is_mended and _SHELL.search(" ".join(interpreter)):
         raise TaskError(
             f"{name} has Windows line ends (CRLF) or a byte-order mark, which a shell cannot "

@@ -14,7 +14,7 @@ from condorctl_core.commands import joining, streams
 from condorctl_core.commands.layout import subfolder
 from condorctl_core.commands.tracking import Tracker, is_running
 from condorctl_core.errors import NoEntryError, ResultError
-from condorctl_core.laptop import disks
+from condorctl_core.laptop import disks, system
 from condorctl_core.model.job import Job
 from condorctl_core.model.records import TaskRecord
 from condorctl_core.model.task_paths import is_inside
@@ -67,8 +67,9 @@ def pull_checkpoints(tracker: Tracker, jobs: Sequence[Job], folder: Path) -> lis
             place = folder / f"{_stem(tracker, job)}.checkpoint"
             place.parent.mkdir(parents=True, exist_ok=True)
             if os.path.lexists(place):
-                place.rename(Path(scratch, "earlier"))
-            places.append(files.rename(place))
+                system.replace(place, Path(scratch, "earlier"))
+            system.replace(files, place)
+            places.append(place)
     return places
 
 

@@ -3,7 +3,6 @@
 import heapq
 import itertools
 import os
-import shutil
 import stat
 import time
 from collections.abc import Iterable
@@ -48,7 +47,7 @@ class Freezer:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             copy = LaptopFile(self._folder / str(next(self._numbers)))
-            shutil.copy2(file, copy.path)
+            system.copy_file(file, copy.path)
         except OSError as error:
             raise TaskError(
                 f"Cannot copy {printable(str(file))} to {self._folder}: {error.strerror}."

@@ -88,7 +88,7 @@ def _stored_input(
     path: str, origin: Path, digests: DigestCache, status: os.stat_result
 ) -> StoredFile:
     file = stored_file(origin, digests, status)
-    if not system.IS_WINDOWS or file.size > SMALL_FILE_BYTES:
+    if not system.SAVES_WITH_CRLF or file.size > SMALL_FILE_BYTES:
         return file
     copy = line_ends.for_linux(origin, path, file.digest)
     return file if copy == origin else replace(stored_file(copy, digests), mtime=file.mtime)
@@ -116,7 +116,8 @@ def _walk(
     identity = status.st_dev, status.st_ino
     if names is None and not stat.S_ISREG(status.st_mode):
         raise TaskError(f"{printable(str(origin))} is no file or folder. Save its data to a file.")
-    if identity in above or len(above) > MAX_DEPTH:
+    # On some network drives, every file has the number 0.
+    if (status.st_ino and identity in above) or len(above) > MAX_DEPTH:
         raise TaskError(
             f"{printable(str(origin))} links back to a folder above it, or lies more than "
             f"{MAX_DEPTH} folders deep. Remove the link, or pack the folder into an archive."

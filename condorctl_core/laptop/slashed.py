@@ -10,6 +10,7 @@ import os
 import posixpath
 import re
 import sys
+from pathlib import PureWindowsPath
 
 from condorctl_core.model.task_paths import follow_links
 
@@ -44,6 +45,10 @@ if sys.platform != "win32":
     from os.path import realpath as realpath
     from os.path import relpath as relpath
 
+    ARE_AS_ON_NODES = True
+    # How an absolute path starts in a text or in one of Python's literals.
+    ROOT_PATTERN = "/"
+
     def of(path: AnyPath) -> str:
         """A `Path`, or what the system or the user has given as a path."""
         return os.fspath(path)
@@ -63,6 +68,10 @@ if sys.platform != "win32":
         """What a name in a job's text means on the laptop."""
         return name
 
+    def native(name: str) -> str:
+        """Likewise, and spelled as the system does."""
+        return name
+
     def means_the_same(name: str) -> bool:
         """Whether the laptop parts it into the same folders as a node does."""
         return True
@@ -76,6 +85,9 @@ if sys.platform != "win32":
         return text
 
 else:
+    ARE_AS_ON_NODES = False
+    ROOT_PATTERN = r"(?:[A-Za-z]:[\\/]|\\{2,4}(?=\w))"
+
     # A path with no drive is a node's, or else on the current drive.
     _ROOT = re.compile(r"[A-Za-z]:/|\\\\[\w.-]+\\[^\\/]+/|/|")
     _DRIVE_PLACE = re.compile(r"([a-z])(?:/|$)")
@@ -113,6 +125,9 @@ else:
     def from_node(name: str) -> str:
         # With its two slashes, the rest of a URL would make Windows call on that host.
         return path_of(name.lstrip("/")) if name.startswith("/") else name
+
+    def native(name: str) -> str:
+        return str(PureWindowsPath(from_node(name)))
 
     def means_the_same(name: str) -> bool:
         return "\\" not in name[len(root_of(name)) :]

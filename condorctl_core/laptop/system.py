@@ -2,7 +2,9 @@
 
 import atexit
 import os
+import re
 import select
+import shutil
 import signal
 import socket
 import subprocess
@@ -18,6 +20,13 @@ from typing import Any
 from condorctl_core.errors import ConfigError
 
 IS_WINDOWS = sys.platform == "win32"
+# Few users of Windows may.
+MAKES_LINKS = not IS_WINDOWS
+# Its editors and its git do so even for shell scripts.
+SAVES_WITH_CRLF = IS_WINDOWS
+STARTS_SHELL_SCRIPTS = not IS_WINDOWS
+HAS_ZONE_FILES = not IS_WINDOWS
+HAS_RAW_KEYS = not IS_WINDOWS
 
 Process = subprocess.Popen[bytes]
 # It gives a line with its end, or nothing once the function that it is given says no.
@@ -49,8 +58,30 @@ def encoded(text: str) -> bytes:
 
 if sys.platform != "win32":
     CONSOLE_IN = CONSOLE_OUT = "/dev/tty"
+    # In a path, the start of a hidden name.
+    HIDDEN = re.compile(r"/\.")
     stat = os.stat
     replace = os.replace
+    copy_file = shutil.copy2
+
+    def is_too_long(path: str) -> bool:
+        """Whether it exists, but its length keeps programs from opening it."""
+        return False
+
+    def variable_name(name: str) -> str:
+        """As the system spells it."""
+        return name
+
+    def is_system_variable(name: str) -> bool:
+        """Besides those that Unix has too."""
+        return False
+
+    def unheeded_certificates() -> str:
+        """A file that conda would trust by a variable, and py-rattler would not."""
+        return ""
+
+    def is_console_hidden() -> bool:
+        return False
 
     def is_held_open(file: Path) -> bool:
         """So that it cannot be replaced."""
@@ -151,6 +182,16 @@ else:
 
     CONSOLE_IN, CONSOLE_OUT = "CONIN$", "CONOUT$"
 
+    # Programs keep their settings and logins in AppData.
+    HIDDEN = re.compile(r"/\.|(?i:/AppData(?!/Local/Temp)(/|$))")
+
+    _VARIABLES = re.compile(
+        r"(LOCAL)?APPDATA|(USER|ALLUSERS)PROFILE|HOME(DRIVE|PATH|SHARE)|PROGRAMDATA|WINDIR|COMSPEC"
+        r"|(COMMON)?PROGRAM(FILES|W6432).*|SYSTEM(ROOT|DRIVE)|PATHEXT|PSMODULEPATH|OS|PROMPT|PUBLIC"
+        r"|(COMPUTER|SESSION|CLIENT)NAME|USER(DNS)?DOMAIN.*|LOGONSERVER|DRIVERDATA|ONEDRIVE.*|WT_.*"
+        r"|NUMBER_OF_PROCESSORS|PROCESSOR_.*"
+    )
+    _LONGEST_PATH = 259
     _SECONDS_FOR_AN_OPEN_FILE = 5
     _READ_ATTRIBUTES, _DELETE, _SHARE_ALL, _ALSO_FOLDERS = 0x80, 0x10000, 0x7, 0x02000000
     _SHARING_VIOLATION = 32
@@ -187,6 +228,32 @@ else:
                 return os.replace(new, old)
             time.sleep(_POLL_SECONDS)
         return os.replace(new, old)
+
+    def copy_file(file: Path, copy: Path) -> None:
+        """Without the mark "read-only", with which the copy could not be deleted."""
+        status = os.stat(file)
+        shutil.copyfile(file, copy)
+        os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+    def is_too_long(path: str) -> bool:
+        if len(path) <= _LONGEST_PATH or os.path.lexists(path):
+            return False
+        # With this prefix, a path may have any length.
+        full = re.sub(r"^\\\\", r"UNC\\", os.path.abspath(path))
+        return os.path.lexists(f"\\\\?\\{full}")
+
+    def variable_name(name: str) -> str:
+        return name.upper()
+
+    def is_system_variable(name: str) -> bool:
+        return bool(_VARIABLES.fullmatch(name))
+
+    def unheeded_certificates() -> str:
+        return os.environ.get("REQUESTS_CA_BUNDLE", "")
+
+    def is_console_hidden() -> bool:
+        """As that of a notebook's kernel may be. Nobody would see a question there."""
+        return not (os.isatty(1) or os.isatty(2) or _kernel.GetConsoleWindow())
 
     def is_held_open(file: Path) -> bool:
         try:
@@ -276,8 +343,13 @@ else:
             return True
 
     def let_ctrl_c_end_waits() -> None:
-        """Events, queues and futures all wait on a lock that a Condition makes with this."""
-        vars(threading)["_allocate_lock"] = _WakingLock
+        """Python does so itself from 3.14 on, so the private name is one of finished releases.
+
+        Events, queues and futures all wait on a lock that a Condition makes with it. Nothing public
+        reaches the user's own `concurrent.futures.wait`.
+        """
+        if sys.version_info < (3, 14):
+            vars(threading)["_allocate_lock"] = _WakingLock
 
     @contextmanager
     def line_reader(echo: bool) -> Iterator[LineReader]:
@@ -286,6 +358,9 @@ else:
             handle = ctypes.c_void_p(msvcrt.get_osfhandle(console.fileno()))
             event, count = ctypes.create_string_buffer(20), ctypes.c_uint32()
             _kernel.PeekConsoleInputW(handle, event, 1, ctypes.byref(count))
+        # An Enter that was pressed while waiting would be an empty password.
+        while msvcrt.kbhit():
+            msvcrt.getwch()
         yield partial(_read_keys, echo)
 
     def _read_keys(echo: bool, is_wanted: Callable[[], bool]) -> str:

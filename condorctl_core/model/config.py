@@ -148,6 +148,7 @@ class Config(_Section):
     default_conda: LaptopPath | None = None
     default_container: str | None = None
     undeclared_limit: Annotated[int, BeforeValidator(lambda size: units.megabytes(size))] = 500
+    check_windows_paths: bool = True
 
     max_memory: Megabytes | None = None
     max_disk: Megabytes | None = None

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from condorctl_core.laptop import disks, system
-from condorctl_core.laptop.files import delete, text_of
+from condorctl_core.laptop.files import delete
 from condorctl_core.model.results import Made, MadeFolder, Result
 from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import ROOT, Link, Task
@@ -144,13 +144,13 @@ class Delivery:
     """The files of one result on their way to `destinations`, which maps paths in the task.
 
     `name` keeps this delivery's files apart from others, and lets a later try resume them. They
-    wait in `scratch`, or on another filesystem beside their destination, with a link in `scratch`.
+    wait in `scratch`, or on another filesystem beside their destination, with a note in `scratch`.
     """
 
     def __init__(
         self, name: str, made: Mapping[str, Made], destinations: Mapping[str, Path], scratch: Path
     ) -> None:
-        if system.IS_WINDOWS:
+        if not system.MAKES_LINKS:
             made, destinations = _for_windows(made, destinations)
         self._destinations = destinations
         self._waiting: dict[str, Path] = {}
@@ -288,16 +288,18 @@ def delete_download(path: Path) -> None:
 
 
 def _set_signpost(signpost: Path, folder: Path) -> None:
-    if system.IS_WINDOWS:
-        signpost.write_text(str(folder), "utf-8")
-    else:
-        signpost.symlink_to(folder)
+    signpost.write_bytes(system.encoded(str(folder)))
 
 
 def _far_folder(signpost: Path) -> Path | None:
     if signpost.suffix != _SIGNPOST:
         return None
-    folder = signpost.readlink() if signpost.is_symlink() else Path(text_of(signpost))
+    try:
+        # Those of 300347a are links.
+        is_link = signpost.is_symlink()
+        folder = signpost.readlink() if is_link else Path(system.decoded(signpost.read_bytes()))
+    except OSError:
+        return None
     return folder if folder.name.startswith(_BESIDE_DESTINATION) else None
 
 

@@ -24,7 +24,7 @@ def check_links(task: Task, result: Result, destinations: Mapping[str, Path]) ->
         if isinstance(entry, Link) and (top := top_of(path, destinations))
     }
     # Windows gets copies in their place.
-    if not links or system.IS_WINDOWS:
+    if not links or not system.MAKES_LINKS:
         return
     sources = [source.path for source in task.inputs.values() if isinstance(source, LaptopFile)]
     known = {Path(os.path.realpath(path)) for path in (*sources, *destinations.values())}

@@ -32,8 +32,6 @@ _PLACE_FOR_ALL = re.compile(
     r"/(private/)?(tmp|home|Users|root|mnt|media|Volumes|scratch|srv|afs)?"
     r"|[A-Z]:/(?i:(Users/[^/]+/AppData/Local/)?Temp|Users)?"
 )
-# On Windows, programs keep their settings and logins in AppData.
-_HIDDEN = re.compile(r"/\.|(?i:/AppData(?!/Local/Temp)(/|$))" if system.IS_WINDOWS else r"/\.")
 _ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
 _NOT_THE_PROJECT = frozenset({".git", ".hg", ".svn", ".pixi", ".tox", "node_modules"})
 
@@ -41,12 +39,12 @@ _NOT_THE_PROJECT = frozenset({".git", ".hg", ".svn", ".pixi", ".tox", "node_modu
 def visible_part(path: str, project: Project) -> str:
     """The path up to its first hidden name. What lies above the project does not count."""
     start = max(len(slashed.commonpath([path, root]).rstrip("/")) for root in project.roots)
-    hidden = _HIDDEN.search(path, start)
+    hidden = system.HIDDEN.search(path, start)
     return path[: hidden.start()] if hidden else path
 
 
 def is_hidden(path: str, project: Project) -> bool:
-    return bool(_HIDDEN.search(path)) and visible_part(path, project) != path
+    return bool(system.HIDDEN.search(path)) and visible_part(path, project) != path
 
 
 def is_settings(path: str) -> bool:

@@ -146,6 +146,9 @@ class _Scan:
         try:
             status = os.lstat(path)
         except OSError:
+            if system.is_too_long(path):
+                # A job that lists its folder must not go on without it.
+                self._entries[place] = UNKNOWN_FILE
             return
         if stat.S_ISREG(status.st_mode):
             self._entries[place] = stand_in(path, status, self._project)

@@ -39,12 +39,6 @@ _OF_THE_LAPTOP = re.compile(
     r"|.*_VISIBLE_DEVICES|(OMP|GOTO|OPENBLAS|MKL|NUMEXPR)_NUM_THREADS|VECLIB_MAXIMUM_THREADS"
     r"|(SLURM|PBS|LSB|SGE|_?CONDOR(CTL|SSH)?|SNAKEMAKE)_.*|NSLOTS"
 )
-_OF_WINDOWS = re.compile(
-    r"(LOCAL)?APPDATA|(USER|ALLUSERS)PROFILE|HOME(DRIVE|PATH|SHARE)|(COMMON)?PROGRAM(FILES|W6432).*"
-    r"|PROGRAMDATA|SYSTEM(ROOT|DRIVE)|WINDIR|COMSPEC|PATHEXT|PSMODULEPATH|OS|PROMPT|PUBLIC"
-    r"|(COMPUTER|SESSION|CLIENT)NAME|USER(DNS)?DOMAIN.*|LOGONSERVER|DRIVERDATA|ONEDRIVE.*|WT_.*"
-    r"|NUMBER_OF_PROCESSORS|PROCESSOR_.*"
-)
 _PLACE_OF_SOFTWARE = re.compile(r".*_(HOME|ROOT|PREFIX)|(GO|MKL)ROOT|(CUDA|ROCM)_PATH")
 _SYSTEM_FOLDER = re.compile(r"/(usr|opt|lib\w*|nix|snap|Applications|Library|System)(/|$)")
 
@@ -82,9 +76,8 @@ class FromShell:
 def choose(names: Iterable[str], shell: Mapping[str, str] = os.environ) -> FromShell:
     chosen, named = FromShell(), frozenset(names)
     found = {name for name in shell if not named.isdisjoint(_ways_to_name(name))}
-    if system.IS_WINDOWS:
-        # Its names have no letter case, so a node gets each as the text spells it.
-        found.update(name for name in named if name in shell)
+    # Where names have no letter case, a node gets each as the text spells it.
+    found.update(name for name in named if system.variable_name(name) != name and name in shell)
     for name in sorted(found):
         if not _WORD.fullmatch(name) or _describes_the_laptop(name, shell):
             continue
@@ -159,8 +152,8 @@ def _names_in_settings(path: str, _changed: int) -> frozenset[str]:
 
 
 def _describes_the_laptop(name: str, shell: Mapping[str, str]) -> bool:
-    value = shell[name]
-    if system.IS_WINDOWS and _OF_WINDOWS.fullmatch(name := name.upper()):
+    value, name = shell[name], system.variable_name(name)
+    if system.is_system_variable(name):
         return True
     if _OF_THE_LAPTOP.fullmatch(name) or SEARCH_PATH.fullmatch(name):
         return True

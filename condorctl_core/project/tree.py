@@ -13,7 +13,7 @@ from collections.abc import Iterable, Set
 from pathlib import Path
 
 from condorctl_core.errors import TaskError
-from condorctl_core.laptop import slashed
+from condorctl_core.laptop import slashed, system
 from condorctl_core.laptop.input_files import too_many_files
 from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.snapshot import MAX_FILES
@@ -241,6 +241,11 @@ class Tree:
 
     def _add(self, path: str) -> Iterable[str]:
         """Record one real path, and give the real paths of what it holds."""
+        if system.is_too_long(path):
+            raise TaskError(
+                f"Cannot read {printable(path)}, since that path is too long for Windows. Move its "
+                "folder nearer to the drive's top, or turn on Windows' setting LongPathsEnabled."
+            )
         if path in self._added or not os.path.exists(path) or self.is_outdated(path):
             return ()
         self._added.add(path)

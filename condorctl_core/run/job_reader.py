@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 
 from condorctl_core.condor.backoff import Backoff
 from condorctl_core.condor.schedd import Schedd
@@ -62,7 +62,8 @@ class JobReader:
     def __init__(self, context: Context, main_log: str = "") -> None:
         self.context = context
         self._jobs: dict[str, Job] = {}
-        self._inbox: SimpleQueue[Message | Exception] = SimpleQueue()
+        # On Windows, Ctrl-C does not end the wait of a SimpleQueue.
+        self._inbox: Queue[Message | Exception] = Queue()
         self._following = Following(context, main_log, self._inbox.put, self._inbox.put)
         self._given_up: dict[str, int] = {}
         self._hold_checks = Backoff(first=_HOLD_CHECK_SECONDS, longest=RECONCILE_SECONDS)

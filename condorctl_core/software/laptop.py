@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from condorctl_core.errors import SoftwareError
-from condorctl_core.laptop import slashed, system
+from condorctl_core.laptop import slashed
 from condorctl_core.model.config import Config
 from condorctl_core.model.task import Software
 from condorctl_core.software import environments, launchers
@@ -81,9 +81,7 @@ class _Entered:
 
 def find_program(name: str) -> str | None:
     """As `which` does, with each folder listed once."""
-    if system.IS_WINDOWS and name == "python3":
-        # Its environments have only this name. The other one leads to Microsoft's store.
-        name = "python"
+    name = layouts.name_on_laptop(name)
     for folder in _search_path():
         if file_name := _names_in(folder).get(name):
             path = os.path.abspath(os.path.join(folder, file_name))
@@ -135,8 +133,8 @@ def _search_path() -> list[str]:
 
 @cache
 def _names_in(folder: str) -> dict[str, str]:
-    """Each program's name, with its file's. Windows' own are not those of that name on Linux."""
-    if system.IS_WINDOWS and Path(folder).is_relative_to(os.environ["SYSTEMROOT"]):
+    """Each program's name, with its file's."""
+    if layouts.has_foreign_programs(folder):
         return {}
     with suppress(OSError):
         files = os.listdir(folder or ".")

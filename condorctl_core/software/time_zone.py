@@ -55,7 +55,7 @@ class ZoneFile:
 @cache
 def zone_for(setting: str | None) -> tuple[str, ZoneFile | None]:
     """What TZ must be on a node to mean what this value, or none, means here."""
-    if system.IS_WINDOWS:
+    if not system.HAS_ZONE_FILES:
         return _zone_on_windows(setting)
     name = _SYSTEM_ZONE if setting is None else setting.removeprefix(":")
     if os.path.isabs(name):

@@ -13,7 +13,16 @@ from types import SimpleNamespace
 import pytest
 
 import condorctl_core
-from condorctl_core.laptop import slashed
+from condorctl_core.errors import TaskError
+from condorctl_core.laptop import input_files, slashed, system
+from condorctl_core.model.config import Config
+from condorctl_core.model.task import Command, LaptopFile, StandIn, Task
+from condorctl_core.project.delivery import parts_of_download
+from condorctl_core.project.learning.needs import Needed
+from condorctl_core.project.part import Part
+from condorctl_core.project.view.standalone import Sketch, open_project, render
+from snakemake_executor_plugin_condorssh.graph.project import RuleWording
+from support.cli import write
 
 CORE = Path(condorctl_core.__file__).parent
 # What only nodes, workflows and the other transports use, unless the rest imports it.
@@ -74,6 +83,13 @@ def test_only_one_module_calls_what_windows_lacks():
     assert found == {"laptop/system"}
 
 
+def test_only_three_modules_ask_whether_this_is_windows():
+    question = re.compile(r"""IS_WINDOWS|\bos\.name\b *[!=]=|platform\.system\(|["']win32["']""")
+    files = files_for_windows().items()
+    found = {name for name, file in files if question.search(file.read_text())}
+    assert found == {"laptop/system", "laptop/slashed", "software/installs/layouts"}
+
+
 def lacks_an_encoding(call):
     function = getattr(call.func, "attr", getattr(call.func, "id", ""))
     keywords = {keyword.arg for keyword in call.keywords}
@@ -124,8 +140,8 @@ def on_windows(monkeypatch):
     folders = {"C:/", "D:/", "\\\\nas\\lab/", ".", "data"}
     path = SimpleNamespace(dirname=ntpath.dirname, islink=lambda _: False)
     path.exists = path.isdir = folders.__contains__
-    system = SimpleNamespace(path=path, fspath=os.fspath, getcwd=lambda: "d:\\work")
-    names["of"].__globals__.update(names, os=system)
+    their_os = SimpleNamespace(path=path, fspath=os.fspath, getcwd=lambda: "d:\\work")
+    names["of"].__globals__.update(names, os=their_os)
     return SimpleNamespace(**names)
 
 
@@ -159,3 +175,90 @@ def test_only_paths_are_respelled_in_arguments(on_windows):
     others += "data\\d+", "data\\.csv"
     assert {text: on_windows.for_node(text) for text in respelled} == respelled
     assert tuple(map(on_windows.for_node, others)) == others
+
+
+@pytest.fixture
+def project(laptop_home, monkeypatch):
+    """Its relative paths may have backslashes, as on Windows."""
+    monkeypatch.setattr(slashed, "ARE_AS_ON_NODES", False)
+    monkeypatch.setattr(slashed, "of", lambda path: os.fspath(path).replace("\\", "/"))
+    write(laptop_home / "project", {"data/a b.fq": "x", "data/raw/1.fq": "x", "../ref.fa": "x"})
+    return laptop_home / "project"
+
+
+def rendered(project, command="true", inputs=(), read=(), **settings):
+    views = open_project(str(project), Config(host="ap.test", **settings), RuleWording())
+    views.is_unattended = True
+    views.needs.add(("job", ""), Needed(list(read)))
+    task = Task("job", ((Command(command),),))
+    return render(views, Sketch(task, Part("job", {}), inputs, software=())).task
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,file\r\ns1,data\\a b.fq\r\n",
+        "s1 ..\\ref.fa 3",
+        '{"reads": ["data\\\\raw\\\\1.fq"]}',
+        "reads:\n  - .\\data\\raw\\*.fq",
+        "root = data\\",
+        "raw\\1.fq",
+        "\\\\nas\\lab\\1.fq",
+        pytest.param("data\\a b.fq\r\n".encode("utf-16"), id="PowerShell"),
+        pytest.param("é,data\\a b.fq".encode("cp1252"), id="Excel"),
+    ],
+)
+def test_a_sheet_with_a_windows_path_is_refused(project, text):
+    write(project, {"lists/sheet.csv": text})
+    with pytest.raises(TaskError, match=r"lists/sheet.csv has the path .*check_windows_paths"):
+        rendered(project, inputs=["lists"])
+    rendered(project, inputs=["lists"], check_windows_paths=False)
+
+
+def test_other_backslashes_are_no_paths(project):
+    lines = '{"text": "the data\\nsaid \\"data\\""}', "data\\.csv", "data\\..", "data/raw/1.fq"
+    lines += "$\\\\x\\in\\mathbb R$", "# data\\raw", "gone\\1.fq", "https://example.org/a"
+    write(
+        project, {"texts.json": "\n".join(lines), "run.log": "data\\raw", "a.bin": "\0 data\\raw"}
+    )
+    rendered(project, inputs=["texts.json", "run.log", "a.bin"])
+
+
+def test_such_a_sheet_is_never_sent_on_a_guess(project):
+    """So a job that does not read it can run, and one that does is found out."""
+    write(project, {"sheet": "data\\raw\\1.fq", "other": "data/raw/1.fq"})
+    task = rendered(project, "tool sheet other")
+    assert isinstance(task.inputs[f"{project}/other"[1:]], LaptopFile)
+    assert f"{project}/sheet"[1:] not in task.inputs
+    assert isinstance(task.view.find(f"{project}/sheet"[1:]), StandIn)
+    with pytest.raises(TaskError, match="sheet has the path"):
+        rendered(project, "tool sheet other", read=["sheet"])
+
+
+def test_a_path_that_is_too_long_is_not_passed_over(project, monkeypatch):
+    too_long, lstat = f"{project}/data/raw/1.fq", os.lstat
+    monkeypatch.setattr(system, "is_too_long", too_long.__eq__)
+    monkeypatch.setattr(os, "lstat", lambda path: lstat("" if path == too_long else path))
+    assert rendered(project).view.find(too_long[1:]).kind == "needed"
+    with pytest.raises(TaskError, match="LongPathsEnabled"):
+        rendered(project, inputs=["data"])
+
+
+def test_a_download_on_another_disk_is_found_by_a_note_or_by_an_older_link(tmp_path):
+    far = tmp_path / ".condorssh-incoming"
+    write(far, {"job.0.0": "part"})
+    (tmp_path / "job.0.0.far").write_text(str(far))
+    (tmp_path / "job.0.1.far").symlink_to(far)
+    for signpost in tmp_path / "job.0.0.far", tmp_path / "job.0.1.far":
+        assert parts_of_download(signpost) == [far / "job.0.0", signpost]
+
+
+def test_a_drive_that_does_not_number_its_files_has_no_loop(project, monkeypatch):
+    def stat(path):
+        mode, _, *rest = os.stat(path)
+        return os.stat_result((mode, 0, *rest))
+
+    monkeypatch.setattr(system, "stat", stat)
+    task = Task("job", (), inputs={"data": LaptopFile(project / "data")})
+    found = [path for path, *_ in input_files.laptop_files(task)]
+    assert found == ["data/a b.fq", "data/raw/1.fq"]

@@ -157,16 +157,14 @@ class ParcelPickler(Pickler):
     def persistent_id(self, value: object) -> object:
         if type(value) is not str:
             return self._names.get(id(value))
-        text = value
-        if system.IS_WINDOWS and len(value) < LONGEST_NAME:
-            text = slashed.path_for_node(value)
+        text = slashed.path_for_node(value) if len(value) < LONGEST_NAME else value
         has_room = len(self._texts) < _MOST_TEXTS and len(text) < LONGEST_NAME
         if has_room and ("/" in text or "." in text):
             self._texts.add(text)
         return self._paths.name_of(value) if text is value else windows_values.name_of(value, text)
 
     def reducer_override(self, value: Any) -> Any:
-        if system.IS_WINDOWS and (portable := windows_values.reduced(value)):
+        if portable := windows_values.reduced(value):
             return portable
         # A ufunc or a decorated function is sent by its name too.
         is_named = callable(value) and hasattr(value, "__qualname__")

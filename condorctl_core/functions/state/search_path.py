@@ -5,16 +5,14 @@ import site
 import sys
 from pathlib import Path
 
-from condorctl_core.laptop import slashed, system
+from condorctl_core.laptop import slashed
+from condorctl_core.software.installs import layouts
 from condorctl_core.software.installs.editable import pointed_to
 
 
 def import_folders() -> tuple[str, ...]:
     """Those of `sys.path` that are the user's own, and no installation's."""
-    folders = [*_site_folders(), os.path.dirname(os.__file__)]
-    if system.IS_WINDOWS:
-        # There, Python's own folder is on the path too, with the libraries of its modules.
-        folders.append(sys.base_prefix)
+    folders = [*_site_folders(), *layouts.standard_folders()]
     installed = tuple(f"{slashed.of(folder)}/" for folder in folders)
     return tuple(
         folder

@@ -4,11 +4,10 @@ import importlib
 import os
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from condorctl_core.functions.on_node.pickling import Paths
-from condorctl_core.laptop import slashed, system
+from condorctl_core.laptop import slashed
 from condorctl_core.project.layout import is_below
 
 
@@ -20,8 +19,9 @@ class LaptopPaths(Paths):
         self._in_tree = in_tree
 
     def here(self, path: str) -> str:
-        if system.IS_WINDOWS and any(is_below(path, slashed.on_node(top)) for top in self._in_tree):
-            return str(Path(slashed.from_node(path)))
+        native = slashed.native(path)
+        if native != path and any(is_below(path, slashed.on_node(top)) for top in self._in_tree):
+            return native
         return path
 
 
@@ -33,7 +33,7 @@ def name_of(text: str, for_node: str) -> tuple[bytes, ...]:
 
 def reduced(value: object) -> tuple[Any, ...] | None:
     """Pickle would send Windows' own `join` and `getcwd`, by the names `ntpath` and `nt`."""
-    if value is os.path:
+    if value is os.path and os.path.__name__ == "ntpath":
         return importlib.import_module, ("os.path",)
     if place := _functions_of_os().get(id(value)):
         return getattr, place

@@ -9,7 +9,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from condorctl_core.laptop import slashed
+from condorctl_core.laptop import slashed, system
 from condorctl_core.laptop.slashed import path_of, place_of
 from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import StandIn
@@ -48,7 +48,9 @@ def _has_appended(draft: Draft, outcome: Outcome, place: str) -> bool:
 
 def _may_be_written(draft: Draft, path: str) -> bool:
     project, folder = draft.views.project, os.path.dirname(path)
-    if not project.contains(path) or slashed.realpath(path) != path or os.access(path, os.X_OK):
+    if not project.contains(path) or slashed.realpath(path) != path:
+        return False
+    if os.path.isfile(path) and system.is_executable(Path(path)):
         return False
     nearest = next(filter(os.path.lexists, (Path(path), *Path(path).parents)))
     if not os.access(nearest, os.W_OK) or nearest.is_dir() == (slashed.of(nearest) == path):

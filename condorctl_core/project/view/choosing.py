@@ -20,6 +20,7 @@ from condorctl_core.project.layout import is_below
 from condorctl_core.project.learning import leads
 from condorctl_core.project.learning.clues import Clues, Reason
 from condorctl_core.project.scan import UNKNOWN_FILE, is_cut_off, scan
+from condorctl_core.project.texts import windows_paths
 from condorctl_core.project.texts.habits import Habit
 from condorctl_core.project.texts.mentions import Use
 from condorctl_core.project.texts.search import Search
@@ -85,6 +86,9 @@ class Choice:
     def add_guesses(self, view: View) -> None:
         for reason, paths in self._guesses(view):
             for path in filter(functools.partial(self._may_guess, view), paths):
+                # It would have the job refused, so that waits until a job reads it.
+                if reason is not Reason.READ and windows_paths.in_file(path, self._views.project):
+                    continue
                 self._reasons.setdefault(path, reason)
                 self._searches[-1].candidates.guess(path)
 

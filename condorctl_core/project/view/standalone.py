@@ -112,6 +112,7 @@ def render(views: Views, sketch: Sketch) -> Draft:
     # It starts without the laptop's checkpoint, unless that is the whole working folder.
     saved = task.checkpoint.paths if task.checkpoint else ()
     view, clues = builder.finish(path for path in saved if path != tree.workdir)
+    windows_paths.refuse_in_inputs(tree)
     if sketch.script:
         clues = replace(
             clues, reasons={**clues.reasons, tree.real_path(sketch.script): Reason.CODE}

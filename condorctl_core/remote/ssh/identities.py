@@ -13,7 +13,6 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from paramiko.agent import AgentSSH
 from paramiko.pkey import UnknownKeyType
 
-from condorctl_core.laptop import system
 from condorctl_core.laptop.files import text_of
 from condorctl_core.remote.ssh.ssh_config import DEFAULT_KEY_NAMES, Destination
 
@@ -69,7 +68,7 @@ class Identities:
     def _agent_keys(self, connections: ExitStack) -> list[paramiko.AgentKey]:
         path = self._destination.agent
         try:
-            if system.IS_WINDOWS:
+            if not hasattr(socket, "AF_UNIX"):
                 # It finds Pageant, or the agent of Windows' OpenSSH.
                 keys = connections.enter_context(closing(paramiko.Agent())).get_keys()
             elif path:

@@ -17,7 +17,7 @@ def has_terminal() -> bool:
         os.close(os.open(system.CONSOLE_IN, os.O_RDWR))
     except OSError:
         return False
-    return True
+    return not system.is_console_hidden()
 
 
 def tell(text: str) -> None:

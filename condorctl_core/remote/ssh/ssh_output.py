@@ -107,7 +107,7 @@ class SshOutput:
 def proxy_environment() -> dict[str, str]:
     """ssh hands no options to the `ssh` of a jump host. So that one is found as wrapper/ssh."""
     ssh = shutil.which("ssh")
-    if system.IS_WINDOWS or not ssh or not shutil.which("bash"):
+    if not (system.STARTS_SHELL_SCRIPTS and ssh and shutil.which("bash")):
         return dict(os.environ)
     path = os.pathsep.join([str(Path(__file__).with_name("wrapper")), *os.get_exec_path()])
     return os.environ | {"PATH": path, "CONDORSSH_SSH": ssh}
@@ -116,6 +116,6 @@ def proxy_environment() -> dict[str, str]:
 def through_wrapper(proxy_command: str) -> str:
     """The same command, even if it names `ssh` by its path."""
     found = _SSH_BY_PATH.match(proxy_command)
-    if system.IS_WINDOWS or not found or not shutil.which("ssh"):
+    if not (system.STARTS_SHELL_SCRIPTS and found and shutil.which("ssh")):
         return proxy_command
     return f"env CONDORSSH_SSH={found[1]} ssh {proxy_command[found.end() :]}"

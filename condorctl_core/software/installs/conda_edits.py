@@ -11,7 +11,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from condorctl_core.laptop import system
 from condorctl_core.software.installs import edits, layouts, python_edits
 from condorctl_core.software.installs.edits import Edit
 from condorctl_core.software.installs.survey import Survey, surveyed
@@ -28,8 +27,7 @@ _NOT_COMPARED = re.compile(
     r"|lib/graphviz/config\d*|lib/R/(etc/(Makeconf|ldpaths|javaconf)|doc/html/.*)"
     r"|share/gdb/auto-load(/.*)?"
     rf"|{layouts.SITE}/[^/]+\.dist-info/(RECORD|INSTALLER|REQUESTED|direct_url\.json)"
-    # All else of an environment on Windows is of use only there.
-    + (r"|(?!([Ll]ib|share|etc)(/|$)).+" if system.IS_WINDOWS else "")
+    rf"|{layouts.NOT_FOR_NODES}"
 )
 _SITE = re.compile(layouts.SITE)
 _R_PACKAGE = re.compile(r"lib/R/library/[^/]+")

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from condorctl_core.laptop import slashed, system
+from condorctl_core.laptop import slashed
 from condorctl_core.software.texts.imports import package_files
 
 # On the node, this variable has the folder below which the laptop's absolute paths lie.
@@ -23,9 +23,8 @@ _BUILT = re.compile(r".*(\.(so|dylib|pyd|o)|\.egg-info/.*)")
 _NO_SOURCES = re.compile(r"\..*|build|dist|target|tests?|docs?|examples?|node_modules")
 _MOST_FOLDERS = 2000
 _ON_NODE = f"__import__('os').environ.get('{ROOT_VARIABLE}', '') + "
-_ROOT = r"(?:[A-Za-z]:[\\/]|\\{2,4}(?=\w))" if system.IS_WINDOWS else "/"
-_PATH_LINE = re.compile(rf"^{_ROOT}.*\S", re.MULTILINE)
-_PATH_LITERAL = re.compile(rf"""(['"])({_ROOT}[^'"\n]+)\1""")
+_PATH_LINE = re.compile(rf"^{slashed.ROOT_PATTERN}.*\S", re.MULTILINE)
+_PATH_LITERAL = re.compile(rf"""(['"])({slashed.ROOT_PATTERN}[^'"\n]+)\1""")
 
 
 def sources_of(software: Iterable[object]) -> list[Path]:
@@ -53,9 +52,12 @@ def relocated(name: str, text: str) -> str:
     if name.endswith(".pth"):
         line = "import sys; sys.path.append({}{!a})".format
         return _PATH_LINE.sub(lambda at: line(_ON_NODE, _on_node(at[0])), text)
-    return _PATH_LITERAL.sub(
-        lambda at: f"{_ON_NODE}{at[1]}{_on_node(_unescaped(at[2]))}{at[1]}", text
-    )
+    return _PATH_LITERAL.sub(_literal_on_node, text)
+
+
+def _literal_on_node(literal: re.Match[str]) -> str:
+    quote, path = literal[1], _on_node(_unescaped(literal[2])).replace("\\", "\\\\")
+    return f"{_ON_NODE}{quote}{path}{quote}"
 
 
 def _on_node(path: Path | str) -> str:
@@ -63,7 +65,7 @@ def _on_node(path: Path | str) -> str:
 
 
 def _unescaped(literal: str) -> str:
-    return literal.replace("\\\\", "\\") if system.IS_WINDOWS else literal
+    return literal.replace("\\\\", "\\")
 
 
 def module_files(places: Iterable[Path]) -> Iterator[Path]:

@@ -1,7 +1,9 @@
 """Where an environment keeps its packages and programs, which on Windows is not as on a node."""
 
+import os
 import posixpath
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +12,8 @@ from condorctl_core.laptop import system
 # From an environment's folder, on any system.
 SITE = r"(?:lib/python[\d.]+t?|[Ll]ib)/site-packages"
 ANY_SITE = "Lib/site-packages" if system.IS_WINDOWS else "lib/python*/site-packages"
+# What else an environment has on Windows is of use only there.
+NOT_FOR_NODES = r"(?!([Ll]ib|share|etc)(/|$)).+" if system.IS_WINDOWS else "(?!)"
 
 _PROGRAM_ENDING = r"(?i:\.(?:exe|bat|cmd|com))"
 _WINDOWS_PROGRAM = re.compile(rf"(?:Scripts/|Library/(?:[\w-]+/)?bin/)?([^/]+){_PROGRAM_ENDING}")
@@ -35,6 +39,23 @@ def tops_around(program: Path) -> list[Path]:
         is_below = program.parent.name in ("Scripts", "bin")
         return list(program.parents)[1:4] if is_below else [program.parent]
     return [program.parent.parent] if program.parent.name == "bin" else []
+
+
+def standard_folders() -> list[str]:
+    """Those of `sys.path` that hold the standard library."""
+    if system.IS_WINDOWS:
+        return [os.path.dirname(os.__file__), sys.base_prefix]
+    return [os.path.dirname(os.__file__)]
+
+
+def has_foreign_programs(folder: str) -> bool:
+    """Windows' own `find` or `sort` is not that of a node."""
+    return system.IS_WINDOWS and Path(folder).is_relative_to(os.environ["SYSTEMROOT"])
+
+
+def name_on_laptop(program: str) -> str:
+    """On Windows, no environment has a `python3`. That name leads to Microsoft's store."""
+    return "python" if system.IS_WINDOWS and program == "python3" else program
 
 
 def program_name(file_name: str) -> str | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from condorctl_core.errors import SoftwareError
+from condorctl_core.laptop import system
 from condorctl_core.laptop.files import file_digest
 from condorctl_core.laptop.tails import tail
 from condorctl_core.model.outcome import Outcome
@@ -102,7 +103,7 @@ class Compiler:
                 uv("build", "--quiet", "--wheel", f"--out-dir={scratch}/wheel", str(sdist.file))
             if any(scratch.glob("wheel/*py3-none-any.whl")):
                 shutil.rmtree(order.folder, ignore_errors=True)
-                (scratch / "wheel").rename(order.folder)
+                system.replace(scratch / "wheel", order.folder)
                 return
         order.task = self._task(order, sdist)
 

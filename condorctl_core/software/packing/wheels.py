@@ -17,7 +17,6 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from condorctl_core.errors import SoftwareError
-from condorctl_core.laptop import system
 from condorctl_core.software.builds import building
 from condorctl_core.software.builds.cache import downloads_folder
 from condorctl_core.software.builds.target import Target
@@ -180,7 +179,8 @@ class Site:
             self._take(prefix, installed)
             for one in installed:
                 self._point_to_source(one)
-                if system.IS_WINDOWS:
+                recorded = _recorded(one.distribution.read_text("RECORD") or "")
+                if any(map(layouts.is_launcher, recorded)):
                     with self.tree.package(package_of(one.distribution.name)):
                         self._write_entry_points(one)
 

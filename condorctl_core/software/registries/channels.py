@@ -19,6 +19,7 @@ from rattler import exceptions
 from rattler.package_streaming import download_to_path
 
 from condorctl_core.errors import SoftwareError
+from condorctl_core.laptop import system
 from condorctl_core.software.builds import building, cache_users
 from condorctl_core.software.builds.cache import downloads_folder, fingerprint_of
 from condorctl_core.software.builds.target import Target
@@ -200,7 +201,7 @@ async def _download(
                         f"{package.file_name} cannot be downloaded. Check that its channel still "
                         f"has it, and the laptop's network.\n{error}"
                     ) from error
-                _verified(partial, package).replace(file)
+                system.replace(_verified(partial, package), file)
     return file
 
 

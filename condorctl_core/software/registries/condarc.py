@@ -161,10 +161,7 @@ def _network(settings: Mapping[str, Any]) -> Network | None:
         values = (*in_shell, *map(settings.get, keys))
         return next((os.path.expanduser(str(one)) for one in values if one not in (None, "")), "")
 
-    verify = text_of("ssl_verify", "verify_ssl")
-    if system.IS_WINDOWS:
-        # conda heeds this variable. There, py-rattler trusts only the system's own list.
-        verify = verify or os.environ.get("REQUESTS_CA_BUNDLE", "")
+    verify = text_of("ssl_verify", "verify_ssl") or system.unheeded_certificates()
     proxies = dict(settings.get("proxy_servers") or {})
     network = Network(
         _VERIFY_WORDS.get(verify.lower(), verify),

@@ -13,6 +13,7 @@ import zstandard
 from filelock import FileLock
 
 from condorctl_core.errors import SoftwareError
+from condorctl_core.laptop import system
 from condorctl_core.software.builds.cache import downloads_folder, fingerprint_of
 from condorctl_core.software.registries.condarc import Network
 from condorctl_core.software.texts.logins import without_logins
@@ -74,7 +75,7 @@ def _refresh(url: str, file: Path, network: Network) -> bool:
                 with zstandard.open(fetched) as packed, Path(folder, "plain").open("wb") as plain:
                     shutil.copyfileobj(packed, plain)
                 fetched = Path(folder, "plain")
-            fetched.replace(file)
+            system.replace(fetched, file)
         if "ETag" in answer.headers:
             tag.write_text(answer.headers["ETag"], "utf-8")
     return True

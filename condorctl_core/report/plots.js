@@ -103,6 +103,12 @@ function addZoom(surface, extent, size, zoom) {
       this.setPointerCapture(d3.event.pointerId);
     })
     .on("pointermove.zoom", () => mark(start && dragged()))
+    // Chromium would take a quick sideways swipe for a fling, and spend the next tap on stopping it.
+    .on("touchmove.zoom", function () {
+      if (!start || !d3.event.cancelable) return;
+      const [across, down] = d3.mouse(this).map((end, axis) => Math.abs(end - start[axis]));
+      if (across > down) d3.event.preventDefault();
+    })
     .on("pointercancel.zoom", stop)
     .on("pointerup.zoom", () => {
       const ranges = start && dragged();

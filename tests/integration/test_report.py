@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -147,12 +148,17 @@ def test_a_hostile_name_stays_text(pool, browser, tmp_path, monkeypatch):
 
 def swipe(page, start, right, down):
     """With a finger, so that the browser decides whether that is a scroll."""
-    session = page.context.new_cdp_session(page)
+    session, began = page.context.new_cdp_session(page), time.time()
+
+    def touch(kind, step, points):
+        # With given times the finger is quick, however busy this machine is.
+        event = {"type": kind, "touchPoints": points, "timestamp": began + 0.004 * step}
+        session.send("Input.dispatchTouchEvent", event)
+
     for step in range(11):
         point = {"x": start["x"] + right * step / 10, "y": start["y"] + down * step / 10}
-        kind = "touchMove" if step else "touchStart"
-        session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
-    session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+        touch("touchMove" if step else "touchStart", step, [point])
+    touch("touchEnd", 11, [])
 
 
 def test_the_page_by_touch(browser, tmp_path):

@@ -9,6 +9,7 @@ from typing import cast
 
 from condorctl_core.errors import TaskError
 from condorctl_core.laptop import disks
+from condorctl_core.laptop.files import text_of
 from condorctl_core.model.task import PoolFile, TaskOutput
 from condorctl_core.model.task_paths import top_of
 from condorctl_core.node.side_files import SideFiles
@@ -19,9 +20,11 @@ from condorctl_core.project.ledger import Ledger, Loss, new_files
 from condorctl_core.project.lineage import Lineage
 from condorctl_core.project.makers import Makers
 from condorctl_core.project.part import Part
-from condorctl_core.project.texts.mentions import Use, uses_in_shell, uses_in_source
+from condorctl_core.project.texts.mentions import Use, named_paths, uses_in_shell, uses_in_source
 from condorctl_core.remote.pool_files.catalog import Catalog
+from condorctl_core.software.texts.commands import CODE
 from condorctl_core.text import printable, starting_with
+from condorctl_core.units import MB
 from snakemake_executor_plugin_condorssh import internals
 from snakemake_executor_plugin_condorssh.graph.lineages import Lineages
 from snakemake_executor_plugin_condorssh.internals import Job, Workflow
@@ -29,6 +32,7 @@ from snakemake_executor_plugin_condorssh.rules.resources import listed
 from snakemake_executor_plugin_condorssh.storage.pool_storage import PoolStorage
 
 _WRITTEN_ANEW = re.compile(r"""(?<!>)>\s*["']?([^\s"'>;&|)]+)|([^\s"'(]+)["'],\s*["']w""")
+_READS = re.compile(r"\b(f?read([_.A-Z]\w+)?|load\w*|exists|is_?file|open)\(|\[ -[efs] ")
 
 
 class WorkflowMakers(Makers):
@@ -198,7 +202,7 @@ class WorkflowMakers(Makers):
         return ""
 
     def _read_by(self, job: Job) -> set[str]:
-        """A local job's inputs, and the files that its command or `run:` surely names."""
+        """A local job's inputs, and the files that its command, `run:` or scripts surely read."""
         if job not in self._read_locally:
             self._read_locally[job] = set(map(os.path.realpath, _names_to_read(job)))
         return self._read_locally[job] | set(map(os.path.realpath, job.input))
@@ -217,10 +221,27 @@ def _names_to_read(job: Job) -> set[str]:
                 text = text.replace(f"{{params.{name}}}", value)
         text = filled(text, dict(job.wildcards.items()))
         uses = uses_in_shell(text)
-    unread = {"".join(found) for found in _WRITTEN_ANEW.findall(text)}
+    read = {name for name, use in uses.items() if use is Use.SURE}
+    scripts = list(filter(CODE.fullmatch, read))
+    if rule.script:
+        scripts.append(os.path.join(str(rule.basedir), str(rule.script)))
+    read.update(*map(_read_by_script, scripts))
+    unread = _written_anew(text)
     left_out = listed(internals.rules.declared_resources(rule).get("leave_out"))
     unread.update(job.output, job.log, left_out)
-    return {name for name, use in uses.items() if use is Use.SURE} - unread
+    return read - unread
+
+
+def _read_by_script(path: str) -> set[str]:
+    """Only the names that it does nothing else with, since a pool job may run the same script."""
+    source = text_of(path, MB)
+    other_lines = "\n".join(line for line in source.splitlines() if not _READS.search(line))
+    sure = {name for name, use in uses_in_source(source).items() if use is Use.SURE}
+    return sure.difference(named_paths(other_lines), _written_anew(source))
+
+
+def _written_anew(text: str) -> set[str]:
+    return {"".join(found) for found in _WRITTEN_ANEW.findall(text)}
 
 
 def _job(part: Part) -> Job:

@@ -102,12 +102,17 @@ def test_a_workflow(pool, disk, tmp_path):
             output: "read"
             shell: "cat $(cat {{input}}) *.csv >read"
         rule other_case:
+            input: "Deep/one"
             output: "cased"
-            shell: "cat in/A.TSV in/B.tsv in/b.tsv >cased; cat in/[aA]* >>cased"
+            shell:
+                "cat in/A.TSV in/B.tsv in/b.tsv >cased; cat in/[aA]* >>cased; "
+                "ls | grep .eep >>cased; ls $(dirname {{input}}) >>cased"
         """,
         {
             "s/X.txt": "old",
             f"in/{DECOMPOSED}": "listed",
+            "deep/one": "1",
+            "deep/two": "2",
             "in/a.tsv": "a",
             "in/b.tsv": "b",
             "sheet.txt": f"{COMPOSED}.csv",
@@ -128,7 +133,7 @@ def test_a_workflow(pool, disk, tmp_path):
     assert sorted(kept.values()) == ["DONE", "a:b", "y.csv"]
     assert (project / "made" / COMPOSED).read_text() == "listed"
     assert (project / "read").read_text() == "named" * 2
-    assert (project / "cased").read_text() == "abba"
+    assert (project / "cased").read_text() == "abbaDeep\none\ntwo\n"
 
 
 def test_an_empty_result_keeps_its_name_too(disk, tmp_path):

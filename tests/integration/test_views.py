@@ -360,10 +360,18 @@ def test_links_shared_by_products_and_local_jobs_never_get_an_old_state(project)
     project.write(
         """
         rule all:
-            input: "current.out", "edited.out", "local.out", "table.out", "gone.out", "flag", "named.out"
+            input: "current.out", "edited.out", "local.out", "table.out", "gone.out", "flag", "named.out", "scripted.out"
         rule stray:
             output: touch("stray.done")
             shell: "echo 1 >stray.txt"
+        rule scripted:
+            input: "other.done"
+            output: touch("scripted.out")
+            localrule: True
+            script: "sum.py"
+        rule other:
+            output: touch("other.done")
+            shell: "echo 1 | tee a-scratch.txt >counts.txt"
         rule named:
             input: "stray.done"
             output: "named.out"
@@ -409,6 +417,9 @@ def test_links_shared_by_products_and_local_jobs_never_get_an_old_state(project)
         """,
         {"raw/a": "a", "ref/v1/n": "1", "ref/v2/n": "2", "in.txt": "a", "data/other": ""},
     )
+    (project / "sum.py").write_text(
+        'exists("counts.txt")\nsave("a-scratch.txt")\nload("a-scratch.txt")'
+    )
     (project / "data/a").symlink_to("../raw/a")
     (project / "ref/current").symlink_to("v1")
     (project / "empty").mkdir()
@@ -419,6 +430,7 @@ def test_links_shared_by_products_and_local_jobs_never_get_an_old_state(project)
         assert f"Rule {change} on its node" in output
     assert "For the local rule local: Rule edit changed in.txt" in output
     assert "For the local rule named: Rule stray wrote stray.txt" in output
+    assert "For the local rule scripted: Rule other wrote counts.txt" in output
     assert "The checkpoint wrote chunk_1" in output
 
 

@@ -123,6 +123,7 @@ def _outcome(draft: Draft, job: Job, result: Result, folder: Path) -> Outcome:
         job_id=job.shown_id,
         node=job.progress.node,
         exit_code=result.exit_code,
+        failed_command=result.failed_command,
         stdout=stdout if stdout.exists() else None,
         stderr=stderr if stderr.exists() else None,
         node_root=result.root,

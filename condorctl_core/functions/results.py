@@ -45,6 +45,9 @@ class Reviewer:
     ) -> Arrival | CallDraft | Doubt:
         """Gives the lead's next draft if they have to run again, and drops all that was made."""
         call, draft, last = sent.lead.call, sent.draft, reports.get(max(reports, default=0), {})
+        if any(report.get("ending") != "returned" for report in reports.values()):
+            # A batch exits with 0 even then, though a call has not reached its end.
+            outcome = replace(outcome, failed_command=0)
         written = Written(sent.folder, draft)
         files = list(written.files())
         with self._drafter.lock:

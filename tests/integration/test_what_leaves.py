@@ -16,7 +16,7 @@ def tries(project, *rules):
 
 NOT_READ = """
     rule all:
-        input: expand("{name}.out", name="chain one words tidy param script body package".split())
+        input: expand("{name}.out", name="chain one picked mixed words tidy param script body package".split())
     rule chain:
         input: "start.txt"
         output: "chain.out"
@@ -24,6 +24,12 @@ NOT_READ = """
     rule one:
         output: "one.out"
         shell: "d=me; cat ${{d}}ta/a.tsv table.csv >{output}"
+    rule picked:
+        output: "picked.out"
+        shell: "n=a; cat meta/$n.tsv >{output}"
+    rule mixed:
+        output: "mixed.out"
+        shell: "for n in 1 2; do grep real sheets/$n.tsv; done >{output}"
     rule words:
         output: "words.out"
         shell:
@@ -54,6 +60,7 @@ PRIVATE = (
     *("data/patients.csv", "../sibling/a.txt", "meta/b.tsv", "meta/a.old", "table.csv.bak"),
     *("reads.fq.gz", "notes.csv", "flag.txt", "scripts/fetch.py", "../outside/letter.txt"),
     *("scripts/lib/cohort.csv", "scripts/lib/local.py", "untracked.txt", "old/a.vcf"),
+    "sheets/patients.tsv",
 )
 
 
@@ -65,6 +72,8 @@ def write_what_is_not_read(project):
             "links/second.txt": "links/third.txt",
             "links/third.txt": "end",
             "meta/a.tsv": "a",
+            "sheets/1.tsv": "real",
+            "sheets/2.tsv": "real",
             "table.csv": "table",
             "scripts/step.py": '''
                 """Try it on notes.csv."""
@@ -80,8 +89,8 @@ def write_what_is_not_read(project):
     with (project / "large.bin").open("wb") as large:
         large.truncate(200_000_000)
     (project / "linked").symlink_to("../outside")
-    ignored = "data", "meta", "*.csv*", "*.gz", "fetch.py", "local.py", "_version.py"
-    project.track("Snakefile", "linked", "start.txt", "scripts", ignored=ignored)
+    ignored = "data", "meta", "*.csv*", "*.gz", "fetch.py", "local.py", "_version.py", "patients.*"
+    project.track("Snakefile", "linked", "start.txt", "scripts", "sheets", ignored=ignored)
 
 
 def test_what_no_job_reads_stays_at_home(project):
@@ -92,14 +101,19 @@ def test_what_no_job_reads_stays_at_home(project):
     results = {file.stem: file.read_text() for file in project.folder.glob("*.out")}
     assert results == {"chain": "end", "one": "atable", "param": "a\n", "script": "table"} | {
         "words": "Processing data now\npatients.csv\n200000000\nflag\n",
+        "picked": "a",
+        "mixed": "real\nreal\n",
         "tidy": "",
         "body": "",
         "package": "1\n",
     }
-    assert tries(project, *results) == dict.fromkeys(results, 1) | {"chain": 3, "one": 2}
+    counts = tries(project, *results)
+    assert counts == dict.fromkeys(results, 1) | {"chain": 3, "one": 2, "picked": 2, "mixed": 2}
     assert sorted(re.findall("Rule .* also gets .*", output)) == [
         "Rule chain also gets 2 files (18 bytes) that it does not declare: links/second.txt, links/third.txt.",
+        "Rule mixed also gets 2 files (8 bytes) that it does not declare: sheets/1.tsv, sheets/2.tsv.",
         "Rule one also gets 2 files (6 bytes) that it does not declare: table.csv, meta/a.tsv.",
+        "Rule picked also gets 1 file (1 byte) that it does not declare: meta/a.tsv.",
         "Rule script also gets 1 file (5 bytes) that it does not declare: table.csv.",
     ]
 

@@ -23,6 +23,7 @@ from condorctl_core.project.learning.needs import (
     pattern_of,
 )
 from condorctl_core.project.learning.sheets import LARGEST_SHEET, Sheet, read_sheet
+from condorctl_core.project.surroundings import Surroundings
 from condorctl_core.project.texts.mentions import ParamText, named_paths
 from condorctl_core.software.texts import credentials
 from condorctl_core.text import starting_with
@@ -56,10 +57,18 @@ class Lessons:
 
 
 class Reads:
-    """Explains the reads of one job. `known` are all undeclared files that it is known to read."""
+    """Explains the reads of one job.
+
+    `known` are all undeclared files that it is known to read, and `of_rule` those of its rule.
+    """
 
     def __init__(
-        self, project: Project, clues: Clues, outcome: Outcome, known: Collection[str]
+        self,
+        project: Project,
+        clues: Clues,
+        outcome: Outcome,
+        known: Collection[str],
+        of_rule: Collection[str] = (),
     ) -> None:
         self._project = project
         self._clues = clues
@@ -69,6 +78,7 @@ class Reads:
         # A job that went on after a stand-in has shown all that it reads there.
         stopped_at = known if len(outcome.traces.needed) == 1 else ()
         self._counts = Counter((os.path.dirname(path), kind_of(path)) for path in stopped_at)
+        self._kinds = Counter(map(kind_of, {*known, *of_rule}))
         self._values = {value for own in clues.wildcards for value in own.values()}
 
     def lessons(self, paths: Iterable[str]) -> Lessons:
@@ -80,6 +90,8 @@ class Reads:
                 Lead("sheet", self._pattern(file), self._pattern(base)) for file, _, base in sheets
             ]
             wide += self._around(path)
+            if self._is_the_only_one(path):
+                wide = []
             is_own = has_wildcards(self._pattern(path))
             if narrow:
                 lessons.with_counterparts.add(path)
@@ -88,6 +100,10 @@ class Reads:
             lessons.narrow += narrow
             (lessons.spare if narrow or is_own else lessons.wide).extend(wide)
         return lessons
+
+    def _is_the_only_one(self, path: str) -> bool:
+        """A job that has gone on to its end has shown that it reads no other file of this kind."""
+        return self._outcome.failed_command is None and self._kinds[kind_of(path)] == 1
 
     def _pattern(self, path: str) -> str:
         return pattern_of(self._project.shown(path), self._clues.wildcards)
@@ -149,7 +165,12 @@ class Reads:
 
 
 def earned(
-    leads: Iterable[Lead], clues: Clues, view: View, known: Collection[str], project: Project
+    leads: Iterable[Lead],
+    clues: Clues,
+    view: View,
+    known: Collection[str],
+    project: Project,
+    surroundings: Surroundings,
 ) -> list[str]:
     """The files to which they lead this job. One that leads to more than the limit gives none."""
     # Tokens are also what language models read.
@@ -163,13 +184,27 @@ def earned(
                 for path in _follow(lead, own, clues, view, project.cwd)
             }
         )
-        if is_wary and lead.way not in ("param", "rows"):
+        is_a_guess = lead.way not in ("param", "rows")
+        if is_a_guess and is_wary:
             paths = [
                 one for one in paths if not credentials.might_be_private(os.path.basename(one))
             ]
+        if is_a_guess:
+            paths = _no_more_private_than(known, paths, surroundings)
         if sum(_size(view, path) for path in paths) <= project.config.undeclared_limit * MB:
             found += paths
     return found
+
+
+def _no_more_private_than(
+    known: Collection[str], paths: list[str], surroundings: Surroundings
+) -> list[str]:
+    """Only the read of a file that git ignores earns others that it ignores."""
+    ignored = surroundings.sharing.ignored_among(paths)
+    read = set(known).intersection(paths) or known
+    if not ignored or surroundings.sharing.ignored_among(read):
+        return paths
+    return [path for path in paths if path not in ignored or surroundings.is_no_secret(path)]
 
 
 def _follow(

@@ -12,7 +12,7 @@ from condorctl_core.model.outcome import Outcome
 from condorctl_core.model.task import StandIn, Task
 from condorctl_core.project.layout import is_below
 from condorctl_core.project.learning.leads import Reads
-from condorctl_core.project.learning.needs import Needed, Tries, joined, pattern_of
+from condorctl_core.project.learning.needs import Needed, Tries, expand, joined, pattern_of
 from condorctl_core.project.learning.refusals import (
     about_all,
     about_loss,
@@ -153,7 +153,8 @@ def _learn(first: Draft, outcome: Outcome, lack: Lack) -> Tries:
     earlier = needs.tries(job)
     files, folders = joined(lack.files, earlier.files), joined(lack.folders, earlier.folders)
     known = {*files, *map(path_of, outcome.traces.used)}
-    lessons = Reads(first.views.project, first.clues, outcome, known).lessons(lack.files)
+    of_rule = expand(needs.of(job).files, first.clues.wildcards, first.views.project.cwd)
+    lessons = Reads(first.views.project, first.clues, outcome, known, of_rule).lessons(lack.files)
     # A job that comes back for more is not one that reads only its own files.
     needs.add_leads(job, lessons.narrow + lessons.wide, lessons.spare if earlier.count else [])
     if earlier.count:

@@ -113,7 +113,9 @@ class Choice:
     def _guesses(self, view: View) -> Iterator[tuple[Reason, Iterable[str]]]:
         """The most certain first, since they share `undeclared_limit`."""
         views, known, surroundings = self._views, self._known, self._views.surroundings
-        earned = leads.earned(known.leads, self._clues, view, known.files, views.project)
+        earned = leads.earned(
+            known.leads, self._clues, view, known.files, views.project, surroundings
+        )
         yield Reason.READ, known.files
         yield Reason.NAMED, (path for path in self._wishes if self._uses[path] is Use.SURE)
         yield Reason.EARNED, earned

@@ -21,6 +21,7 @@ from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import Folder, LaptopFile, Source, Task
 from condorctl_core.remote.access_point import in_chunks, in_workdir, words
 from condorctl_core.run.pool.context import Context
+from condorctl_core.software.texts.credentials import is_secret_variable
 from condorctl_core.text import printable
 from condorctl_core.units import MB
 
@@ -125,6 +126,14 @@ class _Mirror:
 
     def take_variables(self, text: str, file: Path) -> None:
         self.variables = variables.for_submit_file(text, printable(file.name), self._context.config)
+        for name, value in self.variables.items():
+            if value and is_secret_variable(name, value) and not os.path.exists(value):
+                raise TaskError(
+                    f"{printable(file.name)} asks for the variable {name}, which looks like a "
+                    "secret, and the pool's other users could read it in the queue. Let the job "
+                    "read it from a file that you name in `transfer_input_files`. If it is no "
+                    "secret, write its value into the submit file."
+                )
 
     def dry_run(self, file: Path, folder: Path, options: Sequence[str]) -> list[JobFiles]:
         ads, place = in_job(self._job.id, "ads"), (self.remote(folder), self.remote(file))

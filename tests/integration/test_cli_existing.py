@@ -122,6 +122,9 @@ def test_upload_has_the_laptops_values_of_the_variables_that_the_file_names():
     variables = {"TAG": "v2", "SEED": "it's $(42)", "UNASKED": "secret"}
     unset = condorctl("submit-existing", "--upload", "job.sub", env=variables, check=False)
     assert unset.returncode == 3 and "$ENV(NOTE), which is not set" in unset.stderr
+    secret = variables | {"NOTE": "https://ada:hush@db.test"}
+    shown = condorctl("submit-existing", "--upload", "job.sub", env=secret, check=False).stderr
+    assert "NOTE, which looks like a secret" in shown and "hush" not in shown
     done = condorctl("submit-existing", "--upload", "job.sub", env=variables | {"NOTE": "a"})
     condorctl("status", done.stdout.strip())
     assert condorctl("logs", done.stdout.strip()).stdout == "v2 default data it's $(42) none\n"

@@ -29,7 +29,7 @@ def show_dry_run(workflow: Workflow, load_config: Callable[[], Config]) -> None:
     if not jobs:
         return
     renderer = Renderer(workflow, config, envvars={})
-    renderer.software.is_dry_run = True
+    renderer.software.may_launch = False
     warnings: dict[Hashable, str] = {}
     try:
         survey(renderer.software, jobs, warnings.__setitem__)

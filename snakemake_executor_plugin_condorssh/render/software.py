@@ -109,7 +109,7 @@ class SoftwareChooser:
     def __init__(self, workflow: Workflow, config: Config) -> None:
         self._workflow = workflow
         self._config = config
-        self.is_dry_run = False
+        self.may_launch = True
         self._environments: dict[tuple[str, bool], CondaEnvironment] = {}
 
     def image(self, job: Job, uses_python: bool) -> LaptopFile | PoolFile | None:
@@ -129,28 +129,27 @@ class SoftwareChooser:
             "docker://debian:13."
         )
 
-    def provide(self, job: Job, need: Need, learned: Uses, may_launch: bool = True) -> Provision:
-        """`learned` is what the rule's jobs have turned out to lack."""
+    def provide(self, job: Job, need: Need, learned: Uses, is_survey: bool = False) -> Provision:
+        """`learned` is what the rule's jobs have turned out to lack. A survey precedes all jobs."""
+        may_launch = self.may_launch and not is_survey
         config, own = self._config, internals.software.deployment(self._workflow, job)
         provision = Provision(need, learned, own)
         # Not the job's own resources, which may only be computed once its inputs exist.
         cuda = may_use_gpu(internals.rules.declared_resources(job.rule))
         has_image = bool(self._image_name(job, bool(need.python)))
         has_none = own == Deployment() and not has_image
-        told = (_names_in(job, name, may_launch) for name in ("packages", "leave_out"))
+        told = (_names_in(job, name, not is_survey) for name in ("packages", "leave_out"))
         need |= as_told(*told) | Uses(packages=learned.packages)
         if need.imports_snakemake:
             need |= Uses(packages=Packages(supplied=MODULES))
         if has_none and laptop.is_wanted(config):
-            self._provide_the_laptops(
-                provision, need | learned, cuda, may_launch and not self.is_dry_run
-            )
+            self._provide_the_laptops(provision, need | learned, cuda, may_launch)
         else:
             if config.twins and not has_image:
                 # Locally, the activated environment is there behind any other.
                 packages = replace(need.uses.packages, asked=frozenset())
                 uses = Uses(learned.calls, packages=packages)
-                behind = Chooser(uses, config.is_shared).choose(None, cuda)
+                behind = Chooser(uses, config.is_shared, may_launch).choose(None, cuda)
                 provision.software += behind.layers
             need = need | Uses(modules=learned.modules) if has_none else need
             self._provide_as_told(provision, job, need, cuda, has_image)

@@ -46,7 +46,7 @@ def survey(chooser: SoftwareChooser, jobs: Iterable[Job], say: Say) -> list[Soft
     for job in {(job.rule, internals.software.directive_of(job)): job for job in jobs}.values():
         need = needs[job.rule] = needs.get(job.rule) or _need_of(job.rule)
         internals.rules.require_features(job.rule)
-        provision = chooser.provide(job, need, Uses(), may_launch=False)
+        provision = chooser.provide(job, need, Uses(), is_survey=True)
         warn_of_unsendable(job, provision, say)
         sent = (getattr(one, "sent", one) for one in provision.software)
         shared = (one for one in sent if isinstance(one, CondaEnvironment | Twin))

@@ -30,7 +30,7 @@ from condorctl_core.model.records import TaskRecord
 from condorctl_core.model.results import Position, Report
 from condorctl_core.model.snapshot import StoredFile
 from condorctl_core.model.task import Link
-from condorctl_core.project.delivery import Delivery
+from condorctl_core.project.delivery import Delivery, bypass_names
 from condorctl_core.project.placing import REPLACED, Placer, free_place, unused
 from condorctl_core.remote.access_point import in_workdir
 from condorctl_core.run.pool.context import Context
@@ -369,6 +369,7 @@ def _name_places(plan: _Plan, files: dict[str, str], top: Path, row: str) -> Non
     """`files` has their paths in the task, by the names that they have there."""
     if others := disks.other_names(files, top):
         _log.warning(disks.about_other_names(others))
+        bypass_names(plan.report.result.made, {files[name] for name in others})
     for name, path in files.items():
         name = others.get(name, name)
         if free_place(top, row + name):

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
+from condorctl_core.model.task_paths import folders_above
 from condorctl_core.text import in_both_forms, some_of
 
 _NOT_ON_WINDOWS = re.compile(r'[<>:"\\|?*\x01-\x1f]|[. ]\Z')
@@ -78,8 +79,8 @@ class Disk:
         """
         allowed = {file: self.allowed(file) for file in files}
         names = {folder: self.allowed(folder) for folder in folders}
-        holders = {*names.values(), *map(posixpath.dirname, allowed.values())}
-        taken = {self.key(folder) for holder in holders for folder in _at_and_above(holder)}
+        holders = {*names.values(), *folders_above([*names.values(), *allowed.values()])}
+        taken = set(map(self.key, holders))
         sharers = Counter(map(self.key, allowed.values()))
         for file, name in allowed.items():
             if self.key(name) in taken or (sharers[self.key(name)] > 1 and not spares_first):
@@ -124,12 +125,6 @@ def twins(files: Collection[str], folder: Path) -> dict[str, str]:
 def numbered_names(path: str) -> Iterator[str]:
     stem, suffix = posixpath.splitext(path)
     return (f"{stem}~{number}{suffix}" for number in count(1))
-
-
-def _at_and_above(path: str) -> Iterator[str]:
-    while path:
-        yield path
-        path = path.rpartition("/")[0]
 
 
 def _escape(match: re.Match[str]) -> str:

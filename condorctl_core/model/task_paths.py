@@ -1,9 +1,10 @@
 """Paths in a task's tree. They are relative to its root, with forward slashes."""
 
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from condorctl_core.node.tree_paths import top_of as top_of
+from condorctl_core.node.tree_paths import with_parents
 
 MAX_DEPTH = 200
 _MAX_LINKS = 40
@@ -12,6 +13,10 @@ _MAX_LINKS = 40
 def is_inside(path: str) -> bool:
     parts = path.split("/")
     return len(parts) <= MAX_DEPTH and "\0" not in path and not {"", ".", ".."} & set(parts)
+
+
+def folders_above(paths: Iterable[str]) -> set[str]:
+    return with_parents(path.rpartition("/")[0] for path in paths)
 
 
 def follow_links(

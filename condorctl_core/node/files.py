@@ -2,10 +2,11 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from condorctl_core.node.tree_paths import top_of as top_of
+from condorctl_core.node.tree_paths import with_parents as with_parents
 
 
 def read(path: str) -> bytes:
@@ -108,12 +109,3 @@ def _remove_folder(folder: str) -> None:
 
 def is_at_or_below(path: str, tops: list[str]) -> bool:
     return any(f"{path}/".startswith(f"{top}/") for top in tops)
-
-
-def with_parents(folders: Iterable[str]) -> set[str]:
-    found: set[str] = set()
-    for folder in folders:
-        while folder and folder not in found:
-            found.add(folder)
-            folder = folder.rpartition("/")[0]
-    return found

@@ -4,7 +4,7 @@ import logging
 import os
 import posixpath
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -79,32 +79,66 @@ def suit_the_disk(task: Task, result: Result, destinations: dict[str, Path]) -> 
     Undeclared ones are put aside. Those in a folder are renamed, in a rule's output all that would
     be one, since a later job must not get one of them by the name of another.
     """
-    undeclared = [path for path in result.traces.returned if path in destinations]
-    if undeclared:
-        declared_first = dict.fromkeys([*(destinations.keys() - undeclared), *undeclared])
-        for path in disks.other_names(declared_first, destinations[undeclared[0]].parent):
-            if path in undeclared:
-                del destinations[path]
-                result.traces.returned.remove(path)
-                _note_refusal(result, path)
+    refused = _put_aside_unsuitable(result, destinations)
+    moves: dict[str, str] = {}
     renamed: dict[str, str] = {}
-    for top, place in destinations.items():
-        if top == task.workdir or isinstance(result.made.get(top), MadeFolder):
-            others = _rename_below(top, result, place, spares_first=top == task.workdir)
-            folder = "" if top == task.workdir else f"{place.name}/"
-            renamed |= {folder + old: folder + new for old, new in others.items()}
+    for top, below in _in_folders(task, result, destinations).items():
+        place, is_workdir = destinations[top], top == task.workdir
+        folders = {name for name in below if isinstance(below[name], MadeFolder)}
+        files = sorted(below.keys() - folders)
+        shown = "" if is_workdir else f"{place.name}/"
+        for old, new in disks.other_names(files, place.parent, folders, is_workdir).items():
+            moves[f"{top}/{old}"], renamed[shown + old] = f"{top}/{new}", shown + new
+    bypass_names(result.made, refused | moves.keys())
+    result.made.update({new: result.made.pop(old) for old, new in moves.items()})
     return renamed
 
 
-def _rename_below(top: str, result: Result, place: Path, spares_first: bool) -> dict[str, str]:
-    made, start = result.made, f"{top}/"
-    below = sorted(path.removeprefix(start) for path in made if path.startswith(start))
-    folders = {name for name in below if isinstance(made[start + name], MadeFolder)}
-    files = [name for name in below if name not in folders]
-    others = disks.other_names(files, place.parent, folders, spares_first)
-    moved = {start + new: made.pop(start + old) for old, new in others.items()}
-    made.update(moved)
-    return others
+def _put_aside_unsuitable(result: Result, destinations: dict[str, Path]) -> set[str]:
+    undeclared = [path for path in result.traces.returned if path in destinations]
+    if not undeclared:
+        return set()
+    declared_first = dict.fromkeys([*(destinations.keys() - undeclared), *undeclared])
+    others = disks.other_names(declared_first, destinations[undeclared[0]].parent)
+    refused = others.keys() & undeclared
+    result.traces.returned = [path for path in result.traces.returned if path not in refused]
+    for path in sorted(refused):
+        del destinations[path]
+        _note_refusal(result, path)
+    return refused
+
+
+def _in_folders(task: Task, result: Result, paths: Iterable[str]) -> dict[str, dict[str, Made]]:
+    """What is below each of the paths that is a folder, by its name there."""
+    found: dict[str, dict[str, Made]] = {
+        top: {}
+        for top in paths
+        if top == task.workdir or isinstance(result.made.get(top), MadeFolder)
+    }
+    for path, entry in result.made.items():
+        if top := top_of(path.rpartition("/")[0], found):
+            found[top][path.removeprefix(f"{top}/")] = entry
+    return found
+
+
+def bypass_names(made: dict[str, Made], lost: Container[str]) -> None:
+    """On this disk the `lost` paths may lead to other files, so a link to one becomes a copy."""
+    for path, entry in made.items():
+        if isinstance(entry, Link) and _end_of(path, made, stops=lost) in lost:
+            end = _end_of(path, made)
+            file = made.get(end)
+            made[path] = file if isinstance(file, StoredFile) else Link(f"{ROOT}/{end}")
+
+
+def _end_of(path: str, made: Mapping[str, Made], stops: Container[str] = ()) -> str:
+    """Where a result's links lead, or the first of `stops` on the way."""
+
+    def target_of(step: str) -> str | None:
+        entry = made.get(step[1:])
+        return entry.target.removeprefix(ROOT) if isinstance(entry, Link) else None
+
+    end, _ = follow_links(f"/{path}", target_of, lambda step: step[1:] in stops)
+    return end.removeprefix("/")
 
 
 def overtaken(task: Task, result: Result, destinations: Mapping[str, Path]) -> list[str]:
@@ -205,10 +239,10 @@ class Delivery:
         }
 
     def hand_over(self, put: Callable[[str, Path], object]) -> None:
-        """In place of `finish`. `put` moves each file, and is given its path in the task."""
+        """In place of `finish`. `put` moves each file, links last, given its path in the task."""
         self._complete()
-        for top, waiting in self._waiting.items():
-            put(top, waiting)
+        for top in sorted(self._waiting, key=lambda top: self._waiting[top].is_symlink()):
+            put(top, self._waiting[top])
         self.discard()
 
     def _complete(self) -> None:
@@ -237,14 +271,9 @@ def _for_windows(
     made: Mapping[str, Made], destinations: Mapping[str, Path]
 ) -> tuple[dict[str, Made], dict[str, Path]]:
     """Few of its users may make links, and a read-only file could never be replaced."""
-
-    def target_of(step: str) -> str | None:
-        entry = made.get(step[1:])
-        return entry.target.removeprefix(ROOT) if isinstance(entry, Link) else None
-
     plain: dict[str, Made] = {}
     for path, entry in made.items():
-        end = made.get(follow_links(f"/{path}", target_of)[0][1:])
+        end = made.get(_end_of(path, made))
         if isinstance(end, StoredFile):
             plain[path] = replace(end, mode=end.mode | 0o200)
         elif not isinstance(entry, Link):

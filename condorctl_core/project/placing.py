@@ -63,29 +63,35 @@ class Placer:
         self._judge = judge
         self._given = given
         self._names_in = cache(_names_in)
+        # Of the results whose names the disk cannot hold.
+        self._other_names: dict[str, str] = {}
 
     def put_all(self, staged: Path, top: Path) -> bool:
         """Move what is in the folder `staged` to the same names below `top`. False if some stay."""
         is_whole = True
         found = {new.relative_to(staged).as_posix(): new for new in sorted(staged.rglob("*"))}
         folders = {name for name, new in found.items() if new.is_dir() and not new.is_symlink()}
-        others = disks.other_names([name for name in found if name not in folders], top, folders)
-        if others:
-            _log.warning(disks.about_other_names(others))
-        for name, new in found.items():
-            is_folder, name = name in folders, others.get(name, name)
-            if not is_folder:
-                is_whole &= self.put(new, top, name)
-            elif not os.path.lexists(top / name) and (place := free_place(top, name)):
+        files = [name for name in found if name not in folders]
+        self._other_names = disks.other_names(files, top, folders)
+        if self._other_names:
+            _log.warning(disks.about_other_names(self._other_names))
+        for name in sorted(folders):
+            name = self._other_names.get(name, name)
+            if not os.path.lexists(top / name) and (place := free_place(top, name)):
                 place.mkdir(parents=True)
+        for name in sorted(files, key=lambda name: found[name].is_symlink()):
+            is_whole &= self.put(found[name], top, name)
         return is_whole
 
     def put(self, new: Path, top: Path, name: str) -> bool:
-        """Move a verified file or link to `name` below `top`. False if that place is not free."""
+        """Move a verified file or link to `name` below `top`. False if that place is not free.
+
+        Links must come last, since they follow a file that has got another name.
+        """
         if new.is_symlink() and not self._make_relative(new, top, name):
             new.unlink()
             return True
-        place = free_place(top, name)
+        place = free_place(top, self._other_names.get(name, name))
         if place is None:
             return False
         if system.is_held_open(place):
@@ -98,8 +104,9 @@ class Placer:
         shutil.move(new, place)
         return True
 
-    def _make_way(self, new: Path, name: str, place: Path) -> Path:
+    def _make_way(self, new: Path, made_as: str, place: Path) -> Path:
         """Gives where the result goes."""
+        name = self._other_names.get(made_as, made_as)
         if name.endswith(COMPANIONS) and name.rpartition("-")[0] in self.unseen:
             old = OldFile.UNSEEN
         elif _is_free_for(new, place):
@@ -107,7 +114,8 @@ class Placer:
         elif self._is_of_another_name(name, place):
             numbered = map(place.with_name, disks.numbered_names(place.name))
             other = next(path for path in numbered if _is_free_for(new, path))
-            _log.warning(disks.about_other_names({name: other.name}))
+            self._other_names[made_as] = posixpath.join(posixpath.dirname(name), other.name)
+            _log.warning(disks.about_other_names({made_as: self._other_names[made_as]}))
             return other
         elif not place.lstat().st_size:
             return place
@@ -144,10 +152,12 @@ class Placer:
 
     def _make_relative(self, link: Path, top: Path, name: str) -> bool:
         """Whether it then stays below `top`, whatever other links are made later."""
-        target = os.readlink(link)
+        target, folder = os.readlink(link), posixpath.dirname(name)
         if target.startswith(f"{self._workdir}/"):
             target = posixpath.relpath(target, posixpath.dirname(f"{self._workdir}/{name}"))
-        if not _stays_inside(top, name, target.split("/")):
+        if other := self._other_names.get(posixpath.normpath(posixpath.join(folder, target))):
+            target = posixpath.relpath(f"/{other}", f"/{folder}")
+        if not _stays_inside(top, self._other_names.get(name, name), target.split("/")):
             notice = "Skipped %s: it is a link to %s, outside the results."
             _log.warning(notice, printable(name), printable(target))
             return False
@@ -182,7 +192,7 @@ def free_place(top: Path, name: str) -> Path | None:
 def unused(wanted: Path, like: Path | None = None) -> Path:
     """A path that starts as `wanted` does, and is free or has the same contents as `like`."""
     path, number = wanted, 1
-    while os.path.lexists(path) and not (like and _is_same(like, path)):
+    while not _is_free_for(like, path):
         number += 1
         path = Path(f"{wanted}-{number}")
     return path
@@ -192,14 +202,14 @@ def _names_in(folder: Path) -> set[str]:
     return {in_both_forms(name)[0] for name in os.listdir(folder)}
 
 
-def _is_free_for(new: Path, place: Path) -> bool:
-    return not os.path.lexists(place) or _is_same(new, place)
-
-
-def _is_same(new: Path, old: Path) -> bool:
-    if new.is_symlink() or old.is_symlink():
-        return new.is_symlink() and old.is_symlink() and new.readlink() == old.readlink()
-    return filecmp.cmp(new, old, shallow=False)
+def _is_free_for(new: Path | None, place: Path) -> bool:
+    if not os.path.lexists(place):
+        return True
+    if new is None:
+        return False
+    if new.is_symlink() or place.is_symlink():
+        return new.is_symlink() and place.is_symlink() and new.readlink() == place.readlink()
+    return filecmp.cmp(new, place, shallow=False)
 
 
 def _stays_inside(top: Path, name: str, steps: Sequence[str]) -> bool:

@@ -17,6 +17,8 @@ COMPOSED, DECOMPOSED = "caf\u00e9", "cafe\u0301"
 # Each file holds its own name.
 NAMES = ["A.txt", "a.txt", "aux.txt", "dot.", "12:30/x", "F", "f/g", COMPOSED, DECOMPOSED, "plain"]
 MAKE = f'mkdir 12:30 f; for name in {" ".join(NAMES)}; do printf %s "$name" >"$name"; done'
+MAKE += '; ln -s ../a.txt f/link; ln -s "$PWD/f/link" chain'
+LINKED = {"f/link": "a.txt", "chain": "a.txt"}
 ARRIVED = {
     "A.txt": "A.txt",
     "a~1.txt": "a.txt",
@@ -28,6 +30,7 @@ ARRIVED = {
     DECOMPOSED: DECOMPOSED,
     f"{COMPOSED}~1": COMPOSED,
     "plain": "plain",
+    **LINKED,
 }
 
 
@@ -93,7 +96,9 @@ def test_a_workflow(pool, disk, tmp_path):
             shell: "echo new >{{output}}"
         rule by_products:
             output: "side/done"
-            shell: "cd side; for name in done DONE Y.csv y.csv a:b; do printf $name >$name; done"
+            shell:
+                "cd side; for name in done DONE Y.csv y.csv a:b; do printf $name >$name; done; "
+                "ln -s y.csv link"
         rule other_form:
             output: "made/{COMPOSED}"
             shell: "cd in; for name in c*; do cp $name ../made/; done"
@@ -126,9 +131,10 @@ def test_a_workflow(pool, disk, tmp_path):
     # No name leads to the contents of another.
     in_folder = contents(project / "d")
     del in_folder[".snakemake_timestamp"]
+    assert {name: in_folder.pop(name) for name in LINKED} == LINKED
     assert sorted(in_folder.values()) == sorted(NAMES)
     assert not any(os.path.exists(project / "d" / name) for name in ("a.txt", COMPOSED))
-    assert contents(project / "side") == {"done": "done", "Y.csv": "Y.csv"}
+    assert contents(project / "side") == {"done": "done", "Y.csv": "Y.csv", "link": "y.csv"}
     kept = contents(next((project / ".snakemake").rglob("undeclared")))
     assert sorted(kept.values()) == ["DONE", "a:b", "y.csv"]
     assert (project / "made" / COMPOSED).read_text() == "listed"
@@ -136,8 +142,12 @@ def test_a_workflow(pool, disk, tmp_path):
     assert (project / "cased").read_text() == "abbaDeep\none\ntwo\n"
 
 
-def test_an_empty_result_keeps_its_name_too(disk, tmp_path):
-    for name, text in ("A.txt", ""), ("a.txt", "a"):
-        write(tmp_path / name, {name: text})
-        Placer("1", "work", disk, lambda *_: OldFile.MOVED).put_all(tmp_path / name, disk)
-    assert contents(disk) == {"A.txt": "", "a~1.txt": "a"}
+def test_the_files_of_several_jobs_stay_apart_even_if_empty_or_linked_to(disk, tmp_path):
+    jobs = [{"A.txt": ""}, {"a.txt": "a"}, {"B.txt": "B", "b.txt": "b"}]
+    for number, files in enumerate(jobs):
+        staged = tmp_path / str(number)
+        write(staged, files)
+        (staged / f"{number}-link").symlink_to(max(files))
+        Placer("1", "work", disk, lambda *_: OldFile.MOVED).put_all(staged, disk)
+    files = {"A.txt": "", "a~1.txt": "a", "B.txt": "B", "b~1.txt": "b"}
+    assert contents(disk) == files | {"0-link": "", "1-link": "a", "2-link": "b"}

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import zstandard
 
 from condorctl_core.model.task import Bundle
+from condorctl_core.model.task_paths import folders_above
 from condorctl_core.software.builds import building
 from condorctl_core.software.builds.bytecode import MTIME, add_bytecode, bytecode_path
 from condorctl_core.software.builds.cache import cached
@@ -111,17 +112,9 @@ def _size_of(entries: Iterable[File | Symlink]) -> int:
     return sum(entry.size for entry in entries if isinstance(entry, File))
 
 
-def _folders_above(paths: Iterable[str]) -> set[str]:
-    folders = {""}
-    for path in paths:
-        while (path := path.rpartition("/")[0]) not in folders:
-            folders.add(path)
-    return folders
-
-
 def _by_package(tree: Tree, in_one_piece: bool) -> dict[str, Tree]:
     entries = dict(tree.entries)
-    for folder in _folders_above(tree.entries):
+    for folder in folders_above(tree.entries):
         entries.pop(folder, None)
     for path, source in tree.entries.items():
         # Byte code that came with another version of the source would be taken for fresh.
@@ -137,7 +130,7 @@ def _by_package(tree: Tree, in_one_piece: bool) -> dict[str, Tree]:
 def _build(tree: Tree, name: str, folder: Path, count_bytes: Callable[[int], None]) -> Bundle:
     # The node's own .pyc files take up to twice the size of their sources.
     later_bytes = 2 * add_bytecode(tree, count_bytes)
-    folders = _folders_above(tree.entries)
+    folders = {"", *folders_above(tree.entries)}
     file = folder / "tar.zst"
     # The number of threads does not change the result.
     compressor = zstandard.ZstdCompressor(_LEVEL, threads=-1, write_checksum=True)

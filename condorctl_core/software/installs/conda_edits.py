@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from condorctl_core.model.task_paths import folders_above
 from condorctl_core.software.installs import edits, layouts, python_edits
 from condorctl_core.software.installs.edits import Edit
 from condorctl_core.software.installs.survey import Survey, surveyed
@@ -102,11 +103,11 @@ class _Comparison:
         hosts, listed = defaultdict(list), set(self._of_pip)
         for record, files in self._records.items():
             listed.update(files)
-            for folder in edits.folders_of(files):
+            for folder in folders_above(files):
                 hosts[folder].append(record.rsplit("-", 2)[0])
         # Also if no package has them, so that each entry in them is a stray by itself.
-        folders = {*hosts, "bin", *filter(lambda one: one.count("/") < 2, edits.folders_of(listed))}
-        listed |= edits.folders_of(listed) | folders
+        folders = {*hosts, "bin", *filter(lambda one: one.count("/") < 2, folders_above(listed))}
+        listed |= folders_above(listed) | folders
         if with_top:
             folders.add("")
         for folder in sorted(folders):

@@ -79,15 +79,6 @@ def is_the_project(environment: Path) -> bool:
     return environment.resolve() in (here, *here.parents)
 
 
-def folders_of(paths: Iterable[str]) -> set[str]:
-    """All that lie above them, but for the top."""
-    folders = {""}
-    for path in paths:
-        while (path := path.rpartition("/")[0]) not in folders:
-            folders.add(path)
-    return folders - {""}
-
-
 def unlisted(survey: Survey, folder: str, listed: Container[str]) -> Iterator[str]:
     for name in survey.names_in(folder):
         path = posixpath.join(folder, name)

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from condorctl_core.laptop import system
+from condorctl_core.model.task_paths import folders_above
 from condorctl_core.software.builds.cache import fingerprint_of
 from condorctl_core.software.installs import edits, layouts
 from condorctl_core.software.installs.edits import Edit
@@ -40,7 +41,7 @@ def recorded_in(site: Path, but: Container[str] = ()) -> dict[str, list[str]]:
         if record.parent.name not in but:
             for path, digest in read_record(record).items():
                 digests.setdefault(path, []).append(digest)
-    return digests | {folder: [] for folder in edits.folders_of(digests)}
+    return digests | {folder: [] for folder in folders_above(digests)}
 
 
 def condas_in(site: Path) -> dict[str, Path]:
@@ -85,7 +86,7 @@ class Comparison:
         return [*found, *self._added(set(recorded))], fingerprint_of(sorted(contents))
 
     def _added(self, recorded: set[str]) -> Iterator[Edit]:
-        folders = edits.folders_of(path for path in recorded if not path.startswith(("../", "/")))
+        folders = folders_above(path for path in recorded if not path.startswith(("../", "/")))
         listed = recorded | folders
         for folder in sorted(folders):
             if folder.startswith(self._info) or folder.endswith("__pycache__"):

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from condorctl_core.model.task import Bundle, Ingredient
+from condorctl_core.model.task_paths import folders_above
 from condorctl_core.software.builds.cache import cached_build, fingerprint_of
 from condorctl_core.software.builds.target import Target
 from condorctl_core.software.builds.tree import NO_PACKAGE, File, Symlink, Tree
@@ -52,7 +53,7 @@ class Changes:
         }
         for edit in self.edits:
             if edit.kind != "added" or known.keys().isdisjoint(
-                {edit.path, *edits.folders_of([edit.path])}
+                {edit.path, *folders_above([edit.path])}
             ):
                 return None
         statuses = ((file, file.stat()) for files in known.values() for file in files)

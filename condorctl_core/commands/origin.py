@@ -112,14 +112,13 @@ class Origin:
         if self._record.get("is_script_here") and not script.is_file():
             raise TaskError(f"{printable(str(script))} is gone. Move it back, or submit anew.")
         cuda = self._record["cuda"] or any(request.gpus.count for request in requests.values())
+        taken = self._record.get("shell", {}).get("taken", ())
         description = replace(
             Description(**typed),
             conda=typed["conda"] and Path(typed["conda"]),
             request=Request(gpus=GpuRequest(int(cuda))),
             rows={label: rows[label] for label in requests},
-            taken_variables=()
-            if is_fresh
-            else list(self._record.get("shell", {}).get("taken", ())),
+            taken_variables=[] if is_fresh else list(taken),
         )
         with chdir(self._folder), self._first_shell(is_fresh):
             yield Drafter.at(self._access_point, description, config, is_unattended, requests)

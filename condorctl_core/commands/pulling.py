@@ -173,11 +173,13 @@ def _keep_tries_apart(tracker: Tracker, top: Path, wishes: Wishes, is_users: boo
 
 def _other_tries(tracker: Tracker, top: Path) -> dict[str, str]:
     """The subfolders that are about to be filled, with the try that is there already."""
+    if tracker.context.run.kind != "command":
+        return {}
     records = all_tries(tracker.context.journal, tracker.context.run)
     logs = {f"job-{record.job_id}.out" for record in records}
     logs -= {f"job-{job.record.job_id}.out" for job in tracker.jobs}
     tries = {}
-    for job in tracker.jobs if tracker.context.run.kind == "command" else ():
+    for job in tracker.jobs:
         folder = top / subfolder(job)
         has_files = job.has_folder and (is_running(job) or not is_active(job))
         if has_files and folder.is_dir() and (found := logs.intersection(os.listdir(folder))):
@@ -257,8 +259,8 @@ def _deliver(context: Context, jobs: list[Job], wishes: Wishes, pulled: Pulled) 
         for plan in plans:
             _check_result(plan, pulled)
             _choose_places(plan, context.run.kind, wishes, pulled)
-        for plan in plans if context.run.kind == "command" else ():
-            _keep_streams(plan, Path(streams), pulled.folder)
+            if context.run.kind == "command":
+                _keep_streams(plan, Path(streams), pulled.folder)
     deliveries = [
         Delivery(
             f"{plan.job.id}.{plan.task.position}",

@@ -72,7 +72,7 @@ def _pattern(word: str) -> str:
     """On the node, variables are expanded, and an absolute path has the tree's root in front."""
     if re.search(r"[$~*\s]", word):
         return "[!-]*"
-    return "*" * word.startswith("/") + shlex.quote(word)
+    return f"*{shlex.quote(word)}" if word.startswith("/") else shlex.quote(word)
 
 
 def is_launch(call: Call) -> bool:

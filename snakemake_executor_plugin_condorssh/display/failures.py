@@ -46,19 +46,20 @@ def what_is_left(outcome: Outcome, will_be_retried: bool) -> Iterator[str]:
     made = {*(output.path for output in task.outputs), *task.transient}
     files = [path for path in stayed if stayed[path] == "file" and not CACHES.search(f"/{path}")]
     files = [path for path in files if not (task.checkpoint and task.checkpoint.covers(path))]
-    if partial := [f"/{path}" for path in files if top_of(path, made)]:
-        yield f"It had begun {_some_paths(partial)}, which --keep-incomplete would bring back."
-    if not (others := [f"/{path}" for path in files if not top_of(path, made)]):
+    if partial := [os.path.relpath(f"/{path}") for path in files if top_of(path, made)]:
+        yield f"It had begun {some_of(partial)}, which --keep-incomplete would bring back."
+    if not (others := [path for path in files if not top_of(path, made)]):
         return
-    is_kept = all(path[1:] in outcome.traces.kept for path in others)
+    names = [os.path.relpath(f"/{path}") for path in others]
+    is_kept = all(path in outcome.traces.kept for path in others)
     folder = outcome.traces.kept_folder if is_kept else None
     if will_be_retried and outcome.has_saved and not task.checkpoint:
-        yield f"It left {_some_paths(others)}, which its retry finds."
+        yield f"It left {some_of(names)}, which its retry finds."
     else:
         where = f", which is kept in {os.path.relpath(folder)}" if folder else " on the node"
         yield (
-            f"It left {_some_paths(others)}{where}. To keep a file for the next try, add "
-            f'`resources: checkpoint_files="{os.path.relpath(others[0])}"`.'
+            f"It left {some_of(names)}{where}. To keep a file for the next try, add "
+            f'`resources: checkpoint_files="{names[0]}"`.'
         )
 
 
@@ -71,7 +72,3 @@ def way_in(outcome: Outcome) -> str:
     is_here = os.path.realpath(os.environ.get("PWD", ".")) == os.getcwd()
     path = os.path.relpath(outputs[0]) if is_here else str(outputs[0])
     return printable(how_to_step_in(f"./{path}" if re.fullmatch(r"-.*|[\da-f.]+", path) else path))
-
-
-def _some_paths(paths: list[str]) -> str:
-    return some_of(list(map(os.path.relpath, paths)))

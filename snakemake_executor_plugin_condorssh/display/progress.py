@@ -34,7 +34,7 @@ def describe(overview: Overview, with_bars: bool) -> str:
     long = {way: sizes for way, sizes in overview.transfers.items() if sizes[1] >= _LONG_BYTES}
     for direction, (done, due) in long.items():
         cells = _BAR_CELLS * done // due
-        bar = f"[{'#' * cells:.<{_BAR_CELLS}}] " * with_bars
+        bar = f"[{'#' * cells:.<{_BAR_CELLS}}] " if with_bars else ""
         parts.append(f"{direction.title()}: {bar}{100 * done // due}% of {format_bytes(due)}.")
     return " ".join(" ".join([*parts, overview.why]).split())
 

@@ -440,7 +440,8 @@ def _with_files(command: Command, job: Job, tree: Tree, products: _Products) -> 
     return replace(
         command,
         touches=tuple(
-            places[one] + "/" * internals.files.is_flagged(one, "directory") for one in touched
+            f"{places[file]}/" if internals.files.is_flagged(file, "directory") else places[file]
+            for file in touched
         ),
         awaits=tuple(places[file] for file in job.input if file in services),
     )

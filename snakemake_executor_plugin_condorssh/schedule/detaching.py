@@ -155,7 +155,7 @@ def _add_steps(
             if not plan.waiting.keys().isdisjoint(parents[job]):
                 raise _MustWaitError(_BEHIND_OTHERS)
             after = tuple(plan.steps[parent].task for parent in parents[job])
-            first, *retries = _tries(workflow, renderer, job, plan, has_parents=bool(after))
+            first, *retries = _tries(renderer, job, plan, has_parents=bool(after))
         except _MustWaitError as reason:
             plan.waiting[job] = str(reason)
             continue
@@ -204,9 +204,7 @@ def _obstacle(
     return None
 
 
-def _tries(
-    workflow: Workflow, renderer: Renderer, job: Job, plan: Plan, has_parents: bool
-) -> list[Task]:
+def _tries(renderer: Renderer, job: Job, plan: Plan, has_parents: bool) -> list[Task]:
     """The task for each attempt. Where the attempt changes nothing, it is the same object."""
     tasks: list[Task] = []
     previous: object = None

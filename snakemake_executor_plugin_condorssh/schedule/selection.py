@@ -232,7 +232,7 @@ def always_calls(command: str, program: str) -> bool:
     call = re.search(rf"(?<![^\s;|&()<>]){re.escape(program)}(?![^\s;|&()<>])", command)
     if not call or re.search(r"\b(if|case|while|until)\b|\|\|", command):
         return False
-    setup = _SETUP + "|cd " * ("/" in program)
+    setup = f"{_SETUP}|cd " if "/" in program else _SETUP
     if re.search(rf"({setup})[^;&|\n]*[{{$]", command[: call.start()]):
         return False
     before = _PREPARATION.sub("", command[: call.start()])

@@ -111,8 +111,9 @@ class Candidates:
 
     def folder(self, path: str, use: Use) -> None:
         found = self.files_in(path)
-        for file in found if use else ():
-            self.note(file, Use.LIKELY)
+        if use:
+            for file in found:
+                self.note(file, Use.LIKELY)
         files = list(filter(self._is_sendable, found))
         if files and sum(sizes := list(map(os.path.getsize, files))) <= self.bytes_left:
             self._count += 1

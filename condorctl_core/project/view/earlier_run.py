@@ -33,9 +33,11 @@ class EarlierRun:
         if not (entry := ledger.of(self._part.key)).is_empty:
             return entry.untouched()
         start, end = self._span
+        if not end:
+            return set()
         made_meanwhile = (
             path
-            for folder in (open_folders if end else ())
+            for folder in open_folders
             for path, mtime in self._files(f"{folder}/")
             if start < mtime <= end and path not in ledger.by_products
         )

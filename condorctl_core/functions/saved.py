@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from condorctl_core.functions.on_node import RESULT
 from condorctl_core.laptop import system
+from condorctl_core.laptop.files import text_of
 from condorctl_core.laptop.folders import state_folder
 from condorctl_core.laptop.liveness import is_alive
 from condorctl_core.model.snapshot import fingerprint
@@ -174,9 +175,9 @@ class SavedCalls:
 
     def _is_listed_beside_unfetched(self, batch: Batch) -> bool:
         """Results that wait to be loaded by name stay together."""
-        kept = _text_of(batch.folder / _KEPT)
+        kept = text_of(batch.folder / _KEPT)
         others = (other for other in self.left if not other.is_used_up)
-        return bool(kept) and any(_text_of(other.folder / _KEPT) == kept for other in others)
+        return bool(kept) and any(text_of(other.folder / _KEPT) == kept for other in others)
 
     def go_on_with(self, listing: Listing) -> None:
         self._listing = listing.file
@@ -283,7 +284,7 @@ class Leftovers(NamedTuple):
 def leftovers_in(folder: Path, labels_with_jobs: Container[str]) -> Leftovers:
     """Batches hold arguments, and listings the values of `env=`."""
     listings = sorted(folder.glob("*.calls"))
-    owners = {place: _text_of(place / _OWNER) for place in folder.iterdir() if place.is_dir()}
+    owners = {place: text_of(place / _OWNER) for place in folder.iterdir() if place.is_dir()}
     if any(map(is_alive, filter(None, {*owners.values(), *(file.stem for file in listings)}))):
         return Leftovers([], 0, {})
     batches = []
@@ -300,16 +301,16 @@ def leftovers_in(folder: Path, labels_with_jobs: Container[str]) -> Leftovers:
         if batch.arrival or batch.result.exists() or batch.plan.label in labels_with_jobs
     }
     # Results that wait to be loaded by name stay together.
-    sets = {_text_of(batch.folder / _KEPT) for batch in waiting} - {""}
+    sets = {text_of(batch.folder / _KEPT) for batch in waiting} - {""}
     tokens = set()
     for batch in batches:
-        if batch in waiting or _text_of(batch.folder / _KEPT) in sets:
+        if batch in waiting or text_of(batch.folder / _KEPT) in sets:
             tokens.add(batch.plan.token)
         else:
             needless.append(batch.folder)
     header = {}
     for file in listings:
-        first, _, places = _text_of(file).partition("\n")
+        first, _, places = text_of(file).partition("\n")
         if tokens.isdisjoint(places.split()):
             needless.append(file)
         else:
@@ -321,12 +322,6 @@ def leftovers_in(folder: Path, labels_with_jobs: Container[str]) -> Leftovers:
 def _json(value: object) -> str:
     """Keywords may be paths, or NumPy's numbers."""
     return json.dumps(value, default=lambda one: one.item() if hasattr(one, "item") else str(one))
-
-
-def _text_of(file: Path) -> str:
-    with suppress(OSError):
-        return file.read_text("utf-8")
-    return ""
 
 
 def _write(file: Path, text: str) -> None:

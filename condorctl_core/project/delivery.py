@@ -79,7 +79,15 @@ def suit_the_disk(task: Task, result: Result, destinations: dict[str, Path]) -> 
     Undeclared ones are put aside. Those in a folder are renamed, in a rule's output all that would
     be one, since a later job must not get one of them by the name of another.
     """
-    refused = _put_aside_unsuitable(result, destinations)
+    refused: set[str] = set()
+    if undeclared := [path for path in result.traces.returned if path in destinations]:
+        declared_first = dict.fromkeys([*(destinations.keys() - undeclared), *undeclared])
+        others = disks.other_names(declared_first, destinations[undeclared[0]].parent)
+        refused = others.keys() & undeclared
+    result.traces.returned = [path for path in result.traces.returned if path not in refused]
+    for path in sorted(refused):
+        del destinations[path]
+        _note_refusal(result, path)
     moves: dict[str, str] = {}
     renamed: dict[str, str] = {}
     for top, below in _in_folders(task, result, destinations).items():
@@ -94,28 +102,12 @@ def suit_the_disk(task: Task, result: Result, destinations: dict[str, Path]) -> 
     return renamed
 
 
-def _put_aside_unsuitable(result: Result, destinations: dict[str, Path]) -> set[str]:
-    undeclared = [path for path in result.traces.returned if path in destinations]
-    if not undeclared:
-        return set()
-    declared_first = dict.fromkeys([*(destinations.keys() - undeclared), *undeclared])
-    others = disks.other_names(declared_first, destinations[undeclared[0]].parent)
-    refused = others.keys() & undeclared
-    result.traces.returned = [path for path in result.traces.returned if path not in refused]
-    for path in sorted(refused):
-        del destinations[path]
-        _note_refusal(result, path)
-    return refused
-
-
 def _in_folders(task: Task, result: Result, paths: Iterable[str]) -> dict[str, dict[str, Made]]:
     """What is below each of the paths that is a folder, by its name there."""
-    found: dict[str, dict[str, Made]] = {
-        top: {}
-        for top in paths
-        if top == task.workdir or isinstance(result.made.get(top), MadeFolder)
-    }
-    for path, entry in result.made.items():
+    made = result.made
+    tops = (top for top in paths if top == task.workdir or isinstance(made.get(top), MadeFolder))
+    found: dict[str, dict[str, Made]] = {top: {} for top in tops}
+    for path, entry in made.items():
         if top := top_of(path.rpartition("/")[0], found):
             found[top][path.removeprefix(f"{top}/")] = entry
     return found

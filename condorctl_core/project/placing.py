@@ -68,7 +68,6 @@ class Placer:
 
     def put_all(self, staged: Path, top: Path) -> bool:
         """Move what is in the folder `staged` to the same names below `top`. False if some stay."""
-        is_whole = True
         found = {new.relative_to(staged).as_posix(): new for new in sorted(staged.rglob("*"))}
         folders = {name for name, new in found.items() if new.is_dir() and not new.is_symlink()}
         files = [name for name in found if name not in folders]
@@ -79,9 +78,9 @@ class Placer:
             name = self._other_names.get(name, name)
             if not os.path.lexists(top / name) and (place := free_place(top, name)):
                 place.mkdir(parents=True)
-        for name in sorted(files, key=lambda name: found[name].is_symlink()):
-            is_whole &= self.put(found[name], top, name)
-        return is_whole
+        files.sort(key=lambda name: found[name].is_symlink())
+        placed = [self.put(found[name], top, name) for name in files]
+        return all(placed)
 
     def put(self, new: Path, top: Path, name: str) -> bool:
         """Move a verified file or link to `name` below `top`. False if that place is not free.

@@ -8,13 +8,13 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import filterfalse
 from pathlib import Path
 
 from condorctl_core.errors import SoftwareError
+from condorctl_core.laptop.files import text_of
 from condorctl_core.software.builds.programs import checked
 from condorctl_core.software.environments import (
     CondaInstallation,
@@ -120,11 +120,8 @@ def _of_uv(words: Call, options: Call, command: Call, folder: Path) -> Launch:
     first = "".join(command[:1])
     options = tuple(word for word in options if word not in _KINDS_OF_UV_TARGET)
     start = "uv", "run", "--quiet", f"--directory={folder}", *options, "python"
-    with suppress(OSError):
-        if first.endswith(".py") and _INLINE_METADATA.search(
-            (folder / first).read_text("utf-8", "replace")
-        ):
-            start = (_python_of_script(folder / first),)
+    if first.endswith(".py") and _INLINE_METADATA.search(text_of(folder / first)):
+        start = (_python_of_script(folder / first),)
     environment = VirtualEnvironment(python_started_by(*start))
     if {"-m", "--module"} & {*words}:
         launch = _plain(environment, words, command, "python -m")

@@ -98,7 +98,7 @@ def test_a_workflow(pool, disk, tmp_path):
             output: "side/done"
             shell:
                 "cd side; for name in done DONE Y.csv y.csv a:b; do printf $name >$name; done; "
-                "ln -s y.csv link"
+                "ln -sf y.csv link"
         rule other_form:
             output: "made/{COMPOSED}"
             shell: "cd in; for name in c*; do cp $name ../made/; done"

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 
 from condorctl_core.laptop import slashed
+from condorctl_core.laptop.files import text_of
 from condorctl_core.laptop.folders import state_folder
 from condorctl_core.model.config import Config
 from condorctl_core.model.snapshot import fingerprint
@@ -114,9 +113,8 @@ def render(views: Views, sketch: Sketch) -> Draft:
     view, clues = builder.finish(path for path in saved if path != tree.workdir)
     windows_paths.refuse_in_inputs(tree)
     if sketch.script:
-        clues = replace(
-            clues, reasons={**clues.reasons, tree.real_path(sketch.script): Reason.CODE}
-        )
+        reasons = {**clues.reasons, tree.real_path(sketch.script): Reason.CODE}
+        clues = replace(clues, reasons=reasons)
     texts = command.script, *sketch.python_sources
     view = views.tools.add_to(view, texts, [search], sketch.part.left_out, bool(task.image))
     command = replace(
@@ -183,8 +181,7 @@ def _uses(search: Search, sketch: Sketch, script: str) -> Uses:
         for source in sources:
             uses |= in_source(source)
         for module in sorted(path for path in search.found.code if path.endswith(".py")):
-            with suppress(OSError):
-                uses |= in_script(module, Path(module).read_text("utf-8-sig", "replace"))
+            uses |= in_script(module, text_of(module).removeprefix("\N{BOM}"))
     return following.with_python(uses) if starts_python and not sketch.python else uses
 
 

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import zstandard
 
+from condorctl_core.laptop.tars import padding
 from condorctl_core.model.task import Bundle
 from condorctl_core.model.task_paths import folders_above
 from condorctl_core.software.builds import building
@@ -159,10 +160,10 @@ def _members(tree: Tree, relocation_script: str) -> Iterator[bytes]:
                 lines += relocation_lines(path, entry, tree.read(entry))
             yield _header(place, size=entry.size, mode=0o755 if entry.is_executable else 0o644)
             yield from tree.chunks(entry)
-            yield _padding(entry.size)
+            yield padding(entry.size)
     if lines:
         script = os.fsencode("\n".join([*lines, ""]))
-        yield _header(relocation_script, size=len(script)) + script + _padding(len(script))
+        yield _header(relocation_script, size=len(script)) + script + padding(len(script))
 
 
 def _header(
@@ -172,7 +173,3 @@ def _header(
     header.type, header.size, header.mode, header.linkname = kind, size, mode, link
     header.mtime = MTIME
     return header.tobuf(tarfile.GNU_FORMAT, "utf-8")
-
-
-def _padding(size: int) -> bytes:
-    return bytes(-size % tarfile.BLOCKSIZE)

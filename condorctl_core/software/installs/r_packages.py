@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Iterable
 from functools import cache
-from pathlib import Path
 
+from condorctl_core.laptop.files import text_of
 from condorctl_core.software.installs.prefix import Member, Prefix
 from condorctl_core.software.registries.package import reachable
 from condorctl_core.units import MB
@@ -64,14 +64,7 @@ def suggested(prefix: Prefix, names: Collection[str], refused: Collection[str]) 
 
 def _listed(prefix: Prefix, name: str, fields: str) -> list[str]:
     """The installed packages in these fields of its description."""
-    text = _description(prefix.folder / LIBRARY / name / "DESCRIPTION")
+    text = text_of(prefix.folder / LIBRARY / name / "DESCRIPTION")
     values = re.findall(rf"^(?:{fields}):(.*(?:\n[ \t].*)*)", text, re.MULTILINE)
     words = re.findall(r"[A-Za-z][\w.]*", " ".join(values))
     return [word for word in words if word in r_packages(prefix)]
-
-
-def _description(file: Path) -> str:
-    try:
-        return file.read_text("utf-8", "replace")
-    except OSError:
-        return ""

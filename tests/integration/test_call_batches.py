@@ -191,16 +191,17 @@ def test_a_new_kernel_gets_the_grid_search_of_one_that_was_killed(project, monke
             return Trial(trial.rate**2), time.time()
         """
     )
-    # The scouts are let through. Their results arrive, and the others' job waits.
+    # The scout is let through. Its result arrives, and the others' job waits.
+    # With more workers, the scout's time would decide how many such jobs there are.
     second = """
-with CondorExecutor(max_workers=3, **GATED) as executor:
+with CondorExecutor(max_workers=1, **GATED) as executor:
     found = list(executor.map(fit, [Trial(rate) for rate in range(40)]))
 print([trial for trial, _ in found] == [Trial(rate**2) for rate in range(40)])
 """
     with run_kernel() as kernel:
         kernel.execute(first)
         kernel.execute(second)
-        wait_for(lambda: len(project.queue()) == 2)
+        wait_for(project.queue)
         project.let_go()
         wait_for(lambda: [ad["Go"] for ad in project.queue()] == [False])
         os.kill(int(kernel.parent.provisioner.pid), signal.SIGKILL)

@@ -111,7 +111,7 @@ def test_a_sweep_is_one_cluster_and_only_its_failures_are_repeated(pool, here):
 @pytest.mark.slow
 def test_a_job_over_its_memory_is_explained_and_resubmitted(pool, here):
     script = 'x=$(head -c 150000000 /dev/zero | tr "\\0" x)\n'
-    script += '[ "$(grep ^RequestMemory "$_CONDOR_JOB_AD" | tr -dc 0-9)" -gt 500 ] || sleep 60\n'
+    script += '[ "$(grep ^RequestMemory "$_CONDOR_JOB_AD" | tr -dc 0-9)" -gt 500 ] || sleep 600\n'
     write(here, {"big.sh": script})
     done = condorctl("run", "big.sh", "--memory", "50MB", "--no-pull", check=False)
     cluster = done.stdout.split()[0]
@@ -240,7 +240,7 @@ def test_a_long_upload_shows_progress_and_a_lost_answer_is_settled(pool, here):
     wrapper = pool.path("/tmp/slow/condor_submit")
     wrapper.parent.mkdir()
     wrapper.write_text(
-        f'#!/bin/sh\nset -- submit "$@"\n{AWAITS_GO}shift; /usr/bin/condor_submit "$@"'
+        f'#!/bin/sh\ntouch ~/slow/begun; set -- submit "$@"\n{AWAITS_GO}shift; /usr/bin/condor_submit "$@"'
     )
     wrapper.chmod(0o755)
     write(here, {"data": os.urandom(9_000_000)})
@@ -249,8 +249,10 @@ def test_a_long_upload_shows_progress_and_a_lost_answer_is_settled(pool, here):
         pool.write_config(here / "condorctl.yaml", **settings, **proxy.overrides(pool, here))
         arguments = ["submit", "/bin/true", "--input", "data", *NEVER]
         with pexpect.spawn(str(EXECUTABLE), arguments, env=os.environ | {"TERM": "xterm"}) as child:
-            child.expect("Uploading")
-            wait_for(lambda: list(pool.path("/home/alice/slow").glob("runs/**/jobs.sub")))
+            child.expect("Uploading", timeout=120)
+            begun = pool.path("/home/alice/slow/begun")
+            # It would stall if nobody read its terminal.
+            wait_for(lambda: child.expect(pexpect.TIMEOUT, timeout=0.1) or begun.exists())
             child.kill(signal.SIGKILL)
         pool.path("/home/go-submit").touch()
         [job] = json.loads(condorctl("queue", "--json").stdout)

@@ -291,12 +291,13 @@ def test_a_second_factor_without_a_terminal_is_a_clear_error(settings):
     assert "Password:" in output
 
 
-def test_a_late_answer_leads_to_a_new_prompt(pool, settings):
-    with Sshd(pool, "LoginGraceTime 2") as sshd:
-        settings |= sshd.overrides() | {"username": "carol"}
+def test_a_late_answer_leads_to_a_new_prompt(pool, settings, tmp_path):
+    with Proxy(pool.port) as proxy:
+        settings |= proxy.overrides(pool, tmp_path) | {"username": "carol"}
         with on_terminal(settings, "patient_in_background") as terminal:
             terminal.expect("Password: ")
-            wait_for(lambda: "Timeout before authentication" in sshd.log())
+            # As when the server stops waiting.
+            proxy.cut()
             terminal.sendline(CODE)
             answer(terminal, "Password: ", CODE)
     assert "user carol" in screen(terminal)

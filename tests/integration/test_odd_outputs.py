@@ -24,7 +24,7 @@ def check(folder):
 
 @pytest.mark.parametrize("way", ["plain", "pack", "dag"])
 def test_in_a_workflow(project, way):
-    late = "(sleep 8; echo late >d/late) &" if way == "plain" else "echo late >d/late"
+    late = "(sleep 3; echo late >d/late) &" if way == "plain" else "echo late >d/late"
     script = f"mkdir -p {{wildcards.n}}; cd {{wildcards.n}}; {MAKE}{late}"
     project.write(
         f"""

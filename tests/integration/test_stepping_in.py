@@ -22,7 +22,7 @@ WORKFLOW = """
         input: "data.txt"
         output: "fit/{name}.txt"
         log: "logs/{name}.log"
-        resources: mem_mb=321, runtime=1
+        resources: mem_mb=321, runtime=10
         shell:
             '''
             echo "begun {wildcards.name} $FLAVOUR" >{log}; echo aloud
@@ -93,7 +93,8 @@ def test_follow_a_log_fail_enter_fix_and_rerun(fitting):
         shell.sendline('echo "$FLAVOUR" $(stty size) $(ls); again; echo "code $?"')
         shell.expect("lemon 'curd' 31 117 Snakefile data.txt fit logs notes.md")
         shell.expect("code 1")
-        shell.sendline("echo is$((1+1)); sleep 600")
+        # The program that speaks is the one that waits, so Ctrl-C cannot come before its start.
+        shell.sendline("echo is$((1+1)) >two; cat two -")
         shell.expect("is2")
         shell.sendintr()
         shell.expect(PROMPT)

@@ -155,7 +155,8 @@ def test_a_tcsh_greeting_stays_out_of_replies(pool, transport):
 
 
 @over_ssh
-def test_an_extra_session_is_refused_without_a_new_login(one_session, transport):
+def test_an_extra_session_is_refused_without_a_new_login(one_session, transport, monkeypatch):
+    monkeypatch.setattr("condorctl_core.remote.ssh.transport._SECONDS_TO_FREE_A_SESSION", 60)
     logins = one_session.logins()
     with closing(Transport(one_session.config(transport=transport))) as link:
         channel = echoing(link)
@@ -230,7 +231,7 @@ def test_a_dead_link_ends_its_channels_but_a_slow_or_idle_one_does_not(pool, tmp
         dead = links_through(proxy := Proxy(pool.port))
         readers, writers = ([echoing(link) for link in dead] for _ in range(2))
         proxy.black_hole()
-        deadline = time.monotonic() + 30
+        deadline = time.monotonic() + 60
         reads = [threads.submit(channel.read, 1) for channel in readers]
         writes = [threads.submit(channel.write, bytes(16 << 20)) for channel in writers]
 

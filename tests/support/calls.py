@@ -1,6 +1,7 @@
 """Runs scripts that use `CondorExecutor`."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -41,4 +42,9 @@ def run(project, *script, **options):
     with started(project, *script, **options) as process:
         out, errors = process.communicate(timeout=280)
     assert process.returncode == 0, out + errors
-    return out, errors
+    return out, without_progress(errors)
+
+
+def without_progress(text):
+    """It shows only if a build is slow, and no earlier test has made that one."""
+    return re.sub(r"(?m)^Building .* \(\d+ s\)\n", "", text)

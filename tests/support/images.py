@@ -1,7 +1,6 @@
 """A container image that holds only bash and BusyBox, and a pool that can run it."""
 
 import os
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from types import SimpleNamespace
 from filelock import FileLock
 
 from support import conda_tools
-from support.pool import Pool, apptainer, wait_for
+from support.pool import Pool, apptainer, free_port, wait_for
 
 
 @contextmanager
@@ -48,8 +47,7 @@ def busybox_image(has_bash=True):
 def registry(folder):
     """A real one on loopback. Its `image` is like `busybox_image`, and `stop()` ends it."""
     crane = conda_tools.install("crane", ["crane"]) / "bin/crane"
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"localhost:{probe.getsockname()[1]}"
+    address = f"localhost:{free_port()}"
     with subprocess.Popen([crane, "registry", "serve", "--address", address]) as server:
         try:
             _root_folder(folder)

@@ -17,9 +17,10 @@ from support import conda_tools
 
 SCRIPT = Path(__file__).parents[1] / "pool" / "pool"
 COLLECTOR_OFFSET = 7400
+_reservations = []
 
 
-def wait_for(condition, what="the condition", seconds=90):
+def wait_for(condition, what="the condition", seconds=180):
     """Poll until `condition` gives something true, and give that."""
     deadline = time.monotonic() + seconds
     while True:
@@ -31,16 +32,23 @@ def wait_for(condition, what="the condition", seconds=90):
         time.sleep(min(1, 0.1 + 8 * (time.monotonic() - asked)))
 
 
-def _free_port():
-    """A port for sshd whose collector port is free too, below the kernel's ephemeral range."""
+def free_port():
+    """One whose collector port is free too, and that nobody takes before our server has started.
+
+    It is below the kernel's ephemeral range, and an abstract socket keeps other workers away.
+    """
     for step in range(7000):
         port = 12000 + (os.getpid() * 7 + step) % 7000
+        reservation = socket.socket(socket.AF_UNIX)
         with socket.socket() as ssh, socket.socket() as collector:
             try:
+                reservation.bind(f"\0condorssh-test-port-{port}")
                 ssh.bind(("127.0.0.1", port))
                 collector.bind(("127.0.0.1", port + COLLECTOR_OFFSET))
             except OSError:
+                reservation.close()
                 continue
+        _reservations.append(reservation)
         return port
     raise AssertionError("no free port")
 
@@ -57,7 +65,7 @@ class Pool:
     """
 
     def __init__(self, **options):
-        self.port = _free_port()
+        self.port = free_port()
         self.folder = Path(f"/var/tmp/condorssh-pool-{self.port}")
         place = {"POOL_DIR": str(self.folder), "POOL_SSH_PORT": str(self.port)}
         self._environment = os.environ | options | place

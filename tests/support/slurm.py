@@ -1,16 +1,10 @@
 """A real Slurm cluster beside a test pool, with a login host of its own."""
 
-import socket
 import subprocess
-from contextlib import ExitStack
+
+from support.pool import free_port
 
 ACTIVATE = ". /var/slurm/activate"
-
-
-def _free_ports(count):
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [server.getsockname()[1] for server in held]
 
 
 class Slurm:
@@ -18,7 +12,7 @@ class Slurm:
 
     def __init__(self, pool):
         self.pool = pool
-        self.port, *self._daemon_ports = _free_ports(3)
+        self.port, *self._daemon_ports = (free_port() for _ in range(3))
 
     def __enter__(self):
         try:

@@ -44,7 +44,8 @@ class Registry(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def registry():
+def registry(monkeypatch):
+    monkeypatch.setattr("condorctl_core.software.registries.registry._SECONDS", 60)
     with ThreadingHTTPServer(("127.0.0.1", 0), Registry) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server

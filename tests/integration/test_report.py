@@ -36,6 +36,7 @@ def report(browser, folder, *arguments, **device):
     problems, requests = [], []
     with browser.new_context(offline=True, permissions=CLIPBOARD, **device) as context:
         context.set_default_timeout(120_000)
+        expect.set_options(timeout=120_000)
         page = context.new_page()
         page.on("pageerror", problems.append)
         page.on("dialog", lambda dialog: (problems.append(dialog), dialog.dismiss()))

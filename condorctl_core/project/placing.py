@@ -93,9 +93,6 @@ class Placer:
         place = free_place(top, self._other_names.get(name, name))
         if place is None:
             return False
-        if system.is_held_open(place):
-            _log.warning("Skipped %s, because another program has it open.", printable(str(place)))
-            return False
         place = self._make_way(new, name, place)
         place.parent.mkdir(parents=True, exist_ok=True)
         if place.is_symlink() or new.is_symlink():
@@ -185,6 +182,9 @@ def free_place(top: Path, name: str) -> Path | None:
                 *(printable(name), printable(str(path)), obstacle),
             )
             return None
+    if system.is_held_open(path):
+        _log.warning("Skipped %s, because another program has it open.", printable(str(path)))
+        return None
     return path
 
 

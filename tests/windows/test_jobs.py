@@ -165,22 +165,46 @@ def test_links_odd_names_and_the_other_commands(folder, pool):
 
 def test_an_open_file_holds_up_no_other_result(folder):
     write(folder, {"job.sh": "echo new | tee a.csv b.csv", "out/a.csv": "old"})
-    windows.condorctl("submit", "job.sh", cwd=folder)
+    job = windows.condorctl("submit", "job.sh", cwd=folder).stdout.strip()
+    write(folder, {f"out/job-{job}.0.out": "so far"})
     windows.condorctl("status", cwd=folder)
     pull = [CONDORCTL, "pull", "--local-out", "out"]
-    holding = f"import subprocess\nwith open('out/a.csv'): subprocess.run({pull})"
+    opening = f"with open('out/a.csv'), open('out/job-{job}.0.out')"
+    holding = f"import subprocess\n{opening}: subprocess.run({pull})"
     assert "has it open" in windows.python("-c", holding, cwd=folder).stderr
     assert results_in(folder / "out") == {"a.csv": b"old", "b.csv": b"new\n"}
     windows.run(*pull, cwd=folder)
     assert (folder / "out" / "a.csv").read_text() == "new\n"
+    assert (folder / "out" / f"job-{job}.0.out").read_text() == "new\n"
 
 
-def test_code_with_a_windows_path_is_refused(folder):
+def test_code_or_a_sheet_with_a_windows_path_is_refused(folder):
     write(folder, {"data/1.txt": "one"})
     for path in 'r"data\\*.txt"', '"D:/my project/data"':
         write(folder, {"job.py": f"import glob\nprint(glob.glob({path}))\n"})
         done = windows.condorctl("submit", "job.py", "--dry-run", cwd=folder, check=False)
         assert "means nothing on a Linux node" in done.stderr
+    # On Windows itself, none of these would be missing.
+    paths = ["data\\1.txt", "D:\\my project\\data\\1.txt", "d:/my project/data/new.txt"]
+    write(folder, {f"{number}.csv": f"é,{path}\r\n" for number, path in enumerate(paths)})
+    write(folder, {"3.csv": "C:\\windows\\notepad.exe,C:\\Users\\bob\\a.txt,D:\\x,data/1.txt"})
+    script = """
+from condorctl_core import CondorExecutor
+def read(name):
+    return open(name).read()
+for number in range(4):
+    try:
+        with CondorExecutor() as executor:
+            print(executor.submit(read, f"{number}.csv").result())
+    except Exception as error:
+        print(error)
+"""
+    write(folder, {"calls.py": script})
+    (folder / "3.csv").chmod(0o444)
+    *refusals, text = windows.python("calls.py", cwd=folder).stdout.splitlines()
+    for refusal, path in zip(refusals, paths, strict=True):
+        assert f"has the path {path}, which" in refusal
+    assert text == (folder / "3.csv").read_text()
 
 
 def test_paths_among_the_values_of_calls(folder):

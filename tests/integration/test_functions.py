@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.calls import START, run, started
+from support.calls import START, run, started, without_progress
 from support.leaks import Watch
 from support.pool import wait_for
 from support.workflow import TIGHT
@@ -421,7 +421,7 @@ def test_a_notebook(project, monkeypatch):
             timeout=200,
         )
         shown = [part.get("text", "") for part in shown] + reply["content"].get("traceback", [])
-        return re.sub(r"\x1b\[[\d;]*m", "", "".join(shown))
+        return without_progress(re.sub(r"\x1b\[[\d;]*m", "", "".join(shown)))
 
     with run_kernel() as kernel:
         cell(START + "import helper, math\nexecutor = CondorExecutor()")

@@ -179,7 +179,7 @@ class Project:
 
     def queue(self):
         """This project's jobs that are not on their way out of the queue."""
-        return self.pool.queue(
+        return self._settled_queue(
             f"ClusterId > {self._clusters_before} && JobStatus != 3 && JobStatus != 4"
         )
 
@@ -205,5 +205,16 @@ class Project:
         return wait_for(running, "running jobs")
 
     def _all_ads(self, constraint):
-        ads = (*self.pool.queue(constraint), *self.pool.history(constraint))
+        ads = (*self._settled_queue(constraint), *self.pool.history(constraint))
         return [ad for _, ad in sorted({(ad["ClusterId"], ad["ProcId"]): ad for ad in ads}.items())]
+
+    def _settled_queue(self, constraint):
+        """The event log, which a run follows, has a job's end a moment before the queue does."""
+        ads = []
+
+        def is_settled():
+            ads[:] = self.pool.queue(constraint)
+            return not any(ad.get("TerminationPending") and ad["JobStatus"] == 2 for ad in ads)
+
+        wait_for(is_settled, "the queue to show the jobs that have ended")
+        return ads

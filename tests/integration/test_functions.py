@@ -42,7 +42,7 @@ def test_the_sweep_of_the_manual_with_a_point_that_needs_more_memory(project):
 
 
 KINDS = """
-import dataclasses, enum, inspect, multiprocessing, pickle, threading
+import dataclasses, enum, inspect, multiprocessing, pickle, tempfile, threading
 sys.path.append("../lib")
 import outside
 HERE, SCALE, MODE = Path(__file__).absolute().parent, 3, "laptop"
@@ -81,6 +81,11 @@ def writes(text):
     Path("same.txt").write_text(text)
     print("\\x1b]0;title\\x07 10%\\r100%", text)
     print("remark", text, file=sys.stderr)
+def temporary():
+    folder, (descriptor, file) = Path(tempfile.mkdtemp()), tempfile.mkstemp(dir="/tmp")
+    os.write(descriptor, b"file")
+    (folder / "inner").write_text("inner")
+    return folder, folder / "inner", file
 def fails():
     Path("partial.txt").write_text("so far")
     raise Odd(7, why="of this")
@@ -110,7 +115,7 @@ with CondorExecutor(pack=50, job_name="kinds", inputs=["data", Path("../far.txt"
     }
     Path("data/a.txt").write_text("b")
     expected[submit(reads, far)] = "b", "b", "far", far
-    made = submit(adder, 10)
+    made, kept = submit(adder, 10), submit(temporary)
     problems = {
         submit(fails): "Odd: 7 because of this",
         submit(sys.exit, 3): "SystemExit: 3",
@@ -125,6 +130,9 @@ import traceback
 for future, value in expected.items():
     assert future.result() == value, (future.result(), value)
 assert made.result()(1) == 11 and list(chunks) == [0, 1, 4, 9, 16]
+folder, inner, file = kept.result()
+assert [*folder.iterdir()] == [inner] and (inner.read_text(), open(file).read()) == ("inner", "file")
+__import__("shutil").rmtree(folder.parent)
 SCALE = 4
 assert Point(1).scaled() == (4, "laptop")
 for future, words in problems.items():

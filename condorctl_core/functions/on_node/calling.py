@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from . import ALONE, ORDER, RESULT, SCRIPT, forking, quick_fork, seeds
-from .pickling import Paths, Pickler, load, load_if_plain
+from .pickling import Paths, ResultPickler, load, load_if_plain
 from .script import Script, run
 
 # For the processes that a call spawns, unless its arguments are plain.
@@ -116,7 +116,7 @@ def _may_show_a_lack(error: BaseException) -> bool:
 def _pickled(value: Any, paths: Paths, classes: dict[bytes, Any]) -> bytes:
     if value is None or type(value) in (int, float, bool):
         return pickle.dumps(value, 4)
-    Pickler(stream := io.BytesIO(), paths, classes).dump(value)
+    ResultPickler(stream := io.BytesIO(), paths, classes).dump(value)
     return stream.getvalue()
 
 
@@ -135,7 +135,7 @@ def _write(file: Path, report: dict[str, Any], value: Any, *context: Any) -> Non
     unfinished = file.with_name("unfinished")
     with unfinished.open("wb") as stream:
         stream.write(json.dumps(report).encode() + b"\n")
-        Pickler(stream, *context).dump(value)
+        ResultPickler(stream, *context).dump(value)
     unfinished.replace(file)
 
 

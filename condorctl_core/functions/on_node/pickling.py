@@ -19,7 +19,7 @@ from typing import IO, Any
 
 import cloudpickle
 
-from . import PIECE
+from . import PIECE, temporary
 from .libraries import original
 from .seeds import global_generators
 
@@ -34,7 +34,7 @@ class Paths:
     def __init__(self, root: str = "", folders: Sequence[str] = ()) -> None:
         self._root = root
         self._start = f"{root}/"
-        self._folders = tuple(f"{folder}/" for folder in folders)
+        self.folders = tuple(f"{folder}/" for folder in folders)
 
     def name_of(self, text: str) -> Any:
         """What a pickle has in its place, if it may be such a path."""
@@ -45,12 +45,12 @@ class Paths:
     def spell(self, name: Any) -> str:
         """From Windows, it has a second spelling for the case that it is no path of the tree."""
         path: str = name[0].decode(errors="surrogatepass")
-        if len(name) > 1 and not f"{path}/".startswith(self._folders):
+        if len(name) > 1 and not f"{path}/".startswith(self.folders):
             return str(name[1].decode(errors="surrogatepass"))
         return self.here(path)
 
     def here(self, path: str) -> str:
-        return self._root + path if f"{path}/".startswith(self._folders) else path
+        return self._root + path if f"{path}/".startswith(self.folders) else path
 
 
 class Pickler(cloudpickle.Pickler):
@@ -97,17 +97,39 @@ class Pickler(cloudpickle.Pickler):
         return MAGIC_NUMBER, marshal.dumps(code), code.co_name, None
 
 
+class ResultPickler(Pickler):
+    def __init__(self, file: Any, paths: Paths, shared: dict[bytes, Any]) -> None:
+        super().__init__(file, paths, shared)
+        self._files: dict[str, list[Any] | None] = {}
+
+    def persistent_id(self, value: object) -> object:
+        if type(value) is not str:
+            return self._names.get(id(value))
+        if not value.startswith(temporary.FOLDERS):
+            return self._paths.name_of(value)
+        if value not in self._files:
+            self._files[value] = temporary.packed(value, map(self._paths.here, self._paths.folders))
+        return self._files[value] or self._paths.name_of(value)
+
+
 class Unpickler(pickle.Unpickler):
     def __init__(self, file: IO[bytes], paths: Paths, shared: Mapping[bytes, Any]) -> None:
         super().__init__(file)
         self._paths = paths
         self._shared = shared
+        self._temporary = ""
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
         return functools.partial(_make_class, found) if name == "_make_skeleton_class" else found
 
     def persistent_load(self, name: Any) -> Any:
+        if isinstance(name, list):
+            # A node must not pay for that import at each fork.
+            import tempfile
+
+            self._temporary = self._temporary or tempfile.mkdtemp(prefix="condorssh-call-")
+            return temporary.unpacked(name, self._temporary)
         if not isinstance(name, bytes):
             return self._paths.spell(name)
         return _HELPERS[name] if name in _HELPERS else self._shared[name]

@@ -74,6 +74,22 @@ def configure(**options): _options.update(options)
 def load_table(size):
     global TABLE
     TABLE = list(range(size))
+def prepare_all(size): _fill(size)
+def _fill(size): load_table(size)
+def tune(**options):
+    table = _table()
+    for name in options: table[name] = options[name]
+def _table(): return _options
+def adopt(options): TYPES["kept"] = options
+class _Mode:
+    level = 0
+    def choose(self, level): self.level = level
+mode = _Mode()
+def go_fast(): mode.choose(9)
+def show(value): _start()
+def _start():
+    global _screen
+    if "_screen" not in globals(): _screen = threading.Lock()
 def configured(): return _options["size"] != 1
 class Sink:
     def __init__(self, name): open(name, "w").close()
@@ -354,8 +370,12 @@ def test_setters_in_the_cells_of_a_notebook(run):
                 "%%time\\nmode = 'ab'.title()\\nlibrary.configure(mode=mode)",
                 "def call(): return library._options",
                 "%%time\\nlibrary.configure(size=9)\\nharness.compare(call)",
+                "def fails():\\n  library.configure(a=1)\\n  1 / 0\\nif n:\\n  fails()\\n  library.configure(b=1)",
+                "%%time\\nlibrary.configure(c=1)\\n1 / 0\\nlibrary.configure(d=1)",
+                "harness.compare(call)",
             ):
-                shell.run_cell(cell, store_history=True).raise_error()
+                result = shell.run_cell(cell, store_history=True)
+                if "1 / 0" not in cell: result.raise_error()
         main(InteractiveShell.instance())
         """
     run(script)
@@ -383,13 +403,99 @@ def test_a_setter_is_never_guessed_and_nothing_runs_twice(run):
     run(script)
 
 
-def test_a_function_of_any_name_that_sets_a_global_of_its_package(run):
+def test_a_function_of_any_name_that_changes_its_package(run):
     script = """
         import library
         from harness import compare
         library.load_table(3)
-        def call(): return getattr(library, "TABLE", None)
+        library.mode.choose(2)
+        library.tune(size=5)
+        library.show(object().__repr__())
+        def call(): return library.TABLE, library._options, library.mode.level
         compare(call)
+        library.prepare_all(4)
+        library.go_fast()
+        compare(call)
+        """
+    run(script)
+
+
+def test_a_setter_in_a_loop_and_one_whose_argument_has_changed_since(run):
+    script = """
+        import types, library
+        from harness import *
+        from condorctl_core.functions.state.library_changes import LibraryChanges
+        def found():
+            return [one.value[:2] if one.value else one.how for one in LibraryChanges({}).read()]
+        def is_refused(): return found()[-1] == "unknown"
+        def grow(options): options["size"] += 1
+        def apply(options): library.tune(size=options.size)
+        def counted():
+            count = 0
+            while count < 2:
+                library.set_colour("red")
+                count += 1
+                library.set_colour(count)
+            assert found() == [(("red",), {}), "unknown"]
+        def drained(todo):
+            while todo:
+                todo.pop()
+                library.set_colour("red")
+            assert is_refused()
+        def left_early():
+            for size in 1, 2:
+                library.init(size)
+                break
+            assert is_refused()
+        def item(options):
+            library.tune(**options)
+            options["size"] = 2
+            assert is_refused()
+        def method(options):
+            library.tune(size=options.get("size"))
+            options["mode"] = "fast"
+            options.update({"a": 1}), options.update(b=1)
+            assert not is_refused()
+            options.update(size=2)
+            assert is_refused()
+        def of_a_module():
+            library.init(os.getenv("A"), os.sep)
+            os.environ["B"] = "b"
+            if False: os.remove("b")
+            assert not is_refused()
+        def items(options):
+            for pair in options.items(): library.config.update(*pair)
+            for name in options: options[name] = 2
+            assert is_refused()
+        def by_a_function():
+            options = {"size": 1}
+            library.tune(**options)
+            grow(options)
+            assert is_refused()
+        def handed_on(options):
+            apply(options)
+            options.other = 2
+            assert found() == [((), {"size": 1})]
+            options.size = 2
+            assert is_refused()
+        def kept(options):
+            library.adopt(options)
+            options["size"] = 2
+            assert found() == [(({"size": 2},), {})]
+            library.TYPES.pop("kept")
+            assert found()[0] == "unknown"
+        def fill():
+            options = {}
+            options["size"] = 3
+            library.tune(**options)
+        def filled():
+            fill()
+            assert is_refused()
+        # Called by another name, a case that has ended is not followed.
+        cases = counted, of_a_module, left_early, by_a_function, filled
+        for case in cases: case()
+        for case in item, method, items, kept: case({"size": 1})
+        for case, value in (drained, [1]), (handed_on, types.SimpleNamespace(size=1)): case(value)
         """
     run(script)
 
@@ -428,6 +534,17 @@ def test_a_patch_by_a_computed_name_in_a_later_round(run):
         for name, value in ("LEVEL", 2), ("double", lambda x: 0):
             setattr(library, name, value)
             compare(call)
+        def call(): return library.Model().fit()
+        def patch(owner, name): setattr(owner, name, lambda *_: name)
+        for kind, name in ("Counter", "bump"), ("Model", "fit"):
+            patch(vars(library)[kind], name)
+            compare(call)
+        def call(): return library.KEY
+        def main():
+            for owner in library.Model, library:
+                owner.KEY = 7
+                compare(call)
+        main()
         """
     run(script)
 

@@ -11,33 +11,36 @@ import re
 import sys
 import threading
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from condorctl_core.functions.on_node import libraries
 from condorctl_core.functions.on_node.libraries import ABSENT, ASSIGN, DELETE, Route, find
-from condorctl_core.functions.state import user_modules
+from condorctl_core.functions.state import patches, user_modules
 from condorctl_core.functions.state.routes import Resolver, Text, parsed, stays
 from condorctl_core.functions.state.setters import (
     UNKNOWN,
     Change,
-    Scope,
     Setters,
+    functions_in,
     may_repeat,
     steps_before,
 )
+from condorctl_core.functions.state.steps import Scope
 from condorctl_core.functions.state.user_modules import is_patch
 from condorctl_core.quiet import no_warnings
 
 # Unless the script has set it, such a value is the laptop's default, and wrong for a node.
 _OF_THE_MACHINE = re.compile(r"thread|dir|path|ur[il]|backend|platform", re.IGNORECASE)
-_LARGEST_REGISTRY = 2000
 _SETTING_TYPES = bool, int, float, str
 
 _SCRIPT = "__main__"
 # By each place in the user's code that has submitted a call, the patches that were there then.
 _found_from: dict[object, list[Route]] = {}
+# The modules and classes that a loop was seen to assign to.
+_assigned_in_loops: dict[Route, None] = {}
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 class LibraryChanges:
@@ -70,8 +73,9 @@ class _Candidates:
         position: object,
     ) -> None:
         resolver = Resolver(texts, opaque)
+        self._tops = set(resolver.imported())
         if position not in _found_from:
-            _found_from[position] = list(_patches_in(set(resolver.imported())))
+            _found_from[position] = list(patches.patches_in(self._tops))
         stored = [
             resolver.resolve(home, route)
             for home, text in texts
@@ -79,9 +83,7 @@ class _Candidates:
             # A node's import of the module works that out.
             if home == _SCRIPT or not asks_the_machine
         ]
-        routes = filter(None, [*stored, *_found_from[position]])
-        # A class may have several names.
-        self._assigned = list({(id(find(one[:-1])), one[-1]): one for one in routes}.values())
+        self._assigned = _each_once(filter(None, [*stored, *_found_from[position]]))
         self._deleted = [
             route
             for home, text in texts
@@ -110,8 +112,16 @@ class _Candidates:
         cells = [parsed(user_modules.code_of(cell)).tree for cell in user_modules.cells()[:-1]]
         self._steps_of_cells = []
         if any(setters.is_relevant(_SCRIPT, tree) for tree in cells):
-            self._steps_of_cells = [step for tree in cells for step in tree.body]
+            self._steps_of_cells = [
+                step for cell in enumerate(cells) for step in _reached_in(*cell)
+            ]
         self._blocks = list(map(_block_of, frames))
+        functions = {name: node for _, text in texts for name, node in functions_in(text.tree)}
+        imported = {name for _, text in texts for name in text.aliases}
+        self._loops = [
+            patches.RunningLoops(block or ast.Pass(), frame.f_lineno or 0, functions, imported)
+            for frame, block in zip(frames, self._blocks, strict=True)
+        ]
 
     def read(self, frames: list[types.FrameType]) -> list[Change]:
         with no_warnings():
@@ -119,8 +129,14 @@ class _Candidates:
             if self._steps_of_cells:
                 changes = _without_redone(changes)
             changes += filter(None, map(_as_setting, self._settings))
-            computed = [route for owner in self._owners for route in _stored_into(owner)]
-            routes = dict.fromkeys([*self._assigned, *computed])
+            assigned = self._assigned
+            pairs = zip(frames, self._loops, strict=True)
+            if owners := [owner for frame, loops in pairs for owner in loops.libraries(frame)]:
+                assigned = _each_once([*assigned, *patches.patches_again(self._tops)])
+                _assigned_in_loops.update(dict.fromkeys(filter(None, owners)))
+            owners = [*self._owners, *_assigned_in_loops]
+            computed = [route for owner in owners for route in _stored_into(owner)]
+            routes = dict.fromkeys([*assigned, *computed])
             changes += (Change(ASSIGN, route, find(route)) for route in routes)
             changes += (Change(DELETE, route) for route in self._deleted if find(route) is ABSENT)
         return [change for change in changes if change.value is not ABSENT]
@@ -144,6 +160,28 @@ class _Candidates:
             names = {**frame.f_globals, **frame.f_locals}
             scope = Scope(_home_of(frame), names, steps=[*earlier, {}], at=len(earlier))
             yield from self._setters.after(steps, scope)
+
+
+def _each_once(routes: Iterable[Route]) -> list[Route]:
+    """A class may have several names."""
+    return list({(id(find(one[:-1])), one[-1]): one for one in routes}.values())
+
+
+def _reached_in(number: int, cell: ast.Module) -> list[Any]:
+    """Its steps, up to the one that has failed. IPython keeps the traceback from version 9 on."""
+    lines = []
+    with suppress(AttributeError, LookupError):
+        history = vars(sys.modules[_SCRIPT])["get_ipython"]().history_manager
+        story = _COLOUR.sub("", "\n".join(history.exceptions[number]["traceback"]))
+        is_timed = user_modules.cells()[number].startswith("get_ipython().run_cell_magic(")
+        lines = re.findall(
+            r"<timed exec>:(\d+)" if is_timed else rf"In\[{number}\](?:, line |:)(\d+)", story
+        )
+    if not (line := max(map(int, lines), default=0)):
+        return cell.body
+    simple = (one for one in ast.walk(cell) if isinstance(one, ast.Expr | ast.Assign))
+    failed = [one for one in simple if one.lineno <= line <= (one.end_lineno or 0)]
+    return [*(one for one in steps_before(line, cell) if type(one) is not ast.withitem), *failed]
 
 
 def _home_of(frame: types.FrameType) -> str:
@@ -170,7 +208,7 @@ def _stored_into(above: Route) -> Iterator[Route]:
     """All that `setattr(owner, name, value)` or `owner[key] = value` may have changed."""
     owner = find(above)
     if type(owner) is dict:
-        if len(owner) <= _LARGEST_REGISTRY:
+        if len(owner) <= patches.LARGEST_REGISTRY:
             keys = (key for key, one in list(owner.items()) if type(key) is str and is_patch(one))
             yield from ((*above, (key,)) for key in keys)
         return
@@ -224,23 +262,3 @@ def _block_in(tree: ast.Module, name: str, line: int) -> ast.AST | None:
         if is_named and line in range(vars(node)["lineno"], vars(node)["end_lineno"] + 1):
             return node
     return None
-
-
-def _patches_in(tops: set[str]) -> Iterator[Route]:
-    """In their modules, and in the classes and registries of those."""
-    for home, module in sorted(sys.modules.copy().items()):
-        is_module = issubclass(type(module), types.ModuleType)
-        if is_module and home.partition(".")[0] in tops and not user_modules.is_users(home):
-            yield from (route for route in _patches_of(module, (home,)) if not stays(route))
-
-
-def _patches_of(owner: Any, above: Route) -> Iterator[Route]:
-    for name, value in list(vars(owner).items()):
-        if is_patch(value):
-            yield *above, name
-        elif type(value) is dict and len(value) <= _LARGEST_REGISTRY and name[:2] != "__":
-            for key, entry in list(value.items()):
-                if type(key) is str and is_patch(entry):
-                    yield *above, name, (key,)
-        elif issubclass(type(value), type) and (vars(value).get("__module__"),) == above:
-            yield from _patches_of(value, (*above, name))

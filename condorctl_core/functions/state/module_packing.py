@@ -306,7 +306,7 @@ class PackedModules:
 
     def _packed_change(self, change: Change) -> list[str] | tuple[str, str | None]:
         if change.how == UNKNOWN:
-            return "depends on values that are gone", None
+            return "depends on values that are gone or have changed", None
         try:
             pickler = self._pickler((_telling_name(change),), None, self._places, self._secrets)
             parcel = self._packer.pack([_apart_from_its_name(change.value)], Paths(), pickler)

@@ -5,23 +5,33 @@ take a variable's present value, unless a later statement has given it that.
 """
 
 import ast
-import dis
+import gc
 import inspect
 import re
 import sys
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum
 from functools import cache, lru_cache
 from itertools import chain
-from types import FunctionType
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from condorctl_core.functions.on_node import libraries
 from condorctl_core.functions.on_node.libraries import ABSENT, Route, find, shown
 from condorctl_core.functions.state.evaluating import evaluate
 from condorctl_core.functions.state.routes import Resolver, Text, route_of
+from condorctl_core.functions.state.set_up_functions import FILLS, changes_its_package
+from condorctl_core.functions.state.steps import (
+    Fate,
+    Later,
+    Scope,
+    fates_of,
+    unknown_after,
+    value_then,
+)
+from condorctl_core.functions.state.user_modules import is_users
 
 # Beside those of on_node/libraries.py: we cannot repeat it, or it has changed an opaque object.
 UNKNOWN, SPOILS = "unknown", "spoils"
@@ -35,8 +45,7 @@ _SETS = re.compile(
     r"|setlocale|field_size_limit|work(dps|prec))"
 )
 _STARTS = re.compile(r"[iI]nit(iali[sz]e)?|configure|setup|use|(configure|use)_\w+")
-_FILLS = re.compile(r"__setitem__|update|setdefault|append|extend|insert|add|pop|remove|clear")
-_MUTATES = re.compile(rf"{_FILLS.pattern}|put|push|(load|fit|train|reset|configure)(_\w+)?")
+_MUTATES = re.compile(rf"{FILLS.pattern}|put|push|(load|fit|train|reset|configure)(_\w+)?")
 # They act outside the process, or on what is a node's own.
 _NEVER = re.compile(
     r"(os|signal|atexit|faulthandler|asyncio|multiprocessing|threading|resource|\w?pdb|mlflow|wandb"
@@ -51,7 +60,6 @@ _READ_ANYWAY = re.compile(
 # Without it, only printed text differs, or a call that needs it fails by itself.
 _MAY_BE_LEFT_OUT = re.compile(r"(matplotlib|structlog|loguru|colorama)\.")
 _ONLY_ONCE = re.compile(r"not (in |hasattr|[\w.]*(initiali[sz]ed|configured))")
-_NESTED_SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.comprehension
 _DEEPEST, _LONGEST_LOOP = 5, 1000
 
 
@@ -65,30 +73,6 @@ class Change(NamedTuple):
     call: ast.Call | None = None
 
 
-class Scope(NamedTuple):
-    """Unless it `is_sure`, its statements may have failed. Unless it `has_run`, we cannot tell.
-
-    `names` have their present values. `steps` led to those, and we are looking `at` one of them.
-    A step is a piece of text, or a dict of the values that a loop or a call has given to names.
-    """
-
-    home: str
-    names: Mapping[str, Any]
-    importer: str = ""
-    is_sure: bool = True
-    has_run: bool = True
-    depth: int = 0
-    steps: Sequence[Any] = ()
-    at: int = 0
-
-
-class _Later(NamedTuple):
-    """What a variable was given. It is worked out only if a setter needs it."""
-
-    node: ast.expr
-    scope: Scope
-
-
 def may_repeat(route: Route) -> bool:
     name = shown(route)
     return not (_NEVER.match(name) or (_READ_ANYWAY.match(name) and not _REGISTERS.fullmatch(name)))
@@ -99,12 +83,11 @@ def _has_a_setters_name(route: Route) -> bool:
     return bool(_REGISTERS.fullmatch(name) or _SETS.fullmatch(name) or _STARTS.fullmatch(route[-1]))
 
 
-def _sets_a_global(route: Route) -> bool:
-    """As a package's `load_table()` may. Python's own functions do so only for their caches."""
-    function = find(route)
-    if type(function) is not FunctionType or route[0].partition(".")[0] in sys.stdlib_module_names:
+def _acts_as_a_setter(route: Route) -> bool:
+    """Each call gets a seed of its own."""
+    if is_users(route[0]) or "seed" in route[-1] or _MAY_BE_LEFT_OUT.match(shown(route)):
         return False
-    return dis.opmap["STORE_GLOBAL"] in function.__code__.co_code[::2]
+    return changes_its_package(find(route[:-1]), route[-1])
 
 
 class Setters:
@@ -112,7 +95,7 @@ class Setters:
         self._resolver = resolver
         self._opaque = opaque
         self._route = cache(self._route_if_wanted)
-        self._functions = [(home, *one) for home, text in texts for one in _functions_in(text.tree)]
+        self._functions = [(home, *one) for home, text in texts for one in functions_in(text.tree)]
         # The names of the functions that lead to a setter.
         self._leading: set[str] = set()
         for _ in range(_DEEPEST):
@@ -124,15 +107,18 @@ class Setters:
         self.is_relevant = cache(self._is_relevant)
 
     def _is_relevant(self, home: str, step: ast.AST) -> bool:
-        return any(one[-1] in self._leading or self._route(home, one) for one in _callees(step))
+        return any(
+            typed[-1] in self._leading or self._route(home, typed, is_statement)
+            for typed, is_statement in _callees(step)
+        )
 
-    def _route_if_wanted(self, home: str, typed: Route) -> Route | None:
+    def _route_if_wanted(self, home: str, typed: Route, is_statement: bool) -> Route | None:
         route = self._resolver.resolve(home, typed)
         if not (route and isinstance(route[-1], str) and may_repeat(route)):
             return None
-        if _has_a_setters_name(route) or _sets_a_global(route):
+        if _has_a_setters_name(route) or (is_statement and _acts_as_a_setter(route)):
             return route
-        fills = _FILLS.fullmatch(route[-1]) and isinstance(find(route[:-1]), dict | list | set)
+        fills = FILLS.fullmatch(route[-1]) and isinstance(find(route[:-1]), dict | list | set)
         return route if fills or self._is_spoiled_by(route) else None
 
     def _is_spoiled_by(self, route: Route) -> bool:
@@ -149,6 +135,8 @@ class Setters:
         match step:
             case ast.withitem(call):
                 yield from self._call(call, scope, libraries.ENTER)
+            case ast.Expr(ast.ListComp(call)):
+                yield from self._call(call, scope._replace(has_run=False))
             case ast.Expr(call) | ast.Return(ast.Call() as call):
                 yield from self._call(call, scope, is_statement=isinstance(step, ast.Expr))
             case ast.Assign([ast.Subscript(owner, key)]):
@@ -159,15 +147,26 @@ class Setters:
                 yield from self._assigned_call(call, scope)
             case ast.FunctionDef() | ast.ClassDef():
                 yield from self._decorate(step, scope)
+            case _:
+                yield from self._after_a_block(step, scope)
+
+    def _after_a_block(self, step: ast.AST, scope: Scope) -> Iterator[Change]:
+        match step:
             case ast.If():
                 yield from self._branch(step, scope)
             case ast.For():
                 yield from self._loop(step, scope)
+            case ast.While(test):
+                is_entered = self._value(ast.UnaryOp(ast.Not(), test), scope) is False
+                yield from self._some_rounds(step, scope, is_entered)
+            case ast.Match(_, cases):
+                steps = [part for case in cases for part in case.body]
+                yield from self.after(steps, scope._replace(has_run=False))
             case ast.Try():
                 steps = [*step.body, *step.orelse, *step.finalbody]
                 yield from self.after(steps, scope._replace(is_sure=False))
             case ast.With():
-                yield from self.after([*map(_unknown_after, step.items), *step.body], scope)
+                yield from self.after([*map(unknown_after, step.items), *step.body], scope)
 
     def _branch(self, step: ast.If, scope: Scope) -> Iterator[Change]:
         if _ONLY_ONCE.search(ast.unparse(step.test)):
@@ -185,9 +184,18 @@ class Setters:
         is_plain = type(items).__module__ == "builtins" and hasattr(items, "__len__")
         if not is_plain or len(items) > _LONGEST_LOOP:
             yield from self.after(step.body, scope._replace(has_run=False))
-            return
-        rounds = ([_unpacked(step.target, item), *step.body] for item in list(items))
-        yield from self.after(list(chain.from_iterable(rounds)), scope)
+        elif fates_of(step.iter, scope) or any(type(one) is ast.Break for one in ast.walk(step)):
+            yield from self._some_rounds(step, scope, is_entered=len(items) > 0)
+        else:
+            rounds = ([_unpacked(step.target, item), *step.body] for item in list(items))
+            yield from self.after(list(chain.from_iterable(rounds)), scope)
+
+    def _some_rounds(
+        self, loop: ast.For | ast.While, scope: Scope, is_entered: bool
+    ) -> Iterator[Change]:
+        """Only a setter that is the same in each round can be repeated."""
+        steps = [unknown_after(loop), *loop.body, unknown_after(loop)]
+        return self.after(steps, scope._replace(has_run=scope.has_run and is_entered))
 
     def _decorate(self, step: ast.FunctionDef | ast.ClassDef, scope: Scope) -> Iterator[Change]:
         name = ast.Name(step.name, ast.Load())
@@ -214,19 +222,16 @@ class Setters:
     ) -> Iterator[Change]:
         if not (isinstance(call, ast.Call) and (typed := route_of(call.func))):
             return
-        if not (route := self._route(scope.home, typed)):
+        if not (route := self._route(scope.home, typed, is_statement)):
             yield from self._inside(call, scope)
             return
         if self._is_spoiled_by(route) and not _SETS.fullmatch(shown(route)):
             yield Change(SPOILS, route, None, scope.importer)
             return
-        may_fill_a_cache = not (is_statement or _has_a_setters_name(route)) and _sets_a_global(
-            route
-        )
-        if may_fill_a_cache or self._changes_its_argument(route, call, scope):
+        if self._changes_its_argument(route, call, scope):
             return
         how = how or (libraries.CALL if scope.is_sure else libraries.TRY)
-        arguments = self._arguments(call, scope)
+        arguments = self._arguments(route, call, scope)
         objects = [self._value(one, scope) for one in decorated]
         if arguments is ABSENT and route[0].startswith("tqdm"):
             # They only label the bar.
@@ -250,7 +255,7 @@ class Setters:
         if not typed or typed[-1] not in self._leading or scope.depth >= _DEEPEST:
             return
         function = self._value(call.func, scope)
-        arguments: list[Any] = [_Later(one, scope) for one in call.args]
+        arguments: list[Any] = [Later(one, scope) for one in call.args]
         if isinstance(function, type):
             function, arguments = vars(function).get("__init__"), [ABSENT, *arguments]
         elif inspect.ismethod(function):
@@ -262,7 +267,7 @@ class Setters:
         code = function.__code__
         gone = dict.fromkeys(code.co_varnames + code.co_cellvars, ABSENT)
         given = {}
-        keywords: Any = {one.arg: _Later(one.value, scope) for one in call.keywords}
+        keywords: Any = {one.arg: Later(one.value, scope) for one in call.keywords}
         with suppress(TypeError):
             bound = inspect.signature(function).bind(*arguments, **keywords)
             bound.apply_defaults()
@@ -285,10 +290,15 @@ class Setters:
                 return node
         return None
 
-    def _arguments(self, call: ast.Call, scope: Scope) -> Any:
-        members = (route_of(part) for one in (*call.args, *call.keywords) for part in ast.walk(one))
-        if any(_is_stored_later(route, scope) for route in members if route and len(route) > 1):
-            return ABSENT
+    def _arguments(self, route: Route, call: ast.Call, scope: Scope) -> Any:
+        # An item's value is read from the library.
+        given = call.args[:1] if route[-1] == "__setitem__" else call.args
+        whole = [*given, *(one.value for one in call.keywords if one.arg)]
+        for node in *given, *(one.value for one in call.keywords):
+            if fates := fates_of(node, scope):
+                is_same_object = node in whole and Fate.REPLACED not in fates
+                if not (is_same_object and _is_kept_by(route, self._value(node, scope))):
+                    return ABSENT
         keys = [ast.Constant(one.arg) if one.arg else None for one in call.keywords]
         keywords = ast.Dict(list(keys), [one.value for one in call.keywords])
         both = ast.Tuple([ast.Tuple(call.args, ast.Load()), keywords], ast.Load())
@@ -296,8 +306,8 @@ class Setters:
 
     def _value(self, node: ast.expr, scope: Scope, may_construct: bool = False) -> Any:
         def look_up(name: str) -> Any:
-            value = _value_then(name, scope)
-            if type(value) is _Later:
+            value = value_then(name, scope)
+            if type(value) is Later:
                 return self._value(value.node, value.scope)
             if value is ABSENT and (route := self._resolver.start_of(scope.home, name)):
                 return ABSENT if route[0] == scope.home else find(route)
@@ -310,7 +320,7 @@ def steps_before(line: int, block: ast.AST) -> Iterator[Any]:
     """Of the statements that are under way, the parts that have run."""
     if isinstance(block, ast.For | ast.While):
         # Its earlier rounds.
-        yield _unknown_after(block)
+        yield unknown_after(block)
     for step in ast.iter_child_nodes(block):
         if isinstance(step, ast.withitem):
             yield step
@@ -323,46 +333,17 @@ def steps_before(line: int, block: ast.AST) -> Iterator[Any]:
                 yield step
 
 
-def _value_then(name: str, scope: Scope) -> Any:
-    """When the step ran that `scope` is at."""
-    steps = scope.steps
-    if not _is_stored_later(name, scope):
-        return scope.names.get(name, ABSENT)
-    for at in reversed(range(scope.at)):
-        if _stores(steps[at], name):
-            match steps[at]:
-                case dict(values):
-                    return values[name]
-                case ast.Assign([ast.Name()], value) | ast.AnnAssign(_, _, ast.expr() as value):
-                    return _Later(value, scope._replace(at=at))
-            break
-    return ABSENT
-
-
-def _is_stored_later(name: str | Route, scope: Scope) -> bool:
-    return any(_stores(scope.steps[at], name) for at in range(scope.at, len(scope.steps)))
-
-
-def _stores(step: Any, name: str | Route) -> bool:
-    return name in (step if isinstance(step, dict) else _stored_in(step))
-
-
-@lru_cache(maxsize=2**16)
-def _stored_in(step: ast.AST) -> frozenset[str | Route]:
-    """Variables, and the routes of attributes and items."""
-    found, waiting = set[str | Route](), [step]
-    while waiting:
-        node = waiting.pop()
-        is_target = isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
-        if is_target and (route := route_of(node)):
-            found.add(route if len(route) > 1 else route[0])
-        elif not isinstance(node, _NESTED_SCOPES):
-            waiting += ast.iter_child_nodes(node)
-    return frozenset(found)
-
-
-def _unknown_after(step: ast.AST) -> dict[Any, Any]:
-    return dict.fromkeys(_stored_in(step), ABSENT)
+def _is_kept_by(route: Route, value: object) -> bool:
+    """Whether the setter has kept the very object, and so has its later changes too."""
+    if _REGISTERS.fullmatch(shown(route)) or callable(value):
+        return True
+    layer = [find(route[:-1]), getattr(inspect.unwrap(find(route)), "__globals__", None)]
+    for _ in range(_DEEPEST):
+        layer = gc.get_referents(*layer)
+        if any(one is value for one in layer):
+            return True
+        layer = [one for one in layer if not (callable(one) or type(one) is ModuleType)]
+    return False
 
 
 def _unpacked(target: ast.expr, value: Any) -> dict[str, Any]:
@@ -370,7 +351,7 @@ def _unpacked(target: ast.expr, value: Any) -> dict[str, Any]:
         return {target.id: value}
     parts = getattr(target, "elts", [])
     if not (isinstance(value, tuple | list) and len(value) == len(parts)):
-        return _unknown_after(target)
+        return unknown_after(target)
     return dict(ChainMap(*map(_unpacked, parts, value)))
 
 
@@ -385,7 +366,7 @@ def _first_line(step: ast.AST) -> int:
 
 
 @lru_cache(maxsize=4096)
-def _functions_in(tree: ast.Module) -> list[tuple[str, ast.FunctionDef]]:
+def functions_in(tree: ast.Module) -> list[tuple[str, ast.FunctionDef]]:
     """Each with the name by which it is called."""
     return [
         (getattr(owner, "name", "") if node.name == "__init__" else node.name, node)
@@ -396,10 +377,13 @@ def _functions_in(tree: ast.Module) -> list[tuple[str, ast.FunctionDef]]:
 
 
 @lru_cache(maxsize=2**16)
-def _callees(step: ast.AST) -> set[Route]:
-    found = set()
+def _callees(step: ast.AST) -> set[tuple[Route, bool]]:
+    """Each with whether its call is a statement."""
+    found, statements = set(), set()
     for node in ast.walk(step):
-        if isinstance(node, ast.Call):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            statements.add(route_of(node.value.func))
+        elif isinstance(node, ast.Call):
             found.add(route_of(node.func))
         elif isinstance(node, ast.FunctionDef | ast.ClassDef):
             found.update(map(route_of, node.decorator_list))
@@ -407,4 +391,4 @@ def _callees(step: ast.AST) -> set[Route]:
             # With a fixed key, it is an assignment like any other.
             owner = None if route_of(node) else route_of(node.value)
             found.add(owner and (*owner, "__setitem__"))
-    return set(filter(None, found))
+    return {(route, route in statements) for route in found if route}

@@ -1,5 +1,7 @@
 """The command line. Modules import the core inside their functions, so that --help is quick."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -33,6 +35,7 @@ from condorctl_core.cli.output import note
 from condorctl_core.errors import CondorctlError
 
 _WITH_PROGRESS = ("software", "run.prepare.builder", "run.prepare.images", "run.pool.checkpoints")
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _CONTEXT: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
 app = typer.Typer(
@@ -94,6 +97,9 @@ class _NoteHandler(logging.Handler):
 
 
 def main() -> None:
+    # Searching all modules for garbage, as they load and at the exit, is a fifth of a short call.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     logging.getLogger("condorctl_core").addHandler(_NoteHandler())
     for name in _WITH_PROGRESS:
         logging.getLogger(f"condorctl_core.{name}").setLevel(logging.INFO)

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -9,6 +10,8 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+# With Python's 700, much of the time of rewriting the asserts goes on collecting garbage.
+gc.set_threshold(20_000)
 pytest.register_assert_rewrite("support")
 
 from support.pool import Pool
@@ -61,9 +64,10 @@ def pool(running_pool):
 
 
 @pytest.fixture
-def project(pool, tmp_path):
+def project(pool, tmp_path, request):
     share_software_cache()
-    return Project(tmp_path / "top", pool, tmp_path / "pool.yaml")
+    starts_quickly = request.path.parent.name == "integration"
+    return Project(tmp_path / "top", pool, tmp_path / "pool.yaml", starts_quickly)
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import shutil
 import socket
 import stat
 import subprocess
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -60,9 +59,9 @@ def pool():
 @pytest.fixture
 def slurm(pool):
     with Slurm(pool) as slurm:
-        with tarfile.open(pool.path("/var/tmp/condor.tgz")) as tarball:
-            tarball.extractall(slurm.path("/home/alice/my software"), filter="data")
-        os.chmod(slurm.path("/home/alice/my software"), 0o755)
+        (software := slurm.path("/home/alice/my software")).mkdir()
+        subprocess.run(["tar", "-xf", pool.path("/var/tmp/condor.tgz"), "-C", software], check=True)
+        os.chmod(software, 0o755)
         yield slurm
 
 

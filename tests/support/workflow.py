@@ -6,10 +6,12 @@ import shlex
 import shutil
 import stat
 import subprocess
+import sys
 import textwrap
 from collections import Counter
 from contextlib import contextmanager
 
+from support import quick_start
 from support.pool import wait_for
 from support.proxy import Proxy
 
@@ -32,12 +34,13 @@ _NOT_COMPARED = (".snakemake", "__pycache__", ".venv", ".pixi")
 class Project:
     """Files go below `top`, and Snakemake runs in `top/project`, so `../` has room."""
 
-    def __init__(self, top, pool, config_file):
+    def __init__(self, top, pool, config_file, starts_quickly=False):
         self.top = top
         self.folder = top / "project"
         self.folder.mkdir(parents=True)
         self.pool = pool
         self.config_file = config_file
+        self._starts_quickly = starts_quickly
         self._clusters_before = pool.last_cluster()
         self.configure()
 
@@ -101,7 +104,7 @@ class Project:
         return snakemake.output()
 
     @contextmanager
-    def start(self, *arguments, env=None, local=False, launcher=("snakemake",), verbose=True):
+    def start(self, *arguments, env=None, local=False, launcher=None, verbose=True):
         """Snakemake in the background. It has `output()` and `await_text(text, count)`.
 
         If `verbose`, it says "X is job N" or "X adopts job N" of each job.
@@ -109,11 +112,13 @@ class Project:
         arguments += ("--verbose",) * verbose
         how = ("--cores", "8") if local else ("--executor", "condorssh", "--jobs", "20")
         log = self.config_file.with_name(f"snakemake-{os.urandom(4).hex()}.log")
+        variables = os.environ | {"CONDORCTL_CONFIG": str(self.config_file)} | (env or {})
+        launcher = launcher or self._launcher(variables["PATH"])
         with log.open("wb") as stream:
             process = subprocess.Popen(
                 [*launcher, *how, "--latency-wait", "1", *map(str, arguments)],
                 cwd=self.folder,
-                env=os.environ | {"CONDORCTL_CONFIG": str(self.config_file)} | (env or {}),
+                env=variables,
                 stdin=subprocess.DEVNULL,
                 stdout=stream,
                 stderr=subprocess.STDOUT,
@@ -203,6 +208,12 @@ class Project:
             return ads if len(ads) >= count else None
 
         return wait_for(running, "running jobs")
+
+    def _launcher(self, path):
+        ours = os.path.join(os.path.dirname(sys.executable), "snakemake")
+        if self._starts_quickly and shutil.which("snakemake", path=path) == ours:
+            return sys.executable, quick_start.__file__, ours
+        return ("snakemake",)
 
     def _all_ads(self, constraint):
         ads = (*self._settled_queue(constraint), *self.pool.history(constraint))

@@ -90,6 +90,7 @@ def test_a_script_that_imports_pandas_just_works(project):
     )
     project.compare()
     assert (project / "sum.txt").read_text().startswith("6 ")
+    assert len(project.ads("sum")) == 1
 
 
 @pytest.mark.lowest

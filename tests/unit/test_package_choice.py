@@ -81,6 +81,12 @@ def test_optional_packages_go_along_unless_they_are_large_or_for_developers(site
     assert names(layers(site, "tiny")) == {"tiny"}
 
 
+def test_an_optional_package_goes_also_if_snakemake_has_brought_it(site):
+    """As with zstandard, which pandas loads for every CSV file."""
+    install(site, "snakemake", requires=["plots"])
+    assert "plots" in names(layers(site, "frames"))
+
+
 def test_an_optional_package_brings_its_own(site):
     install(site, "arrow", {"arrow/__init__.py": "", "arrow/lib.pyx": TRY.format("keras")})
     install(site, "sheets", {"sheets.py": "def f():\n try:\n  import unrelated\n finally: pass"})

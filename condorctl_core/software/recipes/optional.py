@@ -72,10 +72,9 @@ def optional_packages(
     candidates = _sorted(_on_demand(python, needed))
     for one in sorted(candidates, key=lambda one: _size_of(brought_by(one))):
         size = _size_of(more := brought_by(one))
-        is_offered = one.name in offered and one not in python.tooling
         if size <= _SMALL:
             sent |= more
-        elif is_offered and size <= min(_LARGEST_ON_DEMAND, left):
+        elif one.name in offered and size <= min(_LARGEST_ON_DEMAND, left):
             sent |= more
             left -= size
     for host in _sorted(sent - needed):

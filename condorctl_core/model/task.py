@@ -283,6 +283,7 @@ class Command:
     whatever they are, so that the task finds its checkpoint when they change.
     `from_shell` names the variables that it takes from this process's environment. They are not in
     the key, even if `inherited`, but an earlier job is adopted only if they are as they were.
+    `withheld` names those of `inherited` that stay on the laptop. The key has them all the same.
     """
 
     script: str
@@ -299,6 +300,7 @@ class Command:
     written_in_place: tuple[str, ...] = ()
     sizeless_script: str | None = None
     from_shell: tuple[str, ...] = ()
+    withheld: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from condorctl_core.model.task import (
 from condorctl_core.project.layout import is_device
 from condorctl_core.project.ledger import Ledger
 from condorctl_core.project.part import Part
-from condorctl_core.project.texts.variables import add_variables, names_in_inputs
+from condorctl_core.project.texts.variables import add_variables, names_in_inputs, withhold_unnamed
 from condorctl_core.project.tree import Tree
 from condorctl_core.project.view.building import ViewBuilder
 from condorctl_core.project.view.draft import Draft
@@ -41,7 +41,7 @@ from snakemake_executor_plugin_condorssh.outputs.updates import Updates, updated
 from snakemake_executor_plugin_condorssh.render.command import make_setting, render_command
 from snakemake_executor_plugin_condorssh.render.software import Provision, SoftwareChooser
 from snakemake_executor_plugin_condorssh.render.values import refuse_unknown_values
-from snakemake_executor_plugin_condorssh.rules import resources
+from snakemake_executor_plugin_condorssh.rules import resources, variables
 from snakemake_executor_plugin_condorssh.storage.pool_storage import PoolStorage
 
 # Snakemake adds it on the laptop, so a folder that stayed on the pool has none.
@@ -233,9 +233,9 @@ class Renderer:
         commands, secrets, in_inputs = {}, set[str](), names_in_inputs(tree)
         for member, found in rendered.items():
             has_image = bool(found.provision.deployment.image)
-            commands[member], withheld = add_variables(
-                found.command, searches[member], found.variables | in_inputs, has_image
-            )
+            search, named = searches[member], found.variables | in_inputs
+            command = withhold_unnamed(found.command, search, named, variables.loaded_by_others())
+            commands[member], withheld = add_variables(command, search, named, has_image)
             secrets.update(withheld)
         texts = [command.script for command in commands.values()]
         texts += (found.action.source for found in rendered.values())

@@ -57,6 +57,11 @@ def set_by_snakefile() -> dict[str, tuple[str | None, str]]:
     }
 
 
+def loaded_by_others() -> dict[str, str]:
+    """Those that its own lines have not assigned, but a function such as `load_dotenv`."""
+    return {name: value for name, (_, value) in set_by_snakefile().items() if name not in _assigned}
+
+
 def import_folders(project: Project) -> list[str]:
     """Each Snakefile's own folder, what it has added, and the project's other places on the path.
 

@@ -94,7 +94,13 @@ def test_secrets_and_what_describes_the_laptop_stay_at_home(project):
     project.write(
         """
         from os import environ
+        import settings
+        settings.load()
+        environ["ASSIGNED_TOKEN"] = "assigned"
         envvars: "WANTED_TOKEN"
+        rule names_one:
+            output: "loaded"
+            shell: "echo $NAMED_TOKEN $(env | grep -i -e ^assigned_ -e ^loaded_ | sort) >loaded"
         rule goes_on:
             output: "out"
             run:
@@ -103,13 +109,22 @@ def test_secrets_and_what_describes_the_laptop_stay_at_home(project):
         rule fails:
             output: "never"
             shell: "test ${{API_KEY:-}} && touch never"
-        """
+        """,
+        {
+            "settings.py": """
+                import os
+                def load():
+                    os.environ.update(line.strip().split("=") for line in open("." + "env"))
+                """,
+            ".env": "NAMED_TOKEN=named\nLOADED_TOKEN=hunter2\nLOADED_MODE=fast\n",
+        },
     )
     project.configure(environment={"OF_SITE": "site"}, job_setup="export OF_SETUP=setup")
     shell = {"DATABASE": "postgres://ada:hunter2@db/lab", "API_KEY": "hunter2", "DISPLAY": ":7"}
     shell |= {"TF_VAR_login": "hunter2", "R_CONFIG_ACTIVE": "password=hunter2"}
     shell |= dict.fromkeys(("WANTED_TOKEN", "OF_SITE", "OF_SETUP", "UNNAMED"), "mine")
-    output = project.run("--keep-going", "out", "never", env=shell, succeeds=False)
+    output = project.run("--keep-going", "out", "never", "loaded", env=shell, succeeds=False)
+    assert (project / "loaded").read_text() == "named ASSIGNED_TOKEN=assigned LOADED_MODE=fast\n"
     assert (project / "out").read_text() == "- - mine site setup -"
     assert "Rule goes_on: The variable DATABASE looks like a secret" in output
     assert 'add `envvars: "API_KEY"`' in output.partition("Rule fails failed")[2]

@@ -3,7 +3,7 @@ the time zone and the locale.
 """
 
 import os
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 from condorctl_core.laptop import slashed
@@ -21,6 +21,7 @@ from condorctl_core.project.texts.environment import Variables
 from condorctl_core.project.texts.search import Search
 from condorctl_core.project.tree import Tree
 from condorctl_core.software.locales import LOCALE_VARIABLES, laptop_locale
+from condorctl_core.software.texts.credentials import is_secret_variable
 from condorctl_core.software.texts.secret_variables import secrets_of
 from condorctl_core.software.time_zone import zone_for
 
@@ -71,6 +72,17 @@ def add_variables(
     return command if has_image else _with_locale(command, config), named.secrets
 
 
+def withhold_unnamed(
+    command: Command, search: Search, names: Set[str], loaded: Mapping[str, str]
+) -> Command:
+    """Of the secrets that were `loaded`, as from a .env file, a job gets only those it names."""
+    secrets = {name: value for name, value in loaded.items() if is_secret_variable(name, value)}
+    if not secrets:
+        return command
+    named = choose(_names_in_texts(search, names), secrets).secrets
+    return replace(command, withheld=frozenset(secrets).difference(named))
+
+
 def _read_by_programs() -> set[str]:
     names = {name for name in _CHANGE_RESULTS if name in os.environ}
     if os.environ.get("MPLBACKEND", "").lower() in _BACKENDS_FOR_FILES:
@@ -116,15 +128,18 @@ def _named(
     search: Search, in_command: Set[str], given: Set[str], secrets: Set[str] = frozenset()
 ) -> FromShell:
     """`secrets` are those of its software, which the shell has only if that is active."""
-    found, config = search.found, search.tree.project.config
-    names = frozenset(in_command).union(*map(names_in_file, found.code))
-    # As in `os.environ[params.variable]`, or `expandvars(params.path)`.
-    params = {one.text for one in found.params}
-    names = names.union(params, *(names_in(text) for text in params if "$" in text))
-    names = names - given - _set_by_the_config(config) - {"TZ"}
+    config = search.tree.project.config
+    names = _names_in_texts(search, in_command) - given - _set_by_the_config(config) - {"TZ"}
     chosen = choose(names - secrets) if names else FromShell()
     chosen.secrets = sorted({*chosen.secrets, *names & secrets})
     return chosen
+
+
+def _names_in_texts(search: Search, in_command: Set[str]) -> frozenset[str]:
+    names = frozenset(in_command).union(*map(names_in_file, search.found.code))
+    # As in `os.environ[params.variable]`, or `expandvars(params.path)`.
+    params = {one.text for one in search.found.params}
+    return names.union(params, *(names_in(text) for text in params if "$" in text))
 
 
 def _set_by_the_config(config: Config) -> set[str]:

@@ -259,10 +259,11 @@ class _Writer:
             yield Step("set", name, system.as_typed(value))
         if self._config.job_setup:
             yield Step("job_setup")
-        yield from _settings(command.inherited)
-        values = {
-            name: value for name, value in command.inherited.items() if isinstance(value, str)
+        inherited = {
+            name: value for name, value in command.inherited.items() if name not in command.withheld
         }
+        yield from _settings(inherited)
+        values = {name: value for name, value in inherited.items() if isinstance(value, str)}
         for software in command.software:
             yield Step("activate", self._software_folders[software.fingerprint])
             if getattr(software, "surrounds", False):

@@ -21,6 +21,7 @@ from condorctl_core import (
 )
 from condorctl_core.functions.dispatching import CallFuture
 from condorctl_core.functions.freezing import Freezer
+from condorctl_core.functions.on_node import temporary
 from condorctl_core.functions.on_node.pickling import Paths, Pickler, Unpickler, load
 from condorctl_core.functions.state.packing import Packer
 from condorctl_core.laptop.input_files import laptop_files
@@ -176,3 +177,11 @@ def test_lists_numbers_and_text_serve_as_they_are():
     assert outputs[0].destination == Path.home() / "new/a"
     with pytest.raises(CondorctlError, match="has the module absent"):
         python_environment("yaml", "absent")
+
+
+def test_no_temporary_file_gets_the_contents_of_another(tmp_path):
+    """As with /tmp/a and /dev/shm/a, or with a and A on a Mac."""
+    for _ in range(2):
+        assert Path(temporary.unpacked([(b"a", 0o600, b"1")], tmp_path)).read_text() == "1"
+    with pytest.raises(ValueError, match="would both be"):
+        temporary.unpacked([(b"a", 0o600, b"2")], tmp_path)

@@ -55,4 +55,6 @@ def unpacked(entries: list[Any], folder: str) -> str:
         elif not path.exists():
             path.write_bytes(contents)
             path.chmod(mode)
+        elif path.read_bytes() != contents:
+            raise ValueError(f"Two of its temporary files would both be {path}. Rename one.")
     return str(Path(folder, os.fsdecode(entries[0][0])))

@@ -100,3 +100,6 @@ username:
 
 # How much a job is sent, and sends back, of files that its rule does not declare. 0 sends none.
 # undeclared_limit: 500MB
+
+# On Windows, refuse a job whose code or sample sheet has a path that no node understands.
+# check_windows_paths: true

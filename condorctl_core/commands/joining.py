@@ -25,8 +25,12 @@ _SIGN_OF_LIFE_SECONDS = 5
 _ARRIVED = b"condorssh-has-arrived"
 _PROMPTS = b"$ ", b"# ", b"> ", b"% "
 # HTCondor drops the exit code of a shell in a container. So it is printed, as a sequence that
-# terminals ignore.
-_WITH_ITS_CODE = r"""sh -c 'trap : INT; sh "$@"; printf "\033]777;condorssh;%d\007" $?' sh"""
+# terminals ignore. When the shell ends, HTCondor also drops the output that it has not passed on
+# yet, so the shell waits until we have seen the code and pressed Enter.
+_WITH_ITS_CODE = (
+    r"""sh -c 'trap : INT; sh "$@"; printf "\033]777;condorssh;%d\007" $?; """
+    """bash -c "read -t 10"' sh"""
+)
 _PRINTED_CODE = re.compile(rb"\x1b\]777;condorssh;(\d+)\a")
 _OUTSIDE = "condorssh-is-outside"
 _TOO_EARLY = re.compile(r"-auto-retry|not yet|Retrying", re.IGNORECASE)
@@ -108,7 +112,7 @@ def _converse(context: Context, job: Job, call: EnterCall) -> tuple[int | None, 
     """Gives the exit code or, if the job was never reached, all that was printed instead."""
     # The runner may be yet to write that file.
     entering = f"{_WITH_ITS_CODE if call.is_typed else 'sh'} enter {shlex.join(call.arguments)}"
-    line, end = f"until test -e enter; do sleep 1; done; exec {entering}", b""
+    line, printed_code = f"until test -e enter; do sleep 1; done; exec {entering}", None
     if call.is_terminal and not call.is_typed:
         line = f"test ! -S .docker_sock || exec echo {_OUTSIDE}; {line}"
     options = "-ssh", f"ssh -e none {'-tt' if call.is_terminal else '-T'} -o LogLevel=ERROR"
@@ -120,18 +124,29 @@ def _converse(context: Context, job: Job, call: EnterCall) -> tuple[int | None, 
         if has_arrived:
             mode = system.raw_keys(call.keyboard or 0) if call.is_terminal else nullcontext()
             with mode, _typing(call.keyboard, send):
-                while data := reply.read(1 << 16):
-                    call.write(data)
-                    end = (end + data)[-200:]
+                printed_code = _pass_output(reply, call, partial(send, _escaped(b"\n")))
         code, complaints = reply.finish()
     complaints = _NO_HOME.sub("", complaints)
     if not has_arrived:
         return None, f"{said.decode(errors='replace')} {complaints}"
     if complaints:
         print(complaints, file=sys.stderr)
-    if call.is_typed and (printed := _PRINTED_CODE.search(end)):
-        return int(printed[1]), ""
-    return code, ""
+    return code if printed_code is None else printed_code, ""
+
+
+def _pass_output(reply: Reply, call: EnterCall, press_enter: Callable[[], None]) -> int | None:
+    """Gives the exit code, if it was printed. What follows that is HTCondor's chatter."""
+    code, end = None, b""
+    while data := reply.read(1 << 16):
+        if code is not None:
+            continue
+        call.write(data)
+        end = (end + data)[-200:]
+        if call.is_typed and (printed := _PRINTED_CODE.search(end)):
+            code = int(printed[1])
+            with suppress(LinkError):
+                press_enter()
+    return code
 
 
 def _await_arrival(reply: Reply, at_a_prompt: Callable[[], None] | None) -> tuple[bytes, bool]:

@@ -80,7 +80,10 @@ def test_a_shell_in_a_running_job_has_the_laptops_paths(site, example, monkeypat
     monkeypatch.setenv("CONDORCTL_CONFIG", str(example.config_file))
     with example.start():
         wait_for((site.folder / "shared/up").exists, "the job")
-        arguments = ["shell", "a", "--", "echo in $(pwd -P)"]
+        arguments = ["shell", "a", "--", "echo in $(pwd -P); seq 30000; exit 7"]
         with pexpect.spawn(str(EXECUTABLE), arguments, cwd=example.folder, timeout=120) as shell:
             shell.expect_exact(f"in {example.folder}")
             assert b"copy" not in shell.before
+            # In a container, HTCondor would drop what it has not passed on when the shell ends.
+            assert b"\n30000\r" in shell.read()
+            assert shell.wait() == 7

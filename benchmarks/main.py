@@ -2,6 +2,10 @@
 
 import argparse
 import signal
+import sys
+import traceback
+from importlib.metadata import distributions, version
+from pathlib import Path
 
 import calls
 import growth
@@ -13,7 +17,7 @@ import scheduling
 import software
 import sweeps
 import transfers
-from bench import open_bench
+from bench import Bench, open_bench, show
 
 # These also run the last release.
 AGAINST_RELEASE = (
@@ -41,6 +45,27 @@ CASES = {
         ),
     )
 }
+_PEERS = "snakemake-executor-plugin-htcondor", "dask", "dask-jobqueue"
+
+
+def _show_versions(bench: Bench, prefixes: list[Path]) -> None:
+    sites = [str(site) for prefix in prefixes for site in prefix.glob("lib/python*/site-packages")]
+    peers = {f"{one.name} {one.version}" for one in distributions(path=sites) if one.name in _PEERS}
+    htcondor = bench.pool.admin("condor_version").split()[1]
+    ours = f"HTCondor {htcondor}", f"Snakemake {version('snakemake')}"
+    show("versions", ", ".join([*ours, *sorted(peers)]))
+
+
+def _run(name: str, bench: Bench) -> bool:
+    """A case that breaks must not cost the hour of those that follow."""
+    try:
+        CASES[name](bench)
+    except Exception:  # noqa: BLE001
+        traceback.print_exc()
+        show(name, "FAILED")
+        bench.pool.admin("condor_rm -all || true")
+        return False
+    return True
 
 
 def main() -> None:
@@ -60,13 +85,16 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     beside_dask = {case.__name__ for case in calls.BESIDE_DASK}
     peers = {calls.install_dask if name in beside_dask else peer.install for name in names or CASES}
-    software = "" if options.no_peer else " ".join(str(install()) for install in peers)
+    prefixes = [] if options.no_peer else [install() for install in peers]
+    software = " ".join(map(str, prefixes))
     print("| Case | Measured | Target | |\n|---|---|---|---|")
     with open_bench(not options.no_peer, not options.no_release, POOL_SOFTWARE=software) as bench:
+        _show_versions(bench, prefixes)
         # A new pool's first match takes longer, which no contender should pay for.
         scheduling.fan_by_hand(bench, 1)
-        for name in names or CASES:
-            CASES[name](bench)
+        failed = [name for name in names or CASES if not _run(name, bench)]
+    if failed:
+        sys.exit(f"These cases failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -57,6 +57,9 @@ class Makers:
 
     # What have they left?
 
+    def note_changed_files(self) -> None:
+        """What earlier tasks have left may have changed since, as by `chmod`."""
+
     def lineage(self, parts: Sequence[Part]) -> Lineage:
         return Lineage()
 

@@ -25,8 +25,12 @@ class Lineages:
         self._storage = storage
         self._ledger = ledger
         self._after: dict[Job, Lineage] = {}
+        # Any thread may set it.
+        self.is_outdated = False
 
     def before(self, members: Sequence[Job]) -> Lineage:
+        if self.is_outdated:
+            self.is_outdated, self._after = False, {}
         found = (one for job in members for one in internals.dag.parents(self._workflow, job))
         parents = [parent for parent in dict.fromkeys(found) if parent not in members]
         # Not by recursion, since a chain may be thousands of jobs long.

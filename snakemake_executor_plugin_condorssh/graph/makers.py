@@ -176,6 +176,9 @@ class WorkflowMakers(Makers):
             paths += (f"{folder}/{name}" for name in catalog.names_in(pool_folder, start))
         return paths
 
+    def note_changed_files(self) -> None:
+        self._lineages.is_outdated = True
+
     def lineage(self, parts: Sequence[Part]) -> Lineage:
         return self._lineages.before(list(map(_job, parts)))
 

@@ -40,6 +40,7 @@ class Sources:
 
     def read_changes(self) -> None:
         """They go into a second outline, which saves sending the first once more."""
+        self._surroundings.makers.note_changed_files()
         first = self.outlines[-1]
         found = self._scan_roots(self._surroundings.makers.is_output)
         changes = {path: own for path, own in found.items() if first.entries.get(path) != own}

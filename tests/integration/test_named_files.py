@@ -93,3 +93,24 @@ def test_a_hidden_file_that_a_rule_reads_fails_it(project, laptop_home):
     for name in conf, *hidden:
         assert f"{name} was not sent, because it is hidden" in output
         assert f'leave_out="{name}"' in output
+
+
+def test_a_later_job_finds_a_chmod_and_a_git_under_computed_names(project):
+    project.write(
+        """
+        TOOL, GIT = "./$(echo TOOL | tr A-Z a-z)", "$(echo GIT | tr A-Z a-z)"
+        rule third:
+            input: "second"
+            output: "third"
+            shell: f"({TOOL} || echo $?; {GIT} describe || echo $?) >third"
+        rule second:
+            input: "first"
+            output: "second"
+            shell: f"chmod +x {TOOL}; touch second"
+        rule first:
+            output: "first", "tool"
+            shell: "echo echo ran >tool; touch first"
+        """
+    )
+    project.compare()
+    assert (project / "third").read_text() == "ran\n128\n"

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache, reduce
@@ -101,7 +102,7 @@ class Tools:
         is_asked = calls.is_called or calls.are_files_read
         cwd = slashed.realpath(self._project.cwd)
         top = self._checkouts.top_of(cwd)
-        if not (top or is_asked):
+        if not (top or is_asked) and _may_open_a_dialog():
             return view
         others = sorted(set[str]().union(*map(self._tops_among, view.outlines)) - {top})
         tops = [top] if top else []
@@ -136,6 +137,11 @@ class Tools:
             )
             self._tops_in[outline] = set(filter(None, map(self._checkouts.top_of, folders)))
         return self._tops_in[outline]
+
+
+def _may_open_a_dialog() -> bool:
+    """As a call of git does on a Mac without developer tools."""
+    return sys.platform == "darwin" and laptop.find_program("git") == "/usr/bin/git"
 
 
 def _withheld(paths: set[str], given: Collection[str]) -> dict[str, StandIn]:

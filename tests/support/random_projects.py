@@ -162,10 +162,13 @@ def generate(folder, seed, count):
         tracked = [case.name for case in cases if (folder / case.name).exists()][::2]
         (folder / ".gitignore").write_text("*bystander*\n*decoy*\n")
         subprocess.run(["git", "init", "-q", "--template="], cwd=folder, check=True)
-        subprocess.run(["git", "add", *tracked], cwd=folder, check=True)
+        (folder / "edited.txt").write_text("as committed\n")
+        subprocess.run(["git", "add", "edited.txt", *tracked], cwd=folder, check=True)
         git = ["git", "-c", "user.name=a", "-c", "user.email=a@b"]
         subprocess.run([*git, "commit", "-qm", PRIVATE], cwd=folder, check=True)
         subprocess.run([*git, "tag", "v1"], cwd=folder, check=True)
+        # Else a job that edits a tracked file would make it dirty for whichever jobs follow.
+        (folder / "edited.txt").write_text("as edited since\n")
     _create(folder, "../elsewhere/letter.txt", _marked("behind a link"), "")
     _create(folder, "outside", PurePath("../elsewhere"), "")
     targets = [path for case in cases for path in case.each(case.outputs[-1])]

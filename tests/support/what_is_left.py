@@ -7,6 +7,7 @@ if its job never started, the new one if it ended well, and gone otherwise.
 
 import os
 import random
+import re
 import shutil
 import signal
 import time
@@ -65,7 +66,9 @@ def check_seed(project, seed, way):
         shutil.rmtree(project.top)
         shutil.copytree(pristine, project.top)
         _clear(marks)
-        _break_off(project, way, place == "local", marks, f"step{step}-{culprit}")
+        output = _break_off(project, way, place == "local", marks, f"step{step}-{culprit}")
+        if (place, way) == ("pool", "failure"):
+            _unmark_the_removed(project, old, marks, output, f"step{step}-{culprit}")
         # Snakemake itself may leave the half-written output of the job that Ctrl-C has stopped.
         if (place, way) == ("local", "ctrl-c"):
             (project / f"step{step}/{culprit}").unlink(missing_ok=True)
@@ -111,11 +114,20 @@ def _break_off(project, way, is_local, marks, culprit):
             # As a terminal does, which also reaches the local jobs.
             os.killpg(snakemake.pid, signal.SIGINT)
             snakemake.wait(120)
-        return
+        return snakemake.output()
     if way == "detached" and not is_local:
         project.run("--condorssh-detach")
         wait_for(lambda: not project.queue(), "the DAG's end", seconds=600)
-    project.run(*["--keep-going"] * (way == "keep-going"), succeeds=False, **options)
+    return project.run(*["--keep-going"] * (way == "keep-going"), succeeds=False, **options)
+
+
+def _unmark_the_removed(project, old, marks, output, culprit):
+    """After a failure, waiting jobs are removed. One that was just starting leaves nothing."""
+    rules = re.findall(r"more jobs of rule (\w+) do not start", output)
+    kept = (path for path, state in _outputs(project).items() if state == old[path])
+    for job in {_job(path) for path in kept if re.split("[/.]", path)[0] in rules} - {culprit}:
+        for moment in "start", "end":
+            (marks / f"{job}.{moment}").unlink(missing_ok=True)
 
 
 def _await_quiet(marks, culprit):

@@ -181,7 +181,9 @@ def test_only_the_users_questions_outdate_a_result(top, tmp_path):
         assert has_old_answer(outcome) == is_outdated, script
 
 
-def test_git_is_not_started_without_need(top, monkeypatch):
+def test_a_macs_git_is_not_started_without_need(top, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr("condorctl_core.software.laptop.find_program", "/usr/bin/{}".format)
     monkeypatch.setattr(subprocess, "run", None)
     assert task_in(top, "echo digit github.com/a.git").view.git is None
 

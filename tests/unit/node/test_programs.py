@@ -16,7 +16,7 @@ def task_for(tmp_path, monkeypatch):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/tool").touch(0o755)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
-    tools = Tools(SimpleNamespace(cwd=str(tmp_path)))
+    tools = Tools(SimpleNamespace(cwd=str(tmp_path), absolute=os.path.abspath))
 
     def task_for(script, left_out=(), has_image=False):
         view = tools.add_to(View((), gate=None), [script], [], left_out, has_image)

@@ -160,9 +160,7 @@ class Dispatcher:
 
     def _handle_inbox(self) -> None:
         is_due = self._new or self._is_leaving or self._scheduler.is_holding_back
-        news = []
-        with suppress(Empty):
-            news.append(self._inbox.get(timeout=PAUSE_SECONDS if is_due else _OVERVIEW_SECONDS))
+        news = [next_within(self._inbox, PAUSE_SECONDS if is_due else _OVERVIEW_SECONDS)]
         news += [self._inbox.get() for _ in range(self._inbox.qsize())]
         for sent in filter(None, news):
             self._follower.finish(sent)
@@ -186,6 +184,16 @@ class Dispatcher:
             if (why := self._run.status.overview().why) and why != self._why:
                 self._why = why
                 _log.warning("Waiting for a node. %s", why)
+
+
+def next_within(inbox: SimpleQueue[Sent | None], seconds: float) -> Sent | None:
+    """Python 3.11 may wait for ever if a thread stalls within `get(timeout)`, unless a plain try
+    has come first. A `Queue` would not do, since a finalizer or a signal handler may put."""
+    with suppress(Empty):
+        return inbox.get_nowait()
+    with suppress(Empty):
+        return inbox.get(timeout=seconds)
+    return None
 
 
 def _drained(calls: deque[OpenCall]) -> list[OpenCall]:

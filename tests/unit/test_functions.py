@@ -4,6 +4,7 @@ import io
 import os
 import re
 from pathlib import Path
+from queue import SimpleQueue
 
 import numpy
 import pytest
@@ -19,7 +20,7 @@ from condorctl_core import (
     Task,
     python_environment,
 )
-from condorctl_core.functions.dispatching import CallFuture
+from condorctl_core.functions.dispatching import CallFuture, next_within
 from condorctl_core.functions.freezing import Freezer
 from condorctl_core.functions.on_node import temporary
 from condorctl_core.functions.on_node.pickling import Paths, Pickler, Unpickler, load
@@ -185,3 +186,11 @@ def test_no_temporary_file_gets_the_contents_of_another(tmp_path):
         assert Path(temporary.unpacked([(b"a", 0o600, b"1")], tmp_path)).read_text() == "1"
     with pytest.raises(ValueError, match="would both be"):
         temporary.unpacked([(b"a", 0o600, b"2")], tmp_path)
+
+
+def test_a_wait_for_news_ends_even_if_its_time_is_over_before_it_begins():
+    inbox = SimpleQueue()
+    for number in range(100):
+        assert next_within(inbox, 1e-6) is None
+        inbox.put(number)
+        assert next_within(inbox, 1e-6) == number

@@ -84,7 +84,7 @@ class Master:
         # A socket's path holds about 100 bytes, and TMPDIR may be longer.
         self._folder = tempfile.TemporaryDirectory(prefix="condorssh-", dir="/tmp")
         self.control_path = Path(self._folder.name, "master")
-        self._output: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._output = queue.Queue[bytes]()
         self._closed = threading.Event()
         self._logged_in = False
 

@@ -340,8 +340,7 @@ def test_a_job_gets_an_environments_secret_only_if_it_asks(project, conda, tmp_p
 
 def test_an_edit_between_two_calls_of_one_executor_reaches_the_second(project, tmp_path):
     script = f"""
-        import faulthandler, pathlib, sys
-        faulthandler.dump_traceback_later(280, exit=True)
+        import pathlib, sys
         sys.path.append({str(tmp_path / "site-packages")!r})
         from condorctl_core import CondorExecutor
         def ask():

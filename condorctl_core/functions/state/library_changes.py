@@ -6,6 +6,7 @@ attribute, or a text calls a setter. Where we can, we read the present value.
 
 import ast
 import functools
+import gc
 import linecache
 import re
 import sys
@@ -232,9 +233,22 @@ def _as_setting(route: Route, importer: str = "") -> Change | None:
     return None
 
 
+def _frame_of_the_main_thread() -> types.FrameType | None:
+    """Early releases of Python 3.11 deadlock if they collect garbage within `_current_frames`."""
+    if threading.current_thread() is threading.main_thread():
+        return sys._getframe(1)
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return sys._current_frames().get(threading.main_thread().ident or 0)
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _user_frames(modules: Mapping[str, object]) -> list[types.FrameType]:
     """Those of the main thread, from the outside in."""
-    frame, frames = sys._current_frames().get(threading.main_thread().ident or 0), []
+    frame, frames = _frame_of_the_main_thread(), []
     while frame:
         home = frame.f_globals.get("__name__", "")
         if (home == _SCRIPT or home in modules) and frame.f_globals is vars(sys.modules[home]):

@@ -2,11 +2,11 @@
 
 import functools
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from condorctl_core import audit
 from snakemake_storage_plugin_condorssh.stored import set_for_now
 
 _EVENTS = {"open", "os.listdir", "os.scandir", "glob.glob"}
@@ -24,9 +24,9 @@ def accessed_paths() -> Iterator[set[str]]:
 
 @functools.cache
 def _listen() -> None:
-    def note(event: str, arguments: tuple[object, ...]) -> None:
-        paths = _paths.get() if event in _EVENTS else None
+    def note(_event: str, arguments: tuple[object, ...]) -> None:
+        paths = _paths.get()
         if paths is not None and isinstance(path := arguments[0], str | bytes | os.PathLike):
             paths.add(os.path.abspath(os.fsdecode(path)))
 
-    sys.addaudithook(note)
+    audit.listen(_EVENTS, note)

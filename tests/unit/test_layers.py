@@ -19,7 +19,7 @@ CORE, PLUGIN = Path(condorctl_core.__file__).parent, Path(plugin.__file__).paren
 
 # Lowest first. Each may import only those before it, so no folders import each other.
 LAYERS = (
-    *("errors", "quiet", "text", "units", "node", "model", "laptop"),
+    *("audit", "errors", "quiet", "text", "units", "node", "model", "laptop"),
     *("remote.ssh", "remote", "remote.pool_files", "condor"),
     *("software.texts", "software.builds", "software.registries", "software.installs"),
     *("software.packing", "software.recipes", "software", "config_file"),

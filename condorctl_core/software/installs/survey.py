@@ -6,7 +6,6 @@ The next process then needs one `stat` for each file and folder, and reads none.
 import hashlib
 import json
 import os
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+from condorctl_core import audit
 from condorctl_core.laptop import system
 from condorctl_core.laptop.digests import DigestCache, could_change_unseen
 from condorctl_core.laptop.folders import cache_folder
@@ -113,12 +113,10 @@ class Watch:
         if self._seconds_left <= 0 and not self._is_listening:
             # Not before it is needed, since a hook stays for good.
             self._is_listening = True
-            sys.addaudithook(self._note_edit)
+            audit.listen(_CHANGING, self._note_edit)
         return has_changed
 
     def _note_edit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _CHANGING:
-            return
         # An error here would be raised in the user's code.
         with suppress(Exception):
             if event != "open" or arguments[2] & (os.O_WRONLY | os.O_RDWR):

@@ -420,6 +420,25 @@ def test_a_function_of_any_name_that_changes_its_package(run):
     run(script)
 
 
+@pytest.mark.parametrize("call", ["read()", "ThreadPoolExecutor().submit(read).result()"])
+def test_a_garbage_collection_cannot_deadlock_the_reading_of_the_script(run, call):
+    # To free a thread's local values, Python 3.11.2 takes the lock that guards all threads' frames.
+    script = f"""
+        import faulthandler, gc, threading, time
+        from concurrent.futures import ThreadPoolExecutor
+        from condorctl_core.functions.state.library_changes import LibraryChanges
+        read = LibraryChanges({{}}).read
+        for _ in range(5):
+            threading.Thread(target=lambda: time.sleep(100), daemon=True).start()
+        faulthandler.dump_traceback_later(60, exit=True)
+        gc.callbacks.append(lambda *_: threading.local())
+        gc.set_threshold(1, 10**6)
+        assert ("gc", "set_threshold") in [change.route for change in {call}]
+        assert gc.isenabled()
+        """
+    run(script)
+
+
 def test_a_setter_in_a_loop_and_one_whose_argument_has_changed_since(run):
     script = """
         import types, library

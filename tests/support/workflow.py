@@ -10,6 +10,10 @@ import sys
 import textwrap
 from collections import Counter
 from contextlib import contextmanager
+from importlib.metadata import version
+
+import pytest
+from packaging.version import Version
 
 from support import quick_start
 from support.pool import wait_for
@@ -26,6 +30,11 @@ TIGHT = (
 NEEDS_300_MB = (
     "test $(sed -n 's/^Memory = //p' $_CONDOR_MACHINE_AD) -gt 300 || "
     "dd if=/dev/zero bs=300M count=1 status=none | sleep 600"
+)
+
+needs_the_plugin_in_dry_runs = pytest.mark.skipif(
+    Version(version("snakemake")) < Version("9.27"),
+    reason="this Snakemake ignores --executor in a dry run",
 )
 
 _NOT_COMPARED = (".snakemake", "__pycache__", ".venv", ".pixi")

@@ -1,5 +1,7 @@
 import subprocess
 
+from support.workflow import needs_the_plugin_in_dry_runs
+
 SNAKEFILE = """
 rule a:
     input: "Snakefile"
@@ -9,6 +11,7 @@ rule a:
 """
 
 
+@needs_the_plugin_in_dry_runs
 def test_default_resources_bring_no_warning_from_python(tmp_path):
     (tmp_path / "Snakefile").write_text(SNAKEFILE)
     command = "snakemake --executor condorssh --jobs 1 --dry-run --default-resources"

@@ -3,6 +3,8 @@
 import os
 import subprocess
 
+from support.workflow import needs_the_plugin_in_dry_runs
+
 SNAKEFILE = """
 rule all:
     input: expand("out/{n}", n=range(30)), "late"
@@ -20,6 +22,7 @@ rule late:
 """
 
 
+@needs_the_plugin_in_dry_runs
 def test_each_rule_gets_a_summary_with_sizes_and_reasons(tmp_path):
     files = {
         "Snakefile": SNAKEFILE,

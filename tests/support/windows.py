@@ -29,6 +29,17 @@ _WINE = {
     # Wine takes the encoding of file names from this. Windows' own stays cp1252.
     "LC_ALL": "C.UTF-8",
 }
+# If a process ends while a thread closes a handle, wine 8 can wait for a lock of its own for ever.
+_AT_EACH_START = """
+import _winapi, atexit, threading
+del _winapi.CopyFile2
+
+@atexit.register
+def let_threads_end():
+    for thread in threading.enumerate():
+        if thread.daemon and type(thread) is not threading._DummyThread:
+            thread.join(1)
+"""
 
 
 def here(path):
@@ -179,4 +190,4 @@ def _fill_the_gaps_of_wine():
     if not library.exists():
         subprocess.run(["ld", "-m", "i386pep", "--shared", "-o", library, exports], check=True)
     (here(CONDA) / "DLLs" / "_wmi.pyd").unlink()
-    (here(CONDA) / "Lib" / "sitecustomize.py").write_text("import _winapi\ndel _winapi.CopyFile2\n")
+    (here(CONDA) / "Lib" / "sitecustomize.py").write_text(_AT_EACH_START)

@@ -255,6 +255,16 @@ with CondorExecutor() as executor:
     assert (first, ".env" in second, "hunter2" in second) == ("one", True, False)
 
 
+def test_a_job_gets_a_file_from_the_home_folder_but_none_from_appdata(folder):
+    login = "AppData/Roaming/tool/account.txt"
+    write(windows.HOME, {"notes/plain.txt": "plain", login: "hunter2"})
+    write(folder, {"plain.sh": "cat ~/notes/plain.txt >a\n", "login.sh": f"cat ~/{login} >a\n"})
+    windows.condorctl("run", "plain.sh", "--local-out", "plain", cwd=folder)
+    assert results_in(folder / "plain") == {"a": b"plain"}
+    done = windows.condorctl("run", "login.sh", "--local-out", "login", cwd=folder, check=False)
+    assert (done.returncode, "account.txt" in done.stdout) == (1, True), done.stdout + done.stderr
+
+
 def test_a_conda_environment_gets_a_twin_with_its_edits(folder, request):
     script = (
         "import numpy.matlib, sys\nprint(numpy.__version__, sys.version_info[:2], numpy.ADDED)\n"

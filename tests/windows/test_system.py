@@ -27,14 +27,6 @@ def test_python3_is_the_environments_python_and_find_is_not_that_of_windows(fold
     assert printed_by(script, folder) == [f"{windows.VENV}\\Scripts\\python.exe None True"]
 
 
-def test_a_file_in_appdata_is_not_sent_unasked(folder):
-    write(windows.HOME, {"AppData/Roaming/tool/login.txt": "a", "notes/plain.txt": "b"})
-    write(folder, {"job.sh": "cat ~/AppData/Roaming/tool/login.txt ~/notes/plain.txt\n"})
-    shown = windows.condorctl("submit", "job.sh", "--dry-run", cwd=folder).stdout
-    assert "plain.txt" in shown
-    assert "login.txt" not in shown
-
-
 def test_a_replacement_waits_for_a_program_that_soon_lets_go(folder):
     script = """
         import threading

@@ -43,7 +43,7 @@ def _each(*expressions):
 
 _TABLE = "import io, pandas\ntable = pandas.DataFrame({'a': [1, 2, 4], 'b': [3.0, 1.0, 2.0]})\n"
 _IN_A_NOTEBOOK = "import tabulate\nprint('result', tabulate.tabulate([[1]], tablefmt='plain'))"
-_RESULT = " 2>/dev/null | grep -o 'result [0-9]'"
+_RESULT = " | grep -o 'result [0-9]'"
 
 PYTHON_CASES = [
     Case(

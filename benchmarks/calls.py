@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from bench import Bench, seconds, show
+from costs import PRINT_PEAK
 
 from support import conda_tools
 
@@ -21,11 +22,9 @@ def with_pandas(x):
     return int(pandas.Series([x, 1]).sum())
 """
 OURS = """
-import resource
 from condorctl_core import CondorExecutor
 with CondorExecutor(max_workers=4) as executor:
     assert sum(executor.map({function}, range({count}))) == sum(range({count} + 1))
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
 """
 DASK = """
 from dask_jobqueue import HTCondorCluster
@@ -53,7 +52,8 @@ def ours(bench: Bench, function: str, count: int) -> tuple[float, int]:
     variables = os.environ | {"CONDORCTL_CONFIG": str(project.config_file)}
 
     def run(calls: int) -> float:
-        project.write(files={"main.py": FUNCTIONS + OURS.format(function=function, count=calls)})
+        script = FUNCTIONS + OURS.format(function=function, count=calls) + PRINT_PEAK
+        project.write(files={"main.py": script})
         bench.await_idle()
         command = sys.executable, "main.py"
         return seconds(

@@ -12,6 +12,9 @@ from bench import Bench, seconds
 
 from support.workflow import Project
 
+# The last line of a script, in MB. The peak that getrusage gives starts at the benchmark's own.
+PRINT_PEAK = 'print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) // 1024)'
+
 
 class Cost(NamedTuple):
     """The link joins the laptop and the access point. The CPU seconds include HTCondor's."""

@@ -6,20 +6,20 @@ import sys
 from functools import partial
 
 from bench import Bench, show
-from costs import Cost, cost_of
+from costs import PRINT_PEAK, Cost, cost_of
 
 from support.cli import condorctl
 from support.workflow import Project
 
 ROW = "sleep 1; echo '{\"loss\": 0.5}' >metrics.json\n"
-CALL = """
-    import os, resource, sys
+CALL = f"""
+    import os, sys
     from condorctl_core import CondorExecutor
     argument, result = map(int, sys.argv[1:])
     with CondorExecutor() as executor:
         future = executor.submit(lambda _, size: os.urandom(size), os.urandom(argument), result)
         assert len(future.result()) == result
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+    {PRINT_PEAK}
     """
 _LARGE_MB = 200
 _LONGEST_SECONDS = 3600

@@ -1,6 +1,7 @@
 """How quickly files cross the link. Our times include digests and their verification."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -15,11 +16,10 @@ from condorctl_core.remote.store import Store
 from support.software import share_node_python
 
 MB = 2**20
-COUNT_READS = """
-import sys
+SHOW_READS = """
+import atexit, sys
 from snakemake.cli import main
-sys.addaudithook(lambda event, args: event == "open" and str(args[0]).endswith(".bin")
-    and print("opened", file=sys.stderr))
+atexit.register(lambda: print(open("/proc/self/io").read()))
 main(sys.argv[1:])
 """
 
@@ -82,16 +82,25 @@ def small_files(bench: Bench) -> None:
             show(f"5,000 files of 4 KB {way}, {spread}", figure, "at most 2", ours <= 2 * theirs)
 
 
-def unchanged_inputs(bench: Bench) -> None:
+def _second_run(bench: Bench, size: int) -> tuple[int, int]:
+    """The bytes that Snakemake reads and sends, with 20 unchanged inputs of that size."""
     project = bench.project()
-    inputs = {f"in/{number}.bin": os.urandom(2 * MB) for number in range(20)}
+    inputs = {f"in/{number}.bin": os.urandom(size) for number in range(20)}
     project.write('rule a:\n input: "in"\n output: "a"\n shell: "cat in/* | wc -c >a"', inputs)
     project.run()
     before = bench.proxy.bytes_up
     with project.start(
-        "--forceall", launcher=(sys.executable, "-c", COUNT_READS), verbose=False
+        "--forceall", launcher=(sys.executable, "-c", SHOW_READS), verbose=False
     ) as snakemake:
         assert snakemake.wait() == 0
-    reads, sent = snakemake.output().count("opened\n"), bench.proxy.bytes_up - before
-    figure = f"{reads} files read; {sent / 1024:.0f} KB sent for 40 MB of inputs"
-    show("unchanged inputs, second run", figure, "none read or uploaded", not reads and sent < MB)
+    [read] = re.findall(r"^rchar: (\d+)$", snakemake.output(), re.MULTILINE)
+    return int(read), bench.proxy.bytes_up - before
+
+
+def unchanged_inputs(bench: Bench) -> None:
+    """Each file's start is read, since it might be a sample sheet."""
+    read_anyway, _ = _second_run(bench, 16)
+    read, sent = _second_run(bench, 2 * MB)
+    read -= read_anyway
+    figure = f"{read / 1024:.0f} KB read and {sent / 1024:.0f} KB sent for 40 MB of inputs"
+    show("unchanged inputs, second run", figure, "under 1 MB each", max(read, sent) < MB)

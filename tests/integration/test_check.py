@@ -283,6 +283,7 @@ def test_help_has_an_example_and_loads_nothing_heavy():
     assert condorctl("--version").stdout.startswith("condorctl-core 0.")
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_is_quiet(config):
     reader, writer = os.pipe()
     os.close(reader)

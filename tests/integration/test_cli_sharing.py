@@ -88,6 +88,7 @@ def test_clean_keeps_what_is_needed_and_what_is_not_ours(workdir, tmp_path):
     assert condorctl("clean").stdout == "There is nothing to delete.\n"
 
 
+@pytest.mark.slow
 def test_commands_on_the_jobs_of_a_workflow(pool, workdir):
     write(Path(), {"in": "needed"})
     never = Request(submit_commands={"requirements": "HasUnicorn =?= true"})

@@ -67,6 +67,7 @@ def test_a_rule_that_the_journal_knows_as_short_is_packed_unasked(project):
     assert jobs_of(project, "first", "second") == [3, 3] and project.files() == expected
 
 
+@pytest.mark.slow
 def test_a_member_that_fails_is_retried_alone(project, tmp_path):
     once = f"(({{wildcards.n}} != 2)) || ! mkdir /mnt/{tmp_path.name} || exit 3;"
     project.write(two_steps(command=once))
@@ -93,6 +94,7 @@ def test_a_member_that_fails_for_good_costs_the_others_nothing(project, flags):
     assert list(project.workdir.glob("jobs/*/members")) == []
 
 
+@pytest.mark.slow
 def test_the_members_of_a_pack_that_is_given_up_run_alone(project):
     project.configure(max_memory="256MB")
     needy = f"(({{wildcards.n}} != 1)) || {NEEDS_300_MB};"

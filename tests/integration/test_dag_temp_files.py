@@ -114,6 +114,7 @@ def test_a_collection_that_stops_halfway_costs_no_job(project):
     assert project.files() == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("user", ["cat shared shared", "cat shared"], ids=["deleted", "stored"])
 def test_collecting_one_target_costs_the_others_no_job(project, user):
     """A copy keeps the file in the store. It is then downloaded, and Snakemake deletes it."""

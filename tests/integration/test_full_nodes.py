@@ -103,6 +103,7 @@ def test_a_rule_that_fills_its_volume_gets_more_and_one_that_only_fails_does_not
     assert len(project.ads("own")) == 2
 
 
+@pytest.mark.slow
 def test_a_dag_gives_more_with_no_laptop(project):
     project.write(RULES)
     detach(project, *COUNTS, "bundled")

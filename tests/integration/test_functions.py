@@ -18,6 +18,7 @@ EXAMPLES = re.findall(
 )
 
 
+@pytest.mark.slow
 def test_the_sweep_of_the_manual_with_a_point_that_needs_more_memory(project):
     assert len(re.findall(".+", EXAMPLES[0])) == 5
     project.configure(submit_commands={"requirements": TIGHT.split('"')[1]})

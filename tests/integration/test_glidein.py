@@ -311,6 +311,7 @@ def test_a_refused_submission_leaves_no_token(on_slurm, slurm):
     assert list(slurm.path("/home/alice/our work/glideins").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_pilots_are_sized_and_counted_by_the_idle_jobs(on_slurm, slurm, pool, tmp_path):
     config = pool.write_config(tmp_path / "pool.yaml")
     busy_config = pool.write_config(tmp_path / "busy.yaml", setup_command=STARTS_JOBS_MEANWHILE)

@@ -54,6 +54,7 @@ def troubled(project):
     return project
 
 
+@pytest.mark.slow
 @pytest.mark.newest
 def test_a_run_fails_soon_and_with_the_cause(troubled):
     troubled.configure(node_retries=1)

@@ -24,7 +24,7 @@ rule look_around:
 """
 
 
-@pytest.fixture(params=WHAT_A_JOB_SEES)
+@pytest.fixture(params=["ospool", pytest.param("volumes", marks=pytest.mark.slow)])
 def site(request):
     with Pool(POOL_SITE=request.param, POOL_NODES="gpu1|8|32000|X86_64|1|T4|7.5|14931") as pool:
         yield pool

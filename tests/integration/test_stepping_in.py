@@ -69,6 +69,7 @@ def fitting(project, tmp_path, monkeypatch):
     return project
 
 
+@pytest.mark.slow
 @pytest.mark.newest
 def test_follow_a_log_fail_enter_fix_and_rerun(fitting):
     project, how = fitting, ("--executor", "condorssh", "--jobs", 2, "--keep-going")
@@ -111,6 +112,7 @@ def test_follow_a_log_fail_enter_fix_and_rerun(fitting):
     assert condorctl("logs", "fit/a.txt").stdout == "aloud\nbegun a lemon 'curd'\ngoing on\n"
 
 
+@pytest.mark.slow
 def test_a_running_job_is_joined_and_its_visitor_does_not_hold_it_up(fitting):
     project = fitting
     project.write(files={"data.txt": "good\n"})

@@ -3,6 +3,8 @@
 import io
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -81,21 +83,30 @@ def test_a_file_that_is_too_large_to_copy_is_not_sent_once_it_has_changed(tmp_pa
         list(laptop_files(task))
 
 
-def test_a_dry_run_lists_what_calls_name_and_connects_to_nothing(tmp_path, monkeypatch, capsys):
-    def fit(name):
-        import yaml
+DRY_RUN = """
+from condorctl_core import CondorctlError, CondorExecutor, Config
+def fit(name):
+    import yaml
+    return yaml.safe_load(open("settings.yaml")), name
+config = Config(transport="local", remote_workdir=input())
+with CondorExecutor(config=config, inputs="labels.txt", dry_run=True) as executor:
+    results = executor.map(fit, ["a.csv", "b.csv"])
+try:
+    next(results)
+except CondorctlError as error:
+    print(error)
+"""
 
-        return yaml.safe_load(open("settings.yaml")), name
 
-    monkeypatch.chdir(tmp_path)
+def test_a_dry_run_lists_what_calls_name_and_connects_to_nothing(tmp_path):
+    """In this process, all test modules would count as the user's, and be searched."""
     for name in "settings.yaml", "a.csv", "b.csv", "c.csv", "labels.txt":
-        Path(name).write_text("12345")
-    config = Config(transport="local", remote_workdir=str(tmp_path / "never"))
-    with CondorExecutor(config=config, inputs="labels.txt", dry_run=True) as executor:
-        results = executor.map(fit, ["a.csv", "b.csv"])
-    with pytest.raises(CondorctlError, match="this is a dry run"):
-        next(results)
-    shown = capsys.readouterr().out
+        (tmp_path / name).write_text("12345")
+    (tmp_path / "main.py").write_text(DRY_RUN)
+    shown = subprocess.check_output(
+        [sys.executable, "main.py"], cwd=tmp_path, input=str(tmp_path / "never"), text=True
+    )
+    assert "this is a dry run" in shown.splitlines()[-1]
     assert shown.count("2 calls of fit would send") == 1 and "software: pyyaml" in shown.lower()
     assert re.findall(r"5 bytes +(\S+)\n", shown) == [
         "labels.txt",

@@ -84,11 +84,12 @@ def test_a_file_that_is_too_large_to_copy_is_not_sent_once_it_has_changed(tmp_pa
 
 
 DRY_RUN = """
+import os
 from condorctl_core import CondorctlError, CondorExecutor, Config
 def fit(name):
     import yaml
     return yaml.safe_load(open("settings.yaml")), name
-config = Config(transport="local", remote_workdir=input())
+config = Config(transport="local", remote_workdir=os.path.abspath("never"))
 with CondorExecutor(config=config, inputs="labels.txt", dry_run=True) as executor:
     results = executor.map(fit, ["a.csv", "b.csv"])
 try:
@@ -103,9 +104,7 @@ def test_a_dry_run_lists_what_calls_name_and_connects_to_nothing(tmp_path):
     for name in "settings.yaml", "a.csv", "b.csv", "c.csv", "labels.txt":
         (tmp_path / name).write_text("12345")
     (tmp_path / "main.py").write_text(DRY_RUN)
-    shown = subprocess.check_output(
-        [sys.executable, "main.py"], cwd=tmp_path, input=str(tmp_path / "never"), text=True
-    )
+    shown = subprocess.check_output([sys.executable, "main.py"], cwd=tmp_path, text=True)
     assert "this is a dry run" in shown.splitlines()[-1]
     assert shown.count("2 calls of fit would send") == 1 and "software: pyyaml" in shown.lower()
     assert re.findall(r"5 bytes +(\S+)\n", shown) == [
